@@ -75,6 +75,9 @@ type Error struct {
 	Code    Code   `json:"code"`
 	Message string `json:"message"`
 	Remedy  string `json:"remedy,omitempty"`
+
+	// cause is the context's or the system's error behind this one. It does not leave the process.
+	cause error
 }
 
 // Errorf returns an Error whose message is safe to print, whatever the
@@ -85,18 +88,34 @@ func Errorf(code Code, format string, args ...any) *Error {
 
 // WithRemedy returns a copy of e that says what to do.
 func (e *Error) WithRemedy(remedy string) *Error {
-	return &Error{Code: e.Code, Message: e.Message, Remedy: remedy}
+	changed := *e
+	changed.Remedy = remedy
+	return &changed
 }
 
 // Within returns a copy of e whose message starts with what was being done.
 func (e *Error) Within(doing string) *Error {
-	return &Error{Code: e.Code, Message: Printable(doing) + ": " + e.Message, Remedy: e.Remedy}
+	changed := *e
+	changed.Message = Printable(doing) + ": " + e.Message
+	return &changed
 }
 
 func (e *Error) Error() string { return e.Message }
 
 // Unwrap returns the code.
 func (e *Error) Unwrap() error { return e.Code }
+
+// Is lets [errors.Is] match [fs.ErrNotExist] for [NotFound], and [fs.ErrPermission] for [PermissionDenied].
+// It also matches the error of a context or of a system call from which [AsError] made e.
+func (e *Error) Is(target error) bool {
+	switch {
+	case e.Code == NotFound && target == fs.ErrNotExist:
+		return true
+	case e.Code == PermissionDenied && target == fs.ErrPermission:
+		return true
+	}
+	return e.cause != nil && e.cause == target
+}
 
 // MarshalJSON adds "retryable", which follows from the code.
 func (e *Error) MarshalJSON() ([]byte, error) {
@@ -115,7 +134,7 @@ func AsError(err error) *Error {
 	}
 	for _, known := range causes {
 		if errors.Is(err, known.cause) {
-			return Errorf(known.code, "%v", err).WithRemedy(known.remedy)
+			return &Error{Code: known.code, Message: Printable(err.Error()), Remedy: known.remedy, cause: known.cause}
 		}
 	}
 	return Errorf(Internal, "%v", err)
@@ -128,6 +147,10 @@ var causes = []struct {
 }{
 	{context.Canceled, Canceled, ""},
 	{context.DeadlineExceeded, Timeout, "Try again."},
+	{syscall.EMFILE, Busy, "Try again. If it happens often, raise the process's limit on open files."},
+	{syscall.ENFILE, Busy, "Try again. If it happens often, raise the machine's limit on open files."},
+	{syscall.ENOMEM, Busy, "Try again. If it happens often, give the process more memory."},
+	{syscall.EIO, Internal, "Check the disk, and the kernel's log."},
 	{syscall.ENOSPC, NoSpace, "Free some space, then try again."},
 	{syscall.EDQUOT, NoSpace, "Free some space or raise the disk quota, then try again."},
 	{syscall.EROFS, ReadOnly, "Make the filesystem writable, or choose another."},

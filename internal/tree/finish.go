@@ -6,6 +6,7 @@ import (
 	"io/fs"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/transient"
 )
 
 // Finish follows Publish, whatever that returned. It removes what is under the
@@ -71,22 +72,28 @@ func (v Volume) uncover(plan Plan) (name string, files int64, err error) {
 	return name, left.files, err
 }
 
-// Sweep removes whatever an interrupted run of work id left on the way to path.
-func (v Volume) Sweep(id string, path copywork.Path) {
-	dir, names := v.Root, path.Names()
-	for {
+// Sweep removes whatever an interrupted run of work id left on the way to path. It returns only transient errors,
+// after which it may be repeated. Stage reports a name that stays taken for any other reason.
+func (v Volume) Sweep(id string, path copywork.Path) error {
+	dir := v.Root
+	defer func() { v.release(dir) }()
+	for names := path.Names(); ; names = names[1:] {
 		for _, name := range []string{stagingName(id), parentName(id), doomedName(id)} {
-			_, _ = removeAll(dir, name) // Stage reports a name that is still taken
+			if _, err := removeAll(dir, name); transient.Is(err) {
+				return v.within("tidy up", path, v.explain("what an earlier attempt left", err))
+			}
 		}
 		if len(names) == 0 {
-			v.release(dir)
-			return
+			return nil
 		}
 		next, err := dir.OpenDir(names[0].String())
-		v.release(dir)
-		if err != nil {
-			return
+		if transient.Is(err) {
+			return v.within("tidy up", path, v.explain(names[0].String(), err))
 		}
-		dir, names = next, names[1:]
+		if err != nil {
+			return nil //nolint:nilerr // the path ends here, so nothing was left further on
+		}
+		v.release(dir)
+		dir = next
 	}
 }

@@ -14,7 +14,7 @@ import (
 const module = "example.com/sluice/"
 
 // mayImport lists all that each shipped package may import besides the standard
-// library and copywork. A name that ends in "/" stands for everything below it.
+// library, copywork and internal/transient. A name that ends in "/" stands for everything below it.
 var mayImport = map[string]string{
 	"copywork": "",
 	"guestfs":  "golang.org/x/sys/",
@@ -121,7 +121,7 @@ func TestImportsPointOneWay(t *testing.T) {
 			t.Errorf("%s is shipped, but has no rule", name)
 		}
 		if name != "guestfs" {
-			allowed += " copywork"
+			allowed += " copywork internal/transient"
 		}
 		for _, path := range imports {
 			short := strings.TrimPrefix(path, module)

@@ -89,7 +89,7 @@ func (r *Rig) StartCluster() {
 }
 
 func (p *Replica) launch() {
-	p.Process = p.rig.launch(p.rig.Daemon("sluice-hub", "serve", "--state-dir", p.Dir))
+	p.Process = p.rig.launch(p.rig.Daemon("sluice-hub", "serve", "--state-dir", p.Dir), p.rig.HubFaults)
 }
 
 // Start starts a replica again, and waits until it serves.

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"example.com/sluice/internal/testkit"
+	"example.com/sluice/test/internal/inject"
 )
 
 // Process is a program that a test started. It is killed when the test ends.
@@ -73,12 +74,32 @@ func Install(t testing.TB, path, dir string) {
 // Launch starts cmd, and gathers whichever of its outputs have no other home.
 func Launch(t testing.TB, cmd *exec.Cmd) *Process {
 	t.Helper()
-	p := launch(t, cmd)
+	return launchUntilCleanup(t, cmd, nil)
+}
+
+func launchUntilCleanup(t testing.TB, cmd *exec.Cmd, faults *inject.Injector) *Process {
+	t.Helper()
+	p := launch(t, cmd, faults)
 	t.Cleanup(p.Kill)
 	return p
 }
 
-func launch(t testing.TB, cmd *exec.Cmd) *Process {
+// start starts cmd, under faults if that is not nil.
+func start(t testing.TB, cmd *exec.Cmd, faults *inject.Injector) (release func()) {
+	t.Helper()
+	if faults == nil {
+		testkit.Must(t, cmd.Start())
+		return func() {}
+	}
+	release, err := faults.Start(cmd)
+	if errors.Is(err, syscall.EINVAL) {
+		testkit.Lacks(t, "it needs Linux 5.19 to inject faults: "+err.Error())
+	}
+	testkit.Must(t, err)
+	return release
+}
+
+func launch(t testing.TB, cmd *exec.Cmd, faults *inject.Injector) *Process {
 	t.Helper()
 	p := &Process{t: t, cmd: cmd, exited: make(chan struct{})}
 	if cmd.Stdout == nil {
@@ -87,11 +108,10 @@ func launch(t testing.TB, cmd *exec.Cmd) *Process {
 	if cmd.Stderr == nil {
 		cmd.Stderr = &p.stderr
 	}
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
+	release := start(t, cmd, faults)
 	go func() {
 		defer close(p.exited)
+		defer release()
 		_ = cmd.Wait() // the result has the exit code
 		if log := p.stderr.String(); strings.Contains(log, "WARNING: DATA RACE") || strings.Contains(log, "\ngoroutine ") {
 			t.Errorf("%s raced or panicked:\n%s", cmd.Path, log)
@@ -103,7 +123,7 @@ func launch(t testing.TB, cmd *exec.Cmd) *Process {
 // Run runs cmd to its end.
 func Run(t testing.TB, cmd *exec.Cmd) Result {
 	t.Helper()
-	return launch(t, cmd).Wait()
+	return launch(t, cmd, nil).Wait()
 }
 
 // PID returns the process's id.

@@ -14,6 +14,7 @@ import (
 	"example.com/sluice/client"
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/internal/testkit/servers"
+	"example.com/sluice/test/internal/inject"
 )
 
 // Options changes a rig. The zero value is a hub and an agent with default settings.
@@ -29,6 +30,10 @@ type Options struct {
 	HubDir string
 	// NoAgent leaves it to the test to add agents.
 	NoAgent bool
+	// Faults runs the daemons under HubFaults and AgentFaults, which slows their file system calls.
+	Faults bool
+	// Descriptors, if set, is each daemon's hard limit on open files.
+	Descriptors int
 }
 
 // Rig is a running hub and, unless NoAgent, the agent "host" with the sandbox "box".
@@ -47,6 +52,8 @@ type Rig struct {
 	Cluster *Cluster
 	// Box is the directory of the sandbox "box".
 	Box string
+	// HubFaults and AgentFaults fail the system calls of all hubs and of all agents. They are nil unless Faults is set.
+	HubFaults, AgentFaults *inject.Injector
 
 	opts    Options
 	daemons string // the directory of their binaries
@@ -58,6 +65,9 @@ func Start(t testing.TB, opts Options) *Rig {
 	r := &Rig{T: t, Dir: testkit.TempDir(t), HubDir: opts.HubDir, CrashDir: testkit.TempDir(t), opts: opts, daemons: Bin(t)}
 	if opts.Crashpoints {
 		r.daemons = must(t, crashpoints)
+	}
+	if opts.Faults {
+		r.HubFaults, r.AgentFaults = new(inject.Injector), new(inject.Injector)
 	}
 	if r.HubDir == "" {
 		r.HubDir = filepath.Join(testkit.TempDir(t), "hub")
@@ -92,13 +102,19 @@ func Adopt(t testing.TB, hubDir string) *Rig {
 
 // Daemon prepares a command of sluice-hub or sluice-agent.
 func (r *Rig) Daemon(name string, args ...string) *exec.Cmd {
-	return Command(filepath.Join(r.daemons, name), append([]string{"SLUICE_CRASH_DIR=" + r.CrashDir}, servers.S3Env...), args...)
+	program := filepath.Join(r.daemons, name)
+	env := append([]string{"SLUICE_CRASH_DIR=" + r.CrashDir}, servers.S3Env...)
+	if r.opts.Descriptors == 0 {
+		return Command(program, env, args...)
+	}
+	script := fmt.Sprintf(`ulimit -n %d && exec "$0" "$@"`, r.opts.Descriptors)
+	return Command("sh", env, append([]string{"-c", script, program}, args...)...)
 }
 
 // launch starts a daemon, whose log is shown if the test fails.
-func (r *Rig) launch(cmd *exec.Cmd) *Process {
+func (r *Rig) launch(cmd *exec.Cmd, faults *inject.Injector) *Process {
 	r.T.Helper()
-	p := Launch(r.T, cmd)
+	p := launchUntilCleanup(r.T, cmd, faults)
 	r.T.Cleanup(func() {
 		if log := p.Log(); r.T.Failed() {
 			r.T.Logf("the end of the log of %s:\n%s", filepath.Base(cmd.Path), log[max(len(log)-3000, 0):])
@@ -110,7 +126,7 @@ func (r *Rig) launch(cmd *exec.Cmd) *Process {
 // StartHub starts the hub, or starts it again, and waits until it serves.
 func (r *Rig) StartHub() {
 	r.T.Helper()
-	r.Hub = r.launch(r.Daemon("sluice-hub", "serve", "--state-dir", r.HubDir))
+	r.Hub = r.launch(r.Daemon("sluice-hub", "serve", "--state-dir", r.HubDir), r.HubFaults)
 	r.Hub.AwaitLog(`"serving"`)
 }
 
@@ -144,7 +160,7 @@ func (a *Agent) Command() *exec.Cmd {
 }
 
 // Launch starts the agent with cmd, or starts it again, without waiting.
-func (a *Agent) Launch(cmd *exec.Cmd) { a.Process = a.rig.launch(cmd) }
+func (a *Agent) Launch(cmd *exec.Cmd) { a.Process = a.rig.launch(cmd, a.rig.AgentFaults) }
 
 // Start starts the agent, or starts it again, and waits until it is online.
 func (a *Agent) Start() {
