@@ -2,6 +2,9 @@ package wire
 
 import (
 	"bytes"
+	"errors"
+	"io"
+	"slices"
 	"unicode/utf8"
 
 	"example.com/sluice/internal/config"
@@ -24,7 +27,55 @@ type Output struct {
 	StderrB64 []byte `json:"stderr_b64,omitempty"`
 }
 
-// OutputWriter hands what is written to Emit: as text where it is that, else as bytes.
+// OutputStreams returns writers that hand a command's two streams to emit. A write may end inside
+// a UTF-8 character, whose first bytes are then held for the next write, so that text stays text.
+// Call flush when the streams have ended, to emit any bytes that are still held.
+func OutputStreams(emit func(Output) error) (stdout, stderr io.Writer, flush func() error) {
+	out := &characterJoiner{to: OutputWriter{Emit: emit}}
+	errs := &characterJoiner{to: OutputWriter{Stderr: true, Emit: emit}}
+	return out, errs, func() error { return errors.Join(out.flush(), errs.flush()) }
+}
+
+// characterJoiner passes bytes on in writes that do not end inside a UTF-8 character.
+type characterJoiner struct {
+	to   io.Writer
+	held []byte
+}
+
+func (j *characterJoiner) Write(p []byte) (int, error) {
+	data := p
+	if len(j.held) > 0 {
+		data = slices.Concat(j.held, p)
+	}
+	end := endOfWholeCharacters(data)
+	j.held = bytes.Clone(data[end:])
+	if end == 0 {
+		return len(p), nil
+	}
+	_, err := j.to.Write(data[:end])
+	return len(p), err
+}
+
+func (j *characterJoiner) flush() error {
+	if len(j.held) == 0 {
+		return nil
+	}
+	_, err := j.to.Write(j.held)
+	j.held = nil
+	return err
+}
+
+// endOfWholeCharacters returns where an unfinished character at the end of data starts, or len(data).
+func endOfWholeCharacters(data []byte) int {
+	for start := max(len(data)-(utf8.UTFMax-1), 0); start < len(data); start++ {
+		if !utf8.FullRune(data[start:]) {
+			return start
+		}
+	}
+	return len(data)
+}
+
+// OutputWriter hands each write to Emit as one piece: as text where it is that, else as bytes.
 type OutputWriter struct {
 	Stderr bool
 	Emit   func(Output) error
