@@ -21,19 +21,32 @@ func ParseDigest(value string) (string, error) {
 	if strings.TrimSpace(value) == "" {
 		return "", nil
 	}
+	var digest string
 	for member := range strings.SplitSeq(value, ",") {
 		member, _, _ = strings.Cut(strings.TrimSpace(member), ";")
 		name, wrapped, _ := strings.Cut(member, "=")
+		if !strings.EqualFold(name, "sha-256") {
+			continue
+		}
 		encoded, opened := strings.CutPrefix(wrapped, ":")
 		encoded, closed := strings.CutSuffix(encoded, ":")
 		sum, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "="))
-		if strings.EqualFold(name, "sha-256") && opened && closed && err == nil && len(sum) == sha256.Size {
-			return hex.EncodeToString(sum), nil
+		if !opened || !closed || err != nil || len(sum) != sha256.Size {
+			return "", errNoSHA256
 		}
+		if digest != "" && digest != hex.EncodeToString(sum) {
+			return "", copywork.Errorf(copywork.InvalidRequest, "%s has two sha-256 members that differ", HeaderDigest)
+		}
+		digest = hex.EncodeToString(sum)
 	}
-	return "", copywork.Errorf(copywork.InvalidRequest, "%s has no valid sha-256 member", HeaderDigest).
-		WithRemedy("Write it as sha-256=:BASE64:, with the colons. No other algorithm is checked.")
+	if digest == "" {
+		return "", errNoSHA256
+	}
+	return digest, nil
 }
+
+var errNoSHA256 = copywork.Errorf(copywork.InvalidRequest, "%s has no valid sha-256 member", HeaderDigest).
+	WithRemedy("Write it as sha-256=:BASE64:, with the colons. No other algorithm is checked.")
 
 // Writer turns the value of a Sluice-Claim into the name of a blob's writer,
 // which may be stored and shown.

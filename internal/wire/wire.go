@@ -25,6 +25,14 @@ const (
 	HeaderIdempotency = "Idempotency-Key"
 )
 
+// Headers returns the name of every header above.
+func Headers() []string {
+	return []string{
+		HeaderWork, HeaderClaim, HeaderAttempt, HeaderSource, HeaderRetry, HeaderShape, HeaderGeneration,
+		HeaderOffset, HeaderLength, HeaderComplete, HeaderDigest, HeaderIdempotency,
+	}
+}
+
 // Problem is an RFC 9457 problem document.
 type Problem struct {
 	Type      string        `json:"type"`

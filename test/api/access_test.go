@@ -82,6 +82,8 @@ func accessTable(admin, reader, writer caller) []access {
 	return []access{
 		{"GET /healthz", 200, keys{200, 200, 200, 200, 200, 200}, at("/healthz", "")},
 		{"HEAD /healthz", 200, keys{200, 200, 200, 200, 200, 200}, at("/healthz", "")},
+		{"GET /readyz", 200, keys{200, 200, 200, 200, 200, 200}, at("/readyz", "")},
+		{"HEAD /readyz", 200, keys{200, 200, 200, 200, 200, 200}, at("/readyz", "")},
 		{"GET /v1/openapi.json", 200, keys{200, 200, 200, 200, 200, 200}, at("/v1/openapi.json", "")},
 
 		{"PUT" + sandbox + "/file", 401, keys{403, 200, 403, 403, 200, 200}, at(box+"/file?path=/f", "new")},

@@ -140,7 +140,8 @@ func onlyTheClaimantReturns(admin caller) {
 func bearerChoosesOnlyBytes(admin caller) {
 	ticket, c := admin.ticket("in", "/plain"), admin.as(admin.t, "")
 	c.do("PUT "+ticket.Link+"&path=/other", "x").fails(400, copywork.InvalidRequest, `"path"`)
-	c.do("PUT "+ticket.Link, "x", `Sluice-Shape: {"format":"file","mode":511}`).is(200)
+	c.do("PUT "+ticket.Link, "x", `Sluice-Shape: {"format":"file","mode":511}`).fails(400, copywork.InvalidRequest, "Sluice-Shape")
+	c.do("PUT "+ticket.Link, "x").is(200)
 	equal(c.t, "the mode", decode[copywork.Entry](admin.do("GET "+box+"/stat?path=/plain", "").is(200)).Mode, 0o644)
 }
 

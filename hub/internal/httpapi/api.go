@@ -3,7 +3,6 @@
 package httpapi
 
 import (
-	"context"
 	_ "embed"
 	"errors"
 	"maps"
@@ -43,9 +42,8 @@ type route struct {
 	method, path string
 	// admit decides on the caller's key. It is nil where no key is asked for.
 	admit func(auth.Key) error
-	// params lists the query parameters. Any other is an error, not ignored.
-	params string
-	serve  func(*call) error
+	takes inputs
+	serve func(*call) error
 }
 
 func needs(p wire.Permission) func(auth.Key) error {
@@ -69,56 +67,63 @@ func (a *API) routes() []route {
 		work     = "/v1/work/{id}"
 		ticket   = "/v1/tickets/{id}"
 		provider = "/v1/providers/{name}"
-		paged    = "limit cursor"
 		writing  = "path wait owner strict no_fsync detach"
 	)
+	query := func(params string) inputs { return inputs{params: params} }
+	upload := func(params, headers string) inputs {
+		return inputs{params: params, headers: "Content-Encoding " + headers, upload: true}
+	}
+	download := func(params string) inputs { return inputs{params: params, headers: "If-Match Range If-Range"} }
+	nothing, paged, object := inputs{}, query("limit cursor"), inputs{json: maxJSON}
 	read, write, rule := needs(wire.Read), needs(wire.Write), auth.Key.RequireRule
 	return []route{
-		{"GET", "/healthz", nil, "", a.health},
-		{"HEAD", "/healthz", nil, "", a.health},
-		{"GET", "/v1/openapi.json", nil, "", serveOpenAPI},
+		{"GET", "/healthz", nil, nothing, a.health},
+		{"HEAD", "/healthz", nil, nothing, a.health},
+		{"GET", "/readyz", nil, nothing, a.ready},
+		{"HEAD", "/readyz", nil, nothing, a.ready},
+		{"GET", "/v1/openapi.json", nil, nothing, serveOpenAPI},
 
-		{"PUT", sandbox + "/file", write, writing + " mode mtime", a.putFile},
-		{"GET", sandbox + "/file", read, "path wait", a.getFile},
-		{"PUT", sandbox + "/archive", write, writing + " replace", a.putArchive},
-		{"GET", sandbox + "/archive", read, "path wait include exclude allow_empty regular_only strict", a.getArchive},
-		{"GET", sandbox + "/stat", read, "path wait", a.stat},
-		{"GET", sandbox + "/list", read, "path wait recursive " + paged, a.list},
-		{"DELETE", sandbox + "/file", write, "path wait recursive", a.remove},
-		{"POST", sandbox + "/mkdir", write, "path wait owner", a.mkdir},
-		{"POST", sandbox + "/move", write, "path wait to", a.move},
-		{"POST", sandbox + "/exec", needs(wire.Exec), "wait detach", a.exec},
+		{"PUT", sandbox + "/file", write, upload(writing+" mode mtime", ""), a.putFile},
+		{"GET", sandbox + "/file", read, download("path wait"), a.getFile},
+		{"PUT", sandbox + "/archive", write, upload(writing+" replace", ""), a.putArchive},
+		{"GET", sandbox + "/archive", read, download("path wait include exclude allow_empty regular_only strict"), a.getArchive},
+		{"GET", sandbox + "/stat", read, query("path wait"), a.stat},
+		{"GET", sandbox + "/list", read, query("path wait recursive limit cursor"), a.list},
+		{"DELETE", sandbox + "/file", write, query("path wait recursive"), a.remove},
+		{"POST", sandbox + "/mkdir", write, query("path wait owner"), a.mkdir},
+		{"POST", sandbox + "/move", write, query("path wait to"), a.move},
+		{"POST", sandbox + "/exec", needs(wire.Exec), inputs{params: "wait detach", json: maxSubmission}, a.exec},
 
-		{"POST", "/v1/tickets", anyKey, "", a.createTicket},
-		{"PUT", ticket, nil, "token", a.uploadByTicket},
-		{"PATCH", ticket, nil, "token", a.uploadByTicket},
-		{"HEAD", ticket, nil, "token", a.inspectTicket},
-		{"GET", ticket, nil, "token", a.downloadByTicket},
+		{"POST", "/v1/tickets", anyKey, object, a.createTicket},
+		{"PUT", ticket, nil, upload("token", ""), a.uploadByTicket},
+		{"PATCH", ticket, nil, upload("token", ""), a.uploadByTicket},
+		{"HEAD", ticket, nil, download("token"), a.inspectTicket},
+		{"GET", ticket, nil, download("token"), a.downloadByTicket},
 
-		{"POST", "/v1/work", anyKey, "", a.submit},
+		{"POST", "/v1/work", anyKey, inputs{headers: wire.HeaderSource, json: maxSubmission}, a.submit},
 		{"GET", "/v1/work", anyKey, paged, a.listWork},
-		{"GET", work, anyKey, "wait", a.withWork(a.showWork)},
-		{"DELETE", work, anyKey, "wait", a.withWork(a.cancelWork)},
-		{"PUT", work + "/content", write, "", a.withWork(a.uploadContent)},
-		{"PATCH", work + "/content", write, "", a.withWork(a.uploadContent)},
-		{"HEAD", work + "/content", anyKey, "", a.withWork(a.describeContent)},
-		{"GET", work + "/content", hasOutputs, "generation offset wait", a.withWork(a.downloadContent)},
-		{"DELETE", work + "/content", hasOutputs, "", a.withWork(a.releaseContent)},
-		{"POST", work + "/seal", write, "", a.withWork(a.seal)},
+		{"GET", work, anyKey, query("wait"), a.withWork(a.showWork)},
+		{"DELETE", work, anyKey, inputs{params: "wait", headers: wire.HeaderRetry}, a.withWork(a.cancelWork)},
+		{"PUT", work + "/content", write, upload("", wire.HeaderShape), a.withWork(a.uploadContent)},
+		{"PATCH", work + "/content", write, upload("", wire.HeaderShape), a.withWork(a.uploadContent)},
+		{"HEAD", work + "/content", anyKey, download(""), a.withWork(a.describeContent)},
+		{"GET", work + "/content", hasOutputs, download("generation offset wait"), a.withWork(a.downloadContent)},
+		{"DELETE", work + "/content", hasOutputs, nothing, a.withWork(a.releaseContent)},
+		{"POST", work + "/seal", write, inputs{json: maxSubmission}, a.withWork(a.seal)},
 
 		{"GET", "/v1/sandboxes", anyKey, paged, a.listSandboxes},
 		{"GET", "/v1/providers", needs(wire.Admin), paged, a.listProviders},
-		{"GET", provider, needs(wire.Admin), "", a.showProvider},
-		{"DELETE", provider, rule, "", a.removeProvider},
-		{"POST", provider + "/drain", rule, "", a.drainProvider},
-		{"POST", provider + "/undrain", rule, "", a.undrainProvider},
-		{"POST", provider + "/revoke", rule, "", a.revokeProvider},
-		{"POST", "/v1/tokens", rule, "", a.createToken},
+		{"GET", provider, needs(wire.Admin), nothing, a.showProvider},
+		{"DELETE", provider, rule, nothing, a.removeProvider},
+		{"POST", provider + "/drain", rule, nothing, a.drainProvider},
+		{"POST", provider + "/undrain", rule, nothing, a.undrainProvider},
+		{"POST", provider + "/revoke", rule, nothing, a.revokeProvider},
+		{"POST", "/v1/tokens", rule, object, a.createToken},
 		{"GET", "/v1/tokens", rule, paged, a.listTokens},
-		{"DELETE", "/v1/tokens/{id}", rule, "", a.revokeToken},
-		{"POST", "/v1/keys", needs(wire.Admin), "", a.createKey},
+		{"DELETE", "/v1/tokens/{id}", rule, nothing, a.revokeToken},
+		{"POST", "/v1/keys", needs(wire.Admin), object, a.createKey},
 		{"GET", "/v1/keys", rule, paged, a.listKeys},
-		{"DELETE", "/v1/keys/{id}", rule, "", a.revokeKey},
+		{"DELETE", "/v1/keys/{id}", rule, nothing, a.revokeKey},
 	}
 }
 
@@ -169,7 +174,7 @@ func (a *API) dispatch(c *call, methods map[string]route) error {
 			return err
 		}
 	}
-	if err := c.parseQuery(strings.Fields(r.params)); err != nil {
+	if err := c.checkInputs(r.takes); err != nil {
 		return err
 	}
 	return r.serve(c)
@@ -216,18 +221,6 @@ func (c *call) bearer() secret.Token {
 		return ""
 	}
 	return secret.Token(strings.TrimSpace(token))
-}
-
-func (a *API) health(c *call) error {
-	ctx, cancel := context.WithTimeout(c.ctx, 5*time.Second)
-	defer cancel()
-	if err := a.Broker.Store.Ping(ctx); err != nil {
-		return copywork.Errorf(copywork.HubUnreachable, "the hub's store does not answer").WithRemedy("Try again shortly.")
-	}
-	if err := a.Broker.Spool.Ping(ctx); err != nil {
-		return copywork.Errorf(copywork.HubUnreachable, "the hub's spool does not answer").WithRemedy("Try again shortly.")
-	}
-	return reply(c, http.StatusOK, map[string]string{"status": "ok"})
 }
 
 //go:embed openapi.json

@@ -21,6 +21,10 @@ type call struct {
 	ctx  context.Context
 	key  auth.Key
 	body *body
+	// digests checks the body. An upload's handler writes the body to it, and calls verify.
+	digests *bodyDigests
+	// json is the body as it was written, on a route that takes JSON.
+	json []byte
 	// query is the parsed query, and invalid the first fault in its values.
 	query   url.Values
 	invalid error

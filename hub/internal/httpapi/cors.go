@@ -9,15 +9,23 @@ import (
 )
 
 var (
-	corsRequestHeaders = strings.Join([]string{
-		"Authorization", "Content-Type", "Content-Encoding", "Range", "If-Range", "Want-Repr-Digest", wire.HeaderDigest, wire.HeaderIdempotency,
-		wire.HeaderClaim, wire.HeaderOffset, wire.HeaderLength, wire.HeaderComplete,
-	}, ", ")
-	corsResponseHeaders = strings.Join([]string{
-		"Content-Disposition", "Content-Range", "Accept-Ranges", "ETag", "Retry-After",
-		wire.HeaderWork, wire.HeaderDigest, wire.HeaderOffset, wire.HeaderComplete,
-	}, ", ")
+	corsRequestHeaders  = strings.Join(requestHeaders(), ", ")
+	corsResponseHeaders = strings.Join(append([]string{
+		"Accept-Ranges", "Allow", "Content-Disposition", "Content-Range", "ETag", "Retry-After", "WWW-Authenticate",
+	}, wire.Headers()...), ", ")
 )
+
+// requestHeaders returns the headers that a page may send. They include those that a route may
+// refuse, so that the page gets the reason and not a failed preflight.
+func requestHeaders() []string {
+	names := []string{"Authorization", "Content-Type", "If-Modified-Since", "Want-Repr-Digest"}
+	names = slices.Concat(names, wire.Headers(), digestFields)
+	for _, guarded := range guardedHeaders {
+		names = append(names, guarded.name)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
 
 const allowOriginHeader = "Access-Control-Allow-Origin"
 

@@ -10,6 +10,7 @@ import (
 	"math"
 	"mime"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -26,13 +27,19 @@ import (
 // Otherwise it streams, and the digest follows as a trailer.
 func (a *API) download(c *call, w store.Work, mustBeWhole bool) error {
 	// HTTP/1.0, which nginx speaks by default, cannot tell a cut stream from a whole one.
-	mustBeWhole = mustBeWhole || !c.r.ProtoAtLeast(1, 1) || c.r.Header.Get("Range") != "" || c.r.Header.Get("Want-Repr-Digest") != ""
+	mustBeWhole = mustBeWhole || !c.r.ProtoAtLeast(1, 1)
+	for _, name := range []string{"Range", "If-Match", "Want-Repr-Digest"} {
+		mustBeWhole = mustBeWhole || hasHeader(c.r.Header, name)
+	}
 	w, err := a.awaitOutput(c, w, mustBeWhole)
 	if err != nil {
 		return err
 	}
 	if w.Open() {
 		return a.stream(c, w, "", 0, math.MaxInt64, http.StatusOK)
+	}
+	if err := c.checkIfMatch(w.Blob); err != nil {
+		return err
 	}
 	first, last, ranged, err := c.byteRange(w.Blob)
 	if err != nil {
@@ -47,36 +54,47 @@ func (a *API) download(c *call, w store.Work, mustBeWhole bool) error {
 // awaitOutput returns a work that is still writing its output, or has it whole.
 func (a *API) awaitOutput(c *call, w store.Work, mustBeWhole bool) (store.Work, error) {
 	const smallFile, moment = 16 << 20, 250 * time.Millisecond
-	ctx := c.ctx
 	if !mustBeWhole {
-		r, err := a.Broker.ReadOutput(ctx, w, "", 0)
+		r, err := a.Broker.ReadOutput(c.ctx, w, "", 0)
 		if err != nil {
 			return w, a.withReceipt(c, w, err)
 		}
 		r.Close()
-		if r.Shape.Format != copywork.FormatFile || r.Shape.Size > smallFile {
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, moment)
-			defer cancel()
-		}
+		mustBeWhole = r.Shape.Format == copywork.FormatFile && r.Shape.Size <= smallFile
 	}
-	w, err := a.Broker.Await(ctx, w.ID, nil)
-	switch {
-	case err != nil && (c.ctx.Err() != nil || ctx.Err() == nil):
-		return w, err
-	case !w.Open() && w.Blob == nil:
-		return w, cmp.Or(failureOf(w), a.Broker.Explain(c.ctx, w.ID, spool.ErrGone))
+	var err error
+	if mustBeWhole {
+		w, err = a.Broker.Await(c.ctx, w.ID, nil)
+	} else {
+		w, err = a.awaitFor(c, w, moment)
 	}
-	return w, nil
+	if err == nil && !w.Open() && w.Blob == nil {
+		err = cmp.Or(failureOf(w), a.Broker.Explain(c.ctx, w.ID, spool.ErrGone))
+	}
+	return w, err
 }
 
 // withReceipt replaces err by the work's own failure, if it has one.
 func (a *API) withReceipt(c *call, w store.Work, err error) error {
-	now, _ := a.Broker.Await(c.ctx, w.ID, func(store.Work) bool { return true })
+	now, _ := a.reload(c.ctx, w.ID)
 	return cmp.Or(failureOf(now), a.Broker.Explain(c.ctx, w.ID, err))
 }
 
 func etag(b *blob.Sealed) string { return `"` + cmp.Or(b.SHA256, b.Generation) + `"` }
+
+// checkIfMatch holds an output to the request's If-Match, if any. whole is nil if there is no ETag yet.
+func (c *call) checkIfMatch(whole *blob.Sealed) error {
+	switch {
+	case !hasIfMatch(c.r) || readsWhateverExists(c.r):
+		return nil
+	case whole == nil:
+		return cannotEvaluate("If-Match")
+	case slices.Contains(listHeader(c.r.Header, "If-Match"), etag(whole)):
+		return nil
+	}
+	return withStatus(http.StatusPreconditionFailed,
+		copywork.Errorf(copywork.Conflict, "the download's ETag is not one that If-Match names").WithRemedy("Start the download over."))
+}
 
 // byteRange reads a Range of one span. Any other is ignored, as HTTP allows.
 func (c *call) byteRange(b *blob.Sealed) (first, last int64, ranged bool, err error) {
@@ -181,11 +199,15 @@ func describeOutput(h http.Header, w store.Work, generation string, shape copywo
 
 // describeDownload answers a HEAD with what is known of an output so far.
 func describeDownload(c *call, w store.Work) error {
+	if w.Blob == nil && !w.Open() {
+		return cmp.Or[error](failureOf(w), copywork.Errorf(copywork.Expired, "the hub no longer has the work's bytes"))
+	}
+	if err := c.checkIfMatch(w.Blob); err != nil {
+		return err
+	}
 	if w.Blob != nil {
 		describeOutput(c.w.Header(), w, w.Blob.Generation, w.Blob.Shape)
 		c.w.Header().Set("Content-Length", strconv.FormatInt(w.Blob.Size, 10))
-	} else if !w.Open() {
-		return cmp.Or[error](failureOf(w), copywork.Errorf(copywork.Expired, "the hub no longer has the work's bytes"))
 	}
 	c.start(http.StatusOK)
 	return nil

@@ -56,7 +56,7 @@ func (a *API) exec(c *call) error {
 		}
 		err := a.relay(c, w)
 		if c.idempotency() == "" { // else a repeat may come for the output
-			a.discard(c, w.ID)
+			a.discard(c, w.ID, err)
 		}
 		return err
 	})
@@ -65,13 +65,16 @@ func (a *API) exec(c *call) error {
 // relay encodes each frame anew, so that a provider cannot write a receipt of its own.
 func (a *API) relay(c *call, w store.Work) error {
 	defer c.sending.interruptOn(c.ctx)()
-	emit := func(out wire.Output) error { return writeLine(c, out) }
 	r, err := blob.Beating(c.ctx, heartbeat, c.beat, func(ctx context.Context) (*spool.Reader, error) { return a.Broker.ReadOutput(ctx, w, "", 0) })
 	if err == nil {
 		defer r.Close()
-		err = blob.Unframe(follow(c, r), wire.OutputWriter{Emit: emit}, wire.OutputWriter{Stderr: true, Emit: emit})
+		stdout, stderr, flush := wire.OutputStreams(func(out wire.Output) error { return writeLine(c, out) })
+		err = blob.Unframe(follow(c, r), stdout, stderr)
+		if flushErr := flush(); err == nil {
+			err = flushErr
+		}
 	}
-	now, loadErr := a.Broker.Await(c.ctx, w.ID, func(store.Work) bool { return true })
+	now, loadErr := a.reload(c.ctx, w.ID)
 	switch failed := failureOf(now); {
 	case loadErr != nil:
 		return loadErr

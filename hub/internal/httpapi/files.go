@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/broker"
@@ -58,10 +59,16 @@ func (a *API) put(c *call, shape copywork.Shape) error {
 	if up.more || !up.Restart || up.Length != max(c.r.ContentLength, 0) {
 		return invalid("this route takes the whole body in one request; a ticket can take it in several")
 	}
+	if up.empty && c.r.ContentLength > 0 {
+		return invalid("the body has %d bytes, but Upload-Length is 0", c.r.ContentLength)
+	}
 	s.SHA256 = up.SHA256
 	if c.r.ContentLength >= 0 && c.r.ContentLength < blob.InlineSize {
 		content, err := c.readAll(blob.InlineSize)
 		if err != nil {
+			return err
+		}
+		if err := c.digests.verifyWhole(content); err != nil {
 			return err
 		}
 		if s.Inline, err = inline(shape, content, up.SHA256); err != nil {
@@ -106,6 +113,7 @@ func (a *API) getFile(c *call) error {
 
 func (a *API) getArchive(c *call) error {
 	path, _ := c.path("path")
+	c.invalid = cmp.Or(c.invalid, checkIncludes(c.query["include"]))
 	return a.get(c, path, copywork.Selection{
 		Format: copywork.FormatTar, Directory: true, Include: c.query["include"], Exclude: c.query["exclude"],
 		AllowEmpty: c.flag("allow_empty"), RegularOnly: c.flag("regular_only"), Strict: c.flag("strict"),
@@ -115,20 +123,25 @@ func (a *API) getArchive(c *call) error {
 func (a *API) get(c *call, path copywork.Path, sel copywork.Selection) error {
 	return a.run(c, broker.Submission{Request: copywork.Request{Kind: copywork.KindOut, Path: path, Selection: sel}}, func(w store.Work) error {
 		err := a.download(c, w, false)
-		a.discard(c, w.ID)
+		a.discard(c, w.ID, err)
 		return err
 	})
 }
 
-// discard frees an output that nobody can ask for again.
-func (a *API) discard(c *call, id string) {
+// discard frees an output that nobody can ask for again. If its work is still open, it is
+// canceled. failed is why the output did not reach the caller, if it did not.
+func (a *API) discard(c *call, id string, failed error) {
 	ctx := context.WithoutCancel(c.ctx)
-	w, err := a.Broker.Await(ctx, id, func(store.Work) bool { return true })
+	w, err := a.reload(ctx, id)
 	if err != nil || w.Blob.IsInline() {
 		return // not worth a write of its own; the sweeper takes it
 	}
 	if err := a.Broker.Release(ctx, id); errors.Is(err, copywork.Conflict) {
-		_, _ = a.Broker.Cancel(ctx, id, errCallerGone)
+		why := errCallerGone
+		if _, cut := errors.AsType[*net.OpError](failed); failed != nil && !cut && c.ctx.Err() == nil {
+			why = hubError(failed)
+		}
+		_, _ = a.Broker.Cancel(ctx, id, why)
 	}
 }
 

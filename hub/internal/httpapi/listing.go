@@ -48,7 +48,7 @@ func (a *API) list(c *call) error {
 			return err
 		}
 		if offset == 0 && page.Next == "" {
-			a.discard(c, w.ID)
+			a.discard(c, w.ID, nil)
 		}
 		return reply(c, http.StatusOK, page)
 	}
@@ -67,11 +67,14 @@ func (a *API) continueList(c *call, cursor string, answer func(store.Work, int64
 	id, text, _ := strings.Cut(cursor, ".")
 	offset, offsetErr := parseCount(text)
 	w, err := a.Broker.Work(c.ctx, c.key, id)
+	sameListing := c.asksFor(w.Request)
 	switch sandbox := c.r.PathValue("sandbox"); {
 	case c.invalid != nil || err != nil && !errors.Is(err, copywork.NotFound):
 		return cmp.Or(c.invalid, err)
 	case offsetErr != nil || w.Request.Kind != copywork.KindList || sandbox != w.Sandbox && sandbox != w.Sandbox+"@"+w.Provider:
 		return errBadCursor
+	case !sameListing:
+		return invalid("the cursor belongs to a listing with another path or recursive")
 	case w.Blob != nil && offset > w.Blob.Size:
 		return errBadCursor
 	case w.Blob == nil && !w.Open():
@@ -80,6 +83,18 @@ func (a *API) continueList(c *call, cursor string, answer func(store.Work, int64
 	c.w.Header().Set(wire.HeaderWork, w.ID)
 	defer a.Broker.Attend(w.ID)()
 	return answer(w, offset)
+}
+
+// asksFor reports whether the parameters beside a cursor, which may be left out, are those of its listing.
+func (c *call) asksFor(listing copywork.Request) bool {
+	if c.query.Has("recursive") && c.flag("recursive") != listing.Recursive {
+		return false
+	}
+	if !c.query.Has("path") {
+		return true
+	}
+	path, _ := c.path("path")
+	return path == listing.Path
 }
 
 // entries reads a page of a listing. Each line is decoded and written anew, since

@@ -46,7 +46,7 @@ func TestDocumentHasEveryRouteAndNoOther(t *testing.T) {
 		}
 	}
 	for _, r := range new(API).routes() {
-		name, query := r.method+" "+r.path, strings.Fields(r.params)
+		name, query := r.method+" "+r.path, strings.Fields(r.takes.params)
 		slices.Sort(query)
 		if got, ok := documented[name]; !ok {
 			t.Errorf("%s is not documented", name)

@@ -3,6 +3,7 @@ package httpapi
 import (
 	"errors"
 	"net/http"
+	"slices"
 	"strconv"
 
 	"example.com/sluice/copywork"
@@ -78,7 +79,21 @@ func (c *call) classify(err error) failure {
 	case errors.Is(err, blob.ErrStale):
 		return failure{cause: copywork.Errorf(copywork.Conflict, "%v", err).WithRemedy("Start the transfer over."), status: http.StatusPreconditionFailed}
 	}
-	return failure{cause: copywork.AsError(err)}
+	return failure{cause: hubError(err)}
+}
+
+// hubError is [copywork.AsError] for an error that arose on the hub. There, an error of the system
+// is about the hub's own files. A code such as not_found would blame the caller's path or key.
+func hubError(err error) *copywork.Error {
+	if explained, ok := errors.AsType[*copywork.Error](err); ok {
+		return explained
+	}
+	e := copywork.AsError(err)
+	if e.Code.Retryable() || slices.Contains([]copywork.Code{copywork.Canceled, copywork.NoSpace, copywork.Internal}, e.Code) {
+		return e
+	}
+	return copywork.Errorf(copywork.Internal, "the hub cannot use its own files: %v", err).
+		WithRemedy("Check the hub's state directory, and its log.")
 }
 
 func problemOf(f failure) wire.Problem {

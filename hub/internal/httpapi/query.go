@@ -88,12 +88,19 @@ func (c *call) path(name string) (path copywork.Path, directory bool) {
 		err = copywork.Errorf(copywork.InvalidPath, "the parameter %s is missing", name).WithRemedy("Give a path from the sandbox's /, percent-encoded.")
 	}
 	c.invalid = cmp.Or(c.invalid, err)
-	return path, strings.HasSuffix(text, "/") || strings.HasSuffix(text, "/.")
+	return path, namesDirectory(text)
 }
+
+func namesDirectory(path string) bool {
+	return strings.HasSuffix(path, "/") || strings.HasSuffix(path, "/.")
+}
+
+// namesContents reports whether a path is written as "dir/.", which in a copy stands for what is in dir.
+func namesContents(path string) bool { return strings.HasSuffix(strings.TrimSuffix(path, "/"), "/.") }
 
 // subject reads the path of a removal or a move.
 func (c *call) subject() (path copywork.Path, directory bool) {
-	if text := strings.TrimSuffix(c.query.Get("path"), "/"); strings.HasSuffix(text, "/.") {
+	if namesContents(c.query.Get("path")) {
 		c.invalid = cmp.Or[error](c.invalid, wire.ErrContents)
 	}
 	return c.path("path")

@@ -67,11 +67,10 @@ func (a *API) inspectTicket(c *call) error {
 // headers does not cost the ticket.
 func (a *API) uploadByTicket(c *call) error {
 	return a.withTicket(c, copywork.KindIn, func(pass *broker.Pass) error {
-		up, err := c.parseUpload(pass.Work.Request.Shape, c.r.Header.Get(wire.HeaderClaim))
+		up, err := c.parseResumableUpload(pass.Work.Request.Shape)
 		if err != nil {
 			return err
 		}
-		up.Shape = pass.Work.Request.Shape // the bearer chooses the bytes, and nothing else
 		if limit, beyond := a.Broker.UploadLimit(pass.Work); max(up.Length, c.r.ContentLength) > limit {
 			return beyond
 		}
@@ -87,6 +86,11 @@ func (a *API) uploadByTicket(c *call) error {
 
 func (a *API) downloadByTicket(c *call) error {
 	return a.withTicket(c, copywork.KindOut, func(pass *broker.Pass) error {
+		if whole := pass.Work.Blob; whole != nil { // A condition that is known to fail does not cost the ticket.
+			if err := c.checkIfMatch(whole); err != nil {
+				return err
+			}
+		}
 		if err := a.claim(c, pass); err != nil {
 			return err
 		}

@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -26,6 +28,8 @@ type upload struct {
 	more bool
 	// resumable says that the sender can come back after a cut.
 	resumable bool
+	// empty says that Upload-Length is 0, which Begin cannot tell from an unknown length.
+	empty bool
 }
 
 // parseUpload reads the headers of a PUT, which starts a blob, or of a PATCH,
@@ -39,7 +43,7 @@ func (c *call) parseUpload(shape copywork.Shape, claim string) (up upload, err e
 	var errs [4]error
 	offset, errs[0] = headerCount(h, wire.HeaderOffset)
 	up.Length, errs[1] = headerCount(h, wire.HeaderLength)
-	up.SHA256, errs[2] = wire.ParseDigest(strings.Join(h.Values(wire.HeaderDigest), ","))
+	up.SHA256, errs[2] = uploadDigest(h)
 	up.Shape, errs[3] = parseShape(h.Get(wire.HeaderShape), shape)
 	switch complete := h.Get(wire.HeaderComplete); {
 	case c.r.Method == http.MethodPatch && h.Get(wire.HeaderOffset) == "":
@@ -49,6 +53,7 @@ func (c *call) parseUpload(shape copywork.Shape, claim string) (up upload, err e
 	default:
 		up.more = complete == "?0"
 	}
+	up.empty = up.Length == 0 && h.Get(wire.HeaderLength) != ""
 	up.Offset, up.Restart = &offset, c.r.Method == http.MethodPut && offset == 0
 	if up.Restart && !up.more && up.Length == 0 {
 		up.Length = max(c.r.ContentLength, 0)
@@ -64,21 +69,33 @@ func (c *call) parseUpload(shape copywork.Shape, claim string) (up upload, err e
 	return up, errors.Join(errs[:]...)
 }
 
+// parseResumableUpload is parseUpload for the routes on which a Sluice-Claim lets a PATCH go on after a cut.
+func (c *call) parseResumableUpload(shape copywork.Shape) (upload, error) {
+	up, err := c.parseUpload(shape, c.r.Header.Get(wire.HeaderClaim))
+	if err == nil && up.resumable && len(c.digests.hashes) > 0 {
+		// The hub keeps the bytes of a request that is cut, and could never check those.
+		return up, copywork.Errorf(copywork.InvalidRequest, "an upload with a Sluice-Claim cannot have a Content-Digest, Digest or Content-MD5").
+			WithRemedy("Give the SHA-256 of the whole upload in Repr-Digest.")
+	}
+	return up, err
+}
+
 // checkEnvelope refuses bodies that would otherwise be stored, wrapping and all.
 func checkEnvelope(h http.Header, format copywork.Format) error {
 	refuse := func(what, remedy string) error {
 		return withStatus(http.StatusUnsupportedMediaType, copywork.Errorf(copywork.InvalidRequest, "the body must be the bytes themselves, not %s", what).WithRemedy(remedy))
 	}
-	switch encoding := h.Get("Content-Encoding"); {
+	switch codings := strings.Join(contentCodings(h), ","); {
 	case strings.HasPrefix(strings.ToLower(h.Get("Content-Type")), "multipart/form-data"):
 		return refuse("a form", "Use curl -T FILE, or pass the File itself as fetch's body.")
-	case encoding != "" && encoding != "identity" && format != copywork.FormatTar:
-		return refuse("a Content-Encoding of them", "Send the file as it is, or send a compressed tar to the archive route.")
-	case h.Get("Content-Range") != "":
-		return invalid("an upload resumes with Upload-Offset, not Content-Range")
+	case codings != "" && (format != copywork.FormatTar || !slices.Contains(tarCodings, codings)):
+		return refuse("a Content-Encoding of them", "Send the file as it is, or send a gzip or zstd tar to the archive route.")
 	}
 	return nil
 }
+
+// tarCodings are the compressions that the agent finds in a tar by its first bytes, and undoes.
+var tarCodings = []string{"gzip", "x-gzip", "zstd"}
 
 func headerCount(h http.Header, name string) (int64, error) {
 	n, err := parseCount(cmp.Or(h.Get(name), "0"))
@@ -112,13 +129,19 @@ func (a *API) receive(c *call, w store.Work, up upload) error {
 		return a.uploadFailed(c, w, up, err)
 	}
 	c.w.Header().Set(wire.HeaderOffset, strconv.FormatInt(status.Size, 10))
-	trailed, trailerErr := wire.ParseDigest(c.r.Trailer.Get(wire.HeaderDigest))
-	digest, err := oneDigest(status.SHA256, up.SHA256, trailed)
 	length := cmp.Or(up.Length, status.Length)
-	if err = cmp.Or(trailerErr, err, checkLength(status, length, up.resumable)); err != nil {
+	incomplete := status.Size < length || up.more
+	digest, err := c.declaredDigest(up, status, incomplete)
+	if err == nil {
+		err = checkLength(status, length, up.resumable)
+	}
+	if err == nil && up.empty && status.Size > 0 {
+		err = invalid("the upload has %d bytes, but Upload-Length is 0", status.Size)
+	}
+	if err != nil {
 		return a.uploadFailed(c, w, up, err)
 	}
-	if status.Size < length || up.more {
+	if incomplete {
 		c.w.Header().Set(wire.HeaderComplete, "?0")
 		c.start(http.StatusNoContent)
 		return nil
@@ -129,6 +152,23 @@ func (a *API) receive(c *call, w store.Work, up upload) error {
 	}
 	c.w.Header().Set(wire.HeaderComplete, "?1")
 	return a.answerWhenSettled(c, sealed, up.resumable)
+}
+
+// declaredDigest checks the digests of a request whose body has ended, and returns the SHA-256 that
+// has been declared for the whole upload, if any.
+func (c *call) declaredDigest(up upload, status spool.Status, incomplete bool) (string, error) {
+	if err := c.digests.verify(); err != nil {
+		return "", err
+	}
+	trailed, err := uploadDigest(c.r.Trailer)
+	if err != nil {
+		return "", err
+	}
+	// The spool keeps the digest of a header for the later requests, but a trailer comes too late for that.
+	if incomplete && trailed != "" && status.SHA256 == "" {
+		return "", invalid("only the last request of an upload can have a Repr-Digest trailer")
+	}
+	return oneDigest(status.SHA256, up.SHA256, trailed)
 }
 
 // checkLength holds an upload to the length that this request or its first declared, if any.
@@ -163,7 +203,7 @@ func (a *API) spoolBody(c *call, w store.Work, up upload) (spool.Status, error) 
 	defer writer.End()
 	r, stop := c.body.reader(writer.Context())
 	defer stop()
-	err = spool.AppendFrom(writer, r)
+	err = spool.AppendFrom(writer, io.TeeReader(r, c.digests))
 	return writer.Status(), err
 }
 
@@ -171,7 +211,9 @@ func (a *API) spoolBody(c *call, w store.Work, up upload) (spool.Status, error) 
 // for the caller.
 func (a *API) uploadFailed(c *call, w store.Work, up upload, err error) error {
 	_, wrongOffset := errors.AsType[spool.OffsetError](err)
-	interrupted := c.body.broken != nil || errors.Is(err, context.Canceled) || errors.Is(err, copywork.HubUnreachable)
+	why := hubError(err)
+	// A fault of the connection or of the hub says nothing about the upload, so its sender may try again.
+	interrupted := c.body.broken != nil || errors.Is(err, context.Canceled) || why.Code.Retryable() || why.Code == copywork.Internal
 	switch {
 	case errors.Is(err, spool.ErrGone):
 		ended, loadErr := a.Broker.Await(context.WithoutCancel(c.ctx), w.ID, nil)
@@ -182,7 +224,7 @@ func (a *API) uploadFailed(c *call, w store.Work, up upload, err error) error {
 	case errors.Is(err, blob.ErrHeld), errors.Is(err, blob.ErrStale), wrongOffset, interrupted && up.resumable:
 		return err
 	}
-	a.abandon(c, w.ID, copywork.AsError(err))
+	a.abandon(c, w.ID, why)
 	return err
 }
 

@@ -27,6 +27,12 @@ func (a *API) submit(c *call) error {
 		return err
 	}
 	c.sandbox, c.guestPath = in.Sandbox, in.Request.Path.String()
+	if err := checkRequest(in.Request); err != nil {
+		return err
+	}
+	if err := applyPathEndings(&in.Request, c.json); err != nil {
+		return err
+	}
 	s := broker.Submission{
 		Sandbox: in.Sandbox, Request: in.Request, Detach: in.Detach, Keep: time.Duration(in.Keep), Wait: waitOrDefault(in.Wait), Idempotency: c.idempotency(),
 		Source: c.r.Header.Get(wire.HeaderSource),
@@ -68,11 +74,19 @@ func (a *API) awaitFor(c *call, w store.Work, wait time.Duration) (store.Work, e
 	}
 	ctx, cancel := context.WithTimeoutCause(c.ctx, wait, blob.ErrNotYet)
 	defer cancel()
-	w, err := a.Broker.Await(ctx, w.ID, nil)
-	if errors.Is(err, blob.ErrNotYet) {
-		err = nil
+	latest, err := a.Broker.Await(ctx, w.ID, nil)
+	switch {
+	case errors.Is(err, blob.ErrNotYet):
+		return latest, nil
+	case err != nil && errors.Is(context.Cause(ctx), blob.ErrNotYet):
+		return a.reload(c.ctx, w.ID) // The wait ended during a read of the store.
 	}
-	return w, err
+	return latest, err
+}
+
+// reload returns a work as it stands.
+func (a *API) reload(ctx context.Context, id string) (store.Work, error) {
+	return a.Broker.Await(ctx, id, func(store.Work) bool { return true })
 }
 
 // withWork finds the work in the URL, if the key may see it, and attends it.
@@ -115,8 +129,12 @@ func (a *API) cancelWork(c *call, w store.Work) error {
 		return c.invalid
 	}
 	cancel := a.Broker.Cancel
-	if c.r.Header.Get(wire.HeaderRetry) == "?1" {
+	switch c.r.Header.Get(wire.HeaderRetry) {
+	case "", "?0":
+	case "?1":
 		cancel = a.Broker.Abandon
+	default:
+		return invalid("Sluice-Retry is ?0 or ?1")
 	}
 	w, err := cancel(c.ctx, w.ID, copywork.Errorf(copywork.Canceled, "a caller canceled the work"))
 	if err == nil {
@@ -146,7 +164,7 @@ func (a *API) uploadContent(c *call, w store.Work) error {
 	if err := takesUpload(c, w); err != nil {
 		return err
 	}
-	up, err := c.parseUpload(w.Request.Shape, c.r.Header.Get(wire.HeaderClaim))
+	up, err := c.parseResumableUpload(w.Request.Shape)
 	if err != nil {
 		return err
 	}
@@ -158,6 +176,9 @@ func (a *API) uploadContent(c *call, w store.Work) error {
 
 func (a *API) describeContent(c *call, w store.Work) error {
 	if w.Request.Kind.Uploads() {
+		if err := c.checkIfMatch(nil); err != nil {
+			return err
+		}
 		return a.describeUpload(c, w)
 	}
 	return describeDownload(c, w)
@@ -200,6 +221,14 @@ func (a *API) downloadContent(c *call, w store.Work) error {
 	offset, wait, generation := c.count("offset", -1), c.wait(20*time.Second), c.query.Get("generation")
 	if c.invalid != nil {
 		return c.invalid
+	}
+	if offset >= 0 {
+		if hasHeader(c.r.Header, "Range") {
+			return invalid("give either the parameter offset or a Range")
+		}
+		if err := c.checkIfMatch(w.Blob); err != nil {
+			return err
+		}
 	}
 	ctx, cancel := context.WithTimeoutCause(c.ctx, wait, blob.ErrNotYet)
 	defer cancel()
