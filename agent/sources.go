@@ -26,7 +26,11 @@ func (c Config) openSources() (*source.Set, error) {
 			sockets = append(sockets, s.Socket)
 		}
 	}
-	set := source.NewSet(source.NewGuard(c.StateDir, c.path, c.TokenFile).WithSockets(sockets))
+	guard := source.NewGuard(c.StateDir, c.path, c.TokenFile).WithSockets(sockets)
+	if err := guard.Err(); err != nil {
+		return nil, err
+	}
+	set := source.NewSet(guard)
 	for _, s := range c.Sources {
 		if err := s.addTo(set); err != nil {
 			return nil, err

@@ -19,6 +19,7 @@ import (
 	"testing"
 
 	"example.com/sluice/internal/testkit"
+	"example.com/sluice/internal/tree/treetest"
 	"example.com/sluice/test/internal/rig"
 )
 
@@ -26,7 +27,11 @@ import (
 type engine struct {
 	name             string
 	podman, rootless bool
-	// flags are its daemon's. uid and gid are what a container's root is on the host,
+	// release is the version of a Podman from conda-forge, which is installed in bin/podman-RELEASE.
+	// It is empty for the system's own engines.
+	release string
+	// flags are dockerd's, or those of every podman command.
+	// uid and gid are what a container's root is on the host,
 	// or for rootless Podman one less than its id 1.
 	flags    []string
 	uid, gid uint32
@@ -45,10 +50,10 @@ var (
 	rootless = &engine{name: "podman-rootless", podman: true, rootless: true, uid: 399999, gid: 499999}
 )
 
-// each runs a parallel subtest on each engine.
+// each runs a parallel subtest on each engine. One that is the system's Podman stands for Podman 5.8 as well.
 func each(t *testing.T, test func(*testing.T, *engine), engines ...*engine) {
 	t.Parallel()
-	for _, e := range engines {
+	for _, e := range withLaterPodman(engines) {
 		t.Run(e.name, func(t *testing.T) {
 			t.Parallel()
 			test(t, e.ready(t))
@@ -78,7 +83,11 @@ func (e *engine) command(args ...string) *exec.Cmd {
 		return rig.Command("docker", e.clientEnv(), args...)
 	}
 	own := []string{"--storage-driver", "overlay", "--root", e.dir() + "/data", "--runroot", e.runDir() + "/run", "--tmpdir", e.runDir() + "/tmp"}
-	cmd := rig.Command("podman", nil, append(own, args...)...)
+	program, env := "podman", []string(nil)
+	if e.release != "" {
+		program, env = e.prefix()+"/bin/podman", []string{"CONTAINERS_CONF=" + e.prefix() + ".conf"}
+	}
+	cmd := rig.Command(program, env, slices.Concat(own, e.flags, args)...)
 	if cmd.Dir = "/"; e.rootless {
 		cmd.Env = append(cmd.Env, "HOME="+e.dir(), "XDG_CONFIG_HOME="+e.dir(), "XDG_RUNTIME_DIR="+e.runDir())
 		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: rootlessUser, Gid: rootlessUser}
@@ -97,6 +106,9 @@ func (e *engine) ready(t *testing.T) *engine {
 	scratch(t)
 	for _, program := range []string{"dockerd", "podman", "busybox", "newuidmap"} {
 		testkit.NeedProgram(t, program)
+	}
+	if e.release != "" {
+		e.install(t)
 	}
 	e.once.Do(func() {
 		for _, dir := range []string{e.dir(), e.runDir()} {
@@ -171,6 +183,7 @@ func imageTar(t *testing.T, image string) string {
 		testkit.WriteFile(t, root+"/etc/passwd", "root:x:0:0::/:/bin/sh\napp:x:1234:2345::/:/bin/sh\n")
 		testkit.WriteFile(t, root+"/etc/group", "root:x:0:\nstaff:x:50:\n")
 		testkit.WriteFile(t, root+"/srv/from-image/file", "from the image")
+		treetest.Plant(t, root, "run/", "var/run->../run")
 	}
 	rig.Run(t, exec.Command("tar", "-C", root, "-cf", root+".tar", ".")).OK()
 	return root + ".tar"

@@ -47,7 +47,7 @@ func TestCreateStageStartExitCollect(t *testing.T) {
 		equal(t, "the skips", strings.Join(s.skips("collect", b.name, "out", "--dir", "/job/outputs"), " "), "sub/link:symlink")
 		treetest.Holds(t, s.Path("out"), "sub/owner=1000:1000\n", "sub/copy=local")
 
-		if e == podman {
+		if e.podman && !e.rootless {
 			s.Sluice("cp", "file", b.at("/srv/new/")).OK()
 			s.holds(b.at("/srv/from-image/file"), "from the image")
 			s.holds(b.at("/srv/new/file"), "local")
@@ -196,7 +196,7 @@ func TestARuntimeThatHidesItsFiles(t *testing.T) {
 	testkit.WriteFile(t, "/sys/fs/cgroup/"+renamed.id+"/cgroup.procs", strconv.Itoa(renamed.pid()))
 	for _, b := range []*box{e.create(t, "--runtime runsc -v /outputs"), renamed} {
 		for _, args := range [][]string{{"collect", b.name, "out"}, {"ls", b.at("/")}, {"cp", "file", b.at("/")}} {
-			s.Sluice(args...).Fails(1, copywork.Unsupported, `"single"`)
+			s.Sluice(args...).Fails(1, copywork.Unsupported, `type "dir"`)
 		}
 	}
 }

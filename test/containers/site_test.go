@@ -43,15 +43,16 @@ func serve(t *testing.T, config string) site {
 var units atomic.Int64
 
 // serveByUnit has systemd start the agent from the unit that is shipped. Only the
-// paths differ.
-func serveByUnit(t *testing.T, config string) site {
+// paths differ, and any further settings that are given.
+func serveByUnit(t *testing.T, config string, settings ...string) site {
 	s := newSite(t, rig.Options{}, config)
 	startManager(t)
 	unit, binary, log := fmt.Sprintf("agent%d.service", units.Add(1)), s.Path("sluice-agent"), s.Path("agent.log")
 	rig.Run(t, exec.Command("install", filepath.Join(rig.Bin(t), "sluice-agent"), binary)).OK()
 	rig.Run(t, exec.Command("chown", "-R", "sluice-agent:", s.Agent.StateDir)).OK()
 	testkit.WriteFile(t, managerDir+"/units/"+unit, testkit.ReadFile(t, rig.ModuleDir()+"/systemd/sluice-agent.service")+fmt.Sprintf(
-		"[Unit]\nDefaultDependencies=no\n[Service]\nExecStart=\nExecStart=%s run --config %s\nStateDirectory=\nStandardOutput=append:%s\n", binary, s.Agent.ConfigFile, log))
+		"[Unit]\nDefaultDependencies=no\n[Service]\nExecStart=\nExecStart=%s run --config %s\nStateDirectory=\nStandardOutput=append:%s\n", binary, s.Agent.ConfigFile, log)+
+		strings.Join(settings, "\n"))
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(rig.Run(t, systemctl("status", unit)).Stdout, tail(testkit.ReadFile(t, log)))

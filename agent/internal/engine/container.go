@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/url"
-	"path"
 	"strings"
 )
 
@@ -23,20 +22,30 @@ type Container struct {
 	Config struct {
 		User, WorkingDir string
 		Labels           map[string]string
+		// CreateCommand is the command line of the Podman that made the container, if it kept one.
+		CreateCommand []string
+		// Secrets, SystemdMode and Timezone are Podman's.
+		Secrets     []struct{ Name string }
+		SystemdMode bool
+		Timezone    string
 	}
 	HostConfig struct {
-		Runtime, UsernsMode string
-		ReadonlyRootfs      bool
-		Tmpfs               map[string]string
+		Runtime, UsernsMode  string
+		ReadonlyRootfs, Init bool
+		Tmpfs                map[string]string
+		Devices              []struct{ PathInContainer string }
+		Binds, VolumesFrom   []string
 		// IDMappings is Podman's, with each range as "guest:host:count".
 		IDMappings struct{ UIDMap, GIDMap []string }
-		Mounts     []struct {
-			Target        string
-			VolumeOptions struct{ Subpath string }
-		}
+		// Mounts has Docker's --mount requests. They are kept whole, so that no option goes unseen.
+		Mounts []map[string]any
 	}
-	// Mounts has every mount that the container was given, with clean destinations.
+	// Mounts has the mounts that the engine describes, with clean destinations. [Client.AllMounts] adds the rest.
 	Mounts []Mount
+	// OCIConfigPath names the [Spec] that Podman wrote for the last start. It is empty before the first.
+	OCIConfigPath string
+	// UseImageHosts and UseImageHostname say that Podman leaves those files of the image alone.
+	UseImageHosts, UseImageHostname bool
 	// Driver is the storage driver. Under containerd's image store, there is no GraphDriver.
 	Driver      string
 	GraphDriver struct {
@@ -44,16 +53,6 @@ type Container struct {
 	}
 	// OCIRuntime is the name or path of the runtime.
 	OCIRuntime string
-}
-
-// Mount is a volume, a bind mount, a tmpfs, or something rarer, as Type says.
-type Mount struct {
-	Type, Source, Destination string
-	RW                        bool
-	// Name is a volume's, and Subpath the part of it that is mounted.
-	Name, Subpath string
-	// Options is Podman's.
-	Options []string
 }
 
 // Inspect describes the container that has this id, name or prefix of an id.
@@ -80,18 +79,7 @@ func (c *Container) normalize() {
 	if !c.State.Running && !c.State.Paused && c.State.Status != "stopping" {
 		c.State.Pid = 0 // Podman has one for a container that is prepared but not started
 	}
-	for destination, options := range c.HostConfig.Tmpfs {
-		c.Mounts = append(c.Mounts, Mount{Type: "tmpfs", Destination: destination, RW: !strings.Contains(","+options+",", ",ro,")})
-	}
-	for i := range c.Mounts {
-		m := &c.Mounts[i]
-		m.Destination = path.Clean("/" + m.Destination)
-		for _, asked := range c.HostConfig.Mounts {
-			if path.Clean(asked.Target) == m.Destination {
-				m.Subpath = asked.VolumeOptions.Subpath
-			}
-		}
-	}
+	c.normalizeMounts()
 }
 
 // Summary is a container in a listing.

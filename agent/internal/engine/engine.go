@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/transient"
 )
 
 const (
@@ -133,6 +134,10 @@ func (c *Client) failed(ctx context.Context, err error) error {
 		return c.errHung()
 	case cause != nil:
 		return cause
+	}
+	if transient.Is(err) {
+		// This is the agent's own trouble, and says nothing about the engine.
+		return copywork.AsError(err).Within("cannot reach the container engine at " + c.socket)
 	}
 	c.facts.Store(nil) // it may come back as another version
 	if outer, ok := errors.AsType[*url.Error](err); ok {

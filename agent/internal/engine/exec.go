@@ -39,11 +39,7 @@ func (c *Client) CreateExec(ctx context.Context, container, workdir string, args
 // only if none of it was sent. exited is asked, while a writer is slow, whether the
 // command's process has ended.
 func (e *Exec) Run(ctx context.Context, stdout, stderr io.Writer, exited func() bool) error {
-	facts, err := e.client.Facts(ctx)
-	if err != nil {
-		return err
-	}
-	resp, err := e.client.send(ctx, http.MethodPost, facts.route(e.path+"/start"), struct{ Detach, Tty bool }{})
+	resp, err := e.start(ctx)
 	if err != nil {
 		return err
 	}
@@ -55,6 +51,21 @@ func (e *Exec) Run(ctx context.Context, stdout, stderr io.Writer, exited func() 
 	_ = resp.Body.Close()
 	watcher.Wait()
 	return err
+}
+
+// start fails with a [Refusal] or with [copywork.OutcomeUnknown]. The second keeps no cause, because a
+// caller that saw one worth retrying could run the command twice.
+func (e *Exec) start(ctx context.Context) (*http.Response, error) {
+	var resp *http.Response
+	facts, err := e.client.Facts(ctx)
+	if err == nil {
+		resp, err = e.client.send(ctx, http.MethodPost, facts.route(e.path+"/start"), struct{ Detach, Tty bool }{})
+	}
+	if err == nil || errors.As(err, new(Refusal)) {
+		return resp, err
+	}
+	return nil, copywork.Errorf(copywork.OutcomeUnknown, "the command may have started, and then %v", err).
+		WithRemedy("It will not be run again.")
 }
 
 var errBrokeOff = copywork.Errorf(copywork.OutcomeUnknown, "the container engine broke off the command's output")

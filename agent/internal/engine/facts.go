@@ -44,6 +44,16 @@ func (f *Facts) String() string {
 	return fmt.Sprintf("%s %s, API 1.%d", product, copywork.Printable(f.Version), f.API)
 }
 
+// hidesSubpaths reports whether the engine can mount a part of a volume, but leaves that out of its replies.
+// Podman 4.4 to 5.2 do.
+func (f *Facts) hidesSubpaths() bool {
+	var major, minor int
+	if _, err := fmt.Sscanf(f.Version, "%d.%d", &major, &minor); err != nil {
+		return f.Podman
+	}
+	return f.Podman && (major == 4 && minor >= 4 || major == 5 && minor <= 2)
+}
+
 // libpod starts the paths of Podman's own API, which tells more than Docker's.
 const libpod = "/libpod"
 

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"iter"
@@ -9,6 +10,7 @@ import (
 	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/copywork"
 	"example.com/sluice/guestfs"
+	"example.com/sluice/internal/transient"
 	"example.com/sluice/internal/tree"
 )
 
@@ -36,10 +38,14 @@ func rootFor(req copywork.Request, sandbox *source.Sandbox) tree.Dir {
 				WithRemedy("One change stays on one filesystem. Make a second for what is inside the mount.")}
 		}
 	}
-	if sandbox.Root == nil {
-		return join(passage{}, copywork.Path{}, mounts)
+	layout := layout{mounts: mounts, adds: req.Kind.Writes() && req.Kind != copywork.KindRemove}
+	if target := sandbox.MountOf(reach(req)[0]); target != nil {
+		layout.target = target.Path
 	}
-	return join(guestDir{sandbox.Root}, copywork.Path{}, mounts)
+	if sandbox.Root == nil {
+		return layout.join(passage{}, copywork.Path{})
+	}
+	return layout.join(guestDir{sandbox.Root}, copywork.Path{})
 }
 
 // checkMounts refuses what would move a mount point, or cross from one mount to
@@ -56,22 +62,42 @@ func checkMounts(req copywork.Request, sandbox *source.Sandbox) error {
 		return copywork.Errorf(copywork.MountBoundary, "%s and %s are on different mounts of %s", req.Path, req.To, sandbox.Name).
 			WithRemedy("A move stays on one filesystem. Copy it out and in again.")
 	}
+	if !moves {
+		return nil
+	}
+	// A directory that took the place of one with a mount in it would have files under that mount.
+	for _, path := range paths {
+		for _, m := range sandbox.Mounts {
+			if !path.IsRoot() && path != m.Path && path.Contains(m.Path) && (first == nil || first.Dir != nil) {
+				return copywork.Errorf(copywork.MountBoundary, "%s:%s holds the mount point %s, so it cannot be removed, moved or swapped",
+					sandbox.Name, path, m.Path).WithRemedy("Name something else inside it, or merge without --replace.")
+			}
+		}
+	}
 	return nil
+}
+
+// layout is the mounts of a sandbox as one work meets them.
+type layout struct {
+	mounts []source.Mount
+	// adds says that the work adds entries, and target is the mount that it adds them to, or the root.
+	adds   bool
+	target copywork.Path
 }
 
 // junction is a directory that has mounts somewhere below it.
 type junction struct {
 	tree.Dir
-	at     copywork.Path
-	mounts []source.Mount
+	at copywork.Path
+	layout
 }
 
-func join(dir tree.Dir, at copywork.Path, mounts []source.Mount) tree.Dir {
-	below := slices.DeleteFunc(slices.Clone(mounts), func(m source.Mount) bool { return m.Path == at || !at.Contains(m.Path) })
-	if len(below) == 0 {
+func (l layout) join(dir tree.Dir, at copywork.Path) tree.Dir {
+	l.mounts = slices.DeleteFunc(slices.Clone(l.mounts), func(m source.Mount) bool { return m.Path == at || !at.Contains(m.Path) })
+	if len(l.mounts) == 0 {
 		return dir
 	}
-	return &junction{dir, at, below}
+	return &junction{dir, at, l}
 }
 
 // ways returns the names that are mounts or lead to one.
@@ -113,7 +139,7 @@ func (j *junction) OpenDir(name string) (tree.Dir, error) {
 	switch {
 	case m == nil:
 		if dir, err = j.Dir.OpenDir(name); j.missing(name, err) {
-			dir, err = passage{}, nil
+			dir, err = j.openMissing(name, path)
 		}
 	case m.Dir == nil:
 		err = refused(m)
@@ -123,7 +149,30 @@ func (j *junction) OpenDir(name string) (tree.Dir, error) {
 	if err != nil || path == j.at {
 		return dir, err
 	}
-	return join(dir, path, j.mounts), nil
+	return j.join(dir, path), nil
+}
+
+// openMissing opens a directory that the engine has yet to make. A work that may add to it makes it
+// as the engine would. Any other work only passes through.
+func (j *junction) openMissing(name string, path copywork.Path) (tree.Dir, error) {
+	if !j.adds || path.Contains(j.target) {
+		return passage{}, nil
+	}
+	made := j.Mkdir(name)
+	if made != nil && !errors.Is(made, fs.ErrExist) {
+		return nil, made
+	}
+	dir, err := j.Dir.OpenDir(name)
+	if err != nil || made != nil {
+		return dir, err
+	}
+	err = dir.SetAttr(tree.Attr{Mode: 0o755, Owner: &copywork.Owner{}})
+	if err = cmp.Or(err, j.Sync()); err != nil {
+		_ = dir.Close()
+		_ = j.RemoveDir(name)
+		return nil, err
+	}
+	return dir, nil
 }
 
 func (j *junction) Lstat(name string) (tree.Info, error) {
@@ -151,7 +200,12 @@ func (j *junction) Names() iter.Seq2[string, error] {
 			}
 		}
 		for _, name := range unseen {
-			if _, err := j.Dir.Lstat(name); errors.Is(err, fs.ErrNotExist) && !yield(name, nil) {
+			_, err := j.Dir.Lstat(name)
+			if transient.Is(err) {
+				yield("", err)
+				return
+			}
+			if errors.Is(err, fs.ErrNotExist) && !yield(name, nil) {
 				return
 			}
 		}

@@ -16,6 +16,7 @@ import (
 	"example.com/sluice/agent/internal/engine"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/crash"
+	"example.com/sluice/internal/transient"
 )
 
 // command is one run of Exec.
@@ -111,12 +112,14 @@ func (r *command) awaitCode(ctx context.Context) (int, error) {
 	lived := time.Now()
 	for pause := time.Millisecond; ; pause = min(2*pause, time.Second/4) {
 		state, err := r.exec.State(ctx)
-		if err == nil && r.lives(state.Pid) {
+		if err == nil && r.mayLive(state.Pid) {
 			lived = time.Now()
 		}
 		switch {
 		case ctx.Err() != nil:
 			return 0, context.Cause(ctx)
+		case transient.Is(err) && time.Since(lived) <= patience:
+			// The engine keeps the code, so it is asked again.
 		case err != nil:
 			return 0, errCodeLost(err)
 		case !state.Running && state.ExitCode != nil:
@@ -128,13 +131,15 @@ func (r *command) awaitCode(ctx context.Context) (int, error) {
 	}
 }
 
-func (r *command) lives(pid int) bool {
+// mayLive is false only if the command's process is known to have ended.
+func (r *command) mayLive(pid int) bool {
 	p, err := pinProcess(pid)
 	if err != nil {
-		return false
+		return transient.Is(err)
 	}
 	defer p.close()
-	return p.alive() && p.belongsTo(r.family.container.Incarnation)
+	belongs, err := p.belongsTo(r.family.container.Incarnation)
+	return p.alive() && (belongs || err != nil)
 }
 
 func errCodeLost(why error) error {

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -46,16 +47,19 @@ func (s *Set) AddDocker(cfg Docker) {
 func (d *docker) String() string { return "docker " + d.Socket }
 func (d *docker) stalled() bool  { return d.engine.Stalled() }
 
-func (d *docker) guardFor(facts *engine.Facts) *Guard {
+func (d *docker) guardFor(facts *engine.Facts) (*Guard, error) {
 	if !path.IsAbs(facts.DataRoot) {
-		return d.guard
+		return d.guard, nil
 	}
 	g := d.wider.Load()
 	if g == nil || g.dataRoot != facts.DataRoot {
 		g = &rootGuard{d.guard.with(place{facts.DataRoot, engineData, isInVolume}), facts.DataRoot}
+		if g.incomplete != nil {
+			return nil, g.incomplete
+		}
 		d.wider.Store(g)
 	}
-	return g.Guard
+	return g.Guard, nil
 }
 
 // shortID is as much of an id as `docker ps` shows. Less would let a mistyped name
@@ -81,11 +85,11 @@ func (d *docker) labeled(labels map[string]string) bool {
 // inspect sees only the containers that carry the label.
 func (d *docker) inspect(ctx context.Context, name string) (*engine.Container, error) {
 	c, err := d.engine.Inspect(ctx, name)
-	// The engine takes a name like "a" for the start of an id, and may find several.
-	ambiguous := len(name) < shortID && hexDigits.MatchString(name) && errors.As(err, new(engine.Refusal))
 	switch {
-	case ambiguous || engine.Refused(err, http.StatusNotFound):
+	case engine.Refused(err, http.StatusNotFound):
 		return nil, errAbsent
+	case len(name) < shortID && hexDigits.MatchString(name) && errors.As(err, new(engine.Refusal)):
+		return nil, d.explainRefusal(ctx, name, err)
 	case err != nil:
 		return nil, err
 	case !d.labeled(c.Config.Labels) || !isContainerID(c.ID) || c.Name != name && !NamesByID(name, c.ID):
@@ -94,6 +98,19 @@ func (d *docker) inspect(ctx context.Context, name string) (*engine.Container, e
 		return nil, errAbsent
 	}
 	return c, nil
+}
+
+// explainRefusal tells two refusals apart that can have the same status. An engine takes a name like "db" for
+// the start of an id, and refuses it if several match. It may also have failed to describe the container "db".
+func (d *docker) explainRefusal(ctx context.Context, name string, refusal error) error {
+	list, err := d.list(ctx, "", 0)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(list, func(found Listed) bool { return found.Name == name }) {
+		return refusal
+	}
+	return errAbsent
 }
 
 func (d *docker) find(ctx context.Context, name string) (Listed, error) {
@@ -133,7 +150,7 @@ func (d *docker) open(ctx context.Context, want Listed, paths []copywork.Path) (
 
 func errProcessHidden(c *engine.Container) error {
 	return copywork.Errorf(copywork.Unsupported, "the engine says that %s runs as process %d, but the agent sees no process of that container there", c.Name, c.State.Pid).
-		WithRemedy("Run the agent on the engine's own host and in its pid namespace, with CAP_SYS_PTRACE. If the runtime hides its files, " + runInside)
+		WithRemedy("Run the agent on the engine's own host and in its pid namespace, with CAP_SYS_PTRACE. " + hiddenFilesRemedy)
 }
 
 func (d *docker) list(ctx context.Context, _ string, _ int) (list []Listed, err error) {
@@ -160,6 +177,9 @@ func (d *docker) check(ctx context.Context) (string, error) {
 	const tries = 10
 	for _, found := range list[:min(len(list), tries)] {
 		c, err := d.inspect(ctx, found.Incarnation)
+		if err != nil && !errors.Is(err, errAbsent) {
+			return "", err
+		}
 		if err != nil || c.State.Pid == 0 || checkRuntime(c) != nil {
 			continue
 		}
@@ -173,15 +193,30 @@ func (d *docker) check(ctx context.Context) (string, error) {
 	return fmt.Sprintf("%s, %s with the label %s", facts, count(len(list)), d.Label), nil
 }
 
-// guestKernels matches the runtimes that keep a container's files from the host.
+// These match the runtimes that keep a container's files from the host.
 // One under another name fails the look at the container's root.
-var guestKernels = regexp.MustCompile(`(?i)runsc|gvisor|kata|krun|firecracker`)
+var (
+	gVisorRuntimes = regexp.MustCompile(`(?i)runsc|gvisor`)
+	vmRuntimes     = regexp.MustCompile(`(?i)kata|krun|firecracker`)
+)
+
+// The agent cannot run inside gVisor, which has no openat2.
+const (
+	gVisorRemedy      = `bind-mount a folder of the host into the container, and serve that folder with a source of type "dir".`
+	vmRemedy          = `run an agent inside the guest, with a source of type "single".`
+	hiddenFilesRemedy = "If its runtime is gVisor, " + gVisorRemedy + " If it is a VM, " + vmRemedy
+)
 
 func checkRuntime(c *engine.Container) error {
-	if !guestKernels.MatchString(path.Base(c.OCIRuntime)) {
+	var remedy string
+	switch runtime := path.Base(c.OCIRuntime); {
+	case gVisorRuntimes.MatchString(runtime):
+		remedy = gVisorRemedy
+	case vmRuntimes.MatchString(runtime):
+		remedy = vmRemedy
+	default:
 		return nil
 	}
-	return copywork.Errorf(copywork.Unsupported, "%s has the runtime %s, whose files the host cannot see", c.Name, c.OCIRuntime).WithRemedy("To serve it, " + runInside)
+	return copywork.Errorf(copywork.Unsupported, "%s has the runtime %s, whose files the host cannot see", c.Name, c.OCIRuntime).
+		WithRemedy("To reach its files, " + remedy)
 }
-
-const runInside = `run an agent inside the guest, with a source of type "single".`

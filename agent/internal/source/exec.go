@@ -61,8 +61,6 @@ func (s *Sandbox) Exec(ctx context.Context, workdir copywork.Path, cmd copywork.
 	switch {
 	case errors.As(err, new(engine.Refusal)):
 		return exit, s.errNotStarted(ctx, err)
-	case Unreachable(err): // which is worth retrying, and that could run it twice
-		return exit, copywork.Errorf(copywork.OutcomeUnknown, "the command may have started, and then %v", err).WithRemedy("It will not be run again.")
 	case errors.Is(err, copywork.OutcomeUnknown):
 		return exit, err
 	}

@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"example.com/sluice/internal/transient"
 )
 
 // family is the processes of one command. An engine has no call to end them, and
@@ -42,6 +44,9 @@ type status struct {
 
 func (p *process) status() (s status, err error) {
 	text, err := p.read("stat")
+	if transient.Is(err) {
+		return s, err
+	}
 	// The name, in parentheses, is the guest's to choose.
 	fields := strings.Fields(text[strings.LastIndexByte(text, ')')+1:])
 	if err != nil || len(fields) < 20 {
@@ -60,26 +65,42 @@ type candidate struct {
 	marked bool
 }
 
-// candidates holds no process open, since a container may have very many.
+// candidates holds no process open, since a container may have very many. If it fails, some may be missing.
 func (f *family) candidates() (map[int]candidate, error) {
 	entries, err := os.ReadDir("/proc")
 	found := map[int]candidate{}
 	for _, entry := range entries {
 		pid, notPid := strconv.Atoi(entry.Name())
-		if notPid != nil {
+		if notPid != nil || pid == f.container.process.pid {
 			continue
 		}
-		p, pinErr := pinProcess(pid)
-		if pinErr != nil {
-			continue
+		c, isCandidate, examineErr := f.examine(pid)
+		if isCandidate {
+			found[pid] = c
 		}
-		if s, err := p.status(); err == nil && s.began >= f.since && pid != f.container.process.pid && p.belongsTo(f.container.Incarnation) {
-			environ, _ := p.read("environ")
-			found[pid] = candidate{s, strings.Contains("\x00"+environ, "\x00"+f.marker+"\x00")}
+		// Any other error comes from a process that has ended, or that is not the agent's to see.
+		if transient.Is(examineErr) {
+			err = examineErr
 		}
-		p.close()
 	}
 	return found, err
+}
+
+func (f *family) examine(pid int) (c candidate, isCandidate bool, err error) {
+	p, err := pinProcess(pid)
+	if err != nil {
+		return c, false, err
+	}
+	defer p.close()
+	if c.status, err = p.status(); err != nil || c.began < f.since {
+		return c, false, err
+	}
+	if belongs, err := p.belongsTo(f.container.Incarnation); !belongs {
+		return c, false, err
+	}
+	environ, err := p.read("environ")
+	c.marked = strings.Contains("\x00"+environ, "\x00"+f.marker+"\x00")
+	return c, true, err
 }
 
 // members picks the family from all. leader is the command's own pid, or 0.

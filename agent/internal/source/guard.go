@@ -11,6 +11,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/guestfs"
+	"example.com/sluice/internal/transient"
 )
 
 // credentialNames may appear nowhere in a served path.
@@ -24,6 +25,8 @@ type Guard struct {
 	places []place
 	// inodes has every place and all that contain one, to know them behind a bind mount.
 	inodes map[inode]place
+	// incomplete is the transient error that kept the survey from seeing every place. Every check fails with it.
+	incomplete error
 }
 
 // place is refused, and so is anything that contains it.
@@ -55,11 +58,14 @@ func (h host) survey(own ...string) *Guard {
 	add("the root directory", sparesAll, "/")
 	add("a system directory", sparesNone, "/etc", "/boot", "/proc", "/sys")
 	add("a system directory", func(rel string) bool { return strings.HasPrefix(rel, "shm/") }, "/dev")
-	homes := h.homes()
+	homes, homesErr := h.homes()
+	sockets, socketsErr := h.engineSockets()
+	roots, rootsErr := h.engineRoots(homes)
+	g.noteFailure(cmp.Or(homesErr, socketsErr, rootsErr))
 	add("a home directory", sparesAll, homes...)
 	add("where home directories are made", sparesAll, "/home")
-	add(engineSocket, sparesNone, h.engineSockets()...)
-	add(engineData, isInVolume, h.engineRoots(homes)...)
+	add(engineSocket, sparesNone, sockets...)
+	add(engineData, isInVolume, roots...)
 	for _, path := range own {
 		if abs, err := filepath.Abs(path); err == nil && path != "" {
 			g.add(place{abs, "the agent's own state or config", sparesNone})
@@ -67,6 +73,15 @@ func (h host) survey(own ...string) *Guard {
 	}
 	return g
 }
+
+func (g *Guard) noteFailure(err error) {
+	if err != nil && g.incomplete == nil {
+		g.incomplete = copywork.AsError(err).Within("cannot find out which parts of this host must not be served")
+	}
+}
+
+// Err returns the transient error that kept the guard from surveying the host, if there was one.
+func (g *Guard) Err() error { return g.incomplete }
 
 // WithSockets returns a guard that also refuses these sockets of container engines.
 func (g *Guard) WithSockets(sockets []string) *Guard {
@@ -78,7 +93,7 @@ func (g *Guard) WithSockets(sockets []string) *Guard {
 
 // with returns a copy of g that refuses one more place.
 func (g *Guard) with(p place) *Guard {
-	more := &Guard{places: slices.Clone(g.places), inodes: maps.Clone(g.inodes)}
+	more := &Guard{places: slices.Clone(g.places), inodes: maps.Clone(g.inodes), incomplete: g.incomplete}
 	more.add(p)
 	return more
 }
@@ -86,35 +101,52 @@ func (g *Guard) with(p place) *Guard {
 // add records every spelling of a place, since a link on the way to it is a way
 // to replace it.
 func (g *Guard) add(p place) {
-	for _, p.path = range spellings(p.path) {
+	all, err := spell(p.path)
+	g.noteShortage(err)
+	for _, p.path = range all {
 		g.places = append(g.places, p)
 		g.addInodes(p)
 	}
 }
 
-// spellings returns an absolute path with the links resolved in its first name,
-// then in its first two, and so on.
-func spellings(path string) (all []string) {
+// noteShortage overlooks an I/O error, with which any user's FUSE mount in their home could stop the agent.
+func (g *Guard) noteShortage(err error) {
+	if transient.IsShortage(err) {
+		g.noteFailure(err)
+	}
+}
+
+// spell returns an absolute path with the links resolved in its first name, then in its first two, and so on.
+// With a transient error, it returns the spellings that it could find.
+func spell(path string) (all []string, err error) {
 	done, rest := "/", path
 	for {
 		if spelled := filepath.Join(done, rest); !slices.Contains(all, spelled) {
 			all = append(all, spelled)
 		}
 		if rest == "" {
-			return all
+			return all, err
 		}
 		var name string
+		var stepErr error
 		name, rest, _ = strings.Cut(rest, "/")
-		done = step(done, name)
+		done, stepErr = step(done, name)
+		err = cmp.Or(err, stepErr)
 	}
+}
+
+// spellings is spell for a path that [Guard.Check] has just resolved.
+func spellings(path string) []string {
+	all, _ := spell(path)
+	return all
 }
 
 func (g *Guard) addInodes(p place) {
 	for dir := p.path; ; dir = filepath.Dir(dir) {
-		if key, ok := inodeOf(dir); ok {
-			if _, known := g.inodes[key]; !known {
-				g.inodes[key] = p
-			}
+		key, err := inodeOf(dir)
+		g.noteShortage(err)
+		if _, known := g.inodes[key]; !known && key != (inode{}) {
+			g.inodes[key] = p
 		}
 		if dir == "/" {
 			return
@@ -122,39 +154,45 @@ func (g *Guard) addInodes(p place) {
 	}
 }
 
-func inodeOf(path string) (inode, bool) {
+// inodeOf returns the zero inode unless path is a directory. It fails only with a transient error.
+func inodeOf(path string) (inode, error) {
 	info, err := os.Stat(path)
 	if err != nil || !info.IsDir() {
-		return inode{}, false
+		return inode{}, ifTransient(err)
 	}
-	st, ok := info.Sys().(*syscall.Stat_t)
-	return inode{st.Dev, st.Ino}, ok
+	st := info.Sys().(*syscall.Stat_t)
+	return inode{st.Dev, st.Ino}, nil
 }
 
 // Check resolves the absolute path of a source, and refuses it if it must not
 // be served.
 func (g *Guard) Check(path string) (resolved string, err error) {
-	resolved = resolve(path)
-	key, _ := inodeOf(resolved)
-	return resolved, cmp.Or(g.checkPath(resolved), g.checkKey(resolved, key), checkNames(path))
+	if resolved, err = resolve(path); err != nil {
+		return "", err
+	}
+	key, err := inodeOf(resolved)
+	return resolved, cmp.Or(g.checkPath(resolved), err, g.checkKey(resolved, key), checkNames(path))
 }
 
-// resolve follows the links in every part of an absolute path that exists.
-func resolve(path string) string {
-	done := "/"
+// resolve follows the links in every part of an absolute path that exists. It fails only with a transient error.
+func resolve(path string) (done string, err error) {
+	done = "/"
 	for name := range strings.SplitSeq(path, "/") {
-		done = step(done, name)
+		if done, err = step(done, name); err != nil {
+			return "", err
+		}
 	}
-	return done
+	return done, nil
 }
 
 // step returns where name leads from dir, which has no link in it.
-func step(dir, name string) string {
+func step(dir, name string) (string, error) {
 	path := filepath.Join(dir, name)
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		return resolved
+	resolved, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return path, ifTransient(err)
 	}
-	return path
+	return resolved, nil
 }
 
 func (g *Guard) checkSandbox(path string, info guestfs.Info) error {
@@ -171,7 +209,7 @@ func checkNames(path string) error {
 }
 
 func (g *Guard) checkPath(path string) error {
-	if err := checkNames(path); err != nil {
+	if err := cmp.Or(g.incomplete, checkNames(path)); err != nil {
 		return err
 	}
 	for _, p := range g.places {
@@ -193,20 +231,20 @@ func (g *Guard) checkInode(shown string, info guestfs.Info) error {
 }
 
 func (g *Guard) checkKey(path string, key inode) error {
-	// Inode numbers are reused, so see that the place still has this one.
-	if p, ok := g.inodes[key]; ok && p.isAtOrBelow(key) {
-		return refuse(path, "is a mount of, or above, "+p.path+", which is "+p.what)
+	p, known := g.inodes[key]
+	if !known {
+		return g.incomplete
 	}
-	return nil
-}
-
-func (p place) isAtOrBelow(key inode) bool {
+	// Inode numbers are reused, so see that the place, or a directory above it, still has this one.
 	for dir := p.path; ; dir = filepath.Dir(dir) {
-		if found, ok := inodeOf(dir); ok && found == key {
-			return true
-		}
-		if dir == "/" {
-			return false
+		found, err := inodeOf(dir)
+		switch {
+		case err != nil:
+			return err
+		case found == key:
+			return refuse(path, "is a mount of, or above, "+p.path+", which is "+p.what)
+		case dir == "/":
+			return g.incomplete
 		}
 	}
 }

@@ -31,12 +31,12 @@ func mockHost(t *testing.T) (root string, guard *Guard) {
 		"/links/etc": "/etc", "/links/in-etc": "/etc/docker", "/links/keys": "/home/bob/.ssh", "/links/fine": "/srv/sandboxes",
 		"/home/bob/.aws": "/keys", "/hop/to-state": "/state",
 	} {
-		symlink(t, root+target, root+link)
+		plantLink(t, root+target, root+link)
 	}
 	return root, host(root).survey(root+"/hop/to-state/real", root+"/conf/agent.toml")
 }
 
-func symlink(t *testing.T, target, path string) {
+func plantLink(t *testing.T, target, path string) {
 	t.Helper()
 	testkit.Must(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.Symlink(target, path)))
 }

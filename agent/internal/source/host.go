@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"encoding/json"
 	"os"
 	"path/filepath"
@@ -9,31 +10,44 @@ import (
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
+
+	"example.com/sluice/internal/transient"
 )
 
 // host is the directory that stands for "/" in a survey. The paths that its
 // methods take and return are as that host sees them.
 type host string
 
-func (h host) read(path string) []byte {
-	data, _ := os.ReadFile(filepath.Join(string(h), path)) // a file that is not there names nothing
-	return data
+// read fails only with a transient error. A file that is missing or closed to the agent names nothing.
+func (h host) read(path string) ([]byte, error) {
+	data, err := os.ReadFile(filepath.Join(string(h), path))
+	return data, ifTransient(err)
 }
 
-func (h host) children(dir string) (paths []string) {
-	entries, _ := os.ReadDir(filepath.Join(string(h), dir))
+// children fails only with a transient error.
+func (h host) children(dir string) (paths []string, err error) {
+	entries, err := os.ReadDir(filepath.Join(string(h), dir))
 	for _, entry := range entries {
 		paths = append(paths, filepath.Join(dir, entry.Name()))
 	}
-	return paths
+	return paths, ifTransient(err)
+}
+
+func ifTransient(err error) error {
+	if transient.Is(err) {
+		return err
+	}
+	return nil
 }
 
 // homes lists the homes of people, and of the agent's own user. A service
 // account's "home" is often just its data, and may be served.
-func (h host) homes() []string {
+func (h host) homes() ([]string, error) {
 	const firstUser, nobody = 1000, 65534
-	homes := append(h.children("/home"), "/root", os.Getenv("HOME"))
-	for line := range strings.Lines(string(h.read("/etc/passwd"))) {
+	homes, listErr := h.children("/home")
+	homes = append(homes, "/root", os.Getenv("HOME"))
+	passwd, readErr := h.read("/etc/passwd")
+	for line := range strings.Lines(string(passwd)) {
 		fields := strings.Split(strings.TrimSpace(line), ":")
 		if len(fields) < 7 {
 			continue
@@ -43,12 +57,13 @@ func (h host) homes() []string {
 			homes = append(homes, fields[5])
 		}
 	}
-	return homes
+	return homes, cmp.Or(listErr, readErr)
 }
 
-func (h host) engineSockets() []string {
+func (h host) engineSockets() ([]string, error) {
 	sockets := []string{"/run/docker.sock", "/var/run/docker.sock", "/run/docker", "/run/podman", "/run/containerd", "/run/containers", "/run/crio"}
-	for _, dir := range append(h.children("/run/user"), os.Getenv("XDG_RUNTIME_DIR")) {
+	runtimeDirs, err := h.children("/run/user")
+	for _, dir := range append(runtimeDirs, os.Getenv("XDG_RUNTIME_DIR")) {
 		if dir != "" {
 			sockets = append(sockets, dir+"/docker.sock", dir+"/podman", dir+"/containers")
 		}
@@ -58,24 +73,25 @@ func (h host) engineSockets() []string {
 			sockets = append(sockets, path)
 		}
 	}
-	return sockets
+	return sockets, err
 }
 
 // engineRoots lists the usual data roots and image stores, and those that the
 // engines' own config files name.
-func (h host) engineRoots(homes []string) []string {
-	roots := append(h.configuredRoots(), "/var/lib/docker", "/var/lib/containers", "/var/lib/containerd", "/var/snap/docker/common/var-lib-docker")
+func (h host) engineRoots(homes []string) ([]string, error) {
+	roots, err := h.configuredRoots()
+	roots = append(roots, "/var/lib/docker", "/var/lib/containers", "/var/lib/containerd", "/var/snap/docker/common/var-lib-docker")
 	for _, home := range homes {
 		if home != "" {
 			roots = append(roots, home+"/.local/share/docker", home+"/.local/share/containers")
 		}
 	}
-	return roots
+	return roots, err
 }
 
 // configuredRoots reads only the system's files. A user's own would let that user
 // decide what the agent refuses.
-func (h host) configuredRoots() []string {
+func (h host) configuredRoots() ([]string, error) {
 	var docker struct {
 		DataRoot string `json:"data-root"`
 	}
@@ -85,10 +101,13 @@ func (h host) configuredRoots() []string {
 			Options               struct{ AdditionalImageStores []string }
 		}
 	}
-	// A file that its engine cannot read names no root either.
-	_ = json.Unmarshal(h.read("/etc/docker/daemon.json"), &docker)
-	_ = toml.Unmarshal(h.read("/etc/containers/storage.conf"), &podman)
-	return append(podman.Storage.Options.AdditionalImageStores, docker.DataRoot, podman.Storage.GraphRoot, podman.Storage.ImageStore)
+	dockerConfig, dockerErr := h.read("/etc/docker/daemon.json")
+	podmanConfig, podmanErr := h.read("/etc/containers/storage.conf")
+	// A file that its engine cannot parse names no root either.
+	_ = json.Unmarshal(dockerConfig, &docker)
+	_ = toml.Unmarshal(podmanConfig, &podman)
+	roots := append(podman.Storage.Options.AdditionalImageStores, docker.DataRoot, podman.Storage.GraphRoot, podman.Storage.ImageStore)
+	return roots, cmp.Or(dockerErr, podmanErr)
 }
 
 // inVolume has the ways from a data root into a volume: Docker's, Podman's, and

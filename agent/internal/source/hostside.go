@@ -9,15 +9,13 @@ import (
 	"example.com/sluice/agent/internal/engine"
 	"example.com/sluice/copywork"
 	"example.com/sluice/guestfs"
+	"example.com/sluice/internal/transient"
 )
 
 // volume returns nil for a bind mount. A volume can be a bind mount in disguise.
 func (c *container) volume(ctx context.Context, m declared) (*engine.Volume, error) {
-	if m.Type == "bind" {
+	if m.Type != engine.TypeVolume {
 		return nil, nil
-	}
-	if m.Type != "volume" {
-		return nil, boundary(m.path, "is a mount of the type "+m.Type).WithRemedy("Only volumes, bind mounts and tmpfs are entered.")
 	}
 	volume, err := c.docker.engine.Volume(ctx, m.Name)
 	if err != nil {
@@ -55,7 +53,19 @@ func (c *container) openHostSide(m declared, path string) (*guestfs.Dir, error) 
 	return openBelow(whole, subpath.Names())
 }
 
+func (c *container) errSubpathUnknown(m declared) error {
+	remedy := "Start the container, or give it the volume with --mount rather than --volumes-from."
+	if c.facts.Podman {
+		remedy = "Upgrade to Podman 5.3. If the whole volume is mounted, it is enough to run `podman init` or start the container."
+	}
+	return boundary(m.path, "may be a subpath of its volume, and the engine does not say which").WithRemedy(remedy)
+}
+
+// errRefused explains the guard's refusal of a mount. If the guard could not decide, it returns the reason.
 func errRefused(m declared, why error) error {
+	if transient.Is(why) {
+		return why
+	}
 	reason := "the engine names no path for it"
 	if why != nil {
 		reason = copywork.AsError(why).Message

@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"example.com/sluice/guestfs"
+	"example.com/sluice/internal/transient"
 )
 
 // process is held by its directory in /proc, which is a pidfd: all that is read
@@ -65,12 +66,21 @@ func (p *process) alive() bool {
 // belongsTo tells a process of the container from one that has its pid by now, or
 // in another pid namespace. Both engines name the cgroup after the container. Where
 // rootless Podman has no cgroups, the source of one of its mounts has the id.
-func (p *process) belongsTo(id string) bool {
-	if cgroup, _ := p.read("cgroup"); strings.Contains(cgroup, id) {
-		return true
+// It fails only if a transient error keeps it from finding out.
+func (p *process) belongsTo(id string) (bool, error) {
+	cgroup, err := p.read("cgroup")
+	if transient.Is(err) {
+		return false, err
 	}
-	table, _ := p.mounts()
-	return slices.ContainsFunc(table, func(m mountEntry) bool { return strings.HasSuffix(m.root, "/"+id+"/userdata/.containerenv") })
+	if strings.Contains(cgroup, id) {
+		return true, nil
+	}
+	table, err := p.mounts()
+	if transient.Is(err) {
+		return false, err
+	}
+	suffix := "/" + id + "/userdata/.containerenv"
+	return slices.ContainsFunc(table, func(m mountEntry) bool { return strings.HasSuffix(m.root, suffix) }), nil
 }
 
 func (p *process) idMaps() (view guestfs.View, err error) {
@@ -120,6 +130,10 @@ func (p *process) mounts() (table mountTable, err error) {
 		table = append(table, m)
 	}
 	return table, err
+}
+
+func (t mountTable) hasPoint(path string) bool {
+	return slices.ContainsFunc(t, func(m mountEntry) bool { return m.point == path })
 }
 
 func (t mountTable) find(id uint64) (mountEntry, bool) {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 
+	"example.com/sluice/agent/internal/engine"
 	"example.com/sluice/copywork"
 	"example.com/sluice/guestfs"
 )
@@ -26,15 +27,19 @@ func (c *container) pinRunning(ctx context.Context) (err error) {
 	if !c.process.alive() {
 		return errNoProcess
 	}
-	if errors.Is(err, fs.ErrPermission) {
+	if errors.Is(err, fs.ErrPermission) && !Unreachable(err) {
 		return copywork.Errorf(copywork.PermissionDenied, "the agent may not look into the container %s: %v", c.Name, err).
 			WithRemedy("Give it CAP_SYS_PTRACE and CAP_DAC_OVERRIDE, as its unit does. Rootless Podman needs the kernel's overlay, not fuse-overlayfs.")
 	}
 	return err
 }
 
-func (c *container) pinRoot() (err error) {
-	if !c.process.belongsTo(c.Incarnation) {
+func (c *container) pinRoot() error {
+	belongs, err := c.process.belongsTo(c.Incarnation)
+	if err != nil {
+		return err
+	}
+	if !belongs {
 		return errNoProcess
 	}
 	if c.ids, err = c.process.idMaps(); err != nil {
@@ -43,12 +48,7 @@ func (c *container) pinRoot() (err error) {
 	if c.Root, err = guestfs.OpenMountRoot(c.process.path("root"), c.admitRoot); err != nil {
 		return err
 	}
-	info, err := c.Root.Stat()
-	if err != nil {
-		return err
-	}
-	c.Root.SetView(c.view(c.info.HostConfig.ReadonlyRootfs))
-	return c.guard.checkInode(c.Name+":/", info)
+	return c.adoptRoot()
 }
 
 // admitRoot sees that the process's root is the one that the engine made. A guest
@@ -64,12 +64,29 @@ func (c *container) admitRoot(found guestfs.Mount) error {
 		return nil
 	}
 	return copywork.Errorf(copywork.Unsupported, "the root of the first process of %s is not the container's root filesystem", c.Name).
-		WithRemedy("It may have changed its root. If its runtime hides its files from the host, " + runInside)
+		WithRemedy("It may have changed its root. " + hiddenFilesRemedy)
 }
 
+// pinMounts leaves out the implied mounts that the container turns out not to have.
 func (c *container) pinMounts(ctx context.Context) error {
-	for _, m := range c.declaredMounts() {
-		if err := c.add(m, func() (*guestfs.Dir, error) { return c.enter(ctx, m) }); err != nil {
+	mounts, err := c.declaredMounts(ctx, nil)
+	if err != nil {
+		return err
+	}
+	table, err := c.process.mounts()
+	if err != nil {
+		return err
+	}
+	c.closeKernelMounts()
+	for _, m := range mounts {
+		found, err := c.locate(&m)
+		if err != nil {
+			return err
+		}
+		if !found || m.Implied && !table.hasPoint(m.path.String()) {
+			continue
+		}
+		if err := c.place(ctx, m, c.enter); err != nil {
 			return err
 		}
 	}
@@ -82,8 +99,11 @@ var errNoMount = errors.New("is not a mount point")
 // then met like anything else in the tree.
 func (c *container) enter(ctx context.Context, m declared) (*guestfs.Dir, error) {
 	parent, err := c.descend(m.path.Dir())
-	if err != nil {
+	if isOutOfReach(err) {
 		return nil, nil // the work will meet this error itself, if it goes that way
+	}
+	if err != nil {
+		return nil, err
 	}
 	defer parent.Close()
 	dir, err := parent.OpenMount(m.path.Base().String(), func(found guestfs.Mount) error { return c.admitMount(ctx, m, found) })
@@ -92,28 +112,6 @@ func (c *container) enter(ctx context.Context, m declared) (*guestfs.Dir, error)
 		return nil, nil
 	case errors.Is(err, syscall.ENOTDIR):
 		return nil, errMountedFile(m)
-	}
-	return dir, err
-}
-
-// descend opens a directory by way of the mounts that are entered already.
-func (c *container) descend(path copywork.Path) (*guestfs.Dir, error) {
-	start, names := c.Root, path.Names()
-	if outer := c.MountOf(path); outer != nil {
-		start, names = outer.Dir, names[len(outer.Path.Names()):]
-	}
-	return openBelow(start, names)
-}
-
-func openBelow(start *guestfs.Dir, names []copywork.Name) (*guestfs.Dir, error) {
-	dir, err := start.Reopen()
-	for _, name := range names {
-		if err != nil {
-			break
-		}
-		parent := dir
-		dir, err = parent.OpenDir(name.String())
-		_ = parent.Close()
 	}
 	return dir, err
 }
@@ -128,11 +126,11 @@ func (c *container) admitMount(ctx context.Context, m declared, found guestfs.Mo
 	below, _ := table.find(top.parent)
 	shared := slices.ContainsFunc(table, func(o mountEntry) bool { return o.device == top.device && o.id != top.id })
 	switch {
-	case top.point != m.Destination:
+	case top.point != m.path.String():
 		return errNoMount
-	case below.point == top.point, m.Type == "tmpfs" && (top.fstype != "tmpfs" || top.root != "/" || shared):
+	case below.point == top.point, m.Type == engine.TypeTmpfs && (top.fstype != "tmpfs" || top.root != "/" || shared):
 		return errCovered(m)
-	case m.Type == "tmpfs":
+	case m.Type == engine.TypeTmpfs:
 		return nil
 	}
 	return c.matchHostSide(ctx, m, found)
@@ -152,7 +150,11 @@ func (c *container) matchHostSide(ctx context.Context, m declared, found guestfs
 	if _, err := c.volume(ctx, m); err != nil {
 		return err
 	}
-	host, err := c.openHostSide(m, resolve(filepath.Clean(m.Source)))
+	source, err := resolve(filepath.Clean(m.Source))
+	if err != nil {
+		return err
+	}
+	host, err := c.openHostSide(m, source)
 	if errors.Is(err, fs.ErrNotExist) {
 		return errCovered(m) // and not a guest's path that is missing
 	}
@@ -161,8 +163,11 @@ func (c *container) matchHostSide(ctx context.Context, m declared, found guestfs
 	}
 	defer host.Close()
 	want, err := host.Stat()
-	if err == nil && (found.Device != want.Device || found.Inode != want.Inode) {
-		return errCovered(m)
+	switch {
+	case err != nil || found.Device == want.Device && found.Inode == want.Inode:
+		return err
+	case m.SubpathUnknown:
+		return c.errSubpathUnknown(m)
 	}
-	return err
+	return errCovered(m)
 }

@@ -14,6 +14,8 @@ type Sandbox struct {
 	// Owner is the sandbox's user, unless NoOwner says why that is not known.
 	Owner   copywork.Owner
 	NoOwner error
+	// OwnerWarning, unless empty, says which part of Owner is assumed, and why.
+	OwnerWarning string
 	// Root is nil if only mounts can be reached, as in a container that is not running.
 	Root *guestfs.Dir
 	// Mounts has those that may be entered, and those that would otherwise be taken

@@ -50,7 +50,7 @@ func TestASandboxNameIsNoPath(t *testing.T) {
 
 func TestASourceCannotLeadThroughAnother(t *testing.T) {
 	outer, elsewhere := testkit.TempDir(t), testkit.TempDir(t)
-	symlink(t, elsewhere, outer+"/box/link")
+	plantLink(t, elsewhere, outer+"/box/link")
 	for _, inner := range []string{outer, outer + "/box", outer + "/box/link"} {
 		for _, order := range [][2]string{{outer, inner}, {inner, outer}} {
 			if err := serve(t, order[0]).AddDir(order[1]); !errors.Is(err, copywork.InvalidRequest) {

@@ -3,14 +3,15 @@ package source
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
-	"slices"
 	"strconv"
 	"strings"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/guestfs"
+	"example.com/sluice/internal/transient"
 )
 
 // maxAccounts bounds a guest's passwd or group file.
@@ -18,35 +19,65 @@ const maxAccounts = 1 << 20
 
 // user resolves the container's USER[:GROUP] as its runtime does: a user without a
 // group has that of its passwd entry, or root's if it has no entry.
-func (c *container) user() (owner copywork.Owner, err error) {
+func (c *container) user() (copywork.Owner, error) {
 	user, group, _ := strings.Cut(c.info.Config.User, ":")
-	if user == "" && group == "" {
-		return owner, nil
-	}
-	const uidField, gidField = 2, 3
 	uid, numeric := parseID(cmp.Or(user, "0"))
-	if !numeric || group == "" {
-		fields, err := c.account("passwd", func(f []string) bool { return !numeric && f[0] == user || numeric && f[uidField] == user })
-		if err != nil && !numeric {
+	owner := copywork.Owner{UID: uid}
+	var err error
+	if user != "" && (!numeric || group == "") {
+		if owner, err = c.passwdEntry(user); err != nil {
 			return owner, c.errNoOwner("user", user, err)
 		}
-		if err == nil {
-			uid, _ = parseID(fields[uidField])
-			owner.GID, _ = parseID(fields[gidField])
+	}
+	if group != "" {
+		if owner.GID, err = c.groupID(group); err != nil {
+			return owner, c.errNoOwner("group", group, err)
 		}
 	}
-	if owner.UID = uid; group == "" {
-		return owner, nil
-	}
-	if owner.GID, numeric = parseID(group); numeric {
-		return owner, nil
-	}
-	fields, err := c.account("group", func(f []string) bool { return f[0] == group })
-	if err != nil {
-		return owner, c.errNoOwner("group", group, err)
-	}
-	owner.GID, _ = parseID(fields[2])
 	return owner, nil
+}
+
+// The fields of a line in /etc/passwd. A line in /etc/group has its id in the same place.
+const nameField, idField, gidField = 0, 2, 3
+
+// passwdEntry looks a user up by name or number. If the file cannot be read, root is 0:0, as in every
+// usual image, and another number gets group 0 with a warning.
+func (c *container) passwdEntry(user string) (copywork.Owner, error) {
+	uid, numeric := parseID(user)
+	field := nameField
+	if numeric {
+		field = idField
+	}
+	fields, err := c.account("passwd", func(fields []string) bool { return fields[field] == user })
+	switch {
+	case err == nil:
+		uid, _ = parseID(fields[idField])
+		gid, _ := parseID(fields[gidField])
+		return copywork.Owner{UID: uid, GID: gid}, nil
+	case (user == "root" || user == "0") && errors.Is(err, errNoLayers):
+		return copywork.Owner{}, nil
+	case !numeric || transient.Is(err):
+		return copywork.Owner{}, err
+	case !errors.Is(err, errNoEntry) && !errors.Is(err, fs.ErrNotExist):
+		c.OwnerWarning = fmt.Sprintf("group 0 was assumed for the user %d, because the container's /etc/passwd cannot be read: %v. "+
+			"To choose the group, pass --owner, or give the container a user of the form UID:GID.", uid, err)
+	}
+	return copywork.Owner{UID: uid}, nil
+}
+
+func (c *container) groupID(group string) (uint32, error) {
+	if gid, numeric := parseID(group); numeric {
+		return gid, nil
+	}
+	fields, err := c.account("group", func(fields []string) bool { return fields[nameField] == group })
+	if group == "root" && errors.Is(err, errNoLayers) {
+		return 0, nil
+	}
+	if err != nil {
+		return 0, err
+	}
+	gid, _ := parseID(fields[idField])
+	return gid, nil
 }
 
 func parseID(s string) (uint32, bool) {
@@ -54,14 +85,19 @@ func parseID(s string) (uint32, bool) {
 	return uint32(id), err == nil
 }
 
-var errNoLayers = errors.New("the engine shows the root filesystem only while the container runs")
+var errNoEntry = errors.New("has no such entry")
 
 func (c *container) errNoOwner(what, name string, why error) error {
-	code, remedy := copywork.InvalidRequest, "Name the owner with --owner UID:GID, or give the container a numeric user."
+	doing := fmt.Sprintf("cannot look up the %s %q of the container %s", what, name, c.Name)
+	if transient.Is(why) {
+		return copywork.AsError(why).Within(doing)
+	}
+	code := copywork.InvalidRequest
 	if errors.Is(why, errNoLayers) {
 		code = copywork.NotRunning
 	}
-	return copywork.Errorf(code, "cannot look up the %s %q of the container %s: %v", what, name, c.Name, why).WithRemedy(remedy)
+	return copywork.Errorf(code, "%s: %v", doing, why).
+		WithRemedy("Name the owner with --owner UID:GID, or give the container a numeric user.")
 }
 
 // account returns the first well-formed line of /etc/passwd or /etc/group that matches.
@@ -75,53 +111,41 @@ func (c *container) account(file string, matches func(fields []string) bool) ([]
 		if len(fields) < 4 || !matches(fields) {
 			continue
 		}
-		_, hasID := parseID(fields[2])
-		if _, hasGroup := parseID(fields[3]); hasID && (hasGroup || file == "group") {
+		_, hasID := parseID(fields[idField])
+		if _, hasGroup := parseID(fields[gidField]); hasID && (hasGroup || file == "group") {
 			return fields, nil
 		}
 	}
-	return nil, errors.New("its /etc/" + file + " has no such entry")
+	return nil, fmt.Errorf("its /etc/%s %w", file, errNoEntry)
 }
 
 // readEtc reads from the root filesystem. Without one, or where the engine has
 // mounted a file over the image's, it reads from the top layer that has the file.
 func (c *container) readEtc(file string) (string, error) {
-	err := errNoLayers
+	read := func(root *guestfs.Dir) (string, error) {
+		etc, err := root.OpenDir("etc")
+		if err != nil {
+			return "", err
+		}
+		defer etc.Close()
+		return readFileIn(etc, file, maxAccounts)
+	}
 	if c.Root != nil {
-		var text string
-		if text, err = readEtcIn(c.Root, file); !errors.Is(err, guestfs.ErrMount) {
+		if text, err := read(c.Root); !errors.Is(err, guestfs.ErrMount) || len(c.layers.dirs) == 0 {
 			return text, err
 		}
 	}
-	layers := c.info.GraphDriver.Data
-	for _, path := range slices.DeleteFunc(strings.Split(layers.UpperDir+":"+layers.LowerDir, ":"), func(path string) bool { return path == "" }) {
-		layer, openErr := guestfs.OpenRoot(path)
-		if openErr != nil {
-			return "", openErr
-		}
-		var text string
-		text, err = readEtcIn(layer, file)
-		_ = layer.Close()
-		if !errors.Is(err, fs.ErrNotExist) {
-			return text, err
-		}
-	}
-	return "", err
+	return c.layers.read(read)
 }
 
-func readEtcIn(root *guestfs.Dir, name string) (string, error) {
-	etc, err := root.OpenDir("etc")
-	if err != nil {
-		return "", err
-	}
-	defer etc.Close()
-	file, info, err := etc.Open(name)
+func readFileIn(dir *guestfs.Dir, name string, limit int64) (string, error) {
+	file, info, err := dir.Open(name)
 	if err != nil {
 		return "", err
 	}
 	defer file.Close()
-	if info.Size > maxAccounts {
-		return "", copywork.Errorf(copywork.LimitExceeded, "its /etc/%s is larger than the limit of %d bytes", name, maxAccounts)
+	if info.Size > limit {
+		return "", copywork.Errorf(copywork.LimitExceeded, "its file %s is larger than the limit of %d bytes", name, limit)
 	}
 	data, err := io.ReadAll(io.NewSectionReader(file, 0, info.Size))
 	return string(data), err

@@ -10,6 +10,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/guestfs"
+	"example.com/sluice/internal/transient"
 )
 
 // plannedIDs returns the maps that a stopped container will get at its start. If
@@ -25,6 +26,9 @@ func (c *container) plannedIDs() (view guestfs.View, err error) {
 		err = errors.New("rootless Docker does not tell its ids")
 	case c.facts.Remapped && c.info.HostConfig.UsernsMode != "host":
 		view, err = host("/").remappedIDs(c.facts.DataRoot)
+	}
+	if transient.Is(err) {
+		return view, err
 	}
 	if err != nil {
 		why := copywork.Errorf(copywork.NotRunning, "the container %s is not running, so the agent cannot tell whom to give its files: %v", c.Name, err)
@@ -60,7 +64,13 @@ func (h host) remappedIDs(dataRoot string) (view guestfs.View, err error) {
 	if _, err := fmt.Sscanf(filepath.Base(dataRoot), "%d.%d", &uid, &gid); err != nil {
 		return view, fmt.Errorf("the name of the data root %s has no ids in it", dataRoot)
 	}
-	view.UIDs, view.GIDs = h.subordinate("/etc/subuid", uid), h.subordinate("/etc/subgid", gid)
+	subuid, uidErr := h.read("/etc/subuid")
+	subgid, gidErr := h.read("/etc/subgid")
+	if err := cmp.Or(uidErr, gidErr); err != nil {
+		return view, err
+	}
+	view.UIDs = subordinate(subuid, uid)
+	view.GIDs = subordinate(subgid, gid)
 	if view.UIDs == nil || view.GIDs == nil {
 		err = fmt.Errorf("/etc/subuid and /etc/subgid have no ranges that start at %d and %d", uid, gid)
 	}
@@ -68,10 +78,10 @@ func (h host) remappedIDs(dataRoot string) (view guestfs.View, err error) {
 }
 
 // subordinate maps, from 0 on, all the ranges of the user whose ranges start at root.
-func (h host) subordinate(file string, root uint32) guestfs.IDMap {
+func subordinate(file []byte, root uint32) guestfs.IDMap {
 	var users []string
 	ranges := map[string]guestfs.IDMap{}
-	for line := range strings.Lines(string(h.read(file))) {
+	for line := range strings.Lines(string(file)) {
 		user, numbers, _ := strings.Cut(strings.TrimSpace(line), ":")
 		var r guestfs.IDRange
 		if _, err := fmt.Sscanf(numbers, "%d:%d", &r.Host, &r.Count); err == nil {
