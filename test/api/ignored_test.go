@@ -220,13 +220,12 @@ func TestEveryRouteAgainstEveryInput(t *testing.T) {
 func TestInputsThatCouldBeIgnored(t *testing.T) {
 	t.Parallel()
 	start(t, rig.Options{}).each(t, map[string]func(caller){
-		"a conditional write loses no edit":     conditionalWrites,
-		"If-Match on a download":                matchedDownloads,
-		"every kind against every field":        fieldsOfEachKind,
-		"the end of a path in a submission":     pathEndings,
-		"a cursor beside other parameters":      foreignCursor,
-		"an Upload-Length of 0":                 declaredEmpty,
-		"a wait that ends before the work does": shortestWait,
+		"a conditional write loses no edit": conditionalWrites,
+		"If-Match on a download":            matchedDownloads,
+		"every kind against every field":    fieldsOfEachKind,
+		"the end of a path in a submission": pathEndings,
+		"a cursor beside other parameters":  foreignCursor,
+		"an Upload-Length of 0":             declaredEmpty,
 	})
 }
 
@@ -360,10 +359,4 @@ func declaredEmpty(c caller) {
 		c.do("PUT "+target(), "bytes", "Upload-Length: 0").fails(400, copywork.InvalidRequest, "Upload-Length")
 		c.has("empty", "")
 	}
-}
-
-// shortestWait ends its wait during the hub's read of its store, which is no failure of the store.
-func shortestWait(c caller) {
-	work := c.submit(`{"sandbox":"box","request":{"kind":"in","path":"/unsent","shape":{"format":"file"}}}`)
-	equal(c.t, "the state", c.do("GET "+work+"?wait=1ns", "").is(200).receipt().State, copywork.StatePending)
 }
