@@ -28,7 +28,7 @@ const (
 // Finding is one thing that [Doctor] saw. All but those that are OK have a code and
 // a remedy.
 type Finding struct {
-	// Check is kernel, config, sources, permissions, disk, certificate, hub, clock or agent.
+	// Check is kernel, config, sources, permissions, descriptors, disk, certificate, hub, clock or agent.
 	Check   string        `json:"check"`
 	Verdict Verdict       `json:"verdict"`
 	Message string        `json:"message"`
@@ -74,7 +74,8 @@ const checkTimeout = 20 * time.Second
 func Doctor(ctx context.Context, path string, only ...string) ([]Finding, error) {
 	d := &doctor{cfg: Config{path: path}}
 	checks := []check{
-		{"kernel", d.kernel}, {"config", d.config}, {"sources", d.sources}, {"permissions", d.permissions}, {"disk", d.disks},
+		{"kernel", d.kernel}, {"config", d.config}, {"sources", d.sources}, {"permissions", d.permissions},
+		{"descriptors", d.descriptors}, {"disk", d.disks},
 		{"certificate", d.certificate}, {"hub", d.hub}, {"clock", d.clock}, {"agent", d.agent},
 	}
 	for _, name := range only {

@@ -127,6 +127,51 @@ func (d *doctor) capabilities(f *findings) {
 	}
 }
 
+// descriptors judges the running agent's limit on open files, or else the one that it would inherit.
+func (d *doctor) descriptors(_ context.Context, f *findings) {
+	who, pid := "this user", 0
+	if d.agentRoot() != "" {
+		who, pid = "the running agent", d.status.PID
+	}
+	limit, err := hardFileLimit(pid)
+	if err != nil {
+		f.add(Warn, fmt.Errorf("cannot read the limits of %s: %w", who, err), "Run this as root, with /proc mounted.")
+		return
+	}
+	cfg, _, _ := d.cfg.prepare() // the check of the config reports its faults
+	// A copy holds one descriptor for each level of its tree, a merge two, and some for itself.
+	const perOrdinaryCopy = 32
+	ordinary, deepest := cfg.Slots*perOrdinaryCopy, cfg.Slots*2*cfg.Limits.Depth
+	remedy := fmt.Sprintf("Raise the hard limit to %d (LimitNOFILE= in a unit, or ulimit -Hn), or lower slots.", deepest)
+	switch {
+	case limit < ordinary:
+		f.add(Fail, copywork.Errorf(copywork.LimitExceeded, "%s may have %d files open, and %d slots need %d",
+			who, limit, cfg.Slots, ordinary), remedy)
+	case limit < deepest:
+		f.add(Warn, copywork.Errorf(copywork.LimitExceeded,
+			"%s may have %d files open, so copies of very deep trees may have to wait for each other", who, limit), remedy)
+	default:
+		f.ok("%s may have %d files open", who, limit)
+	}
+}
+
+// hardFileLimit returns the hard limit, to which Go raises the soft one as a program starts. pid 0 is this process.
+// Unlike prlimit, /proc answers for another user's process too.
+func hardFileLimit(pid int) (int, error) {
+	path := "/proc/self/limits"
+	if pid != 0 {
+		path = fmt.Sprintf("/proc/%d/limits", pid)
+	}
+	limits, err := os.ReadFile(path)
+	if err != nil {
+		return 0, err
+	}
+	_, line, _ := strings.Cut(string(limits), "Max open files")
+	var soft, hard int
+	_, err = fmt.Sscan(line, &soft, &hard)
+	return hard, err
+}
+
 type disk struct {
 	free, total int64
 	// outOfInodes is false on a filesystem that does not count them.
@@ -139,7 +184,7 @@ func diskOf(path string) (disk, error) {
 		return disk{}, &fs.PathError{Op: "statfs", Path: path, Err: err}
 	}
 	return disk{
-		free: int64(st.Bavail) * st.Bsize, total: int64(st.Blocks) * st.Bsize,
+		free: int64(st.Bavail) * st.Frsize, total: int64(st.Blocks) * st.Frsize,
 		readOnly: st.Flags&unix.ST_RDONLY != 0, outOfInodes: st.Files > 0 && st.Ffree == 0,
 	}, nil
 }

@@ -10,9 +10,12 @@ import (
 )
 
 // Mkdir makes the directory name, with mode 0700.
-func (d *Dir) Mkdir(name string) error {
+func (d *Dir) Mkdir(name string) error { return d.MkdirMode(name, 0o700) }
+
+// MkdirMode makes the directory name with the permission bits of mode, less the process's umask.
+func (d *Dir) MkdirMode(name string, mode fs.FileMode) error {
 	return onLeaf("mkdir", name, func(name leaf) error {
-		return d.view.change(func() error { return unix.Mkdirat(d.fd, string(name), 0o700) })
+		return d.view.change(func() error { return unix.Mkdirat(d.fd, string(name), uint32(mode.Perm())) })
 	})
 }
 
@@ -40,24 +43,34 @@ func (d *Dir) Symlink(target, name string, attr Attr) error {
 			return err
 		}
 		return d.pinned(name, func(fd int, info Info) error {
-			// By now the guest may have put a hard link to a host file here. A count of one
-			// is proof against that only if it is still this name, and not the host's.
-			if info.Mode.Type() != fs.ModeSymlink || info.Links != 1 || !d.holds(name, info) {
+			if info.Mode.Type() != fs.ModeSymlink {
 				return unix.EEXIST
+			}
+			if err := d.requireOnlyName(name, info); err != nil {
+				return err
 			}
 			return attr.applyTimeAndOwner(fd, d.view)
 		})
 	})
 }
 
-// holds reports whether name leads to the inode that info describes.
-func (d *Dir) holds(name leaf, info Info) bool {
-	same := false
-	_ = d.pinned(name, func(_ int, now Info) error {
-		same = now.Device == info.Device && now.Inode == info.Inode && now.Links == info.Links
+// requireOnlyName fails with EEXIST unless name is the only name of the inode that info describes. The guest may
+// have put a hard link to a host file there. A link count of one rules that out only if the one name is still this
+// name, and not the host's, so it looks again.
+func (d *Dir) requireOnlyName(name leaf, info Info) error {
+	if info.Links != 1 {
+		return unix.EEXIST
+	}
+	err := d.pinned(name, func(_ int, now Info) error {
+		if now.Device != info.Device || now.Inode != info.Inode || now.Links != 1 {
+			return unix.EEXIST
+		}
 		return nil
 	})
-	return same
+	if errors.Is(err, unix.ENOENT) {
+		return unix.EEXIST
+	}
+	return err
 }
 
 // Link makes newName in to another name of the regular file oldName.

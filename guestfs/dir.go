@@ -29,7 +29,8 @@ func OpenRoot(path string) (*Dir, error) {
 	if err != nil {
 		return nil, describe("open", path, err)
 	}
-	return newRoot(fd), nil
+	root, err := newRoot(fd)
+	return root, describe("open", path, err)
 }
 
 // OpenChildRoot pins the directory name as the top of a guest's tree. Unlike
@@ -45,7 +46,8 @@ func (d *Dir) OpenChildRoot(name string) (*Dir, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newRoot(fd), nil
+	root, err := newRoot(fd)
+	return root, describe("open", name, err)
 }
 
 // OpenDir opens the directory name.
@@ -175,5 +177,6 @@ func (d *Dir) SyncAll() error {
 func (d *Dir) Space() (free, total int64, err error) {
 	var st unix.Statfs_t
 	err = call(func() error { return unix.Fstatfs(d.fd, &st) })
-	return int64(st.Bavail * uint64(st.Bsize)), int64(st.Blocks * uint64(st.Bsize)), describe("statfs", ".", err)
+	// Blocks are counted in Frsize. Bsize is only the best size for a transfer, and is far larger on virtiofs and NFS.
+	return int64(st.Bavail * uint64(st.Frsize)), int64(st.Blocks * uint64(st.Frsize)), describe("statfs", ".", err)
 }

@@ -9,8 +9,8 @@
 //   - no other mount is entered ([ErrMount]), except by [Dir.OpenMount];
 //   - nothing but a regular file or directory is opened ([ErrNotRegular]);
 //   - no call waits on a file lease ([ErrLeased]);
-//   - no existing file is written to, or has its owner, mode or times changed,
-//     since it may be a hard link to a host file.
+//   - no file but one that a [Writer] made is written to, or has its owner, mode
+//     or times changed, since any other may be a hard link to a host file.
 //
 // The limits: a guest can move, alter or remove its own files, those made here
 // included, and a Dir follows its directory when the guest moves it. A host

@@ -5,6 +5,7 @@ package guestfs
 import (
 	"errors"
 	"io"
+	"io/fs"
 
 	"golang.org/x/sys/unix"
 )
@@ -25,14 +26,8 @@ func (d *Dir) Open(name string) (*Reader, Info, error) {
 			if err := info.requireRegular(); err != nil {
 				return err
 			}
-			// Without O_NONBLOCK, a guest's lease would stall this for 45 seconds.
-			err := call(func() (err error) {
-				r.fd, err = unix.Open(procPath(fd), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-				return err
-			})
-			if errors.Is(err, unix.EWOULDBLOCK) {
-				return ErrLeased
-			}
+			var err error
+			r.fd, err = reopenForReading(fd)
 			return err
 		})
 	})
@@ -40,6 +35,19 @@ func (d *Dir) Open(name string) (*Reader, Info, error) {
 		return nil, Info{}, err
 	}
 	return r, info, nil
+}
+
+// reopenForReading opens the regular file that pinned refers to.
+func reopenForReading(pinned int) (fd int, err error) {
+	// Without O_NONBLOCK, a guest's lease would stall this for 45 seconds.
+	err = call(func() (err error) {
+		fd, err = unix.Open(procPath(pinned), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+		return err
+	})
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return -1, ErrLeased
+	}
+	return fd, err
 }
 
 // ReadAt implements [io.ReaderAt].
@@ -70,20 +78,28 @@ func transfer(move func(int, []byte, int64) (int, error), fd int, p []byte, offs
 	return done, err
 }
 
+// zfsMagic is how statfs names ZFS, which is not part of Linux and so has no constant in package unix.
+const zfsMagic = 0x2fc12fc1
+
 // Writer is a regular file that this process made.
 type Writer struct {
 	fd   int
 	name leaf
 	view *view
 	home *Dir // where Link gives it its name; nil once it has one
+	// suspended identifies the file while it has no descriptor.
+	suspended inode
 }
 
 // Create makes the file name, with mode 0600. It fails if anything has that
 // name: an existing inode is never written to.
-func (d *Dir) Create(name string) (*Writer, error) {
+func (d *Dir) Create(name string) (*Writer, error) { return d.CreateMode(name, 0o600) }
+
+// CreateMode is like Create, but gives the file the permission bits of mode, less the process's umask.
+func (d *Dir) CreateMode(name string, mode fs.FileMode) (*Writer, error) {
 	var w *Writer
 	err := onLeaf("create", name, func(name leaf) error {
-		fd, err := d.create(name, unix.O_CREAT|unix.O_EXCL)
+		fd, err := d.create(name, unix.O_CREAT|unix.O_EXCL, mode)
 		if err == nil {
 			w = &Writer{fd: fd, name: name, view: d.view}
 		}
@@ -95,10 +111,14 @@ func (d *Dir) Create(name string) (*Writer, error) {
 // Draft is like Create, but the file gets its name only at [Writer.Link], until
 // which d must stay open. The guest cannot reach a draft, and a crash leaves
 // nothing of it. On a filesystem without unnamed files, Draft is Create.
+// So it is on ZFS, where naming an unnamed file waits for a commit of the whole pool.
 func (d *Dir) Draft(name string) (*Writer, error) {
+	if d.view.filesystem == zfsMagic {
+		return d.Create(name)
+	}
 	var w *Writer
 	err := onLeaf("create", name, func(name leaf) error {
-		fd, err := d.create(self, unix.O_TMPFILE)
+		fd, err := d.create(self, unix.O_TMPFILE, 0o600)
 		if err == nil {
 			w = &Writer{fd: fd, name: name, view: d.view, home: d}
 		}
@@ -110,9 +130,9 @@ func (d *Dir) Draft(name string) (*Writer, error) {
 	return w, err
 }
 
-func (d *Dir) create(name leaf, flags uint64) (fd int, err error) {
+func (d *Dir) create(name leaf, flags uint64, mode fs.FileMode) (fd int, err error) {
 	err = d.view.change(func() (err error) {
-		fd, err = d.resolve(name, unix.O_WRONLY|flags, 0o600)
+		fd, err = d.resolve(name, unix.O_WRONLY|flags, uint64(mode.Perm()))
 		return err
 	})
 	return fd, err

@@ -12,13 +12,15 @@ import (
 // Info describes an inode.
 type Info struct {
 	// Mode holds the type and the permission bits, and no others.
-	Mode     fs.FileMode
-	Size     int64
-	ModTime  time.Time
-	UID, GID uint32
-	Links    uint32
-	Device   uint64
-	Inode    uint64
+	Mode    fs.FileMode
+	Size    int64
+	ModTime time.Time
+	// ChangeTime is when the inode last changed. Only the filesystem can set it.
+	ChangeTime time.Time
+	UID, GID   uint32
+	Links      uint32
+	Device     uint64
+	Inode      uint64
 	// Birth is the time of creation in nanoseconds, or 0 if the filesystem
 	// keeps none that lasts. It tells an inode from a later one with
 	// the same number.
@@ -48,14 +50,15 @@ func stat(fd int) (Info, error) {
 		fileType = fs.ModeIrregular
 	}
 	info := Info{
-		Mode:    fileType | fs.FileMode(st.Mode).Perm(),
-		Size:    int64(st.Size),
-		ModTime: time.Unix(st.Mtime.Sec, int64(st.Mtime.Nsec)),
-		UID:     st.Uid,
-		GID:     st.Gid,
-		Links:   st.Nlink,
-		Device:  unix.Mkdev(st.Dev_major, st.Dev_minor),
-		Inode:   st.Ino,
+		Mode:       fileType | fs.FileMode(st.Mode).Perm(),
+		Size:       int64(st.Size),
+		ModTime:    time.Unix(st.Mtime.Sec, int64(st.Mtime.Nsec)),
+		ChangeTime: time.Unix(st.Ctime.Sec, int64(st.Ctime.Nsec)),
+		UID:        st.Uid,
+		GID:        st.Gid,
+		Links:      st.Nlink,
+		Device:     unix.Mkdev(st.Dev_major, st.Dev_minor),
+		Inode:      st.Ino,
 	}
 	if st.Mask&unix.STATX_BTIME != 0 {
 		info.Birth = time.Unix(st.Btime.Sec, int64(st.Btime.Nsec)).UnixNano()

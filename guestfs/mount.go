@@ -53,5 +53,5 @@ func openAdmitted(pin func() (int, error), admit func(Mount) error) (*Dir, error
 	if err != nil {
 		return nil, err
 	}
-	return newRoot(fd), nil
+	return newRoot(fd)
 }

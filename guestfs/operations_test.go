@@ -50,6 +50,11 @@ var operations = []operation{
 	{"Lstat", asItself, func(d *Dir, name string) error { _, err := d.Lstat(name); return err }},
 	{"Readlink", answers{nil, unix.EINVAL, ErrMount, unix.EINVAL, unix.EINVAL}, func(d *Dir, name string) error { _, err := d.Readlink(name); return err }},
 	{"Create", answers{unix.EEXIST, unix.EEXIST, errAnyFail, unix.EEXIST, unix.EEXIST}, func(d *Dir, name string) error { return scribble(d.Create(name)) }},
+	{"CreateMode", answers{unix.EEXIST, unix.EEXIST, errAnyFail, unix.EEXIST, unix.EEXIST}, func(d *Dir, name string) error {
+		return scribble(d.CreateMode(name, 0o777))
+	}},
+	{"Resume", answers{mount: errAnyFail}, replaceAndResume},
+	{"MkdirMode", asNewName, func(d *Dir, name string) error { return d.MkdirMode(name, 0o777) }},
 	{"Draft", asNewName, func(d *Dir, name string) error { return scribble(d.Draft(name)) }},
 	{"Mkdir", asNewName, (*Dir).Mkdir},
 	{"Symlink", asNewName, func(d *Dir, name string) error { return d.Symlink("file", name, loudAttr) }},
@@ -83,7 +88,9 @@ func admitOnlyOwn(d *Dir) func(Mount) error {
 }
 
 // nameless lists the methods that take no name. ransack calls them all.
-var nameless = []string{"Close", "Identity", "Names", "Reopen", "SetAttr", "SetView", "Space", "Stat", "Sync", "SyncAll"}
+var nameless = []string{
+	"Close", "DefaultACL", "Identity", "Names", "Reopen", "SetAttr", "SetDefaultACL", "SetView", "Space", "Stat", "Sync", "SyncAll",
+}
 
 func ransack(d *Dir, err error) error {
 	if err != nil {
@@ -100,7 +107,8 @@ func ransack(d *Dir, err error) error {
 	_, idErr := d.Identity()
 	_, _, spaceErr := d.Space()
 	_, statErr := d.Stat()
-	return errors.Join(err, idErr, spaceErr, statErr, d.SetAttr(loudAttr), d.Sync(), d.Close())
+	acl, aclErr := d.DefaultACL()
+	return errors.Join(err, idErr, spaceErr, statErr, aclErr, d.SetDefaultACL(acl), d.SetAttr(loudAttr), d.Sync(), d.Close())
 }
 
 func read(d *Dir, name string) error {
@@ -110,6 +118,20 @@ func read(d *Dir, name string) error {
 	}
 	_, err = r.ReadAt(make([]byte, 1), 0)
 	return errors.Join(err, r.Close())
+}
+
+func replaceAndResume(d *Dir, name string) error {
+	if err := d.Remove(name); err != nil {
+		return err
+	}
+	w, err := d.Create(name)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(w.Suspend(), d.Resume(w)); err != nil {
+		return err
+	}
+	return errors.Join(w.SetAttr(loudAttr), w.Close())
 }
 
 func scribble(w *Writer, err error) error {

@@ -4,7 +4,6 @@ package guestfs
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"strconv"
 	"strings"
@@ -115,24 +114,3 @@ func release(fd int) { _ = unix.Close(fd) }
 
 // procPath names a descriptor's inode through the host's /proc.
 func procPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
-
-// Check reports whether this kernel and process can confine file access. There
-// is no weaker fallback.
-func Check() error {
-	root, err := OpenRoot("/")
-	if err != nil {
-		return err
-	}
-	defer release(root.fd)
-	err = root.pinned(self, func(fd int, _ Info) error {
-		if err := unix.Access(procPath(fd), unix.F_OK); err != nil {
-			return fmt.Errorf("/proc is not mounted: %w", err)
-		}
-		return nil
-	})
-	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) {
-		return fmt.Errorf("openat2 is unavailable (%w): it needs Linux 5.8, and no seccomp filter that blocks it, "+
-			"such as systemd's RestrictSUIDSGID= or DynamicUser=", err)
-	}
-	return err
-}

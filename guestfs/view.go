@@ -52,7 +52,8 @@ func (m IDMap) toGuest(id uint32) uint32 {
 // view is what all the Dirs below one root share.
 type view struct {
 	View
-	overlay bool
+	// filesystem is the magic number that statfs gives.
+	filesystem uint32
 }
 
 // Reopen returns another handle on the directory, with the same view.
@@ -66,19 +67,23 @@ func (d *Dir) Reopen() (*Dir, error) {
 
 // SetView sets the view of d, and of all that is opened through it from now on.
 // No other call on d may be under way.
-func (d *Dir) SetView(v View) { d.view = &view{v, d.view.overlay} }
+func (d *Dir) SetView(v View) { d.view = &view{v, d.view.filesystem} }
 
-// newRoot takes over fd.
-func newRoot(fd int) *Dir {
+// newRoot takes over fd, and closes it if it fails.
+func newRoot(fd int) (*Dir, error) {
 	var st unix.Statfs_t
 	err := call(func() error { return unix.Fstatfs(fd, &st) })
-	return &Dir{fd, &view{overlay: err == nil && st.Type == unix.OVERLAYFS_SUPER_MAGIC}}
+	if err != nil && !errors.Is(err, unix.ENOSYS) { // a FUSE server need not answer statfs
+		release(fd)
+		return nil, err
+	}
+	return &Dir{fd, &view{filesystem: uint32(st.Type)}}, nil
 }
 
 func (v *view) show(info Info) Info {
 	info.UID, info.GID = v.UIDs.toGuest(info.UID), v.GIDs.toGuest(info.GID)
 	// A directory of a lower layer is born again at the first change in it.
-	if v.overlay && info.Mode.IsDir() {
+	if v.filesystem == unix.OVERLAYFS_SUPER_MAGIC && info.Mode.IsDir() {
 		info.Birth = 0
 	}
 	return info

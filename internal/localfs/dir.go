@@ -4,6 +4,7 @@
 package localfs
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -165,15 +166,15 @@ func regular(f *os.File, err error) (tree.Reader, tree.Info, error) {
 	return f, info, nil
 }
 
-func (d *dir) Create(name string) (tree.Writer, error) {
+func (d *dir) Create(name string, mode fs.FileMode) (tree.Writer, error) {
 	if err := check(name); err != nil {
 		return nil, err
 	}
-	f, err := d.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL|nonblock, 0o600)
+	f, err := d.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL|nonblock, mode)
 	if err != nil {
 		return nil, refusal(err)
 	}
-	return &file{File: f}, nil
+	return &file{File: f, name: name}, nil
 }
 
 func (d *dir) Draft(name string) (tree.Writer, error) {
@@ -183,14 +184,27 @@ func (d *dir) Draft(name string) (tree.Writer, error) {
 	if f := d.unnamed(name); f != nil {
 		return f, nil
 	}
-	return d.Create(name)
+	return d.Create(name, 0o600)
 }
 
-func (d *dir) Mkdir(name string) error {
+func (d *dir) Resume(w tree.Writer) error {
+	f := w.(*file)
+	info, err := d.root.Lstat(f.name)
+	if err != nil {
+		return err
+	}
+	if !os.SameFile(info, f.suspended) {
+		return &fs.PathError{Op: "open", Path: f.name, Err: fs.ErrNotExist}
+	}
+	f.File, err = d.root.OpenFile(f.name, resumeAccess|nonblock, 0)
+	return err
+}
+
+func (d *dir) Mkdir(name string, mode fs.FileMode) error {
 	if err := check(name); err != nil {
 		return err
 	}
-	return refusal(d.root.Mkdir(name, 0o700))
+	return refusal(d.root.Mkdir(name, mode))
 }
 
 func (d *dir) Symlink(target, name string, attr tree.Attr) error {
@@ -227,8 +241,8 @@ func (d *dir) Rename(oldName string, to tree.Dir, newName string, mode tree.Rena
 // renameInSteps comes as near to NoReplace and Exchange as plain renames can.
 func (d *dir) renameInSteps(oldName string, to *dir, newName string, mode tree.RenameMode) error {
 	if mode == tree.NoReplace {
-		if _, err := to.root.Lstat(newName); err == nil {
-			return fs.ErrExist
+		if _, err := to.root.Lstat(newName); !errors.Is(err, fs.ErrNotExist) {
+			return cmp.Or(err, fs.ErrExist)
 		}
 		return d.rename(oldName, to, newName)
 	}

@@ -1,7 +1,9 @@
 package localfs
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 
 	"example.com/sluice/internal/tree"
@@ -11,6 +13,14 @@ import (
 type file struct {
 	*os.File
 	link func() error // names a draft; nil for a file that has its name
+	name string
+	// suspended describes the file while it has no descriptor.
+	suspended fs.FileInfo
+}
+
+func (f *file) Suspend() (err error) {
+	f.suspended, err = f.Stat()
+	return errors.Join(err, f.Close())
 }
 
 func (f *file) Link() error {

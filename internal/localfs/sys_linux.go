@@ -2,13 +2,16 @@ package localfs
 
 import (
 	"errors"
+	"io/fs"
 	"os"
 	"strconv"
+	"syscall"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"example.com/sluice/internal/posixacl"
 	"example.com/sluice/internal/tree"
 )
 
@@ -21,8 +24,13 @@ func (d *dir) renameAtomically(oldName string, to *dir, newName string, mode tre
 }
 
 // unnamed makes a file that even a killed client leaves nothing of, or returns
-// nil where that cannot be done.
+// nil where that cannot be done. On ZFS, naming such a file would wait for a commit of the whole pool.
 func (d *dir) unnamed(name string) *file {
+	const zfsMagic = 0x2fc12fc1
+	var st unix.Statfs_t
+	if unix.Fstatfs(d.fd(), &st) != nil || uint32(st.Type) == zfsMagic {
+		return nil
+	}
 	fd, err := unix.Openat(d.fd(), ".", unix.O_WRONLY|unix.O_TMPFILE|unix.O_CLOEXEC, 0o600)
 	if err != nil {
 		return nil
@@ -33,7 +41,7 @@ func (d *dir) unnamed(name string) *file {
 		return nil
 	}
 	link := func() error { return unix.Linkat(unix.AT_FDCWD, proc, d.fd(), name, unix.AT_SYMLINK_FOLLOW) }
-	return &file{File: os.NewFile(uintptr(fd), name), link: link}
+	return &file{File: os.NewFile(uintptr(fd), name), link: link, name: name}
 }
 
 // isMountPoint finds the bind mounts that have their parent's device. Before Linux
@@ -77,3 +85,43 @@ func futimens(fd int, mtime time.Time) error {
 }
 
 func (f *file) StartSync() { _ = unix.SyncFileRange(int(f.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE) }
+
+// blockSize returns the unit in which a filesystem counts its blocks. Bsize is only the best size for a transfer.
+func blockSize(st *unix.Statfs_t) uint64 { return uint64(st.Frsize) }
+
+func changeTime(st *syscall.Stat_t) time.Time { return time.Unix(st.Ctim.Unix()) }
+
+func (d *dir) Defaults() (defaults tree.Defaults, err error) {
+	info, err := d.self.Stat()
+	if err != nil {
+		return defaults, err
+	}
+	if info.Mode()&fs.ModeSetgid != 0 {
+		defaults.SetGID = true
+		defaults.GID = info.Sys().(*syscall.Stat_t).Gid
+	}
+	acl, err := posixacl.Default(d.fd())
+	defaults.ACL = string(acl)
+	return defaults, err
+}
+
+func (d *dir) SetDefaults(defaults tree.Defaults) error {
+	info, err := d.self.Stat()
+	if err != nil {
+		return err
+	}
+	mode := info.Mode().Perm()
+	if defaults.SetGID {
+		// A user who is not in the group cannot give a directory to it. New entries then get the user's own group.
+		err := d.self.Chown(-1, int(defaults.GID))
+		if err == nil {
+			mode |= fs.ModeSetgid
+		} else if !errors.Is(err, fs.ErrPermission) {
+			return err
+		}
+	}
+	if err := d.self.Chmod(mode); err != nil {
+		return err
+	}
+	return posixacl.SetDefault(d.fd(), []byte(defaults.ACL))
+}

@@ -5,6 +5,8 @@ package localfs
 import (
 	"os"
 	"time"
+
+	"example.com/sluice/internal/tree"
 )
 
 func (*dir) unnamed(string) *file { return nil }
@@ -16,3 +18,8 @@ func (d *dir) setModTime(mtime time.Time) error { return d.root.Chtimes(".", tim
 func (f *file) setModTime(mtime time.Time) error { return os.Chtimes(f.Name(), time.Time{}, mtime) }
 
 func (*file) StartSync() {}
+
+// Defaults does not know the inherited ACLs of macOS and Windows.
+func (*dir) Defaults() (tree.Defaults, error) { return tree.Defaults{}, nil }
+
+func (*dir) SetDefaults(tree.Defaults) error { return nil }

@@ -13,12 +13,16 @@ import (
 	"example.com/sluice/internal/tree"
 )
 
-const nonblock = unix.O_NONBLOCK
+const (
+	nonblock     = unix.O_NONBLOCK
+	resumeAccess = unix.O_RDONLY
+)
 
 func addInode(info *tree.Info, fi fs.FileInfo) {
 	if st, ok := fi.Sys().(*syscall.Stat_t); ok {
 		info.UID, info.GID, info.Links = st.Uid, st.Gid, uint32(st.Nlink)
 		info.Device, info.ID.Inode = uint64(st.Dev), st.Ino //nolint:unconvert // Dev is narrower on macOS
+		info.ChangeTime = changeTime(st)
 	}
 }
 
@@ -62,5 +66,5 @@ func (d *dir) Sync() error {
 func (d *dir) Space() (free, total int64, err error) {
 	var st unix.Statfs_t
 	err = unix.Fstatfs(d.fd(), &st)
-	return int64(st.Bavail * uint64(st.Bsize)), int64(st.Blocks * uint64(st.Bsize)), err
+	return int64(st.Bavail * blockSize(&st)), int64(st.Blocks * blockSize(&st)), err
 }

@@ -11,7 +11,10 @@ import (
 	"example.com/sluice/internal/tree"
 )
 
-const nonblock = 0
+const (
+	nonblock     = 0
+	resumeAccess = os.O_WRONLY // Windows flushes only a handle that may write
+)
 
 func addInode(*tree.Info, fs.FileInfo) {}
 

@@ -7,8 +7,6 @@ import (
 	"errors"
 	"io"
 	"math"
-	"strconv"
-	"strings"
 
 	"example.com/sluice/copywork"
 )
@@ -46,6 +44,7 @@ type archive struct {
 	io.Closer
 	source  *witness
 	allowed *io.LimitedReader
+	headers *solarisHeaders
 	tar     *tar.Reader
 	// headerBytes is what the headers of the current entry took.
 	headerBytes int64
@@ -58,7 +57,8 @@ func openArchive(blob io.Reader) (*archive, error) {
 	}
 	a := &archive{Closer: content, source: &witness{r: content}}
 	a.allowed = &io.LimitedReader{R: a.source}
-	a.tar = tar.NewReader(a.allowed)
+	a.headers = &solarisHeaders{r: a.allowed}
+	a.tar = tar.NewReader(a.headers)
 	return a, nil
 }
 
@@ -84,30 +84,15 @@ func sniff(blob io.Reader) (io.ReadCloser, error) {
 	return io.NopCloser(r), nil
 }
 
-// isTarHeader tests the checksum of a header block.
-func isTarHeader(block []byte) bool {
-	const sumStart, sumEnd = 148, 156
-	if len(block) < blockSize {
-		return false
-	}
-	var sum int64
-	for i, b := range block {
-		if i >= sumStart && i < sumEnd {
-			b = ' '
-		}
-		sum += int64(b)
-	}
-	stated, err := strconv.ParseInt(strings.Trim(string(block[sumStart:sumEnd]), " \x00"), 8, 64)
-	return err == nil && stated == sum
-}
-
 // next returns the next entry, or io.EOF at a proper end.
 func (a *archive) next() (*tar.Header, error) {
 	if _, err := io.Copy(io.Discard, a); err != nil {
 		return nil, err
 	}
 	a.allowed.N = maxBetweenEntries
+	a.headers.expected = true
 	hdr, err := a.tar.Next()
+	a.headers.expected = false
 	switch {
 	case a.allowed.N == 0:
 		return nil, tooMuchBetween()

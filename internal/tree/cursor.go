@@ -1,7 +1,9 @@
 package tree
 
 import (
+	"context"
 	"errors"
+	"io/fs"
 
 	"example.com/sluice/copywork"
 )
@@ -10,20 +12,28 @@ import (
 // written. A directory gets its mode and time when the cursor leaves it, so a
 // read-only one can be filled, and memory depends on depth alone.
 type cursor struct {
-	root   Dir
+	root   level
 	stack  []level
 	syncer *syncer
+	// shield, while it is set, takes each finished entry in place of the syncer.
+	shield *shield
 }
 
 type level struct {
 	dir  Dir
 	path copywork.Path
-	attr Attr
+	// attr is what the directory is to end up with. revisited says that it has been left before, and that attr only
+	// restores what it had then.
+	attr      Attr
+	revisited bool
+	// merges says that the target has this directory already. defaults is what new entries inherit here.
+	merges   bool
+	defaults Defaults
 }
 
 func (c *cursor) top() level {
 	if len(c.stack) == 0 {
-		return level{dir: c.root}
+		return c.root
 	}
 	return c.stack[len(c.stack)-1]
 }
@@ -31,19 +41,73 @@ func (c *cursor) top() level {
 func (c *cursor) dir() Dir            { return c.top().dir }
 func (c *cursor) path() copywork.Path { return c.top().path }
 
-// push enters the directory name, which is to end up with attr.
-func (c *cursor) push(name copywork.Name, attr Attr) error {
-	dir, err := c.dir().OpenDir(name.String())
-	if err == nil {
-		c.stack = append(c.stack, level{dir, c.path().Join(name), attr})
+// push enters a directory of the current one.
+func (c *cursor) push(l level) (err error) {
+	parent := c.top()
+	if l.dir, err = parent.dir.OpenDir(l.path.Base().String()); err != nil {
+		return err
 	}
-	return err
+	c.stack = append(c.stack, l)
+	if c.shield != nil && !l.revisited {
+		attr := shielded(l.attr, fs.ModeDir)
+		attr.KeepSharing = true
+		if err := setDirAttr(l.dir, attr); err != nil {
+			return err
+		}
+	}
+	if l.merges && (l.defaults != parent.defaults || l.revisited && l.defaults.SetGID) {
+		return l.dir.SetDefaults(l.defaults)
+	}
+	return nil
 }
 
 func (c *cursor) pop() error {
 	left := c.top()
 	c.stack = c.stack[:len(c.stack)-1]
-	return errors.Join(left.dir.SetAttr(left.attr), c.syncer.add(left.dir))
+	if c.shield == nil {
+		return errors.Join(left.dir.SetAttr(left.attr), c.syncer.add(left.dir))
+	}
+	attr := left.attr
+	if !left.revisited {
+		c.shield.add(shieldedEntry{dir: left.path, mode: attr.Mode, owner: attr.Owner}, left.path.String())
+		attr = shielded(attr, fs.ModeDir)
+	}
+	return errors.Join(left.dir.SetAttr(attr), left.dir.Close())
+}
+
+// createFile makes a file in the current directory, readable by those who can read it once it has attr.
+func (c *cursor) createFile(name string, attr Attr) (Writer, error) {
+	if isPublic(attr.Mode) {
+		return c.dir().Create(name, defaultFileMode)
+	}
+	if c.shield == nil {
+		return c.dir().Create(name, 0o600)
+	}
+	w, err := c.dir().Draft(name)
+	if err != nil {
+		return nil, err
+	}
+	if err = w.SetAttr(shielded(attr, 0)); err == nil {
+		err = w.Link()
+	}
+	if err != nil {
+		_ = w.Close()
+		return nil, err
+	}
+	return w, nil
+}
+
+// finishFile takes over a file of the current directory that has all its bytes.
+func (c *cursor) finishFile(w Writer, name string, attr Attr) error {
+	if c.shield == nil {
+		return errors.Join(w.SetAttr(attr), c.syncer.add(w))
+	}
+	c.shield.add(shieldedEntry{dir: c.path(), file: w, mode: attr.Mode, owner: attr.Owner}, name)
+	err := w.SetAttr(shielded(attr, 0))
+	if !c.syncer.skip {
+		w.StartSync()
+	}
+	return errors.Join(err, w.Suspend())
 }
 
 // retreat leaves every directory that does not hold path, and returns the names
@@ -60,10 +124,28 @@ func (c *cursor) retreat(path copywork.Path) ([]copywork.Name, error) {
 	return path.Names()[len(c.stack):], nil
 }
 
+// lowerShield leaves every directory, and gives all entries so far their final attributes. Later entries get theirs
+// at once.
+func (c *cursor) lowerShield(ctx context.Context) error {
+	if c.shield == nil {
+		return nil
+	}
+	if _, err := c.retreat(copywork.Path{}); err != nil {
+		return err
+	}
+	shield := c.shield
+	c.shield = nil
+	defer shield.memory.close()
+	return shield.handOver(ctx, c.root.dir, c.syncer)
+}
+
 // close leaves every directory and waits until all is durable.
 func (c *cursor) close() (err error) {
 	for len(c.stack) > 0 {
 		err = errors.Join(err, c.pop())
+	}
+	if c.shield != nil {
+		c.shield.memory.close()
 	}
 	return errors.Join(err, c.syncer.wait())
 }

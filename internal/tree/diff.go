@@ -186,8 +186,9 @@ func (d *Diff) skip(rel string, why *copywork.Error) error {
 	return Job{Receipt: &d.Receipt}.skip(d.rules.Selection.Strict, rel, why)
 }
 
-// directory sends a directory if it differs, or if anything changes in it, since that
-// changes its time.
+// directory sends a directory if it differs, or if anything is sent into it, since that changes its time.
+// If entries are only deleted from it, the list of what to delete gives it its time. So a sync that only deletes
+// has nothing to stage, and works on a full disk.
 func (d *Diff) directory(src, dst *node, rel string) error {
 	var namesake *node
 	if dst != nil && dst.kind.isDir() {
@@ -198,14 +199,19 @@ func (d *Diff) directory(src, dst *node, rel string) error {
 	}
 	sends, deletes := d.wanted, d.Receipt.Deleted
 	err := d.level(src, namesake, rel)
-	if d.Receipt.Deleted > deletes {
+	thins := d.Receipt.Deleted > deletes
+	onlyThins := thins && d.wanted == sends && (src.kind != kindDir || src.mode == dst.mode)
+	if thins {
 		if dst.verdict = thinned; src.kind == kindDir { // else the patterns leave it out
 			dst.mode, dst.modTime = src.mode, src.modTime
 		}
 	}
 	switch {
+	case src.verdict == wanted && onlyThins:
+		src.verdict = unchanged
+		d.wanted--
 	case src.verdict == wanted:
-	case d.wanted > sends || d.Receipt.Deleted > deletes && src.kind == kindDir:
+	case d.wanted > sends:
 		src.verdict = wanted
 		d.wanted++
 	case namesake != nil:
@@ -218,9 +224,9 @@ func (d *Diff) same(src, dst *node) bool {
 	if dst == nil || src.kind != dst.kind || src.size != dst.size || src.text != dst.text {
 		return false
 	}
-	modeBits, tick := fs.ModePerm, time.Nanosecond
+	modeBits, tick := fs.ModePerm, d.dst.tick
 	if d.rules.Windows {
-		modeBits, tick = 0o200, 100*time.Nanosecond
+		modeBits, tick = 0o200, max(tick, 100*time.Nanosecond)
 	}
 	switch {
 	case src.kind != kindLink && (src.mode^dst.mode)&modeBits != 0:

@@ -29,12 +29,15 @@ type Dir interface {
 	// Open opens a regular file and describes what it opened.
 	Open(name string) (Reader, Info, error)
 
-	// Create makes a new file, and fails with fs.ErrExist if the name is taken.
-	Create(name string) (Writer, error)
-	// Draft is like Create, but the name need not appear before Writer.Link.
+	// Create makes a new file, and fails with fs.ErrExist if the name is taken. The umask applies to mode.
+	Create(name string, mode fs.FileMode) (Writer, error)
+	// Draft is like Create with mode 0600, but the name need not appear before Writer.Link.
 	Draft(name string) (Writer, error)
-	// Mkdir makes a directory of mode 0700.
-	Mkdir(name string) error
+	// Resume reopens a file that was suspended in this directory, for SetAttr, Sync and Close.
+	// It fails with fs.ErrNotExist unless the file still has its name.
+	Resume(Writer) error
+	// Mkdir makes a directory. The umask applies to mode.
+	Mkdir(name string, mode fs.FileMode) error
 	Symlink(target, name string, attr Attr) error
 	// Link gives a regular file another name.
 	Link(oldName string, to Dir, newName string) error
@@ -45,6 +48,8 @@ type Dir interface {
 	// Unlock adds 0700 to the mode of the directory name.
 	Unlock(name string) error
 	SetAttr(Attr) error
+	Defaults() (Defaults, error)
+	SetDefaults(Defaults) error
 
 	Sync() error
 	// Space returns the filesystem's free and total bytes, or zeros if unknown.
@@ -77,6 +82,17 @@ type Writer interface {
 	Sync() error
 	// Link gives a draft its name.
 	Link() error
+	// Suspend closes a file that has its name, so that Dir.Resume can take it up again.
+	Suspend() error
+}
+
+// Defaults is what the new entries of a directory inherit from it.
+type Defaults struct {
+	// ACL is the default POSIX ACL in the kernel's encoding, or "".
+	ACL string
+	// SetGID says that new entries get the group GID. A Dir whose entries always get an explicit owner leaves it out.
+	SetGID bool
+	GID    uint32
 }
 
 // RenameMode says what a rename does if the new name exists.
@@ -96,18 +112,21 @@ var (
 	ErrNotRegular = errors.New("is not a regular file")
 	ErrLeased     = errors.New("is leased to another process")
 	ErrOwner      = errors.New("cannot be given to its owner")
+	ErrImmovable  = errors.New("cannot be renamed on this filesystem")
 	ErrReserved   = errors.New("is a name that this filesystem does not allow")
 )
 
 // Info describes a file of any type.
 type Info struct {
-	Mode     fs.FileMode
-	Size     int64
-	ModTime  time.Time
-	UID, GID uint32
-	Links    uint32
-	Device   uint64
-	ID       FileID
+	Mode    fs.FileMode
+	Size    int64
+	ModTime time.Time
+	// ChangeTime is when the inode last changed, or zero if that is unknown. Only the filesystem can set it.
+	ChangeTime time.Time
+	UID, GID   uint32
+	Links      uint32
+	Device     uint64
+	ID         FileID
 }
 
 // FileID tells a file from the others of its filesystem, across reboots.

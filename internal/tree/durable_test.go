@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"fmt"
+	"io/fs"
 	"sync"
 	"testing"
 
@@ -28,16 +29,16 @@ func (d ledgerDir) OpenDir(name string) (tree.Dir, error) {
 	return ledgerDir{dir, d.ledger, d.path + "/" + name}, err
 }
 
-func (d ledgerDir) Mkdir(name string) error {
+func (d ledgerDir) Mkdir(name string, mode fs.FileMode) error {
 	d.dirty.Store(d.path, true)
 	d.dirty.Store(d.path+"/"+name, true)
-	return d.Dir.Mkdir(name)
+	return d.Dir.Mkdir(name, mode)
 }
 
-func (d ledgerDir) Create(name string) (tree.Writer, error) {
+func (d ledgerDir) Create(name string, mode fs.FileMode) (tree.Writer, error) {
 	d.dirty.Store(d.path, true)
 	d.dirty.Store(d.path+"/"+name, true)
-	w, err := d.Dir.Create(name)
+	w, err := d.Dir.Create(name, mode)
 	return ledgerFile{w, d.ledger, d.path + "/" + name}, err
 }
 

@@ -3,6 +3,7 @@ package tree
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"example.com/sluice/copywork"
 )
@@ -53,6 +54,46 @@ func (v Volume) planRemove(ctx context.Context, plan *Plan, receipt *copywork.Re
 	receipt.Files, receipt.Bytes = doomed.files, doomed.bytes
 	plan.Action, plan.Anchor, plan.ID = actRemove, req.Path.Dir(), there.ID
 	return err
+}
+
+// errRemoveInPlace says that what is to be removed cannot be given the staging name first. An overlay cannot rename
+// a directory of its lower layer, and a full disk may have no room for the new name.
+var errRemoveInPlace = copywork.Errorf(copywork.Unsupported, "it cannot be removed in one step")
+
+// remove takes the target's name away in one step, and leaves the rest to Finish. Where the filesystem cannot do
+// that, it removes one entry after another.
+func (v Volume) remove(plan Plan, receipt *copywork.Receipt) error {
+	from, to := plan.ends()
+	if err := v.rename(plan, from, to); !errors.Is(err, errRemoveInPlace) {
+		return err
+	}
+	return v.in(from.dir, func(dir Dir) error {
+		removed, err := removeAll(dir, from.name)
+		if err == nil {
+			err = plan.sync(dir)
+		}
+		if err == nil {
+			return nil
+		}
+		total := receipt.Files
+		receipt.Files, receipt.Bytes = removed.files, removed.bytes
+		return partial(v.explain("something in it", err), "the removal stopped after %d of %d files", removed.files, total).
+			WithRemedy("Mend the cause, and remove it again.")
+	})
+}
+
+// confirmRemoved ends a resumed removal that left nothing under the staging name, as one in place does.
+func (v Volume) confirmRemoved(plan Plan) error {
+	return v.in(plan.Anchor, func(dir Dir) error {
+		there, err := lookIn(dir, plan.Target.Base().String())
+		if err != nil {
+			return err
+		}
+		if there.exists {
+			return errChangedSince
+		}
+		return plan.sync(dir)
+	})
 }
 
 func (v Volume) planMove(plan *Plan, req copywork.Request) error {

@@ -2,10 +2,12 @@ package tree
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"syscall"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/transient"
 )
 
 // show writes a path as the cause of an error. The error's start has named the
@@ -31,6 +33,7 @@ func (v Volume) explain(at string, err error) *copywork.Error {
 		return known
 	}
 	switch {
+	case transient.Is(err): // whatever else the error wraps, it says nothing about the file
 	case errors.Is(err, ErrSymlink):
 		return copywork.Errorf(copywork.Symlink, "%s is a symlink", at).WithRemedy(v.linkRemedy())
 	case errors.Is(err, ErrMount):
@@ -43,6 +46,10 @@ func (v Volume) explain(at string, err error) *copywork.Error {
 	case errors.Is(err, ErrOwner):
 		return copywork.Errorf(copywork.PermissionDenied, "%s: %v", at, err).
 			WithRemedy("Giving a file to another user takes root or CAP_CHOWN. Grant that, or name the process's own user with --owner.")
+	case errors.Is(err, ErrImmovable):
+		return copywork.Errorf(copywork.Unsupported, "%s %v: an overlay moves no directory that came with the image, "+
+			"and nothing moves between filesystems", at, ErrImmovable).
+			WithRemedy("Copy it and remove the original, or use a new directory or a volume.")
 	case errors.Is(err, ErrReserved):
 		return copywork.Errorf(copywork.InvalidPath, "%s %v", at, ErrReserved).WithRemedy("Choose another name.")
 	case errors.Is(err, errShrank):
@@ -104,4 +111,11 @@ func typeName(mode fs.FileMode) string {
 		return "a device"
 	}
 	return "a special file"
+}
+
+// partial returns the error of a change that stopped halfway because of cause. It is transient if cause is.
+func partial(cause error, format string, args ...any) *copywork.Error {
+	e := copywork.AsError(cause).Within(fmt.Sprintf(format, args...))
+	e.Code = copywork.Partial
+	return e
 }

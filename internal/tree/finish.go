@@ -11,7 +11,14 @@ import (
 
 // Finish follows Publish, whatever that returned. It removes what is under the
 // staging name, and if published is true sets the target's own attributes.
+// After a transient error it may be repeated.
 func (v Volume) Finish(plan Plan, published bool) error {
+	if !published {
+		// A failed Publish may have left a parent that it was preparing.
+		if err := v.sweep(plan.Target, parentName(plan.Work)); err != nil {
+			return err
+		}
+	}
 	if plan.Action == actMove || plan.Action == actMkdir {
 		return nil
 	}
@@ -19,10 +26,10 @@ func (v Volume) Finish(plan Plan, published bool) error {
 	// soon as one of its directories has gone.
 	const maxTries = 5
 	err := v.clear(plan)
-	for tries := 1; err != nil && tries < maxTries; tries++ {
+	for tries := 1; err != nil && !transient.Is(err) && tries < maxTries; tries++ {
 		err = v.clear(plan)
 	}
-	if err != nil && published && (plan.Action == actRemove || plan.Action == actReplace) {
+	if err != nil && !transient.Is(err) && published && (plan.Action == actRemove || plan.Action == actReplace) {
 		if name, files, hidden := v.uncover(plan); hidden == nil {
 			return copywork.Errorf(copywork.Partial, "the old %s%s has lost its name, but could not all be removed (%v); the rest, with %d files, is in %s",
 				v.Prefix, plan.Target, err, files, joinShown(v.show(plan.Anchor), name)).WithRemedy("Mend the cause, and remove that.")
@@ -36,7 +43,7 @@ func (v Volume) Finish(plan Plan, published bool) error {
 	if err == nil || errors.Is(err, copywork.NotFound) {
 		return nil
 	}
-	return copywork.Errorf(copywork.Partial, "the change to %s%s was made, but tidying up after it failed: %v", v.Prefix, plan.Target, err).
+	return partial(err, "the change to %s%s was made, but tidying up after it failed", v.Prefix, plan.Target).
 		WithRemedy("Look for a name that starts with " + copywork.StagingPrefix + " beside or inside it.")
 }
 
@@ -75,10 +82,15 @@ func (v Volume) uncover(plan Plan) (name string, files int64, err error) {
 // Sweep removes whatever an interrupted run of work id left on the way to path. It returns only transient errors,
 // after which it may be repeated. Stage reports a name that stays taken for any other reason.
 func (v Volume) Sweep(id string, path copywork.Path) error {
+	return v.sweep(path, stagingName(id), parentName(id), doomedName(id))
+}
+
+// sweep removes the hidden names from each directory on the way to path.
+func (v Volume) sweep(path copywork.Path, hidden ...string) error {
 	dir := v.Root
 	defer func() { v.release(dir) }()
 	for names := path.Names(); ; names = names[1:] {
-		for _, name := range []string{stagingName(id), parentName(id), doomedName(id)} {
+		for _, name := range hidden {
 			if _, err := removeAll(dir, name); transient.Is(err) {
 				return v.within("tidy up", path, v.explain("what an earlier attempt left", err))
 			}

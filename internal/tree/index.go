@@ -5,6 +5,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"example.com/sluice/copywork"
 )
@@ -14,6 +15,19 @@ type Index struct {
 	top node
 	// matched says that the patterns selected something.
 	matched bool
+	// tick is the step in which the filesystem keeps times, as far as the index shows.
+	tick time.Duration
+}
+
+// tickOf returns the coarsest step of a real filesystem's clock that the time t fits: a second on ext3 and many
+// network filesystems, 10 ms on exFAT, 100 ns on NTFS.
+func tickOf(t time.Time) time.Duration {
+	for _, tick := range []time.Duration{time.Second, 10 * time.Millisecond, time.Millisecond, time.Microsecond, 100} {
+		if !t.IsZero() && time.Duration(t.Nanosecond())%tick == 0 {
+			return tick
+		}
+	}
+	return time.Nanosecond
 }
 
 type node struct {
@@ -54,7 +68,7 @@ func (v Volume) Index(ctx context.Context, req copywork.Request) (*Index, error)
 
 func buildIndex(in io.Reader, limits Limits) (*Index, error) {
 	r := readRecords(in, limits)
-	x := &Index{top: node{record: r.top}}
+	x := &Index{top: node{record: r.top}, tick: tickOf(r.top.modTime)}
 	x.top.children = x.read(r, 1)
 	if err := r.finish(); err != nil {
 		return nil, err
@@ -68,6 +82,9 @@ func (x *Index) read(r *recordReader, depth int) (nodes []node) {
 			r.fail(errBadRecords)
 		}
 		x.matched = x.matched || rec.kind.selected()
+		if rec.kind.selected() {
+			x.tick = min(x.tick, tickOf(rec.modTime))
+		}
 		nodes = append(nodes, node{record: rec, children: x.read(r, depth+1)})
 	}
 	slices.SortFunc(nodes, func(a, b node) int { return strings.Compare(a.name, b.name) })

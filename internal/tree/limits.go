@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"strings"
 
+	"github.com/dustin/go-humanize"
+
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/config"
 )
@@ -76,6 +78,8 @@ type floor struct {
 	dir     Dir
 	keep    *config.Size
 	allowed int64
+	// taken is what the copy has used so far.
+	taken int64
 }
 
 const (
@@ -84,22 +88,41 @@ const (
 )
 
 func (f *floor) take(n int64) error {
-	if f.allowed -= n; f.allowed >= 0 {
-		return nil
+	if n > f.allowed {
+		if err := f.renew(n); err != nil {
+			return err
+		}
 	}
+	f.allowed -= n
+	f.taken += n
+	return nil
+}
+
+// renew asks the filesystem how much more may be written, and fails if that is less than n.
+func (f *floor) renew(n int64) error {
 	free, total, err := f.dir.Space()
 	if err != nil {
 		return err
 	}
-	f.allowed = spaceCheckBytes
+	f.allowed = n + spaceCheckBytes
 	if total == 0 {
 		return nil
 	}
 	keep := config.Floor(f.keep, total)
-	if free-n < keep {
-		return copywork.Errorf(copywork.NoSpace, "the filesystem has %d bytes free, and %d must stay free (min_free_bytes)", free, keep).
-			WithRemedy("Free some space, then try again.")
+	f.allowed = min(f.allowed, free-keep)
+	if n <= f.allowed {
+		return nil
 	}
-	f.allowed = min(f.allowed, free-n-keep)
-	return nil
+	// By the time that anyone runs df, what the copy wrote has been removed again. So the message gives that state.
+	return copywork.Errorf(copywork.NoSpace,
+		"the copy needs at least %s, but the filesystem has %s free without it, and %s must stay free (min_free_bytes)",
+		showSize(f.taken+n), showSize(min(free+f.taken, total)), showSize(keep)).
+		WithRemedy("Nothing was changed. Free some space, or copy less at once.")
+}
+
+func showSize(n int64) string { return humanize.IBytes(uint64(n)) }
+
+// isFull reports whether err says that a filesystem has no room, or none above its floor.
+func isFull(err error) bool {
+	return err != nil && copywork.AsError(err).Code == copywork.NoSpace
 }

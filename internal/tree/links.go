@@ -8,6 +8,7 @@ import (
 	"unicode"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/transient"
 )
 
 func (u *unpacker) symlink(dir Dir, path copywork.Path, target string, attr Attr) error {
@@ -58,7 +59,7 @@ func (u *unpacker) hardLink(dir Dir, path copywork.Path, target string, attr Att
 	if err != nil {
 		return copywork.AsError(err).Within("in the tar, the hard link " + relative(path))
 	}
-	staging := Volume{Root: u.cursor.root}
+	staging := Volume{Root: u.cursor.root.dir}
 	original, err := staging.look(from)
 	switch mode, wasSkipped := u.special[from]; {
 	case err != nil:
@@ -115,7 +116,11 @@ func (l *linkLog) vet(ctx context.Context, u *unpacker) error {
 			if err := context.Cause(ctx); err != nil {
 				return err
 			}
-			if !u.leavesWhenMerged(path) {
+			leaves, err := u.leavesWhenMerged(path)
+			if err != nil {
+				return err
+			}
+			if !leaves {
 				kept = append(kept, path)
 			} else if err := u.dropLink(path); err != nil {
 				return err
@@ -140,7 +145,7 @@ func (u *unpacker) dropLink(path copywork.Path) error {
 
 // leavesWhenMerged resolves a link as the system will after the merge. What cannot
 // be looked at counts as a way out.
-func (u *unpacker) leavesWhenMerged(link copywork.Path) bool {
+func (u *unpacker) leavesWhenMerged(link copywork.Path) (bool, error) {
 	const maxHops = 64 // no system follows more
 	at, rest := link.Dir(), []string{link.Base().String()}
 	for hops := 0; len(rest) > 0 && hops <= maxHops; {
@@ -154,25 +159,27 @@ func (u *unpacker) leavesWhenMerged(link copywork.Path) bool {
 		}
 		name, err := copywork.ParseName(part) // which refuses a ".." at the top
 		if err != nil || u.v.Limits.checkPath(at.String()) != nil {
-			return true
+			return true, nil
 		}
 		switch there, err := u.lookMerged(at.Join(name)); {
+		case transient.Is(err):
+			return false, err
 		case err != nil || isAbsolute(there.target):
-			return true
+			return true, nil
 		case there.Mode.Type() == fs.ModeSymlink:
 			hops, rest = hops+1, append(strings.Split(there.target, "/"), rest...)
 		case there.exists && !there.Mode.IsDir():
-			return false
+			return false, nil
 		default:
 			at = at.Join(name)
 		}
 	}
-	return false
+	return false, nil
 }
 
 // lookMerged describes what will be at path in the destination after the merge.
 func (u *unpacker) lookMerged(path copywork.Path) (found, error) {
-	if staged, err := (Volume{Root: u.cursor.root}).look(path); err != nil || staged.exists {
+	if staged, err := (Volume{Root: u.cursor.root.dir}).look(path); err != nil || staged.exists {
 		return staged, err
 	}
 	there, err := u.v.look(u.inTarget(path))

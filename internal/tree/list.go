@@ -8,14 +8,13 @@ import (
 	"io/fs"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/transient"
 )
-
-// listBudget lets a directory of a million ordinary names be sorted whole.
-const listBudget = 64 << 20
 
 // List answers a stat or a listing: it writes one [copywork.Entry] per line.
 func (v Volume) List(ctx context.Context, job Job, req copywork.Request, w io.Writer) error {
-	l := lister{v: v, job: job, out: json.NewEncoder(w), recursive: req.Recursive, meter: meter{limits: v.Limits}, walker: walker{listBudget}}
+	l := lister{v: v, job: job, out: json.NewEncoder(w), recursive: req.Recursive, meter: meter{limits: v.Limits}, walker: newWalker()}
+	l.walker.sortUpTo = v.Limits.Entries
 	return v.within("read", req.Path, l.start(ctx, req))
 }
 
@@ -63,11 +62,18 @@ func (l *lister) level(ctx context.Context, dir Dir, prefix string) error {
 			return err
 		}
 		below, err := dir.OpenDir(name)
+		if transient.Is(err) {
+			return l.v.explain(rel, err)
+		}
 		if err != nil {
 			return l.job.skip(false, rel, l.v.explain(rel, err))
 		}
 		defer below.Close()
-		return l.level(ctx, below, rel)
+		err = l.level(ctx, below, rel)
+		if removedWhileOpen(err) {
+			return l.job.skip(false, rel, l.v.explain(rel, err))
+		}
+		return err
 	})
 }
 

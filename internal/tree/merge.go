@@ -9,6 +9,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/crash"
+	"example.com/sluice/internal/transient"
 )
 
 // withMergeDirs runs use on a merge's staged tree and on its target.
@@ -81,15 +82,15 @@ func withBoth(a, b Dir, name string, use func(a, b Dir) error) error {
 // merge moves the staged entries into the target. What is still staged is what
 // is still to do, so after a crash it simply runs again.
 func (v Volume) merge(plan Plan, receipt *copywork.Receipt) error {
-	if plan.Top != nil && !plan.Target.IsRoot() {
-		_ = v.in(plan.Target.Dir(), func(dir Dir) error { return unlockIfLocked(dir, plan.Target.Base().String()) })
+	if err := v.unlockTarget(plan); err != nil {
+		return err
 	}
 	m := &merger{v: v, plan: plan, receipt: receipt}
 	if receipt.Files >= crewedFiles {
 		m.crew = make(crew, crewSize)
 	}
 	err := v.withMergeDirs(plan, func(staged, target Dir) error {
-		if err := v.makeWay(plan); err != nil {
+		if err := v.makeWay(plan, staged, target); err != nil {
 			return err
 		}
 		if err := m.level(staged, target, v.show(plan.Target), 0); err != nil {
@@ -106,8 +107,21 @@ func (v Volume) merge(plan Plan, receipt *copywork.Receipt) error {
 	total := receipt.Files
 	receipt.Files -= left.files
 	receipt.Bytes -= left.bytes
-	return copywork.Errorf(copywork.Partial, "the merge stopped after %d of %d files: %v", receipt.Files, total, err).
+	return partial(err, "the merge stopped after %d of %d files", receipt.Files, total).
 		WithRemedy("Each file is whole, old or new. Mend the cause and copy again.")
+}
+
+// unlockTarget makes a read-only target writable until Finish gives it its mode. It returns only transient errors:
+// if another one matters, the next step meets it too.
+func (v Volume) unlockTarget(plan Plan) error {
+	if plan.Top == nil || plan.Target.IsRoot() {
+		return nil
+	}
+	err := v.in(plan.Target.Dir(), func(dir Dir) error { return unlockIfLocked(dir, plan.Target.Base().String()) })
+	if transient.Is(err) {
+		return err
+	}
+	return nil
 }
 
 type merger struct {
@@ -149,7 +163,7 @@ func (m *merger) entry(staged, target Dir, name, at string, depth int) error {
 			return err
 		}
 		// Without privilege, a read-only directory cannot change parents.
-		if err := target.Mkdir(name); err != nil {
+		if err := target.Mkdir(name, ownerAll); err != nil {
 			return err
 		}
 	}

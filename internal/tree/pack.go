@@ -11,9 +11,8 @@ import (
 	"unicode/utf8"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/transient"
 )
-
-const packBudget = 4 << 20
 
 // packer writes a tar. With no writer, it only counts.
 type packer struct {
@@ -34,7 +33,7 @@ type packer struct {
 }
 
 func (s *Source) pack(ctx context.Context, job Job, w io.Writer) error {
-	p := &packer{Source: s, job: job, walker: walker{packBudget}}
+	p := &packer{Source: s, job: job, walker: newWalker()}
 	if w != nil {
 		p.tar = tar.NewWriter(w)
 	}
@@ -109,6 +108,9 @@ func (p *packer) skip(rel string, why *copywork.Error) error {
 // while the walk was under way is a skip; so is any other, at best effort.
 func (p *packer) unreadable(rel string, err error) error {
 	why := p.item.Volume.explain(p.name(rel), err)
+	if transient.Is(why) {
+		return why
+	}
 	isItem := rel == "" || rel[0] == '/'
 	switch why.Code {
 	case copywork.NotFound, copywork.Symlink, copywork.NotRegular, copywork.NotADirectory, copywork.IsADirectory, copywork.MountBoundary:
@@ -139,8 +141,8 @@ func (p *packer) directory(ctx context.Context, dir Dir, rel string, info Info, 
 		}
 	}
 	err := p.walker.each(ctx, dir, func(name string) error { return p.entry(ctx, dir, name, joinShown(rel, name)) })
-	if _, explained := errors.AsType[*copywork.Error](err); !explained && errors.Is(err, fs.ErrNotExist) {
-		return p.unreadable(rel, err) // the directory was removed while it was open
+	if removedWhileOpen(err) {
+		return p.unreadable(rel, err)
 	}
 	return err
 }
@@ -158,6 +160,8 @@ func (p *packer) entry(ctx context.Context, dir Dir, name, rel string) error {
 		defer file.Close()
 	}
 	switch {
+	case transient.Is(err):
+		return p.unreadable(rel, err)
 	case !send && !there.Mode.IsDir() && !errors.Is(err, ErrMount):
 		return nil
 	case err != nil:
@@ -227,7 +231,7 @@ func (p *packer) file(ctx context.Context, dir Dir, name, rel string, info Info,
 	hdr := header(tar.TypeReg, p.name(rel), info)
 	hdr.Size = info.Size
 	if err := p.meter.addBytes(info.Size); err != nil {
-		return err
+		return copywork.AsError(err).Within("at " + hdr.Name)
 	}
 	if err := p.write(hdr); err != nil {
 		return err

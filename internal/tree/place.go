@@ -2,9 +2,13 @@ package tree
 
 import (
 	"errors"
+	"fmt"
+	"io/fs"
 	"syscall"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/symlink"
+	"example.com/sluice/internal/transient"
 )
 
 // place decides the final name of a file or tree that is sent to dst, and
@@ -18,6 +22,9 @@ func (v Volume) place(dst copywork.Path, p copywork.Placement, isTree bool) (cop
 		err = v.checkNames(dst)
 	}
 	if err != nil {
+		return dst, there, err
+	}
+	if err := v.checkNotLinkToDirectory(dst, there); err != nil {
 		return dst, there, err
 	}
 	// A tree sent to a missing "dst/" becomes dst, as with docker cp.
@@ -38,6 +45,52 @@ func (v Volume) place(dst copywork.Path, p copywork.Placement, isTree bool) (cop
 		}
 	}
 	return dst, there, v.fits(v.show(dst), there, isTree)
+}
+
+// checkNotLinkToDirectory refuses a destination that the caller named if it is a link to a directory. The caller
+// meant "into that directory", and replacing a link such as /bin would wreck the sandbox.
+func (v Volume) checkNotLinkToDirectory(dst copywork.Path, there found) error {
+	if there.Mode.Type() != fs.ModeSymlink || v.Local {
+		return nil
+	}
+	directory, err := v.followToDirectory(dst)
+	if transient.Is(err) {
+		return err
+	}
+	if err != nil {
+		return nil //nolint:nilerr // the link leads to no directory of the sandbox
+	}
+	return v.isSymlink(v.show(dst), there.target).
+		WithRemedy(fmt.Sprintf("Nothing was changed. To put something into that directory, name %s. "+
+			"To replace the link, remove it first.", copywork.Printable(directory.String())))
+}
+
+// followToDirectory returns the link-free path of the directory to which path leads, and fails if there is none.
+// A mount point counts as a directory, even if it cannot be entered.
+func (v Volume) followToDirectory(path copywork.Path) (copywork.Path, error) {
+	if v.AllMounts != nil {
+		v.Root = v.AllMounts
+	}
+	resolved, err := symlink.Resolve(path, func(p copywork.Path) (string, error) {
+		there, err := v.look(p)
+		if errors.Is(err, copywork.MountBoundary) {
+			return "", nil
+		}
+		return there.target, err
+	})
+	if err != nil || resolved.IsRoot() {
+		return resolved, err
+	}
+	return resolved, v.in(resolved.Dir(), func(parent Dir) error {
+		info, err := parent.Lstat(resolved.Base().String())
+		switch {
+		case errors.Is(err, ErrMount) || err == nil && info.Mode.IsDir():
+			return nil
+		case err == nil:
+			return syscall.ENOTDIR
+		}
+		return err
+	})
 }
 
 // checkNames asks the filesystem about each long name of a new path. Below a missing

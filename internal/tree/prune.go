@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"io"
@@ -9,6 +10,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/crash"
+	"example.com/sluice/internal/transient"
 )
 
 // pruner carries out a sync's list of what to delete. A passage in the list stays and gets
@@ -23,9 +25,19 @@ type pruner struct {
 	receipt *copywork.Receipt
 }
 
-// withDoomed runs use on the plan's list, if it has one, and its directories.
-func (v Volume) withDoomed(plan Plan, receipt *copywork.Receipt, use func(p pruner, staged, target Dir) error) error {
-	if plan.Doomed == nil {
+// withDoomed runs use on the plan's list, if it has one.
+func (v Volume) withDoomed(plan Plan, receipt *copywork.Receipt, use func(pruner) error) error {
+	read := func(list io.Reader) error {
+		p := pruner{v, plan, readRecords(list, v.Limits), receipt}
+		if err := use(p); err != nil {
+			return err
+		}
+		return p.list.finish()
+	}
+	switch {
+	case plan.heldList != nil:
+		return read(bytes.NewReader(plan.heldList))
+	case plan.Doomed == nil:
 		return nil
 	}
 	return v.in(plan.Anchor, func(anchor Dir) error {
@@ -33,17 +45,19 @@ func (v Volume) withDoomed(plan Plan, receipt *copywork.Receipt, use func(p prun
 		if err == nil {
 			defer file.Close()
 		}
+		if transient.Is(err) {
+			return err
+		}
 		if err != nil || info.ID != *plan.Doomed {
 			return copywork.Errorf(copywork.Conflict, "the staged list of what to delete was removed or replaced")
 		}
-		p := pruner{v, plan, readRecords(io.NewSectionReader(file, 0, info.Size), v.Limits), receipt}
-		return cmp.Or(v.withMergeDirs(plan, func(staged, target Dir) error { return use(p, staged, target) }), p.list.finish())
+		return read(io.NewSectionReader(file, 0, info.Size))
 	})
 }
 
 // makeWay comes before the merge, and empties the directories whose places it will give to files.
-func (v Volume) makeWay(plan Plan) error {
-	return v.withDoomed(plan, new(copywork.Receipt), func(p pruner, staged, target Dir) error { return p.makeWay(staged, target, "", 1) })
+func (v Volume) makeWay(plan Plan, staged, target Dir) error {
+	return v.withDoomed(plan, new(copywork.Receipt), func(p pruner) error { return p.makeWay(staged, target, "", 1) })
 }
 
 func (p pruner) makeWay(staged, target Dir, prefix string, depth int) error {
@@ -69,15 +83,17 @@ func (p pruner) makeWay(staged, target Dir, prefix string, depth int) error {
 
 // prune comes after the merge, and counts what has gone.
 func (v Volume) prune(plan Plan, receipt *copywork.Receipt) error {
-	err := v.withDoomed(plan, receipt, func(p pruner, _, target Dir) error {
-		if err := p.level(target, "", 1); err != nil {
-			return err
-		}
-		crash.At("tree.pruned")
-		return plan.sync(target)
+	err := v.withDoomed(plan, receipt, func(p pruner) error {
+		return v.in(plan.Target, func(target Dir) error {
+			if err := p.level(target, "", 1); err != nil {
+				return err
+			}
+			crash.At("tree.pruned")
+			return plan.sync(target)
+		})
 	})
 	if err != nil {
-		return copywork.Errorf(copywork.Partial, "all files arrived, but deleting stopped after %d entries: %v", receipt.Deleted, err).
+		return partial(err, "all files arrived, but deleting stopped after %d entries", receipt.Deleted).
 			WithRemedy("Mend the cause and sync again.")
 	}
 	return nil
@@ -158,7 +174,9 @@ func (p pruner) directory(parent Dir, r record, rel string, depth int) error {
 
 // enter runs use on the directory that r names, which it first makes writable.
 func (p pruner) enter(parent Dir, r record, use func(Dir) error) error {
-	_ = unlockIfLocked(parent, r.name) // if this matters, the next step says so
+	if err := unlockIfLocked(parent, r.name); transient.Is(err) { // if another error matters, the next step meets it
+		return err
+	}
 	dir, err := parent.OpenDir(r.name)
 	if err != nil {
 		return err

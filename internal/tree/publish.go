@@ -1,12 +1,14 @@
 package tree
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"syscall"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/crash"
+	"example.com/sluice/internal/transient"
 )
 
 // Plan is a change that is decided and checked. It holds all that Publish and
@@ -29,6 +31,14 @@ type Plan struct {
 	Owner   *copywork.Owner `json:"owner,omitempty"`
 	Private bool            `json:"private,omitempty"`
 	NoSync  bool            `json:"no_sync,omitempty"`
+
+	// The fields below are not journaled. They serve a client, which never resumes, and an agent whose sandbox has
+	// a full disk. If that agent is killed, it finds nothing staged, and the outcome is unknown.
+
+	// heldList is the list of what a sync deletes, if it is not staged.
+	heldList []byte
+	// onlyDeletes says that nothing at all is staged.
+	onlyDeletes bool
 }
 
 type action string
@@ -65,37 +75,76 @@ func (p Plan) ends() (from, to slot) {
 
 func (p Plan) merges() bool { return p.Action == actMerge || p.Action == actSync }
 
+// sync makes a change to dir durable. Its error is never transient: the kernel drops what it could not write, so a
+// second fsync would succeed without having written it.
 func (p Plan) sync(dir Dir) error {
 	if p.NoSync {
 		return nil
 	}
-	return dir.Sync()
+	err := dir.Sync()
+	if !transient.Is(err) {
+		return err
+	}
+	failure := copywork.AsError(err)
+	if failure.Code.Retryable() {
+		failure.Code = copywork.Internal
+	}
+	return copywork.Errorf(failure.Code, "fsync failed: %v", failure).WithRemedy(failure.Remedy)
 }
 
-// Publish carries out plan and makes it durable. If a merge stops halfway, the
-// error is [copywork.Partial] and receipt's counts are cut to what arrived.
-// resumed says that an earlier call may have done some or all of it.
+// Publish carries out plan and makes it durable. If a merge or a removal stops halfway, the error is
+// [copywork.Partial], and receipt's counts are cut to what was done.
+//
+// resumed says that an earlier call may have done some or all of it. That call was cut short by a crash, or it
+// returned a transient error. Each call needs the receipt as it was before the first.
 func (v Volume) Publish(plan Plan, receipt *copywork.Receipt, resumed bool) error {
-	var err error
-	switch from, to := plan.ends(); {
-	case plan.Action == actMkdir:
-		err = v.withParents(plan, plan.Target, func(Dir) error { return nil })
-	case v.holds(from, plan.ID) && plan.merges():
-		if err = v.merge(plan, receipt); err == nil {
-			err = v.prune(plan, receipt)
-		}
-	case v.holds(from, plan.ID):
-		err = v.rename(plan, from, to)
-	case !resumed:
-		err = ErrDisturbed
-	case !plan.merges() && v.holds(to, plan.ID):
-		err = errors.Join(v.in(to.dir, plan.sync), v.in(from.dir, plan.sync))
-	default:
-		err = copywork.Errorf(copywork.OutcomeUnknown, "the agent stopped while publishing, and the sandbox has changed since").
-			WithRemedy("The work will not run again. Look at the path to see whether it took effect.")
-	}
-	return v.within(plan.verb(), plan.Target, err)
+	return v.within(plan.verb(), plan.Target, v.publish(plan, receipt, resumed))
 }
+
+func (v Volume) publish(plan Plan, receipt *copywork.Receipt, resumed bool) error {
+	if plan.Action == actMkdir {
+		return v.withParents(plan, plan.Target, func(Dir) error { return nil })
+	}
+	if plan.onlyDeletes {
+		if err := v.unlockTarget(plan); err != nil {
+			return err
+		}
+		return v.prune(plan, receipt)
+	}
+	from, to := plan.ends()
+	pending, err := v.holds(from, plan.ID)
+	switch {
+	case err != nil:
+		return err
+	case pending && plan.merges():
+		if err := v.merge(plan, receipt); err != nil {
+			return err
+		}
+		return v.prune(plan, receipt)
+	case pending && plan.Action == actRemove:
+		return v.remove(plan, receipt)
+	case pending:
+		return v.rename(plan, from, to)
+	case !resumed:
+		return ErrDisturbed
+	case plan.merges():
+		return errChangedSince
+	}
+	renamed, err := v.holds(to, plan.ID)
+	switch {
+	case err != nil:
+		return err
+	case renamed:
+		return errors.Join(v.in(to.dir, plan.sync), v.in(from.dir, plan.sync))
+	case plan.Action == actRemove:
+		return v.confirmRemoved(plan)
+	}
+	return errChangedSince
+}
+
+var errChangedSince = copywork.Errorf(copywork.OutcomeUnknown,
+	"publishing was interrupted, and the sandbox does not show how far it had come").
+	WithRemedy("The work will not run again. Look at the path to see whether it took effect.")
 
 func (p Plan) verb() string {
 	switch p.Action {
@@ -123,13 +172,17 @@ func (v Volume) in(path copywork.Path, use func(Dir) error) error {
 	return nil
 }
 
-func (v Volume) holds(s slot, id FileID) bool {
+// holds reports whether the inode id has the name s. It fails only if it cannot tell.
+func (v Volume) holds(s slot, id FileID) (bool, error) {
 	var info Info
 	err := v.in(s.dir, func(dir Dir) (err error) {
 		info, err = dir.Lstat(s.name)
 		return err
 	})
-	return err == nil && info.ID == id
+	if transient.Is(err) {
+		return false, err
+	}
+	return err == nil && info.ID == id, nil
 }
 
 func (v Volume) rename(plan Plan, from, to slot) error {
@@ -157,6 +210,9 @@ func (v Volume) rename(plan Plan, from, to slot) error {
 }
 
 func (v Volume) explainRename(plan Plan, err error) error {
+	if plan.Action == actRemove && (errors.Is(err, ErrImmovable) || isFull(err)) {
+		return errRemoveInPlace
+	}
 	if plan.Action == actReplace && (errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EXDEV)) {
 		return copywork.Errorf(copywork.Unsupported, "the filesystem cannot swap %s in one step", v.show(plan.Target)).
 			WithRemedy("Merge without --replace, or remove the directory first.")
@@ -196,7 +252,7 @@ func parentName(id string) string { return stagingName(id) + "-parent" }
 // it in place with the wrong owner or mode. It is fine if another work wins.
 func makeDir(plan Plan, parent Dir, name string, attr Attr) (Dir, error) {
 	hidden := parentName(plan.Work)
-	if err := parent.Mkdir(hidden); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := parent.Mkdir(hidden, defaultDirMode); err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, err
 	}
 	err := prepareDir(plan, parent, hidden, attr)
@@ -205,7 +261,9 @@ func makeDir(plan Plan, parent Dir, name string, attr Attr) (Dir, error) {
 		err = renameIfAbsent(parent, hidden, name)
 	}
 	if err != nil {
-		_ = parent.RemoveDir(hidden)
+		if leftBehind := parent.RemoveDir(hidden); transient.Is(leftBehind) {
+			return nil, leftBehind
+		}
 	}
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, err
@@ -222,7 +280,7 @@ func prepareDir(plan Plan, parent Dir, name string, attr Attr) error {
 		return err
 	}
 	defer dir.Close()
-	if err := dir.SetAttr(attr); err != nil {
+	if err := setDirAttr(dir, attr); err != nil {
 		return err
 	}
 	return plan.sync(dir)
@@ -234,8 +292,8 @@ func renameIfAbsent(dir Dir, oldName, newName string) error {
 		return err
 	}
 	// NFS and some FUSE filesystems have only the plain rename.
-	if _, err := dir.Lstat(newName); err == nil {
-		return fs.ErrExist
+	if _, err := dir.Lstat(newName); !errors.Is(err, fs.ErrNotExist) {
+		return cmp.Or(err, fs.ErrExist)
 	}
 	return dir.Rename(oldName, dir, newName, Overwrite)
 }

@@ -21,10 +21,11 @@ const recordVersion = 1
 
 // record describes one name.
 type record struct {
-	name    string
-	kind    recordKind
-	mode    fs.FileMode
-	size    int64
+	name string
+	kind recordKind
+	mode fs.FileMode
+	size int64
+	// modTime is, for the top of an index, its change time. That may be zero, and a reader may ignore it.
 	modTime time.Time
 	inode   uint64
 	// text is a link's target, a file's SHA-256 if that was asked for, or the top's basis.

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/transient"
 )
 
 const (
@@ -39,6 +40,9 @@ func (t *tally) add(ctx context.Context, parent Dir, name, at string, depth int)
 	if errors.Is(err, ErrMount) {
 		return copywork.Errorf(copywork.MountBoundary, "%s is another mount", at).WithRemedy("Unmount it first.")
 	}
+	if transient.Is(err) {
+		return err
+	}
 	if depth > 0 && strings.HasPrefix(name, copywork.StagingPrefix) {
 		t = new(tally) // it is another work's
 	}
@@ -47,6 +51,9 @@ func (t *tally) add(ctx context.Context, parent Dir, name, at string, depth int)
 		return context.Cause(ctx)
 	}
 	dir, err := parent.OpenDir(name)
+	if transient.Is(err) {
+		return err
+	}
 	if err != nil {
 		return context.Cause(ctx) // what cannot be seen is left to the removal
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/transient"
 )
 
 // checkRivals refuses a file where an earlier source has a directory, and the reverse.
@@ -16,7 +17,11 @@ func (p *packer) checkRivals(rel string, mode fs.FileMode) error {
 	}
 	name := p.name(rel)
 	for _, rival := range p.rivals {
-		if path, there := p.namesake(rival, name); there.exists && there.Mode.IsDir() != mode.IsDir() {
+		path, there, err := p.namesake(rival, name)
+		if err != nil {
+			return err
+		}
+		if there.exists && there.Mode.IsDir() != mode.IsDir() {
 			return copywork.AsError(rival.Volume.fits(rival.Volume.show(path), there, mode.IsDir())).Within("two sources have " + name).
 				WithRemedy("Nothing was changed. Exclude it, or copy them to different directories.")
 		}
@@ -25,23 +30,26 @@ func (p *packer) checkRivals(rel string, mode fs.FileMode) error {
 }
 
 // namesake finds what an earlier source may have sent under a name.
-func (p *packer) namesake(rival Item, name string) (path copywork.Path, there found) {
+func (p *packer) namesake(rival Item, name string) (path copywork.Path, there found, err error) {
 	below := name
 	if top := rival.Name.String(); top != "" {
 		var first string
 		if first, below, _ = strings.Cut(name, "/"); first != top {
-			return path, found{}
+			return path, found{}, nil
 		}
 	}
-	path, err := copywork.ParsePath(rival.Path.String() + "/" + below)
+	path, err = copywork.ParsePath(rival.Path.String() + "/" + below)
 	if err == nil {
 		there, err = rival.Volume.look(path)
 	}
+	if transient.Is(err) {
+		return path, found{}, err
+	}
 	send, descend := p.filter.judge(cmp.Or(below, name))
 	if err != nil || !travels(there.Mode) || !send && (!there.Mode.IsDir() || !descend && below != "") {
-		return path, found{}
+		return path, found{}, nil //nolint:nilerr // what cannot be looked at was not sent
 	}
-	return path, there
+	return path, there, nil
 }
 
 func travels(mode fs.FileMode) bool { return mode.Type()&^(fs.ModeDir|fs.ModeSymlink) == 0 }

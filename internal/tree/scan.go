@@ -30,7 +30,7 @@ func (v Volume) scan(ctx context.Context, job Job, req copywork.Request, w io.Wr
 	if err != nil {
 		return err
 	}
-	s := scanner{v: v, job: job, filter: f, checksum: req.Sync.Checksum, w: w, meter: meter{limits: v.Limits}, walker: walker{packBudget}}
+	s := scanner{v: v, job: job, filter: f, checksum: req.Sync.Checksum, w: w, meter: meter{limits: v.Limits}, walker: newWalker()}
 	if err := s.top(ctx, req); err != nil {
 		return v.within("read", req.Path, err)
 	}
@@ -65,7 +65,8 @@ func (s *scanner) top(ctx context.Context, req copywork.Request) error {
 	return s.v.in(req.Path, func(dir Dir) error {
 		info, err := dir.Stat()
 		if err == nil {
-			err = s.emit(0, record{kind: kindDir, text: basis(info.ID)})
+			// No program can set the change time, so it shows how finely the filesystem itself keeps times.
+			err = s.emit(0, record{kind: kindDir, text: basis(info.ID), modTime: info.ChangeTime})
 		}
 		if err != nil {
 			return err
@@ -84,7 +85,7 @@ func (s *scanner) emit(depth int, r record) (err error) {
 
 func (s *scanner) level(ctx context.Context, dir Dir, prefix string, depth int) error {
 	err := s.walker.each(ctx, dir, func(name string) error { return s.entry(ctx, dir, name, joinShown(prefix, name), depth) })
-	if _, explained := errors.AsType[*copywork.Error](err); !explained && errors.Is(err, fs.ErrNotExist) {
+	if removedWhileOpen(err) {
 		return copywork.Errorf(copywork.SourceChanged, "%s/ was removed while it was being listed", prefix).WithRemedy("Nothing was changed. Try again.")
 	}
 	return err
@@ -103,7 +104,7 @@ func (s *scanner) entry(ctx context.Context, dir Dir, name, rel string, depth in
 			defer below.Close()
 		}
 	case r.kind == kindFile && s.checksum:
-		err = s.digest(ctx, dir, &r)
+		err = s.digest(ctx, dir, rel, &r)
 	}
 	if err != nil {
 		switch why := s.v.explain(rel, err); why.Code {
@@ -153,9 +154,9 @@ func (s *scanner) describe(dir Dir, name, rel string) (record, error) {
 
 // digest leaves a file that cannot be read without one. It then differs from every other:
 // a destination's is replaced, and a source's fails when it is sent.
-func (s *scanner) digest(ctx context.Context, dir Dir, r *record) error {
+func (s *scanner) digest(ctx context.Context, dir Dir, rel string, r *record) error {
 	if err := s.meter.addBytes(r.size); err != nil {
-		return err
+		return copywork.AsError(err).Within("at " + rel)
 	}
 	file, _, err := dir.Open(r.name)
 	sum := sha256.New()

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/transient"
 )
 
 // Item is one thing to send.
@@ -45,7 +46,7 @@ func Open(ctx context.Context, sel copywork.Selection, items ...Item) (*Source, 
 	s := &Source{sel: sel, filter: f, items: items}
 	s.Shape = copywork.Shape{Format: copywork.FormatTar, Zstd: sel.Compress == copywork.CompressAuto || sel.Compress == copywork.CompressAlways}
 	for _, item := range items {
-		if err := s.inspect(item); err != nil && !sel.BestEffort {
+		if err := s.inspect(item); err != nil && (!sel.BestEffort || transient.Is(err)) {
 			return nil, item.Volume.within("read", item.Path, err)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/crash"
+	"example.com/sluice/internal/transient"
 )
 
 // ErrDisturbed says that the staging area was moved or removed. Nothing was
@@ -28,11 +29,17 @@ type Staged struct {
 	plan      Plan
 	anchor    Dir // holds the staging name
 	anchorID  FileID
-	merges    bool // the target was a directory when the copy began
-	top       Attr
-	meter     meter
-	floor     floor
-	sync      *syncing // nil for a copy
+	// existing is what was at the target when the copy began. merges says that it is a directory that stays.
+	existing found
+	merges   bool
+	// file is the staged file of a copy that is not a tree. It is suspended.
+	file Writer
+	// named says that the caller named the target itself, and not the directory that holds it.
+	named bool
+	top   Attr
+	meter meter
+	floor floor
+	sync  *syncing // nil for a copy
 }
 
 // Stage receives blob for dst. It reads to the end of blob, which must fail
@@ -52,7 +59,7 @@ func (s *Staged) receive(ctx context.Context, dst copywork.Path, blob io.Reader)
 		receive = s.receiveTree
 	}
 	if err := receive(ctx, blob); err != nil {
-		if !s.anchored() {
+		if errors.Is(s.checkAnchor(), ErrDisturbed) {
 			err = ErrDisturbed
 		}
 		s.Discard()
@@ -85,7 +92,10 @@ func (s *Staged) locate(dst copywork.Path) error {
 	}
 	s.job.Receipt.Path = target.String()
 	s.plan = Plan{Work: s.job.ID, Target: target, Owner: cmp.Or(p.Owner, s.v.Owner), NoSync: p.NoFsync, Private: p.Private && !s.isTree()}
-	s.top, s.merges = s.topAttr(), there.Mode.IsDir() && !replace
+	s.existing = there
+	s.named = target == dst
+	s.merges = there.Mode.IsDir() && !replace
+	s.top = s.topAttr(there)
 
 	// A merge stages inside its target, which may be all that is writable, unless
 	// the target is read-only as an earlier copy of the same tree would have left it.
@@ -105,7 +115,8 @@ func (s *Staged) locate(dst copywork.Path) error {
 	return err
 }
 
-func (s *Staged) topAttr() Attr {
+// topAttr returns the attributes of the copy's top, which takes the place of there.
+func (s *Staged) topAttr(there found) Attr {
 	attr := Attr{Mode: defaultFileMode, ModTime: s.shape.ModTime, Owner: s.plan.Owner}
 	switch {
 	case s.isTree() && s.placement.Private:
@@ -114,14 +125,22 @@ func (s *Staged) topAttr() Attr {
 		attr.Mode = s.shape.Mode.Perm()
 	case s.isTree():
 		attr.Mode = defaultDirMode
+	case there.exists && there.Mode.IsRegular():
+		attr.Mode = there.Mode.Perm()
 	}
 	return attr
 }
 
-// anchored reports whether the anchor's path still leads to the anchor.
-func (s *Staged) anchored() bool {
+// checkAnchor fails with ErrDisturbed if the anchor's path no longer leads to the anchor.
+func (s *Staged) checkAnchor() error {
 	there, err := s.v.look(s.plan.Anchor)
-	return err == nil && there.exists && there.ID == s.anchorID
+	if transient.Is(err) {
+		return err
+	}
+	if err != nil || !there.exists || there.ID != s.anchorID {
+		return ErrDisturbed
+	}
+	return nil
 }
 
 func (s *Staged) receiveFile(ctx context.Context, blob io.Reader) error {
@@ -165,15 +184,39 @@ func (s *Staged) sealFile(w Writer) error {
 	if err := w.SetAttr(s.top); err != nil {
 		return err
 	}
-	if err := w.Link(); err != nil || s.plan.NoSync {
+	if err := w.Link(); err != nil {
 		return err
 	}
-	return w.Sync()
+	if err := s.syncStaged(w); err != nil {
+		return err
+	}
+	s.file = w
+	return w.Suspend()
 }
 
 func (s *Staged) receiveTree(ctx context.Context, blob io.Reader) error {
+	a, err := openArchive(blob)
+	if err != nil {
+		return err
+	}
+	defer a.Close()
+	u := &unpacker{Staged: s, archive: a}
+	first, err := u.firstEntry()
+	if err != nil {
+		return err
+	}
+	if s.sync != nil {
+		s.plan.heldList = s.sync.list
+		if first == nil && s.sync.list != nil {
+			s.plan.onlyDeletes = true
+			return nil
+		}
+		if s.sync.noRoom != nil {
+			return s.sync.noRoom
+		}
+	}
 	at := s.v.show(s.plan.Anchor)
-	if err := s.anchor.Mkdir(s.name()); err != nil {
+	if err := s.anchor.Mkdir(s.name(), defaultDirMode); err != nil {
 		return s.v.explain(at, err)
 	}
 	root, err := s.anchor.OpenDir(s.name())
@@ -181,20 +224,23 @@ func (s *Staged) receiveTree(ctx context.Context, blob io.Reader) error {
 		return s.v.explain(at, err)
 	}
 	defer root.Close()
-	if err := s.unpack(ctx, root, blob); err != nil {
+	if err := u.unpack(ctx, root, first); err != nil {
 		return err
 	}
 	crash.At("tree.received")
-	// The top stays open to its owner until Finish, so that it can be moved.
-	open := s.top
-	open.Mode |= ownerAll
-	if err := root.SetAttr(open); err != nil {
-		return s.v.explain(s.v.show(s.plan.Target), err)
-	}
-	if err := s.plan.sync(root); err != nil {
+	if err := s.syncStaged(root); err != nil {
 		return s.v.explain(at, err)
 	}
 	return s.noteStaged()
+}
+
+// syncStaged makes a part of the staging area durable. Unlike a failure of Plan.sync, its failure may be transient,
+// because the next attempt stages everything anew.
+func (s *Staged) syncStaged(part syncable) error {
+	if s.plan.NoSync {
+		return nil
+	}
+	return part.Sync()
 }
 
 // noteStaged makes the staging name durable and remembers its inode, by which
@@ -205,66 +251,13 @@ func (s *Staged) noteStaged() error {
 		return ErrDisturbed
 	}
 	if err == nil {
-		err = s.plan.sync(s.anchor)
+		err = s.syncStaged(s.anchor)
 	}
 	if err != nil {
 		return s.v.explain(s.v.show(s.plan.Anchor), err)
 	}
 	s.plan.ID = info.ID
 	return nil
-}
-
-// Plan decides how to publish, and refuses now what would fail halfway. The
-// caller holds the fence on Target.
-func (s *Staged) Plan(ctx context.Context) (Plan, error) {
-	if info, err := s.anchor.Lstat(s.name()); err != nil || info.ID != s.plan.ID || !s.anchored() {
-		return Plan{}, ErrDisturbed
-	}
-	plan, err := s.choose(ctx)
-	return plan, s.v.within("write", s.plan.Target, err)
-}
-
-func (s *Staged) choose(ctx context.Context) (Plan, error) {
-	plan, at := s.plan, s.v.show(s.plan.Target)
-	there, err := s.v.look(plan.Target)
-	if err != nil {
-		return plan, err
-	}
-	if err := s.v.fits(at, there, s.isTree()); err != nil {
-		return plan, err
-	}
-	// A target that is the anchor has been recognised already.
-	if s.sync != nil && plan.Anchor != plan.Target {
-		if err := s.v.checkBasis(plan.Target, s.sync.basis); err != nil {
-			return plan, err
-		}
-	}
-	plan.Action = actPut
-	if !s.isTree() {
-		return plan, nil
-	}
-	if locked(s.top.Mode) {
-		plan.Top = &s.top
-	}
-	switch {
-	case !there.exists:
-		return plan, nil
-	case s.placement.Replace:
-		plan.Action = actReplace
-		_, err = s.v.survey(ctx, plan.Target)
-		return plan, err
-	}
-	// A directory that exists keeps its owner.
-	plan.Action, plan.Top = actMerge, nil
-	if s.sync != nil {
-		plan.Action = actSync
-	}
-	if s.toNamesake() {
-		plan.Top = &Attr{Mode: s.top.Mode, ModTime: s.top.ModTime}
-	} else if locked(there.Mode) {
-		plan.Top = &Attr{Mode: there.Mode.Perm()}
-	}
-	return plan, s.v.checkMerge(ctx, plan)
 }
 
 // Discard removes what was staged, wherever its directory has been moved to.

@@ -2,9 +2,7 @@ package tree
 
 import (
 	"archive/tar"
-	"bytes"
 	"context"
-	"errors"
 	"io"
 	"slices"
 
@@ -16,7 +14,7 @@ import (
 // In, the client sends a tar of the changes that starts with the list of what to delete.
 // Out, it asks for the changes by a Bloom filter of their paths, and makes that list
 // itself, so a provider neither learns what the client has nor names what it deletes.
-// Either receiver stages the list beside the tree, and publishes both by one plan.
+// Either receiver publishes the changes and the deletions by one plan.
 
 // doomedEntry is the list's name in a tar. No file can have it.
 const doomedEntry = copywork.StagingPrefix + "doomed"
@@ -143,6 +141,10 @@ type syncing struct {
 	transfer *Transfer
 	// mayDelete lets the tar bring a list of what to delete.
 	mayDelete bool
+	// list is the list of what to delete, if that is in memory and not staged.
+	list []byte
+	// noRoom says why a list that came with the tar could not be staged.
+	noRoom error
 }
 
 // Receive is Stage for a work that uploads.
@@ -155,15 +157,7 @@ func (v Volume) Receive(ctx context.Context, job Job, req copywork.Request, shap
 
 // Stage is [Volume.Stage] for the answer to RequestOut.
 func (t *Transfer) Stage(ctx context.Context, v Volume, job Job, dst copywork.Path, p copywork.Placement, shape copywork.Shape, blob io.Reader) (*Staged, error) {
-	s, err := v.stageSync(ctx, job, dst, p, shape, blob, &syncing{basis: t.diff.dst.Basis(), transfer: t})
-	if err != nil || t.diff.doomed == nil {
-		return s, err
-	}
-	if err := s.stageDoomed(bytes.NewReader(t.diff.doomed), int64(len(t.diff.doomed))); err != nil {
-		s.Discard()
-		return nil, v.within("write", dst, err)
-	}
-	return s, nil
+	return v.stageSync(ctx, job, dst, p, shape, blob, &syncing{basis: t.diff.dst.Basis(), transfer: t, list: t.diff.doomed})
 }
 
 func (v Volume) stageSync(ctx context.Context, job Job, dst copywork.Path, p copywork.Placement, shape copywork.Shape, blob io.Reader, sync *syncing) (*Staged, error) {
@@ -188,32 +182,4 @@ func (y *syncing) admits(path copywork.Path, hdr *tar.Header) bool {
 	}
 	y.transfer.seen[n] = true
 	return true
-}
-
-// stageDoomed checks a list of what to delete, and makes it durable beside the staged tree.
-func (s *Staged) stageDoomed(list io.Reader, size int64) error {
-	if err := s.floor.take(size); err != nil {
-		return err
-	}
-	at, name := s.v.show(s.plan.Anchor), doomedName(s.job.ID)
-	w, err := s.anchor.Draft(name)
-	if err != nil {
-		return s.v.explain(at, err)
-	}
-	defer w.Close()
-	if err = readRecords(io.TeeReader(list, io.NewOffsetWriter(w, 0)), s.v.Limits).finish(); err == nil {
-		err = w.Link()
-	}
-	if err == nil && !s.plan.NoSync {
-		err = errors.Join(w.Sync(), s.anchor.Sync())
-	}
-	if err != nil {
-		return s.v.explain(at, err)
-	}
-	info, err := s.anchor.Lstat(name)
-	if err != nil {
-		return ErrDisturbed
-	}
-	s.plan.Doomed = &info.ID
-	return nil
 }

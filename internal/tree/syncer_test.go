@@ -64,7 +64,7 @@ func TestBulkSync(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				d, began := c.disk, time.Now()
-				s := &syncer{bulk: &bulk{dir: d}}
+				s := &syncer{bulk: &bulk{dir: d}, descriptors: loan{from: &budget{total: 1 << 20}}}
 				for range c.files {
 					if d.open.Add(1) > 4*syncBatch {
 						t.Fatal("too many descriptors are open")

@@ -2,7 +2,6 @@ package tree
 
 import (
 	"archive/tar"
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -27,46 +26,75 @@ type unpacker struct {
 // Sluice's own tars never hold a name twice.
 var errCollides = errors.New("collides")
 
-func (s *Staged) unpack(ctx context.Context, root Dir, blob io.Reader) error {
-	a, err := openArchive(blob)
-	if err != nil {
-		return err
+// errRepeated marks a name that a tar has twice while the shield is up. The shield knows only one entry for each
+// name, so it is lowered first.
+var errRepeated = errors.New("is repeated")
+
+// firstEntry returns the first header that is not a sync's list of what to delete, or nil if there is none.
+func (u *unpacker) firstEntry() (*tar.Header, error) {
+	hdr, err := u.nextEntry()
+	if hdr == nil || !u.bringsDeletions(hdr) {
+		return hdr, err
 	}
-	defer a.Close()
-	u := &unpacker{Staged: s, archive: a, cursor: cursor{root: root, syncer: &syncer{skip: s.plan.NoSync}}}
-	if !s.plan.NoSync {
-		u.cursor.syncer.bulk = newBulk(s.anchor, s.name())
+	if err := u.admit(hdr); err != nil {
+		return nil, err
 	}
-	err = u.entries(ctx)
+	if err := u.receiveDeletions(u.archive, hdr.Size); err != nil {
+		return nil, err
+	}
+	return u.nextEntry()
+}
+
+// nextEntry returns nil at the end of the tar.
+func (u *unpacker) nextEntry() (*tar.Header, error) {
+	hdr, err := u.archive.next()
+	if errors.Is(err, io.EOF) {
+		return nil, nil
+	}
+	return hdr, err
+}
+
+// unpack writes the entry first, and all after it, into root.
+func (u *unpacker) unpack(ctx context.Context, root Dir, first *tar.Header) error {
+	u.cursor = cursor{root: level{dir: root}, syncer: newSyncer(u.plan.NoSync)}
+	if !u.plan.NoSync {
+		u.cursor.syncer.bulk = newBulk(u.anchor, u.name())
+	}
+	err := u.explainStaging(u.prepareRoot())
+	if err == nil {
+		err = u.entries(ctx, first)
+	}
 	if closeErr := u.cursor.close(); err == nil && closeErr != nil {
-		return s.v.explain(s.v.show(s.plan.Target), closeErr)
+		return u.v.explain(u.v.show(u.plan.Target), closeErr)
 	}
 	return err
 }
 
-func (u *unpacker) entries(ctx context.Context) error {
-	for ctx.Err() == nil {
-		hdr, err := u.archive.next()
-		if errors.Is(err, io.EOF) {
-			return u.links.vet(ctx, u)
+func (u *unpacker) entries(ctx context.Context, hdr *tar.Header) (err error) {
+	for hdr != nil {
+		if err := context.Cause(ctx); err != nil {
+			return err
 		}
-		if err == nil {
-			err = u.entry(ctx, hdr)
+		if err := u.entry(ctx, hdr); err != nil {
+			return err
 		}
-		if err != nil {
+		if hdr, err = u.nextEntry(); err != nil {
 			return err
 		}
 	}
-	return context.Cause(ctx)
+	if err := u.links.vet(ctx, u); err != nil {
+		return err
+	}
+	return u.explainStaging(u.cursor.lowerShield(ctx))
 }
 
 func (u *unpacker) entry(ctx context.Context, hdr *tar.Header) error {
 	const typeVolumeLabel = 'V'
-	if err := u.admit(hdr); err != nil || hdr.Typeflag == tar.TypeXGlobalHeader || hdr.Typeflag == typeVolumeLabel {
+	if err := u.admit(hdr); err != nil {
 		return err
 	}
-	if u.sync != nil && u.sync.mayDelete && hdr.Name == doomedEntry && u.plan.Doomed == nil {
-		return u.stageDoomed(u.archive, hdr.Size)
+	if hdr.Typeflag == tar.TypeXGlobalHeader || hdr.Typeflag == typeVolumeLabel {
+		return nil
 	}
 	path, err := copywork.ParsePath(hdr.Name)
 	if err != nil {
@@ -82,9 +110,19 @@ func (u *unpacker) entry(ctx context.Context, hdr *tar.Header) error {
 		return u.skip(path, copywork.Errorf(copywork.Conflict, "%s is in a directory that was skipped", relative(path)))
 	}
 	err = u.create(ctx, path, hdr)
+	repeated := errors.Is(err, errRepeated)
+	if repeated || err == nil && u.cursor.shield != nil && !u.cursor.shield.hasRoom() {
+		err = u.explainStaging(u.cursor.lowerShield(ctx))
+	}
+	if repeated && err == nil {
+		err = u.create(ctx, path, hdr)
+	}
 	if why := u.skippable(path, err); why != nil {
 		u.dropped = &path
 		return u.skip(path, why)
+	}
+	if errors.Is(err, copywork.NoSpace) { // the floor's refusal, which names no file
+		return copywork.AsError(err).Within("at " + relative(path))
 	}
 	if err != nil {
 		return u.v.explain(relative(path), err)
@@ -97,12 +135,18 @@ func (u *unpacker) admit(hdr *tar.Header) error {
 	// Headers beyond what two long paths need count as content, or a flood of them
 	// would be a bomb that no limit sees.
 	const freeHeaderBytes = 16 << 10
-	return cmp.Or(
-		u.meter.addEntry(strings.TrimSuffix(strings.TrimPrefix(hdr.Name, "./"), "/")),
-		u.meter.addBytes(max(hdr.Size, 0)), // a link or directory may claim any size
-		u.meter.addBytes(max(u.archive.headerBytes-freeHeaderBytes, 0)),
-		u.floor.take(entryCost),
-	)
+	name := strings.TrimSuffix(strings.TrimPrefix(hdr.Name, "./"), "/")
+	if err := u.meter.addEntry(name); err != nil {
+		return err
+	}
+	err := u.meter.addBytes(max(hdr.Size, 0)) // a link or directory may claim any size
+	if err == nil {
+		err = u.meter.addBytes(max(u.archive.headerBytes-freeHeaderBytes, 0))
+	}
+	if err != nil {
+		return copywork.AsError(err).Within("at " + name)
+	}
+	return nil
 }
 
 func (u *unpacker) skippable(path copywork.Path, err error) *copywork.Error {
@@ -130,7 +174,10 @@ func (u *unpacker) create(ctx context.Context, path copywork.Path, hdr *tar.Head
 			return badArchive("the tar has an entry named %q that is not a directory", hdr.Name)
 		}
 		u.top = attr
-		return nil
+		return u.showRoot()
+	}
+	if err := u.floor.take(entryCost); err != nil {
+		return err
 	}
 	dir, err := u.enter(path.Dir())
 	if err != nil {
@@ -161,60 +208,6 @@ func (u *unpacker) skipSpecial(path copywork.Path, mode fs.FileMode) error {
 	return u.skip(path, notRegular(relative(path), mode|fs.ModeIrregular))
 }
 
-// enter moves the cursor to path, making the parents that the tar left out.
-func (u *unpacker) enter(path copywork.Path) (Dir, error) {
-	missing, err := u.cursor.retreat(path)
-	if err != nil {
-		return nil, err
-	}
-	for _, name := range missing {
-		dir, at := u.cursor.dir(), u.cursor.path().Join(name)
-		there, err := lookIn(dir, name.String())
-		attr := Attr{Mode: there.Mode.Perm(), ModTime: there.ModTime}
-		switch {
-		case err != nil:
-		case !there.exists:
-			attr = u.implied(at)
-			if err = errors.Join(u.meter.addEntry(at.String()), u.floor.take(entryCost)); err == nil {
-				err = dir.Mkdir(name.String())
-			}
-		case !there.Mode.IsDir():
-			err = u.v.notDirectory(relative(at), there).Within("in the tar").WithRemedy("Nothing was changed. Make the tar again without the entries below it.")
-		case locked(there.Mode):
-			err = dir.Unlock(name.String())
-		}
-		if err == nil {
-			err = u.cursor.push(name, attr)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	return u.cursor.dir(), nil
-}
-
-// implied returns the attributes of a parent that the tar left out. The tar says
-// nothing about it, so one that the target has already must stay as it is.
-func (u *unpacker) implied(path copywork.Path) Attr {
-	attr := Attr{Mode: defaultDirMode, Owner: u.plan.Owner}
-	if !u.merges {
-		return attr
-	}
-	if there, err := u.v.look(u.inTarget(path)); err == nil && there.Mode.IsDir() {
-		attr.Mode, attr.ModTime = there.Mode.Perm(), unstated
-	}
-	return attr
-}
-
-// inTarget returns the path that an entry will have once it is published.
-func (u *unpacker) inTarget(path copywork.Path) copywork.Path {
-	whole := u.plan.Target
-	for _, name := range path.Names() {
-		whole = whole.Join(name)
-	}
-	return whole
-}
-
 // claim runs create. If an earlier entry has the name, the later one wins.
 func (u *unpacker) claim(dir Dir, name string, create func() error) error {
 	err := create()
@@ -223,6 +216,9 @@ func (u *unpacker) claim(dir Dir, name string, create func() error) error {
 	}
 	if u.v.Local {
 		return errCollides
+	}
+	if u.cursor.shield != nil {
+		return errRepeated
 	}
 	gone, err := removeAll(dir, name)
 	if err != nil {
@@ -233,43 +229,22 @@ func (u *unpacker) claim(dir Dir, name string, create func() error) error {
 	return create()
 }
 
-func (u *unpacker) directory(dir Dir, path copywork.Path, attr Attr) error {
-	name := path.Base().String()
-	err := u.claim(dir, name, func() error {
-		err := dir.Mkdir(name)
-		if !errors.Is(err, fs.ErrExist) || u.v.Local {
-			return err
-		}
-		if info, statErr := dir.Lstat(name); statErr == nil && info.Mode.IsDir() {
-			return dir.Unlock(name) // a directory that is named again keeps its contents
-		}
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	return u.cursor.push(path.Base(), attr)
-}
-
 func (u *unpacker) file(ctx context.Context, dir Dir, path copywork.Path, attr Attr) error {
 	name := path.Base().String()
 	var w Writer
 	err := u.claim(dir, name, func() (err error) {
-		w, err = dir.Create(name)
+		w, err = u.cursor.createFile(name, attr)
 		return err
 	})
 	if err != nil {
 		return err
 	}
 	size, err := u.fill(ctx, w, u.archive, func(int64) error { return nil }) // the header was metered
-	if err == nil {
-		err = w.SetAttr(attr)
-	}
 	if err != nil {
 		_ = w.Close()
 		return err
 	}
 	u.job.Receipt.Files++
 	u.job.Receipt.Bytes += size
-	return u.cursor.syncer.add(w)
+	return u.cursor.finishFile(w, name, attr)
 }

@@ -11,6 +11,8 @@ import (
 // the user's own disk.
 type Volume struct {
 	Root Dir
+	// AllMounts, if set, is the same tree as a read sees it. Root shows a change only the mounts on its way.
+	AllMounts Dir
 	// Prefix goes before a path in messages: "job-7:", or the folder's path.
 	Prefix string
 	// Owner gets what is made here, unless a Placement names another.

@@ -1,54 +1,165 @@
 package tree
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"io/fs"
+	"iter"
 	"slices"
 	"strings"
 
 	"example.com/sluice/copywork"
 )
 
-// walker lists directories in order of name, within a budget of memory that all
-// levels of a walk share. A directory beyond the budget comes in sorted runs.
-type walker struct{ budget int }
+// walker lists the directories of one walk in bounded memory.
+type walker struct {
+	// free is what is left of the walk's own memory, which all its levels share. They borrow the rest from shared.
+	free   int
+	shared *budget
+	// sortUpTo, if set, has each directory visited in order of name, and fails for one with more names than this.
+	// A directory that does not fit in memory is then read several times. Otherwise it comes in sorted runs.
+	sortUpTo int64
+}
 
 const (
+	// walkMemory is each walk's own memory, and the step in which it borrows more.
+	walkMemory = 512 << 10
+	// minRun is how many names a level may hold even if no memory is left.
 	minRun   = 256
 	nameCost = 24 // a string's header and padding
 )
 
+func newWalker() walker { return walker{free: walkMemory, shared: memoryBudget} }
+
 // each calls visit for the names in dir, except staging names.
 func (w *walker) each(ctx context.Context, dir Dir, visit func(name string) error) error {
-	var run []string
-	held := 0
-	defer func() { w.budget += held }()
-	flush := func() error {
-		slices.Sort(run)
-		for _, name := range run {
-			if err := context.Cause(ctx); err != nil {
-				return err
-			}
-			if err := visit(name); err != nil {
-				return err
-			}
-		}
-		w.budget, held, run = w.budget+held, 0, run[:0]
-		return nil
+	run := &nameRun{walker: w, loan: loan{from: w.shared}}
+	defer run.loan.close()
+	defer run.clear()
+	if w.sortUpTo > 0 {
+		return run.visitInOrder(ctx, dir, visit)
 	}
-	for name, err := range dir.Names() {
+	for name, err := range visibleNames(dir) {
 		if err != nil {
 			return err
 		}
-		if strings.HasPrefix(name, copywork.StagingPrefix) {
+		if run.add(name) {
 			continue
 		}
-		run = append(run, name)
-		held += len(name) + nameCost
-		if w.budget -= len(name) + nameCost; w.budget < 0 && len(run) >= minRun {
-			if err := flush(); err != nil {
-				return err
+		if err := run.flush(ctx, visit); err != nil {
+			return err
+		}
+	}
+	return run.flush(ctx, visit)
+}
+
+func visibleNames(dir Dir) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		for name, err := range dir.Names() {
+			if !strings.HasPrefix(name, copywork.StagingPrefix) && !yield(name, err) {
+				return
 			}
 		}
 	}
-	return flush()
+}
+
+// nameRun holds the names of one directory that are visited next.
+type nameRun struct {
+	walker *walker
+	names  []string
+	// size is the memory that names take. It is paid for by own, from the walker, and by loan.
+	size, own int
+	loan      loan
+}
+
+// add takes name, and reports whether there is room for another.
+func (r *nameRun) add(name string) bool {
+	r.names = append(r.names, name)
+	r.size += len(name) + nameCost
+	short := r.size - r.own - r.loan.amount
+	switch {
+	case short <= 0:
+		return true
+	case short <= r.walker.free:
+		r.walker.free -= short
+		r.own += short
+		return true
+	}
+	return len(r.names) < minRun || r.loan.grow(walkMemory)
+}
+
+// flush visits the names in order, and forgets them.
+func (r *nameRun) flush(ctx context.Context, visit func(name string) error) error {
+	defer r.clear()
+	slices.Sort(r.names)
+	for _, name := range r.names {
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
+		if err := visit(name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *nameRun) clear() {
+	r.walker.free += r.own
+	r.loan.shrink(r.loan.amount)
+	r.names, r.size, r.own = nil, 0, 0
+}
+
+// visitInOrder reads dir as often as it takes. Each pass visits the lowest names that are still to come.
+func (r *nameRun) visitInOrder(ctx context.Context, dir Dir, visit func(name string) error) error {
+	for from := ""; ; {
+		next, err := r.gather(ctx, dir, from)
+		if err == nil {
+			err = r.flush(ctx, visit)
+		}
+		if err != nil || next == "" {
+			return err
+		}
+		from = next
+	}
+}
+
+// gather collects as many of the lowest names, starting at from, as there is memory for. It returns the name at
+// which the next pass must start, or "" if it has collected all.
+func (r *nameRun) gather(ctx context.Context, dir Dir, from string) (next string, err error) {
+	var count int64
+	for name, err := range visibleNames(dir) {
+		if err = cmp.Or(err, context.Cause(ctx)); err != nil {
+			return "", err
+		}
+		count++
+		if count > r.walker.sortUpTo {
+			return "", overLimit("max_entries", "a directory has more than the limit of %d entries", r.walker.sortUpTo)
+		}
+		if name < from || next != "" && name >= next {
+			continue
+		}
+		if !r.add(name) {
+			next = r.dropHighest()
+		}
+	}
+	return next, nil
+}
+
+// dropHighest forgets the highest quarter of the names, and returns the lowest of those.
+func (r *nameRun) dropHighest() string {
+	slices.Sort(r.names)
+	keep := len(r.names) / 4 * 3
+	lowest := r.names[keep]
+	for _, name := range r.names[keep:] {
+		r.size -= len(name) + nameCost
+	}
+	r.names = slices.Delete(r.names, keep, len(r.names))
+	return lowest
+}
+
+// removedWhileOpen reports whether an error of each says that the directory itself has been removed.
+func removedWhileOpen(err error) bool {
+	_, explained := errors.AsType[*copywork.Error](err) // an error about one of its entries
+	return !explained && errors.Is(err, fs.ErrNotExist)
 }

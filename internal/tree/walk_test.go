@@ -3,6 +3,7 @@ package tree
 import (
 	"fmt"
 	"iter"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -27,18 +28,65 @@ func (d *countdown) Names() iter.Seq2[string, error] {
 
 func TestAWalkSortsWithinItsBudgetAndLosesNothingBeyondIt(t *testing.T) {
 	const total = 1000
-	for budget, mostHeld := range map[int]int{1 << 20: total, 0: minRun} {
-		w, dir := walker{budget}, &countdown{left: total}
+	for own, mostHeld := range map[int]int{1 << 20: total, 0: minRun} {
+		w, dir := walker{free: own, shared: &budget{}}, &countdown{left: total}
 		var got []string
 		testkit.Must(t, w.each(t.Context(), dir, func(name string) error {
 			if held := total - dir.left - len(got); held > mostHeld {
-				return fmt.Errorf("a budget of %d holds %d names", budget, held)
+				return fmt.Errorf("a budget of %d holds %d names", own, held)
 			}
 			got = append(got, name)
 			return nil
 		}))
-		if !slices.IsSorted(got[:mostHeld]) || len(slices.Compact(slices.Sorted(slices.Values(got)))) != total || w.budget != budget {
-			t.Errorf("a budget of %d became %d, and gave %q", budget, w.budget, got)
+		if !slices.IsSorted(got[:mostHeld]) || len(slices.Compact(slices.Sorted(slices.Values(got)))) != total || w.free != own {
+			t.Errorf("a budget of %d became %d, and gave %q", own, w.free, got)
+		}
+	}
+}
+
+// shuffled is a directory that counts how often it is read.
+type shuffled struct {
+	Dir
+	names  []string
+	passes int
+}
+
+func (d *shuffled) Names() iter.Seq2[string, error] {
+	d.passes++
+	return func(yield func(string, error) bool) {
+		for _, name := range d.names {
+			if !yield(name, nil) {
+				return
+			}
+		}
+	}
+}
+
+func TestAListingIsSortedWholeWhateverMemoryItGets(t *testing.T) {
+	const total = 20_000
+	dir := &shuffled{}
+	for _, i := range rand.New(rand.NewPCG(1, 1)).Perm(total) {
+		dir.names = append(dir.names, fmt.Sprintf("%0200d", i))
+	}
+	want := slices.Sorted(slices.Values(dir.names))
+	for _, c := range []struct{ memory, fewestPasses, mostPasses int }{
+		{64 << 20, 1, 1},
+		{3 * walkMemory, 4, 6},
+		{0, total / minRun, 2 * total / minRun},
+	} {
+		shared := &budget{total: c.memory}
+		w := walker{shared: shared, sortUpTo: total}
+		var got []string
+		dir.passes = 0
+		testkit.Must(t, w.each(t.Context(), dir, func(name string) error {
+			got = append(got, name)
+			return nil
+		}))
+		if !slices.Equal(got, want) || dir.passes < c.fewestPasses || dir.passes > c.mostPasses {
+			t.Errorf("with %d bytes: %d names in %d passes, sorted: %t", c.memory, len(got), dir.passes, slices.IsSorted(got))
+		}
+		if shared.lent != 0 || shared.borrowers != 0 {
+			t.Errorf("with %d bytes: %d are still lent to %d borrowers", c.memory, shared.lent, shared.borrowers)
 		}
 	}
 }

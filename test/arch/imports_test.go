@@ -17,7 +17,7 @@ const module = "example.com/sluice/"
 // library, copywork and internal/transient. A name that ends in "/" stands for everything below it.
 var mayImport = map[string]string{
 	"copywork": "",
-	"guestfs":  "golang.org/x/sys/",
+	"guestfs":  "golang.org/x/sys/ internal/posixacl",
 	"queue":    "go.etcd.io/bbolt/ internal/durable",
 	"enroll":   "internal/crash internal/link/ internal/secret internal/durable",
 	"client":   "internal/hose internal/tree internal/localfs internal/blob internal/wire internal/config internal/secret",
@@ -45,8 +45,10 @@ var mayImport = map[string]string{
 	"internal/hose":      "",
 	"hub/internal/wake":  "",
 
-	"internal/tree":        "internal/config internal/crash github.com/klauspost/compress/ github.com/moby/patternmatcher",
-	"internal/localfs":     "internal/tree golang.org/x/sys/",
+	"internal/tree": "internal/config internal/crash github.com/klauspost/compress/ github.com/moby/patternmatcher " +
+		"internal/symlink github.com/dustin/go-humanize",
+	"internal/localfs":     "internal/tree internal/posixacl golang.org/x/sys/",
+	"internal/posixacl":    "golang.org/x/sys/",
 	"internal/blob":        "",
 	"internal/link":        "internal/hose internal/link/linkpb internal/blob internal/secret google.golang.org/",
 	"internal/link/linkpb": "google.golang.org/",
@@ -54,6 +56,8 @@ var mayImport = map[string]string{
 	"internal/secret":      "",
 	"internal/config":      "github.com/pelletier/go-toml/ github.com/dustin/go-humanize golang.org/x/text/",
 	"internal/durable":     "",
+	"internal/symlink":     "",
+	"internal/transient":   "",
 	"internal/crash":       "",
 	"internal/metrics":     "github.com/prometheus/client_golang/ go.uber.org/zap golang.org/x/net/netutil",
 

@@ -22,9 +22,10 @@ type disk struct {
 	image, dir string
 }
 
-func newDisk(t *testing.T) disk {
+func newDisk(t *testing.T, mkfsOptions ...string) disk {
 	d := disk{t, filepath.Join(testkit.TempDir(t), "image"), testkit.TempDir(t)}
-	rig.Run(t, exec.Command(testkit.NeedProgram(t, "mkfs.ext4"), "-q", "-b", "4096", d.image, "64M")).OK()
+	args := append(mkfsOptions, "-q", "-b", "4096", d.image, "64M")
+	rig.Run(t, exec.Command(testkit.NeedProgram(t, "mkfs.ext4"), args...)).OK()
 	d.mount()
 	t.Cleanup(func() { _ = unix.Unmount(d.dir, unix.MNT_DETACH) })
 	return d

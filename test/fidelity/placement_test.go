@@ -92,8 +92,8 @@ func TestPlacementAtTheEdges(t *testing.T) {
 		s.inward().cp("f to-dir/").Fails(1, copywork.Symlink, "/to-dir", `"real"`)
 		s.outward().cp("to-file got").Fails(1, copywork.Symlink, "/to-file", `"k"`)
 		s.inward().cp("f to-file").OK()
-		s.inward().cp("f to-dir").OK()
-		treetest.Holds(s, s.guest, "k=K", "real/", "to-file=F", "to-dir=F")
+		s.inward().cp("f to-dir").Fails(1, copywork.Symlink, "/to-dir", `"real"`)
+		treetest.Holds(s, s.guest, "k=K", "real/", "to-file=F", "to-dir->real")
 		treetest.Holds(s, s.local, "f=F", "d/a=A")
 	})
 	w.run("the user's own links resolve", func(s site) {

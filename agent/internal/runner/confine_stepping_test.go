@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"io/fs"
 	"iter"
 
 	"example.com/sluice/internal/tree"
@@ -18,17 +19,28 @@ func (d *steppingDir) next() tree.Dir {
 	return d.Dir
 }
 
-func (d *steppingDir) Lstat(name string) (tree.Info, error)    { return d.next().Lstat(name) }
-func (d *steppingDir) Readlink(name string) (string, error)    { return d.next().Readlink(name) }
-func (d *steppingDir) Names() iter.Seq2[string, error]         { return d.next().Names() }
-func (d *steppingDir) Create(name string) (tree.Writer, error) { return d.next().Create(name) }
-func (d *steppingDir) Mkdir(name string) error                 { return d.next().Mkdir(name) }
-func (d *steppingDir) Remove(name string) error                { return d.next().Remove(name) }
-func (d *steppingDir) RemoveDir(name string) error             { return d.next().RemoveDir(name) }
-func (d *steppingDir) Unlock(name string) error                { return d.next().Unlock(name) }
-func (d *steppingDir) SetAttr(attr tree.Attr) error            { return d.next().SetAttr(attr) }
+func (d *steppingDir) Lstat(name string) (tree.Info, error) { return d.next().Lstat(name) }
+func (d *steppingDir) Readlink(name string) (string, error) { return d.next().Readlink(name) }
+func (d *steppingDir) Names() iter.Seq2[string, error]      { return d.next().Names() }
+func (d *steppingDir) Remove(name string) error             { return d.next().Remove(name) }
+func (d *steppingDir) RemoveDir(name string) error          { return d.next().RemoveDir(name) }
+func (d *steppingDir) Unlock(name string) error             { return d.next().Unlock(name) }
+func (d *steppingDir) SetAttr(attr tree.Attr) error         { return d.next().SetAttr(attr) }
 
 func (d *steppingDir) Open(name string) (tree.Reader, tree.Info, error) { return d.next().Open(name) }
+
+func (d *steppingDir) Mkdir(name string, mode fs.FileMode) error { return d.next().Mkdir(name, mode) }
+
+func (d *steppingDir) Create(name string, mode fs.FileMode) (tree.Writer, error) {
+	return d.next().Create(name, mode)
+}
+
+func (d *steppingDir) Resume(w tree.Writer) error {
+	if draft, ok := w.(steppingDraft); ok {
+		w = draft.Writer
+	}
+	return d.next().Resume(w)
+}
 
 func (d *steppingDir) OpenDir(name string) (tree.Dir, error) {
 	below, err := d.next().OpenDir(name)

@@ -6,7 +6,6 @@ import (
 	"iter"
 	"syscall"
 
-	"example.com/sluice/copywork"
 	"example.com/sluice/guestfs"
 	"example.com/sluice/internal/tree"
 )
@@ -46,7 +45,7 @@ func translate(err error) error {
 func treeInfo(i guestfs.Info, err error) (tree.Info, error) {
 	return tree.Info{
 		Mode: i.Mode, Size: i.Size, ModTime: i.ModTime, UID: i.UID, GID: i.GID, Links: i.Links, Device: i.Device,
-		ID: tree.FileID{Inode: i.Inode, Birth: i.Birth},
+		ChangeTime: i.ChangeTime, ID: tree.FileID{Inode: i.Inode, Birth: i.Birth},
 	}, translate(err)
 }
 
@@ -65,7 +64,6 @@ var renameModes = map[tree.RenameMode]guestfs.RenameMode{
 func (d guestDir) Stat() (tree.Info, error)             { return treeInfo(d.dir.Stat()) }
 func (d guestDir) Lstat(name string) (tree.Info, error) { return treeInfo(d.dir.Lstat(name)) }
 func (d guestDir) Names() iter.Seq2[string, error]      { return d.dir.Names() }
-func (d guestDir) Mkdir(name string) error              { return translate(d.dir.Mkdir(name)) }
 func (d guestDir) Remove(name string) error             { return translate(d.dir.Remove(name)) }
 func (d guestDir) RemoveDir(name string) error          { return translate(d.dir.RemoveDir(name)) }
 func (d guestDir) Unlock(name string) error             { return translate(d.dir.Unlock(name)) }
@@ -102,8 +100,26 @@ func (d guestDir) Open(name string) (tree.Reader, tree.Info, error) {
 	return file, info, nil
 }
 
-func (d guestDir) Create(name string) (tree.Writer, error) { return treeWriter(d.dir.Create(name)) }
-func (d guestDir) Draft(name string) (tree.Writer, error)  { return treeWriter(d.dir.Draft(name)) }
+func (d guestDir) Mkdir(name string, mode fs.FileMode) error {
+	return translate(d.dir.MkdirMode(name, mode))
+}
+
+func (d guestDir) Create(name string, mode fs.FileMode) (tree.Writer, error) {
+	return treeWriter(d.dir.CreateMode(name, mode))
+}
+
+func (d guestDir) Draft(name string) (tree.Writer, error) { return treeWriter(d.dir.Draft(name)) }
+
+func (d guestDir) Resume(w tree.Writer) error { return translate(d.dir.Resume(w.(guestWriter).Writer)) }
+
+func (d guestDir) Defaults() (tree.Defaults, error) {
+	acl, err := d.dir.DefaultACL()
+	return tree.Defaults{ACL: string(acl)}, err
+}
+
+func (d guestDir) SetDefaults(defaults tree.Defaults) error {
+	return d.dir.SetDefaultACL([]byte(defaults.ACL))
+}
 
 func (d guestDir) Symlink(target, name string, attr tree.Attr) error {
 	return translate(d.dir.Symlink(target, name, guestAttr(attr)))
@@ -123,14 +139,10 @@ func (d guestDir) Rename(oldName string, to tree.Dir, newName string, mode tree.
 		err = translate(d.dir.Rename(oldName, dest, newName, renameModes[mode]))
 	}
 	if errors.Is(err, syscall.EXDEV) {
-		return errImmovable
+		return refusal{syscall.EXDEV, tree.ErrImmovable}
 	}
 	return err
 }
-
-var errImmovable = copywork.Errorf(copywork.Unsupported,
-	"the filesystem cannot do that in one step: an overlay moves no directory that came with the image, and nothing moves between filesystems").
-	WithRemedy("Merge into the directory or remove the files in it, or use a new directory or a volume.")
 
 type guestWriter struct{ *guestfs.Writer }
 

@@ -27,7 +27,8 @@ func describes(f fixture) {
 		st := info.Sys().(*syscall.Stat_t)
 		want := tree.Info{
 			Mode: info.Mode() &^ fs.ModeSetuid, Size: info.Size(), ModTime: info.ModTime(), UID: st.Uid, GID: st.Gid,
-			Links: uint32(st.Nlink), Device: st.Dev, ID: tree.FileID{Inode: st.Ino, Birth: got.ID.Birth},
+			ChangeTime: time.Unix(st.Ctim.Unix()),
+			Links:      uint32(st.Nlink), Device: st.Dev, ID: tree.FileID{Inode: st.Ino, Birth: got.ID.Birth},
 		}
 		if got != want {
 			f.Errorf("%s is %+v, want %+v", name, got, want)
@@ -75,7 +76,8 @@ func reads(f fixture) {
 }
 
 func writes(f fixture) {
-	for name, create := range map[string]func(string) (tree.Writer, error){"created": f.dir.Create, "drafted": f.dir.Draft} {
+	private := func(name string) (tree.Writer, error) { return f.dir.Create(name, 0o600) }
+	for name, create := range map[string]func(string) (tree.Writer, error){"created": private, "drafted": f.dir.Draft} {
 		w, err := create(name)
 		f.must(err)
 		f.must(errOf(w.WriteAt([]byte("ab"), 2)))
@@ -86,9 +88,22 @@ func writes(f fixture) {
 			f.Errorf("%s starts as %v, open to others before its mode is set", name, mode)
 		}
 	}
-	f.must(f.dir.Mkdir("made"))
+	f.must(f.dir.Mkdir("made", 0o700))
 	if mode := f.lstat("made").Mode(); mode != fs.ModeDir|0o700 {
 		f.Errorf("a directory starts as %v", mode)
+	}
+}
+
+func resumesOnlyItsOwnFile(f fixture) {
+	w, err := f.dir.Create("own", 0o600)
+	f.must(err)
+	f.must(errors.Join(w.Suspend(), f.dir.Resume(w), w.SetAttr(tree.Attr{Mode: 0o640}), w.Sync(), w.Suspend()))
+	if mode := f.lstat("own").Mode(); mode != 0o640 {
+		f.Errorf("the resumed file has mode %v", mode)
+	}
+	f.must(os.Rename(f.path("file"), f.path("own")))
+	if err := f.dir.Resume(w); !errors.Is(err, fs.ErrNotExist) {
+		f.Errorf("resuming a file that was replaced gave %v", err)
 	}
 }
 
@@ -103,9 +118,9 @@ func abandonedDraft(f fixture) {
 func (f fixture) makeAll(prefix string, attr tree.Attr) []string {
 	f.Helper()
 	names := []string{prefix + "-file", prefix + "-dir", prefix + "-link"}
-	w, err := f.dir.Create(names[0])
+	w, err := f.dir.Create(names[0], 0o600)
 	f.must(err)
-	f.must(errors.Join(w.SetAttr(attr), w.Close(), f.dir.Mkdir(names[1])))
+	f.must(errors.Join(w.SetAttr(attr), w.Close(), f.dir.Mkdir(names[1], 0o700)))
 	f.must(errors.Join(f.openDir(names[1]).SetAttr(attr), f.dir.Symlink("file", names[2], attr)))
 	return names
 }

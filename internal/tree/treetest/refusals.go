@@ -28,9 +28,9 @@ func (f fixture) onExisting(name string) map[string]error {
 // onNew lists the operations on a name that must not exist.
 func (f fixture) onNew(name string) map[string]error {
 	return map[string]error{
-		"Create":    errOf(f.dir.Create(name)),
+		"Create":    errOf(f.dir.Create(name, 0o600)),
 		"Draft":     f.tryDraft(name),
-		"Mkdir":     f.dir.Mkdir(name),
+		"Mkdir":     f.dir.Mkdir(name, 0o700),
 		"Symlink":   f.dir.Symlink("target", name, tree.Attr{}),
 		"Link to":   f.dir.Link("file", f.dir, name),
 		"Rename to": f.dir.Rename("dir", f.dir, name, tree.NoReplace),

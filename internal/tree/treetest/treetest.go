@@ -95,6 +95,7 @@ func Run(t *testing.T, open Opener) {
 		"files are read":              reads,
 		"files are written":           writes,
 		"a draft can be abandoned":    abandonedDraft,
+		"resumes only its own file":   resumesOnlyItsOwnFile,
 		"attributes are set":          setsAttributes,
 		"owners are set":              setsOwners,
 		"hard links":                  links,
@@ -113,7 +114,7 @@ func Run(t *testing.T, open Opener) {
 func RunMounts(t *testing.T, open Opener) {
 	testkit.InMountNamespace(t, func() {
 		f := newFixture(t, open)
-		f.must(errors.Join(f.dir.Mkdir("other"), f.dir.Mkdir("bound")))
+		f.must(errors.Join(f.dir.Mkdir("other", 0o700), f.dir.Mkdir("bound", 0o700)))
 		testkit.Mount(t, "tmpfs", f.path("other"), "tmpfs", 0, "size=1m")
 		testkit.Mount(t, f.path("dir"), f.path("bound"), "", syscall.MS_BIND, "")
 		for _, name := range []string{"other", "bound"} {
