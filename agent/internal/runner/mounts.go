@@ -158,7 +158,7 @@ func (j *junction) openMissing(name string, path copywork.Path) (tree.Dir, error
 	if !j.adds || path.Contains(j.target) {
 		return passage{}, nil
 	}
-	made := j.Mkdir(name)
+	made := j.Mkdir(name, 0o755)
 	if made != nil && !errors.Is(made, fs.ErrExist) {
 		return nil, made
 	}
