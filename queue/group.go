@@ -40,7 +40,7 @@ func (q *Queue) update(apply func(*bolt.Tx) error) error {
 func (q *Queue) commit(changes []*change) {
 	for len(changes) > 0 {
 		failed := -1
-		err := q.db.Update(func(tx *bolt.Tx) error {
+		err := q.transact((*bolt.DB).Update, func(tx *bolt.Tx) error {
 			for i, c := range changes {
 				if c.err = c.apply(tx); c.err != nil {
 					failed = i

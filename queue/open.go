@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -33,8 +34,8 @@ var (
 )
 
 // Open opens the queue at path, or makes one. A damaged file is set aside and a
-// new queue, with a new ID, takes its place. A file from a later version is
-// refused untouched.
+// new queue, with a new ID, takes its place. A file from a later version, or one
+// that cannot be read, is refused untouched.
 func Open(path string) (*Queue, error) {
 	q, err := open(path)
 	if !errors.Is(err, errDamaged) {
@@ -56,13 +57,15 @@ func options() *bolt.Options {
 }
 
 func open(path string) (*Queue, error) {
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		if err := create(path); err != nil {
-			return nil, err
-		}
+	err := readThrough(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = create(path)
 	}
-	q := &Queue{}
-	err := surviving(func() (err error) {
+	if err != nil {
+		return nil, err
+	}
+	q := &Queue{path: path}
+	err = surviving(func() (err error) {
 		if q.db, err = bolt.Open(path, 0o600, options()); err != nil {
 			return explainOpen(path, err)
 		}
@@ -80,13 +83,34 @@ func open(path string) (*Queue, error) {
 	return nil, err
 }
 
+// readThrough reads the whole file. bbolt reads through a memory map, where a read that fails looks like damage.
+func readThrough(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	_, err = io.Copy(io.Discard, f)
+	return err
+}
+
 func explainOpen(path string, err error) error {
 	if errors.Is(err, bolterrors.ErrTimeout) {
 		return copywork.Errorf(copywork.Conflict, "another agent is running on the state directory %s", filepath.Dir(path)).
 			WithRemedy("Stop it first, or give this agent a state directory of its own.")
 	}
+	err = withErrno(err)
 	if _, isSystem := errors.AsType[syscall.Errno](err); isSystem {
 		return err
+	}
+	// bbolt also calls a file invalid if it has failed to read the root records.
+	if errors.Is(err, bolterrors.ErrInvalid) {
+		switch metaErr := verifyMetaPages(path, os.Getpagesize()); {
+		case metaErr == nil:
+			return fmt.Errorf("%s is intact, but could not be opened: %w", path, err)
+		case !errors.Is(metaErr, errDamaged):
+			return metaErr
+		}
 	}
 	return fmt.Errorf("%w: %w", errDamaged, err)
 }
@@ -168,6 +192,9 @@ func verifyMetaPages(path string, pageSize int) error {
 	for page := range 2 {
 		var meta [metaSize + 8]byte
 		_, err := f.ReadAt(meta[:], int64(page*pageSize+pageHeader))
+		if err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
 		sum := fnv.New64a()
 		if sum.Write(meta[:metaSize]); err != nil || sum.Sum64() != binary.NativeEndian.Uint64(meta[metaSize:]) {
 			return errDamaged
@@ -195,7 +222,7 @@ func create(path string) error {
 		return errors.Join(meta.Put(versionKey, []byte(strconv.Itoa(version))), meta.Put(idKey, []byte(id)))
 	})
 	if err = errors.Join(err, db.Close()); err != nil {
-		return err
+		return withErrno(err)
 	}
 	// Unlike a rename, a link cannot replace the queue that another agent just made.
 	if err := os.Link(draft, path); err != nil && !errors.Is(err, fs.ErrExist) {

@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"errors"
 	"hash/crc32"
+	"sync"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -45,7 +46,12 @@ var (
 
 // Queue is an open queue file. It is safe for concurrent use.
 type Queue struct {
-	db       *bolt.DB
+	path string
+	// mu guards db, which transact may replace.
+	mu     sync.RWMutex
+	db     *bolt.DB
+	closed bool
+
 	group    group
 	id       string
 	setAside string
@@ -58,7 +64,12 @@ func (q *Queue) ID() string { return q.id }
 func (q *Queue) SetAside() string { return q.setAside }
 
 // Close releases the file and its lock.
-func (q *Queue) Close() error { return q.db.Close() }
+func (q *Queue) Close() error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.closed = true
+	return q.db.Close()
+}
 
 // Add accepts a work, with its input if that is small enough to keep. It fails
 // with [copywork.Conflict] if the queue has seen the work before.
@@ -84,7 +95,7 @@ func (q *Queue) add(r Record, input []byte) error {
 
 // Get returns a work, open or retired.
 func (q *Queue) Get(id string) (r Record, err error) {
-	err = q.db.View(func(tx *bolt.Tx) error {
+	err = q.transact((*bolt.DB).View, func(tx *bolt.Tx) error {
 		if r, err = get(tx.Bucket(openBucket), id); errors.Is(err, ErrUnknown) {
 			r, err = get(tx.Bucket(retiredBucket), id)
 		}
@@ -95,7 +106,7 @@ func (q *Queue) Get(id string) (r Record, err error) {
 
 // Unretired returns every work whose report the hub does not have yet.
 func (q *Queue) Unretired() (records []Record, err error) {
-	err = q.db.View(func(tx *bolt.Tx) error {
+	err = q.transact((*bolt.DB).View, func(tx *bolt.Tx) error {
 		return tx.Bucket(openBucket).ForEach(func(_, value []byte) error {
 			r, err := decode(value)
 			records = append(records, r)
@@ -144,7 +155,7 @@ func (q *Queue) change(id string, edit func(*bolt.Tx, *Record)) error {
 }
 
 // Retire notes that the hub has a work's report, or that the work was refused. The
-// queue keeps report, and nothing bulkier, until the given time.
+// queue keeps report, and nothing bulkier, until the given time; see [Queue.Expire].
 func (q *Queue) Retire(id string, report json.RawMessage, until time.Time) error {
 	return q.update(func(tx *bolt.Tx) error {
 		key := []byte(id)
@@ -159,32 +170,6 @@ func (q *Queue) Retire(id string, report json.RawMessage, until time.Time) error
 		)
 	})
 }
-
-// Expire forgets the retired works whose time has passed.
-func (q *Queue) Expire(now time.Time) error {
-	const batch = 1000 // keeps each transaction short
-	limit := timeKey(now)
-	for more := true; more; {
-		err := q.db.Update(func(tx *bolt.Tx) (err error) {
-			var due [][]byte // deleting under a cursor skips keys
-			c := tx.Bucket(expiryBucket).Cursor()
-			for k, _ := c.First(); k != nil && bytes.Compare(k, limit) < 0 && len(due) < batch; k, _ = c.Next() {
-				due = append(due, bytes.Clone(k))
-			}
-			for _, k := range due {
-				err = errors.Join(err, tx.Bucket(expiryBucket).Delete(k), tx.Bucket(retiredBucket).Delete(k[len(limit):]))
-			}
-			more = len(due) == batch
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func timeKey(t time.Time) []byte { return binary.BigEndian.AppendUint64(nil, uint64(max(t.Unix(), 0))) }
 
 // A stored record is its CRC32C, then its JSON. bbolt checks only its own meta
 // pages, and a flipped bit in a path must not send a copy elsewhere.

@@ -1,0 +1,63 @@
+package queue
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+)
+
+const (
+	// maxRetiredBytes bounds the records of retired works. It holds those of some 80,000 small ones.
+	maxRetiredBytes = 32 << 20
+	// expireBatch keeps each transaction short.
+	expireBatch = 1000
+	timeKeySize = 8
+)
+
+// Expire forgets the retired works whose time has passed. If the rest take more than 32 MiB, it also forgets those
+// whose time comes first, so that the file stays bounded however fast work comes.
+func (q *Queue) Expire(now time.Time) error {
+	for {
+		var due [][]byte
+		err := q.transact((*bolt.DB).View, func(tx *bolt.Tx) error {
+			due = dueKeys(tx, now)
+			return nil
+		})
+		if err != nil || len(due) == 0 {
+			return err
+		}
+		err = q.update(func(tx *bolt.Tx) (err error) {
+			for _, key := range due {
+				err = errors.Join(err, tx.Bucket(expiryBucket).Delete(key), tx.Bucket(retiredBucket).Delete(key[timeKeySize:]))
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// dueKeys returns the next batch of keys to remove from the expiry bucket.
+func dueKeys(tx *bolt.Tx, now time.Time) (due [][]byte) {
+	retired := tx.Bucket(retiredBucket)
+	excess := 0
+	if tx.Size() > maxRetiredBytes { // otherwise there is no need to visit every page
+		excess = retired.Stats().LeafInuse - maxRetiredBytes
+	}
+	limit := timeKey(now)
+	c := tx.Bucket(expiryBucket).Cursor()
+	for key, _ := c.First(); key != nil && len(due) < expireBatch; key, _ = c.Next() {
+		if excess <= 0 && bytes.Compare(key, limit) >= 0 {
+			break
+		}
+		due = append(due, bytes.Clone(key))
+		excess -= len(retired.Get(key[timeKeySize:]))
+	}
+	return due
+}
+
+func timeKey(t time.Time) []byte { return binary.BigEndian.AppendUint64(nil, uint64(max(t.Unix(), 0))) }
