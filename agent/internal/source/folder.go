@@ -12,6 +12,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/guestfs"
+	"example.com/sluice/internal/transient"
 )
 
 // folder is a dir source, or with a name a single source.
@@ -87,22 +88,39 @@ func (f *folder) open(_ context.Context, want Listed, _ []copywork.Path) (*Sandb
 	if isContainerID(want.Incarnation) {
 		return nil, errAbsent
 	}
-	sandbox, err := f.pin(want.Name)
+	sandbox, err := f.pinAs(want)
 	if err != nil {
 		return nil, err
 	}
-	if sandbox.Incarnation != want.Incarnation {
-		sandbox.Close()
-		return nil, errAbsent
-	}
-	sandbox.verify = func(ctx context.Context) error {
-		now, err := f.find(ctx, want.Name)
-		if err == nil && now.Incarnation != want.Incarnation {
-			return errAbsent
+	sandbox.verify = func(context.Context) error {
+		now, err := f.pinAs(want)
+		if err == nil {
+			now.Close()
 		}
 		return err
 	}
 	return sandbox, nil
+}
+
+// pinAs pins a sandbox only if it is still the given incarnation.
+func (f *folder) pinAs(want Listed) (*Sandbox, error) {
+	sandbox, err := f.pin(want.Name)
+	if err != nil || sandbox.Incarnation == want.Incarnation {
+		return sandbox, err
+	}
+	same, err := sandbox.Root.HadIdentity(want.Incarnation)
+	if same {
+		return sandbox, nil
+	}
+	sandbox.Close()
+	if err != nil {
+		return nil, cannotOpen(want.Name, err)
+	}
+	return nil, errAbsent
+}
+
+func cannotOpen(name string, err error) error {
+	return copywork.AsError(err).Within("the agent cannot open the sandbox " + name)
 }
 
 // pin takes no symlink for a sandbox.
@@ -112,7 +130,7 @@ func (f *folder) pin(name string) (*Sandbox, error) {
 		return nil, errAbsent
 	}
 	if err != nil {
-		return nil, copywork.AsError(err).Within("the agent cannot open the sandbox " + name)
+		return nil, cannotOpen(name, err)
 	}
 	found := &Sandbox{Listed: Listed{Name: name, Source: f.kind()}, Root: root}
 	if err := f.describe(found, path); err != nil {
@@ -157,14 +175,16 @@ func openWithoutLinks(path string) (*guestfs.Dir, error) {
 func (f *folder) describe(found *Sandbox, path string) error {
 	info, err := found.Root.Stat()
 	if err != nil {
-		return err
+		return cannotOpen(found.Name, err)
 	}
 	if err := f.guard.checkSandbox(path, info); err != nil {
 		return err
 	}
 	found.Owner = copywork.Owner{UID: info.UID, GID: info.GID}
-	found.Incarnation, err = found.Root.Identity()
-	return err
+	if found.Incarnation, err = found.Root.Identity(); err != nil {
+		return cannotOpen(found.Name, err)
+	}
+	return nil
 }
 
 func (f *folder) list(ctx context.Context, after string, limit int) (list []Listed, err error) {
@@ -180,8 +200,12 @@ func (f *folder) list(ctx context.Context, after string, limit int) (list []List
 		if name <= after || copywork.CheckLabel("name", name) != nil {
 			continue
 		}
-		if found, err := f.find(ctx, name); err == nil {
+		// What is no sandbox is left out. After a transient error, that is not known.
+		switch found, err := f.find(ctx, name); {
+		case err == nil:
 			list = append(list, found)
+		case transient.Is(err):
+			return list, err
 		}
 	}
 	return list, err
