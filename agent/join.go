@@ -15,6 +15,7 @@ import (
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/config"
 	"example.com/sluice/internal/link"
+	"example.com/sluice/internal/transient"
 )
 
 func (c Config) checkEnrollment() error {
@@ -35,7 +36,11 @@ func (c Config) credentials() (_ *enroll.Identity, token string, _ error) {
 	if c.TokenFile == "" || !errors.Is(err, copywork.Unauthenticated) {
 		return identity, "", err
 	}
-	if token, err = config.ReadFile(c.TokenFile); err != nil {
+	token, err = config.ReadFile(c.TokenFile)
+	if transient.Is(err) {
+		return nil, "", copywork.AsError(err).Within("cannot read the join token")
+	}
+	if err != nil {
 		return nil, "", copywork.Errorf(copywork.InvalidRequest, "this host has not enrolled, and cannot read its join token: %v", err).
 			WithRemedy("Put a token from `sluice token create` there, or correct token_file in the config file.")
 	}
@@ -91,5 +96,5 @@ func (c Config) application(token string) (name, _ string, _ error) {
 
 func mayPass(err error) bool {
 	code := copywork.AsError(err).Code
-	return code.Retryable() || code == copywork.Internal || errors.Is(err, enroll.ErrClock)
+	return code.Retryable() || code == copywork.Internal || transient.Is(err) || errors.Is(err, enroll.ErrClock)
 }

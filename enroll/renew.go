@@ -8,6 +8,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/link/linkpb"
+	"example.com/sluice/internal/transient"
 )
 
 // KeepFresh renews the certificate at about two thirds of its life, or at once if
@@ -85,6 +86,9 @@ func (id *Identity) renew(ctx context.Context) error {
 // save leaves alone a state directory that has been emptied, or enrolled anew, meanwhile.
 func (id *Identity) save(chain [][]byte) error {
 	s, err := read(id.stateDir)
+	if transient.Is(err) {
+		return copywork.AsError(err).Within("cannot save the new certificate")
+	}
 	if key, _ := x509.ParseECPrivateKey(s.Key); err != nil || key == nil || !key.Equal(id.key) {
 		return copywork.Errorf(copywork.Conflict, "%s no longer holds the identity of %s, so the new certificate is not saved", id.stateDir, id.Provider).
 			WithRemedy("Restart the agent.")
