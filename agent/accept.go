@@ -8,10 +8,12 @@ import (
 
 	"go.uber.org/zap"
 
+	"example.com/sluice/agent/internal/runner"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/crash"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/link/linkpb"
+	"example.com/sluice/internal/transient"
 	"example.com/sluice/queue"
 )
 
@@ -27,16 +29,21 @@ func brief(o link.Offer) bool {
 }
 
 // takeOffer gives a work its place on the board at once, and acknowledges it only
-// when it is in the queue.
-func (a *agent) takeOffer(ctx context.Context, hub *control, in *linkpb.Offer) {
+// when it is in the queue. After an error, the link must be made again for the hub to repeat the offer.
+func (a *agent) takeOffer(ctx context.Context, hub *control, in *linkpb.Offer) error {
 	offer, err := link.DecodeOffer(in)
 	known, open := a.board.find(offer.Work.ID)
+	if known == nil {
+		if ended, err := a.reportAgain(ctx, offer.Work.ID); ended || err != nil {
+			return err
+		}
+	}
 	switch {
-	case known != nil && known.phase == reporting, known == nil && a.reportAgain(ctx, offer.Work.ID):
-		return
+	case known != nil && known.phase == reporting:
+		return nil
 	case known != nil:
 		a.board.update(offer, hub.acknowledge)
-		return
+		return nil
 	case err == nil:
 		err = a.admit(offer, open)
 	}
@@ -48,7 +55,7 @@ func (a *agent) takeOffer(ctx context.Context, hub *control, in *linkpb.Offer) {
 	if err != nil {
 		a.board.ran(j)
 		a.tasks.Go(func() { a.refuse(ctx, offer.Work, err) })
-		return
+		return nil
 	}
 	a.board.update(offer, hub.acknowledge)
 	a.tasks.Go(func() {
@@ -60,20 +67,29 @@ func (a *agent) takeOffer(ctx context.Context, hub *control, in *linkpb.Offer) {
 			a.refuse(ctx, work, err)
 		}
 	})
+	return nil
 }
 
 // reportAgain answers the offer of a work that has ended with how it ended.
-func (a *agent) reportAgain(ctx context.Context, id string) bool {
+func (a *agent) reportAgain(ctx context.Context, id string) (ended bool, _ error) {
 	record, err := a.queue.Get(id)
 	if errors.Is(err, queue.ErrUnknown) {
-		return false
+		return false, nil
+	}
+	if transient.Is(err) {
+		return false, copywork.AsError(err).Within("the agent cannot read its queue")
 	}
 	var report link.Report
-	if err != nil || json.Unmarshal(record.Report, &report) != nil {
-		report = failure(copywork.Work{ID: id}, copywork.Errorf(copywork.OutcomeUnknown, "the agent cannot read its record of this work"))
+	if err == nil {
+		err = json.Unmarshal(record.Report, &report)
+	}
+	if err != nil {
+		work := copywork.Work{ID: id}
+		why := copywork.Errorf(copywork.OutcomeUnknown, "the agent cannot read its record of this work: %v", err)
+		report = reportOf(work, failure(work, why))
 	}
 	a.tasks.Go(func() { a.deliver(ctx, report) })
-	return true
+	return true, nil
 }
 
 // admit refuses what needs no look at the sandbox.
@@ -88,20 +104,35 @@ func (a *agent) admit(offer link.Offer, open int) error {
 	case open >= a.cfg.Room:
 		return copywork.Errorf(copywork.Busy, "the agent has %d open works, which is its limit (room)", open).WithRemedy("Try again shortly.")
 	}
-	return nil
+	return a.board.checkMemory(offer.Work)
 }
 
-// accept binds a new work to its sandbox's incarnation and commits it.
-func (a *agent) accept(ctx context.Context, offer link.Offer) (work copywork.Work, err error) {
-	work = offer.Work
-	if work.Incarnation, err = a.runner.Sources.Bind(ctx, work.Sandbox, work.Incarnation); err != nil {
+// accept binds a new work to its sandbox's incarnation and commits it. The work's caller is waiting for that.
+func (a *agent) accept(ctx context.Context, offer link.Offer) (copywork.Work, error) {
+	work := offer.Work
+	err := a.lookUp(ctx, work.Sandbox, func() (err error) {
+		work.Incarnation, err = a.runner.Sources.Bind(ctx, work.Sandbox, offer.Work.Incarnation)
+		return err
+	})
+	if err != nil {
 		return offer.Work, err
 	}
 	crash.At("agent.offered")
-	if brief(offer) {
-		return work, queueError(a.queue.AddBegun(work))
-	}
-	return work, queueError(a.queue.Add(work, nil))
+	repeated := false
+	err = runner.Retry(ctx, false, func() (err error) {
+		if brief(offer) {
+			err = a.queue.AddBegun(work)
+		} else {
+			err = a.queue.Add(work, nil)
+		}
+		if repeated && errors.Is(err, copywork.Conflict) {
+			// The commit that failed took effect all the same. Another commit makes it durable.
+			return a.queue.SavePlan(work.ID, nil)
+		}
+		repeated = true
+		return err
+	})
+	return work, queueError(err)
 }
 
 // refuse journals the refusal, so that an offer which crosses it cannot be accepted
@@ -109,7 +140,7 @@ func (a *agent) accept(ctx context.Context, offer link.Offer) (work copywork.Wor
 // the hub has heard.
 func (a *agent) refuse(ctx context.Context, work copywork.Work, why error) {
 	a.log.Info("refused work", zap.String("work", work.ID), zap.String("sandbox", work.Sandbox), zap.Error(why))
-	report := failure(work, why)
+	report := reportOf(work, failure(work, why))
 	_ = a.retire(work, report)
 	a.deliver(ctx, report)
 	a.board.remove(work.ID)

@@ -46,6 +46,7 @@ type agent struct {
 	hub     *hub
 	runner  *runner.Runner
 	board   *board
+	lookups lookups
 	health  *health
 	metrics meters
 	// tasks counts every goroutine that may touch the queue.
@@ -73,12 +74,13 @@ func Run(ctx context.Context, cfg Config, opts Options) error {
 	if a.log == nil {
 		a.log = zap.NewNop()
 	}
+	a.fitSlots()
 	a.metrics = newMeters(a)
 	// An agent waits for its hub as long as the work lasts.
 	policy := blob.Policy{Stall: time.Duration(cfg.NoProgress), Patience: 1<<63 - 1}
 	a.runner = &runner.Runner{Sources: sources, Limits: cfg.Limits, Policy: policy, MaxOutput: int64(cfg.MaxOutputBytes)}
 	// The queue's lock also keeps two agents from enrolling at once.
-	if err := a.openQueue(); err != nil {
+	if err := runner.Retry(ctx, false, a.openQueue); err != nil {
 		return err
 	}
 	defer a.queue.Close()
@@ -211,7 +213,7 @@ func (a *agent) expire(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(10 * time.Minute):
+		case <-time.After(10 * time.Second):
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"example.com/sluice/agent/internal/runner"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/link"
@@ -15,9 +16,12 @@ import (
 //   - Work waits for every staged work of its sandbox that the hub put before it.
 //   - Work waits for earlier work that is still being bound to what may be its sandbox,
 //     and for all of its sandbox that a crash has left half published.
-//   - Work whose container engine is down keeps its place, but no slot.
+//   - Work waits for earlier work on the same paths; see order.go.
+//   - Work that waits to be tried again keeps its place, but no slot.
+//   - A run that has to wait midway gives up its slot. Its files stay open, so there are
+//     at most as many such runs as slots, and a quarter of them in one sandbox.
 //   - Work takes a slot only once it has bytes to move.
-//   - Uploads that are not yet whole share a quarter of the slots.
+//   - Uploads that are not yet whole share a quarter of the slots, and one sandbox gets half of those.
 //   - The last quarter is kept for sandboxes that have nothing else running, their
 //     unfinished uploads aside.
 //   - Of the rest, the sandbox with the fewest running goes first.
@@ -33,6 +37,9 @@ type board struct {
 	mu     sync.Mutex
 	jobs   map[string]*job // until the hub has the report
 	closed bool
+	// requestBytes adds up the jobs' sizes, for each sandbox name and for all.
+	requestBytes      map[string]int
+	totalRequestBytes int
 }
 
 // headStart bounds how long a suspect holds other work up.
@@ -43,6 +50,8 @@ const headStart = 2 * time.Second
 type job struct {
 	work    copywork.Work
 	suspect bool
+	// container is the id of its sandbox, if that is a container.
+	container string
 
 	seq     int64
 	input   link.Input
@@ -60,8 +69,18 @@ type job struct {
 	late  *time.Timer
 	// inline is its input, if that came with the offer and is held.
 	inline *blob.Sealed
-	// rest is how long it last waited for its container engine.
-	rest time.Duration
+	// size is about how much memory its request takes.
+	size int
+
+	// backoff belongs to the job's current run, and is not guarded by the lock.
+	backoff *runner.Backoff
+	// stageInFence is set once a run has asked for it; see [runner.Again].
+	stageInFence bool
+	// tidying says that it was started only to tidy up and report.
+	tidying bool
+	// resumed is closed when a run that has yielded gets a slot again.
+	resumed chan struct{}
+	claim
 }
 
 type phase int
@@ -70,15 +89,17 @@ const (
 	waiting    phase = iota
 	binding          // to an incarnation, and then to the queue
 	recovering       // from a crash after it had committed
-	resting          // until its container engine is tried again
+	resting          // until it is tried again
 	running
+	yielded  // midway through a run, without a slot
+	resuming // until it has a slot to go on with its run
 	reporting
 )
 
 var errCanceled = copywork.Errorf(copywork.Canceled, "the work was canceled before it changed anything")
 
 func newBoard(ctx context.Context, slots int, launch func(context.Context, *job)) *board {
-	return &board{ctx: ctx, slots: slots, launch: launch, jobs: map[string]*job{}}
+	return &board{ctx: ctx, slots: slots, launch: launch, jobs: map[string]*job{}, requestBytes: map[string]int{}}
 }
 
 // change runs edit under the lock, then starts whatever can now run.
@@ -87,9 +108,16 @@ func (b *board) change(edit func()) {
 	defer b.mu.Unlock()
 	edit()
 	for j := b.next(); j != nil; j = b.next() {
+		if j.phase == resuming {
+			j.phase = running
+			close(j.resumed)
+			continue
+		}
 		var ctx context.Context
 		ctx, j.cancel = context.WithCancelCause(b.ctx)
 		j.phase = running
+		j.tidying = j.abort != nil
+		j.claim = claim{fenced: !j.tidying && j.startsInFence()}
 		if j.abort != nil {
 			j.cancel(j.abort)
 		} else if j.suspect {
@@ -106,7 +134,12 @@ func (b *board) close() { b.change(func() { b.closed = true }) }
 func (b *board) add(j *job) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	j.setWork(j.work)
+	j.backoff = new(runner.Backoff)
+	j.size = requestSize(j.work.Request)
 	b.jobs[j.work.ID] = j
+	b.requestBytes[j.work.Sandbox] += j.size
+	b.totalRequestBytes += j.size
 }
 
 // find returns a copy of the job with this id, or nil, and how many there are.
@@ -149,7 +182,9 @@ func (b *board) bound(j *job, work copywork.Work) {
 		if j.brief {
 			wait = patience
 		}
-		j.work, j.phase, j.late = work, waiting, time.AfterFunc(wait, func() { acknowledge(work) })
+		j.setWork(work)
+		j.phase = waiting
+		j.late = time.AfterFunc(wait, func() { acknowledge(work) })
 	})
 }
 
@@ -160,17 +195,18 @@ func (j *job) hurry() {
 	}
 }
 
-// postpone takes a job's slot away for a while.
-func (b *board) postpone(j *job) {
+// postpone takes a job's slot away until it is to run again.
+func (b *board) postpone(j *job, again runner.Again) {
 	b.change(func() {
 		j.cancel(nil)
-		j.phase, j.rest, j.brief = resting, longerRest(j.rest), false
-		time.AfterFunc(j.rest, func() { b.change(func() { j.phase = waiting }) })
+		j.hurry()
+		j.phase = resting
+		j.brief = false
+		j.fenced = false
+		j.targets = nil
+		j.stageInFence = j.stageInFence || again.StageInFence
+		time.AfterFunc(again.After, func() { b.change(func() { j.phase = waiting }) })
 	})
-}
-
-func longerRest(last time.Duration) time.Duration {
-	return min(max(2*last, 100*time.Millisecond), 3*time.Second)
 }
 
 func (j *job) isCommand() bool { return j.work.Request.Kind == copywork.KindExec }
@@ -215,8 +251,17 @@ func (b *board) ran(j *job) {
 func (b *board) remove(id string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if j := b.jobs[id]; j != nil && j.brief && j.late != nil {
+	j := b.jobs[id]
+	if j == nil {
+		return
+	}
+	if j.brief && j.late != nil {
 		j.late.Stop()
 	}
 	delete(b.jobs, id)
+	b.totalRequestBytes -= j.size
+	b.requestBytes[j.work.Sandbox] -= j.size
+	if b.requestBytes[j.work.Sandbox] == 0 {
+		delete(b.requestBytes, j.work.Sandbox)
+	}
 }

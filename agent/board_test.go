@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"example.com/sluice/agent/internal/runner"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/link"
 )
@@ -39,7 +40,10 @@ var (
 	unsent  = link.Offer{Input: link.InputWaiting}
 )
 
-func workNamed(id string) copywork.Work { return copywork.Work{ID: id, Sandbox: id[:1]} }
+// workNamed returns a read, which waits for no other read.
+func workNamed(id string) copywork.Work {
+	return copywork.Work{ID: id, Sandbox: id[:1], Request: copywork.Request{Kind: copywork.KindOut}}
+}
 
 // offer puts each of ids at the end of the order.
 func (b *bench) offer(o link.Offer, ids string) {
@@ -197,7 +201,7 @@ func (b *bench) bind(o link.Offer, id, sandbox string) *job {
 }
 
 func (b *bench) boundTo(j *job, incarnation string) {
-	b.bound(j, copywork.Work{ID: j.work.ID, Sandbox: j.work.Sandbox, Incarnation: incarnation})
+	b.bound(j, copywork.Work{ID: j.work.ID, Sandbox: j.work.Sandbox, Incarnation: incarnation, Request: workNamed(j.work.ID).Request})
 }
 
 func TestBindingKeepsTheOrderOfOneSandboxAndHoldsNoOther(t *testing.T) {
@@ -240,7 +244,7 @@ func TestPostponedWorkKeepsItsPlaceButNoSlot(t *testing.T) {
 		b := newBench(t, 1)
 		b.offer(staged, "a1 a2 b1")
 		b.starts("a1")
-		b.postpone(b.jobs["a1"])
+		b.postpone(b.jobs["a1"], runner.Again{After: time.Second / 2})
 		b.starts("b1")
 		b.end("b1")
 		b.starts("")

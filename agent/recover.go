@@ -67,50 +67,62 @@ func readRecord(record queue.Record) (u unfinished, err error) {
 	return u, err
 }
 
-// resumeAll calls settle when it is done, or has to wait for a container engine.
+// resumeAll calls settle when it is done, or has to wait before it tries again.
 func (a *agent) resumeAll(ctx context.Context, works []unfinished, settle func()) {
 	defer settle()
 	for _, u := range works {
-		report, ended := a.resume(ctx, u)
-		for rest := longerRest(0); !ended; rest = longerRest(rest) {
+		result, again := a.resume(ctx, u)
+		for again != nil {
 			settle()
+			if ctx.Err() != nil {
+				return
+			}
 			select {
 			case <-ctx.Done():
 				return
-			case <-time.After(rest):
+			case <-time.After(again.After):
 			}
-			report, ended = a.resume(ctx, u)
+			result, again = a.resume(ctx, u)
 		}
-		a.logEnd(u.work, report.Receipt, zap.Bool("recovered", true))
+		a.logEnd(u.work, result.Receipt, zap.Bool("recovered", true))
 		a.board.ran(u.job)
-		a.tasks.Go(func() { a.conclude(ctx, u.work, report) })
+		a.tasks.Go(func() { a.conclude(ctx, u.work, result) })
 	}
 }
 
-func (a *agent) resume(ctx context.Context, u unfinished) (_ link.Report, ended bool) {
-	if u.commitment == nil {
-		return *u.report, true
-	}
-	// If the run cannot be counted, finishing the change still matters more.
-	if counted, _, err := a.queue.Begin(u.work.ID); err == nil && poisonous(counted) {
-		return a.giveUp(u), true
-	}
+func (a *agent) resume(ctx context.Context, u unfinished) (runner.Result, *runner.Again) {
 	var recorded *runner.Result
 	if u.report != nil {
 		recorded = &runner.Result{Receipt: u.report.Receipt, Output: u.report.Output}
 	}
-	task := runner.Task{Work: u.work, Journal: journal{a, u.work}, Agent: ctx, Patient: time.Now().Before(u.work.Expires)}
-	result, ended := a.runner.Resume(task, *u.commitment, recorded)
-	_ = a.queue.Stop(u.work.ID) // at worst, one crash too many is counted
-	return reportOf(u.work, result), ended
+	if u.commitment == nil {
+		recorded.Untidy = recorded.Receipt.Error != nil && runner.Stages(u.work.Request.Kind)
+		return *recorded, nil
+	}
+	// If the run cannot be counted, finishing the change still matters more.
+	counted, _, beginErr := a.queue.Begin(u.work.ID)
+	if beginErr == nil && poisonous(counted) {
+		return a.giveUp(u.work, recorded), nil
+	}
+	task := runner.Task{
+		Work: u.work, Journal: journal{a, u.work, true}, Agent: ctx,
+		Backoff: u.backoff, Patient: time.Now().Before(u.work.Expires),
+	}
+	result, again := a.runner.Resume(task, *u.commitment, recorded)
+	if beginErr == nil {
+		a.countStop(u.work)
+	}
+	a.logAgain(u.work, again)
+	return result, again
 }
 
-func (a *agent) giveUp(u unfinished) link.Report {
-	if u.report != nil {
-		return *u.report
+func (a *agent) giveUp(work copywork.Work, recorded *runner.Result) runner.Result {
+	if recorded != nil {
+		return *recorded
 	}
-	report := failure(u.work, copywork.Errorf(copywork.OutcomeUnknown, "the agent crashed %d times while publishing this work", maxCrashes).
-		WithRemedy("The work will not run again. Look at the path, and see the agent's log."))
-	journal{a, u.work}.Record(runner.Result{Receipt: report.Receipt})
-	return report
+	why := copywork.Errorf(copywork.OutcomeUnknown, "the agent crashed %d times while publishing this work", maxCrashes).
+		WithRemedy("The work will not run again. Look at the path, and see the agent's log.")
+	result := failure(work, why)
+	journal{a, work, true}.Record(result)
+	return result
 }

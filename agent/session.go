@@ -13,6 +13,7 @@ import (
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/link/linkpb"
+	"example.com/sluice/internal/transient"
 )
 
 // stayLinked keeps a control stream open until ctx ends. It gives up only if another
@@ -89,7 +90,9 @@ func (a *agent) session(agentCtx context.Context) (wasUp bool, err error) {
 			wasUp = true
 			a.linked()
 		case *linkpb.PullResponse_Offer:
-			a.takeOffer(agentCtx, hub, m.Offer)
+			if err := a.takeOffer(agentCtx, hub, m.Offer); err != nil {
+				return wasUp, err
+			}
 		case *linkpb.PullResponse_Synced:
 			a.board.synced()
 		case *linkpb.PullResponse_Query:
@@ -110,22 +113,17 @@ func (a *agent) linked() {
 	}
 }
 
-// answer leaves an engine that is down out of a listing, as the hub leaves out a
-// provider that is offline.
+// queryTimeout ends a query for which the hub has stopped waiting, so that none pile up.
+const queryTimeout = 30 * time.Second
+
 func (a *agent) answer(ctx context.Context, q *linkpb.Query) *linkpb.Sandboxes {
-	const maxPage = 1000
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
 	var list []source.Listed
-	var err error
-	if q.GetName() == "" {
-		if list, err = a.runner.Sources.List(ctx, q.GetAfter(), int(min(q.GetLimit(), maxPage))); source.Unreachable(err) {
-			a.log.Warn("the listing lacks the containers of one engine", zap.Error(err))
-			err = nil
-		}
-	} else if found, findErr := a.runner.Sources.Find(ctx, q.GetName()); findErr == nil {
-		list = append(list, found)
-	} else {
-		err = findErr
-	}
+	err := a.lookUp(ctx, q.GetName(), func() (err error) {
+		list, err = a.findSandboxes(ctx, q)
+		return err
+	})
 	reply := &linkpb.Sandboxes{Query: q.GetId()}
 	if err != nil {
 		reply.Error = link.EncodeError(copywork.AsError(err))
@@ -134,4 +132,23 @@ func (a *agent) answer(ctx context.Context, q *linkpb.Query) *linkpb.Sandboxes {
 		reply.Sandboxes = append(reply.Sandboxes, &linkpb.Sandbox{Name: s.Name, Incarnation: s.Incarnation, Source: s.Source})
 	}
 	return reply
+}
+
+// findSandboxes leaves an engine that is down out of a listing, as the hub leaves out a
+// provider that is offline.
+func (a *agent) findSandboxes(ctx context.Context, q *linkpb.Query) ([]source.Listed, error) {
+	const maxPage = 1000
+	if q.GetName() != "" {
+		found, err := a.runner.Sources.Find(ctx, q.GetName())
+		if err != nil {
+			return nil, err
+		}
+		return []source.Listed{found}, nil
+	}
+	list, err := a.runner.Sources.List(ctx, q.GetAfter(), int(min(q.GetLimit(), maxPage)))
+	if source.Unreachable(err) && !transient.Is(err) {
+		a.log.Warn("the listing lacks the containers of one engine", zap.Error(err))
+		return list, nil
+	}
+	return list, err
 }

@@ -13,6 +13,7 @@ import (
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/crash"
 	"example.com/sluice/internal/link"
+	"example.com/sluice/internal/transient"
 	"example.com/sluice/queue"
 )
 
@@ -24,38 +25,59 @@ const (
 	// replayMargin is how long a receipt outlives its work's expiry, after which
 	// the work would be refused anyway. It allows for a clock that is set back.
 	replayMargin = time.Hour
+	// readMargin is how long the receipt of a read is kept. To repeat a read does no harm, so
+	// the receipt only has to answer an offer that crossed the report.
+	readMargin = time.Minute
 )
 
 // work runs a job that the board has started, and reports it.
 func (a *agent) work(ctx context.Context, j *job) {
 	began := time.Now()
-	report, ended := a.run(ctx, j.work)
-	if !ended {
-		if err := a.queue.Stop(j.work.ID); err != nil {
-			a.log.Warn("cannot journal a stop", zap.String("work", j.work.ID), zap.Error(err))
-		}
-		a.board.postpone(j)
+	result, again := a.run(ctx, j)
+	if again != nil {
+		a.logAgain(j.work, again)
+		a.countStop(j.work)
+		a.board.postpone(j, *again)
 		return
 	}
 	a.board.ran(j)
-	a.logEnd(j.work, report.Receipt, zap.Duration("took", time.Since(began)))
-	a.conclude(a.board.ctx, j.work, report)
+	a.logEnd(j.work, result.Receipt, zap.Duration("took", time.Since(began)))
+	a.conclude(a.board.ctx, j.work, result)
 }
 
-func (a *agent) run(ctx context.Context, work copywork.Work) (link.Report, bool) {
+func (a *agent) logAgain(work copywork.Work, again *runner.Again) {
+	if again != nil && transient.Is(again.Cause) {
+		a.log.Warn("work will be tried again", zap.String("work", work.ID), zap.Error(again.Cause))
+	}
+}
+
+// countStop journals that a run has ended without a crash.
+func (a *agent) countStop(work copywork.Work) {
+	if err := runner.Retry(a.board.ctx, true, func() error { return a.queue.Stop(work.ID) }); err != nil {
+		a.log.Warn("cannot journal a stop", zap.String("work", work.ID), zap.Error(err))
+	}
+}
+
+func (a *agent) run(ctx context.Context, j *job) (runner.Result, *runner.Again) {
+	work := j.work
 	known, _ := a.board.find(work.ID)
 	record, err := a.begin(known)
 	if err != nil {
-		return failure(work, queueError(err)), true
+		result := failure(work, queueError(err))
+		result.Untidy = work.Request.Kind.Uploads() // an earlier run may have staged it
+		return result, nil
 	}
 	crash.At("agent.begun")
 	ctx, cancel := context.WithDeadlineCause(ctx, work.Expires, errExpired(work))
 	defer cancel()
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	task := runner.Task{Work: work, Run: record.Runs, Input: a.hub.source(work.ID), Journal: journal{a, work}}
-	// A caller who waits would rather hear that an engine is down. Staged work was promised.
-	task.Agent, task.Patient = a.board.ctx, known.staged
+	task := runner.Task{
+		Work: work, Run: record.Runs, Input: a.hub.source(work.ID), Journal: journal{a, work, known.staged},
+		Agent: a.board.ctx, Turn: turn{a.board, j}, Backoff: known.backoff, StageInFence: known.stageInFence,
+		// A caller who waits would rather hear what is wrong. Staged work was promised.
+		Patient: known.staged,
+	}
 	task.Output = func(ctx context.Context, hold blob.Hold, shape copywork.Shape) (blob.Conn, int64, error) {
 		known.hurry() // its caller can start to read
 		return a.hub.sink(work.ID)(ctx, hold, shape)
@@ -68,10 +90,9 @@ func (a *agent) run(ctx context.Context, work copywork.Work) (link.Report, bool)
 			WithRemedy("The work changed nothing and will not run again. See the agent's log."))
 	}
 	if record.Crashes() > 2*maxCrashes { // even tidying up after it is deadly
-		return failure(work, context.Cause(ctx)), true
+		return failure(work, context.Cause(ctx)), nil
 	}
-	result, ended := a.runner.Run(ctx, task)
-	return reportOf(work, result), ended
+	return a.runner.Run(ctx, task)
 }
 
 // begin counts a run, unless that was done as the work was accepted.
@@ -79,23 +100,32 @@ func (a *agent) begin(j *job) (queue.Record, error) {
 	if j.brief {
 		return queue.Record{Work: j.work, Runs: 1}, nil
 	}
-	record, _, err := a.queue.Begin(j.work.ID)
+	var record queue.Record
+	err := runner.Retry(a.board.ctx, j.staged, func() (err error) {
+		record, _, err = a.queue.Begin(j.work.ID)
+		return err
+	})
 	return record, err
 }
 
 // poisonous is asked after Begin has counted the run that is about to start.
 func poisonous(r queue.Record) bool { return r.Crashes() > maxCrashes }
 
-// conclude delivers a report, then retires its work.
-func (a *agent) conclude(ctx context.Context, work copywork.Work, report link.Report) {
+// conclude delivers a result, then retires its work.
+func (a *agent) conclude(ctx context.Context, work copywork.Work, result runner.Result) {
 	crash.At("agent.finished")
+	report := reportOf(work, result)
 	if !a.deliver(ctx, report) {
 		return
 	}
 	crash.At("agent.reported")
+	if result.Untidy && !a.tidy(ctx, work) {
+		return
+	}
 	// Only a hub that was restored asks again, and its copy of an output is gone.
 	if report.Output != nil {
-		report = failure(work, copywork.Errorf(copywork.Expired, "the work's output was delivered before, and is not kept"))
+		gone := copywork.Errorf(copywork.Expired, "the work's output was delivered before, and is not kept")
+		report = reportOf(work, failure(work, gone))
 	}
 	report.Receipt.Skipped = nil
 	for backoff := (blob.Backoff{Max: 5 * time.Second}); a.retire(work, report) != nil; {
@@ -106,13 +136,31 @@ func (a *agent) conclude(ctx context.Context, work copywork.Work, report link.Re
 	a.board.remove(work.ID)
 }
 
+// tidy removes the staging names that a work could not remove as it ended. It returns false if the agent stopped
+// first, and the next start then tries again.
+func (a *agent) tidy(ctx context.Context, work copywork.Work) bool {
+	err := a.runner.Tidy(ctx, work, func(try func() error) error { return a.lookups.do(ctx, work.Sandbox, try) })
+	if ctx.Err() != nil {
+		return false
+	}
+	if err != nil && !errors.Is(err, copywork.SandboxNotFound) {
+		a.log.Warn("a staging name may stay in the sandbox",
+			zap.String("work", work.ID), zap.String("sandbox", work.Sandbox), zap.Error(err))
+	}
+	return true
+}
+
 // retire keeps report as the answer to any later offer of the work.
 func (a *agent) retire(work copywork.Work, report link.Report) error {
 	data, err := json.Marshal(report)
 	if err != nil {
 		return err
 	}
-	return a.queue.Retire(work.ID, data, work.Expires.Add(replayMargin))
+	until := work.Expires.Add(replayMargin)
+	if !work.Request.Kind.Writes() {
+		until = time.Now().Add(readMargin)
+	}
+	return a.queue.Retire(work.ID, data, until)
 }
 
 // deliver repeats a report until the hub has it, or has no use for it. It
@@ -141,57 +189,17 @@ func (a *agent) logEnd(work copywork.Work, r copywork.Receipt, extra zap.Field) 
 	a.log.Info("work ended", fields...)
 }
 
-// journal keeps one work's progress in the queue.
-type journal struct {
-	agent *agent
-	work  copywork.Work
-}
-
-func (j journal) Commit(c runner.Commitment) error {
-	data, err := json.Marshal(c)
-	if err == nil {
-		err = j.agent.queue.SavePlan(j.work.ID, data)
-	}
-	return queueError(err)
-}
-
-func (j journal) Record(result runner.Result) {
-	if result.Output.IsInline() && !j.work.Request.Kind.Writes() {
-		return // it has changed nothing and nobody has seen its output, so it can run again
-	}
-	data, err := json.Marshal(reportOf(j.work, result))
-	if err == nil {
-		err = j.agent.queue.SaveReport(j.work.ID, data)
-	}
-	if err != nil {
-		j.agent.log.Error("cannot journal a receipt", zap.String("work", j.work.ID), zap.Error(err))
-	}
-}
-
-func (j journal) Settle() {
-	if err := j.agent.queue.SavePlan(j.work.ID, nil); err != nil {
-		j.agent.log.Warn("cannot journal that a plan is carried out", zap.String("work", j.work.ID), zap.Error(err))
-	}
-}
-
 func reportOf(work copywork.Work, r runner.Result) link.Report {
 	return link.Report{Receipt: r.Receipt, Incarnation: work.Incarnation, Output: r.Output}
 }
 
-func failure(work copywork.Work, why error) link.Report {
+func failure(work copywork.Work, why error) runner.Result {
 	receipt := copywork.Receipt{ID: work.ID}
 	receipt.End(why)
-	return link.Report{Receipt: receipt}
+	return runner.Result{Receipt: receipt}
 }
 
 func errExpired(work copywork.Work) error {
 	return copywork.Errorf(copywork.Expired, "by the agent's clock, the work expired at %s", work.Expires.UTC().Format(time.RFC3339)).
 		WithRemedy("Submit it again. If it is new, check the clocks of the host and the hub.")
-}
-
-func queueError(err error) error {
-	if err == nil {
-		return nil
-	}
-	return copywork.AsError(err).Within("the agent cannot write its queue")
 }

@@ -2,6 +2,7 @@ package copywork
 
 import (
 	"context"
+	"math"
 	"slices"
 	"sync"
 )
@@ -14,9 +15,13 @@ type Fence struct {
 	claims map[string][]*claim // by sandbox, oldest first
 }
 
+const wholeTree = math.MaxInt
+
 type claim struct {
 	paths []Path
 	write bool
+	// depth is how many levels below its paths the claim covers.
+	depth int
 	ended chan struct{}
 }
 
@@ -25,19 +30,30 @@ func (c *claim) excludes(other *claim) bool {
 		return false
 	}
 	return slices.ContainsFunc(c.paths, func(p Path) bool {
-		return slices.ContainsFunc(other.paths, func(q Path) bool { return p.Contains(q) || q.Contains(p) })
+		return slices.ContainsFunc(other.paths, func(q Path) bool { return c.reaches(p, q) || other.reaches(q, p) })
 	})
+}
+
+// reaches reports whether the claim on its path p covers q.
+func (c *claim) reaches(p, q Path) bool {
+	return p.Contains(q) && (c.depth == wholeTree || len(q.Names())-len(p.Names()) <= c.depth)
 }
 
 // BeginRead waits until no earlier writer overlaps path. Call end exactly once.
 func (f *Fence) BeginRead(ctx context.Context, sandbox string, path Path) (end func(), err error) {
-	return f.begin(ctx, sandbox, &claim{paths: []Path{path}})
+	return f.BeginShallowRead(ctx, sandbox, path, wholeTree)
+}
+
+// BeginShallowRead is BeginRead for a reader that looks only depth levels below path: 0 for a stat, and 1 for a
+// listing. It and the writers further down do not wait for each other.
+func (f *Fence) BeginShallowRead(ctx context.Context, sandbox string, path Path, depth int) (end func(), err error) {
+	return f.begin(ctx, sandbox, &claim{paths: []Path{path}, depth: max(depth, 0)})
 }
 
 // BeginWrite waits until no earlier claim overlaps any of paths. It takes them
 // all in one step, so two callers cannot deadlock. Call end exactly once.
 func (f *Fence) BeginWrite(ctx context.Context, sandbox string, paths ...Path) (end func(), err error) {
-	return f.begin(ctx, sandbox, &claim{paths: paths, write: true})
+	return f.begin(ctx, sandbox, &claim{paths: paths, write: true, depth: wholeTree})
 }
 
 func (f *Fence) begin(ctx context.Context, sandbox string, c *claim) (func(), error) {

@@ -15,18 +15,17 @@ const replayChunks = 8
 
 // answer runs a copy or sync out, a stat, a listing or an index.
 func (r *run) answer(ctx context.Context) error {
-	end, err := r.fence.BeginRead(ctx, r.fenceKey(), r.Work.Request.Path)
+	end, err := r.beginRead(ctx)
 	if err != nil {
 		return err
 	}
 	defer end()
 	sender := blob.Sender{Sink: r.Output, Policy: r.Policy, Writer: "agent", Run: r.Task.Run, Window: replayChunks}
 	output, err := sender.Send(ctx, func(w *blob.Writer) error {
-		if err := r.produce(ctx, w); err != nil {
+		if err := r.readWhole(ctx, func() error { return r.produce(ctx, w) }); err != nil {
 			return err
 		}
 		crash.At("agent.read")
-		// A tree that was being removed would look like a smaller one.
 		return r.stillThere()
 	})
 	if err != nil {

@@ -5,41 +5,56 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 
-	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/crash"
+	"example.com/sluice/internal/transient"
 	"example.com/sluice/internal/tree"
 )
 
 // copyIn stages outside the fence, so that an unfinished upload holds nobody up.
 func (r *run) copyIn(ctx context.Context) error {
-	err := r.stageAndPublish(ctx, func(target copywork.Path) (func(), error) { return r.fence.BeginWrite(ctx, r.fenceKey(), target) })
-	if !errors.Is(err, tree.ErrDisturbed) || r.recorded {
+	targets, err := r.locate()
+	if err != nil {
 		return err
 	}
-	// Other work replaced or removed a directory above the staging area. Wait for
-	// the whole blob, then stage again, this time inside the fence.
-	if _, err := r.receive(ctx, func(_ copywork.Shape, in io.Reader) error { _, err := io.Copy(io.Discard, in); return err }); err != nil {
-		return err
+	if r.StageInFence {
+		return r.copyInFence(ctx, targets)
 	}
-	end, err := r.fence.BeginWrite(ctx, r.fenceKey(), r.Work.Request.Path)
+	err = r.stageAndPublish(ctx, func(target copywork.Path) (func(), error) {
+		r.Turn.Publish(target)
+		return r.beginWrite(ctx, target)
+	})
+	// Either other work replaced or removed a directory above the staging area, or the upload could not wait for the
+	// fence with its files open. Neither can happen to an upload that is staged inside the fence.
+	if !r.committed && (errors.Is(err, tree.ErrDisturbed) || errors.Is(err, errNotItsTurn)) {
+		return errRestage
+	}
+	return err
+}
+
+func (r *run) copyInFence(ctx context.Context, targets []copywork.Path) error {
+	end, err := r.beginWrite(ctx, targets...)
 	if err != nil {
 		return err
 	}
 	defer end()
-	return r.stageAndPublish(ctx, func(copywork.Path) (func(), error) { return func() {}, nil })
-}
-
-func (r *run) receive(ctx context.Context, consume func(copywork.Shape, io.Reader) error) (string, error) {
-	return blob.Receiver{Source: r.Input, Policy: r.Policy}.Receive(ctx, consume)
+	return r.stageAndPublish(ctx, func(target copywork.Path) (func(), error) {
+		if !covers(targets, target) {
+			return nil, errNotItsTurn // the destination has stopped being a directory
+		}
+		return func() {}, nil
+	})
 }
 
 func (r *run) stageAndPublish(ctx context.Context, beginFence func(copywork.Path) (func(), error)) error {
 	req := r.Work.Request
 	var staged *tree.Staged
-	digest, err := r.receive(ctx, func(shape copywork.Shape, in io.Reader) (err error) {
+	r.untidy = true
+	receiver := blob.Receiver{Source: r.Input, Policy: r.Policy}
+	digest, err := receiver.Receive(ctx, func(shape copywork.Shape, in io.Reader) (err error) {
 		staged, err = r.volume.Receive(ctx, r.job(), req, shape, in)
 		return err
 	})
@@ -47,7 +62,7 @@ func (r *run) stageAndPublish(ctx context.Context, beginFence func(copywork.Path
 		return err
 	}
 	defer func() {
-		if r.recorded {
+		if r.committed {
 			staged.Close()
 		} else {
 			staged.Discard()
@@ -69,24 +84,27 @@ func (r *run) stageAndPublish(ctx context.Context, beginFence func(copywork.Path
 
 // edit runs a removal, move or mkdir.
 func (r *run) edit(ctx context.Context) error {
-	req := r.Work.Request
-	paths := []copywork.Path{req.Path}
-	if req.Kind == copywork.KindMove {
-		paths = append(paths, req.To)
+	targets, err := r.locate()
+	if err != nil {
+		return err
 	}
-	end, err := r.fence.BeginWrite(ctx, r.fenceKey(), paths...)
+	end, err := r.beginWrite(ctx, targets...)
 	if err != nil {
 		return err
 	}
 	defer end()
-	plan, err := r.volume.PlanEdit(ctx, r.job(), req)
+	plan, err := r.volume.PlanEdit(ctx, r.job(), r.Work.Request)
 	if err != nil {
 		return err
+	}
+	if !covers(targets, plan.Target) {
+		return errNotItsTurn // the destination has stopped being a directory
 	}
 	return r.commit(ctx, plan)
 }
 
-// commit is the point of no return. It is called inside the fence.
+// commit is the point of no return. It is called inside the fence. Once the plan is journaled, the only error is
+// ErrStopped, and the agent's next start carries on.
 func (r *run) commit(ctx context.Context, plan tree.Plan) error {
 	crash.At("agent.fenced")
 	if err := r.stillThere(); err != nil {
@@ -95,33 +113,61 @@ func (r *run) commit(ctx context.Context, plan tree.Plan) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	if err := r.Journal.Commit(Commitment{plan, r.result.Receipt}); err != nil {
+	commitment := Commitment{plan, r.result.Receipt}
+	if err := r.Journal.Commit(commitment); err != nil {
 		return err
 	}
+	r.committed = true
 	crash.At("agent.planned")
-	r.publish(plan, false)
-	return nil
+	return r.publish(commitment, false)
 }
 
-func (r *run) publish(plan tree.Plan, resumed bool) {
-	err := r.volume.Publish(plan, &r.result.Receipt, resumed)
-	if err != nil && !errors.Is(err, copywork.Partial) && !errors.Is(err, copywork.OutcomeUnknown) {
+// publish carries out a commitment and records its result. restarted says that an earlier process made the commitment.
+func (r *run) publish(c Commitment, restarted bool) error {
+	tries := 0
+	err := r.retryCommitted(func() error {
+		r.result.Receipt = c.Receipt
+		r.result.Receipt.Skipped = slices.Clone(c.Receipt.Skipped)
+		tries++
+		return r.volume.Publish(c.Plan, &r.result.Receipt, restarted || tries > 1)
+	})
+	if errors.Is(err, ErrStopped) {
+		return err
+	}
+	failed := err != nil
+	if failed && !errors.Is(err, copywork.Partial) && !errors.Is(err, copywork.OutcomeUnknown) {
 		r.job()
-		if gone := r.stillThere(); gone != nil && !source.Unreachable(gone) {
-			err = gone
-		}
+		err = cmp.Or(r.gone(), unrepeatable(err, restarted))
 	}
 	crash.At("agent.published")
 	r.record(err)
 	crash.At("agent.recorded")
-	r.finish(plan)
+	r.finish(c.Plan)
+	if failed || tries > 1 {
+		r.untidy = true // a parent that was being prepared may still have its staging name
+	}
+	return nil
+}
+
+// unrepeatable keeps the failure of a committed plan from saying that nothing happened, unless that is known.
+func unrepeatable(err error, restarted bool) error {
+	if !copywork.AsError(err).Code.Retryable() && (!restarted || !transient.Is(err)) {
+		return err
+	}
+	return copywork.Errorf(copywork.OutcomeUnknown, "the agent had begun to publish, and then %v", err).
+		WithRemedy("The work will not run again. Look at the path to see whether it took effect.")
 }
 
 // finish tidies up after the receipt is journaled, because until then the
 // staging name is the evidence of how far the work had come.
 func (r *run) finish(plan tree.Plan) {
 	done := r.result.Receipt.State == copywork.StateDone
-	if err := r.volume.Finish(plan, done); err != nil && done {
+	err := r.retryCommitted(func() error { return r.volume.Finish(plan, done) })
+	if errors.Is(err, ErrStopped) {
+		return
+	}
+	r.untidy = err != nil
+	if err != nil && done {
 		r.record(err)
 	}
 	// Once the fence ends, the target is later work's. A restart must not set its

@@ -3,14 +3,13 @@ package runner
 import (
 	"errors"
 
-	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/copywork"
 )
 
 // Resume completes a work that had committed before the agent stopped. recorded
 // is its result, if it got that far. No other work may be running in its sandbox.
-// Like Run, it returns false if it must be called again.
-func (r *Runner) Resume(task Task, c Commitment, recorded *Result) (Result, bool) {
+// Like Run, it returns an Again if it must be called again.
+func (r *Runner) Resume(task Task, c Commitment, recorded *Result) (Result, *Again) {
 	run := r.start(task)
 	run.result.Receipt = c.Receipt
 	if recorded != nil {
@@ -18,34 +17,43 @@ func (r *Runner) Resume(task Task, c Commitment, recorded *Result) (Result, bool
 	}
 	if task.Work.Request.Kind == copywork.KindExec {
 		run.resumeCommand()
-		return run.result, true
+		return run.result, nil
 	}
+	run.committed = true
+	run.untidy = true
 	var err error
-	if !run.watch(task.Agent, func() { err = run.inSandbox(func() error { run.complete(c); return nil }) }) {
-		return Result{}, false
+	if !run.watch(task.Agent, func() { err = run.inSandbox(func() error { return run.complete(c) }) }) {
+		return Result{}, &Again{Cause: ErrStopped}
 	}
-	if errors.Is(err, ErrStopped) || task.Patient && source.Unreachable(err) {
-		return Result{}, false
+	if again := task.again(err); again != nil {
+		return Result{}, again
 	}
 	if !run.recorded {
 		run.job()
 		run.record(copywork.Errorf(copywork.OutcomeUnknown, "the agent stopped while publishing, and now %v", err).
 			WithRemedy("The work will not run again."))
 	}
-	return run.result, true
+	run.result.Untidy = run.untidy
+	return run.result, nil
 }
 
-func (r *run) complete(c Commitment) {
+func (r *run) complete(c Commitment) error {
 	switch {
 	case !r.recorded:
-		r.publish(c.Plan, true)
+		if err := r.publish(c, true); err != nil {
+			return err
+		}
 	case c.Plan.Top != nil:
 		r.finish(c.Plan)
 	default:
 		// It may have finished long ago, and what later work has done to its
 		// directory is no failure of its own.
-		_ = r.volume.Finish(c.Plan, false)
+		err := r.retryCommitted(func() error { return r.volume.Finish(c.Plan, false) })
+		if errors.Is(err, ErrStopped) {
+			return err
+		}
 	}
 	// Another work may have made a parent that this one was still preparing.
-	r.volume.Sweep(r.Work.ID, c.Plan.Target)
+	_ = r.sweep() // if it fails, the result is Untidy
+	return nil
 }

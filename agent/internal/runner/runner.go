@@ -3,8 +3,10 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/copywork"
@@ -41,8 +43,38 @@ type Task struct {
 	Journal Journal
 	// Agent ends with ErrStopped, whatever else has ended the work by then.
 	Agent context.Context
-	// Patient has the work wait for a container engine that is down, rather than fail.
+	// Turn is nil for Resume, which has its sandbox to itself.
+	Turn Turn
+	// Backoff is shared by all the runs of the work. Patient is the argument of its Next.
+	Backoff *Backoff
 	Patient bool
+	// StageInFence is set once an earlier run has asked for it.
+	StageInFence bool
+}
+
+// Again says that a run has recorded nothing, and that its work is to be run again.
+type Again struct {
+	Cause error
+	// After is how long to wait first.
+	After time.Duration
+	// StageInFence asks that the next run have the whole upload at hand, and stage it inside the fence.
+	StageInFence bool
+}
+
+// again returns nil if a run that ended with err is the work's last.
+func (t Task) again(err error) *Again {
+	switch {
+	case errors.Is(err, ErrStopped):
+		return &Again{Cause: err}
+	case errors.Is(err, errRestage):
+		return &Again{Cause: err, StageInFence: true}
+	case errors.Is(err, errNotItsTurn):
+		return &Again{Cause: err, After: t.Backoff.longer()}
+	}
+	if delay, again := t.Backoff.Next(err, t.Patient); again {
+		return &Again{Cause: err, After: delay}
+	}
+	return nil
 }
 
 // Journal makes a work's progress durable.
@@ -65,16 +97,21 @@ type Commitment struct {
 type Result struct {
 	Receipt copywork.Receipt
 	Output  *blob.Sealed
+	// Untidy says that the work may have left staging names, which [Runner.Tidy] removes.
+	Untidy bool
 }
 
 // run is a task in its sandbox.
 type run struct {
 	Task
 	*Runner
-	sandbox  *source.Sandbox
-	volume   tree.Volume
-	result   Result
-	recorded bool
+	sandbox *source.Sandbox
+	volume  tree.Volume
+	result  Result
+	// committed says that a plan is journaled, and recorded that the result is.
+	committed, recorded bool
+	// untidy says that the sandbox may hold staging names of this work.
+	untidy bool
 }
 
 func (r *Runner) start(task Task) *run {
@@ -83,34 +120,43 @@ func (r *Runner) start(task Task) *run {
 	return &run{Task: task, Runner: r, result: Result{Receipt: receipt}}
 }
 
-// Run runs a work that has no commitment yet, and records its result. It returns
-// false, and records nothing, if the work is to run again: ErrStopped interrupted it,
-// or it waits for its container engine.
-func (r *Runner) Run(ctx context.Context, task Task) (Result, bool) {
+// Run runs a work that has no commitment yet. It either records the result, or returns an Again.
+func (r *Runner) Run(ctx context.Context, task Task) (Result, *Again) {
+	untidy := task.Run > 1 && task.Work.Request.Kind.Uploads()
 	err := r.stuck.admit(task.Work)
-	if err == nil {
+	if err == nil && (ctx.Err() == nil || untidy) {
 		run := r.start(task)
+		run.untidy = untidy
 		var runErr error
-		if run.watch(ctx, func() { runErr = run.inSandbox(func() error { return run.dispatch(ctx) }) }) {
-			if err = runErr; err == nil && !run.recorded {
+		finished := run.watch(ctx, func() { runErr = run.inSandbox(func() error { return run.dispatch(ctx) }) })
+		switch {
+		case !finished && task.Agent.Err() != nil:
+			return Result{}, &Again{Cause: ErrStopped}
+		case !finished:
+			untidy = false // another try would only hang as well
+		case run.committed && !run.recorded:
+			return Result{}, &Again{Cause: ErrStopped}
+		case runErr == nil || run.recorded:
+			if !run.recorded {
 				run.record(nil)
 			}
-			if run.recorded {
-				return run.result, true
-			}
-		} else if task.Agent.Err() != nil {
-			return Result{}, false
+			run.result.Untidy = run.untidy
+			return run.result, nil
+		default:
+			err = runErr
+			untidy = run.untidy
 		}
 	}
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
-	if errors.Is(err, ErrStopped) || task.Patient && source.Unreachable(err) {
-		return Result{}, false
+	if again := task.again(err); again != nil {
+		return Result{}, again
 	}
 	failed := r.start(task) // nothing was published, so nothing is counted
 	failed.record(err)
-	return failed.result, true
+	failed.result.Untidy = untidy
+	return failed.result, nil
 }
 
 // inSandbox opens the sandbox even for a work that is canceled, to tidy up after it.
@@ -134,6 +180,14 @@ func (r *run) inSandbox(do func() error) (err error) {
 // stillThere fails if what the work has pinned has stopped being its sandbox.
 func (r *run) stillThere() error { return r.sandbox.Verify(r.Agent) }
 
+// gone returns an error only if the sandbox is known to have been removed, replaced or stopped.
+func (r *run) gone() error {
+	if err := r.stillThere(); errors.Is(err, copywork.SandboxNotFound) || errors.Is(err, copywork.NotRunning) {
+		return err
+	}
+	return nil
+}
+
 // admit refuses, before any bytes are spent, what the sandbox rules out.
 func (r *run) admit() error {
 	req := r.Work.Request
@@ -145,8 +199,10 @@ func (r *run) admit() error {
 
 func (r *run) dispatch(ctx context.Context) error {
 	req := r.Work.Request
-	if r.Task.Run > 1 && req.Kind.Uploads() {
-		r.volume.Sweep(r.Work.ID, req.Path.Join(req.Placement.Name))
+	if r.untidy {
+		if err := r.sweep(); err != nil {
+			return err
+		}
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
@@ -163,13 +219,15 @@ func (r *run) dispatch(ctx context.Context) error {
 	default:
 		err = r.answer(ctx)
 	}
-	if err != nil && !r.recorded {
-		// A sandbox that is being removed breaks a copy in many ways. Name the cause.
-		if gone := r.stillThere(); errors.Is(gone, copywork.SandboxNotFound) || errors.Is(gone, copywork.NotRunning) {
-			return gone
-		}
+	if err == nil || r.committed || r.recorded {
+		return err
 	}
-	return err
+	if r.untidy {
+		// What made the run fail may also have kept it from removing what it had staged.
+		_ = r.sweep() // if this fails too, the run stays untidy
+	}
+	// A sandbox that is being removed breaks a copy in many ways. Name the cause.
+	return cmp.Or(r.gone(), err)
 }
 
 // job starts the receipt afresh, for another attempt.
@@ -183,6 +241,3 @@ func (r *run) record(err error) {
 	r.Journal.Record(r.result)
 	r.recorded = true
 }
-
-// fenceKey is the same for all the names of one sandbox, and differs for a later one.
-func (r *run) fenceKey() string { return r.Work.Incarnation }

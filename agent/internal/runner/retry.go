@@ -1,0 +1,106 @@
+package runner
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"example.com/sluice/agent/internal/source"
+	"example.com/sluice/internal/transient"
+)
+
+const (
+	firstDelay = 100 * time.Millisecond
+	maxDelay   = 3 * time.Second
+	// shortageTimeout is how long a caller who waits is kept waiting for descriptors or memory.
+	shortageTimeout = 10 * time.Second
+	// diskTimeout is how long a disk may keep failing before it counts as full or broken.
+	diskTimeout = 2 * time.Second
+)
+
+// Backoff is the agent's one retry policy: it decides whether a step that failed is tried again, and when.
+// The zero Backoff is that of a step that has not failed yet.
+type Backoff struct {
+	delay time.Duration
+	// firstShortage and firstDiskError are when the step first failed in each of these ways.
+	firstShortage, firstDiskError time.Time
+}
+
+// Next returns how long to wait after err, or false if err is final. Patient work was promised to its caller, so it
+// waits out a shortage, or a container engine that is down, for as long as it lives.
+func (b *Backoff) Next(err error, patient bool) (time.Duration, bool) {
+	var again bool
+	switch {
+	case transient.IsShortage(err):
+		again = patient || within(&b.firstShortage, shortageTimeout)
+	case transient.Is(err):
+		again = within(&b.firstDiskError, diskTimeout)
+	case source.Unreachable(err):
+		again = patient
+	}
+	if !again {
+		return 0, false
+	}
+	return b.longer(), true
+}
+
+// longer returns the next delay. Its jitter keeps works that ran short together from starting again together.
+func (b *Backoff) longer() time.Duration {
+	b.delay = min(max(2*b.delay, firstDelay), maxDelay)
+	return b.delay/2 + rand.N(b.delay/2)
+}
+
+// within reports whether less than timeout has passed since *first, which it sets on the first call.
+func within(first *time.Time, timeout time.Duration) bool {
+	if first.IsZero() {
+		*first = time.Now()
+	}
+	return time.Since(*first) < timeout
+}
+
+// Retry repeats step as [Backoff] allows or until ctx ends, and returns the step's last error.
+func Retry(ctx context.Context, patient bool, step func() error) error {
+	return retry(patient, func(delay time.Duration) error { return sleep(ctx, delay) }, step)
+}
+
+func retry(patient bool, pause func(time.Duration) error, step func() error) error {
+	var backoff Backoff
+	for {
+		err := step()
+		delay, again := backoff.Next(err, patient)
+		if !again || pause(delay) != nil {
+			return err
+		}
+	}
+}
+
+func sleep(ctx context.Context, delay time.Duration) error {
+	select {
+	case <-time.After(delay):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// retryCommitted repeats a step of a committed plan, inside the fence but without a slot. To give up would leave
+// the change half made, so a shortage is waited out until the work expires, whether or not a caller waits.
+// It returns ErrStopped if the step is left for the agent's next start.
+func (r *run) retryCommitted(step func() error) error {
+	ctx, cancel := context.WithDeadline(r.Agent, r.Work.Expires)
+	defer cancel()
+	pause := func(delay time.Duration) error {
+		wait := func() error { return sleep(ctx, delay) }
+		if r.Turn != nil {
+			if yielded, err := r.Turn.Yield(ctx, wait); yielded {
+				return err
+			}
+		}
+		return wait()
+	}
+	err := retry(true, pause, step)
+	if transient.Is(err) && r.Agent.Err() != nil {
+		return ErrStopped
+	}
+	return err
+}

@@ -1,0 +1,47 @@
+package runner
+
+import (
+	"context"
+	"time"
+
+	"example.com/sluice/agent/internal/source"
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/transient"
+)
+
+// tidyTimeout is how long after a work's end the agent keeps trying to remove its staging names.
+const tidyTimeout = 10 * time.Minute
+
+// Stages reports whether work of this kind may put staging names in its sandbox.
+func Stages(kind copywork.Kind) bool { return kind.Writes() && kind != copywork.KindExec }
+
+// sweep removes the work's staging names, all of which lie on the way to its destination.
+func (r *run) sweep() error {
+	paths := reach(r.Work.Request)
+	err := r.volume.Sweep(r.Work.ID, paths[len(paths)-1])
+	r.untidy = err != nil
+	return err
+}
+
+// Tidy removes the staging names of a work whose result was Untidy. The error that ended the work may last for a
+// while, so it keeps trying. Each try is made through limit, which bounds how many run at once.
+func (r *Runner) Tidy(ctx context.Context, work copywork.Work, limit func(try func() error) error) error {
+	ctx, cancel := context.WithTimeout(ctx, tidyTimeout)
+	defer cancel()
+	try := func() error {
+		run := r.start(Task{Work: work, Agent: ctx})
+		var err error
+		if !run.watch(ctx, func() { err = run.inSandbox(run.sweep) }) {
+			return context.Cause(ctx)
+		}
+		return err
+	}
+	var backoff Backoff
+	for {
+		err := limit(try)
+		passes := transient.Is(err) || source.Unreachable(err)
+		if !passes || sleep(ctx, backoff.longer()) != nil {
+			return err
+		}
+	}
+}

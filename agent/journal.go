@@ -1,0 +1,66 @@
+package agent
+
+import (
+	"encoding/json"
+
+	"go.uber.org/zap"
+
+	"example.com/sluice/agent/internal/runner"
+	"example.com/sluice/copywork"
+)
+
+// journal keeps one work's progress in the queue. Each of its writes may be repeated, and is after a transient error.
+type journal struct {
+	agent *agent
+	work  copywork.Work
+	// patient is that of the work's task.
+	patient bool
+}
+
+func (j journal) Commit(c runner.Commitment) error {
+	data, err := json.Marshal(c)
+	if err != nil {
+		return queueError(err)
+	}
+	ctx := j.agent.board.ctx
+	err = runner.Retry(ctx, j.patient, func() error { return j.agent.queue.SavePlan(j.work.ID, data) })
+	if err == nil {
+		return nil
+	}
+	// A commit that failed may have taken effect all the same, and a restart must not carry out its plan.
+	_ = j.agent.queue.SavePlan(j.work.ID, nil)
+	if ctx.Err() != nil {
+		return runner.ErrStopped
+	}
+	return queueError(err)
+}
+
+func (j journal) Record(result runner.Result) {
+	if result.Output.IsInline() && !j.work.Request.Kind.Writes() {
+		return // it has changed nothing and nobody has seen its output, so it can run again
+	}
+	data, err := json.Marshal(reportOf(j.work, result))
+	if err == nil {
+		err = runner.Retry(j.agent.board.ctx, j.patient, func() error { return j.agent.queue.SaveReport(j.work.ID, data) })
+	}
+	if err != nil {
+		j.agent.log.Error("cannot journal a receipt", zap.String("work", j.work.ID), zap.Error(err))
+	}
+}
+
+func (j journal) Settle() {
+	err := runner.Retry(j.agent.board.ctx, j.patient, func() error { return j.agent.queue.SavePlan(j.work.ID, nil) })
+	if err != nil {
+		j.agent.log.Warn("cannot journal that a plan is carried out", zap.String("work", j.work.ID), zap.Error(err))
+	}
+}
+
+// queueError explains a write to the queue that has used up its tries. The result is not transient, so that the
+// run around the write is not tried again as well.
+func queueError(err error) error {
+	if err == nil {
+		return nil
+	}
+	why := copywork.AsError(err)
+	return copywork.Errorf(why.Code, "the agent cannot write its queue: %s", why.Message).WithRemedy(why.Remedy)
+}
