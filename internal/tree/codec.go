@@ -10,6 +10,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/transient"
 )
 
 // maxZstdWindow bounds the memory that one stream can demand. It is twice what
@@ -27,11 +28,13 @@ func Decompress(blob io.Reader, shape copywork.Shape) (io.ReadCloser, error) {
 type opener func(io.Reader) (io.ReadCloser, error)
 
 func openZstd(r io.Reader) (io.ReadCloser, error) {
-	d, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow), zstd.WithDecoderLowmem(false))
+	// If r is buffered already, no byte past the stream's end is taken from it.
+	meter := &windowMeter{r: bufio.NewReader(r), memory: loan{from: windowBudget}}
+	d, err := zstd.NewReader(meter, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow), zstd.WithDecoderLowmem(false))
 	if err != nil {
 		return nil, err
 	}
-	return d.IOReadCloser(), nil
+	return meteredZstd{d.IOReadCloser(), meter}, nil
 }
 
 func openGzip(r io.Reader) (io.ReadCloser, error) { return gzip.NewReader(r) }
@@ -107,6 +110,8 @@ func (d *decoder) blame(err error) error {
 	switch {
 	case d.source.err != nil:
 		return d.source.err
+	case transient.IsShortage(err):
+		return err
 	case errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded):
 		return copywork.Errorf(copywork.LimitExceeded, "the zstd stream needs a window beyond the limit of %d bytes", maxZstdWindow).
 			WithRemedy("Compress it without --long or --ultra.")

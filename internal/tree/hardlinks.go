@@ -2,7 +2,7 @@ package tree
 
 const (
 	// linkBudget bounds the memory for files whose other names are still to
-	// come. Beyond it, a file with several names is sent once for each.
+	// come. Beyond it, or beyond what can be borrowed, a file with several names is sent once for each.
 	linkBudget = 32 << 20
 	linkCost   = 96
 )
@@ -19,10 +19,17 @@ type firstName struct {
 }
 
 func (p *packer) remember(name string, info Info) {
-	if info.Links > 1 && !p.sel.RegularOnly && p.linkBytes < linkBudget {
+	if info.Links > 1 && !p.sel.RegularOnly && p.hasRoomForLink() {
 		p.links[inode{info.Device, info.ID}] = &firstName{name, info.Size, info.Links - 1}
 		p.linkBytes += len(name) + linkCost
 	}
+}
+
+func (p *packer) hasRoomForLink() bool {
+	if p.linkBytes >= linkBudget {
+		return false
+	}
+	return p.linkBytes < walkMemory+p.linkMemory.amount || p.linkMemory.grow(walkMemory)
 }
 
 // earlierName returns the name under which this inode is in the tar already.

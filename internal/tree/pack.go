@@ -27,13 +27,15 @@ type packer struct {
 	rivals []Item
 	// parents are the directories above the current entry that are not in the tar
 	// yet, and go in only if something in them does.
-	parents   []*tar.Header
-	links     map[inode]*firstName
-	linkBytes int
+	parents    []*tar.Header
+	links      map[inode]*firstName
+	linkBytes  int
+	linkMemory loan
 }
 
 func (s *Source) pack(ctx context.Context, job Job, w io.Writer) error {
-	p := &packer{Source: s, job: job, walker: newWalker()}
+	p := &packer{Source: s, job: job, walker: newWalker(), linkMemory: loan{from: memoryBudget}}
+	defer p.linkMemory.close()
 	if w != nil {
 		p.tar = tar.NewWriter(w)
 	}
