@@ -335,15 +335,18 @@ func pathEndings(c caller) {
 		"request":{"kind":"in","path":"/ends/","shape":{"format":"file"},"placement":{"name":"f"}}`).Err())
 	c.has("ends/f", "x")
 	testkit.Must(c.t, outcome(`"request":{"kind":"move","path":"/ends/f","to":"/ends/new/"}`).Err())
-	equal(c.t, "the state of a file's removal as a directory", outcome(`"request":{"kind":"remove","path":"/ends/new/f/"}`).State, copywork.StateFailed)
-	c.do("POST /v1/work", `{"sandbox":"box","request":{"kind":"remove","path":"/ends/.","recursive":true}}`).fails(400, copywork.InvalidPath, "/.")
+	asDirectory := outcome(`"request":{"kind":"remove","path":"/ends/new/f/"}`)
+	equal(c.t, "the state of a file's removal as a directory", asDirectory.State, copywork.StateFailed)
+	c.do("POST /v1/work", `{"sandbox":"box","request":{"kind":"remove","path":"/ends/.","recursive":true}}`).
+		fails(400, copywork.InvalidPath, "/.")
 	c.has("ends/new/f", "x")
 }
 
 func foreignCursor(c caller) {
 	c.put("paged/a", "")
 	c.put("paged/b", "")
-	next := "GET " + box + "/list?cursor=" + decode[wire.Page[copywork.Entry]](c.do("GET "+box+"/list?path=/paged&limit=1", "").is(200)).Next
+	first := decode[wire.Page[copywork.Entry]](c.do("GET "+box+"/list?path=/paged&limit=1", "").is(200))
+	next := "GET " + box + "/list?cursor=" + first.Next
 	c.do(next+"&path=/", "").fails(400, copywork.InvalidRequest, "cursor")
 	c.do(next+"&recursive=true", "").fails(400, copywork.InvalidRequest, "cursor")
 	c.do(next+"&path=/paged/&recursive=false", "").is(200)

@@ -37,7 +37,8 @@ func TestTextThatFramesCutInsideCharactersComesAsText(t *testing.T) {
 	how := lies{work: func(id string) {
 		receipt := copywork.Receipt{ID: id, Bytes: stdout.Size + stderr.Size, Exit: &copywork.Exit{}}
 		output := blob.Inline(copywork.Shape{Format: copywork.FormatStreams}, frames.Bytes())
-		if _, err := provider.Report(t.Context(), link.Report{Receipt: receipt, Incarnation: "one", Output: output}.Encode()); err != nil && t.Context().Err() == nil {
+		report := link.Report{Receipt: receipt, Incarnation: "one", Output: output}
+		if _, err := provider.Report(t.Context(), report.Encode()); err != nil && t.Context().Err() == nil {
 			t.Error(err)
 		}
 	}}

@@ -74,6 +74,7 @@ func (s *site) startHub(hub version) {
 func (s *site) command(args ...string) *exec.Cmd {
 	cmd := s.Command(args...)
 	cmd.Path = filepath.Join(s.cli.bin, "sluice")
+	cmd.Args[0] = cmd.Path
 	return cmd
 }
 

@@ -40,9 +40,10 @@ type bodyDigests struct {
 // announcedDigests refuses, before the body is read, a digest that could not be checked.
 func announcedDigests(r *http.Request, upload bool) (*bodyDigests, error) {
 	d := &bodyDigests{r: r, hashes: map[string]hash.Hash{}}
+	// net/http moves the names from the Trailer header to r.Trailer only if the body is chunked.
+	cannotArrive := listHeader(r.Header, "Trailer")
 	for _, field := range digestFields {
-		// net/http moves the names from the Trailer header to r.Trailer only if the body is chunked.
-		if slices.ContainsFunc(listHeader(r.Header, "Trailer"), func(name string) bool { return strings.EqualFold(name, field) }) {
+		if slices.ContainsFunc(cannotArrive, func(name string) bool { return strings.EqualFold(name, field) }) {
 			return nil, missingTrailer(field)
 		}
 		_, trails := r.Trailer[http.CanonicalHeaderKey(field)]
@@ -112,7 +113,8 @@ func (d *bodyDigests) verifyField(section http.Header, field string) error {
 	for _, declared := range sums {
 		h := d.hashes[declared.algorithm]
 		if h == nil {
-			return copywork.Errorf(copywork.InvalidRequest, "the hub cannot check the %s in the trailer %s", declared.algorithm, field).
+			return copywork.Errorf(copywork.InvalidRequest,
+				"the hub cannot check the %s in the trailer %s", declared.algorithm, field).
 				WithRemedy("Nothing was changed. Send it as a header, or announce it in a Trailer header and use sha-256.")
 		}
 		if actual := h.Sum(nil); !bytes.Equal(actual, declared.sum) {
@@ -126,7 +128,7 @@ func (d *bodyDigests) verifyField(section http.Header, field string) error {
 }
 
 func missingTrailer(field string) error {
-	return copywork.Errorf(copywork.InvalidRequest, "the request announced the trailer %s, but the hub did not receive it", field).
+	return copywork.Errorf(copywork.InvalidRequest, "the request announced the trailer %s, which did not arrive", field).
 		WithRemedy("Nothing was changed. A proxy such as nginx drops trailers, so send the digest as a header.")
 }
 
@@ -138,7 +140,7 @@ type declaredSum struct {
 // parseDigests reads a field in the form of RFC 9530, RFC 3230 or RFC 1864. It passes over unknown
 // algorithms, as those allow, but a field that is present must have an algorithm that is known.
 func parseDigests(section http.Header, field string) (sums []declaredSum, err error) {
-	unusable := copywork.Errorf(copywork.InvalidRequest, "%s has no digest that the hub can check, or has a malformed one", field).
+	unusable := copywork.Errorf(copywork.InvalidRequest, "%s is malformed, or has no algorithm that the hub knows", field).
 		WithRemedy("The hub checks sha-256, sha-512 and md5, in base64, as in Content-Digest: sha-256=:BASE64:.")
 	for _, member := range listHeader(section, field) {
 		if field == headerMD5 {

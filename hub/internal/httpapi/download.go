@@ -93,7 +93,8 @@ func (c *call) checkIfMatch(whole *blob.Sealed) error {
 		return nil
 	}
 	return withStatus(http.StatusPreconditionFailed,
-		copywork.Errorf(copywork.Conflict, "the download's ETag is not one that If-Match names").WithRemedy("Start the download over."))
+		copywork.Errorf(copywork.Conflict, "the download's ETag is not one that If-Match names").
+			WithRemedy("Start the download over."))
 }
 
 // byteRange reads a Range of one span. Any other is ignored, as HTTP allows.

@@ -89,7 +89,8 @@ func hubError(err error) *copywork.Error {
 		return explained
 	}
 	e := copywork.AsError(err)
-	if e.Code.Retryable() || slices.Contains([]copywork.Code{copywork.Canceled, copywork.NoSpace, copywork.Internal}, e.Code) {
+	blameless := []copywork.Code{copywork.Canceled, copywork.NoSpace, copywork.Internal}
+	if e.Code.Retryable() || slices.Contains(blameless, e.Code) {
 		return e
 	}
 	return copywork.Errorf(copywork.Internal, "the hub cannot use its own files: %v", err).

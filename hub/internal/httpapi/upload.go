@@ -74,7 +74,8 @@ func (c *call) parseResumableUpload(shape copywork.Shape) (upload, error) {
 	up, err := c.parseUpload(shape, c.r.Header.Get(wire.HeaderClaim))
 	if err == nil && up.resumable && len(c.digests.hashes) > 0 {
 		// The hub keeps the bytes of a request that is cut, and could never check those.
-		return up, copywork.Errorf(copywork.InvalidRequest, "an upload with a Sluice-Claim cannot have a Content-Digest, Digest or Content-MD5").
+		return up, copywork.Errorf(copywork.InvalidRequest,
+			"an upload with a Sluice-Claim cannot have a Content-Digest, Digest or Content-MD5").
 			WithRemedy("Give the SHA-256 of the whole upload in Repr-Digest.")
 	}
 	return up, err
@@ -213,7 +214,8 @@ func (a *API) uploadFailed(c *call, w store.Work, up upload, err error) error {
 	_, wrongOffset := errors.AsType[spool.OffsetError](err)
 	why := hubError(err)
 	// A fault of the connection or of the hub says nothing about the upload, so its sender may try again.
-	interrupted := c.body.broken != nil || errors.Is(err, context.Canceled) || why.Code.Retryable() || why.Code == copywork.Internal
+	connectionFailed := c.body.broken != nil || errors.Is(err, context.Canceled)
+	interrupted := connectionFailed || why.Code.Retryable() || why.Code == copywork.Internal
 	switch {
 	case errors.Is(err, spool.ErrGone):
 		ended, loadErr := a.Broker.Await(context.WithoutCancel(c.ctx), w.ID, nil)

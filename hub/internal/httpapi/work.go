@@ -74,14 +74,11 @@ func (a *API) awaitFor(c *call, w store.Work, wait time.Duration) (store.Work, e
 	}
 	ctx, cancel := context.WithTimeoutCause(c.ctx, wait, blob.ErrNotYet)
 	defer cancel()
-	latest, err := a.Broker.Await(ctx, w.ID, nil)
-	switch {
-	case errors.Is(err, blob.ErrNotYet):
-		return latest, nil
-	case err != nil && errors.Is(context.Cause(ctx), blob.ErrNotYet):
-		return a.reload(c.ctx, w.ID) // The wait ended during a read of the store.
+	w, err := a.Broker.Await(ctx, w.ID, nil)
+	if errors.Is(err, blob.ErrNotYet) {
+		err = nil
 	}
-	return latest, err
+	return w, err
 }
 
 // reload returns a work as it stands.
