@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -23,7 +24,8 @@ import (
 const maxFileSize = 4 << 20
 
 // ReadText reads a small text file as UTF-8 with "\n" line ends. It accepts a
-// byte order mark, UTF-16 with one, and "\r\n" or "\r".
+// byte order mark, UTF-16 with one, and "\r\n" or "\r". It also drops a mark at the
+// start of a later line, which is what joining two such files leaves.
 func ReadText(r io.Reader) (string, error) {
 	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(encoding.Nop.NewDecoder())), maxFileSize+1))
 	if err != nil {
@@ -35,7 +37,30 @@ func ReadText(r io.Reader) (string, error) {
 	if bytes.IndexByte(data, 0) >= 0 {
 		return "", copywork.Errorf(copywork.InvalidRequest, "the file is not text").WithRemedy("Save it as UTF-8.")
 	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), nil
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
+	return leadingMarks.ReplaceAllLiteralString(text, ""), nil
+}
+
+var (
+	leadingMarks = regexp.MustCompile(`(?m)^\x{FEFF}+`)
+	// strayMark matches a byte order mark inside a line. In a UTF-16 file, the mark of the other byte order
+	// reads as U+FFFE, and the mark of UTF-8 starts with U+BBEF or U+EFBB.
+	strayMark = regexp.MustCompile(`\x{FEFF}|\x{FFFE}|^[\x{BBEF}\x{EFBB}]`)
+)
+
+// ReadLines returns the lines of the file at path, read as by ReadText. It refuses a line that still has a byte order
+// mark. Such a line comes from files that were joined without a line end between them, or in different encodings.
+func ReadLines(path string) ([]string, error) {
+	text, err := ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	lines := strings.Split(text, "\n")
+	if i := slices.IndexFunc(lines, strayMark.MatchString); i >= 0 {
+		return nil, copywork.Errorf(copywork.InvalidRequest, "line %d of %s has a byte order mark in it", i+1, path).
+			WithRemedy("If the file was joined from several, save each as UTF-8 with a line end after its last line.")
+	}
+	return lines, nil
 }
 
 // ReadFile is ReadText for the file at path.
