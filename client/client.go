@@ -7,6 +7,9 @@
 // Every error of its own is a [*copywork.Error], and matches its code:
 //
 //	if errors.Is(err, copywork.NotFound) { ... }
+//
+// An error with that code also matches [io/fs.ErrNotExist]. The error of a call that its context ended also matches
+// [context.Canceled] or [context.DeadlineExceeded], even if the context has a cause of its own.
 package client
 
 import (

@@ -14,12 +14,18 @@ import (
 // CopyIn copies local files and directories into a sandbox, as one work, by the
 // rules of sluice cp. With several sources, dst is a directory.
 func (c *Client) CopyIn(ctx context.Context, sources []string, dst Remote, opts Options) (copywork.Receipt, error) {
+	if err := opts.check("CopyIn"); err != nil {
+		return copywork.Receipt{}, err
+	}
 	return c.copyIn(ctx, sources, dst, opts, false)
 }
 
 // Stage puts local files into the directory dst, or /inputs if its Path is empty,
 // under their base names. If the directory has to be made, it gets mode 0700.
 func (c *Client) Stage(ctx context.Context, sources []string, dst Remote, opts Options) (copywork.Receipt, error) {
+	if err := opts.check("Stage"); err != nil {
+		return copywork.Receipt{}, err
+	}
 	dst.Path = cmp.Or(dst.Path, "/inputs")
 	return c.copyIn(ctx, sources, dst, opts, true)
 }
@@ -63,12 +69,18 @@ func (c *Client) copyIn(ctx context.Context, paths []string, dst Remote, opts Op
 // those cuts that lose less than 32 MiB, and a Read that is under way when the
 // copy fails may end after WriteFile has returned.
 func (c *Client) WriteFile(ctx context.Context, dst Remote, r io.Reader, opts Options) (copywork.Receipt, error) {
+	if err := opts.check("WriteFile"); err != nil {
+		return copywork.Receipt{}, err
+	}
 	return c.write(ctx, dst, r, copywork.Shape{Format: copywork.FormatFile, Mode: opts.Mode}, opts)
 }
 
 // WriteArchive unpacks the tar in r, which may be gzip or zstd, inside the
 // directory dst. It treats r as WriteFile does.
 func (c *Client) WriteArchive(ctx context.Context, dst Remote, r io.Reader, opts Options) (copywork.Receipt, error) {
+	if err := opts.check("WriteArchive"); err != nil {
+		return copywork.Receipt{}, err
+	}
 	return c.write(ctx, dst, r, copywork.Shape{Format: copywork.FormatTar}, opts)
 }
 
@@ -76,9 +88,6 @@ func (c *Client) write(ctx context.Context, dst Remote, r io.Reader, shape copyw
 	to, err := dst.parse()
 	if err != nil {
 		return copywork.Receipt{}, err
-	}
-	if len(opts.Include)+len(opts.Exclude) > 0 {
-		return copywork.Receipt{}, copywork.Errorf(copywork.InvalidRequest, "patterns do not apply to a stream").WithRemedy("Leave the entries out when you make the tar.")
 	}
 	req := copywork.Request{Kind: copywork.KindIn, Path: to.Path, Placement: opts.placement(to.directory)}
 	rewind := rewinder(r)

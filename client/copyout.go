@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"time"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/secret"
@@ -15,6 +14,9 @@ import (
 // CopyOut copies a file or directory from a sandbox to the local disk, by the rules
 // of sluice cp. Nothing appears at dst until all of it has arrived and is verified.
 func (c *Client) CopyOut(ctx context.Context, src Remote, dst string, opts Options) (copywork.Receipt, error) {
+	if err := opts.check("CopyOut"); err != nil {
+		return copywork.Receipt{}, err
+	}
 	req, name, err := requestOut(src, opts)
 	if err != nil {
 		return copywork.Receipt{}, err
@@ -26,6 +28,9 @@ func (c *Client) CopyOut(ctx context.Context, src Remote, dst string, opts Optio
 // the local directory dst. What the guest has made unreadable, src itself
 // included, is a skip and not a failure.
 func (c *Client) Collect(ctx context.Context, src Remote, dst string, opts Options) (copywork.Receipt, error) {
+	if err := opts.check("Collect"); err != nil {
+		return copywork.Receipt{}, err
+	}
 	src.Path = cmp.Or(src.Path, "/outputs") + "/."
 	req, name, err := requestOut(src, opts)
 	if err != nil {
@@ -46,14 +51,12 @@ func requestOut(src Remote, opts Options) (req copywork.Request, name copywork.N
 
 func (c *Client) copyOut(ctx context.Context, sandbox string, req copywork.Request, name copywork.Name, dst string, opts Options) (copywork.Receipt, error) {
 	if opts.Detach {
-		// Whoever fetches it may have only curl, so compress only on demand.
+		// The hub serves the output as it was sent, and whoever fetches it may have only curl and tar.
+		// So it is compressed only on demand.
 		if opts.Compress != copywork.CompressAlways {
 			req.Selection.Compress = copywork.CompressNever
 		}
 		return c.ask(ctx, wire.Submission{Sandbox: sandbox, Request: req}, opts, consumer{})
-	}
-	if opts.ID != "" {
-		opts.Keep = cmp.Or(opts.Keep, time.Hour)
 	}
 	return c.land(ctx, dst, name, opts, func(to consumer) (copywork.Receipt, error) {
 		return c.ask(ctx, wire.Submission{Sandbox: sandbox, Request: req}, opts, to)
@@ -104,18 +107,24 @@ func (target localTarget) land(ctx context.Context, stage stager, get func(consu
 	// The receipt that the caller gets describes the caller's own disk.
 	r.Files, r.Bytes, r.Deleted = local.Files, local.Bytes, local.Deleted
 	r.AddSkips(local.SkippedTotal, local.Skipped...)
-	r.End(err)
+	r.End(typed(ctx, err))
 	return r, r.Err()
 }
 
 // ReadFile copies the file src to w. After an error, w may have part of it.
 func (c *Client) ReadFile(ctx context.Context, src Remote, w io.Writer, opts Options) (copywork.Receipt, error) {
+	if err := opts.checkRead("ReadFile", w); err != nil {
+		return copywork.Receipt{}, err
+	}
 	return c.read(ctx, src, copywork.FormatFile, w, opts)
 }
 
 // ReadArchive writes a plain tar of src to w, with the source's own name on top
 // unless its path ends in "/.". After an error, w may have part of it.
 func (c *Client) ReadArchive(ctx context.Context, src Remote, w io.Writer, opts Options) (copywork.Receipt, error) {
+	if err := opts.checkRead("ReadArchive", w); err != nil {
+		return copywork.Receipt{}, err
+	}
 	return c.read(ctx, src, copywork.FormatTar, w, opts)
 }
 
@@ -146,6 +155,9 @@ func writeTo(w io.Writer, opts Options) consumer {
 // Fetch gets the output of a detached copy out, waiting for it if need be, and
 // places it at dst as CopyOut would have.
 func (c *Client) Fetch(ctx context.Context, id, dst string, opts Options) (copywork.Receipt, error) {
+	if err := opts.check("Fetch"); err != nil {
+		return copywork.Receipt{}, err
+	}
 	r, err := c.fetchable(ctx, id, copywork.KindOut)
 	if err != nil {
 		return r, err
@@ -161,24 +173,32 @@ func (c *Client) Fetch(ctx context.Context, id, dst string, opts Options) (copyw
 
 // fetchKept applies Strict to what the sender skipped, which may not have been strict itself.
 func (c *Client) fetchKept(ctx context.Context, r copywork.Receipt, to consumer, opts Options) (_ copywork.Receipt, err error) {
-	if opts.DryRun {
-		return r, errDryRun
-	}
 	if opts.Strict {
 		if r, err = c.Wait(ctx, r.ID); err != nil {
 			return r, err
 		}
-		if len(r.Skipped) > 0 {
-			return r, copywork.Errorf(r.Skipped[0].Reason, "%s", r.Skipped[0].Detail).WithRemedy("The copy was made without it. Fetch it without --strict.")
+		if skip := firstSkip(r); skip != nil {
+			return r, skip.WithRemedy("The copy was made without it. Fetch it without --strict.")
 		}
 	}
 	r, _, err = c.fetch(ctx, r, to)
 	return r, err
 }
 
+// firstSkip returns the error with which a strict work would have failed, or nil if nothing was skipped.
+func firstSkip(r copywork.Receipt) *copywork.Error {
+	if len(r.Skipped) == 0 {
+		return nil
+	}
+	return copywork.Errorf(r.Skipped[0].Reason, "%s", r.Skipped[0].Detail)
+}
+
 // FetchTo writes the output of a detached copy out to w: a file's bytes, or a tar
 // of a directory's contents.
 func (c *Client) FetchTo(ctx context.Context, id string, w io.Writer, opts Options) (copywork.Receipt, error) {
+	if err := opts.check("FetchTo"); err != nil {
+		return copywork.Receipt{}, err
+	}
 	r, err := c.fetchable(ctx, id, copywork.KindOut)
 	if err != nil {
 		return r, err

@@ -26,6 +26,9 @@ type consumer struct {
 
 // ask submits work that answers with a blob, and hands that to to.
 func (c *Client) ask(ctx context.Context, s wire.Submission, opts Options, to consumer) (copywork.Receipt, error) {
+	if opts.ID != "" {
+		opts.Keep = cmp.Or(opts.Keep, time.Hour) // a repeat under the ID needs the output too
+	}
 	r, small, err := c.submit(ctx, s, opts)
 	if err = cmp.Or(err, lacksOutput(r)); err != nil {
 		return r, err
@@ -46,7 +49,7 @@ func (c *Client) ask(ctx context.Context, s wire.Submission, opts Options, to co
 	// Under an ID, a repeat may come for the bytes. Otherwise free them now; the
 	// hub would in a minute, so a failure here is none of the copy's.
 	if opts.ID == "" && opts.Keep == 0 && size >= blob.InlineSize {
-		_, _ = callOnce[struct{}](ctx, c, request{method: http.MethodDelete, path: workPath(r.ID) + "/content"})
+		_, _ = callOnce[struct{}](ctx, c, request{method: http.MethodDelete, path: workPath(r.ID) + "/content", optional: true})
 	}
 	return r, r.Err()
 }
@@ -61,11 +64,18 @@ func lacksOutput(r copywork.Receipt) error {
 
 // fetch receives a work's output, and returns its final receipt and its size.
 func (c *Client) fetch(ctx context.Context, r copywork.Receipt, to consumer) (copywork.Receipt, int64, error) {
-	d := &download{Client: c, path: workPath(r.ID) + "/content"}
+	// The receiver's reads fail with its context's cause. It must not see the caller's own cause, since io.EOF
+	// would pass for the end of the output.
+	receiving, stop := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer stop(nil)
+	defer context.AfterFunc(ctx, func() { stop(contextError(ctx)) })()
+
+	d := &download{Client: c, path: workPath(r.ID) + "/content", stop: stop, backoff: blob.Backoff{Max: 200 * time.Millisecond}}
 	leave := c.attend(ctx, r.ID)
-	_, err := blob.Receiver{Source: d.connect, Policy: c.policy, Once: to.once}.Receive(ctx, to.consume)
-	if leave(); err != nil {
-		return r, 0, typed(err)
+	_, err := blob.Receiver{Source: d.connect, Policy: c.policy, Once: to.once}.Receive(receiving, to.consume)
+	leave()
+	if err != nil {
+		return r, 0, typed(ctx, err)
 	}
 	r, err = c.poll(ctx, r)
 	return r, d.size, cmp.Or(err, r.Err())
@@ -82,7 +92,7 @@ func (c *Client) attend(ctx context.Context, id string) (leave func()) {
 			case <-ctx.Done():
 				return
 			case <-time.After(min(c.policy.Stall/4, 5*time.Second)):
-				_, _ = callOnce[struct{}](ctx, c, request{method: http.MethodGet, path: workPath(id)}) // the download meets any failure itself
+				_, _ = callOnce[struct{}](ctx, c, request{method: http.MethodGet, path: workPath(id), optional: true})
 			}
 		}
 	})
@@ -96,19 +106,52 @@ type download struct {
 	*Client
 	path string
 	size int64 // so far
+
+	// stop ends the download, where an error from connect would be retried.
+	stop context.CancelCauseFunc
+	// begun says that the next connection from the start of the output is a restart.
+	begun    bool
+	restarts int
+	backoff  blob.Backoff
+}
+
+// maxRestarts bounds how often a download starts over. A sender starts over only a few times for each run of its agent.
+const maxRestarts = 20
+
+// restart waits before the download starts over, or ends a download that has done so too often.
+func (d *download) restart(ctx context.Context) error {
+	d.begun = false
+	d.restarts++
+	if d.restarts <= maxRestarts {
+		return d.backoff.Wait(ctx)
+	}
+	err := copywork.Errorf(copywork.HubUnreachable, "the download from %s had to start over %d times", d.url, maxRestarts).
+		WithRemedy("Try again. If a proxy is in front of the hub, check that it does not answer 412 or cache responses.")
+	d.stop(err)
+	return err
 }
 
 // connect is the download's blob.Source.
 func (d *download) connect(ctx context.Context, generation string, offset int64) (*blob.Stream, error) {
+	if generation == "" && d.begun {
+		if err := d.restart(ctx); err != nil {
+			return nil, err
+		}
+	}
 	query := url.Values{"offset": {strconv.FormatInt(offset, 10)}, "generation": {generation}, "wait": {d.longPoll()}}
-	resp, err := d.do(ctx, request{method: http.MethodGet, path: d.path, query: query}, http.Header{}, nil) //nolint:bodyclose // the Stream's reader closes it
+	r := request{method: http.MethodGet, path: d.path, query: query, midway: true, transfer: true}
+	resp, err := d.do(ctx, r, http.Header{}, nil) //nolint:bodyclose // the Stream's reader closes it
+	if errors.Is(err, blob.ErrStale) {
+		d.begun = true
+	}
 	if err != nil {
 		return nil, err
 	}
 	d.size = offset
 	stream := &blob.Stream{Generation: resp.Header.Get(wire.HeaderGeneration), Body: downloadBody{resp.Body, d}}
 	stream.Seal = func() (blob.Seal, error) { return d.seal(ctx, resp, offset) }
-	if resp.StatusCode == http.StatusNoContent {
+	// Only the hub may ask for more patience, because only the hub puts an end to the wait.
+	if resp.StatusCode == http.StatusNoContent && resp.Header.Get(wire.HeaderWork) != "" {
 		err = blob.ErrNotYet
 	} else if json.Unmarshal([]byte(resp.Header.Get(wire.HeaderShape)), &stream.Shape) != nil {
 		err = d.notAHub(resp)
@@ -117,6 +160,7 @@ func (d *download) connect(ctx context.Context, generation string, offset int64)
 		_ = resp.Body.Close()
 		return nil, err
 	}
+	d.begun = true
 	return stream, nil
 }
 

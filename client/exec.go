@@ -29,13 +29,13 @@ type Command struct {
 // Exec returns once the command is ahead of all later work, and FetchOutput gets
 // what it wrote.
 func (c *Client) Exec(ctx context.Context, dir Remote, cmd Command, opts Options) (copywork.Receipt, error) {
+	if err := opts.check("Exec"); err != nil {
+		return copywork.Receipt{}, err
+	}
 	path, err := dir.parse()
 	req := copywork.Request{Kind: copywork.KindExec, Path: path.Path, Command: &copywork.Command{Args: cmd.Args, Env: cmd.Env, Timeout: cmd.Timeout}}
 	if err = cmp.Or(err, req.Check()); err != nil { // JSON would change what is not UTF-8
 		return copywork.Receipt{}, err
-	}
-	if opts.ID != "" {
-		opts.Keep = cmp.Or(opts.Keep, time.Hour)
 	}
 	return c.ask(ctx, wire.Submission{Sandbox: dir.Sandbox, Request: req, Env: cmd.Env}, opts, unframeTo(cmd.Stdout, cmd.Stderr))
 }

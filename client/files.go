@@ -26,13 +26,20 @@ func (c *Client) Stat(ctx context.Context, path Remote) (entry copywork.Entry, e
 
 // List calls visit for each entry of a directory, in order of name, and with
 // Recursive for all below. An error from visit ends the listing, and is returned as
-// it is. The receipt lists the directories that could not be read.
+// it is. The receipt lists the directories that could not be read; with Strict, the first of them is the error.
 func (c *Client) List(ctx context.Context, dir Remote, opts Options, visit func(copywork.Entry) error) (copywork.Receipt, error) {
+	if err := opts.check("List"); err != nil {
+		return copywork.Receipt{}, err
+	}
 	var stopped error
 	r, err := c.entries(ctx, copywork.KindList, dir, Options{Recursive: opts.Recursive}, func(e copywork.Entry) error {
 		stopped = visit(e)
 		return stopped
 	})
+	if skip := firstSkip(r); skip != nil && err == nil && opts.Strict {
+		r.End(skip.WithRemedy("The listing is incomplete. List without Strict to accept that."))
+		err = r.Err()
+	}
 	return r, cmp.Or(stopped, err)
 }
 
@@ -65,17 +72,26 @@ var errBadListing = copywork.Errorf(copywork.Internal, "the provider sent a malf
 
 // Remove removes a file or a symlink, and with Recursive a directory, in one step.
 func (c *Client) Remove(ctx context.Context, path Remote, opts Options) (copywork.Receipt, error) {
+	if err := opts.check("Remove"); err != nil {
+		return copywork.Receipt{}, err
+	}
 	return c.edit(ctx, copywork.KindRemove, path, "", opts)
 }
 
 // Mkdir makes a directory and its missing parents. It is fine if it exists.
 func (c *Client) Mkdir(ctx context.Context, path Remote, opts Options) (copywork.Receipt, error) {
+	if err := opts.check("Mkdir"); err != nil {
+		return copywork.Receipt{}, err
+	}
 	return c.edit(ctx, copywork.KindMkdir, path, "", opts)
 }
 
 // Move gives src the path to in the same sandbox, or moves it inside to if that is
 // a directory. Missing parents are made.
 func (c *Client) Move(ctx context.Context, src Remote, to string, opts Options) (copywork.Receipt, error) {
+	if err := opts.check("Move"); err != nil {
+		return copywork.Receipt{}, err
+	}
 	return c.edit(ctx, copywork.KindMove, src, to, opts)
 }
 

@@ -5,20 +5,15 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/tls"
 	"encoding/json"
-	"errors"
 	"io"
 	"maps"
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
-	"strings"
 	"sync/atomic"
 	"time"
 
-	"example.com/sluice/copywork"
-	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/wire"
 )
 
@@ -33,6 +28,10 @@ type request struct {
 	header http.Header
 	// midway says that work is under way, so that a hub which is down is waited for.
 	midway bool
+	// transfer says that the request moves or seals a blob, so that 412 and 423 are about that blob.
+	transfer bool
+	// optional says that the request is made only once, and that its failure is ignored.
+	optional bool
 }
 
 func post[T any](path string, value T) request {
@@ -55,20 +54,12 @@ func call[T any](ctx context.Context, c *Client, r request) (reply T, err error)
 	var gaveUp error
 	err = c.policy.Retry(ctx, func() (err error) {
 		reply, err = callOnce[T](traced, c, r)
-		if err != nil && !r.midway && !connected.Load() && time.Since(began) > quickly {
+		if err != nil && ctx.Err() == nil && !r.midway && !connected.Load() && time.Since(began) > quickly {
 			gaveUp, err = err, nil
 		}
 		return err
 	})
-	return reply, typed(cmp.Or(gaveUp, err))
-}
-
-// typed makes sure that an error is a *copywork.Error.
-func typed(err error) error {
-	if err == nil {
-		return nil
-	}
-	return copywork.AsError(err)
+	return reply, typed(ctx, cmp.Or(gaveUp, err))
 }
 
 func callOnce[T any](ctx context.Context, c *Client, r request) (reply T, err error) {
@@ -118,49 +109,5 @@ func (c *Client) do(ctx context.Context, r request, header http.Header, body io.
 		return resp, nil
 	}
 	defer resp.Body.Close()
-	return nil, c.refusal(resp)
-}
-
-func (c *Client) unreachable(err error) error {
-	if urlErr, ok := errors.AsType[*url.Error](err); ok {
-		err = urlErr.Err
-	}
-	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-		return copywork.Errorf(copywork.Unauthenticated, "the certificate of %s is not trusted: %v", c.url, err).
-			WithRemedy("Check url and ca in client.toml, or SLUICE_CA_FILE. The key was not sent.")
-	}
-	return copywork.Errorf(copywork.HubUnreachable, "cannot reach the hub at %s: %v", c.url, err).
-		WithRemedy("Check that sluice-hub is running, and url in client.toml or SLUICE_URL.")
-}
-
-func (c *Client) notAHub(resp *http.Response) error {
-	return copywork.Errorf(copywork.InvalidRequest, "%s answered with status %d, but not as a Sluice hub does", c.url, resp.StatusCode).
-		WithRemedy("Check url in client.toml, and any proxy in front of the hub.")
-}
-
-// errSettled says that a work needs no more of its caller's bytes. Its receipt says why.
-var errSettled = errors.New("the work has settled")
-
-func (c *Client) refusal(resp *http.Response) error {
-	var p wire.Problem
-	data, _ := io.ReadAll(io.LimitReader(resp.Body, maxReply)) // a cut one is no problem document
-	isProblem := json.Unmarshal(data, &p) == nil && p.Code != ""
-	fromHub := strings.HasPrefix(resp.Header.Get("Content-Type"), "application/problem+json")
-	switch status := resp.StatusCode; {
-	case status == http.StatusLocked:
-		return blob.ErrHeld
-	case status == http.StatusPreconditionFailed:
-		return blob.ErrStale
-	case status == http.StatusRequestTimeout, status == http.StatusConflict && p.Receipt == nil && resp.Header.Get(wire.HeaderOffset) != "":
-		return c.unreachable(errors.New("the upload has to be taken up again"))
-	case isProblem:
-		return &copywork.Error{Code: p.Code, Message: copywork.Printable(p.Detail), Remedy: copywork.Printable(p.Remedy)}
-	case fromHub && resp.Request.Method == http.MethodHead && status != http.StatusServiceUnavailable:
-		return errSettled
-	case fromHub || status >= http.StatusBadGateway && status <= http.StatusGatewayTimeout:
-		return c.unreachable(errors.New(http.StatusText(status)))
-	case status == http.StatusRequestEntityTooLarge:
-		return copywork.Errorf(copywork.LimitExceeded, "a proxy in front of the hub refused the size of the request").WithRemedy("For nginx, set client_max_body_size 0.")
-	}
-	return c.notAHub(resp)
+	return nil, c.refusal(ctx, r, resp)
 }

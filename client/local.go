@@ -10,6 +10,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/localfs"
+	"example.com/sluice/internal/transient"
 	"example.com/sluice/internal/tree"
 )
 
@@ -133,7 +134,7 @@ func (c *Client) openTarget(dst string, opts Options) (t localTarget, err error)
 	}
 	dir, rest, err := splitExisting(dst)
 	if err == nil && rest == "" {
-		dir, rest = stepBack(dir)
+		dir, rest, err = stepBack(dir)
 	}
 	if err == nil {
 		t.path, err = copywork.ParsePath(rest)
@@ -195,13 +196,15 @@ func splitExisting(path string) (existing, rest string, err error) {
 
 // stepBack roots a volume above a path that exists, so that it can be replaced.
 // A mount point, or a directory in an unreadable one, has to be the root itself.
-func stepBack(path string) (dir, name string) {
+func stepBack(path string) (dir, name string, err error) {
 	dir, name = filepath.Dir(path), filepath.Base(path)
-	if parent, err := localfs.Open(dir); err == nil {
+	parent, err := localfs.Open(dir)
+	if err == nil {
 		defer parent.Close()
-		if _, err := parent.Lstat(name); err == nil {
-			return dir, name
-		}
+		_, err = parent.Lstat(name)
 	}
-	return path, ""
+	if err == nil || transient.Is(err) {
+		return dir, name, err
+	}
+	return path, "", nil
 }

@@ -30,7 +30,21 @@ type guestPath struct {
 	directory, contents bool
 }
 
+// maxPathBytes is the length of the longest path that a receipt can hold. An agent's own limit is usually far lower.
+const maxPathBytes = 64 << 10
+
+func checkPathLength(path string) error {
+	if len(strings.TrimPrefix(path, "/")) < maxPathBytes {
+		return nil
+	}
+	return copywork.Errorf(copywork.LimitExceeded, "the path %.60q... is longer than the limit of %d bytes", path, maxPathBytes).
+		WithRemedy("Use a shorter path.")
+}
+
 func (r Remote) parse() (p guestPath, err error) {
+	if err := checkPathLength(r.Path); err != nil {
+		return p, err
+	}
 	p.Path, err = copywork.ParsePath(r.Path)
 	p.contents = p.IsRoot() || strings.HasSuffix(r.Path, "/.") || strings.HasSuffix(r.Path, "/./")
 	p.directory = p.contents || strings.HasSuffix(r.Path, "/")
@@ -45,28 +59,32 @@ func (p guestPath) name() copywork.Name {
 	return p.Base()
 }
 
-// Options adjusts a call. Each takes those that apply to it.
+// Options adjusts a call. A call that cannot honour an option, and whose result would be wrong without it, fails with
+// [copywork.InvalidRequest] before it does anything. An option that makes no difference to a call is accepted.
 type Options struct {
 	// Include and Exclude are .dockerignore patterns, relative to the source.
 	// Excludes win. An Include that matches nothing fails, unless AllowEmpty.
+	// WriteFile, WriteArchive, Fetch, FetchTo, List, Remove and Move refuse patterns.
 	Include, Exclude []string
 	AllowEmpty       bool
-	// Replace swaps a directory whole instead of merging into it.
+	// Replace swaps a directory whole instead of merging into it. A sync, Mkdir and Move refuse it.
 	Replace bool
 	// Delete has a sync remove what its source lacks, but nothing excluded or skipped.
+	// A copy that can merge directories refuses it.
 	Delete bool
 	// Checksum has a sync compare SHA-256 in place of modification times.
 	Checksum bool
 	// DryRun has a sync change nothing, and list in its receipt what it would. Any
 	// other transfer or change refuses it.
 	DryRun bool
-	// Owner gets the new files, in place of the sandbox's user.
+	// Owner gets the new files, in place of the sandbox's user. Exec refuses it.
 	Owner *copywork.Owner
-	// Mode is that of a file from a reader: 0644 if nil.
+	// Mode is the mode of the file that WriteFile writes. If it is nil, an existing file keeps its mode, and a new
+	// file gets 0644. The other calls that copy to a disk refuse it, and so does Mkdir.
 	Mode *fs.FileMode
 	// Compress is CompressAuto if empty.
 	Compress copywork.Compression
-	// Strict turns a skip into a failure.
+	// Strict turns a skip into a failure, in a copy, a sync or a listing.
 	Strict bool
 	// Recursive lets List and Remove descend into directories.
 	Recursive bool
@@ -78,6 +96,7 @@ type Options struct {
 	ID string
 	// Detach returns once a copy in is staged, or a copy out is on the hub. The
 	// latter writes nothing locally; Fetch gets it, for as long as Keep says.
+	// ReadFile and ReadArchive refuse it if they are given a writer, which would stay empty.
 	Detach bool
 	Keep   time.Duration
 	// Progress, if set, is told how many bytes of files have passed, and of how
@@ -99,8 +118,6 @@ func (o Options) selection() (copywork.Selection, error) {
 	}
 	return sel, tree.CheckPatterns(sel)
 }
-
-var errDryRun = copywork.Errorf(copywork.InvalidRequest, "only a sync has a dry run").WithRemedy("Nothing was changed.")
 
 // source stands for the parameters of an upload that only its sender sees, so that an ID
 // which is used again with other ones is a conflict.

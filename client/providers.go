@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"net/http"
 	"time"
@@ -44,7 +45,7 @@ func (c *Client) AwaitDrained(ctx context.Context, name string) (Provider, error
 		}
 		select {
 		case <-ctx.Done():
-			return p, typed(context.Cause(ctx))
+			return p, contextError(ctx)
 		case <-time.After(pause):
 		}
 	}
@@ -63,7 +64,16 @@ func (c *Client) RevokeProvider(ctx context.Context, name string) (Provider, err
 
 // RemoveProvider revokes a host, and frees its name.
 func (c *Client) RemoveProvider(ctx context.Context, name string) error {
+	// A removal whose answer was lost is repeated, and then finds no provider. Only a look beforehand tells that from
+	// a wrong name.
+	_, lookErr := c.Provider(ctx, name)
+	if errors.Is(lookErr, copywork.HubUnreachable) {
+		return lookErr
+	}
 	_, err := c.onProvider(ctx, http.MethodDelete, name, "")
+	if lookErr == nil && errors.Is(err, copywork.NotFound) {
+		return nil
+	}
 	return err
 }
 

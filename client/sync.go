@@ -16,6 +16,9 @@ import (
 // SyncIn makes the contents of the guest's directory dst match those of the local
 // directory src, by the rules of sluice sync. The receipt counts what was sent and deleted.
 func (c *Client) SyncIn(ctx context.Context, src string, dst Remote, opts Options) (copywork.Receipt, error) {
+	if err := opts.check("SyncIn"); err != nil {
+		return copywork.Receipt{}, err
+	}
 	to, pathErr := dst.parse()
 	rules, rulesErr := opts.rules()
 	if err := cmp.Or(pathErr, rulesErr); err != nil {
@@ -56,13 +59,13 @@ func (c *Client) SyncIn(ctx context.Context, src string, dst Remote, opts Option
 // SyncOut is SyncIn from a guest's directory to a local one. It takes neither an ID nor Detach,
 // since what it asks for depends on what the local directory holds at the time.
 func (c *Client) SyncOut(ctx context.Context, src Remote, dst string, opts Options) (copywork.Receipt, error) {
+	if err := opts.check("SyncOut"); err != nil {
+		return copywork.Receipt{}, err
+	}
 	from, pathErr := src.parse()
 	rules, rulesErr := opts.rules()
 	if err := cmp.Or(pathErr, rulesErr); err != nil {
 		return copywork.Receipt{}, err
-	}
-	if opts.ID != "" || opts.Detach {
-		return copywork.Receipt{}, copywork.Errorf(copywork.InvalidRequest, "a sync out of a sandbox takes no id and cannot be detached").WithRemedy("It is safe to repeat without one.")
 	}
 	rules.GuardLinks, rules.Windows = !opts.UnsafeLinks, runtime.GOOS == "windows"
 	target, err := c.openTarget(dst, opts)
@@ -94,9 +97,6 @@ func (c *Client) SyncOut(ctx context.Context, src Remote, dst string, opts Optio
 
 func (o Options) rules() (tree.Rules, error) {
 	sel, err := o.selection()
-	if err == nil && o.Replace {
-		err = copywork.Errorf(copywork.InvalidRequest, "a sync does not replace a directory whole").WithRemedy("Have it delete what its source lacks, or copy instead.")
-	}
 	return tree.Rules{Selection: sel, Sync: copywork.Sync{Checksum: o.Checksum, Delete: o.Delete}, DryRun: o.DryRun}, err
 }
 
@@ -114,17 +114,17 @@ type indexes struct {
 
 // index lists both sides at once. The first to fail stops the other.
 func (c *Client) index(ctx context.Context, v tree.Volume, local copywork.Request, sandbox string, guest copywork.Request) (x indexes, err error) {
-	ctx, stop := context.WithCancelCause(ctx)
+	both, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	scanned := make(chan struct{})
 	go func() {
 		defer close(scanned)
 		var err error
-		if x.local, err = v.Index(ctx, local); err != nil {
+		if x.local, err = v.Index(both, local); err != nil {
 			stop(err)
 		}
 	}()
-	x.receipt, err = c.ask(ctx, wire.Submission{Sandbox: sandbox, Request: guest}, Options{}, consumer{consume: func(shape copywork.Shape, in io.Reader) (err error) {
+	x.receipt, err = c.ask(both, wire.Submission{Sandbox: sandbox, Request: guest}, Options{}, consumer{consume: func(shape copywork.Shape, in io.Reader) (err error) {
 		if x.guest, err = tree.ReadIndex(in, shape, c.limits); err != nil {
 			return copywork.AsError(err).Within("cannot read " + sandbox + ":" + guest.Path.String())
 		}
@@ -137,7 +137,7 @@ func (c *Client) index(ctx context.Context, v tree.Volume, local copywork.Reques
 		stop(err)
 	}
 	<-scanned
-	return x, typed(context.Cause(ctx))
+	return x, typed(ctx, context.Cause(both))
 }
 
 // conclude ends a sync that makes no second work.

@@ -106,7 +106,7 @@ func (u *upload) refresh(ctx context.Context) error {
 
 // connect is the upload's blob.Sink.
 func (u *upload) connect(ctx context.Context, hold blob.Hold, shape copywork.Shape) (blob.Conn, int64, error) {
-	r := request{method: http.MethodPut, path: workPath(u.receipt.ID) + "/content"}
+	r := request{method: http.MethodPut, path: workPath(u.receipt.ID) + "/content", transfer: true}
 	var offset int64
 	if hold.Try > 1 {
 		resp, err := u.do(ctx, request{method: http.MethodHead, path: r.path}, http.Header{}, nil)
@@ -175,8 +175,9 @@ func (c *uploadConn) End(seal blob.Seal) error {
 		return c.err
 	}
 	u := c.upload
-	sealed, err := callOnce[copywork.Receipt](c.ctx, u.Client,
-		post(workPath(u.receipt.ID)+"/seal", wire.Seal{Generation: seal.Generation, Size: seal.Size, SHA256: seal.SHA256, Skips: u.skips()}))
+	r := post(workPath(u.receipt.ID)+"/seal", wire.Seal{Generation: seal.Generation, Size: seal.Size, SHA256: seal.SHA256, Skips: u.skips()})
+	r.transfer = true
+	sealed, err := callOnce[copywork.Receipt](c.ctx, u.Client, r)
 	if err == nil {
 		u.receipt = sealed
 	}

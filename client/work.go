@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/config"
 	"example.com/sluice/internal/wire"
 )
@@ -54,12 +55,20 @@ func (c *Client) Wait(ctx context.Context, id string) (copywork.Receipt, error) 
 // poll returns the last receipt that it saw, even with an error.
 func (c *Client) poll(ctx context.Context, r copywork.Receipt) (copywork.Receipt, error) {
 	query := url.Values{"wait": {c.longPoll()}}
+	backoff := blob.Backoff{Max: time.Second}
 	for !r.State.Ended() {
+		asked := time.Now()
 		next, err := c.receipt(ctx, r.ID, request{method: http.MethodGet, query: query, midway: true})
 		if err != nil {
 			return r, err
 		}
 		r = next
+		// A cache, or a hub that is stopping, can answer at once. The client must not spin then.
+		if !r.State.Ended() && time.Since(asked) < backoff.Max {
+			if err := backoff.Wait(ctx); err != nil {
+				return r, typed(ctx, err)
+			}
+		}
 	}
 	return r, nil
 }
@@ -77,10 +86,7 @@ func (c *Client) Cancel(ctx context.Context, id string) (copywork.Receipt, error
 func (c *Client) submit(ctx context.Context, s wire.Submission, opts Options) (copywork.Receipt, *wire.SmallOutput, error) {
 	const grace = 1500 * time.Millisecond
 	if ctx.Err() != nil {
-		return copywork.Receipt{}, nil, typed(context.Cause(ctx))
-	}
-	if opts.DryRun {
-		return copywork.Receipt{}, nil, errDryRun
+		return copywork.Receipt{}, nil, contextError(ctx)
 	}
 	s.Detach, s.Keep, s.Wait = opts.Detach, config.Duration(opts.Keep), &c.wait
 	r := post("/v1/work", s)
@@ -93,19 +99,27 @@ func (c *Client) submit(ctx context.Context, s wire.Submission, opts Options) (c
 	patient, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer stop(nil)
 	defer context.AfterFunc(ctx, func() {
-		time.AfterFunc(grace, func() { stop(copywork.AsError(context.Cause(ctx)).Within("the hub had not answered")) })
+		time.AfterFunc(grace, func() { stop(copywork.AsError(contextError(ctx)).Within("the hub had not answered")) })
 	})()
 	var sent atomic.Bool
 	patient = httptrace.WithClientTrace(patient, &httptrace.ClientTrace{WroteHeaders: func() { sent.Store(true) }})
 	answer, err := call[wire.Submitted](patient, c, r)
+	if err == nil {
+		return answer.Receipt, answer.Output, nil
+	}
+	abandoned := patient.Err() != nil
+	if abandoned {
+		err = context.Cause(patient)
+	}
 	// A change that is whole in its request runs without its client. Only under an ID
 	// is it safe to call that worth retrying.
-	whole := s.Request.Kind.Writes() && (s.Request.Kind != copywork.KindIn || s.Inline != nil)
-	if unanswered := errors.Is(err, copywork.HubUnreachable) && opts.ID == "" || err != nil && patient.Err() != nil; unanswered && whole && sent.Load() {
-		err = copywork.Errorf(copywork.OutcomeUnknown, "the work was sent, but no answer came: %v", err).
-			WithRemedy("`sluice work ls` shows whether the hub took it. With --id, a repeat is always safe.")
+	whole := s.Request.Kind.Writes() && (!s.Request.Kind.Uploads() || s.Inline != nil)
+	unanswered := abandoned || errors.Is(err, copywork.HubUnreachable) && opts.ID == ""
+	if unanswered && whole && sent.Load() {
+		err = causedBy(err, copywork.Errorf(copywork.OutcomeUnknown, "the work was sent, but no answer came: %v", err).
+			WithRemedy("`sluice work ls` shows whether the hub took it. With --id, a repeat is always safe."))
 	}
-	return answer.Receipt, answer.Output, err
+	return copywork.Receipt{}, nil, err
 }
 
 // settle waits for the receipt that a call promises: staged if it is a detached
@@ -124,7 +138,7 @@ func (c *Client) settle(ctx context.Context, r copywork.Receipt) (copywork.Recei
 // abort cancels a work that the client cannot see through because of cause, and
 // returns what really became of it.
 func (c *Client) abort(ctx context.Context, r copywork.Receipt, cause error) (copywork.Receipt, error) {
-	why := copywork.AsError(cause)
+	why := copywork.AsError(typed(ctx, cause))
 	if r.ID == "" {
 		return r, why
 	}
@@ -140,22 +154,25 @@ func (c *Client) abort(ctx context.Context, r copywork.Receipt, cause error) (co
 	}
 	switch {
 	case r.State == copywork.StateCanceled && r.Exit != nil && why.Code != copywork.Canceled && why.Code != copywork.Timeout:
-		return r, copywork.Errorf(copywork.Partial, "the command was ended, because its output could not be passed on: %v", why).WithRemedy(r.Error.Remedy)
-	case r.State == copywork.StateFailed, r.State == copywork.StateCanceled && r.Exit != nil:
+		ended := copywork.Errorf(copywork.Partial, "the command was ended, because its output could not be passed on: %v", why)
+		return r, causedBy(why, ended.WithRemedy(r.Error.Remedy))
+	case r.State == copywork.StateCanceled && r.Exit != nil:
+		return r, causedBy(why, r.Error)
+	case r.State == copywork.StateFailed:
 		return r, r.Err()
 	case r.State == copywork.StateDone && r.Exit != nil:
-		return r, copywork.Errorf(copywork.Partial, "the command ran, and exited %d, but not all of its output arrived: %v", r.Exit.Code, why)
+		lost := copywork.Errorf(copywork.Partial, "the command ran, and exited %d, but not all of its output arrived: %v", r.Exit.Code, why)
+		return r, causedBy(why, lost)
 	case r.State == copywork.StateDone && r.Kind.Writes():
 		return r, nil // the cancel came too late
 	case !r.State.Ended() && r.Kind.Writes() && !errors.Is(cancelErr, copywork.NotFound):
 		return r, why.WithRemedy("The work has not ended, as far as is known here. `sluice work wait " + r.ID + "` tells how it does.")
 	}
 	if !r.State.Ended() && r.Kind.Writes() { // as after a restore
-		why = copywork.Errorf(copywork.OutcomeUnknown, "the hub no longer knows work %s", r.ID).WithRemedy("Look at the path to see whether it took effect.")
+		why = causedBy(why, copywork.Errorf(copywork.OutcomeUnknown, "the hub no longer knows work %s", r.ID).
+			WithRemedy("Look at the path to see whether it took effect."))
 	}
-	if !errors.Is(cause, context.Canceled) || r.State != copywork.StateCanceled {
-		r.End(why)
-	}
+	r.End(why)
 	r.Files, r.Bytes, r.SHA256 = 0, 0, "" // the agent may have read what never got here
 	return r, r.Err()
 }
@@ -167,6 +184,10 @@ func pages[T any](ctx context.Context, c *Client, path string) iter.Seq2[T, erro
 		var warnings []string
 		for {
 			page, err := call[wire.Page[T]](ctx, c, r)
+			if err == nil && page.Next != "" && page.Next == r.query.Get("cursor") {
+				err = copywork.Errorf(copywork.InvalidRequest, "%s gave the same page of a list twice", c.url).
+					WithRemedy("Check that any proxy in front of the hub passes the query on, and caches nothing.")
+			}
 			if err != nil {
 				yield(*new(T), err)
 				return
