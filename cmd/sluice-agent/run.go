@@ -1,6 +1,8 @@
 package main
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -59,7 +61,8 @@ It exits 78 if its config or its token is bad, or if it has neither identity nor
 func tokenCredential() string {
 	dir := os.Getenv("CREDENTIALS_DIRECTORY")
 	path := filepath.Join(dir, "sluice.token")
-	if _, err := os.Stat(path); dir == "" || err != nil {
+	// After any other error the file may be there, and reading it will report the real cause.
+	if _, err := os.Stat(path); dir == "" || errors.Is(err, fs.ErrNotExist) {
 		return ""
 	}
 	return path

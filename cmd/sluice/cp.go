@@ -60,13 +60,15 @@ func checkCopy(args []string, f *workFlags) error {
 	case out && f.Detach:
 		return f.checkNoLocalCopy()
 	case len(args) == 1:
-		return errors.New("a destination is needed")
+		return errors.New("DST is missing; the form is `sluice cp SRC... DST`, with one side as SANDBOX:PATH")
 	case isRemote(dst) == out || slices.ContainsFunc(sources, func(arg string) bool { return isRemote(arg) != out }):
 		return errors.New("either all sources or the destination must be SANDBOX:PATH, and the other side local; start a local name that has a colon with ./")
 	case slices.Contains(args, "-") && len(args) > 2:
 		return errors.New("a copy with - takes one source")
 	case f.Replace && len(args) > 2:
 		return errors.New("--replace takes one source")
+	case args[0] == "-" && len(f.Include)+len(f.Exclude)+len(f.excludeFrom) > 0:
+		return errors.New("--include, --exclude and --exclude-from do not apply to a tar on stdin; leave the entries out when you make it")
 	case f.Keep > 0 && !out:
 		return errors.New("--keep applies only to a copy out")
 	case dst == "-" && isTerminal(os.Stdout), args[0] == "-" && isTerminal(os.Stdin):
@@ -81,7 +83,7 @@ func checkCopy(args []string, f *workFlags) error {
 // written to the local disk.
 func (f *workFlags) checkNoLocalCopy() error {
 	if f.Owner != nil || f.Replace {
-		return errors.New("--owner and --replace apply only where files are written, not to a tar on stdout or a detached copy out")
+		return errors.New("--owner and --replace apply only where files are written, not to stdout or a detached copy out")
 	}
 	return nil
 }

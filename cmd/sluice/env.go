@@ -37,11 +37,11 @@ func (f *envFlags) read() (env []string, err error) {
 	}
 	const remedy = "Write NAME=VALUE, or the NAME of a variable that is set here."
 	for _, path := range f.files {
-		text, err := config.ReadFile(path)
+		lines, err := config.ReadLines(path)
 		if err != nil {
 			return nil, copywork.AsError(err).Within("--env-file")
 		}
-		for i, line := range strings.Split(text, "\n") {
+		for i, line := range lines {
 			entry, closed := cleanEntry(line)
 			if !closed {
 				return nil, copywork.Errorf(copywork.InvalidRequest, "line %d of %s opens a quote and does not close it", i+1, path).

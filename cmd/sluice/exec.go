@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"example.com/sluice/client"
 	"example.com/sluice/cmd/internal/cli"
@@ -27,8 +28,9 @@ func execCommand() *cobra.Command {
 		Use:   "exec SANDBOX -- CMD...",
 		Short: "Run a command in a container",
 		Long: `Run a command in a container, as its user, at most once, and after all work that
-was staged before. No shell sees the arguments, and the command has no stdin. The
-source must have exec = true, and the key must allow exec.
+was staged before. No shell sees the arguments, and the command has no stdin; input
+that is piped in gets a warning. The source must have exec = true, and the key must
+allow exec.
 
 It exits as the command did, and with 125 for a failure of its own. At a terminal,
 control characters are shown as escapes. With --json, the output comes as lines of
@@ -37,7 +39,7 @@ JSON, and the last line is the receipt.`,
   sluice exec job-7 --env-file secrets.env -- sh -c 'train < /inputs/data.csv'`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if cmd.ArgsLenAtDash() != 1 || len(args) < 2 {
-				return errors.New("give the sandbox, then --, then the command")
+				return errNoDashes
 			}
 			return checkSandbox(args[0], "--workdir")
 		},
@@ -47,6 +49,8 @@ JSON, and the last line is the receipt.`,
 			if run.Env, err = env.read(); err != nil {
 				return err
 			}
+			finishWatch := watchStdin()
+			defer finishWatch()
 			return relay(cmd, func(stdout, stderr io.Writer) (copywork.Receipt, error) {
 				run.Stdout, run.Stderr = stdout, stderr
 				r, err := c.Exec(cmd.Context(), client.Remote{Sandbox: args[0], Path: workdir}, run, f.Options)
@@ -58,6 +62,7 @@ JSON, and the last line is the receipt.`,
 		}),
 	}
 	cli.Relays(cmd)
+	requireDashes(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&workdir, "workdir", "/", "the command's working directory")
 	flags.Var(&timeout, "timeout", "end the command and its children after this long")
@@ -66,6 +71,38 @@ JSON, and the last line is the receipt.`,
 	f.addID(cmd)
 	f.addKeep(cmd)
 	return cmd
+}
+
+var errNoDashes = copywork.Errorf(copywork.InvalidRequest, "give the sandbox, then --, then the command").
+	WithRemedy("For example: sluice exec job-7 -- ls -la")
+
+// requireDashes explains the errors that come from reading a command's flags as sluice's own, when "--" is left out.
+func requireDashes(cmd *cobra.Command) {
+	// While the flags are parsed, NArg counts the arguments so far. The second argument starts the command.
+	commandBegun := func() bool { return cmd.Flags().NArg() > 1 }
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		if commandBegun() {
+			return errNoDashes
+		}
+		return err
+	})
+	cmd.InitDefaultHelpFlag()
+	help := cmd.Flags().Lookup("help")
+	help.Value = helpUnless{help.Value, commandBegun}
+}
+
+// helpUnless is a help flag that fails where it is meant for the command. Otherwise `sluice exec box df -h` would print
+// sluice's help and exit 0.
+type helpUnless struct {
+	pflag.Value
+	commandBegun func() bool
+}
+
+func (h helpUnless) Set(value string) error {
+	if h.commandBegun() {
+		return errNoDashes
+	}
+	return h.Value.Set(value)
 }
 
 // relay shows a command's output and how it ended, and if asked exits as it did.

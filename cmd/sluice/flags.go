@@ -117,22 +117,3 @@ func (f *workFlags) addSender(cmd *cobra.Command) {
 func (f *workFlags) addKeep(cmd *cobra.Command) {
 	cmd.Flags().Var((*durationFlag)(&f.Keep), "keep", "how long detached output stays on the hub (default 1h)")
 }
-
-// readPatterns puts the files' patterns first, so that a "!" in a file cannot undo
-// an --exclude.
-func (f *workFlags) readPatterns() error {
-	var patterns []string
-	for _, path := range f.excludeFrom {
-		text, err := config.ReadFile(path)
-		if err != nil {
-			return copywork.AsError(err).Within("--exclude-from")
-		}
-		for line := range strings.Lines(text) {
-			if pattern := strings.TrimSpace(line); pattern != "" && line[0] != '#' {
-				patterns = append(patterns, pattern)
-			}
-		}
-	}
-	f.Exclude, f.excludeFrom = append(patterns, f.Exclude...), nil
-	return nil
-}

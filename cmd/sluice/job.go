@@ -61,8 +61,10 @@ func checkCollect(args []string, f *workFlags) error {
 	switch err := cmp.Or(checkSandbox(args[0], "--dir"), checkLocal(args[1:]...)); {
 	case err != nil:
 		return err
-	case f.Detach != (len(args) == 1):
-		return errors.New("collect takes DIR, unless it is detached")
+	case f.Detach && len(args) > 1:
+		return errors.New("a detached collect takes no DIR; fetch its output with `sluice work get`")
+	case !f.Detach && len(args) == 1:
+		return errors.New("DIR is missing; the form is `sluice collect SANDBOX DIR`")
 	case f.Detach:
 		return f.checkNoLocalCopy()
 	case args[1] == "-":

@@ -21,7 +21,7 @@ func rootCommand() *cobra.Command {
 A path in a sandbox is SANDBOX:PATH. SANDBOX is NAME@PROVIDER, or NAME alone if the
 key sees one provider. The hub's address and the key come from $SLUICE_CONFIG, else
 sluice/client.toml in your config folder; $SLUICE_URL, $SLUICE_KEY and
-$SLUICE_CA_FILE override it.
+$SLUICE_CA_FILE override it. PATH starts at the sandbox's root; ~ is not expanded.
 
 Exit codes: 0 done, 1 failed, 2 usage, 75 worth retrying. exec exits as its command
 did, and with 125 for a failure of its own.`,
@@ -70,6 +70,10 @@ func connect(cmd *cobra.Command) (*client.Client, error) {
 // withClient makes a RunE of a function that needs the hub.
 func withClient(run func(*cobra.Command, *client.Client, []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
+		if err := refuseBlankFlags(cmd); err != nil {
+			return err
+		}
+		warnOfTildes(cmd, args)
 		c, err := connect(cmd)
 		if err != nil {
 			return err

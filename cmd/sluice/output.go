@@ -87,7 +87,7 @@ func printAll[T any](cmd *cobra.Command, items iter.Seq2[T, error], heading stri
 	l := newListing(cmd, heading, row)
 	for item, err := range items {
 		if errors.Is(err, copywork.Partial) {
-			fmt.Fprintln(os.Stderr, "sluice: warning:", err)
+			warn("%v", err)
 			break
 		}
 		if err == nil {

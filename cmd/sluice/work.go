@@ -104,11 +104,15 @@ func workGetCommand() *cobra.Command {
 would have. With -, stdout gets a file's bytes, or a tar of a directory's contents.
 For a detached command, give -: its output goes to stdout and stderr.`,
 		Example:           "  sluice work get \"$(sluice cp --detach job-7:/outputs)\" ./results",
-		Args:              cobra.MatchAll(cobra.ExactArgs(2), func(_ *cobra.Command, args []string) error { return checkLocal(args[1]) }),
+		Args:              cobra.MatchAll(cobra.ExactArgs(2), func(_ *cobra.Command, args []string) error { return checkGet(args[1], &f) }),
 		ValidArgsFunction: completeWork,
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			if args[1] == "-" {
-				if r, _ := c.Work(cmd.Context(), args[0]); r.Kind == copywork.KindExec { // the fetch meets any failure itself
+				r, err := c.Work(cmd.Context(), args[0])
+				if err != nil {
+					return err
+				}
+				if r.Kind == copywork.KindExec {
 					return relay(cmd, func(stdout, stderr io.Writer) (copywork.Receipt, error) {
 						return c.FetchOutput(cmd.Context(), r.ID, stdout, stderr)
 					}, true)
@@ -130,4 +134,11 @@ For a detached command, give -: its output goes to stdout and stderr.`,
 	f.addReplace(cmd)
 	f.addLinks(cmd)
 	return cmd
+}
+
+func checkGet(dst string, f *workFlags) error {
+	if dst == "-" {
+		return f.checkNoLocalCopy()
+	}
+	return checkLocal(dst)
 }

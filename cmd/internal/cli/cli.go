@@ -105,19 +105,9 @@ func Main(root *cobra.Command) {
 		os.Exit(0)
 	}
 	if !started {
-		err = Usage("%s", explainUsage(cmd, err))
+		err = asUsage(err)
 	}
 	os.Exit(report(cmd, err))
-}
-
-// explainUsage puts cobra's complaint on one line. A bare count of arguments does not
-// say which are wanted.
-func explainUsage(cmd *cobra.Command, err error) string {
-	text := strings.Join(strings.Fields(err.Error()), " ")
-	if strings.Contains(text, "arg(s)") {
-		text += "; the form is " + strings.TrimSuffix(cmd.UseLine(), " [flags]")
-	}
-	return text
 }
 
 func untilSignal() context.Context {
@@ -139,6 +129,7 @@ func untilSignal() context.Context {
 // then is a mistake of usage. It also makes a group refuse an unknown subcommand.
 func prepare(cmd *cobra.Command, started *bool) {
 	if run := cmd.RunE; run != nil {
+		checkCommandLine(cmd)
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			*started = true
 			return run(cmd, args)
