@@ -153,7 +153,7 @@ func (b *Broker) Accepted(ctx context.Context, provider, id, incarnation string)
 func (b *Broker) ReadInput(ctx context.Context, provider, id, generation string, offset int64) (*spool.Reader, error) {
 	w, err := b.owned(ctx, provider, id)
 	if err != nil {
-		return nil, err
+		return nil, RetryAfterHubFailure(err)
 	}
 	if !w.Request.Kind.Uploads() || offset < 0 {
 		return nil, copywork.Errorf(copywork.InvalidRequest, "the work has no input at that offset")
@@ -165,7 +165,7 @@ func (b *Broker) ReadInput(ctx context.Context, provider, id, generation string,
 func (b *Broker) BeginWrite(ctx context.Context, provider, id string, hold blob.Hold, shape copywork.Shape) (spool.Writer, error) {
 	w, err := b.owned(ctx, provider, id)
 	if err != nil {
-		return nil, err
+		return nil, RetryAfterHubFailure(err)
 	}
 	if err := checkOutput(w, shape); err != nil {
 		return nil, err
@@ -174,7 +174,7 @@ func (b *Broker) BeginWrite(ctx context.Context, provider, id string, hold blob.
 		return nil, spool.ErrGone
 	}
 	head := spool.Head{Hold: hold, Shape: shape, Length: rawLength(shape)}
-	return b.Spool.Begin(ctx, id, spool.Begin{Head: head, Limit: b.Limits.BlobBytes, TooLarge: b.tooLarge()})
+	return b.Spool.Begin(ctx, id, spool.Begin{Head: head, Limit: b.Limits.BlobBytes, TooLarge: b.tooLarge(), Output: true})
 }
 
 // checkOutput refuses an output that is not what the caller asked for.
@@ -205,8 +205,8 @@ func (b *Broker) Report(ctx context.Context, provider string, report link.Report
 		return err
 	}
 	if report.Output != nil && keepsOutput(w, report.Receipt) {
-		switch err := b.takeOutput(ctx, w, report.Output); {
-		case errors.Is(err, store.ErrUnavailable):
+		switch again, err := b.takeOutput(ctx, w, report.Output); {
+		case again:
 			return err // the agent reports again
 		case err != nil:
 			report.Output = nil
@@ -219,15 +219,19 @@ func (b *Broker) Report(ctx context.Context, provider string, report link.Report
 	return err
 }
 
-func (b *Broker) takeOutput(ctx context.Context, w store.Work, output *blob.Sealed) error {
+// takeOutput freezes a work's output. If that fails, again says whether the agent should repeat its report.
+func (b *Broker) takeOutput(ctx context.Context, w store.Work, output *blob.Sealed) (again bool, err error) {
 	if err := checkOutput(w, output.Shape); err != nil || output.IsInline() {
-		return err
+		return false, err
 	}
-	_, err := b.Spool.Freeze(ctx, w.ID, output.Seal, w.Detached)
+	_, err = b.Spool.Freeze(ctx, w.ID, output.Seal, w.Detached)
 	if errors.Is(err, blob.ErrStale) || errors.Is(err, spool.ErrGone) {
-		return copywork.Errorf(copywork.HubUnreachable, "the hub does not have all the bytes that the provider says it sent").WithRemedy("Copy again.")
+		return false, copywork.Errorf(copywork.HubUnreachable, "the hub does not have all the bytes that the provider says it sent").WithRemedy("Copy again.")
 	}
-	return err
+	if failed, ok := errors.AsType[*spool.DiskError](err); ok {
+		err = b.afterDiskError(w, failed)
+	}
+	return errors.Is(err, copywork.HubUnreachable) || err != nil && ctx.Err() != nil, err
 }
 
 // withoutOutput is how a work ends whose output the hub could not take. A command

@@ -17,7 +17,8 @@ import (
 
 func (s *service) Read(req *linkpb.ReadRequest, stream linkpb.LinkService_ReadServer) error {
 	ctx := stream.Context()
-	return s.Broker.Explain(ctx, req.GetWork(), until(ctx, func() error { return s.read(ctx, req, stream) }))
+	err := until(ctx, func() error { return s.read(ctx, req, stream) })
+	return s.Broker.ExplainToProvider(ctx, req.GetWork(), err)
 }
 
 func (s *service) read(ctx context.Context, req *linkpb.ReadRequest, stream linkpb.LinkService_ReadServer) error {
@@ -60,12 +61,12 @@ func (s *service) Write(stream linkpb.LinkService_WriteServer) error {
 	id := first.GetBegin().GetWork()
 	w, err := s.Broker.BeginWrite(ctx, providerOf(ctx), id, hold, shape)
 	if err != nil {
-		return s.Broker.Explain(ctx, id, err)
+		return s.Broker.ExplainToProvider(ctx, id, err)
 	}
 	err = until(w.Context(), func() error { return write(w, stream) })
 	w.End()
 	if err != nil {
-		return s.Broker.Explain(ctx, id, err)
+		return s.Broker.ExplainToProvider(ctx, id, err)
 	}
 	return stream.Send(&linkpb.WriteResponse{Offset: w.Status().Size})
 }

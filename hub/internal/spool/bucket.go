@@ -26,11 +26,16 @@ type Bucket struct {
 	limits  Limits
 	changes wake.Signals
 	tidy    func() // asks for dropped blobs to be deleted
+	// holdChecks has a value for each writer that is asking the store about its hold. Every writer does so at each
+	// poll, and a thousand stalled ones would otherwise take all of the store's connections.
+	holdChecks chan struct{}
 
 	pinging sync.Mutex
 	pinged  time.Time
 	health  error
 }
+
+const maxHoldChecks = 2
 
 // OpenBucket returns the spool in a hub's own folder of a bucket, once it has shown that
 // it can be written. If db is a replica's, it is kept tidy while that runs.
@@ -47,7 +52,7 @@ func OpenBucket(ctx context.Context, db *store.Store, at Location, folder string
 		return nil, copywork.Errorf(copywork.HubUnreachable, "cannot use %s: %v", at.URL, err).
 			WithRemedy("Check spool and s3_endpoint in hub.toml. The bucket must exist, and the credentials must allow to put, get, list and delete in it.")
 	}
-	b := &Bucket{db: db, objects: o, limits: limits, tidy: func() {}}
+	b := &Bucket{db: db, objects: o, limits: limits, tidy: func() {}, holdChecks: make(chan struct{}, maxHoldChecks)}
 	if peers := db.Peers(); peers != nil {
 		peers.Hear(store.BlobChanged, b.changes.Signal)
 		peers.Keep("wake the spool's readers", store.Poll, func(context.Context) error { b.changes.SignalAll(); return nil })
@@ -137,7 +142,7 @@ func (b *Bucket) Flowing(ctx context.Context, id string) bool {
 // Freeze implements [Spool]. Every segment is durable from the start.
 func (b *Bucket) Freeze(ctx context.Context, id string, seal blob.Seal, _ bool) (Head, error) {
 	record, err := b.change(ctx, id, func(record *store.Blob) error {
-		record.Frozen, record.Holder, record.Charged = true, "", record.Size
+		record.Frozen, record.Holder, record.Charged = true, "", min(record.Charged, record.Size)
 		return statusOf(*record).matches(seal)
 	})
 	return record.Head, err

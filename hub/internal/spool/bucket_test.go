@@ -83,6 +83,10 @@ func TestBucket(t *testing.T) {
 	t.Run("Conforms", func(t *testing.T) { conform(t, func(t *testing.T) site { return e.site(t, servers.NewPrefix()) }) })
 	t.Run("SweepTakesOrphansAndNothingElse", e.sweepTakesOrphansAndNothingElse)
 	t.Run("ALostObjectIsDamage", e.aLostObjectIsDamage)
+	t.Run("AProxysAnswerIsNoLoss", e.aProxysAnswerIsNoLoss)
+	t.Run("KeepsItsBudgets", func(t *testing.T) {
+		keepsBudgets(t, func(t *testing.T) site { return e.site(t, servers.NewPrefix()) })
+	})
 	t.Run("CredentialsComeFromEachSource", e.credentialsComeFromEachSource)
 }
 

@@ -1,6 +1,7 @@
 package spool
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -10,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"example.com/sluice/hub/internal/budget"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/blob"
 )
@@ -30,6 +32,7 @@ const (
 type bucketWriter struct {
 	bucket *Bucket
 	id     string
+	owner  string // whose share of the budget of memory its segments take
 	begin  Begin
 	taken  store.Blob // as it stood when the hold was taken
 	// held ends when the hold is lost. ctx also ends with the caller, whose bytes are still saved.
@@ -39,7 +42,8 @@ type bucketWriter struct {
 
 	mu      sync.Mutex
 	size    int64
-	filling []byte
+	filling []byte       // its capacity is taken from the budget, and it is nil between segments
+	zeros   map[int]bool // the lengths of the objects of zeros that this writer has put
 	timer   *time.Timer
 	saved   chan struct{} // closed when the latest segment is recorded, or lost
 }
@@ -53,7 +57,10 @@ func (b *Bucket) Begin(ctx context.Context, id string, begin Begin) (Writer, err
 		if resume {
 			record.Head = resumed(record.Head, begin.Head)
 		} else {
-			*record = store.Blob{Head: begin.Head, Folder: rand.Text(), Charged: begin.Length, Flowed: record.Flowed}
+			*record = store.Blob{Head: begin.Head, Folder: rand.Text(), Flowed: record.Flowed}
+			if !begin.Output {
+				record.Charged = begin.Length
+			}
 		}
 		record.Holder, record.HeldUntil = rand.Text(), now.Add(store.Lease)
 		return err
@@ -62,6 +69,8 @@ func (b *Bucket) Begin(ctx context.Context, id string, begin Begin) (Writer, err
 		return nil, err
 	}
 	w := &bucketWriter{bucket: b, id: id, begin: begin, taken: record, size: record.Size, slots: make(chan struct{}, maxUnsaved), saved: make(chan struct{})}
+	w.owner = budget.Owner(ctx)
+	w.zeros = map[int]bool{}
 	close(w.saved)
 	w.held, w.lose = context.WithCancelCause(context.WithoutCancel(ctx))
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
@@ -89,10 +98,7 @@ func (b *Bucket) awaitHandOver(ctx context.Context, id string, begin Begin) {
 // lease only keeps rivals out: it is the holder's name that lets a segment in.
 func (w *bucketWriter) keepHold() {
 	err := w.bucket.changes.Until(w.held, w.id, func() (bool, error) { // the poll calls it often enough
-		record, err := w.bucket.load(w.held, w.id)
-		if err == nil && (record.Holder != w.taken.Holder || record.HeldUntil.Sub(w.bucket.db.Now()) < store.Lease-store.Beat) {
-			err = w.change(func(*store.Blob) {})
-		}
+		err := w.checkHold()
 		if errors.Is(err, store.ErrUnavailable) {
 			err = nil
 		}
@@ -101,13 +107,37 @@ func (w *bucketWriter) keepHold() {
 	w.abort(err)
 }
 
+// checkHold returns an error if the writer has lost its hold, and renews a lease that is half over.
+func (w *bucketWriter) checkHold() error {
+	b := w.bucket
+	b.holdChecks <- struct{}{}
+	defer func() { <-b.holdChecks }()
+	record, err := b.load(w.held, w.id)
+	if err != nil {
+		return err
+	}
+	if record.Holder == w.taken.Holder && record.HeldUntil.Sub(b.db.Now()) > store.Lease/2 {
+		return nil
+	}
+	_, err = b.db.ChangeBlob(w.held, w.id, b.limits.Quota, w.renew) // nobody needs waking for this
+	return b.explain(err)
+}
+
+// renew renews the lease, if this writer still has the hold.
+func (w *bucketWriter) renew(record *store.Blob) error {
+	if record.Holder != w.taken.Holder {
+		return blob.ErrStale
+	}
+	record.HeldUntil = w.bucket.db.Now().Add(store.Lease)
+	return nil
+}
+
 // change edits the blob and renews the lease, if this writer still has the hold.
 func (w *bucketWriter) change(edit func(*store.Blob)) error {
 	_, err := w.bucket.change(w.held, w.id, func(record *store.Blob) error {
-		if record.Holder != w.taken.Holder {
-			return blob.ErrStale
+		if err := w.renew(record); err != nil {
+			return err
 		}
-		record.HeldUntil = w.bucket.db.Now().Add(store.Lease)
 		edit(record)
 		return nil
 	})
@@ -140,19 +170,45 @@ func (w *bucketWriter) Append(p []byte) error {
 		return err
 	}
 	for len(p) > 0 {
-		if len(w.filling) == 0 {
-			w.slots <- struct{}{}
-			w.timer = time.AfterFunc(saveAfter, w.saveNow)
-		}
 		n := min(len(p), segmentSize-len(w.filling))
-		if len(w.filling)+n > segmentSize/8 { // a slow upload takes little memory, and a fast one few copies
-			w.filling = slices.Grow(w.filling, segmentSize-len(w.filling))
+		if err := w.makeRoom(n); err != nil {
+			return err
 		}
-		w.filling, w.size, p = append(w.filling, p[:n]...), w.size+int64(n), p[n:]
+		w.filling = append(w.filling, p[:n]...)
+		w.size += int64(n)
+		p = p[n:]
 		if len(w.filling) == segmentSize {
 			w.save()
 		}
 	}
+	return nil
+}
+
+// makeRoom makes sure that the segment that is filling has room for n more bytes.
+func (w *bucketWriter) makeRoom(n int) error {
+	need := len(w.filling) + n
+	if need <= cap(w.filling) {
+		return nil
+	}
+	// A slow upload takes little memory, and a fast one few copies.
+	size := segmentSize / 64
+	for size < need {
+		size *= 8
+	}
+	if w.filling != nil && budget.Incoming.TryTake(w.owner, int64(size)) {
+		budget.Incoming.Release(w.owner, int64(cap(w.filling)))
+		w.filling = append(make([]byte, 0, size), w.filling...)
+		return nil
+	}
+	// Writers that waited with unsaved bytes could wait for each other for ever.
+	w.save()
+	w.slots <- struct{}{}
+	if err := budget.Incoming.Take(w.held, w.owner, int64(size)); err != nil {
+		<-w.slots
+		return err
+	}
+	w.filling = make([]byte, 0, size)
+	w.timer = time.AfterFunc(saveAfter, w.saveNow)
 	return nil
 }
 
@@ -170,13 +226,14 @@ func (w *bucketWriter) save() {
 	w.timer.Stop()
 	data, offset, earlier, saved := w.filling, w.size-int64(len(w.filling)), w.saved, make(chan struct{})
 	w.filling, w.saved = nil, saved
+	parts, held := w.split(data, offset), int64(cap(data))
 	go func() {
-		// An evicted writer may still put an object, so each holder has names of its own.
-		segment := store.Segment{Name: fmt.Sprintf("%013d-%s", offset, w.taken.Holder), Offset: offset, Length: int64(len(data)), CRC32C: checksum(offset, data)}
-		err := w.bucket.objects.put(w.held, w.taken.Folder+"/"+segment.Name, data)
+		err := w.putAll(parts)
+		budget.Incoming.Release(w.owner, held)
 		<-earlier
-		if err = cmp.Or(context.Cause(w.held), err); err == nil {
-			err = w.record(segment)
+		err = cmp.Or(context.Cause(w.held), err)
+		for i := 0; i < len(parts) && err == nil; i++ {
+			err = w.record(parts[i].Segment, parts[i].stored)
 		}
 		if err != nil {
 			w.abort(err)
@@ -186,11 +243,77 @@ func (w *bucketWriter) save() {
 	}()
 }
 
-func (w *bucketWriter) record(segment store.Segment) error {
+// unsaved is a segment that is about to be put and recorded.
+type unsaved struct {
+	store.Segment
+	data []byte
+	// stored is how many bytes it adds to the bucket. It is 0 if an earlier segment has put the same object.
+	stored int64
+}
+
+// split returns the segments for data, which is usually one. If data is all zeros, it is cut into a few standard
+// lengths, and all segments of zeros with one length name the same object. A reader needs to know nothing of that.
+func (w *bucketWriter) split(data []byte, offset int64) (parts []unsaved) {
+	// An evicted writer may still put an object, so each holder has names of its own.
+	add := func(name string, length int, isNew bool) {
+		part := unsaved{data: data[:length]}
+		part.Name = name + "-" + w.taken.Holder
+		part.Offset = offset
+		part.Length = int64(length)
+		if isNew {
+			part.stored = part.Length
+		}
+		parts = append(parts, part)
+		data = data[length:]
+		offset += part.Length
+	}
+	if allZeros(data) {
+		for length := segmentSize; length >= segmentSize/64; length /= 2 {
+			if len(data) >= length {
+				add(fmt.Sprint("zeros-", length), length, !w.zeros[length])
+				w.zeros[length] = true
+			}
+		}
+	}
+	if len(data) > 0 {
+		add(fmt.Sprintf("%013d", offset), len(data), true)
+	}
+	return parts
+}
+
+func allZeros(data []byte) bool {
+	for block := range slices.Chunk(data, blockSize) {
+		if !bytes.Equal(block, zeroBlock[:len(block)]) {
+			return false
+		}
+	}
+	return true
+}
+
+// putAll sums the segments and puts their objects. It then lets go of their bytes.
+func (w *bucketWriter) putAll(parts []unsaved) error {
+	for i := range parts {
+		part := &parts[i]
+		part.CRC32C = checksum(part.Offset, part.data)
+		if part.stored > 0 {
+			if err := w.bucket.objects.put(w.held, w.taken.Folder+"/"+part.Name, part.data); err != nil {
+				return err
+			}
+		}
+		part.data = nil
+	}
+	return nil
+}
+
+func (w *bucketWriter) record(segment store.Segment, stored int64) error {
 	flowed := false
 	err := w.change(func(record *store.Blob) {
 		flowed = record.Flowed
-		record.Appended, record.Size, record.Charged, record.Flowed = &segment, segment.End(), max(record.Charged, segment.End()), true
+		charged := max(record.Charged, segment.End())
+		if w.begin.Output {
+			charged = min(charged, record.Charged+stored)
+		}
+		record.Appended, record.Size, record.Charged, record.Flowed = &segment, segment.End(), charged, true
 	})
 	if err == nil && !flowed && w.begin.OnFlow != nil {
 		w.begin.OnFlow()

@@ -8,16 +8,20 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"example.com/sluice/internal/blob"
-	"example.com/sluice/internal/durable"
 )
 
 // file is one blob in a directory.
 type file struct {
-	spool   *Directory
-	path    string
-	owner   string
-	flowing atomic.Bool
+	spool    *Directory
+	path     string
+	flowing  atomic.Bool
+	failures failures
+
+	syncing    sync.Mutex
+	syncFailed bool // the last fsync failed; guarded by syncing
 
 	mu       sync.Mutex
 	gen      *generation // nil until a writer has begun
@@ -26,6 +30,8 @@ type file struct {
 	frozen   bool      // no writer may change it any more
 	sealed   *blob.Seal
 	gone     bool
+	onDisk   bool         // a file may exist
+	reload   func() error // set while the file could not be read back after a start
 	account  account
 	changed  chan struct{} // closed and replaced at each change
 }
@@ -34,12 +40,23 @@ type generation struct {
 	Head
 	name       string
 	size       int64 // of the blob so far
-	start, end int64 // of its frames in the file
+	start, end int64 // of its frames in the file, or 0 if it has no file with a head
 }
 
 func (b *file) notify() {
 	close(b.changed)
 	b.changed = make(chan struct{})
+}
+
+// ready returns an error unless the blob exists and its state is known.
+func (b *file) ready() error {
+	switch {
+	case b.gone:
+		return ErrGone
+	case b.reload != nil:
+		return b.reload()
+	}
+	return nil
 }
 
 // status accepts nil.
@@ -48,33 +65,6 @@ func (g *generation) status() Status {
 		return Status{}
 	}
 	return Status{g.Head, g.name, g.size}
-}
-
-func (b *file) freezeAndSync(seal blob.Seal, sync bool) (Head, error) {
-	head, err := b.freeze(seal)
-	if err != nil || !sync {
-		return head, err
-	}
-	f, err := os.OpenFile(b.path, os.O_WRONLY, 0)
-	if err != nil {
-		return head, diskError(err)
-	}
-	return head, diskError(errors.Join(f.Sync(), f.Close(), durable.SyncDir(b.spool.dir)))
-}
-
-func (b *file) freeze(seal blob.Seal) (Head, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.gone {
-		return Head{}, ErrGone
-	}
-	if err := b.gen.status().matches(seal); err != nil {
-		return Head{}, err
-	}
-	b.evict(blob.ErrStale)
-	b.frozen = true
-	b.spool.adjust(b.owner, &b.account, account{b.gen.size, b.gen.size})
-	return b.gen.Head, nil
 }
 
 func (b *file) seal(seal blob.Seal) {
@@ -100,58 +90,63 @@ func (b *file) remove() error {
 	// The kernel frees a file's pages at its last close, which for a large one takes
 	// long enough to keep a receipt waiting.
 	const large = 64 << 20
-	if b.gen != nil && b.gen.size > large {
+	if b.account.stored > large {
 		if f, err := os.Open(b.path); err == nil {
 			defer func() { go f.Close() }()
 		}
 	}
-	return b.discard()
-}
-
-// discard drops the current generation.
-func (b *file) discard() error {
-	had := b.gen != nil
 	b.gen = nil
-	b.spool.adjust(b.owner, &b.account, account{})
-	if !had {
+	b.spool.ledger.set(&b.account, usage{})
+	if !b.onDisk {
 		return nil
 	}
-	if err := os.Remove(b.path); !errors.Is(err, fs.ErrNotExist) {
-		return diskError(err)
-	}
-	return nil
+	return b.spool.litter.remove(b.path)
 }
 
 // restore reads back what a file holds. A sealed blob is taken at the store's
 // word, and its readers find any damage. An unsealed one is cut at its last intact
 // frame, and its writer goes on from there.
 func (b *file) restore(sealed *blob.Sealed) error {
-	gen, err := b.scan(sealed == nil)
+	b.onDisk = true
+	var gen generation
+	var stored int64
+	err := b.spool.files.with(b.path, os.O_RDONLY, func(f *os.File) (err error) {
+		gen, stored, err = scan(f, sealed == nil)
+		return err
+	})
 	if err != nil && !errors.Is(err, errDamaged) && !errors.Is(err, fs.ErrNotExist) {
+		b.reload = func() error { return b.restore(sealed) }
+		b.flowing.Store(true) // so that its agent asks for the bytes, if there are any
 		return err
 	}
+	b.reload = nil
 	switch {
 	case sealed != nil:
 		gen.name, gen.Shape, gen.size = sealed.Generation, sealed.Shape, sealed.Size
 		b.frozen, b.sealed = true, &sealed.Seal
 	case err != nil:
-		_ = os.Remove(b.path) // a new generation would replace it anyway
-		return nil            //nolint:nilerr // its writer starts over
+		b.flowing.Store(false)
+		return nil //nolint:nilerr // its writer starts over, and replaces the file
 	}
 	b.gen = &gen
 	b.flowing.Store(gen.size > 0)
-	b.spool.adjust(b.owner, &b.account, account{max(gen.size, gen.Length), gen.size})
+	b.spool.ledger.set(&b.account, usage{stored: min(stored, gen.size)})
 	return nil
 }
 
-func (b *file) scan(frames bool) (gen generation, err error) {
-	f, err := os.Open(b.path)
-	if err != nil {
-		return gen, err
+// scan reads a file's head and, if asked, finds its last intact frame. It also returns the space that the file takes.
+func scan(f *os.File, frames bool) (gen generation, stored int64, err error) {
+	var stat unix.Stat_t
+	if err := unix.Fstat(int(f.Fd()), &stat); err != nil {
+		return gen, 0, err
 	}
-	defer f.Close()
+	stored = stat.Blocks * 512
+	if frames {
+		// If the last run's fsync failed, the cache has pages that the disk lacks. This drops them.
+		_ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED)
+	}
 	if gen.Head, gen.start, err = readHead(f); err != nil || !frames {
-		return gen, err
+		return gen, stored, err
 	}
 	gen.name, gen.end = gen.Hold.Generation(), gen.start
 	chunk := blob.GetChunk()
@@ -163,8 +158,11 @@ func (b *file) scan(frames bool) (gen generation, err error) {
 		if err == nil {
 			_, err = fr.read(f, chunk[:])
 		}
+		if errors.Is(err, errDamaged) {
+			return gen, stored, nil // the blob so far ends here
+		}
 		if err != nil {
-			return gen, nil // the blob so far ends here
+			return gen, stored, err
 		}
 		gen.end, gen.size = fr.end(), gen.size+fr.length
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io/fs"
 	"os"
 	"time"
 
@@ -15,7 +16,6 @@ type fileWriter struct {
 	blob   *file
 	gen    *generation
 	begin  Begin
-	file   *os.File
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 }
@@ -23,58 +23,97 @@ type fileWriter struct {
 func (b *file) begin(ctx context.Context, begin Begin) (Writer, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.gone {
-		return nil, ErrGone
+	if err := b.ready(); err != nil {
+		return nil, b.failures.explain(err)
 	}
 	resume, err := standing{b.gen.status(), b.frozen, b.writer != nil, time.Since(b.released)}.admit(&begin)
 	if err != nil {
 		return nil, err
 	}
-	w := &fileWriter{blob: b, begin: begin}
+	b.evict(blob.ErrStale)
 	if resume {
-		w.file, err = b.reopen(begin.Head)
+		err = b.reopen(begin.Head)
 	} else {
-		w.file, err = b.restart(begin.Head)
+		err = b.restart(begin)
+	}
+	if err == nil {
+		err = b.spool.ledger.reserve(&b.account, b.gen.Length-b.gen.size)
 	}
 	if err != nil {
-		return nil, err
+		b.spool.ledger.set(&b.account, usage{stored: b.account.stored})
+		return nil, b.failures.explain(err)
 	}
-	w.gen, b.writer = b.gen, w
+	w := &fileWriter{blob: b, gen: b.gen, begin: begin}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
+	b.writer = w
 	return w, nil
 }
 
-func (b *file) reopen(head Head) (*os.File, error) {
-	b.evict(blob.ErrStale)
+// reopen goes on with the current generation.
+func (b *file) reopen(head Head) error {
 	b.gen.Head = resumed(b.gen.Head, head)
-	// What a crash or a full disk left beyond the last frame must not pass for more.
-	if err := os.Truncate(b.path, b.gen.end); err != nil {
-		return nil, diskError(err)
+	switch {
+	case b.frozen:
+		return nil // its writer can only repeat the seal
+	case b.gen.start == 0:
+		return b.create(b.gen.Head)
 	}
-	f, err := os.OpenFile(b.path, os.O_WRONLY, 0)
-	return f, diskError(err)
+	// What a crash or a full disk left beyond the last frame must not pass for more.
+	err := os.Truncate(b.path, b.gen.end)
+	if errors.Is(err, fs.ErrNotExist) {
+		b.empty()
+		return blob.ErrStale
+	}
+	return err
 }
 
-// restart makes a new file, so that a reader of the old one never sees new bytes.
-func (b *file) restart(head Head) (*os.File, error) {
-	b.evict(blob.ErrStale)
-	defer b.notify()
-	if err := b.discard(); err != nil {
-		return nil, err
+// restart begins a new generation.
+func (b *file) restart(begin Begin) error {
+	b.empty()
+	if b.onDisk {
+		if err := removeFile(b.path); err != nil {
+			return err
+		}
+		b.onDisk = false
 	}
-	if err := b.spool.charge(b.owner, &b.account, head.Length); err != nil {
-		return nil, err
+	if !begin.Output {
+		if err := b.spool.ledger.announce(&b.account, begin.Length); err != nil {
+			return err
+		}
 	}
-	f, err := os.OpenFile(b.path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	return b.create(begin.Head)
+}
+
+// empty drops the bytes of the current generation, and ends its readers. The generation's name stays, so that the
+// next one cannot be given the same name for other bytes.
+func (b *file) empty() {
+	if b.gen != nil {
+		b.gen = &generation{Head: b.gen.Head, name: b.gen.name}
+	}
+	b.account.oversized = false
+	b.spool.ledger.set(&b.account, usage{})
+	b.notify()
+}
+
+// create makes a file that has only a head, and makes that the current generation.
+func (b *file) create(head Head) error {
+	if b.onDisk {
+		if err := removeFile(b.path); err != nil {
+			return err
+		}
+	}
+	b.onDisk = true
+	var start int64
+	err := b.spool.files.with(b.path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, func(f *os.File) (err error) {
+		start, err = writeHead(f, head)
+		return err
+	})
 	if err != nil {
-		return nil, diskError(err)
-	}
-	start, err := writeHead(f, head)
-	if err != nil {
-		return nil, errors.Join(err, f.Close(), os.Remove(b.path))
+		return err
 	}
 	b.gen = &generation{Head: head, name: head.Hold.Generation(), start: start, end: start}
-	return f, nil
+	b.notify()
+	return nil
 }
 
 func (w *fileWriter) Context() context.Context { return w.ctx }
@@ -113,26 +152,41 @@ func (w *fileWriter) appendFrame(p []byte) error {
 	if err := w.begin.allows(w.gen.Head, size); err != nil {
 		return err
 	}
-	if err := b.spool.charge(b.owner, &b.account, size); err != nil {
-		return err
+	frame := planFrame(w.gen.end, p)
+	before := b.account.usage
+	if err := b.spool.ledger.charge(&b.account, frame.cost, size, w.gen.Length); err != nil {
+		return b.failures.explain(err)
 	}
-	end, err := writeFrame(w.file, w.gen.end, p)
+	var end int64
+	err := b.spool.files.with(b.path, os.O_WRONLY, func(f *os.File) (err error) {
+		end, err = frame.write(f)
+		return err
+	})
 	if err != nil {
+		// Part of the frame may be in the file, and only the next Begin cuts that off.
+		err = b.failures.explain(err)
+		b.spool.ledger.set(&b.account, before)
+		w.release(err)
 		return err
 	}
 	w.gen.size, w.gen.end = size, end
-	b.spool.adjust(b.owner, &b.account, account{b.account.charged, size})
+	b.failures.progress()
 	b.notify()
 	return nil
 }
 
 func (w *fileWriter) End() {
-	b := w.blob
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.writer == w {
-		b.writer, b.released = nil, time.Now()
+	w.blob.mu.Lock()
+	defer w.blob.mu.Unlock()
+	w.release(nil)
+}
+
+// release gives up the hold and its reservation.
+func (w *fileWriter) release(cause error) {
+	if b := w.blob; b.writer == w {
+		b.writer = nil
+		b.released = time.Now()
+		b.spool.ledger.unreserve(&b.account)
 	}
-	w.cancel(nil)
-	_ = w.file.Close() // Freeze syncs through a descriptor of its own
+	w.cancel(cause)
 }

@@ -1,12 +1,12 @@
 package spool
 
 import (
-	"cmp"
 	"errors"
 	"io"
 	"sync"
 	"time"
 
+	"example.com/sluice/hub/internal/budget"
 	"example.com/sluice/internal/blob"
 )
 
@@ -14,69 +14,85 @@ import (
 const flushAfter = 100 * time.Millisecond
 
 // AppendFrom appends and flushes all of r. What arrived before a failure of r is kept.
+// While r stalls, only a small buffer is held.
 func AppendFrom(w Writer, r io.Reader) error {
-	// An upload earns a large buffer by filling a small one, so idle ones cost little.
-	g := &gatherer{w: w, buf: make([]byte, 32<<10)}
-	timer := time.AfterFunc(flushAfter, func() { _ = g.flush(false) }) // g.err keeps it
-	defer timer.Stop()
+	const tlsRecord = 16 << 10 // one read returns no more
+	g := &gatherer{w: w, owner: budget.Owner(w.Context())}
+	add := g.add
+	if _, gathersItself := w.(*bucketWriter); gathersItself {
+		add = w.Append
+	}
+	buf := make([]byte, tlsRecord)
 	for {
-		n, readErr := r.Read(g.buf[g.filled:])
-		if g.add(n) {
-			timer.Reset(flushAfter)
+		n, readErr := r.Read(buf)
+		if err := add(buf[:n]); err != nil {
+			return err
 		}
-		if g.filled < len(g.buf) && readErr == nil {
+		if readErr == nil {
 			continue
 		}
-		if err := g.flush(true); err != nil || errors.Is(readErr, io.EOF) {
-			return cmp.Or(err, w.Flush())
+		if err := g.flush(); err != nil {
+			return err
 		}
-		if readErr != nil {
+		if !errors.Is(readErr, io.EOF) {
 			return readErr
 		}
-		if len(g.buf) < blob.ChunkSize {
-			chunk := blob.GetChunk()
-			defer blob.PutChunk(chunk)
-			g.grow(chunk[:])
-		}
+		return w.Flush()
 	}
 }
 
-// gatherer collects small reads into large frames. A timer may write out
-// buf[flushed:filled] while the next read fills what lies beyond.
+// gatherer collects small reads into large frames, for as long as the budget of memory has a chunk for it.
+// It has the chunk only while bytes wait in it.
 type gatherer struct {
-	w Writer
+	w     Writer
+	owner string
 
-	mu              sync.Mutex
-	buf             []byte
-	flushed, filled int
-	err             error
+	mu     sync.Mutex
+	chunk  *[blob.ChunkSize]byte
+	filled int
+	timer  *time.Timer
+	err    error
 }
 
-// add counts n more bytes, and reports whether they are the first that wait.
-func (g *gatherer) add(n int) (first bool) {
+func (g *gatherer) add(p []byte) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	first = g.flushed == g.filled && n > 0
-	g.filled += n
-	return first
-}
-
-func (g *gatherer) grow(buf []byte) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.buf = buf
-}
-
-func (g *gatherer) flush(reset bool) error {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.err == nil {
-		if g.err = g.w.Append(g.buf[g.flushed:g.filled]); g.err != nil {
-			g.w.fail(g.err)
+	for len(p) > 0 && g.err == nil {
+		if g.chunk == nil {
+			if !budget.Incoming.TryTake(g.owner, blob.ChunkSize) {
+				return g.w.Append(p)
+			}
+			g.chunk = blob.GetChunk()
+			g.timer = time.AfterFunc(flushAfter, func() { _ = g.flush() }) // g.err keeps the error
 		}
-	}
-	if g.flushed = g.filled; reset {
-		g.flushed, g.filled = 0, 0
+		n := copy(g.chunk[g.filled:], p)
+		g.filled += n
+		p = p[n:]
+		if g.filled == blob.ChunkSize {
+			g.appendChunk()
+		}
 	}
 	return g.err
+}
+
+func (g *gatherer) flush() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.chunk != nil {
+		g.appendChunk()
+	}
+	return g.err
+}
+
+// appendChunk appends what has been gathered, and gives the chunk back.
+func (g *gatherer) appendChunk() {
+	g.timer.Stop()
+	g.err = g.w.Append(g.chunk[:g.filled])
+	if g.err != nil {
+		g.w.fail(g.err) // this interrupts a read that is under way
+	}
+	blob.PutChunk(g.chunk)
+	budget.Incoming.Release(g.owner, blob.ChunkSize)
+	g.chunk = nil
+	g.filled = 0
 }

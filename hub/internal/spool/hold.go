@@ -22,6 +22,9 @@ type Begin struct {
 	// Limit bounds the blob, and TooLarge is the error beyond it.
 	Limit    int64
 	TooLarge error
+	// Output says that the blob is a provider's output. A sandbox's file may be mostly holes, so the length of an
+	// output is not held against any limit on space. Only the bytes that are stored count.
+	Output bool
 	// OnFlow is called when the blob gets its first bytes.
 	OnFlow func()
 }

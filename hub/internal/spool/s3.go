@@ -14,6 +14,7 @@ import (
 	"os"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/minio/minio-go/v7"
@@ -21,6 +22,7 @@ import (
 	"github.com/minio/minio-go/v7/pkg/s3utils"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/budget"
 )
 
 // Location says where a bucket is.
@@ -63,7 +65,7 @@ func ParseEndpoint(endpoint string) (*url.URL, error) {
 type objects struct {
 	client         minio.Core
 	bucket, prefix string
-	// trouble is the latest failure to put or get. Callers are not told its cause, so the log must be.
+	// trouble is the latest failure to put or get. Callers are not told its details, so the log must be.
 	trouble atomic.Pointer[error]
 }
 
@@ -85,12 +87,18 @@ func connect(at Location, folder string) (*objects, error) {
 	if err != nil {
 		return nil, err
 	}
-	transport.MaxIdleConnsPerHost = 256
+	transport.MaxConnsPerHost = budget.SpoolDescriptors()
+	transport.MaxIdleConnsPerHost = min(transport.MaxConnsPerHost, 256)
 	client, err := minio.New(endpoint.Host, &minio.Options{
 		Creds: keys, Secure: endpoint.Scheme == "https", Transport: transport, MaxRetries: 4,
 		Region: cmp.Or(at.Region, os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION")),
 	})
-	return &objects{client: minio.Core{Client: client}, bucket: bucket, prefix: strings.TrimPrefix(prefix+"/"+folder+"/", "/")}, err
+	if err != nil {
+		return nil, err
+	}
+	// Left alone, minio-go sends every request for Amazon to a dual-stack name, which a firewall may not allow.
+	client.SetS3EnableDualstack(strings.Contains(endpoint.Host, "dualstack"))
+	return &objects{client: minio.Core{Client: client}, bucket: bucket, prefix: strings.TrimPrefix(prefix+"/"+folder+"/", "/")}, nil
 }
 
 func findCredentials(role bool) (*credentials.Credentials, error) {
@@ -105,26 +113,30 @@ func findCredentials(role bool) (*credentials.Credentials, error) {
 	return keys, nil
 }
 
-// ErrUnavailable is all that a caller is told of a bucket that is down or slow. The
-// error that wraps it has the cause, for the log.
-var ErrUnavailable = copywork.Errorf(copywork.HubUnreachable, "the hub's spool is unavailable").WithRemedy("Try again shortly.")
-
 var errNoObject = errors.New("no such object")
 
+// explainS3 tells a caller what kind of failure the bucket had, and keeps its address out of that. The error's own
+// text has the details, for the log.
 func explainS3(err error) error {
 	if err == nil {
 		return nil
 	}
-	if minio.ToErrorResponse(err).Code == minio.NoSuchKey {
-		return errNoObject
+	kind := "the request failed"
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		kind = errno.Error()
+	} else if status := minio.ToErrorResponse(err).StatusCode; status != 0 {
+		kind = fmt.Sprint("the server answered with status ", status)
+	} else if errors.Is(err, context.DeadlineExceeded) {
+		kind = "the server did not answer in time"
 	}
-	return fmt.Errorf("%w: %s", ErrUnavailable, err.Error())
+	told := copywork.Errorf(copywork.HubUnreachable, "the hub's spool is unavailable: %s", kind)
+	return fmt.Errorf("%w: %s", told.WithRemedy("Try again shortly."), err.Error())
 }
 
 // note explains an error, and keeps it if it is the server's.
 func (o *objects) note(cause error) error {
 	err := explainS3(cause)
-	if errors.Is(err, ErrUnavailable) && !errors.Is(cause, context.Canceled) {
+	if err != nil && !errors.Is(cause, context.Canceled) {
 		o.trouble.Store(&err)
 	}
 	return err
@@ -146,21 +158,54 @@ func (o *objects) put(ctx context.Context, name string, data []byte) error {
 	return o.note(err)
 }
 
-// get returns an object, or errDamaged if it does not have the given length.
-func (o *objects) get(ctx context.Context, name string, length int64) ([]byte, error) {
+// get hands an object of the given length to read. With a part, it hands over only those bytes.
+// It returns errNoObject or errDamaged only if it is certain that the object is missing or has another length.
+func (o *objects) get(ctx context.Context, name string, length int64, part *span, read func(io.Reader) error) error {
 	ctx, cancel := context.WithTimeout(ctx, requestPatience)
 	defer cancel()
-	body, info, _, err := o.client.GetObject(ctx, o.bucket, o.prefix+name, minio.GetObjectOptions{})
+	var opts minio.GetObjectOptions
+	want := length
+	if part != nil {
+		want = int64(part.to - part.from)
+		if err := opts.SetRange(int64(part.from), int64(part.to-1)); err != nil {
+			return err
+		}
+	}
+	body, info, _, err := o.client.GetObject(ctx, o.bucket, o.prefix+name, opts)
+	if minio.ToErrorResponse(err).Code == minio.NoSuchKey {
+		return o.confirmLoss(ctx, name, length, err)
+	}
 	if err != nil {
-		return nil, o.note(err)
+		return o.note(err)
 	}
 	defer body.Close()
-	if info.Size >= 0 && info.Size != length {
-		return nil, errDamaged
+	if info.Size >= 0 && info.Size != want {
+		return o.confirmLoss(ctx, name, length, fmt.Errorf("%d bytes came in place of %d", info.Size, want))
 	}
-	data := make([]byte, length)
-	_, err = io.ReadFull(body, data)
-	return data, o.note(err)
+	if err = read(body); errors.Is(err, errDamaged) {
+		return err
+	}
+	return o.note(err)
+}
+
+// confirmLoss asks a listing whether an object is missing or has the wrong length, as a GET has suggested. During an
+// outage, a proxy in front of the server may answer any GET with a 404 or with a page of its own.
+func (o *objects) confirmLoss(ctx context.Context, name string, length int64, suggestion error) error {
+	for entry := range o.client.ListObjectsIter(ctx, o.bucket, minio.ListObjectsOptions{Prefix: o.prefix + name}) {
+		switch {
+		case entry.Err != nil:
+			return o.note(entry.Err)
+		case entry.Key != o.prefix+name:
+		case entry.Size != length:
+			return errDamaged
+		default:
+			return o.note(suggestion)
+		}
+	}
+	if ctx.Err() != nil { // the client ends a listing in silence when ctx does
+		return o.note(ctx.Err())
+	}
+	return errNoObject
 }
 
 // pageOfKeys is the most that S3 lists, or deletes, in one request.

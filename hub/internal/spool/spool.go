@@ -34,7 +34,7 @@ type Spool interface {
 	// [blob.ErrStale]. A new attempt starts a new generation. The caller must End.
 	Begin(ctx context.Context, id string, begin Begin) (Writer, error)
 	// Freeze ends all writing, if the blob is the one that seal describes. With sync,
-	// it is then durable. Readers see no end until its work has the seal.
+	// it is then durable. Readers see no end until its work has the seal. After a [DiskError] it can be called again.
 	Freeze(ctx context.Context, id string, seal blob.Seal, sync bool) (Head, error)
 	// Read waits for a writer to begin, and returns a reader from offset on. If
 	// generation is set and the blob has moved on from it, the error is [blob.ErrStale].
@@ -143,7 +143,7 @@ func Copy(ctx context.Context, to, from Spool, w store.Work) (bytes int64, err e
 		return 0, err
 	}
 	defer r.Close()
-	out, err := to.Begin(ctx, w.ID, Begin{Head: status.Head, Limit: max(status.Size, status.Length)})
+	out, err := to.Begin(ctx, w.ID, Begin{Head: status.Head, Limit: max(status.Size, status.Length), Output: !w.Request.Kind.Uploads()})
 	if err != nil {
 		return 0, err
 	}
