@@ -16,7 +16,12 @@ type Conn struct {
 	gathered []byte // guarded by TLS, which makes one write at a time
 }
 
-const bufferSize = 256 << 10
+const (
+	bufferSize = 256 << 10
+	// minGathered is the smallest write that is gathered. A smaller one would save one system call at most, and
+	// would keep a whole buffer for as long as its peer stalls.
+	minGathered = 32 << 10
+)
 
 var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
 
@@ -24,7 +29,7 @@ var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
 // no wait between. Records are longer than their contents, so the count runs out, and
 // all is sent, within that write. c may be nil.
 func (c *Conn) Expect(n int) {
-	if c != nil {
+	if c != nil && n >= minGathered {
 		c.expected.Store(int64(n))
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"unicode/utf8"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/budget"
 )
 
 // body is a request's body, under a deadline on progress.
@@ -85,6 +86,11 @@ func (c *call) readAll(limit int64) ([]byte, error) {
 	if c.r.ContentLength > limit {
 		return nil, tooLarge
 	}
+	release, err := c.reserveBody(limit)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	ctx, cancel := context.WithTimeoutCause(c.ctx, within,
 		withStatus(http.StatusRequestTimeout, copywork.Errorf(copywork.Timeout, "the body did not arrive within %s", within)))
 	defer cancel()
@@ -95,6 +101,29 @@ func (c *call) readAll(limit int64) ([]byte, error) {
 		err = tooLarge
 	}
 	return data, err
+}
+
+var errBodyMemory = copywork.Errorf(copywork.Busy, "the key has its share of the hub's limit on memory for request bodies").
+	WithRemedy("Try again when some of its requests have ended, or give the hub more memory with GOMEMLIMIT.")
+
+// reserveBody waits a while for the memory to read a body of at most limit bytes.
+func (c *call) reserveBody(limit int64) (release func(), err error) {
+	// The budget of each request covers a small body.
+	const small, timeout = 16 << 10, 5 * time.Second
+	size := c.r.ContentLength
+	if size < 0 {
+		size = limit
+	}
+	if size <= small {
+		return func() {}, nil
+	}
+	ctx, cancel := context.WithTimeoutCause(c.ctx, timeout, errBodyMemory)
+	defer cancel()
+	owner := budget.Owner(c.ctx)
+	if err := budget.Incoming.Take(ctx, owner, size); err != nil {
+		return nil, err
+	}
+	return func() { budget.Incoming.Release(owner, size) }, nil
 }
 
 // The limits on JSON bodies. A submission may carry a small blob, patterns and skips.

@@ -15,6 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/budget"
 	"example.com/sluice/internal/hose"
 )
 
@@ -36,7 +37,7 @@ func (a *API) Serve(ctx context.Context, listener net.Listener, certificate func
 		return err
 	}
 	server := &http.Server{
-		Handler: a.handler(), ErrorLog: errorLog, ConnState: answerSlowHeaders,
+		Handler: a.withinBudget(a.handler()), ErrorLog: errorLog, ConnState: answerSlowHeaders,
 		ReadHeaderTimeout: headerTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: maxHeaderBytes,
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			return context.WithValue(ctx, connKey{}, underTLS(conn))
@@ -45,7 +46,7 @@ func (a *API) Serve(ctx context.Context, listener net.Listener, certificate func
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: certificate, NextProtos: []string{"http/1.1"}}
 	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(tls.NewListener(&watchedListener{Listener: listener}, config)) }()
+	go func() { failed <- server.Serve(tls.NewListener(watchedListener{listener}, config)) }()
 	select {
 	case err := <-failed:
 		return err
@@ -60,29 +61,29 @@ func (a *API) Serve(ctx context.Context, listener net.Listener, certificate func
 	return nil
 }
 
-type watchedListener struct {
-	net.Listener
-	strangers strangers
-}
+// watchedListener counts its connections against the budget of descriptors.
+type watchedListener struct{ net.Listener }
 
-func (l *watchedListener) Accept() (net.Conn, error) {
+func (l watchedListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
 	}
-	return &watchedConn{Conn: hose.Conn{Conn: conn}, forget: l.strangers.add(conn)}, nil
+	return &watchedConn{Conn: hose.Conn{Conn: conn}, slot: budget.Connections.Add(budget.API, conn)}, nil
 }
 
 // watchedConn remembers whether its last read ran out of time.
 type watchedConn struct {
 	hose.Conn
 	timedOut atomic.Bool
-	// forget takes it off the list of strangers.
-	forget func()
+	slot     *budget.Slot
 }
 
+// forget takes the connection off the list of those that have shown no key or ticket.
+func (c *watchedConn) forget() { c.slot.Authenticated() }
+
 func (c *watchedConn) Close() error {
-	c.forget()
+	defer c.slot.Release()
 	return c.Conn.Close()
 }
 
@@ -97,7 +98,9 @@ func underTLS(conn net.Conn) *watchedConn { return conn.(*tls.Conn).NetConn().(*
 // connKey finds a request's connection in its context.
 type connKey struct{}
 
-func (c *call) conn() *watchedConn { return c.r.Context().Value(connKey{}).(*watchedConn) }
+func connOf(r *http.Request) *watchedConn { return r.Context().Value(connKey{}).(*watchedConn) }
+
+func (c *call) conn() *watchedConn { return connOf(c.r) }
 
 // answerSlowHeaders says why a connection is dropped, where net/http would drop it
 // in silence. A connection turns active once reading its headers has ended,

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/credentials"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/budget"
 	"example.com/sluice/hub/internal/monitor"
 )
 
@@ -24,6 +25,7 @@ type door struct {
 	*service
 	lobby    *lobby
 	accounts accounts
+	slots    acceptedSlots
 	// turns has a value for each handshake that is computing.
 	turns chan struct{}
 }
@@ -41,17 +43,20 @@ type caller struct {
 
 func (d *door) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	address, _, _ := net.SplitHostPort(raw.RemoteAddr().String())
+	slot := d.slots.take(raw)
 	leave, ok := d.lobby.enter(address, raw)
 	if !ok {
+		slot.Release()
 		return nil, nil, errors.New("too many connections are in the lobby")
 	}
 	secured, info, err := d.shake(raw)
 	var c *conn
 	if err == nil {
-		c, err = d.admit(secured, leafOf(info), address, leave)
+		c, err = d.admit(secured, leafOf(info), address, leave, slot)
 	}
 	if err != nil {
 		leave()
+		slot.Release()
 		return nil, nil, err
 	}
 	return c, caller{info, c}, nil
@@ -74,10 +79,14 @@ func leafOf(info credentials.TLSInfo) *x509.Certificate {
 
 // admit lets a provider out of the lobby. A stranger stays there, to enroll or to be
 // told why its certificate is no good.
-func (d *door) admit(secured net.Conn, cert *x509.Certificate, address string, leave func()) (*conn, error) {
+func (d *door) admit(secured net.Conn, cert *x509.Certificate, address string, leave func(), slot *budget.Slot) (*conn, error) {
 	name, err := d.identify(cert)
 	if errors.Is(err, copywork.Unauthenticated) || errors.Is(err, copywork.Forbidden) {
-		return newConn(secured, d.accounts.ofAddress(address), leave, func(error) {}), nil
+		closed := func() {
+			leave()
+			slot.Release()
+		}
+		return newConn(secured, d.accounts.ofAddress(address), closed, func(error) {}), nil
 	} else if err != nil {
 		return nil, err
 	}
@@ -85,13 +94,17 @@ func (d *door) admit(secured net.Conn, cert *x509.Certificate, address string, l
 	refused := func(why error) {
 		d.Monitor.Refused(monitor.Link, why, zap.String("provider", name), zap.String("from", address))
 	}
+	if err := slot.PinLink(); err != nil {
+		refused(err)
+		return nil, err
+	}
 	// By key: whoever held the name before must not use up its successor's share.
 	account, err := d.accounts.ofKey(cert.RawSubjectPublicKeyInfo)
 	if err != nil {
 		refused(err)
 		return nil, err
 	}
-	return newConn(secured, account, func() {}, refused), nil
+	return newConn(secured, account, slot.Release, refused), nil
 }
 
 func (d *door) identify(cert *x509.Certificate) (provider string, err error) {

@@ -17,6 +17,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/broker"
+	"example.com/sluice/hub/internal/budget"
 	"example.com/sluice/hub/internal/fleet"
 	"example.com/sluice/hub/internal/monitor"
 	"example.com/sluice/internal/link"
@@ -50,16 +51,28 @@ const (
 	maxStreams = 1024
 )
 
+// Server serves the link.
+type Server struct {
+	*grpc.Server
+	slots *acceptedSlots
+}
+
+// Serve serves the connections of listener, within the budget of descriptors, until Stop.
+func (s *Server) Serve(listener net.Listener) error {
+	return s.Server.Serve(budgetListener{listener, s.slots})
+}
+
 // NewServer returns a server that is ready to Serve.
-func NewServer(opts Options) *grpc.Server {
+func NewServer(opts Options) *Server {
 	s := &service{Options: opts, enrolling: make(chan struct{}, maxEnrolling)}
+	// A certificate that is shown must verify. Without one, authenticate lets
+	// only Enroll through.
+	creds := newDoor(s, link.TLS(&tls.Config{
+		MinVersion: tls.VersionTLS13, GetCertificate: opts.Certificate, ClientCAs: opts.Roots, ClientAuth: tls.VerifyClientCertIfGiven,
+		SessionTicketsDisabled: true, // no agent resumes, since each handshake must show the current certificate
+	}))
 	server := grpc.NewServer(
-		// A certificate that is shown must verify. Without one, authenticate lets
-		// only Enroll through.
-		grpc.Creds(newDoor(s, link.TLS(&tls.Config{
-			MinVersion: tls.VersionTLS13, GetCertificate: opts.Certificate, ClientCAs: opts.Roots, ClientAuth: tls.VerifyClientCertIfGiven,
-			SessionTicketsDisabled: true, // no agent resumes, since each handshake must show the current certificate
-		}))),
+		grpc.Creds(creds),
 		grpc.InTapHandle(beginCall), grpc.StatsHandler(meter{}), grpc.ForceServerCodecV2(link.HubCodec),
 		grpc.UnaryInterceptor(s.interceptCall), grpc.StreamInterceptor(s.interceptStream),
 		grpc.ConnectionTimeout(2*queueTime),
@@ -73,7 +86,7 @@ func NewServer(opts Options) *grpc.Server {
 		grpc.MaxRecvMsgSize(maxMessage), grpc.MaxConcurrentStreams(maxStreams), grpc.WaitForHandlers(true),
 	)
 	linkpb.RegisterLinkServiceServer(server, s)
-	return server
+	return &Server{server, &creds.slots}
 }
 
 type providerKey struct{}
@@ -98,8 +111,9 @@ func (s *service) authenticate(ctx context.Context) (context.Context, context.Ca
 	}
 	name, admitted, end, err := s.Fleet.Admit(ctx, cert)
 	if err != nil {
-		return nil, nil, s.refuse(ctx, name, err)
+		return nil, nil, s.refuse(ctx, name, broker.RetryAfterHubFailure(err))
 	}
+	admitted = budget.WithOwner(admitted, "the provider "+name)
 	ctx, cancel := context.WithDeadlineCause(context.WithValue(admitted, providerKey{}, name), cert.NotAfter, errCertificateExpired)
 	return ctx, func() { cancel(); end() }, nil
 }
