@@ -19,6 +19,7 @@ import (
 	"example.com/sluice/hub/internal/broker"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/durable"
+	"example.com/sluice/internal/transient"
 )
 
 // A backup is a tar of the store, the CA and hub.toml, and last a manifest with the
@@ -45,8 +46,14 @@ func Backup(ctx context.Context, stateDir, file string) error {
 		return err
 	}
 	defer db.Close()
-	if info, err := os.Stat(file); err == nil && (!info.Mode().IsRegular() || isStateFile(stateDir, info) && !isTar(file)) {
+	if ok, err := mayReplace(stateDir, file); err != nil {
+		return err
+	} else if !ok {
 		return copywork.Errorf(copywork.Conflict, "%s is not a file that a backup may replace", file).WithRemedy("Name a new file.")
+	}
+	files, err := stateFiles(stateDir)
+	if err != nil {
+		return err
 	}
 	scratch, err := os.MkdirTemp(stateDir, ".backup-")
 	if err != nil {
@@ -60,15 +67,17 @@ func Backup(ctx context.Context, stateDir, file string) error {
 	if err := db.Snapshot(ctx, snapshot); err != nil {
 		return err
 	}
-	files := stateFiles(stateDir)
 	files[storeFile] = snapshot
 	return durable.Write(file, func(w io.Writer) error { return writeBackup(tar.NewWriter(w), made, files) })
 }
 
 // stateFiles maps the names in a backup to the files that they stand for.
-func stateFiles(stateDir string) map[string]string {
+func stateFiles(stateDir string) (map[string]string, error) {
 	names := []string{storeFile, configFile}
-	entries, _ := os.ReadDir(filepath.Join(stateDir, caDir)) // a hub without its CA does not start either
+	entries, err := os.ReadDir(filepath.Join(stateDir, caDir))
+	if err != nil {
+		return nil, err
+	}
 	for _, entry := range entries {
 		names = append(names, caDir+"/"+entry.Name())
 	}
@@ -78,27 +87,59 @@ func stateFiles(stateDir string) map[string]string {
 			files[name] = path
 		}
 	}
-	return files
+	return files, nil
 }
 
-func isStateFile(stateDir string, info os.FileInfo) (found bool) {
-	_ = fs.WalkDir(os.DirFS(stateDir), ".", func(name string, _ fs.DirEntry, _ error) error {
+// mayReplace reports whether file is absent, or is a regular file that is not one of the hub's own.
+func mayReplace(stateDir, file string) (bool, error) {
+	info, err := os.Stat(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		return true, nil
+	}
+	if err != nil || !info.Mode().IsRegular() {
+		return false, err
+	}
+	switch name, err := nameInState(stateDir, info); {
+	case err != nil:
+		return false, err
+	case name == "":
+		return true, nil
+	case name == storeFile || name == storeFile+"-shm":
+		// To open and close one of these would drop the locks that this process holds on it.
+		return false, nil
+	}
+	return isTar(file)
+}
+
+// nameInState returns the name that a file has below the state directory, or "" if it has none.
+func nameInState(stateDir string, info os.FileInfo) (found string, err error) {
+	err = fs.WalkDir(os.DirFS(stateDir), ".", func(name string, _ fs.DirEntry, walkErr error) error {
 		own, err := os.Stat(filepath.Join(stateDir, name))
-		found = found || err == nil && os.SameFile(own, info)
+		if err == nil && os.SameFile(own, info) {
+			found = name
+			return fs.SkipAll
+		}
+		// Blobs come and go, and a folder such as lost+found is not the hub's to read.
+		if err = errors.Join(walkErr, err); transient.Is(err) {
+			return err
+		}
 		return nil
 	})
-	return found
+	return found, err
 }
 
 // isTar tells an earlier backup from the hub's own files.
-func isTar(path string) bool {
+func isTar(path string) (bool, error) {
 	f, err := os.Open(path)
 	if err != nil {
-		return false
+		return false, err
 	}
 	defer f.Close()
 	_, err = tar.NewReader(f).Next()
-	return err == nil
+	if transient.Is(err) {
+		return false, err
+	}
+	return err == nil, nil
 }
 
 func writeBackup(out *tar.Writer, made time.Time, files map[string]string) error {
@@ -202,8 +243,13 @@ func readBackup(file string, save func(name string, fill func(io.Writer) error) 
 		}
 	}
 	var m manifest
+	if err == nil {
+		err = json.NewDecoder(in).Decode(&m)
+	}
 	switch {
-	case err != nil || json.NewDecoder(in).Decode(&m) != nil:
+	case transient.Is(err):
+		return made, err
+	case err != nil:
 		return made, bad
 	case m.Version > backupVersion:
 		return made, copywork.Errorf(copywork.Unsupported, "%s has format version %d, and this hub knows only %d", file, m.Version, backupVersion).

@@ -68,7 +68,10 @@ func create(stateDir string, fill func(draft string) error) error {
 		return copywork.Errorf(copywork.Conflict, "%s has a hub's CA, but no store", stateDir).WithRemedy("Move the directory aside, then restore a backup or start anew.")
 	}
 	for _, journal := range []string{draft + "-wal", draft + "-shm", final + "-wal", final + "-shm"} {
-		_ = os.Remove(journal) // of another database; SQLite would apply it to this one
+		// It is of another database, and SQLite would apply it to this one.
+		if err := os.Remove(journal); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
 	}
 	if err := durable.WriteFile(draft, nil); err != nil {
 		return err

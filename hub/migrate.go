@@ -40,8 +40,10 @@ func Migrate(ctx context.Context, cfg Config) (m Migrated, err error) {
 		return m, config.Invalid("store and spool", "they are not set, and must say where the hub is to move")
 	}
 	unlock, err := durable.Lock(cfg.StateDir, "hub")
-	if err != nil {
+	if errors.Is(err, copywork.Conflict) {
 		return m, copywork.AsError(err).WithRemedy("Stop the hub first.")
+	} else if err != nil {
+		return m, err
 	}
 	defer unlock()
 	db, err := store.OpenPostgres(ctx, cfg.Store)

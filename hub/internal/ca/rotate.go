@@ -12,6 +12,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/config"
+	"example.com/sluice/internal/transient"
 )
 
 // Agents trust the root alone, and each chain brings its intermediate along. So a
@@ -61,7 +62,11 @@ func Request(dir string) (string, error) {
 		return "", err
 	}
 	key, _, err := readKey(filepath.Join(dir, nextKeyFile))
-	current, _ := readIntermediate(dir) // a rotation is also how a damaged one is mended
+	// A rotation is also how a damaged intermediate is mended, so only an error that may pass ends it.
+	current, currentErr := readIntermediate(dir)
+	if transient.Is(currentErr) {
+		return "", currentErr
+	}
 	if errors.Is(err, copywork.NotFound) || err == nil && current.key != nil && keyutil.Equal(key, current.key) {
 		if key, err = keyutil.GenerateDefaultSigner(); err == nil {
 			err = writeKey(dir, nextKeyFile, key, "")
@@ -104,7 +109,10 @@ func Accept(dir, certificate string) error {
 	}
 	key, _, err := readKey(filepath.Join(dir, nextKeyFile))
 	if errors.Is(err, copywork.NotFound) || err == nil && !keyutil.Equal(certs[0].PublicKey, key.Public()) {
-		if current, err := readIntermediate(dir); err == nil && current.cert.Equal(certs[0]) {
+		switch current, err := readIntermediate(dir); {
+		case transient.Is(err):
+			return err
+		case err == nil && current.cert.Equal(certs[0]):
 			return nil // a repeat
 		}
 		err = invalid("the certificate answers no open request of this hub").WithRemedy("Have the output of `sluice-hub ca request` signed.")
