@@ -68,7 +68,7 @@ func readSetting(key, path string) (string, error) {
 	}
 	text, err := config.ReadFile(path)
 	if err != nil {
-		return "", config.Invalid(key, "%v", err)
+		return "", unreadable(key, err)
 	}
 	return text, nil
 }

@@ -36,11 +36,11 @@ func (c Config) apiCertificate(ctx context.Context, authority *ca.CA, log *zap.L
 func loadCertificate(certFile, keyFile string) (*tls.Certificate, error) {
 	certPEM, err := config.ReadFile(certFile)
 	if err != nil {
-		return nil, config.Invalid("tls_cert", "%v", err)
+		return nil, unreadable("tls_cert", err)
 	}
 	keyPEM, err := config.ReadFile(keyFile)
 	if err != nil {
-		return nil, config.Invalid("tls_key", "%v", err)
+		return nil, unreadable("tls_key", err)
 	}
 	cert, err := tls.X509KeyPair([]byte(certPEM), []byte(keyPEM))
 	if err != nil {

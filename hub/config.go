@@ -13,6 +13,7 @@ import (
 	"example.com/sluice/hub/internal/broker"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/config"
+	"example.com/sluice/internal/transient"
 )
 
 // Config is hub.toml. A setting that is zero takes its default.
@@ -65,12 +66,12 @@ type Limits struct {
 	MaxBlobBytes Size     `toml:"max_blob_bytes"` // 260 GiB: the largest copy and its tar headers
 	QuotaBytes   Size     `toml:"quota_bytes"`    // 1 TiB
 	EphemeralTTL Duration `toml:"ephemeral_ttl"`  // 30 minutes offline
-	AuditBytes   Size     `toml:"audit_bytes"`    // 10 GiB, with the rotated files
+	AuditBytes   Size     `toml:"audit_bytes"`    // 10 GiB or a quarter of its disk, with the rotated files
 	// MaxTickets bounds the unused upload tickets of one sandbox: 10,000.
 	MaxTickets int `toml:"max_tickets"`
 	// MaxTicketTransfers bounds the transfers that one ticket has at a time: 256.
 	MaxTicketTransfers int `toml:"max_ticket_transfers"`
-	// MinFreeBytes is 256 MiB or a twentieth of the spool's filesystem if nil.
+	// MinFreeBytes is 256 MiB or a twentieth of each of the hub's filesystems if nil.
 	MinFreeBytes *Size `toml:"min_free_bytes"`
 }
 
@@ -104,6 +105,9 @@ func LoadConfig(stateDir, path string) (Config, error) {
 	if err := config.Load(path, &cfg); err != nil {
 		return cfg, err
 	}
+	if err := refuseZeros(path); err != nil {
+		return cfg, err
+	}
 	for _, file := range []*string{&cfg.TLSCert, &cfg.TLSKey, &cfg.AuditLog, &cfg.StepCA.Root, &cfg.StepCA.Key, &cfg.StepCA.PasswordFile} {
 		if *file != "" && !filepath.IsAbs(*file) {
 			*file = filepath.Join(filepath.Dir(path), *file)
@@ -116,13 +120,23 @@ func LoadConfig(stateDir, path string) (Config, error) {
 	return cfg, cmp.Or(err, cfg.checkStepCA(), cfg.requireHub())
 }
 
+// unreadable returns the error for a file that a setting names and that could not be read. The setting is not blamed
+// for a failure that may pass.
+func unreadable(key string, err error) error {
+	if transient.Is(err) {
+		return copywork.AsError(err).Within(key)
+	}
+	return config.Invalid(key, "%v", err)
+}
+
 // prepare fills in the defaults and checks the result.
 func (c Config) prepare() (_ Config, err error) {
 	const day = Duration(24 * time.Hour)
 	c.APIListen, c.LinkListen = cmp.Or(c.APIListen, ":7443"), cmp.Or(c.LinkListen, ":7444")
 	c.CertificateTTL, c.PublicURL = cmp.Or(c.CertificateTTL, day), strings.TrimRight(c.PublicURL, "/")
 	l := &c.Limits
-	l.TicketTTL, l.MaxTicketTTL = cmp.Or(l.TicketTTL, Duration(5*time.Minute)), cmp.Or(l.MaxTicketTTL, max(7*day, l.TicketTTL))
+	l.MaxTicketTTL = cmp.Or(l.MaxTicketTTL, max(7*day, l.TicketTTL))
+	l.TicketTTL = cmp.Or(l.TicketTTL, min(Duration(5*time.Minute), l.MaxTicketTTL))
 	l.WorkTimeout, l.NoProgress = cmp.Or(l.WorkTimeout, day), cmp.Or(l.NoProgress, Duration(time.Minute))
 	l.Keep, l.Receipts = cmp.Or(l.Keep, Duration(time.Hour)), cmp.Or(l.Receipts, day)
 	l.MaxBlobBytes, l.QuotaBytes = cmp.Or(l.MaxBlobBytes, 260<<30), cmp.Or(l.QuotaBytes, 1<<40)
@@ -130,13 +144,13 @@ func (c Config) prepare() (_ Config, err error) {
 	if c.StateDir, err = filepath.Abs(c.StateDir); err != nil {
 		return c, err
 	}
-	l.EphemeralTTL, l.AuditBytes = cmp.Or(l.EphemeralTTL, Duration(30*time.Minute)), cmp.Or(l.AuditBytes, 10<<30)
+	l.EphemeralTTL = cmp.Or(l.EphemeralTTL, Duration(30*time.Minute))
 	c.AuditLog = cmp.Or(c.AuditLog, c.path("audit.log"))
 	if c.Store, c.Spool, c.S3Endpoint = strings.TrimSpace(c.Store), strings.TrimSpace(c.Spool), strings.TrimSpace(c.S3Endpoint); c.isReplica() {
 		c.Drain = cmp.Or(c.Drain, defaultDrain)
 	}
 	c.CORSOrigins, err = cleanOrigins(c.CORSOrigins)
-	return c, cmp.Or(c.check(), c.checkEngines(), err)
+	return c, cmp.Or(c.checkSigns(), c.check(), c.checkEngines(), err)
 }
 
 func (c Config) check() error {
@@ -154,11 +168,11 @@ func (c Config) check() error {
 		return config.Invalid("link_address", "%q is not HOST:PORT, such as hub.example.com:7444", c.LinkAddress)
 	case samePort(c.APIListen, c.LinkListen), samePort(c.MetricsListen, c.APIListen), samePort(c.MetricsListen, c.LinkListen):
 		return config.Invalid("api_listen, link_listen and metrics_listen", "each needs a port of its own")
-	case c.Limits.MaxTickets < 0:
-		return config.Invalid("limits.max_tickets", "it cannot be negative")
+	case c.Limits.TicketTTL > c.Limits.MaxTicketTTL:
+		return config.Invalid("limits.ticket_ttl", "it cannot be longer than max_ticket_ttl")
 	case c.Limits.MaxTicketTransfers < 2:
 		return config.Invalid("limits.max_ticket_transfers", "it cannot be less than 2, or a transfer could not resume while its old connection lingers")
-	case c.Limits.AuditBytes < 10<<20:
+	case c.Limits.AuditBytes != 0 && c.Limits.AuditBytes < minAuditBytes:
 		return config.Invalid("limits.audit_bytes", "it cannot be less than 10MiB")
 	case c.CertificateTTL < Duration(3*time.Second):
 		return config.Invalid("certificate_ttl", "it is too short to renew in")

@@ -22,6 +22,7 @@ import (
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/durable"
 	"example.com/sluice/internal/link"
+	"example.com/sluice/internal/transient"
 )
 
 // Options are what the embedding program supplies.
@@ -85,6 +86,9 @@ func Run(ctx context.Context, cfg Config, opts Options) error {
 // listen also writes back the address that it got.
 func listen(ctx context.Context, key string, address *string) (net.Listener, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", *address)
+	if transient.Is(err) {
+		return nil, copywork.AsError(err)
+	}
 	if err != nil {
 		return nil, copywork.Errorf(copywork.Conflict, "%v", err).WithRemedy("Stop what has the port, or change " + key + " in hub.toml.")
 	}
@@ -104,12 +108,14 @@ func serve(ctx context.Context, cfg Config, opts Options, db *store.Store, apiLi
 	if err := errors.Join(apiErr, linkErr, spoolErr); err != nil {
 		return err
 	}
-	audit, err := cfg.openAuditLog()
+	audit, err := cfg.openAuditLog(opts.Log)
 	if err != nil {
 		return err
 	}
 	defer audit.Close()
 	events := monitor.New(opts.Log, audit)
+	events.LimitRefusals(audit.roomForRefusal)
+	db.Limit(store.Limits{Quota: int64(cfg.Limits.QuotaBytes), FreeFloor: cfg.Limits.MinFreeBytes})
 	providers, keys := fleet.New(db, authority.CA, at.Link, db.Now), auth.New(db, db.Now)
 	work, err := broker.New(ctx, broker.Parts{Store: db, Spool: blobs, Fleet: providers, Keys: keys, Limits: cfg.Limits.forBroker(), Now: db.Now, Log: opts.Log, Monitor: events})
 	if err != nil {
@@ -141,6 +147,10 @@ func serve(ctx context.Context, cfg Config, opts Options, db *store.Store, apiLi
 		return nil
 	})
 	group.Go(func() error { work.Run(running); return nil })
+	group.Go(func() error {
+		db.Maintain(running, func(err error) { opts.Log.Warn("cannot maintain the store; trying again", zap.Error(err)) })
+		return nil
+	})
 	opts.Log.Info("serving", zap.String("url", at.URL), zap.String("link", at.Link), zap.String("version", opts.Version))
 	go pulse(running, providers, opts.Alive)
 	if opts.Ready != nil {

@@ -51,5 +51,5 @@ sluice cp --detach --compress never large box:/waiting >"$out/waiting.work"
 # As a power cut would leave them, SQLite's log included.
 kill -9 $daemons
 wait
-rm -f hub/hub.db-shm hub/audit.log agent/status.json
+rm -f hub/hub.db-shm hub/hub.db.reserve hub/audit.log agent/status.json
 tar -czf "$out/state.tar.gz" --owner 0 --group 0 hub agent

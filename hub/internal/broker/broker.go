@@ -51,8 +51,11 @@ type Parts struct {
 // Broker is safe for concurrent use.
 type Broker struct {
 	Parts
-	signals wake.Signals
-	callers attendance
+	signals   wake.Signals
+	callers   attendance
+	delivered deliveries
+	// endedKeys belongs to the sweeper.
+	endedKeys map[string]endedKey
 }
 
 // New takes up where the last run of the hub left off.
@@ -65,7 +68,13 @@ func New(ctx context.Context, parts Parts) (*Broker, error) {
 	if err := b.Spool.Recover(ctx, b.Store); err != nil {
 		return nil, err
 	}
-	return b, b.Store.MakeDue(ctx, "")
+	// A hub whose store takes no writes must start all the same. The sweeper tries both steps again.
+	err := errors.Join(b.Store.MakeDue(ctx, ""), b.endDeadKeys(ctx))
+	if errors.Is(err, store.ErrUnavailable) {
+		b.Log.Warn("cannot review the open work yet", zap.Error(err))
+		err = nil
+	}
+	return b, err
 }
 
 const pageSize = 100
@@ -132,6 +141,9 @@ func (b *Broker) change(ctx context.Context, id string, transition func(w *store
 	if before.Spooled() {
 		b.settleBlob(w)
 	}
+	if w.Blob == nil {
+		b.delivered.forget(id)
+	}
 	link := b.Fleet.Presence(w.Provider).Link
 	switch {
 	case w.Cancel != before.Cancel && w.Seq > 0:
@@ -186,38 +198,23 @@ func (b *Broker) Release(ctx context.Context, id string) error {
 	return err
 }
 
-// EndKey cancels the work of a revoked key and drops its outputs. What was
-// acknowledged as staged still takes effect.
-func (b *Broker) EndKey(ctx context.Context, key string) error {
-	ids, err := b.Store.WorkUnfinished(ctx, key)
-	for _, id := range ids {
-		_, changeErr := b.change(ctx, id, func(w *store.Work, now time.Time) error {
-			if !w.Open() {
-				return release(w)
-			}
-			if staged(*w) && w.Accepted {
-				return store.ErrUnchanged
-			}
-			return cancel(w, copywork.Errorf(copywork.Canceled, "the work's key was revoked"), b.online(*w), now)
-		})
-		err = errors.Join(err, changeErr)
-	}
-	return err
-}
-
 // read opens a work's blob, wherever it is, waiting for its writer to begin.
 func (b *Broker) read(ctx context.Context, w store.Work, generation string, offset int64) (*spool.Reader, error) {
 	if w.Blob.IsInline() {
+		b.delivered.note(w, b.Now())
 		return spool.ReadInline(w.Blob, generation, offset)
 	}
 	r, err := b.Spool.Read(ctx, w.ID, generation, offset)
 	if !errors.Is(err, spool.ErrGone) {
 		return r, err
 	}
-	if w, err = b.load(ctx, w.ID, anyWork); err == nil && w.Blob.IsInline() {
-		return spool.ReadInline(w.Blob, generation, offset)
+	if w, err = b.load(ctx, w.ID, anyWork); err != nil {
+		return nil, err
 	}
-	return nil, b.Explain(ctx, w.ID, errors.Join(err, spool.ErrGone))
+	if w.Blob.IsInline() {
+		return b.read(ctx, w, generation, offset)
+	}
+	return nil, b.Explain(ctx, w.ID, spool.ErrGone)
 }
 
 // Explain turns [spool.ErrGone] into the reason why a work's blob is gone.

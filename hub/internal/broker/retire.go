@@ -11,35 +11,57 @@ import (
 	"example.com/sluice/hub/internal/store"
 )
 
-// RevokeProvider bans a provider, and fails its open work. A repeat finishes what a
-// crash left undone.
+// RevokeProvider bans a provider, and fails its open work.
 func (b *Broker) RevokeProvider(ctx context.Context, name string) error {
-	_, err := b.ban(ctx, name, copywork.Errorf(copywork.Forbidden, "the provider %s was revoked", name))
-	return err
+	return b.ban(ctx, name, false)
 }
 
 // RemoveProvider is RevokeProvider, and then frees the name.
 func (b *Broker) RemoveProvider(ctx context.Context, name string) error {
-	p, err := b.ban(ctx, name, copywork.Errorf(copywork.SandboxNotFound, "the provider %s was removed", name))
+	return b.ban(ctx, name, true)
+}
+
+func (b *Broker) ban(ctx context.Context, name string, remove bool) error {
+	p, err := b.Fleet.Revoke(ctx, name, remove)
 	if err != nil {
 		return err
 	}
-	return b.Fleet.Forget(ctx, p)
+	return b.finishBan(ctx, p)
 }
 
-func (b *Broker) ban(ctx context.Context, name string, why *copywork.Error) (store.Provider, error) {
-	p, err := b.Fleet.Revoke(ctx, name)
-	for after := ""; err == nil; {
-		var page []store.Work
-		if page, err = b.Store.OpenWorkOf(ctx, name, after, pageSize); len(page) == 0 {
+// finishBan fails the open work of a provider that has been revoked, and forgets the provider if it is being removed.
+func (b *Broker) finishBan(ctx context.Context, p store.Provider) error {
+	why := copywork.Errorf(copywork.Forbidden, "the provider %s was revoked", p.Name)
+	if p.Removing {
+		why = copywork.Errorf(copywork.SandboxNotFound, "the provider %s was removed", p.Name)
+	}
+	for after := ""; ; {
+		page, err := b.Store.OpenWorkOf(ctx, p.Name, after, pageSize)
+		for _, w := range page {
+			after = w.ID
+			_, changeErr := b.change(ctx, w.ID, func(w *store.Work, now time.Time) error { return giveUp(w, why, now) })
+			err = errors.Join(err, changeErr)
+		}
+		if err != nil {
+			return err
+		}
+		if len(page) == 0 {
 			break
 		}
-		for _, w := range page {
-			_, changeErr := b.change(ctx, w.ID, func(w *store.Work, now time.Time) error { return giveUp(w, why, now) })
-			after, err = w.ID, errors.Join(err, changeErr)
-		}
 	}
-	return p, err
+	if p.Removing {
+		return b.Fleet.Forget(ctx, p)
+	}
+	return nil
+}
+
+// finishBans completes the revocations and removals that a crash, or a failure of the store, has cut short.
+func (b *Broker) finishBans(ctx context.Context) error {
+	revoked, err := b.Store.UnfinishedBans(ctx)
+	for _, p := range revoked {
+		err = errors.Join(err, b.finishBan(ctx, p))
+	}
+	return err
 }
 
 // removeAbandoned removes the ephemeral providers whose time is up.

@@ -57,6 +57,7 @@ func (b *Broker) Submit(ctx context.Context, key auth.Key, s Submission) (w stor
 	defer b.Attend(id)()
 	repeated = id != w.ID
 	w, err = b.Await(ctx, id, func(w store.Work) bool { return w.Accepted })
+	b.delivered.note(w, b.Now()) // a small output comes with the answer
 	return w, repeated, err
 }
 
@@ -156,7 +157,7 @@ func (b *Broker) add(ctx context.Context, w store.Work, repeat store.Repeat, adm
 		b.Spool.Add(w)
 	}
 	w.Due = b.nextDue(w, b.Now())
-	stored, err := b.Store.AddWork(ctx, w, repeat, admit)
+	stored, err := b.addWork(ctx, w, repeat, admit)
 	if w.Spooled() && (err != nil || stored.ID != w.ID) {
 		w.Ended = w.Created // it was never stored
 		b.settleBlob(w)

@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	sweepEvery = 250 * time.Millisecond
+	sweepEvery     = 250 * time.Millisecond
+	checkKeysEvery = 2 * time.Second
 	// minOutage is the least that accepted work waits for its provider, so that a
 	// reconnect is never taken for an outage.
 	minOutage = 10 * time.Second
@@ -24,18 +25,23 @@ const (
 func (b *Broker) Run(ctx context.Context) {
 	ticker := time.NewTicker(sweepEvery)
 	defer ticker.Stop()
-	var tidied, complained time.Time
+	var tidied, keysChecked, complained time.Time
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
 		}
-		err := b.sweep(ctx)
+		err := errors.Join(b.Store.RetryMakeDue(ctx), b.sweep(ctx))
+		if time.Since(keysChecked) > checkKeysEvery {
+			keysChecked = time.Now()
+			err = errors.Join(err, b.endDeadKeys(ctx))
+		}
 		if now := b.Now(); now.Sub(tidied) > min(time.Minute, b.Limits.EphemeralTTL/2) {
 			tidied = now
 			b.callers.forgetBefore(now.Add(-b.Limits.NoProgress))
-			err = errors.Join(err, b.Store.ForgetRepeats(ctx, now), b.removeAbandoned(ctx))
+			b.delivered.forgetBefore(now.Add(-2 * b.Limits.NoProgress))
+			err = errors.Join(err, b.Store.ForgetRepeats(ctx, now), b.removeAbandoned(ctx), b.finishBans(ctx))
 		}
 		if err != nil && time.Since(complained) > time.Minute {
 			complained = time.Now()
@@ -105,12 +111,12 @@ func (b *Broker) deadlines(w store.Work, now time.Time) (list []deadline) {
 	}
 	if p := b.Fleet.Presence(w.Provider); p.Link == nil && needsProvider(w) {
 		wait := max(w.Wait, minOutage)
-		add(latest(p.Since, b.Store.Peers().InTouch()).Add(wait), givingUp(cmp.Or(w.Cancel, fleet.Offline(w.Provider, wait))))
+		add(latest(p.Since, b.Store.AvailableSince()).Add(wait), givingUp(cmp.Or(w.Cancel, fleet.Offline(w.Provider, wait))))
 	}
 	switch {
 	case w.Cancel != nil:
 	case needsCaller(w):
-		add(b.callerGone(w), func(w *store.Work, now time.Time) error {
+		add(latest(b.callerGone(w), b.Store.AvailableSince().Add(b.Limits.NoProgress)), func(w *store.Work, now time.Time) error {
 			return abandon(w, copywork.Errorf(copywork.Canceled, "its client was gone for %s (no_progress)", b.Limits.NoProgress), b.online(*w), now)
 		})
 	case w.Ticket.Issued && harmless(w):

@@ -186,7 +186,10 @@ func (f *Fleet) join(ctx context.Context, token secret.Token, name, publicKey st
 	if !t.Hash.Matches(token) {
 		return Enrollment{}, admit(t)
 	}
-	old, _ := f.store.Provider(ctx, t.Replace) // there is none, unless the token replaces one
+	old, err := f.store.Provider(ctx, t.Replace) // there is none, unless the token replaces one
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return Enrollment{}, err
+	}
 	p, err := f.store.Enroll(ctx, store.Provider{Name: name, PublicKey: publicKey, Enrolled: now, Certified: now}, t.ID, admit)
 	if errors.Is(err, store.ErrNameTaken) {
 		err = copywork.Errorf(copywork.NameTaken, "another host has enrolled as %s", name).

@@ -79,10 +79,11 @@ func (f *Fleet) Drain(ctx context.Context, name string, drain bool) error {
 }
 
 // Revoke bans a provider's key, and so every certificate that it has or could get,
-// and cuts its calls. Its name stays taken.
-func (f *Fleet) Revoke(ctx context.Context, name string) (store.Provider, error) {
+// and cuts its calls. Its name stays taken until Forget; remove says that this is to follow.
+func (f *Fleet) Revoke(ctx context.Context, name string, remove bool) (store.Provider, error) {
 	p, err := f.change(ctx, name, func(p *store.Provider) error {
 		p.Revoked = cmp.Or(p.Revoked, f.now())
+		p.Removing = remove
 		return nil
 	})
 	if err == nil {
@@ -107,7 +108,7 @@ func (f *Fleet) Forget(ctx context.Context, p store.Provider) error {
 // Abandoned returns the ephemeral providers that have been offline for longer than ttl.
 func (f *Fleet) Abandoned(ctx context.Context, ttl time.Duration) ([]store.Provider, error) {
 	before := f.now().Add(-ttl)
-	if f.store.Peers().InTouch().After(before) {
+	if f.store.AvailableSince().After(before) {
 		return nil, nil // nobody could link while the store was down
 	}
 	return f.find(ctx, "", math.MaxInt, func(p store.Provider) bool {

@@ -48,12 +48,10 @@ func (f *Fleet) share(peers *store.Peers) {
 		}
 		return err
 	})
-	var unswept bool
 	peers.Keep("see which replicas live", store.Beat, func(ctx context.Context) error {
 		lapsed, err := peers.Lapsed(ctx)
-		if err == nil && (f.noteLapsed(lapsed) || unswept) {
+		if err == nil && f.noteLapsed(lapsed) {
 			err = f.store.MakeDue(ctx, "") // their work starts to wait for them
-			unswept = err != nil
 		}
 		return err
 	})

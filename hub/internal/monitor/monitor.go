@@ -5,6 +5,7 @@ package monitor
 import (
 	"fmt"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -22,6 +23,11 @@ const auditVersion = 1
 type Monitor struct {
 	*metrics.Registry
 	audit *zap.Logger
+	// refusalRoom, if set, says whether the audit log has room for a refusal.
+	refusalRoom func() error
+	// lostRefusal is when the lack of that room was last logged, in minutes of Unix time.
+	lostRefusal atomic.Int64
+	log         *zap.Logger
 
 	refusals, events *prometheus.CounterVec
 	seconds          *prometheus.HistogramVec
@@ -30,7 +36,7 @@ type Monitor struct {
 
 // New returns a monitor that writes its events to audit as JSON lines, and to log too.
 func New(log *zap.Logger, audit io.Writer) *Monitor {
-	m := &Monitor{Registry: metrics.New("hub")}
+	m := &Monitor{Registry: metrics.New("hub"), log: log}
 	m.refusals = m.Counter("refusals_total", "Calls that the hub turned down.", "door", "code")
 	m.events = m.Counter("events_total", "Changes to the fleet and its credentials.", "event")
 	m.auditErrors = m.Counter("audit_errors_total", "Lines that could not be written to the audit log.").WithLabelValues()
@@ -81,11 +87,34 @@ const (
 	Link Door = "link"
 )
 
+// LimitRefusals keeps refusals out of the audit log whenever room returns an error. They are then counted as lines
+// that the log lacks. Call it before any concurrent use.
+func (m *Monitor) LimitRefusals(room func() error) { m.refusalRoom = room }
+
+func (m *Monitor) hasRoomForRefusal() bool {
+	if m.refusalRoom == nil {
+		return true
+	}
+	err := m.refusalRoom()
+	if err == nil {
+		return true
+	}
+	m.auditErrors.Inc()
+	// The ordinary log may be on the same disk, so it does not get a line for each either.
+	if minute := time.Now().Unix() / 60; m.lostRefusal.Swap(minute) != minute {
+		m.log.Error("refusals are left out of the audit log", zap.Error(err))
+	}
+	return false
+}
+
 // Refused records a call that the hub turned down. Strangers can cause these at will,
 // so the ordinary log has them only at its debug level.
 func (m *Monitor) Refused(door Door, why error, fields ...zap.Field) {
 	e := copywork.AsError(why)
 	m.refusals.WithLabelValues(string(door), metrics.CodeLabel(e.Code)).Inc()
+	if !m.hasRoomForRefusal() {
+		return
+	}
 	m.audit.Debug("refused", append(fields, zap.String("door", string(door)), zap.String("code", string(e.Code)), Text("error", e.Message))...)
 }
 

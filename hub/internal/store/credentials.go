@@ -71,6 +71,8 @@ func (c Credentials[T, P]) Issue(ctx context.Context, record T, repeat Repeat) (
 		earlier, err := repeat.claim(ctx, tx, base.ID)
 		if err == nil && earlier != "" {
 			record, err = c.get(ctx, tx, earlier)
+		} else if err == nil {
+			err = c.store.checkFloor(ctx, tx)
 		}
 		if err != nil {
 			return err

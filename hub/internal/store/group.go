@@ -66,6 +66,12 @@ func (c *groupCommit) passOn(ctx context.Context, broken error) {
 	if g.members++; broken == nil && g.members < maxGroup && c.waiting.Load() > 0 {
 		return
 	}
+	c.end(ctx, broken)
+}
+
+// end commits the open group, unless it is broken.
+func (c *groupCommit) end(ctx context.Context, broken error) {
+	g := c.open
 	if g.err = broken; g.err == nil {
 		g.err = c.conn.exec(ctx, `COMMIT`)
 	}
@@ -74,6 +80,16 @@ func (c *groupCommit) passOn(ctx context.Context, broken error) {
 	}
 	c.open = nil
 	close(g.ended)
+}
+
+// betweenGroups calls do while the writer's connection is in no transaction, and keeps all transactions waiting.
+func (c *groupCommit) betweenGroups(ctx context.Context, do func() error) error {
+	c.turn.Lock()
+	defer c.turn.Unlock()
+	if c.open != nil {
+		c.end(context.WithoutCancel(ctx), nil)
+	}
+	return do()
 }
 
 // member is one transaction of a group.

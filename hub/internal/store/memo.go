@@ -56,8 +56,12 @@ func (m *memo) decode(record []byte, w *Work) error {
 	}
 	m.mu.Unlock()
 	if known == nil {
-		return json.Unmarshal(record, w)
+		if err := json.Unmarshal(record, w); err != nil {
+			return err
+		}
+	} else {
+		*w = *known
 	}
-	*w = *known
+	w.recordSize = int64(len(record))
 	return nil
 }

@@ -85,25 +85,29 @@ func pack(sender string, lines []string) (payloads []string) {
 	return append(payloads, payload.String())
 }
 
-// listen hears news on a connection of its own, until that fails.
+// listen hears news on a connection of its own, until that fails or is retired.
 func (p *Peers) listen(ctx context.Context) error {
-	conn, err := pgx.ConnectConfig(ctx, p.engine.config)
+	conn, err := p.engine.connect(ctx)
 	if err != nil {
-		return explainPostgres(err)
+		return err
 	}
 	defer conn.Close(ctx)
-	for {
+	current, stop := context.WithCancel(ctx)
+	defer stop()
+	defer context.AfterFunc(tenureOf(conn), stop)()
+	for err == nil {
 		// Repeating it does nothing, but shows whether a silent connection is alive.
-		step, cancel := context.WithTimeout(ctx, patience)
-		_, err := conn.Exec(step, `LISTEN `+channel)
+		step, cancel := context.WithTimeout(current, patience)
+		_, err = conn.Exec(step, `LISTEN `+channel)
 		cancel()
 		if err == nil {
-			err = p.hearAwhile(ctx, conn)
-		}
-		if err != nil {
-			return explainPostgres(err)
+			err = p.hearAwhile(current, conn)
 		}
 	}
+	if retired(conn) {
+		return nil // the next call connects to the new primary
+	}
+	return p.engine.explain(err)
 }
 
 func (p *Peers) hearAwhile(ctx context.Context, conn *pgx.Conn) error {

@@ -34,6 +34,7 @@ type Peers struct {
 	// The database's clock said told when this process's said read.
 	told, read time.Time
 	since      time.Time // zero while the database does not answer
+	beatErr    error     // why the latest renewal of the lease failed, or nil
 }
 
 // Join makes this process a replica. It needs PostgreSQL.
@@ -42,6 +43,7 @@ func (s *Store) Join(ctx context.Context) error {
 	p := &Peers{ID: secret.NewID(), store: s, engine: s.engine.(*postgresEngine), hearers: map[Topic][]func(string){}, outbox: make(chan string, backlog)}
 	s.peers = p
 	p.Keep("renew the replica's lease", Beat, p.beat)
+	p.Keep("find the primary database", Lease, p.engine.findPrimary)
 	p.Keep("tidy the store", time.Minute, p.tidy)
 	return p.beat(ctx)
 }
@@ -68,6 +70,7 @@ func (p *Peers) beat(ctx context.Context) error {
 		ON CONFLICT (id) DO UPDATE SET expires = excluded.expires RETURNING clock_timestamp()`, p.ID, Lease.Milliseconds())
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.beatErr = err
 	if err != nil {
 		p.since = time.Time{}
 		return err
@@ -77,6 +80,16 @@ func (p *Peers) beat(ctx context.Context) error {
 	}
 	p.told, p.read = told.UTC(), asked.Add(time.Since(asked)/2)
 	return nil
+}
+
+// leaseError returns the error of the latest renewal of the lease, which is a write. p may be nil.
+func (p *Peers) leaseError() error {
+	if p == nil {
+		return nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.beatErr
 }
 
 // InTouch returns since when this replica has reached the database without a break, or

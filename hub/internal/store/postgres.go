@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -32,6 +33,7 @@ const (
 type postgresEngine struct {
 	config *pgx.ConnConfig
 	pool   *sql.DB
+	primary
 }
 
 // CheckURL reports what is wrong with the URL of a PostgreSQL database. The error
@@ -72,7 +74,12 @@ func OpenPostgres(ctx context.Context, address string) (*Store, error) {
 	if config.ConnectTimeout == 0 {
 		config.ConnectTimeout = patience
 	}
-	e := &postgresEngine{config: config, pool: stdlib.OpenDB(*config, stdlib.OptionAfterConnect(setUpSession))}
+	if config.ValidateConnect == nil {
+		config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
+	}
+	e := &postgresEngine{config: config}
+	e.pool = stdlib.OpenDB(*config, stdlib.OptionAfterConnect(e.setUpPooled),
+		stdlib.OptionShouldPing(worthPinging), stdlib.OptionResetSession(refuseRetired))
 	e.pool.SetMaxOpenConns(poolSize)
 	e.pool.SetMaxIdleConns(poolSize)
 	if err := e.upgrade(ctx); err != nil {
@@ -83,28 +90,51 @@ func OpenPostgres(ctx context.Context, address string) (*Store, error) {
 
 // setUpSession overrides what a server may have been given for other users: commits
 // are durable, and each statement sees all that was committed before it. A hub that
-// freezes or is cut off loses its locks.
-func setUpSession(ctx context.Context, conn *pgx.Conn) error {
+// freezes or is cut off for longer than timeout loses its locks. A timeout of 0 is none.
+func setUpSession(ctx context.Context, conn *pgx.Conn, timeout time.Duration) error {
 	_, err := conn.Exec(ctx, fmt.Sprintf(`SET default_transaction_isolation = 'read committed';
 		SET statement_timeout = %[1]d; SET idle_in_transaction_session_timeout = %[1]d;
-		SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'`, patience.Milliseconds()))
+		SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'`, timeout.Milliseconds()))
 	return err
 }
 
-// upgrade holds a lock on one connection while it works on another.
+func (e *postgresEngine) setUpPooled(ctx context.Context, conn *pgx.Conn) error {
+	if err := setUpSession(ctx, conn, patience); err != nil {
+		return errors.Join(err, conn.Close(ctx))
+	}
+	if err := e.register(ctx, conn); err != nil {
+		return errors.Join(err, conn.Close(ctx))
+	}
+	return nil
+}
+
+// upgrade holds a lock on one connection while it works on another. Neither has a timeout, since a migration of a
+// large table takes as long as it takes.
 func (e *postgresEngine) upgrade(ctx context.Context) error {
-	guard, err := e.pool.BeginTx(ctx, nil)
+	db := stdlib.OpenDB(*e.config, stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
+		return setUpSession(ctx, conn, 0)
+	}))
+	defer db.Close()
+	guard, err := db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = guard.Rollback() }() // it wrote nothing
-	if _, err := guard.ExecContext(ctx, unhurried); err != nil {
-		return err
-	}
 	if _, err := guard.ExecContext(ctx, numbered(takeLock), "schema"); err != nil {
 		return err
 	}
-	return upgrade(ctx, e.pool, goose.DialectPostgres, "postgres", "the database "+e.config.Database)
+	return upgrade(ctx, db, goose.DialectPostgres, "postgres", "the database "+e.config.Database)
+}
+
+// capacity is unlimited, since the hub cannot see the server's disk.
+func (*postgresEngine) capacity(context.Context, transaction, *Limits) (capacity, error) {
+	return unlimited, nil
+}
+
+// ping locks no row, but a server that is read-only refuses it.
+func (e *postgresEngine) ping(ctx context.Context) error {
+	_, err := column[string](ctx, e, `SELECT id FROM keys WHERE false FOR KEY SHARE`)
+	return err
 }
 
 // Close closes the database.
@@ -115,9 +145,9 @@ func (e *postgresEngine) query(ctx context.Context, scan func(*sql.Rows) error, 
 	defer cancel()
 	rows, err := e.pool.QueryContext(ctx, numbered(statement), asText(args)...)
 	if err != nil {
-		return explainPostgres(err)
+		return e.explain(err)
 	}
-	return scanRows(rows, scan, explainPostgres)
+	return scanRows(rows, scan, e.explain)
 }
 
 // atomically cannot tell whether a commit whose answer is lost took effect. Its
@@ -127,13 +157,13 @@ func (e *postgresEngine) atomically(ctx context.Context, do func(context.Context
 	defer cancel()
 	tx, err := e.pool.BeginTx(ctx, nil)
 	if err != nil {
-		return explainPostgres(err)
+		return e.explain(err)
 	}
 	defer func() { _ = tx.Rollback() }() // after a commit, it does nothing
-	if err := do(ctx, postgresTx{tx}); err != nil {
+	if err := do(ctx, postgresTx{e, tx}); err != nil {
 		return err
 	}
-	return explainPostgres(tx.Commit())
+	return e.explain(tx.Commit())
 }
 
 const unhurried = `SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0`
@@ -141,15 +171,18 @@ const unhurried = `SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transactio
 func (e *postgresEngine) snapshot(ctx context.Context) (*sql.Tx, error) {
 	tx, err := e.pool.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelRepeatableRead, ReadOnly: true})
 	if err != nil {
-		return nil, explainPostgres(err)
+		return nil, e.explain(err)
 	}
 	if _, err := tx.ExecContext(ctx, unhurried); err != nil {
-		return nil, errors.Join(explainPostgres(err), tx.Rollback())
+		return nil, errors.Join(e.explain(err), tx.Rollback())
 	}
 	return tx, nil
 }
 
-type postgresTx struct{ tx *sql.Tx }
+type postgresTx struct {
+	engine *postgresEngine
+	tx     *sql.Tx
+}
 
 func (t postgresTx) query(ctx context.Context, scan func(*sql.Rows) error, statement string, args ...any) error {
 	if strings.HasPrefix(statement, "SELECT record ") {
@@ -157,14 +190,14 @@ func (t postgresTx) query(ctx context.Context, scan func(*sql.Rows) error, state
 	}
 	rows, err := t.tx.QueryContext(ctx, numbered(statement), asText(args)...)
 	if err != nil {
-		return explainPostgres(err)
+		return t.engine.explain(err)
 	}
-	return scanRows(rows, scan, explainPostgres)
+	return scanRows(rows, scan, t.engine.explain)
 }
 
 func (t postgresTx) exec(ctx context.Context, statement string, args ...any) error {
 	_, err := t.tx.ExecContext(ctx, numbered(statement), asText(args)...)
-	return explainPostgres(err)
+	return t.engine.explain(err)
 }
 
 const takeLock = `SELECT pg_advisory_xact_lock(hashtextextended('sluice ' || ?, 0))`
@@ -224,22 +257,36 @@ func asText(args []any) []any {
 	return args
 }
 
-// ErrUnavailable is all that a caller is told of a database that is down or slow.
-// The error that wraps it has the cause, for the log.
-var ErrUnavailable = copywork.Errorf(copywork.HubUnreachable, "the hub's store is unavailable").WithRemedy("Try again shortly.")
-
 // passing lists the starts of the SQLSTATE codes that say nothing against the statement:
 // connections, standbys, logins, deadlocks, resources, locks, shutdowns and I/O.
-var passing = []string{"08", "25006", "25P03", "28", "3D", "40", "53", "55", "57", "58"}
+var passing = []string{"08", readOnlyTransaction, "25P03", "28", "3D", "40", "53", "55", "57", "58"}
 
-func explainPostgres(err error) error {
+const readOnlyTransaction = "25006"
+
+// explain classifies a driver's error. It also retires the connections to a server that has become read-only.
+func (e *postgresEngine) explain(err error) error {
 	if err == nil {
 		return nil
 	}
-	if cause, ok := errors.AsType[*pgconn.PgError](err); ok && !slices.ContainsFunc(passing, func(code string) bool { return strings.HasPrefix(cause.Code, code) }) {
+	refusal, refused := errors.AsType[*pgconn.PgError](err)
+	errno, systemic := errors.AsType[syscall.Errno](err)
+	cause := "the connection to the database failed"
+	switch {
+	case refused && !slices.ContainsFunc(passing, func(code string) bool { return strings.HasPrefix(refusal.Code, code) }):
 		return copywork.Errorf(copywork.Internal, "the hub's store failed: %v", err)
+	case refused && refusal.Code == readOnlyTransaction:
+		e.retire()
+		cause = "the database is read-only"
+	case errors.Is(err, pgconn.ErrReadOnlyConnection):
+		cause = "the database is read-only"
+	case refused:
+		cause = "the database answered with SQLSTATE " + refusal.Code
+	case systemic:
+		cause = errno.Error()
+	case pgconn.Timeout(err) || errors.Is(err, context.DeadlineExceeded):
+		cause = "the database did not answer in time"
 	}
-	return fmt.Errorf("%w: %s", ErrUnavailable, err.Error())
+	return unavailable(cause, err.Error())
 }
 
 // explainOpening is for the operator, who may see the cause.

@@ -66,7 +66,7 @@ func TestPostgres(t *testing.T) {
 		hung, err := stores[0].engine.(*postgresEngine).pool.BeginTx(context.Background(), nil)
 		testkit.Must(t, err)
 		defer func() { _ = hung.Rollback() }()
-		testkit.Must(t, lockOrder(t.Context(), postgresTx{hung}, "host"))
+		testkit.Must(t, lockOrder(t.Context(), postgresTx{stores[0].engine.(*postgresEngine), hung}, "host"))
 		testkit.Eventually(t, "work can be added", func() bool {
 			_, err := stores[1].AddWork(t.Context(), newWork(), Repeat{}, admitAll)
 			if err != nil && !errors.Is(err, ErrUnavailable) {

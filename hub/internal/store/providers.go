@@ -26,6 +26,8 @@ type Provider struct {
 	// Drained and Revoked are when it stopped being given work, and being trusted.
 	Drained time.Time `json:"drained,omitzero"`
 	Revoked time.Time `json:"revoked,omitzero"`
+	// Removing says that it was revoked in order to be removed, which happens once its work has ended.
+	Removing bool `json:"removing,omitempty"`
 	// Clashed is when a second host last showed its key, from ClashAddress.
 	Clashed      time.Time `json:"clashed,omitzero"`
 	ClashAddress string    `json:"clash_address,omitempty"`
@@ -54,8 +56,11 @@ func (s *Store) Enroll(ctx context.Context, p Provider, tokenID string, admit fu
 			return err
 		}
 		p.Name, p.Token, p.Ephemeral = cmp.Or(token.Replace, p.Name), token.ID, token.Ephemeral
-		if _, err := one[Provider](ctx, tx, selectProvider, p.Name); err == nil && token.Replace == "" {
+		switch _, err := one[Provider](ctx, tx, selectProvider, p.Name); {
+		case err == nil && token.Replace == "":
 			return ErrNameTaken
+		case err != nil && !errors.Is(err, ErrNotFound):
+			return err
 		}
 		token.Used++
 		return errors.Join(s.Tokens().put(ctx, tx, token),
@@ -102,6 +107,13 @@ func (s *Store) ChangeProvider(ctx context.Context, name string, edit func(*Prov
 // RemoveProvider forgets the provider that has this public key, and frees its name.
 func (s *Store) RemoveProvider(ctx context.Context, publicKey string) error {
 	return s.change(ctx, `DELETE FROM providers WHERE public_key = ?`, publicKey)
+}
+
+// UnfinishedBans returns the revoked providers that are still to be removed, or still have open work.
+func (s *Store) UnfinishedBans(ctx context.Context) ([]Provider, error) {
+	// The patterns find a field without parsing the record. Inside a string, the quotes would be escaped.
+	return all[Provider](ctx, s, `SELECT record FROM providers WHERE record LIKE '%"revoked":"%'
+		AND (record LIKE '%"removing":true%' OR EXISTS (SELECT 1 FROM work WHERE open = 1 AND provider = providers.id))`)
 }
 
 // OpenWorkOf returns, in order of id, a provider's work that has not ended.

@@ -11,6 +11,8 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
+	"sync/atomic"
+	"time"
 
 	"github.com/pressly/goose/v3"
 
@@ -24,11 +26,44 @@ var ErrNotFound = errors.New("no such record")
 // without an error.
 var ErrUnchanged = errors.New("unchanged")
 
+// ErrUnavailable matches every failure of the database that may pass: it is down, slow, read-only or full, or has
+// met an I/O error. Such a failure says nothing about the record that was asked for.
+var ErrUnavailable = copywork.Errorf(copywork.HubUnreachable, "the hub's store is unavailable").WithRemedy("Try again shortly.")
+
+// unavailableError is an [ErrUnavailable] that names its cause.
+type unavailableError struct {
+	// public is what a caller is told. detail is for the log, and may name the database's address or user.
+	public *copywork.Error
+	detail string
+}
+
+func unavailable(cause, detail string) error {
+	public := copywork.Errorf(ErrUnavailable.Code, "%s: %s", ErrUnavailable.Message, cause)
+	return unavailableError{public.WithRemedy(ErrUnavailable.Remedy), detail}
+}
+
+func (e unavailableError) Error() string {
+	if e.detail == "" {
+		return e.public.Message
+	}
+	return e.public.Message + ": " + e.detail
+}
+
+func (e unavailableError) Unwrap() error { return e.public }
+
+func (unavailableError) Is(target error) bool { return target == error(ErrUnavailable) }
+
 // Store is the hub's database.
 type Store struct {
 	engine
-	memo  memo
-	peers *Peers
+	memo   memo
+	peers  *Peers
+	limits *Limits // nil if there are none
+	usage  usage
+	// dueLost says that a call of MakeDue has failed, and has not been made up for.
+	dueLost atomic.Bool
+	// failed is when a transaction last failed for a reason that may pass.
+	failed atomic.Pointer[time.Time]
 }
 
 // engine is what differs between the databases.
@@ -38,6 +73,9 @@ type engine interface {
 	atomically(ctx context.Context, do func(context.Context, transaction) error) error
 	// snapshot begins a transaction that reads one moment, for as long as that takes.
 	snapshot(ctx context.Context) (*sql.Tx, error)
+	// capacity says how much the database may grow under some limits, which may be nil.
+	capacity(ctx context.Context, tx transaction, limits *Limits) (capacity, error)
+	ping(ctx context.Context) error
 	Close() error
 }
 
@@ -85,19 +123,35 @@ func upgrade(ctx context.Context, db *sql.DB, dialect goose.Dialect, folder, nam
 	return err
 }
 
-// Ping reports whether the database answers.
+// Ping reports whether the database answers. A replica's database must also take writes.
 func (s *Store) Ping(ctx context.Context) error {
-	_, err := column[string](ctx, s, `SELECT id FROM keys LIMIT 1`)
-	return err
+	if err := s.ping(ctx); err != nil {
+		return err
+	}
+	return s.peers.leaseError()
+}
+
+// AvailableSince returns the time from which the store has taken writes without a break. Callers and providers cannot
+// make themselves known while it does not, so nobody is blamed for an absence before that time.
+func (s *Store) AvailableSince() time.Time {
+	since := s.peers.InTouch()
+	if failed := s.failed.Load(); failed != nil && failed.After(since) {
+		return *failed
+	}
+	return since
 }
 
 // transact runs to its end even if the caller leaves, so that whoever made a
 // change always learns that it was made.
 func (s *Store) transact(ctx context.Context, do func(context.Context, transaction) error) error {
-	if err := s.atomically(context.WithoutCancel(ctx), do); !errors.Is(err, ErrUnchanged) {
-		return err
+	err := s.atomically(context.WithoutCancel(ctx), do)
+	switch {
+	case errors.Is(err, ErrUnchanged):
+		return nil
+	case errors.Is(err, ErrUnavailable):
+		s.failed.Store(new(s.Now()))
 	}
-	return nil
+	return err
 }
 
 // change is a transaction of one statement.

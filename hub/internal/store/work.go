@@ -2,6 +2,8 @@ package store
 
 import (
 	"context"
+	"database/sql"
+	"encoding/json"
 	"slices"
 	"time"
 
@@ -37,6 +39,8 @@ type Work struct {
 	Ticket  Ticket           `json:"ticket"`
 	// Due is when the sweeper looks at it next.
 	Due time.Time `json:"due"`
+
+	recordSize int64 // of its JSON, when that was last read or written
 }
 
 // Ticket is the way to a work's blob without a key. Every work has one with a
@@ -76,8 +80,9 @@ type Load struct {
 }
 
 // AddWork stores w if admit accepts the load that it would join. For a repeat, it
-// returns the earlier work instead.
+// returns the earlier work instead. If the store has no room for w, the error is a [Refusal].
 func (s *Store) AddWork(ctx context.Context, w Work, repeat Repeat, admit func(Load) error) (Work, error) {
+	var charged charge
 	err := s.transact(ctx, func(ctx context.Context, tx transaction) error {
 		earlier, err := repeat.claim(ctx, tx, w.ID)
 		if err == nil && earlier != "" {
@@ -99,8 +104,19 @@ func (s *Store) AddWork(ctx context.Context, w Work, repeat Repeat, admit func(L
 		if err := admit(load); err != nil {
 			return err
 		}
-		return s.insertWork(ctx, tx, &w)
+		record, err := s.encode(ctx, tx, &w)
+		if err != nil {
+			return err
+		}
+		if err := s.reserve(ctx, tx, w.Key, w.charge()); err != nil {
+			return err
+		}
+		charged = w.charge()
+		return insertWork(ctx, tx, w, record)
 	})
+	if err != nil {
+		s.usage.add(w.Key, charged.negated())
+	}
 	return w, err
 }
 
@@ -115,15 +131,22 @@ func loadOf(ctx context.Context, q querier, w Work) (load Load, err error) {
 
 // ChangeWork applies one transition to a work as it stands, atomically.
 func (s *Store) ChangeWork(ctx context.Context, id string, edit func(*Work) error) (w Work, err error) {
+	var growth charge
 	err = s.transact(ctx, func(ctx context.Context, tx transaction) (err error) {
 		if w, err = s.work(ctx, tx, id); err != nil {
 			return err
 		}
+		before := w.charge()
 		if err := edit(&w); err != nil {
 			return err
 		}
-		return s.updateWork(ctx, tx, &w)
+		err = s.updateWork(ctx, tx, &w)
+		growth = w.charge().plus(before.negated())
+		return err
 	})
+	if err == nil {
+		s.usage.add(w.Key, growth)
+	}
 	return w, err
 }
 
@@ -143,14 +166,12 @@ func (s *Store) encode(ctx context.Context, tx transaction, w *Work) (record str
 			return "", err
 		}
 	}
-	return s.memo.encode(*w)
+	record, err = s.memo.encode(*w)
+	w.recordSize = int64(len(record))
+	return record, err
 }
 
-func (s *Store) insertWork(ctx context.Context, tx transaction, w *Work) error {
-	record, err := s.encode(ctx, tx, w)
-	if err != nil {
-		return err
-	}
+func insertWork(ctx context.Context, tx transaction, w Work, record string) error {
 	return tx.exec(ctx, `INSERT INTO work (record, id, key_id, provider, sandbox, seq, open, spooled, due) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)`,
 		record, w.ID, w.Key, w.Provider, w.Sandbox, w.Seq, flag(w.Open()), flag(w.Spooled()), w.Due.UnixMilli())
 }
@@ -235,9 +256,9 @@ func (s *Store) WorkBefore(ctx context.Context, key, before string, limit int) (
 }
 
 // MakeDue brings forward the sweeper's look at open work: a provider's, or with
-// "" everyone's.
+// "" everyone's. If it fails, [Store.RetryMakeDue] makes up for it.
 func (s *Store) MakeDue(ctx context.Context, provider string) error {
-	return s.transact(ctx, func(ctx context.Context, tx transaction) error {
+	err := s.transact(ctx, func(ctx context.Context, tx transaction) error {
 		if err := tx.lock(ctx, "due"); err != nil { // two of these could wait for each other's rows
 			return err
 		}
@@ -246,4 +267,40 @@ func (s *Store) MakeDue(ctx context.Context, provider string) error {
 		}
 		return tx.exec(ctx, `UPDATE work SET due = 0 WHERE open = 1 AND provider = ?`, provider)
 	})
+	if err != nil {
+		s.dueLost.Store(true)
+	}
+	return err
+}
+
+// RetryMakeDue makes all open work due, if a call of MakeDue has failed since it last did.
+func (s *Store) RetryMakeDue(ctx context.Context) error {
+	if !s.dueLost.Swap(false) {
+		return nil
+	}
+	return s.MakeDue(ctx, "")
+}
+
+// KeysWithOrderedWork returns the keys that have open work in a provider's order, each with its latest place there.
+func (s *Store) KeysWithOrderedWork(ctx context.Context) ([]KeyWithWork, error) {
+	var keys []KeyWithWork
+	// Grouping by the bare column would make SQLite walk work_by_key, and so visit every receipt.
+	err := s.query(ctx, func(rows *sql.Rows) error {
+		var key KeyWithWork
+		var record sql.RawBytes
+		if err := rows.Scan(&record, &key.LastSeq); err != nil {
+			return err
+		}
+		err := json.Unmarshal(record, &key.Key)
+		keys = append(keys, key)
+		return err
+	}, `SELECT keys.record, busy.last FROM keys
+		JOIN (SELECT key_id || '' AS id, max(seq) AS last FROM work WHERE open = 1 AND seq > 0 GROUP BY 1) busy USING (id)`)
+	return keys, err
+}
+
+// KeyWithWork is a key that has open work.
+type KeyWithWork struct {
+	Key
+	LastSeq int64
 }

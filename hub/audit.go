@@ -1,0 +1,83 @@
+package hub
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+
+	"go.uber.org/zap"
+	"gopkg.in/natefinch/lumberjack.v2"
+
+	"example.com/sluice/hub/internal/disk"
+	"example.com/sluice/internal/config"
+	"example.com/sluice/internal/transient"
+)
+
+// The bounds on the default of audit_bytes, which is a quarter of the log's disk.
+const (
+	minAuditBytes     = 10 << 20
+	defaultAuditBytes = 10 << 30
+)
+
+// auditLog is a file that rotates by itself, a tenth of its limit at a time, and that does not fill its disk.
+type auditLog struct {
+	file  *lumberjack.Logger
+	floor *Size
+}
+
+func (c Config) openAuditLog(log *zap.Logger) (*auditLog, error) {
+	const files = 10
+	// The logger would move aside whatever it cannot open, a directory too.
+	if info, err := os.Stat(c.AuditLog); err == nil && !info.Mode().IsRegular() {
+		return nil, config.Invalid("audit_log", "%s is not a regular file", c.AuditLog)
+	}
+	openErr := touch(c.AuditLog)
+	limit := int64(defaultAuditBytes)
+	if space, err := disk.Measure(filepath.Dir(c.AuditLog), nil); err == nil && space.Total > 0 {
+		limit = min(max(space.Total/4, minAuditBytes), limit)
+	}
+	limit = cmp.Or(int64(c.Limits.AuditBytes), limit)
+	file := &lumberjack.Logger{Filename: c.AuditLog, MaxSize: int(limit / files >> 20), MaxBackups: files - 1}
+	// The logger's own errors do not say whether they may pass. It tries again with each line.
+	if transient.Is(openErr) {
+		log.Warn("cannot open the audit log yet", zap.Error(openErr))
+	} else if _, err := file.Write(nil); err != nil {
+		return nil, config.Invalid("audit_log", "%v", err)
+	}
+	return &auditLog{file: file, floor: c.Limits.MinFreeBytes}, nil
+}
+
+func touch(path string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	return file.Close()
+}
+
+// roomForRefusal stops at the floor the lines that any stranger can cause.
+func (a *auditLog) roomForRefusal() error { return a.room(1) }
+
+// Write may use half of the floor, so that the work which ends after the floor is reached is on record.
+func (a *auditLog) Write(line []byte) (int, error) {
+	if err := a.room(2); err != nil {
+		return 0, err
+	}
+	return a.file.Write(line)
+}
+
+// room returns an error if the log's disk has less free space than its floor divided by divisor.
+func (a *auditLog) room(divisor int64) error {
+	const longestLine = 32 << 10
+	space, err := disk.Measure(filepath.Dir(a.file.Filename), a.floor)
+	// A disk that cannot be measured is no reason to lose a line.
+	if err == nil && space.Total > 0 && space.Free-longestLine < space.Floor/divisor {
+		return space.AtFloor("audit log")
+	}
+	return nil
+}
+
+func (a *auditLog) Close() error { return a.file.Close() }

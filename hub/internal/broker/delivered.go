@@ -1,0 +1,116 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"example.com/sluice/hub/internal/store"
+)
+
+// A small output lives in its work's record. It stays there for no_progress after its caller has got it, because
+// dropping it at once would cost each read another commit, and the caller may ask again if the reply is lost. When
+// the store has no room for new work, these outputs make way.
+
+// deliveryGrace is the least that an output outlasts its caller's latest request.
+const deliveryGrace = time.Second
+
+// deliveries lists the inline outputs of attached works that this process has handed to their callers.
+type deliveries struct {
+	mu     sync.Mutex
+	byWork map[string]delivery
+}
+
+type delivery struct {
+	work, key string
+	at        time.Time
+}
+
+// note records that w is being handed to its caller. It passes over an output that the caller asked to have kept.
+func (d *deliveries) note(w store.Work, now time.Time) {
+	if w.Open() || !w.Blob.IsInline() || w.Detached || w.Keep != 0 || w.Ticket.Issued {
+		return
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.byWork == nil {
+		d.byWork = map[string]delivery{}
+	}
+	d.byWork[w.ID] = delivery{w.ID, w.Key, now}
+}
+
+func (d *deliveries) forget(work string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.byWork, work)
+}
+
+// forgetBefore drops the entries of outputs that another replica has released.
+func (d *deliveries) forgetBefore(t time.Time) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	maps.DeleteFunc(d.byWork, func(_ string, entry delivery) bool { return entry.at.Before(t) })
+}
+
+// oldestFirst returns a key's deliveries, or with "" everyone's.
+func (d *deliveries) oldestFirst(key string) []delivery {
+	d.mu.Lock()
+	list := slices.Collect(maps.Values(d.byWork))
+	d.mu.Unlock()
+	list = slices.DeleteFunc(list, func(entry delivery) bool { return key != "" && entry.key != key })
+	slices.SortFunc(list, func(a, b delivery) int { return a.at.Compare(b.at) })
+	return list
+}
+
+// addWork stores w. If the store has no room for it, delivered outputs are released until it has, or none is left.
+func (b *Broker) addWork(ctx context.Context, w store.Work, repeat store.Repeat, admit func(store.Load) error) (store.Work, error) {
+	for {
+		stored, err := b.Store.AddWork(ctx, w, repeat, admit)
+		refusal, refused := errors.AsType[store.Refusal](err)
+		if !refused {
+			return stored, err
+		}
+		released, err := b.releaseDelivered(ctx, refusal.Key)
+		if err != nil {
+			return store.Work{}, err
+		}
+		if !released {
+			return store.Work{}, refusal
+		}
+	}
+}
+
+// releaseDelivered releases the oldest delivered outputs of a key, or with "" of anyone, and reports whether there
+// were any. It waits for their grace to end, which slows a caller down to what its share can hold.
+func (b *Broker) releaseDelivered(ctx context.Context, key string) (released bool, err error) {
+	const batch = 32 // they share a commit
+	var releases sync.WaitGroup
+	list := slices.DeleteFunc(b.delivered.oldestFirst(key), func(d delivery) bool { return b.callers.count(d.work) > 0 })
+	list = list[:min(len(list), batch)]
+	errs := make([]error, len(list))
+	for i, d := range list {
+		releases.Go(func() { errs[i] = b.releaseAfterGrace(ctx, d) })
+	}
+	releases.Wait()
+	return len(list) > 0, errors.Join(errs...)
+}
+
+func (b *Broker) releaseAfterGrace(ctx context.Context, d delivery) error {
+	select {
+	case <-time.After(d.at.Add(deliveryGrace).Sub(b.Now())):
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	if b.callers.count(d.work) > 0 {
+		return nil
+	}
+	err := b.Release(ctx, d.work)
+	if errors.Is(err, errNoWork) {
+		b.delivered.forget(d.work)
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,224 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"math"
+	"sync"
+	"time"
+
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/blob"
+	"example.com/sluice/internal/config"
+)
+
+// Limits bounds what callers may add to the store. They apply only to new records, so that work which has been
+// acknowledged can always end.
+type Limits struct {
+	// Quota is how much the records of one key's works may take, with their inline blobs.
+	Quota int64
+	// FreeFloor is how much of SQLite's filesystem stays free; see [config.Floor].
+	FreeFloor *config.Size
+}
+
+// Limit sets the limits of a store, which has none when it is opened. Call it before any concurrent use.
+func (s *Store) Limit(limits Limits) { s.limits = &limits }
+
+// Refusal is the error for a record that does not fit within the limits.
+type Refusal struct {
+	// Key is the key that has used up its share, or "" if the disk has no room for anyone.
+	Key   string
+	cause *copywork.Error
+}
+
+func (r Refusal) Error() string { return r.cause.Error() }
+func (r Refusal) Unwrap() error { return r.cause }
+
+const (
+	// rowOverhead stands for a work's other columns, its index entries and its idempotency key.
+	rowOverhead = 512
+	// outputReservation is the most that an inline output adds to a record, in base64.
+	outputReservation = blob.InlineSize * 4 / 3
+)
+
+// charge is what some works count for: the bytes that they have, and those set aside for outputs yet to come.
+type charge struct{ stored, reserved int64 }
+
+func (c charge) plus(d charge) charge { return charge{c.stored + d.stored, c.reserved + d.reserved} }
+func (c charge) negated() charge      { return charge{-c.stored, -c.reserved} }
+
+// charge describes w as it was last read or written.
+func (w Work) charge() charge {
+	c := charge{stored: w.recordSize + rowOverhead}
+	if w.Open() && w.Request.Kind.Answers() {
+		c.reserved = outputReservation
+	}
+	return c
+}
+
+// ledger adds up charges.
+type ledger struct {
+	byKey    map[string]charge
+	reserved int64 // for all keys
+}
+
+func (l *ledger) add(key string, c charge) {
+	if l.byKey == nil {
+		l.byKey = map[string]charge{}
+	}
+	l.byKey[key] = l.byKey[key].plus(c)
+	l.reserved += c.reserved
+}
+
+// usage estimates how much of the store each key takes. A counter in the database would make all of a key's
+// transactions wait for one row. So this process adds its own changes to a periodic measurement, which catches up
+// with forgotten receipts and with what other replicas have done.
+type usage struct {
+	mu      sync.Mutex
+	current ledger
+	recent  ledger // the changes since the latest measurement began
+}
+
+func (u *usage) add(key string, c charge) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.addLocked(key, c)
+}
+
+func (u *usage) addLocked(key string, c charge) {
+	u.current.add(key, c)
+	u.recent.add(key, c)
+}
+
+// capacity is what an engine's disk allows.
+type capacity struct {
+	// room is how much the store may grow, and atFloor is the error for a record that needs more.
+	room    int64
+	atFloor *copywork.Error
+	// share is the most that one key may take.
+	share int64
+}
+
+var unlimited = capacity{room: math.MaxInt64, share: math.MaxInt64}
+
+// checkFloor refuses a small record that belongs to no key's share, if the disk is at its floor.
+func (s *Store) checkFloor(ctx context.Context, tx transaction) error {
+	disk, err := s.capacity(ctx, tx, s.limits)
+	if err == nil && disk.room < rowOverhead {
+		return Refusal{cause: disk.atFloor}
+	}
+	return err
+}
+
+// reserve charges a key for a new work, or returns a [Refusal].
+func (s *Store) reserve(ctx context.Context, tx transaction, key string, c charge) error {
+	if s.limits == nil {
+		s.usage.add(key, c)
+		return nil
+	}
+	disk, err := s.capacity(ctx, tx, s.limits)
+	if err != nil {
+		return err
+	}
+	share, limit := s.limits.Quota, "quota_bytes"
+	if disk.share < share {
+		share, limit = disk.share, "a quarter of the disk"
+	}
+	s.usage.mu.Lock()
+	defer s.usage.mu.Unlock()
+	used, need := s.usage.current.byKey[key], c.stored+c.reserved
+	switch {
+	case need > disk.room:
+		return Refusal{cause: disk.atFloor}
+	case used.stored >= share:
+		return Refusal{key, copywork.Errorf(copywork.LimitExceeded,
+			"the receipts and small copies of the key %s take its limit of %d bytes in the hub's store (%s)",
+			key, share, limit).
+			WithRemedy("Wait for its kept outputs and receipts to expire, or raise that limit.")}
+	case used.stored+used.reserved >= share:
+		return Refusal{key, copywork.Errorf(copywork.Busy,
+			"the outputs of the open works of the key %s may take its limit of %d bytes in the hub's store (%s)",
+			key, share, limit).WithRemedy("Try again when some have ended.")}
+	case need+max(s.usage.current.reserved, 0) > disk.room:
+		return Refusal{cause: copywork.Errorf(copywork.Busy,
+			"the room that the hub's store has left is reserved for the outputs of open works (min_free_bytes)").
+			WithRemedy("Try again when some have ended.")}
+	}
+	s.usage.addLocked(key, c)
+	return nil
+}
+
+// measure replaces the estimate of each key's usage by what the database holds.
+func (s *Store) measure(ctx context.Context) error {
+	s.usage.mu.Lock()
+	s.usage.recent = ledger{}
+	s.usage.mu.Unlock()
+	moment, err := s.snapshot(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = moment.Rollback() }() // it only read
+	var measured ledger
+	err = eachRow(ctx, moment, func(rows *sql.Rows) error {
+		var key string
+		var works, bytes int64
+		err := rows.Scan(&key, &works, &bytes)
+		measured.add(key, charge{stored: bytes + works*rowOverhead})
+		return err
+	}, `SELECT key_id, count(*), CAST(sum(octet_length(record)) AS BIGINT) FROM work GROUP BY key_id`)
+	if err != nil {
+		return err
+	}
+	err = eachRow(ctx, moment, func(rows *sql.Rows) error {
+		var record sql.RawBytes
+		var w Work
+		if err := rows.Scan(&record); err != nil {
+			return err
+		}
+		err := s.memo.decode(record, &w)
+		measured.add(w.Key, charge{reserved: w.charge().reserved})
+		return err
+	}, `SELECT record FROM work WHERE open = 1 AND seq > 0 AND spooled = 1`)
+	if err != nil {
+		return err
+	}
+	s.usage.mu.Lock()
+	defer s.usage.mu.Unlock()
+	for key, c := range s.usage.recent.byKey {
+		measured.add(key, c)
+	}
+	s.usage.current = measured
+	return nil
+}
+
+func eachRow(ctx context.Context, tx *sql.Tx, scan func(*sql.Rows) error, query string) error {
+	rows, err := tx.QueryContext(ctx, query)
+	if err != nil {
+		return err
+	}
+	return scanRows(rows, scan, func(err error) error { return err })
+}
+
+// Maintain measures each key's usage, and gives unused space back to the disk, until ctx ends. The store must have
+// limits. complain is told of each task's failures, at most once a minute.
+func (s *Store) Maintain(ctx context.Context, complain func(error)) {
+	var running sync.WaitGroup
+	if e, ok := s.engine.(*sqliteEngine); ok {
+		reclaim := func(ctx context.Context) error { return e.reclaim(ctx, s.limits.FreeFloor) }
+		running.Go(func() { chore{what: "shrink the store", every: time.Second, do: reclaim}.repeat(ctx, complain) })
+	}
+	var next time.Time
+	measure := func(ctx context.Context) error {
+		began := time.Now()
+		if began.Before(next) {
+			return nil
+		}
+		err := s.measure(ctx)
+		// A measurement reads every record, so a large store is measured less often.
+		const restFactor = 100
+		next = began.Add(min(restFactor*time.Since(began), time.Hour))
+		return err
+	}
+	chore{what: "measure the store", every: Poll, do: measure}.repeat(ctx, complain)
+	running.Wait()
+}
