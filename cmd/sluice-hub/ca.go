@@ -143,9 +143,9 @@ func caCheckCommand() *cobra.Command {
 		Example: "  sluice-hub ca check --state-dir /var/lib/sluice-hub",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := hub.LoadConfig(stateDir, path)
+			cfg, err := loadConfig(stateDir, path)
 			if err != nil {
-				return cli.BadConfig(err)
+				return err
 			}
 			if err := hub.CheckCA(cmd.Context(), cfg); err != nil {
 				return err

@@ -46,6 +46,7 @@ DIR/client.toml appears when both are ready.`,
 	}
 	cmd.Flags().StringVar(&dir, "dir", "", "the directory to keep everything in")
 	cli.Require(cmd, "dir")
+	cmd.PreRunE = refuseEmptyPaths
 	return cmd
 }
 

@@ -15,6 +15,7 @@ import (
 	"example.com/sluice/cmd/internal/daemon"
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub"
+	"example.com/sluice/internal/transient"
 )
 
 func main() {
@@ -26,6 +27,28 @@ func main() {
 func stateDirFlag(cmd *cobra.Command, dir *string) {
 	cmd.Flags().StringVar(dir, "state-dir", "", "the directory of the hub's CA, store and spool")
 	cli.Require(cmd, "state-dir")
+	cmd.PreRunE = refuseEmptyPaths
+}
+
+// refuseEmptyPaths refuses a flag that names a file but was given no text, as by a shell variable that is not set.
+// The command would otherwise use the working directory, or act as if the flag were absent.
+func refuseEmptyPaths(cmd *cobra.Command, _ []string) error {
+	for _, name := range []string{"state-dir", "dir", "config", "root-key", "cert"} {
+		if flag := cmd.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
+			return cli.Usage("--%s is empty", name)
+		}
+	}
+	return nil
+}
+
+// loadConfig reads hub.toml. systemd does not restart a hub whose config is bad, so a failure that may pass is not
+// reported as that.
+func loadConfig(stateDir, path string) (hub.Config, error) {
+	cfg, err := hub.LoadConfig(stateDir, path)
+	if err != nil && !transient.Is(err) {
+		return cfg, cli.BadConfig(err)
+	}
+	return cfg, err
 }
 
 func initCommand() *cobra.Command {
@@ -84,9 +107,9 @@ func serveCommand() *cobra.Command {
 	}
 	logger := daemon.LogFlag(cmd, zap.InfoLevel)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		cfg, err := hub.LoadConfig(stateDir, path)
+		cfg, err := loadConfig(stateDir, path)
 		if err != nil {
-			return cli.BadConfig(err)
+			return err
 		}
 		ready := func(hub.Addresses) { daemon.Ready(cmd.Context()) }
 		err = hub.Run(cmd.Context(), cfg, hub.Options{Log: logger(), Version: cli.Version(), Ready: ready, Alive: daemon.Watchdog()})

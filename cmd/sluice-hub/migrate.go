@@ -6,7 +6,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"example.com/sluice/cmd/internal/cli"
 	"example.com/sluice/hub"
 )
 
@@ -21,9 +20,9 @@ cut short, run it again.`,
 		Example: "  sluice-hub migrate --state-dir /var/lib/sluice-hub",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := hub.LoadConfig(stateDir, path)
+			cfg, err := loadConfig(stateDir, path)
 			if err != nil {
-				return cli.BadConfig(err)
+				return err
 			}
 			m, err := hub.Migrate(cmd.Context(), cfg)
 			if err != nil {

@@ -1,0 +1,50 @@
+package road
+
+import (
+	"path/filepath"
+	"testing"
+	"time"
+
+	"example.com/sluice/client"
+	"example.com/sluice/copywork"
+	"example.com/sluice/hub"
+	"example.com/sluice/internal/testkit"
+	"example.com/sluice/test/internal/rig"
+)
+
+func TestTheHubHonoursOrRefusesEachSetting(t *testing.T) {
+	t.Parallel()
+	r := rig.Start(t, rig.Options{HubConfig: "[limits]\nmax_ticket_ttl = \"1m\"\nmin_free_bytes = 0\n"})
+	request := client.TicketRequest{Sandbox: "box", Path: "/f", Direction: copywork.KindIn}
+	ticket, err := r.Client(r.Config).CreateTicket(t.Context(), request)
+	testkit.Must(t, err)
+	if life := time.Until(ticket.ExpiresAt); life > time.Minute {
+		t.Errorf("a ticket lasts %s, beyond max_ticket_ttl", life)
+	}
+
+	config := r.Path("hub.toml")
+	for setting, key := range map[string]string{
+		"[limits]\nquota_bytes = 0": "limits.quota_bytes",
+		"[limits]\nmax_tickets = 0": "limits.max_tickets",
+		"[limits]\nkeep = \"0s\"":   "limits.keep",
+		"drain = 0":                 "drain",
+		"[limits]\nticket_ttl = \"2h\"\nmax_ticket_ttl = 3600": "limits.ticket_ttl",
+	} {
+		testkit.WriteFile(t, config, "host = \"localhost\"\n"+setting)
+		check := r.Daemon("sluice-hub", "ca", "check", "--state-dir", r.HubDir, "--config", config)
+		rig.Run(t, check).Fails(78, copywork.InvalidRequest, key)
+	}
+	if hub.CheckCA(t.Context(), hub.Config{StateDir: r.HubDir, Host: "localhost", Limits: hub.Limits{Keep: -1}}) == nil {
+		t.Error("a negative keep is accepted")
+	}
+
+	intermediate := filepath.Join(r.HubDir, "ca", "intermediate.key")
+	before := testkit.ReadFile(t, intermediate)
+	for _, args := range [][]string{{"rotate", "--cert="}, {"rotate", "--root-key="}, {"check", "--config="}} {
+		cmd := r.Daemon("sluice-hub", "ca", args[0], args[1], "--state-dir", r.HubDir)
+		rig.Run(t, cmd).Fails(2, copywork.InvalidRequest, "empty")
+	}
+	if testkit.ReadFile(t, intermediate) != before {
+		t.Error("a refused rotation replaced the intermediate")
+	}
+}
