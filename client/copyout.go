@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"time"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/secret"
@@ -57,6 +58,9 @@ func (c *Client) copyOut(ctx context.Context, sandbox string, req copywork.Reque
 			req.Selection.Compress = copywork.CompressNever
 		}
 		return c.ask(ctx, wire.Submission{Sandbox: sandbox, Request: req}, opts, consumer{})
+	}
+	if opts.ID != "" {
+		opts.Keep = cmp.Or(opts.Keep, time.Hour)
 	}
 	return c.land(ctx, dst, name, opts, func(to consumer) (copywork.Receipt, error) {
 		return c.ask(ctx, wire.Submission{Sandbox: sandbox, Request: req}, opts, to)

@@ -26,9 +26,6 @@ type consumer struct {
 
 // ask submits work that answers with a blob, and hands that to to.
 func (c *Client) ask(ctx context.Context, s wire.Submission, opts Options, to consumer) (copywork.Receipt, error) {
-	if opts.ID != "" {
-		opts.Keep = cmp.Or(opts.Keep, time.Hour) // a repeat under the ID needs the output too
-	}
 	r, small, err := c.submit(ctx, s, opts)
 	if err = cmp.Or(err, lacksOutput(r)); err != nil {
 		return r, err

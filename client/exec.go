@@ -37,6 +37,9 @@ func (c *Client) Exec(ctx context.Context, dir Remote, cmd Command, opts Options
 	if err = cmp.Or(err, req.Check()); err != nil { // JSON would change what is not UTF-8
 		return copywork.Receipt{}, err
 	}
+	if opts.ID != "" {
+		opts.Keep = cmp.Or(opts.Keep, time.Hour)
+	}
 	return c.ask(ctx, wire.Submission{Sandbox: dir.Sandbox, Request: req, Env: cmd.Env}, opts, unframeTo(cmd.Stdout, cmd.Stderr))
 }
 
