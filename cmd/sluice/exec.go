@@ -109,9 +109,9 @@ func (h helpUnless) Set(value string) error {
 func relay(cmd *cobra.Command, run func(stdout, stderr io.Writer) (copywork.Receipt, error), exitAlike bool) error {
 	stdout, flushOut := guarded(cmd.Context(), os.Stdout)
 	stderr, flushErr := guarded(cmd.Context(), os.Stderr)
+	flushJSON := func() error { return nil }
 	if cli.JSON(cmd) {
-		emit := func(out wire.Output) error { return cli.PrintJSON(os.Stdout, out) }
-		stdout, stderr = wire.OutputWriter{Emit: emit}, wire.OutputWriter{Stderr: true, Emit: emit}
+		stdout, stderr, flushJSON = wire.OutputStreams(func(out wire.Output) error { return cli.PrintJSON(os.Stdout, out) })
 	}
 	// A reader that leaves, as head does, must end the command and not just this process.
 	signal.Ignore(syscall.SIGPIPE)
@@ -120,7 +120,7 @@ func relay(cmd *cobra.Command, run func(stdout, stderr io.Writer) (copywork.Rece
 	if unread.Load() {
 		return cli.Status(128 + int(syscall.SIGPIPE))
 	}
-	if err := conclude(cmd, r, errors.Join(err, flushOut(), flushErr())); err != nil || !exitAlike {
+	if err := conclude(cmd, r, errors.Join(err, flushJSON(), flushOut(), flushErr())); err != nil || !exitAlike {
 		return err
 	}
 	return exitAs(r)
