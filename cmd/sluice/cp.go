@@ -39,10 +39,13 @@ symlink in a sandbox is ever followed.`,
 			}
 			sources, dst := args[:len(args)-1], mustRemote(args[len(args)-1])
 			return f.transfer(cmd, func(opts client.Options) (copywork.Receipt, error) {
-				if sources[0] == "-" {
-					return c.WriteArchive(cmd.Context(), dst, os.Stdin, opts)
+				if sources[0] != "-" {
+					return c.CopyIn(cmd.Context(), sources, dst, opts)
 				}
-				return c.CopyIn(cmd.Context(), sources, dst, opts)
+				if len(opts.Include)+len(opts.Exclude) > 0 {
+					return copywork.Receipt{}, errPatternsOnStdin
+				}
+				return c.WriteArchive(cmd.Context(), dst, os.Stdin, opts)
 			})
 		}),
 	}
@@ -51,6 +54,10 @@ symlink in a sandbox is ever followed.`,
 	f.addKeep(cmd)
 	return cmd
 }
+
+// errPatternsOnStdin names the flags, where the client's own refusal would name a Go method and option.
+var errPatternsOnStdin = copywork.Errorf(copywork.InvalidRequest, "patterns do not apply to a stream").
+	WithRemedy("Drop --include, --exclude and --exclude-from, and leave the entries out when you make the tar.")
 
 func checkCopy(args []string, f *workFlags) error {
 	sources, dst, out := args[:len(args)-1], args[len(args)-1], isRemote(args[0])
@@ -67,8 +74,6 @@ func checkCopy(args []string, f *workFlags) error {
 		return errors.New("a copy with - takes one source")
 	case f.Replace && len(args) > 2:
 		return errors.New("--replace takes one source")
-	case args[0] == "-" && len(f.Include)+len(f.Exclude)+len(f.excludeFrom) > 0:
-		return errors.New("--include, --exclude and --exclude-from do not apply to a tar on stdin; leave the entries out when you make it")
 	case f.Keep > 0 && !out:
 		return errors.New("--keep applies only to a copy out")
 	case dst == "-" && isTerminal(os.Stdout), args[0] == "-" && isTerminal(os.Stdin):

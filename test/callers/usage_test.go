@@ -70,7 +70,7 @@ func TestAFlagWithOneValueCannotBeGivenTwo(t *testing.T) {
 		checked := 0
 		for command, flags := range flagsOf(t, program) {
 			for name, placeholder := range flags {
-				if name == "help" {
+				if placeholder == "" && name != "log-level" { // a switch
 					continue
 				}
 				// The arguments are wrong for every command, so none starts, whatever it makes of the flags.
@@ -102,7 +102,7 @@ func TestEachFormOfATransferRefusesTheFlagsThatItWouldIgnore(t *testing.T) {
 	for _, form := range []struct{ command, args, refuses string }{
 		{"cp", "f box:/f", "keep"},
 		{"cp", "f g box:/d", "keep replace"},
-		{"cp", "- box:/d", "keep include exclude exclude-from"},
+		{"cp", "- box:/d", "keep"}, // TestPatternFiles has the patterns
 		{"cp", "box:/f f", "detach"},
 		{"cp", "box:/f -", "detach owner replace"},
 		{"cp", "--detach box:/f", "owner replace"},

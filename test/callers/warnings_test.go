@@ -107,6 +107,10 @@ func TestPatternFiles(t *testing.T) {
 	r.Sluice("cp", "--exclude-from", "joined", "src/.", "box:/joined").OK()
 	treetest.Holds(t, r.Box+"/joined", "kept=K")
 
+	for _, flag := range []string{"--include", "--exclude", "--exclude-from"} {
+		r.Sluice("cp", "-", "box:/unpacked", flag, "joined").Fails(1, copywork.InvalidRequest, flag)
+	}
+
 	testkit.WriteFile(t, r.Path("glued"), mark+"# logs\n*.log"+mark+".env\n")
 	r.Sluice("cp", "--exclude-from", "glued", "src/.", "box:/glued").Fails(1, copywork.InvalidRequest, "line 2 of glued")
 }

@@ -32,6 +32,7 @@ func checkCommandLine(cmd *cobra.Command) {
 }
 
 // refuseRepeatedFlags refuses a flag that takes one value and was given two, since the parser keeps only the last.
+// A switch is exempt: --json=false after --json is the only way to undo a switch that a wrapper has set.
 // The error quotes neither value, because a value can be a secret.
 func refuseRepeatedFlags(cmd *cobra.Command, commandLine []string) error {
 	flags := pflag.NewFlagSet(cmd.Name(), pflag.ContinueOnError)
@@ -40,11 +41,13 @@ func refuseRepeatedFlags(cmd *cobra.Command, commandLine []string) error {
 	var repeated error
 	// ParseAll reports each flag to the function, and sets nothing.
 	err := flags.ParseAll(commandLine, func(flag *pflag.Flag, value string) error {
-		_, isList := flag.Value.(pflag.SliceValue)
+		if _, isList := flag.Value.(pflag.SliceValue); isList || flag.Value.Type() == "bool" {
+			return nil
+		}
 		earlier, seen := first[flag.Name]
 		if !seen {
 			first[flag.Name] = value
-		} else if !isList && value != earlier && repeated == nil {
+		} else if value != earlier && repeated == nil {
 			repeated = fmt.Errorf("--%s takes one value, but was given more than once with different values", flag.Name)
 		}
 		return nil
