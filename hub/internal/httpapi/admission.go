@@ -35,6 +35,10 @@ func (a *API) withinBudget(next http.Handler) http.Handler {
 			return
 		}
 		defer slot.Idle()
+		// net/http adds trailers to the original request. The copy sees them only if both share one map.
+		if r.Trailer == nil {
+			r.Trailer = http.Header{}
+		}
 		next.ServeHTTP(w, r.WithContext(budget.WithOwner(r.Context(), owner)))
 	})
 }
