@@ -31,8 +31,8 @@ type Output struct {
 // a UTF-8 character, whose first bytes are then held for the next write, so that text stays text.
 // Call flush when the streams have ended, to emit any bytes that are still held.
 func OutputStreams(emit func(Output) error) (stdout, stderr io.Writer, flush func() error) {
-	out := &characterJoiner{to: OutputWriter{Emit: emit}}
-	errs := &characterJoiner{to: OutputWriter{Stderr: true, Emit: emit}}
+	out := &characterJoiner{to: pieceWriter{emit: emit}}
+	errs := &characterJoiner{to: pieceWriter{stderr: true, emit: emit}}
 	return out, errs, func() error { return errors.Join(out.flush(), errs.flush()) }
 }
 
@@ -75,16 +75,16 @@ func endOfWholeCharacters(data []byte) int {
 	return len(data)
 }
 
-// OutputWriter hands each write to Emit as one piece: as text where it is that, else as bytes.
-type OutputWriter struct {
-	Stderr bool
-	Emit   func(Output) error
+// pieceWriter hands each write to emit as one piece: as text where it is that, else as bytes.
+type pieceWriter struct {
+	stderr bool
+	emit   func(Output) error
 }
 
-func (w OutputWriter) Write(p []byte) (int, error) {
+func (w pieceWriter) Write(p []byte) (int, error) {
 	var out Output
 	text, exact := &out.Stdout, &out.StdoutB64
-	if w.Stderr {
+	if w.stderr {
 		text, exact = &out.Stderr, &out.StderrB64
 	}
 	if utf8.Valid(p) && bytes.IndexByte(p, 0) < 0 {
@@ -92,5 +92,5 @@ func (w OutputWriter) Write(p []byte) (int, error) {
 	} else {
 		*exact = p
 	}
-	return len(p), w.Emit(out)
+	return len(p), w.emit(out)
 }
