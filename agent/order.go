@@ -25,8 +25,9 @@ type claim struct {
 	directories []copywork.Path
 	// targets are the paths that its run changes, once those are known.
 	targets []copywork.Path
-	// blocker is the job that it was last found to wait for.
-	blocker *job
+	// blocker is the job that it was last found to wait for, and blockerTargets are the targets that job had then.
+	blocker        *job
+	blockerTargets []copywork.Path
 }
 
 func (j *job) startsInFence() bool { return !j.work.Request.Kind.Uploads() || j.stageInFence }
@@ -41,23 +42,30 @@ func (j *job) isDirectory(path copywork.Path) bool {
 func (b *board) findBlocker(j *job) bool {
 	j.blocker = nil
 	for _, other := range b.jobs {
-		if (j.blocker == nil || other.seq > j.blocker.seq) && j.waitsFor(other) {
+		if (j.blocker == nil || other.seq > j.blocker.seq) && j.follows(other) && j.overlaps(other) {
 			j.blocker = other
+			j.blockerTargets = other.targets
 		}
 	}
 	return j.blocker != nil
 }
 
-// stillBlocked reports whether j has to wait for the same job as before.
+// stillBlocked reports whether j has to wait for the same job as before. It is asked of every waiting job at every
+// change of the board, so it compares paths again only if the blocker's have changed.
 func (j *job) stillBlocked() bool {
-	if j.blocker != nil && j.waitsFor(j.blocker) {
+	if j.blocker == nil {
+		return false
+	}
+	if j.follows(j.blocker) && (slices.Equal(j.blockerTargets, j.blocker.targets) || j.overlaps(j.blocker)) {
+		j.blockerTargets = j.blocker.targets
 		return true
 	}
 	j.claim = claim{} // what it saw of the directories may be out of date
 	return false
 }
 
-func (j *job) waitsFor(other *job) bool {
+// follows reports whether j must wait for other, should their paths overlap.
+func (j *job) follows(other *job) bool {
 	changes := j.work.Request.Kind.Writes()
 	switch {
 	case other == j, other.phase == reporting, other.sandbox() != j.sandbox(), j.isCommand(), other.isCommand():
@@ -70,7 +78,7 @@ func (j *job) waitsFor(other *job) bool {
 	case !changes && other.phase != waiting:
 		return false // a read need not wait while an upload is being staged
 	}
-	return j.overlaps(other)
+	return true
 }
 
 func (j *job) overlaps(other *job) bool {
