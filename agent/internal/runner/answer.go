@@ -10,8 +10,23 @@ import (
 	"example.com/sluice/internal/tree"
 )
 
-// replayChunks covers what the link's flow control lets be in flight.
-const replayChunks = 8
+const (
+	// replayChunks covers what the link's flow control lets be in flight.
+	replayChunks = 8
+	// maxFullReplays is how many reads at once keep that much. To bound the agent's memory, any others keep
+	// shortReplayChunks, and so are more likely to start over after a cut.
+	maxFullReplays    = 16
+	shortReplayChunks = 3
+)
+
+// replayWindow returns how many chunks a read may keep for sending again, until it calls release.
+func (r *Runner) replayWindow() (chunks int, release func()) {
+	if r.fullReplays.Add(1) > maxFullReplays {
+		r.fullReplays.Add(-1)
+		return shortReplayChunks, func() {}
+	}
+	return replayChunks, func() { r.fullReplays.Add(-1) }
+}
 
 // answer runs a copy or sync out, a stat, a listing or an index.
 func (r *run) answer(ctx context.Context) error {
@@ -20,7 +35,9 @@ func (r *run) answer(ctx context.Context) error {
 		return err
 	}
 	defer end()
-	sender := blob.Sender{Sink: r.Output, Policy: r.Policy, Writer: "agent", Run: r.Task.Run, Window: replayChunks}
+	window, release := r.replayWindow()
+	defer release()
+	sender := blob.Sender{Sink: r.Output, Policy: r.Policy, Writer: "agent", Run: r.Task.Run, Window: window}
 	output, err := sender.Send(ctx, func(w *blob.Writer) error {
 		if err := r.readWhole(ctx, func() error { return r.produce(ctx, w) }); err != nil {
 			return err

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"example.com/sluice/agent/internal/source"
@@ -31,6 +32,8 @@ type Runner struct {
 
 	fence copywork.Fence
 	stuck stuck
+	// fullReplays counts the reads that have a full window; see replayWindow.
+	fullReplays atomic.Int32
 }
 
 // Task is one run of one work.
