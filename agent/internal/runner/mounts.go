@@ -62,15 +62,16 @@ func checkMounts(req copywork.Request, sandbox *source.Sandbox) error {
 		return copywork.Errorf(copywork.MountBoundary, "%s and %s are on different mounts of %s", req.Path, req.To, sandbox.Name).
 			WithRemedy("A move stays on one filesystem. Copy it out and in again.")
 	}
-	if !moves {
-		return nil
+	if !moves || first != nil && first.Dir == nil {
+		return nil // a closed mount gives its own reason
 	}
 	// A directory that took the place of one with a mount in it would have files under that mount.
 	for _, path := range paths {
 		for _, m := range sandbox.Mounts {
-			if !path.IsRoot() && path != m.Path && path.Contains(m.Path) && (first == nil || first.Dir != nil) {
-				return copywork.Errorf(copywork.MountBoundary, "%s:%s holds the mount point %s, so it cannot be removed, moved or swapped",
-					sandbox.Name, path, m.Path).WithRemedy("Name something else inside it, or merge without --replace.")
+			if !path.IsRoot() && path != m.Path && path.Contains(m.Path) {
+				const why = "%s:%s holds the mount point %s, so it cannot be removed, moved or swapped"
+				return copywork.Errorf(copywork.MountBoundary, why, sandbox.Name, path, m.Path).
+					WithRemedy("Name something else inside it, or merge without --replace.")
 			}
 		}
 	}
@@ -93,7 +94,9 @@ type junction struct {
 }
 
 func (l layout) join(dir tree.Dir, at copywork.Path) tree.Dir {
-	l.mounts = slices.DeleteFunc(slices.Clone(l.mounts), func(m source.Mount) bool { return m.Path == at || !at.Contains(m.Path) })
+	l.mounts = slices.DeleteFunc(slices.Clone(l.mounts), func(m source.Mount) bool {
+		return m.Path == at || !at.Contains(m.Path)
+	})
 	if len(l.mounts) == 0 {
 		return dir
 	}

@@ -217,6 +217,6 @@ func checkRuntime(c *engine.Container) error {
 	default:
 		return nil
 	}
-	return copywork.Errorf(copywork.Unsupported, "%s has the runtime %s, whose files the host cannot see", c.Name, c.OCIRuntime).
-		WithRemedy("To reach its files, " + remedy)
+	const why = "%s has the runtime %s, whose files the host cannot see"
+	return copywork.Errorf(copywork.Unsupported, why, c.Name, c.OCIRuntime).WithRemedy("To reach its files, " + remedy)
 }

@@ -80,7 +80,8 @@ func (h host) engineSockets() ([]string, error) {
 // engines' own config files name.
 func (h host) engineRoots(homes []string) ([]string, error) {
 	roots, err := h.configuredRoots()
-	roots = append(roots, "/var/lib/docker", "/var/lib/containers", "/var/lib/containerd", "/var/snap/docker/common/var-lib-docker")
+	roots = append(roots, "/var/lib/docker", "/var/lib/containers", "/var/lib/containerd")
+	roots = append(roots, "/var/snap/docker/common/var-lib-docker")
 	for _, home := range homes {
 		if home != "" {
 			roots = append(roots, home+"/.local/share/docker", home+"/.local/share/containers")
@@ -106,8 +107,8 @@ func (h host) configuredRoots() ([]string, error) {
 	// A file that its engine cannot parse names no root either.
 	_ = json.Unmarshal(dockerConfig, &docker)
 	_ = toml.Unmarshal(podmanConfig, &podman)
-	roots := append(podman.Storage.Options.AdditionalImageStores, docker.DataRoot, podman.Storage.GraphRoot, podman.Storage.ImageStore)
-	return roots, cmp.Or(dockerErr, podmanErr)
+	roots := []string{docker.DataRoot, podman.Storage.GraphRoot, podman.Storage.ImageStore}
+	return append(roots, podman.Storage.Options.AdditionalImageStores...), cmp.Or(dockerErr, podmanErr)
 }
 
 // inVolume has the ways from a data root into a volume: Docker's, Podman's, and

@@ -56,7 +56,7 @@ func (c *container) openHostSide(m declared, path string) (*guestfs.Dir, error) 
 func (c *container) errSubpathUnknown(m declared) error {
 	remedy := "Start the container, or give it the volume with --mount rather than --volumes-from."
 	if c.facts.Podman {
-		remedy = "Upgrade to Podman 5.3. If the whole volume is mounted, it is enough to run `podman init` or start the container."
+		remedy = "Upgrade to Podman 5.3. For a whole volume, it is enough to run `podman init` or start the container."
 	}
 	return boundary(m.path, "may be a subpath of its volume, and the engine does not say which").WithRemedy(remedy)
 }

@@ -59,7 +59,7 @@ func (c *container) passwdEntry(user string) (copywork.Owner, error) {
 	case !numeric || transient.Is(err):
 		return copywork.Owner{}, err
 	case !errors.Is(err, errNoEntry) && !errors.Is(err, fs.ErrNotExist):
-		c.OwnerWarning = fmt.Sprintf("group 0 was assumed for the user %d, because the container's /etc/passwd cannot be read: %v. "+
+		c.OwnerWarning = fmt.Sprintf("group 0 was assumed for the user %d, because /etc/passwd cannot be read: %v. "+
 			"To choose the group, pass --owner, or give the container a user of the form UID:GID.", uid, err)
 	}
 	return copywork.Owner{UID: uid}, nil
