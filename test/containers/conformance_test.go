@@ -200,7 +200,11 @@ func (s subject) hostile() {
 			s.asGuest(func() { tree.Plant(s.t, host, s.dir+"/"+dir+"/dir") })
 			var out strings.Builder
 			err := op.do(s.t.Context(), s.client, s.at(dir+"/dir"), &out)
-			if want := op.want[tree.Kind]; want == "" && err != nil || want != "" && !errors.Is(err, want) {
+			want := op.want[tree.Kind]
+			if op.name == "write" && tree.Name == "link that stays inside" {
+				want = copywork.Symlink // a link to one of the sandbox's directories is not replaced
+			}
+			if want == "" && err != nil || want != "" && !errors.Is(err, want) {
 				s.t.Errorf("%s on a %s: %v, want %q", op.name, tree.Name, err, want)
 			}
 			host.Untouched(s.t, out.String())

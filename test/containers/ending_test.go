@@ -72,8 +72,12 @@ func TestExecOutlastsAPodmanThatHasLostTrackOfIt(t *testing.T) {
 		e.stop(t)
 		s.AwaitStep(t, "exec.drained")
 		e.start(t)
+		s.Arm(t, "exec.cut")
 		s.Release("exec.drained")
+		s.AwaitStep(t, "exec.cut")
+		s.Release("exec.cut")
 		b.sh("touch /go")
-		p.Wait().Fails(ownFailure, copywork.OutcomeUnknown, "has not noticed")
+		// Podman 4.3 says for ever that the command runs. Podman 5.8 has its exit code, but not the rest of its output.
+		p.Wait().Fails(ownFailure, copywork.OutcomeUnknown, "output", "may be lost")
 	}, &engine{name: "podman-restarted", podman: true})
 }

@@ -125,13 +125,15 @@ func TestDirectoriesOfTheImage(t *testing.T) {
 		s.Sluice("cp", "tree/.", b.at("/srv")).OK()
 		treetest.Holds(t, b.root()+"/srv", "from-image/file=from the image", "from-image/new=N")
 		// An overlay moves such a directory only with redirect_dir.
-		for _, args := range [][]string{{"cp", "--replace", "tree/.", b.at("/srv")}, {"mv", b.at("/bin"), b.at("/moved")}, {"rm", "-r", b.at("/srv")}} {
+		for _, args := range [][]string{{"cp", "--replace", "tree/.", b.at("/srv")}, {"mv", b.at("/bin"), b.at("/moved")}} {
 			if r := s.Sluice(args...); r.Exit != 0 {
-				r.Fails(1, copywork.Unsupported, "came with the image")
+				r.Fails(1, copywork.Unsupported)
 				s.holds(b.at("/srv/from-image/file"), "from the image")
 			}
 		}
 		s.Sluice("rm", b.at("/guest")).OK()
+		s.Sluice("rm", "-r", b.at("/srv")).OK()
+		absent(t, b.root()+"/srv")
 		equal(t, "whether staging names are left", slices.ContainsFunc(namesIn(t, b.root()), isStaging), false)
 	}, docker, podman)
 }

@@ -104,16 +104,23 @@ func (r *command) await(ctx context.Context) (int, error) {
 	return r.awaitCode(ctx)
 }
 
-// awaitCode waits for a command that has closed its output, or whose end the engine
+// awaitCode waits for a command whose output has ended before it, or whose end the engine
 // has yet to note.
 func (r *command) awaitCode(ctx context.Context) (int, error) {
 	// A Podman whose service was restarted under a command says for ever that it runs.
 	const patience = 10 * time.Second
 	lived := time.Now()
+	outputCut := false
 	for pause := time.Millisecond; ; pause = min(2*pause, time.Second/4) {
 		state, err := r.exec.State(ctx)
-		if err == nil && r.mayLive(state.Pid) {
+		lives, unknown := r.lives(state.Pid)
+		if lives || unknown != nil {
 			lived = time.Now()
+		}
+		// Podman keeps the output open for as long as the command runs, unless its service stops.
+		if lives && state.Running && r.family.container.facts.Podman && !outputCut {
+			outputCut = true
+			crash.At("exec.cut")
 		}
 		switch {
 		case ctx.Err() != nil:
@@ -122,6 +129,8 @@ func (r *command) awaitCode(ctx context.Context) (int, error) {
 			// The engine keeps the code, so it is asked again.
 		case err != nil:
 			return 0, errCodeLost(err)
+		case !state.Running && state.ExitCode != nil && outputCut:
+			return 0, errOutputCut(*state.ExitCode)
 		case !state.Running && state.ExitCode != nil:
 			return *state.ExitCode, nil
 		case time.Since(lived) > patience:
@@ -131,15 +140,23 @@ func (r *command) awaitCode(ctx context.Context) (int, error) {
 	}
 }
 
-// mayLive is false only if the command's process is known to have ended.
-func (r *command) mayLive(pid int) bool {
+// lives reports whether the container has a process with this pid. It fails only with a transient error.
+func (r *command) lives(pid int) (bool, error) {
+	if pid == 0 {
+		return false, nil
+	}
 	p, err := pinProcess(pid)
 	if err != nil {
-		return transient.Is(err)
+		return false, ifTransient(err)
 	}
 	defer p.close()
 	belongs, err := p.belongsTo(r.family.container.Incarnation)
-	return p.alive() && (belongs || err != nil)
+	return belongs && p.alive(), err
+}
+
+func errOutputCut(code int) error {
+	const why = "the command exited %d, but the container engine broke off its output before that, so some of it may be lost"
+	return copywork.Errorf(copywork.OutcomeUnknown, why, code).WithRemedy("It will not be run again.")
 }
 
 func errCodeLost(why error) error {
