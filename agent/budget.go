@@ -66,7 +66,8 @@ func (b *board) checkMemory(work copywork.Work) error {
 	switch {
 	case size <= smallRequest:
 	case b.requestBytes[work.Sandbox]+size > maxRequestBytes/4:
-		return copywork.Errorf(copywork.Busy, "the patterns and arguments of the open works of %s fill its share of %d MiB in the agent",
+		return copywork.Errorf(copywork.Busy,
+			"the patterns and arguments of the open works of %s fill its share of %d MiB in the agent",
 			work.Sandbox, maxRequestBytes/4>>20).WithRemedy(remedy)
 	case b.totalRequestBytes+size > maxRequestBytes:
 		return copywork.Errorf(copywork.Busy, "the patterns and arguments of the agent's open works fill its limit of %d MiB",

@@ -11,8 +11,6 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"example.com/sluice/internal/transient"
 )
 
 // Identity returns text that stays the same for as long as this directory
@@ -93,10 +91,13 @@ func (d *Dir) handle(flags int) ([]byte, error) {
 	return handle.Bytes(), nil
 }
 
-// ifTransient drops an error that says that a feature is missing, or may not be used.
+// ifTransient drops an error that says that a feature is missing or may not be used. It drops that of a full
+// filesystem too, which must still be served so that it can be emptied.
 func ifTransient(err error) error {
-	if transient.Is(err) {
-		return err
+	for _, errno := range []error{unix.EMFILE, unix.ENFILE, unix.ENOMEM, unix.EIO} {
+		if errors.Is(err, errno) {
+			return err
+		}
 	}
 	return nil
 }
@@ -169,9 +170,6 @@ func (d *Dir) mark() ([]byte, error) {
 	if errors.Is(err, unix.ENODATA) {
 		_, _ = rand.Read(mark) // it never fails
 		err = call(func() error { return unix.Fsetxattr(d.fd, attribute, mark, unix.XATTR_CREATE) })
-		if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
-			return nil, nil // a full filesystem must still be served, so that it can be emptied
-		}
 		if err == nil || errors.Is(err, unix.EEXIST) {
 			err = errors.Join(call(read), ifTransient(d.Sync()))
 		}
