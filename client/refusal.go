@@ -37,7 +37,8 @@ func (c *Client) unreachable(err error) error {
 }
 
 func (c *Client) notAHub(resp *http.Response) error {
-	return copywork.Errorf(copywork.InvalidRequest, "%s answered with status %d, but not as a Sluice hub does", c.url, resp.StatusCode).
+	return copywork.Errorf(copywork.InvalidRequest,
+		"%s answered with status %d, but not as a Sluice hub does", c.url, resp.StatusCode).
 		WithRemedy("Check url in client.toml, and any proxy in front of the hub.")
 }
 
@@ -77,7 +78,7 @@ func (c *Client) hubRefusal(r request, status int, problem wire.Problem) error {
 		// The hub is short of something for the moment. The work has not failed, so the client must not cancel it yet.
 		return c.unreachable(errors.New(problem.Detail))
 	}
-	return &copywork.Error{Code: problem.Code, Message: copywork.Printable(problem.Detail), Remedy: copywork.Printable(problem.Remedy)}
+	return copywork.Errorf(problem.Code, "%s", problem.Detail).WithRemedy(copywork.Printable(problem.Remedy))
 }
 
 // proxyRefusal returns the error for a response that has no problem document, and that a repeat would get again.
@@ -87,7 +88,8 @@ func (c *Client) proxyRefusal(resp *http.Response) error {
 		return copywork.Errorf(copywork.LimitExceeded, "a proxy in front of the hub refused the size of the request").
 			WithRemedy("For nginx, set client_max_body_size 0.")
 	case http.StatusRequestURITooLong, http.StatusRequestHeaderFieldsTooLarge:
-		return copywork.Errorf(copywork.LimitExceeded, "%s refused the length of the request's URL or headers, with status %d", c.url, resp.StatusCode).
+		return copywork.Errorf(copywork.LimitExceeded,
+			"%s refused the length of the request's URL or headers, with status %d", c.url, resp.StatusCode).
 			WithRemedy("Use a shorter id, or raise the limit of the proxy in front of the hub.")
 	}
 	return c.notAHub(resp)

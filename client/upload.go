@@ -175,7 +175,8 @@ func (c *uploadConn) End(seal blob.Seal) error {
 		return c.err
 	}
 	u := c.upload
-	r := post(workPath(u.receipt.ID)+"/seal", wire.Seal{Generation: seal.Generation, Size: seal.Size, SHA256: seal.SHA256, Skips: u.skips()})
+	declared := wire.Seal{Generation: seal.Generation, Size: seal.Size, SHA256: seal.SHA256, Skips: u.skips()}
+	r := post(workPath(u.receipt.ID)+"/seal", declared)
 	r.transfer = true
 	sealed, err := callOnce[copywork.Receipt](c.ctx, u.Client, r)
 	if err == nil {

@@ -161,7 +161,8 @@ func (c *Client) abort(ctx context.Context, r copywork.Receipt, cause error) (co
 	case r.State == copywork.StateFailed:
 		return r, r.Err()
 	case r.State == copywork.StateDone && r.Exit != nil:
-		lost := copywork.Errorf(copywork.Partial, "the command ran, and exited %d, but not all of its output arrived: %v", r.Exit.Code, why)
+		lost := copywork.Errorf(copywork.Partial,
+			"the command ran, and exited %d, but not all of its output arrived: %v", r.Exit.Code, why)
 		return r, causedBy(why, lost)
 	case r.State == copywork.StateDone && r.Kind.Writes():
 		return r, nil // the cancel came too late

@@ -105,9 +105,10 @@ func TestAnOverlongPathIsALimit(t *testing.T) {
 	r := rig.Start(t, rig.Options{})
 	s := newScene(t, r, r.Client(r.Config))
 	s.guestPath = strings.Repeat("/long", 14_000)
+	ticket := client.TicketRequest{Sandbox: "box", Path: s.guestPath, Direction: copywork.KindOut}
 	got := map[string]error{
 		"Stat":         errorOf(s.client.Stat(t.Context(), s.at("f"))),
-		"CreateTicket": errorOf(s.client.CreateTicket(t.Context(), client.TicketRequest{Sandbox: "box", Path: s.guestPath, Direction: copywork.KindOut})),
+		"CreateTicket": errorOf(s.client.CreateTicket(t.Context(), ticket)),
 	}
 	for name, do := range calls {
 		if !strings.HasPrefix(name, "Fetch") { // they take no guest path

@@ -198,7 +198,9 @@ func TestWhatAProxyAnswers(t *testing.T) {
 
 	t.Run("a refusal of the size is a limit", func(t *testing.T) {
 		t.Parallel()
-		for _, status := range []int{http.StatusRequestEntityTooLarge, http.StatusRequestURITooLong, http.StatusRequestHeaderFieldsTooLarge} {
+		for _, status := range []int{
+			http.StatusRequestEntityTooLarge, http.StatusRequestURITooLong, http.StatusRequestHeaderFieldsTooLarge,
+		} {
 			c := behindProxy(t, r, func(w http.ResponseWriter, _ *http.Request, _ http.Handler) { w.WriteHeader(status) })
 			if _, err := c.Mkdir(t.Context(), large, client.Options{}); !errors.Is(err, copywork.LimitExceeded) {
 				t.Errorf("status %d gave %v", status, err)
