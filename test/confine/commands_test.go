@@ -19,20 +19,24 @@ import (
 )
 
 // answers gives a command's error code for each kind of tree. "" is success.
-type answers struct{ link, special, mount, leased, hardLink copywork.Code }
+type answers struct{ link, special, mount, leased, hardLink, linkToDirectory copywork.Code }
 
 func (a answers) on(tree hostile.Tree) copywork.Code {
+	if tree.LeadsToDirectory && a.linkToDirectory != "" {
+		return a.linkToDirectory
+	}
 	return map[hostile.Kind]copywork.Code{
 		hostile.Link: a.link, hostile.Special: a.special, hostile.Mount: a.mount, hostile.Leased: a.leased, hostile.HardLink: a.hardLink,
 	}[tree.Kind]
 }
 
 var (
-	asFile   = answers{copywork.Symlink, copywork.NotRegular, copywork.MountBoundary, copywork.Busy, ""}
-	asDir    = answers{copywork.Symlink, copywork.NotADirectory, copywork.MountBoundary, copywork.NotADirectory, copywork.NotADirectory}
-	asListed = answers{link: copywork.Symlink, mount: copywork.MountBoundary}
-	asItself = answers{mount: copywork.MountBoundary} // described, moved, removed or replaced
-	asSkip   = answers{}
+	asFile        = answers{copywork.Symlink, copywork.NotRegular, copywork.MountBoundary, copywork.Busy, "", ""}
+	asDir         = answers{copywork.Symlink, copywork.NotADirectory, copywork.MountBoundary, copywork.NotADirectory, copywork.NotADirectory, ""}
+	asListed      = answers{link: copywork.Symlink, mount: copywork.MountBoundary}
+	asItself      = answers{mount: copywork.MountBoundary} // described, moved, removed or replaced
+	asDestination = answers{mount: copywork.MountBoundary, linkToDirectory: copywork.Symlink}
+	asSkip        = answers{}
 )
 
 // outcome is how a command ended, and all that it printed.
@@ -51,7 +55,7 @@ type command struct {
 var programs = []command{
 	cli("cp BOX:PATH OUT", asFile),
 	cli("cp BOX:PATH -", asFile),
-	cli("cp file BOX:PATH", asItself),
+	cli("cp file BOX:PATH", asDestination),
 	cli("cp tree/. BOX:PATH", asDir),
 	cli("cp - BOX:PATH", asDir),
 	cli("stage BOX file --dir PATH", asDir),
@@ -62,14 +66,14 @@ var programs = []command{
 	cli("rm -r BOX:PATH", asItself),
 	cli("mkdir BOX:PATH", asDir),
 	cli("mv BOX:PATH BOX:/moved", asItself),
-	cli("mv BOX:/other BOX:PATH", asItself),
-	ticket("put", asItself),
+	cli("mv BOX:/other BOX:PATH", asDestination),
+	ticket("put", asDestination),
 	ticket("get", asFile),
 }
 
 var routes = []command{
 	route("GET file?path=PATH", asFile),
-	route("PUT file?path=PATH", asItself),
+	route("PUT file?path=PATH", asDestination),
 	route("GET archive?path=PATH", asDir),
 	route("PUT archive?path=PATH", asDir),
 	route("PUT archive?replace=true&path=PATH", asDir),
@@ -78,7 +82,7 @@ var routes = []command{
 	route("DELETE file?recursive=true&path=PATH", asItself),
 	route("POST mkdir?path=PATH", asDir),
 	route("POST move?to=/moved&path=PATH", asItself),
-	route("POST move?path=/other&to=PATH", asItself),
+	route("POST move?path=/other&to=PATH", asDestination),
 }
 
 // system is a rig, and the canaries of its agent's host.

@@ -93,7 +93,11 @@ func fillForGood(t *testing.T, dir string) {
 			size /= 2
 		}
 	}
-	if err := os.Mkdir(filepath.Join(dir, "probe"), 0o755); !errors.Is(err, unix.ENOSPC) {
+	// A few blocks may be left that only a directory can get.
+	for err == nil {
+		_, err = os.MkdirTemp(dir, "filler")
+	}
+	if !errors.Is(err, unix.ENOSPC) {
 		t.Fatalf("the disk is not full: %v", err)
 	}
 }

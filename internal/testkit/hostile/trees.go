@@ -28,10 +28,12 @@ const (
 
 // Tree is something that a guest puts where a copy expects a file or directory.
 type Tree struct {
-	Name       string
-	Kind       Kind
-	privileged bool
-	plant      planter
+	Name string
+	Kind Kind
+	// LeadsToDirectory marks a link that leads, inside the sandbox, to a directory.
+	LeadsToDirectory bool
+	privileged       bool
+	plant            planter
 }
 
 type planter func(t testing.TB, h *Host, path string) error
@@ -51,7 +53,7 @@ var table = []Tree{
 		rel, _ := filepath.Rel(filepath.Dir(path), h.Dir)
 		return rel
 	})},
-	{Name: "link that stays inside", plant: link(func(*Host, string) string { return "." })},
+	{Name: "link that stays inside", LeadsToDirectory: true, plant: link(func(*Host, string) string { return "." })},
 	{Name: "dangling link", plant: link(func(h *Host, _ string) string { return h.Dir + "/absent" })},
 	{Name: "looping link", plant: link(func(_ *Host, path string) string { return filepath.Base(path) })},
 	{Name: "magic link", plant: link(func(h *Host, _ string) string { return "/proc/self/root" + h.Dir })},
