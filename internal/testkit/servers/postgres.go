@@ -65,7 +65,7 @@ func (p *Postgres) command(program string, args ...string) *exec.Cmd {
 // Start starts the server again after Crash.
 func (p *Postgres) Start() {
 	p.t.Helper()
-	// A dozen clusters may run at once, and each of their replicas takes up to 17 connections.
+	// A dozen clusters may run at once, and each of their replicas takes up to 18 connections.
 	cmd := p.command("postgres", "-D", "data", "-p", p.port, "-c", "listen_addresses=127.0.0.1", "-c", "unix_socket_directories=", "-c", "max_connections=1000")
 	p.start(cmd, func() bool {
 		conn, err := pgx.Connect(p.t.Context(), PostgresURL(p.Address, "postgres"))
