@@ -41,6 +41,8 @@ type Receipt struct {
 	// Skipped lists the first skips; SkippedTotal counts them all.
 	Skipped      []Skip `json:"skipped"`
 	SkippedTotal int64  `json:"skipped_total"`
+	// Warning, unless empty, says what the agent had to assume, such as the group of new files.
+	Warning string `json:"warning,omitempty"`
 	// Exit is how a command ended. Its work is done whatever the code, and Bytes counts its output.
 	Exit      *Exit     `json:"exit,omitempty"`
 	Error     *Error    `json:"error,omitempty"`

@@ -66,6 +66,9 @@ func entries(n int64) string {
 // conclude warns of a work's skips and, with --json, prints its receipt. It returns err.
 func conclude(cmd *cobra.Command, r copywork.Receipt, err error) error {
 	warnOfSkips(r)
+	if r.Warning != "" {
+		fmt.Fprintln(os.Stderr, "sluice: warning: "+copywork.Printable(r.Warning))
+	}
 	if !cli.JSON(cmd) || r.ID == "" {
 		return err
 	}

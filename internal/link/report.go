@@ -25,6 +25,7 @@ func (r Report) Encode() *linkpb.ReportRequest {
 	out := &linkpb.ReportRequest{
 		Work: c.ID, Incarnation: r.Incarnation, Path: []byte(c.Path), Files: c.Files, Bytes: c.Bytes, Deleted: c.Deleted, Sha256: c.SHA256,
 		SkippedTotal: c.SkippedTotal, Error: EncodeError(c.Error), Output: encodeBlob(r.Output), Exit: encodeExit(c.Exit),
+		Warning: tame(c.Warning),
 	}
 	for _, s := range c.Skipped {
 		out.Skipped = append(out.Skipped, &linkpb.Skip{Path: []byte(s.Path), Reason: string(s.Reason), Detail: tame(s.Detail)})
@@ -44,6 +45,7 @@ func DecodeReport(in *linkpb.ReportRequest) (Report, error) {
 	}
 	c.AddSkips(in.GetSkippedTotal(), skips...)
 	c.Error, c.Exit = DecodeError(in.GetError()), decodeExit(in.GetExit())
+	c.Warning = tame(in.GetWarning())
 	c.End(c.Err())
 	output, err := decodeBlob(in.GetOutput())
 	if err == nil {

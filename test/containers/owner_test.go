@@ -3,6 +3,7 @@
 package containers
 
 import (
+	"strings"
 	"testing"
 
 	"example.com/sluice/copywork"
@@ -16,7 +17,8 @@ func TestOwnersWhereTheEngineShowsNoLayers(t *testing.T) {
 		s := serve(t, e.source(false, "/inputs", "/var/run/data"))
 		for user, want := range map[string]copywork.Owner{"root": {}, "1234:root": {UID: 1234}, "1234": {UID: 1234}} {
 			b := e.create(t, "-v /inputs --user "+user)
-			s.Sluice("stage", b.name, "file").OK()
+			warned := strings.Contains(s.Sluice("stage", b.name, "file").OK().Stderr, "group 0 was assumed")
+			equal(t, "whether there is a warning for "+user, warned, user == "1234")
 			equal(t, "the owner for "+user, s.ownerOf(b.at("/inputs/file")), want)
 		}
 		s.Sluice("stage", e.create(t, "-v /inputs --user app").name, "file").Fails(1, copywork.NotRunning, "--owner")

@@ -236,6 +236,10 @@ func (r *run) dispatch(ctx context.Context) error {
 // job starts the receipt afresh, for another attempt.
 func (r *run) job() tree.Job {
 	r.result = r.start(r.Task).result
+	req := r.Work.Request
+	if creates := req.Kind.Uploads() || req.Kind == copywork.KindMkdir; creates && req.Placement.Owner == nil && r.sandbox != nil {
+		r.result.Receipt.Warning = r.sandbox.OwnerWarning
+	}
 	return tree.Job{ID: r.Work.ID, Receipt: &r.result.Receipt}
 }
 

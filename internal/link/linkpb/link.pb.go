@@ -2235,6 +2235,7 @@ type ReportRequest struct {
 	Output        *Blob  `protobuf:"bytes,10,opt,name=output,proto3" json:"output,omitempty"`
 	Deleted       int64  `protobuf:"varint,20,opt,name=deleted,proto3" json:"deleted,omitempty"`
 	Exit          *Exit  `protobuf:"bytes,11,opt,name=exit,proto3" json:"exit,omitempty"`
+	Warning       string `protobuf:"bytes,21,opt,name=warning,proto3" json:"warning,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2351,6 +2352,13 @@ func (x *ReportRequest) GetExit() *Exit {
 		return x.Exit
 	}
 	return nil
+}
+
+func (x *ReportRequest) GetWarning() string {
+	if x != nil {
+		return x.Warning
+	}
+	return ""
 }
 
 type ReportResponse struct {
@@ -2679,7 +2687,7 @@ const file_link_proto_rawDesc = "" +
 	"\bEndWrite\x12(\n" +
 	"\x04seal\x18\x01 \x01(\v2\x14.sluice.link.v1.SealR\x04seal\"'\n" +
 	"\rWriteResponse\x12\x16\n" +
-	"\x06offset\x18\x01 \x01(\x03R\x06offset\"\x91\x03\n" +
+	"\x06offset\x18\x01 \x01(\x03R\x06offset\"\xab\x03\n" +
 	"\rReportRequest\x12\x12\n" +
 	"\x04work\x18\x01 \x01(\tR\x04work\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\tR\vincarnation\x12\x12\n" +
@@ -2693,7 +2701,8 @@ const file_link_proto_rawDesc = "" +
 	"\x06output\x18\n" +
 	" \x01(\v2\x14.sluice.link.v1.BlobR\x06output\x12\x18\n" +
 	"\adeleted\x18\x14 \x01(\x03R\adeleted\x12(\n" +
-	"\x04exit\x18\v \x01(\v2\x14.sluice.link.v1.ExitR\x04exit\"\x10\n" +
+	"\x04exit\x18\v \x01(\v2\x14.sluice.link.v1.ExitR\x04exit\x12\x18\n" +
+	"\awarning\x18\x15 \x01(\tR\awarning\"\x10\n" +
 	"\x0eReportResponse\"J\n" +
 	"\x04Skip\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x16\n" +
