@@ -8,7 +8,7 @@ TOOLS  ?= $(CURDIR)/bin/tools
 # More flags for go test, such as -race or -v.
 TESTFLAGS ?=
 
-.PHONY: build install dist demo test test-systemd test-containers test-cluster test-stepca race-binaries soak fuzz bench bench-fleet lint generate cross clean
+.PHONY: build install dist demo test test-systemd test-containers test-cluster test-stepca test-releases race-binaries soak fuzz bench bench-fleet lint generate cross clean
 
 build:
 	$(BUILD) -o bin/ ./cmd/...
@@ -44,6 +44,10 @@ test-cluster:
 test-stepca: $(TOOLS)/step-ca
 	PATH="$(abspath $(TOOLS)):$$PATH" go test -count=1 -tags stepca -run StepCA $(TESTFLAGS) ./test/identity
 
+# It builds each released commit from the git history, and keeps it in bin/.
+test-releases:
+	go test -count=1 -tags releases -timeout 20m $(TESTFLAGS) ./test/releases
+
 # The race detector makes the daemons several times slower, so they get it only for
 # the tests in which most happens at once.
 race-binaries:
@@ -67,7 +71,7 @@ bench-fleet:
 
 lint: $(TOOLS)/golangci-lint
 	go vet ./...
-	go vet -tags crashpoints,soak,systemd,containers,cluster,stepca,manual ./...
+	go vet -tags crashpoints,soak,systemd,containers,cluster,stepca,releases,manual ./...
 	$(TOOLS)/golangci-lint run
 
 generate: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc

@@ -77,13 +77,13 @@ var restrictions = []restriction{
 }
 
 const (
-	takeNoPatterns = "WriteFile WriteArchive Fetch FetchTo List Remove Move"
+	takeNoPatterns = "WriteFile WriteArchive List Remove Move"
 	patternsRemedy = "Patterns apply only where a copy or a sync reads its source. " +
 		"Pass them to that call alone, or choose the entries yourself."
 )
 
 // check refuses the first option that the named method can neither honour nor safely ignore.
-// Every method that takes Options calls it before it does anything else.
+// Every method that takes Options calls it before it changes anything.
 func (o Options) check(method string) error {
 	for _, r := range restrictions {
 		if r.isSet(o) && slices.Contains(strings.Fields(r.refusedBy), method) {
@@ -99,6 +99,23 @@ func (o Options) checkRead(method string, w io.Writer) error {
 	if o.Detach && w != nil && w != io.Discard {
 		return copywork.Errorf(copywork.InvalidRequest, "%s does not take the option Detach together with a writer", method).
 			WithRemedy("Leave Detach out. Or pass nil as the writer, and get the output with FetchTo.")
+	}
+	return o.check(method)
+}
+
+// checkFetch is check for a method that fetches the detached copy r. The copy's patterns were applied when it was
+// made, so the same patterns are harmless, and any others cannot be honoured.
+func (o Options) checkFetch(method string, r copywork.Receipt) error {
+	refuse := func(option string) error {
+		return copywork.Errorf(copywork.InvalidRequest,
+			"%s does not take the option %s, unless work %s was made with the same patterns", method, option, r.ID).
+			WithRemedy(patternsRemedy)
+	}
+	switch {
+	case len(o.Include) > 0 && !slices.Equal(o.Include, r.Include):
+		return refuse("Include")
+	case len(o.Exclude) > 0 && !slices.Equal(o.Exclude, r.Exclude):
+		return refuse("Exclude")
 	}
 	return o.check(method)
 }

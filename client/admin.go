@@ -1,7 +1,6 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"iter"
 	"net/http"
@@ -40,9 +39,6 @@ const (
 
 // CreateTicket makes the right to one transfer, for someone who has no key.
 func (c *Client) CreateTicket(ctx context.Context, req TicketRequest) (Ticket, error) {
-	if err := cmp.Or(checkPathLength(req.Path), checkPathLength(string(req.PathB64))); err != nil {
-		return Ticket{}, err
-	}
 	if req.Wait == nil {
 		req.Wait = &c.wait
 	}

@@ -159,12 +159,12 @@ func writeTo(w io.Writer, opts Options) consumer {
 // Fetch gets the output of a detached copy out, waiting for it if need be, and
 // places it at dst as CopyOut would have.
 func (c *Client) Fetch(ctx context.Context, id, dst string, opts Options) (copywork.Receipt, error) {
-	if err := opts.check("Fetch"); err != nil {
-		return copywork.Receipt{}, err
-	}
 	r, err := c.fetchable(ctx, id, copywork.KindOut)
 	if err != nil {
 		return r, err
+	}
+	if err := opts.checkFetch("Fetch", r); err != nil {
+		return copywork.Receipt{}, err
 	}
 	from, err := Remote{Path: r.Path}.parse()
 	if err != nil {
@@ -200,12 +200,12 @@ func firstSkip(r copywork.Receipt) *copywork.Error {
 // FetchTo writes the output of a detached copy out to w: a file's bytes, or a tar
 // of a directory's contents.
 func (c *Client) FetchTo(ctx context.Context, id string, w io.Writer, opts Options) (copywork.Receipt, error) {
-	if err := opts.check("FetchTo"); err != nil {
-		return copywork.Receipt{}, err
-	}
 	r, err := c.fetchable(ctx, id, copywork.KindOut)
 	if err != nil {
 		return r, err
+	}
+	if err := opts.checkFetch("FetchTo", r); err != nil {
+		return copywork.Receipt{}, err
 	}
 	return c.fetchKept(ctx, r, writeTo(w, opts), opts)
 }

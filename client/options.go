@@ -30,21 +30,7 @@ type guestPath struct {
 	directory, contents bool
 }
 
-// maxPathBytes is the length of the longest path that a receipt can hold. An agent's own limit is usually far lower.
-const maxPathBytes = 64 << 10
-
-func checkPathLength(path string) error {
-	if len(strings.TrimPrefix(path, "/")) < maxPathBytes {
-		return nil
-	}
-	return copywork.Errorf(copywork.LimitExceeded, "the path %.60q... is longer than the limit of %d bytes", path, maxPathBytes).
-		WithRemedy("Use a shorter path.")
-}
-
 func (r Remote) parse() (p guestPath, err error) {
-	if err := checkPathLength(r.Path); err != nil {
-		return p, err
-	}
 	p.Path, err = copywork.ParsePath(r.Path)
 	p.contents = p.IsRoot() || strings.HasSuffix(r.Path, "/.") || strings.HasSuffix(r.Path, "/./")
 	p.directory = p.contents || strings.HasSuffix(r.Path, "/")

@@ -29,6 +29,9 @@ type Receipt struct {
 	Sandbox string `json:"sandbox"`
 	// Path is the guest path; for a finished copy in, where the copy landed.
 	Path string `json:"path"`
+	// Include and Exclude are the patterns of a detached copy out, for whoever fetches it later.
+	Include []string `json:"include,omitempty"`
+	Exclude []string `json:"exclude,omitempty"`
 	// Files and Bytes count regular files and their sizes.
 	Files int64 `json:"files"`
 	Bytes int64 `json:"bytes"`

@@ -170,7 +170,11 @@ func ParseOwner(s string) (*Owner, error) {
 	return &Owner{UID: uint32(uid), GID: uint32(gid)}, nil
 }
 
-const maxPatterns = 10000
+const (
+	maxPatterns = 10000
+	// maxPathBytes is the length of the longest path that a receipt can hold. An agent's own limit is usually far lower.
+	maxPathBytes = 64 << 10
+)
 
 // Check reports what is wrong with a request that came from another process.
 func (r Request) Check() error {
@@ -183,6 +187,8 @@ func (r Request) Check() error {
 		return Errorf(InvalidRequest, `the format of a sync is "tar", not %q`, r.Shape.Format)
 	case len(r.Sync.Wanted) > MaxWanted || len(r.Sync.Basis) > maxBasis:
 		return Errorf(LimitExceeded, "a sync's wanted is limited to %d bytes, and its basis to %d", MaxWanted, maxBasis)
+	case max(len(r.Path.rel), len(r.To.rel)) >= maxPathBytes:
+		return Errorf(LimitExceeded, "a path is longer than the limit of %d bytes", maxPathBytes).WithRemedy("Use a shorter path.")
 	case (r.Kind == KindExec) != (r.Command != nil):
 		return Errorf(InvalidRequest, "an exec needs a command, and no other work takes one")
 	case r.Command != nil:

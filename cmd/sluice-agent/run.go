@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
@@ -45,6 +46,9 @@ It exits 78 if its config or its token is bad, or if it has neither identity nor
 		if cfg.TokenFile == "" {
 			cfg.TokenFile = tokenCredential()
 		}
+		// A staged entry must be readable from the moment that it is made, or a watcher in the guest may die of it.
+		// The agent's own files get explicit, private modes.
+		syscall.Umask(0o022)
 		ready := func() { daemon.Ready(cmd.Context()) }
 		err = agent.Run(cmd.Context(), cfg, agent.Options{Log: logger(), Version: cli.Version(), Ready: ready, Alive: daemon.Watchdog()})
 		if err != nil && slices.Contains(lasting, copywork.AsError(err).Code) {

@@ -26,24 +26,26 @@ var mayImport = map[string]string{
 		"internal/durable internal/metrics golang.org/x/sys/ github.com/prometheus/client_golang/ github.com/dustin/go-humanize " +
 		"go.uber.org/zap google.golang.org/grpc/metadata google.golang.org/grpc",
 	"agent/internal/runner": "agent/internal/source internal/secret guestfs internal/tree internal/blob internal/config internal/crash",
-	"agent/internal/source": "agent/internal/engine guestfs internal/crash github.com/pelletier/go-toml/ golang.org/x/sys/",
+	"agent/internal/source": "agent/internal/engine internal/symlink guestfs internal/crash github.com/pelletier/go-toml/ golang.org/x/sys/",
 	"agent/internal/engine": "guestfs",
 
 	"hub":                  "internal/secret hub/internal/ internal/link internal/wire internal/config internal/durable go.uber.org/zap golang.org/x/sync/ gopkg.in/natefinch/lumberjack.v2",
 	"hub/internal/monitor": "internal/wire internal/metrics go.uber.org/zap/ github.com/prometheus/client_golang/",
-	"hub/internal/httpapi": "internal/hose hub/internal/monitor hub/internal/broker hub/internal/fleet hub/internal/auth hub/internal/spool hub/internal/store " +
+	"hub/internal/httpapi": "hub/internal/budget internal/hose hub/internal/monitor hub/internal/broker hub/internal/fleet hub/internal/auth hub/internal/spool hub/internal/store " +
 		"internal/wire internal/blob internal/secret internal/config go.uber.org/zap",
-	"hub/internal/linkapi": "internal/crash hub/internal/monitor hub/internal/broker hub/internal/fleet hub/internal/spool internal/link/ internal/wire internal/blob internal/secret " +
+	"hub/internal/linkapi": "hub/internal/budget internal/crash hub/internal/monitor hub/internal/broker hub/internal/fleet hub/internal/spool internal/link/ internal/wire internal/blob internal/secret " +
 		"go.uber.org/zap google.golang.org/grpc/",
 	"hub/internal/broker": "hub/internal/wake hub/internal/monitor hub/internal/fleet hub/internal/auth hub/internal/spool hub/internal/store " +
 		"internal/link internal/wire internal/blob internal/secret internal/crash go.uber.org/zap",
-	"hub/internal/fleet": "hub/internal/wake hub/internal/auth hub/internal/ca hub/internal/store internal/link internal/wire internal/secret",
-	"hub/internal/auth":  "hub/internal/store internal/wire internal/secret",
-	"hub/internal/spool": "hub/internal/store hub/internal/wake github.com/minio/minio-go/ golang.org/x/sync/ internal/blob internal/config internal/durable golang.org/x/sys/",
-	"hub/internal/store": "github.com/jackc/pgx/ internal/blob internal/secret modernc.org/sqlite/ github.com/pressly/goose/",
-	"hub/internal/ca":    "internal/config internal/durable github.com/smallstep/certificates/ go.step.sm/crypto/",
-	"internal/hose":      "",
-	"hub/internal/wake":  "",
+	"hub/internal/fleet":  "hub/internal/wake hub/internal/auth hub/internal/ca hub/internal/store internal/link internal/wire internal/secret",
+	"hub/internal/auth":   "hub/internal/store internal/wire internal/secret",
+	"hub/internal/spool":  "hub/internal/budget hub/internal/disk hub/internal/store hub/internal/wake github.com/minio/minio-go/ golang.org/x/sync/ internal/blob internal/config internal/durable golang.org/x/sys/",
+	"hub/internal/store":  "hub/internal/disk internal/config github.com/jackc/pgx/ internal/blob internal/secret modernc.org/sqlite/ github.com/pressly/goose/",
+	"hub/internal/ca":     "internal/config internal/durable github.com/smallstep/certificates/ go.step.sm/crypto/",
+	"hub/internal/budget": "",
+	"hub/internal/disk":   "internal/config",
+	"internal/hose":       "",
+	"hub/internal/wake":   "",
 
 	"internal/tree": "internal/config internal/crash github.com/klauspost/compress/ github.com/moby/patternmatcher " +
 		"internal/symlink github.com/dustin/go-humanize",
@@ -61,9 +63,9 @@ var mayImport = map[string]string{
 	"internal/crash":       "",
 	"internal/metrics":     "github.com/prometheus/client_golang/ go.uber.org/zap golang.org/x/net/netutil",
 
-	"cmd/internal/cli":    "golang.org/x/term github.com/spf13/cobra",
+	"cmd/internal/cli":    "golang.org/x/term github.com/spf13/",
 	"cmd/internal/daemon": "cmd/internal/cli github.com/spf13/cobra go.uber.org/zap/ golang.org/x/term github.com/coreos/go-systemd/",
-	"cmd/sluice":          "client cmd/internal/cli internal/wire internal/config github.com/spf13/ github.com/dustin/go-humanize/ golang.org/x/term",
+	"cmd/sluice":          "client cmd/internal/cli internal/wire internal/config github.com/spf13/ github.com/dustin/go-humanize/ golang.org/x/term golang.org/x/sys/",
 	"cmd/sluice-agent":    "agent enroll cmd/internal/ internal/config github.com/spf13/cobra go.uber.org/zap",
 	"cmd/sluice-hub": "hub agent enroll client cmd/internal/ internal/config internal/durable " +
 		"github.com/spf13/cobra go.uber.org/zap golang.org/x/sync/",

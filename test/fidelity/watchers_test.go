@@ -25,7 +25,15 @@ const (
 // ownedSite is a sandbox whose user is not root, with a directory /work of that user's.
 func ownedSite(t *testing.T, opts rig.Options) site {
 	testkit.NeedRoot(t)
-	s := start(t, opts).newSite(t)
+	opts.NoAgent = true
+	w := start(t, opts)
+	w.Agent = w.Enroll("host", testkit.TempDir(t), testkit.TempDir(t))
+	agent := w.Agent.Command()
+	agent.Args = append([]string{"sh", "-c", `umask 077 && exec "$@"`, "sh"}, agent.Args...) // as its unit starts it
+	agent.Path = "/bin/sh"
+	w.Agent.Launch(agent)
+	w.Agent.AwaitLog("linked to the hub")
+	s := w.newSite(t)
 	treetest.Plant(t, s.guest, "work/src/main.js=old", "work/src/gone.js=old")
 	s.shell(s.guest, "chown -R 1000:1000 .")
 	return s

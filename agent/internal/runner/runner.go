@@ -174,6 +174,9 @@ func (r *run) inSandbox(do func() error) (err error) {
 	}
 	defer r.sandbox.Close()
 	r.volume = tree.Volume{Root: rootFor(req, r.sandbox), Prefix: r.sandbox.Name + ":", Owner: &r.sandbox.Owner, Limits: r.Limits}
+	if req.Kind.Writes() && len(r.sandbox.Mounts) > 0 {
+		r.volume.AllMounts = rootFor(copywork.Request{Kind: copywork.KindStat}, r.sandbox)
+	}
 	if asked := config.Size(req.MaxBytes); asked > 0 {
 		r.volume.Limits.Bytes = min(r.Limits.Bytes, asked)
 	}

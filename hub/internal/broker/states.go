@@ -23,6 +23,9 @@ func Receipt(w store.Work) copywork.Receipt {
 	if w.Request.Contents && w.Detached {
 		r.Path += "/."
 	}
+	if w.Detached && r.Kind == copywork.KindOut {
+		r.Include, r.Exclude = w.Request.Selection.Include, w.Request.Selection.Exclude
+	}
 	switch {
 	case !w.Open():
 	case !w.Accepted || AwaitsInput(w):

@@ -49,10 +49,8 @@ func (in *Injector) Set(rule Rule) {
 	in.rule = rule
 }
 
-// Start is cmd.Start under the filter. Call release once the process has ended.
-func (in *Injector) Start(cmd *exec.Cmd) (release func(), err error) {
-	return startFiltered(cmd, in.judge)
-}
+// Start is cmd.Start under the filter.
+func (in *Injector) Start(cmd *exec.Cmd) error { return startFiltered(cmd, in.judge) }
 
 func (in *Injector) judge(n *notification) syscall.Errno {
 	in.mu.Lock()

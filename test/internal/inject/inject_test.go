@@ -26,9 +26,7 @@ func TestOnlyTheChosenCallFails(t *testing.T) {
 	var stdout, stderr bytes.Buffer
 	cmd := exec.Command("cat", bad, good)
 	cmd.Env, cmd.Stdout, cmd.Stderr = []string{"LC_ALL=C"}, &stdout, &stderr
-	release, err := in.Start(cmd)
-	testkit.Must(t, err)
-	defer release()
+	testkit.Must(t, in.Start(cmd))
 	if err := cmd.Wait(); err == nil || stdout.String() != "readable" || !strings.Contains(stderr.String(), "Too many open files") {
 		t.Errorf("cat ended with %v, printed %q, and complained %q", err, &stdout, &stderr)
 	}

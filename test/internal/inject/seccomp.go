@@ -1,7 +1,6 @@
 package inject
 
 import (
-	"errors"
 	"fmt"
 	"os/exec"
 	"runtime"
@@ -62,26 +61,24 @@ type response struct {
 	Flags uint32
 }
 
-// startFiltered starts cmd from a thread of its own that has the filter, which the child inherits. The thread
-// lives until release, because the child's parent-death signal comes when that thread ends.
-func startFiltered(cmd *exec.Cmd, judge func(*notification) syscall.Errno) (release func(), err error) {
+// startFiltered starts cmd from a thread that has the filter, which the child inherits. That thread can never be
+// used again, and yet must not end: it may have started other processes before, and its end would send each of
+// them its parent-death signal. So it sleeps until the test process exits.
+func startFiltered(cmd *exec.Cmd, judge func(*notification) syscall.Errno) error {
 	started := make(chan error)
-	released := make(chan struct{})
 	go func() {
-		runtime.LockOSThread() // never unlocked, so the thread ends with this goroutine
+		runtime.LockOSThread()
 		listener, err := installFilter()
 		if err != nil {
+			runtime.UnlockOSThread()
 			started <- fmt.Errorf("cannot install a seccomp filter: %w", err)
 			return
 		}
 		go supervise(listener, uint32(unix.Gettid()), judge)
-		err = cmd.Start()
-		started <- err
-		if err == nil {
-			<-released
-		}
+		started <- cmd.Start()
+		select {}
 	}()
-	return func() { close(released) }, <-started
+	return <-started
 }
 
 // installFilter filters the calling thread alone, and returns the descriptor on which its calls arrive.
@@ -106,18 +103,9 @@ func installFilter() (int, error) {
 	return int(fd), nil
 }
 
-// supervise answers calls until no thread has the filter any more. The launching thread's own calls all run.
+// supervise answers calls until the test process exits. The launching thread's own calls all run.
 func supervise(listener int, launcher uint32, judge func(*notification) syscall.Errno) {
-	defer unix.Close(listener)
 	for {
-		ready := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}
-		_, err := unix.Poll(ready, -1)
-		if errors.Is(err, unix.EINTR) {
-			continue
-		}
-		if err != nil || ready[0].Revents&unix.POLLHUP != 0 {
-			return
-		}
 		var n notification
 		if ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&n)) != 0 {
 			continue // the caller was interrupted or killed

@@ -85,18 +85,17 @@ func launchUntilCleanup(t testing.TB, cmd *exec.Cmd, faults *inject.Injector) *P
 }
 
 // start starts cmd, under faults if that is not nil.
-func start(t testing.TB, cmd *exec.Cmd, faults *inject.Injector) (release func()) {
+func start(t testing.TB, cmd *exec.Cmd, faults *inject.Injector) {
 	t.Helper()
 	if faults == nil {
 		testkit.Must(t, cmd.Start())
-		return func() {}
+		return
 	}
-	release, err := faults.Start(cmd)
+	err := faults.Start(cmd)
 	if errors.Is(err, syscall.EINVAL) {
 		testkit.Lacks(t, "it needs Linux 5.19 to inject faults: "+err.Error())
 	}
 	testkit.Must(t, err)
-	return release
 }
 
 func launch(t testing.TB, cmd *exec.Cmd, faults *inject.Injector) *Process {
@@ -108,10 +107,9 @@ func launch(t testing.TB, cmd *exec.Cmd, faults *inject.Injector) *Process {
 	if cmd.Stderr == nil {
 		cmd.Stderr = &p.stderr
 	}
-	release := start(t, cmd, faults)
+	start(t, cmd, faults)
 	go func() {
 		defer close(p.exited)
-		defer release()
 		_ = cmd.Wait() // the result has the exit code
 		if log := p.stderr.String(); strings.Contains(log, "WARNING: DATA RACE") || strings.Contains(log, "\ngoroutine ") {
 			t.Errorf("%s raced or panicked:\n%s", cmd.Path, log)
