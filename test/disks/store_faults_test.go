@@ -94,9 +94,7 @@ func TestAPassingErrorAtTheStartIsNotABadConfig(t *testing.T) {
 		var log strings.Builder
 		cmd := r.Daemon("sluice-hub", append(args, "--state-dir", r.HubDir)...)
 		cmd.Stderr = &log
-		release, err := faults.Start(cmd)
-		testkit.Must(t, err)
-		defer release()
+		testkit.Must(t, faults.Start(cmd))
 		_ = cmd.Wait() // the exit code is the result
 		return cmd.ProcessState.ExitCode(), log.String()
 	}
