@@ -62,6 +62,10 @@ func (m *memo) decode(record []byte, w *Work) error {
 	} else {
 		*w = *known
 	}
+	// JSON writes no skips as an empty list. A work must read the same whether or not it is still remembered.
+	if len(w.Receipt.Skipped) == 0 {
+		w.Receipt.Skipped = nil
+	}
 	w.recordSize = int64(len(record))
 	return nil
 }
