@@ -76,10 +76,12 @@ func (b *file) restart(begin Begin) error {
 		}
 		b.onDisk = false
 	}
-	if !begin.Output {
-		if err := b.spool.ledger.announce(&b.account, begin.Length); err != nil {
-			return err
-		}
+	length := begin.Length
+	if begin.Output {
+		length = 0
+	}
+	if err := b.spool.ledger.announce(&b.account, length); err != nil {
+		return err
 	}
 	return b.create(begin.Head)
 }

@@ -69,11 +69,8 @@ func (r diskRoom) taken(reserved int64) error {
 		WithRemedy("Try again when they have ended. `sluice work ls` lists them, and all keys' for an admin.")
 }
 
-// announce decides on a new upload of the given length, and charges it to its owner's quota.
+// announce decides on a new blob of the given length, which is 0 if unknown, and charges that to its owner's quota.
 func (l *ledger) announce(a *account, length int64) error {
-	if length == 0 {
-		return nil
-	}
 	room, err := l.room()
 	if err != nil {
 		return err
@@ -81,13 +78,13 @@ func (l *ledger) announce(a *account, length int64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
-	case length > l.quotaLeft(a):
+	case length > max(l.quotaLeft(a), 0):
 		return l.limits.overQuota(a.owner)
 	case room.bytes == 0:
 		return room.exceeded()
 	case length > room.bytes:
 		a.oversized = true
-	case length > room.bytes-l.reserved:
+	case length > max(room.bytes-l.reserved, 0):
 		return room.taken(l.reserved)
 	default:
 		l.record(a, usage{announced: length})
