@@ -55,7 +55,7 @@ func (a *agent) takeOffer(ctx context.Context, hub *control, in *linkpb.Offer) e
 	if err != nil {
 		a.board.ran(j)
 		a.tasks.Go(func() { a.refuse(ctx, offer.Work, err) })
-		return nil
+		return nil //nolint:nilerr // the refusal is reported to the hub, and the link goes on
 	}
 	a.board.update(offer, hub.acknowledge)
 	a.tasks.Go(func() {

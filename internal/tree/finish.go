@@ -103,7 +103,7 @@ func (v Volume) sweep(path copywork.Path, hidden ...string) error {
 			return v.within("tidy up", path, v.explain(names[0].String(), err))
 		}
 		if err != nil {
-			return nil //nolint:nilerr // the path ends here, so nothing was left further on
+			return nil // the path ends here, so nothing was left further on
 		}
 		v.release(dir)
 		dir = next

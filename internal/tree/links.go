@@ -159,13 +159,13 @@ func (u *unpacker) leavesWhenMerged(link copywork.Path) (bool, error) {
 		}
 		name, err := copywork.ParseName(part) // which refuses a ".." at the top
 		if err != nil || u.v.Limits.checkPath(at.String()) != nil {
-			return true, nil
+			return true, nil //nolint:nilerr // a name that no copy can have counts as a way out
 		}
 		switch there, err := u.lookMerged(at.Join(name)); {
 		case transient.Is(err):
 			return false, err
 		case err != nil || isAbsolute(there.target):
-			return true, nil
+			return true, nil //nolint:nilerr // a name that cannot be looked at counts as a way out
 		case there.Mode.Type() == fs.ModeSymlink:
 			hops, rest = hops+1, append(strings.Split(there.target, "/"), rest...)
 		case there.exists && !there.Mode.IsDir():

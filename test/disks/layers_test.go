@@ -63,7 +63,9 @@ func TestASandboxInALowerLayerKeepsItsIncarnation(t *testing.T) {
 		sandboxes, layers := testkit.TempDir(t), layersWithSandbox(t)
 		requireLastingIncarnation(t, sandboxes, func() func() {
 			testkit.Mount(t, "overlay", sandboxes, "overlay", 0, layers)
-			return func() { testkit.Eventually(t, "it is unmounted", func() bool { return unix.Unmount(sandboxes, 0) == nil }) }
+			return func() {
+				testkit.Eventually(t, "it is unmounted", func() bool { return unix.Unmount(sandboxes, 0) == nil })
+			}
 		})
 	})
 }

@@ -34,10 +34,10 @@ type storeDisk struct {
 	t *testing.T
 }
 
-func newStoreDisk(t *testing.T, limits string) storeDisk {
+func newStoreDisk(t *testing.T) storeDisk {
 	dir := testkit.TempDir(t)
 	testkit.Mount(t, "tmpfs", dir, "tmpfs", 0, fmt.Sprint("mode=755,size=", storeDiskSize))
-	config := fmt.Sprintf("[limits]\nmin_free_bytes = %d\n%s", storeFloor, limits)
+	config := fmt.Sprintf("[limits]\nmin_free_bytes = %d\n", storeFloor)
 	s := storeDisk{rig.Start(t, rig.Options{HubDir: dir, HubConfig: config, Crashpoints: true}), t}
 	testkit.WriteFile(t, filepath.Join(s.Box, "small"), smallFile)
 	return s
@@ -113,7 +113,7 @@ func (s storeDisk) request(ctx context.Context, c *http.Client, method, path, ke
 func TestSmallReadsNeverFillTheHubsDisk(t *testing.T) {
 	t.Parallel()
 	testkit.InMountNamespace(t, func() {
-		s := newStoreDisk(t, "")
+		s := newStoreDisk(t)
 		c, plain := s.Client(s.Config), s.HTTP()
 		ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
 		defer cancel()
@@ -144,7 +144,7 @@ func TestSmallReadsNeverFillTheHubsDisk(t *testing.T) {
 func TestTheStoreGivesEachKeyAShareKeepsItsFloorAndShrinks(t *testing.T) {
 	t.Parallel()
 	testkit.InMountNamespace(t, func() {
-		s := newStoreDisk(t, "")
+		s := newStoreDisk(t)
 		before := s.free()
 		kept, err := keepUntilRefused(t, clientWithNewKey(s.Rig))
 		wantRefusal(t, err, copywork.LimitExceeded, "a quarter of the disk")
@@ -182,7 +182,7 @@ func TestTheStoreGivesEachKeyAShareKeepsItsFloorAndShrinks(t *testing.T) {
 func TestAHubOnAFullDiskStartsAndFreesSome(t *testing.T) {
 	t.Parallel()
 	testkit.InMountNamespace(t, func() {
-		s := newStoreDisk(t, "")
+		s := newStoreDisk(t)
 		c := s.Client(s.Config)
 		var kept []string
 		for range 45 {
@@ -211,7 +211,7 @@ func TestAHubOnAFullDiskStartsAndFreesSome(t *testing.T) {
 func TestRefusalsDoNotFillTheHubsDisk(t *testing.T) {
 	t.Parallel()
 	testkit.InMountNamespace(t, func() {
-		s := newStoreDisk(t, "")
+		s := newStoreDisk(t)
 		s.leaveFree(storeFloor + 200<<10)
 		plain, path := s.HTTP(), "/v1/sandboxes/box/file?path="+strings.Repeat("x", 4000)
 		for range 100 {

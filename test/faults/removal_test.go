@@ -16,6 +16,7 @@ import (
 
 // startWithAgentFaults returns a site whose agent's system calls can be made to fail.
 func startWithAgentFaults(t *testing.T) *site {
+	t.Parallel()
 	r := rig.Start(t, rig.Options{Crashpoints: true, Faults: true})
 	return &site{Rig: r, client: r.Client(r.Config)}
 }

@@ -111,7 +111,7 @@ func races(t testing.TB) []hostile.Race {
 			defer dir.Close()
 			r := racer{tree.Volume{Root: &steppingDir{guestDir{dir}, step}, Owner: owner, Limits: limits}, tree.Job{ID: racedID, Receipt: &copywork.Receipt{}}}
 			if err = do(r); errors.Is(err, copywork.Conflict) {
-				r.Sweep(racedID, racedPath("/dir/dir")) // the guest put a staging name back, and the next attempt needs it
+				_ = r.Sweep(racedID, racedPath("/dir/dir")) // the guest put a staging name back, and the next attempt needs it
 			}
 			if errors.Is(err, copywork.Internal) || errors.Is(err, copywork.MountBoundary) {
 				t.Fatalf("%s: the guest's swap is reported as something else: %v", name, err)

@@ -239,7 +239,7 @@ func (s *treeSample) addEntry(ctx context.Context, parent tree.Dir, name string,
 		return err
 	}
 	if err != nil {
-		return nil //nolint:nilerr // it is no directory, or none that can be entered
+		return nil // it is no directory, or none that can be entered
 	}
 	defer dir.Close()
 	return s.add(ctx, dir, depth+1)

@@ -106,7 +106,7 @@ func descend(root tree.Dir, names []copywork.Name) (dir tree.Dir, depth int, _ e
 		dir = next
 		depth++
 	}
-	return dir, depth, nil
+	return dir, depth, nil //nolint:nilerr // the path ends where a directory cannot be opened
 }
 
 // covers reports whether path is one of fenced, or lies below one.

@@ -71,7 +71,7 @@ func (c *container) locate(m *declared) (bool, error) {
 	if err != nil {
 		c.refuse(m.named, boundary(m.named, "is a mount whose path cannot be followed: "+err.Error()).
 			WithRemedy("Mount it at a path that has no symlink in it."))
-		return false, nil
+		return false, nil //nolint:nilerr // only this mount is refused, and the container can still be served
 	}
 	m.path = path
 	return true, nil
