@@ -22,6 +22,9 @@ const (
 	slotDescriptors = 14
 )
 
+// slotsThatFit returns how many slots a limit on open files has room for. It may be 0 or less.
+func slotsThatFit(limit int) int { return (limit/2 - baseDescriptors) / slotDescriptors }
+
 // fitSlots lowers the setting slots to what the limit on open files allows.
 func (a *agent) fitSlots() {
 	var limit syscall.Rlimit
@@ -29,8 +32,7 @@ func (a *agent) fitSlots() {
 		a.log.Warn("cannot read the limit on open files", zap.Error(err))
 		return
 	}
-	half := int(min(limit.Cur, 1<<30)) / 2
-	if fit := max((half-baseDescriptors)/slotDescriptors, 1); fit < a.cfg.Slots {
+	if fit := max(slotsThatFit(int(min(limit.Cur, 1<<30))), 1); fit < a.cfg.Slots {
 		a.log.Warn("the limit on open files allows fewer slots than are configured; raise it to use them all",
 			zap.Uint64("limit", limit.Cur), zap.Int("configured", a.cfg.Slots), zap.Int("slots", fit))
 		a.cfg.Slots = fit

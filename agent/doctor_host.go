@@ -138,15 +138,16 @@ func (d *doctor) descriptors(_ context.Context, f *findings) {
 		f.add(Warn, fmt.Errorf("cannot read the limits of %s: %w", who, err), "Run this as root, with /proc mounted.")
 		return
 	}
-	cfg, _, _ := d.cfg.prepare() // the check of the config reports its faults
-	// A copy holds one descriptor for each level of its tree, a merge two, and some for itself.
-	const perOrdinaryCopy = 32
-	ordinary, deepest := cfg.Slots*perOrdinaryCopy, cfg.Slots*2*cfg.Limits.Depth
+	cfg, _, _ := d.cfg.prepare()                // the check of the config reports its faults
+	deepest := cfg.Slots * 2 * cfg.Limits.Depth // a merge holds two descriptors for each level of its tree
 	remedy := fmt.Sprintf("Raise the hard limit to %d (LimitNOFILE= in a unit, or ulimit -Hn), or lower slots.", deepest)
-	switch {
-	case limit < ordinary:
-		f.add(Fail, copywork.Errorf(copywork.LimitExceeded, "%s may have %d files open, and %d slots need %d",
-			who, limit, cfg.Slots, ordinary), remedy)
+	switch fit := slotsThatFit(limit); {
+	case fit < 1:
+		f.add(Fail, copywork.Errorf(copywork.LimitExceeded,
+			"%s may have %d files open, which is too few for one slot", who, limit), remedy)
+	case fit < cfg.Slots:
+		f.add(Warn, copywork.Errorf(copywork.LimitExceeded,
+			"%s may have %d files open, which is enough for only %d of its %d slots", who, limit, fit, cfg.Slots), remedy)
 	case limit < deepest:
 		f.add(Warn, copywork.Errorf(copywork.LimitExceeded,
 			"%s may have %d files open, so copies of very deep trees may have to wait for each other", who, limit), remedy)

@@ -13,13 +13,20 @@ import (
 
 func TestDoctorChecksTheLimitOnOpenFiles(t *testing.T) {
 	t.Parallel()
-	for limit, want := range map[int]agent.Verdict{512: agent.Fail, 1024: agent.Warn} {
+	for limit, want := range map[int]struct {
+		verdict agent.Verdict
+		text    string
+	}{
+		128:  {agent.Fail, "too few for one slot"},
+		512:  {agent.Warn, "only 13 of its 32 slots"},
+		1024: {agent.Warn, "very deep trees"},
+	} {
 		r := rig.Start(t, rig.Options{Descriptors: limit})
 		// The doctor's own limit is higher, and must not count.
 		doctor := rig.Command(filepath.Join(rig.Bin(t), "sluice-agent"), nil,
 			"doctor", "--json", "--config", r.Agent.ConfigFile, "descriptors")
 		d := diagnosis{t, rig.Decode[[]agent.Finding](t, rig.Run(t, doctor).Stdout)}
-		d.has("descriptors", want, fmt.Sprintf("the running agent may have %d files open", limit), "LimitNOFILE")
+		d.has("descriptors", want.verdict, want.text, fmt.Sprintf("the running agent may have %d files open", limit), "LimitNOFILE")
 	}
 }
 
