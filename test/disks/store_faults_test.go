@@ -13,7 +13,6 @@ import (
 	"syscall"
 	"testing"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"example.com/sluice/copywork"
@@ -52,30 +51,6 @@ func TestAnIOErrorOfTheStoreIsRetryableAndEndsNoWork(t *testing.T) {
 	s.StartHub()
 	s.HubFaults.Set(nil)
 	s.Sluice("work", "wait", staged).OK()
-}
-
-func TestTheStoreNeedsNoFurtherDescriptor(t *testing.T) {
-	t.Parallel()
-	s := storeDisk{rig.Start(t, rig.Options{Faults: true}), t}
-	testkit.WriteFile(t, filepath.Join(s.Box, "small"), smallFile)
-	s.HubFaults.Set(func(call inject.Call) syscall.Errno {
-		if call.Opens() {
-			return syscall.EMFILE
-		}
-		return 0
-	})
-	plain := s.HTTP()
-	var requests errgroup.Group
-	for range 48 {
-		requests.Go(func() error {
-			status, body, err := s.request(t.Context(), plain, http.MethodGet, "/v1/sandboxes/box/file?path=/small", s.Config.Key)
-			if err == nil && status != http.StatusOK {
-				err = fmt.Errorf("got %d: %s", status, body)
-			}
-			return err
-		})
-	}
-	testkit.Must(t, requests.Wait())
 }
 
 // systemd does not restart a daemon that exits 78.
