@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/url"
 	"path/filepath"
+	"reflect"
 	"strconv"
 	"strings"
 	"time"
@@ -105,9 +106,6 @@ func LoadConfig(stateDir, path string) (Config, error) {
 	if err := config.Load(path, &cfg); err != nil {
 		return cfg, err
 	}
-	if err := refuseZeros(path); err != nil {
-		return cfg, err
-	}
 	for _, file := range []*string{&cfg.TLSCert, &cfg.TLSKey, &cfg.AuditLog, &cfg.StepCA.Root, &cfg.StepCA.Key, &cfg.StepCA.PasswordFile} {
 		if *file != "" && !filepath.IsAbs(*file) {
 			*file = filepath.Join(filepath.Dir(path), *file)
@@ -151,6 +149,18 @@ func (c Config) prepare() (_ Config, err error) {
 	}
 	c.CORSOrigins, err = cleanOrigins(c.CORSOrigins)
 	return c, cmp.Or(c.checkSigns(), c.check(), c.checkEngines(), err)
+}
+
+// checkSigns refuses a time, size or count that is negative.
+func (c Config) checkSigns() error {
+	for prefix, table := range map[string]any{"": c, "limits.": c.Limits} {
+		for field, value := range reflect.ValueOf(table).Fields() {
+			if value.CanInt() && value.Int() < 0 {
+				return config.Invalid(prefix+field.Tag.Get("toml"), "it cannot be negative")
+			}
+		}
+	}
+	return nil
 }
 
 func (c Config) check() error {

@@ -23,17 +23,12 @@ func TestTheHubHonoursOrRefusesEachSetting(t *testing.T) {
 	}
 
 	config := r.Path("hub.toml")
-	for setting, key := range map[string]string{
-		"[limits]\nquota_bytes = 0": "limits.quota_bytes",
-		"[limits]\nmax_tickets = 0": "limits.max_tickets",
-		"[limits]\nkeep = \"0s\"":   "limits.keep",
-		"drain = 0":                 "drain",
-		"[limits]\nticket_ttl = \"2h\"\nmax_ticket_ttl = 3600": "limits.ticket_ttl",
-	} {
-		testkit.WriteFile(t, config, "host = \"localhost\"\n"+setting)
-		check := r.Daemon("sluice-hub", "ca", "check", "--state-dir", r.HubDir, "--config", config)
-		rig.Run(t, check).Fails(78, copywork.InvalidRequest, key)
+	check := func(setting string) rig.Result {
+		testkit.WriteFile(t, config, "host = \"localhost\"\n[limits]\n"+setting)
+		return rig.Run(t, r.Daemon("sluice-hub", "ca", "check", "--state-dir", r.HubDir, "--config", config))
 	}
+	check("ticket_ttl = \"2h\"\nmax_ticket_ttl = 3600").Fails(78, copywork.InvalidRequest, "limits.ticket_ttl")
+	check("quota_bytes = 0").OK() // 0 stands for the default
 	if hub.CheckCA(t.Context(), hub.Config{StateDir: r.HubDir, Host: "localhost", Limits: hub.Limits{Keep: -1}}) == nil {
 		t.Error("a negative keep is accepted")
 	}

@@ -152,6 +152,7 @@ func (a *API) handler() http.Handler {
 func (a *API) serve(methods map[string]route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		c := newCall(w, r, a.Broker.Limits.NoProgress)
+		defer c.conn().slot.Idle()
 		a.finish(c, a.dispatch(c, methods))
 	}
 }
@@ -168,8 +169,10 @@ func (a *API) dispatch(c *call, methods map[string]route) error {
 			return err
 		}
 		defer grant.End()
-		c.conn().forget()
-		c.key, c.ctx = grant.Key, grant.Context
+		c.key = grant.Key
+		if c.ctx, err = c.chargeTo(grant.Context, c.key.ID); err != nil {
+			return err
+		}
 		if err := r.admit(c.key); err != nil {
 			return err
 		}

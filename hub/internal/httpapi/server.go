@@ -37,7 +37,7 @@ func (a *API) Serve(ctx context.Context, listener net.Listener, certificate func
 		return err
 	}
 	server := &http.Server{
-		Handler: a.withinBudget(a.handler()), ErrorLog: errorLog, ConnState: answerSlowHeaders,
+		Handler: a.handler(), ErrorLog: errorLog, ConnState: answerSlowHeaders,
 		ReadHeaderTimeout: headerTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: maxHeaderBytes,
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			return context.WithValue(ctx, connKey{}, underTLS(conn))
@@ -79,9 +79,6 @@ type watchedConn struct {
 	slot     *budget.Slot
 }
 
-// forget takes the connection off the list of those that have shown no key or ticket.
-func (c *watchedConn) forget() { c.slot.Authenticated() }
-
 func (c *watchedConn) Close() error {
 	defer c.slot.Release()
 	return c.Conn.Close()
@@ -98,9 +95,15 @@ func underTLS(conn net.Conn) *watchedConn { return conn.(*tls.Conn).NetConn().(*
 // connKey finds a request's connection in its context.
 type connKey struct{}
 
-func connOf(r *http.Request) *watchedConn { return r.Context().Value(connKey{}).(*watchedConn) }
+func (c *call) conn() *watchedConn { return c.r.Context().Value(connKey{}).(*watchedConn) }
 
-func (c *call) conn() *watchedConn { return connOf(c.r) }
+// chargeTo counts the request against the share of a key, and refuses it beyond that share. It returns ctx with
+// the key as the owner of the request's buffers. Until then the connection may be closed to make room for another.
+func (c *call) chargeTo(ctx context.Context, keyID string) (context.Context, error) {
+	owner, slot := "the key "+keyID, c.conn().slot
+	slot.Authenticated()
+	return budget.WithOwner(ctx, owner), slot.PinRequest(owner)
+}
 
 // answerSlowHeaders says why a connection is dropped, where net/http would drop it
 // in silence. A connection turns active once reading its headers has ended,

@@ -50,7 +50,9 @@ func (a *API) withTicket(c *call, kind copywork.Kind, serve func(*broker.Pass) e
 		return err
 	}
 	defer func() { pass.End() }() // a claim adds to End
-	c.conn().forget()
+	if pass.Context, err = c.chargeTo(pass.Context, pass.Work.Key); err != nil {
+		return err
+	}
 	if kind != "" && kind != pass.Work.Request.Kind {
 		return broker.ErrNoTicket
 	}

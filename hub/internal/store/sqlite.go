@@ -200,6 +200,9 @@ func explainSQLite(err error) error {
 	case sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_NOMEM,
 		sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL:
 		return unavailable(cause.Error(), "")
+	case sqlite3.SQLITE_CORRUPT:
+		// SQLite also reports a read that failed with EIO as corruption, and the next read may succeed.
+		return unavailable("a read met an I/O error, or the file is damaged: "+cause.Error(), "")
 	case sqlite3.SQLITE_READONLY:
 		return copywork.Errorf(copywork.ReadOnly, "the hub's store is read-only").WithRemedy("Make the hub's state directory writable.")
 	}
