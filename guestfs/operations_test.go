@@ -89,7 +89,7 @@ func admitOnlyOwn(d *Dir) func(Mount) error {
 
 // nameless lists the methods that take no name. ransack calls them all.
 var nameless = []string{
-	"Close", "DefaultACL", "Identity", "Names", "Reopen", "SetAttr", "SetDefaultACL", "SetView", "Space", "Stat", "Sync", "SyncAll",
+	"Close", "DefaultACL", "HadIdentity", "Identity", "Names", "Reopen", "SetAttr", "SetDefaultACL", "SetView", "Space", "Stat", "Sync", "SyncAll",
 }
 
 func ransack(d *Dir, err error) error {
@@ -104,11 +104,12 @@ func ransack(d *Dir, err error) error {
 	for _, listErr := range d.Names() {
 		err = cmp.Or(err, listErr)
 	}
-	_, idErr := d.Identity()
+	identity, idErr := d.Identity()
+	_, hadErr := d.HadIdentity(identity)
 	_, _, spaceErr := d.Space()
 	_, statErr := d.Stat()
 	acl, aclErr := d.DefaultACL()
-	return errors.Join(err, idErr, spaceErr, statErr, aclErr, d.SetDefaultACL(acl), d.SetAttr(loudAttr), d.Sync(), d.Close())
+	return errors.Join(err, idErr, hadErr, spaceErr, statErr, aclErr, d.SetDefaultACL(acl), d.SetAttr(loudAttr), d.Sync(), d.Close())
 }
 
 func read(d *Dir, name string) error {
@@ -146,7 +147,8 @@ func TestEveryMethodIsInTheTable(t *testing.T) {
 	all := append(slices.Clone(operations), openChildRoot)
 	for method := range reflect.TypeFor[*Dir]().Methods() {
 		listed := slices.ContainsFunc(all, func(op operation) bool { return strings.Fields(op.name)[0] == method.Name })
-		takesName := slices.Contains(slices.Collect(method.Type.Ins()), reflect.TypeFor[string]())
+		takesName := slices.Contains(slices.Collect(method.Type.Ins()), reflect.TypeFor[string]()) &&
+			method.Name != "HadIdentity" // its string is only compared
 		if !listed && (takesName || !slices.Contains(nameless, method.Name)) {
 			t.Errorf("Dir.%s meets no hostile tree; add it to operations", method.Name)
 		}

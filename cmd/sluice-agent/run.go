@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"syscall"
 
@@ -49,6 +50,7 @@ It exits 78 if its config or its token is bad, or if it has neither identity nor
 		// A staged entry must be readable from the moment that it is made, or a watcher in the guest may die of it.
 		// The agent's own files get explicit, private modes.
 		syscall.Umask(0o022)
+		limitMemory(cfg)
 		ready := func() { daemon.Ready(cmd.Context()) }
 		err = agent.Run(cmd.Context(), cfg, agent.Options{Log: logger(), Version: cli.Version(), Ready: ready, Alive: daemon.Watchdog()})
 		if err != nil && slices.Contains(lasting, copywork.AsError(err).Code) {
@@ -59,6 +61,15 @@ It exits 78 if its config or its token is bad, or if it has neither identity nor
 	cmd.Flags().StringVar(&path, "config", "", "the agent.toml to read")
 	cli.Require(cmd, "config")
 	return cmd
+}
+
+// limitMemory has the garbage collector work harder before the process passes the size that its budgets allow for.
+// The collector would otherwise let the heap grow to twice what is in use. GOMEMLIMIT overrides it.
+func limitMemory(cfg agent.Config) {
+	const defaultSlots, perSlot = 32, 13 << 20
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(int64(max(cfg.Slots, defaultSlots)) * perSlot)
+	}
 }
 
 // tokenCredential returns the file in which systemd has passed a join token, or "".

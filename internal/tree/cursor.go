@@ -67,12 +67,17 @@ func (c *cursor) pop() error {
 	if c.shield == nil {
 		return errors.Join(left.dir.SetAttr(left.attr), c.syncer.add(left.dir))
 	}
-	attr := left.attr
-	if !left.revisited {
-		c.shield.add(shieldedEntry{dir: left.path, mode: attr.Mode, owner: attr.Owner}, left.path.String())
-		attr = shielded(attr, fs.ModeDir)
+	defer left.dir.Close()
+	if left.revisited {
+		return left.dir.SetAttr(left.attr)
 	}
-	return errors.Join(left.dir.SetAttr(attr), left.dir.Close())
+	info, err := left.dir.Stat()
+	if err != nil {
+		return err
+	}
+	entry := shieldedEntry{dir: left.path, id: info.ID, mode: left.attr.Mode, owner: left.attr.Owner}
+	c.shield.add(entry, left.path.String())
+	return left.dir.SetAttr(shielded(left.attr, fs.ModeDir))
 }
 
 // createFile makes a file in the current directory, readable by those who can read it once it has attr.

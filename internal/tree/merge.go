@@ -28,7 +28,11 @@ func (v Volume) withMergeDirs(plan Plan, use func(staged, target Dir) error) err
 // anything moves. It visits only the directories that both have.
 func (v Volume) checkMerge(ctx context.Context, plan Plan) error {
 	return v.withMergeDirs(plan, func(staged, target Dir) error {
-		return (&merger{v: v, plan: plan}).check(ctx, staged, target, v.show(plan.Target), 0)
+		m := &merger{v: v, plan: plan}
+		if err := m.begin(staged); err != nil {
+			return err
+		}
+		return m.check(ctx, staged, target, v.show(plan.Target), 0)
 	})
 }
 
@@ -59,10 +63,25 @@ func (m *merger) meet(staged, target Dir, name, at string) (mine Info, there fou
 	if there, err = lookIn(target, name); err != nil {
 		return mine, there, err
 	}
-	if mine, err = staged.Lstat(name); err != nil || m.plan.Action == actSync {
+	if mine, err = staged.Lstat(name); err != nil {
 		return mine, there, err
 	}
+	// Only a directory that the receiver made to stand in for another user's may be merged into it. Any other was
+	// put into the staged tree by the guest, or the existing one has appeared since.
+	if mine.Mode.IsDir() && there.Mode.IsDir() && mine.UID != there.UID && mine.UID != m.receiver && !m.v.Local {
+		return mine, there, ErrDisturbed
+	}
+	if m.plan.Action == actSync {
+		return mine, there, nil
+	}
 	return mine, there, m.v.fits(at, there, mine.Mode.IsDir())
+}
+
+// begin notes who owns the staging directory.
+func (m *merger) begin(staged Dir) error {
+	info, err := staged.Stat()
+	m.receiver = info.UID
+	return err
 }
 
 func withBoth(a, b Dir, name string, use func(a, b Dir) error) error {
@@ -90,6 +109,9 @@ func (v Volume) merge(plan Plan, receipt *copywork.Receipt) error {
 		m.crew = make(crew, crewSize)
 	}
 	err := v.withMergeDirs(plan, func(staged, target Dir) error {
+		if err := m.begin(staged); err != nil {
+			return err
+		}
 		if err := v.makeWay(plan, staged, target); err != nil {
 			return err
 		}
@@ -125,11 +147,13 @@ func (v Volume) unlockTarget(plan Plan) error {
 }
 
 type merger struct {
-	v       Volume
-	plan    Plan
-	crew    crew
-	mu      sync.Mutex // guards receipt
-	receipt *copywork.Receipt
+	v    Volume
+	plan Plan
+	// receiver is the user who made the staged tree.
+	receiver uint32
+	crew     crew
+	mu       sync.Mutex // guards receipt
+	receipt  *copywork.Receipt
 }
 
 // A large merge moves several entries at once, as each directory waits for its own fsync.
@@ -167,19 +191,42 @@ func (m *merger) entry(staged, target Dir, name, at string, depth int) error {
 			return err
 		}
 	}
+	err = m.directory(staged, target, name, mine, at, depth)
+	if transient.Is(err) {
+		// The next try takes the directory's mode and time from the staged one, which this try has changed.
+		_ = restoreDir(staged, name, mine) // the error that led here matters more
+	}
+	return err
+}
+
+// directory merges the staged directory name, which mine describes, into its namesake in target.
+func (m *merger) directory(staged, target Dir, name string, mine Info, at string, depth int) error {
 	if err := errors.Join(unlockIfLocked(staged, name), unlockIfLocked(target, name)); err != nil {
 		return err
 	}
-	err = withBoth(staged, target, name, func(staged, target Dir) error {
+	err := withBoth(staged, target, name, func(staged, target Dir) error {
 		if err := m.level(staged, target, at, depth+1); err != nil {
 			return err
 		}
-		return errors.Join(m.adopt(target, mine, at), m.plan.sync(target))
+		if err := m.adopt(target, mine, at); err != nil {
+			return err
+		}
+		return m.plan.sync(target)
 	})
 	if err != nil {
 		return err
 	}
 	return staged.RemoveDir(name)
+}
+
+// restoreDir gives the directory name the mode and time of info.
+func restoreDir(parent Dir, name string, info Info) error {
+	dir, err := parent.OpenDir(name)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return dir.SetAttr(Attr{Mode: info.Mode.Perm(), ModTime: info.ModTime})
 }
 
 // displace removes what no rename can replace. A directory must be empty by now.

@@ -122,6 +122,9 @@ func (s *Staged) handOverTop() error {
 		return s.explainStaging(err)
 	}
 	defer root.Close()
+	if err := requireID(root, s.plan.ID); err != nil {
+		return s.explainStaging(err)
+	}
 	// The top stays open to its owner until Finish, so that it can be moved.
 	open := s.top
 	open.Mode |= ownerAll

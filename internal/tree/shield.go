@@ -30,6 +30,8 @@ func shielded(final Attr, kind fs.FileMode) Attr {
 		attr.Mode &^= 0o022
 	} else if attr.Owner != nil {
 		attr.Mode &^= 0o222
+	} else {
+		attr.Mode &= ownerAll // it stands in for a directory that may have another group
 	}
 	return attr
 }
@@ -58,8 +60,10 @@ type shield struct {
 
 type shieldedEntry struct {
 	// dir is the directory itself, or the one that holds file.
-	dir   copywork.Path
-	file  Writer // suspended
+	dir  copywork.Path
+	file Writer // suspended
+	// id is that of a directory. A guest that owns one of its parents could put another in its place.
+	id    FileID
 	mode  fs.FileMode
 	owner *copywork.Owner
 }
@@ -105,6 +109,9 @@ func (s *shield) handOver(ctx context.Context, root Dir, durable *syncer) error 
 			SetAttr(Attr) error
 		} = entry.file
 		if entry.file == nil {
+			if err := requireID(dir, entry.id); err != nil {
+				return err
+			}
 			part = dir
 			dir, at = root, copywork.Path{} // the syncer closes it
 		} else if err := dir.Resume(entry.file); err != nil {
@@ -116,4 +123,13 @@ func (s *shield) handOver(ctx context.Context, root Dir, durable *syncer) error 
 		}
 	}
 	return nil
+}
+
+// requireID fails with ErrDisturbed if dir, which was opened by its name, is not the directory that was staged.
+func requireID(dir Dir, id FileID) error {
+	info, err := dir.Stat()
+	if err == nil && info.ID != id {
+		return ErrDisturbed
+	}
+	return err
 }

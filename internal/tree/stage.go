@@ -231,7 +231,10 @@ func (s *Staged) receiveTree(ctx context.Context, blob io.Reader) error {
 	if err := s.syncStaged(root); err != nil {
 		return s.v.explain(at, err)
 	}
-	return s.noteStaged()
+	if err := s.noteStaged(); err != nil {
+		return err
+	}
+	return s.explainStaging(requireID(root, s.plan.ID))
 }
 
 // syncStaged makes a part of the staging area durable. Unlike a failure of Plan.sync, its failure may be transient,

@@ -20,6 +20,8 @@ type unpacker struct {
 	special map[copywork.Path]fs.FileMode
 	// dropped is the last directory that was skipped. What is in it goes with it.
 	dropped *copywork.Path
+	// hidden says that the staging directory is closed to all but the receiver.
+	hidden bool
 }
 
 // errCollides marks a name that a Local filesystem takes for an earlier one.

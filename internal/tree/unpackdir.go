@@ -50,9 +50,11 @@ func (u *unpacker) showRoot() error {
 		}
 	}
 	attr := Attr{Mode: ownerAll}
-	if isPublic(final.Mode | fs.ModeDir) {
+	switch {
+	case u.hidden:
+	case isPublic(final.Mode | fs.ModeDir):
 		attr.Mode = defaultDirMode
-	} else if u.cursor.shield != nil && final.Owner != nil {
+	case u.cursor.shield != nil && final.Owner != nil:
 		attr = shielded(final, fs.ModeDir)
 	}
 	attr.KeepSharing = true
@@ -121,6 +123,12 @@ func (u *unpacker) newLevel(path copywork.Path, stated *Attr) (level, error) {
 	if stated == nil { // the tar says nothing about it, so it must stay as it is
 		l.attr.Mode = existing.Mode.Perm()
 		l.attr.ModTime = unstated
+	}
+	// A stand-in has no sticky bit. Anyone could put a file in this one, and have it replace another user's.
+	ownedByUser := u.cursor.shield != nil && l.attr.Owner != nil
+	if l.attr.Mode&0o002 != 0 && !ownedByUser && !u.hidden {
+		u.hidden = true
+		return l, u.showRoot()
 	}
 	return l, nil
 }

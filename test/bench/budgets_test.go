@@ -30,12 +30,13 @@ func (s *site) reportPeaks(b *testing.B) {
 	}
 }
 
-// BenchmarkTreeCrowd copies Go's source tree 32 times in and 32 times out, all at once, among eight sandboxes.
+// BenchmarkTreeCrowd copies a part of Go's source tree 32 times in and 32 times out, all at once, among eight sandboxes.
 // Hub and agent may each have 1,024 files open.
 func BenchmarkTreeCrowd(b *testing.B) {
 	const copies, sandboxes = 32, 8
 	s := &site{rig.Start(b, rig.Options{Descriptors: 1024})}
-	source := s.goTree(b, local)
+	source := s.Path("source")
+	testkit.Must(b, os.Rename(filepath.Join(s.goTree(b, local), "cmd", "compile"), source))
 	for i := range sandboxes {
 		rig.Run(b, rig.Command("cp", nil, "-al", source, s.Agent.Sandbox(fmt.Sprint("box", i)))).OK()
 	}

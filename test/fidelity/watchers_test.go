@@ -173,3 +173,36 @@ func TestAWatcherAndGitSurviveASync(t *testing.T) {
 		t.Errorf("the watcher died:\n%s", watcher.Log())
 	}
 }
+
+func TestTheGuestCannotHaveAnotherUsersDirectoryHandedToIt(t *testing.T) {
+	s := ownedSite(t, rig.Options{})
+	s.shell(s.guest, "mkdir work/mine && chown 1000 work/mine && mkdir -m 700 work/mine/b")
+	staging, finish := s.unpackUpToTheEnd(map[string]int64{"p/": 0o700}, "p/", "p/a/", "p/a/b/")
+	swap := `chmod u+w "$0/p" && mv "$0/p/a" "$0/p/aside" && mv mine "$0/p/a" && chmod u-w "$0/p"`
+	rig.Run(t, s.as(guestUser, "sh", "-c", swap, staging)).OK()
+	victim, err := os.Open(filepath.Join(staging, "p/a/b"))
+	s.must(err)
+	defer victim.Close()
+	finish() // the copy is staged anew
+	var st syscall.Stat_t
+	s.must(syscall.Fstat(int(victim.Fd()), &st))
+	if st.Uid != 0 {
+		t.Errorf("root's directory was given to user %d", st.Uid)
+	}
+}
+
+func TestTheGuestCannotAddToTheStandInOfASharedDirectory(t *testing.T) {
+	s := ownedSite(t, rig.Options{Crashpoints: true})
+	s.shell(s.guest, "mkdir -m 1777 work/tmp")
+	s.shell(s.local, "mkdir -m 1777 tmp && echo new > tmp/file")
+	s.world.Arm(t, "agent.planned")
+	client := rig.Launch(t, s.command("cp", "./.", s.box+":/work"))
+	s.world.AwaitStep(t, "agent.planned")
+	standIns, err := filepath.Glob(filepath.Join(s.guest, "work", copywork.StagingPrefix+"*", "tmp"))
+	s.must(err)
+	if rig.Run(t, s.as(otherUser, "touch", standIns[0]+"/planted")).Exit == 0 {
+		t.Error("another user can add to the merge")
+	}
+	s.world.Release("agent.planned")
+	client.Wait().OK()
+}

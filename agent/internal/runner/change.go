@@ -137,7 +137,7 @@ func (r *run) publish(c Commitment, restarted bool) error {
 	failed := err != nil
 	if failed && !errors.Is(err, copywork.Partial) && !errors.Is(err, copywork.OutcomeUnknown) {
 		r.job()
-		err = cmp.Or(r.gone(), unrepeatable(err, restarted))
+		err = cmp.Or(r.gone(), asOutcomeUnknown(err, restarted || tries > 1))
 	}
 	crash.At("agent.published")
 	r.record(err)
@@ -149,9 +149,10 @@ func (r *run) publish(c Commitment, restarted bool) error {
 	return nil
 }
 
-// unrepeatable keeps the failure of a committed plan from saying that nothing happened, unless that is known.
-func unrepeatable(err error, restarted bool) error {
-	if !copywork.AsError(err).Code.Retryable() && (!restarted || !transient.Is(err)) {
+// asOutcomeUnknown turns the failure of a committed plan into outcome_unknown if the plan may have partly run.
+// resumed says that there was an earlier try.
+func asOutcomeUnknown(err error, resumed bool) error {
+	if !copywork.AsError(err).Code.Retryable() && (!resumed || !transient.Is(err)) {
 		return err
 	}
 	return copywork.Errorf(copywork.OutcomeUnknown, "the agent had begun to publish, and then %v", err).

@@ -152,7 +152,7 @@ func (r *run) awaitRemoval(ctx context.Context, quiet time.Duration) error {
 	shrank := began
 	otherChanges := 0
 	for delay := time.Millisecond; time.Since(began) < removalTimeout; delay = min(2*delay, removalPause/10) {
-		if err := sleep(ctx, delay); err != nil {
+		if err := r.pause(ctx, delay); err != nil {
 			return err
 		}
 		still := time.Since(shrank)

@@ -83,22 +83,24 @@ func sleep(ctx context.Context, delay time.Duration) error {
 	}
 }
 
+// pause sleeps without the run's slot, if the scheduler allows that.
+func (r *run) pause(ctx context.Context, delay time.Duration) error {
+	wait := func() error { return sleep(ctx, delay) }
+	if r.Turn != nil {
+		if yielded, err := r.Turn.Yield(ctx, wait); yielded {
+			return err
+		}
+	}
+	return wait()
+}
+
 // retryCommitted repeats a step of a committed plan, inside the fence but without a slot. To give up would leave
 // the change half made, so a shortage is waited out until the work expires, whether or not a caller waits.
 // It returns ErrStopped if the step is left for the agent's next start.
 func (r *run) retryCommitted(step func() error) error {
 	ctx, cancel := context.WithDeadline(r.Agent, r.Work.Expires)
 	defer cancel()
-	pause := func(delay time.Duration) error {
-		wait := func() error { return sleep(ctx, delay) }
-		if r.Turn != nil {
-			if yielded, err := r.Turn.Yield(ctx, wait); yielded {
-				return err
-			}
-		}
-		return wait()
-	}
-	err := retry(true, pause, step)
+	err := retry(true, func(delay time.Duration) error { return r.pause(ctx, delay) }, step)
 	if transient.Is(err) && r.Agent.Err() != nil {
 		return ErrStopped
 	}
