@@ -34,7 +34,7 @@ var restrictions = []restriction{
 	{
 		option:    "Replace",
 		isSet:     func(o Options) bool { return o.Replace },
-		refusedBy: "SyncIn SyncOut Mkdir Move",
+		refusedBy: "SyncIn SyncOut",
 		remedy:    "Only a copy swaps a directory whole. Use Delete with a sync, or remove the directory first.",
 	},
 	{

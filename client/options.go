@@ -53,7 +53,7 @@ type Options struct {
 	// WriteFile, WriteArchive, Fetch, FetchTo, List, Remove and Move refuse patterns.
 	Include, Exclude []string
 	AllowEmpty       bool
-	// Replace swaps a directory whole instead of merging into it. A sync, Mkdir and Move refuse it.
+	// Replace swaps a directory whole instead of merging into it. A sync refuses it.
 	Replace bool
 	// Delete has a sync remove what its source lacks, but nothing excluded or skipped.
 	// A copy that can merge directories refuses it.

@@ -72,7 +72,7 @@ type Limits struct {
 	MaxTickets int `toml:"max_tickets"`
 	// MaxTicketTransfers bounds the transfers that one ticket has at a time: 256.
 	MaxTicketTransfers int `toml:"max_ticket_transfers"`
-	// MinFreeBytes is 256 MiB or a twentieth of each of the hub's filesystems if nil.
+	// MinFreeBytes is 256 MiB or a twentieth of the spool's filesystem if nil. Other filesystems keep that default.
 	MinFreeBytes *Size `toml:"min_free_bytes"`
 }
 
@@ -134,7 +134,7 @@ func (c Config) prepare() (_ Config, err error) {
 	c.CertificateTTL, c.PublicURL = cmp.Or(c.CertificateTTL, day), strings.TrimRight(c.PublicURL, "/")
 	l := &c.Limits
 	l.MaxTicketTTL = cmp.Or(l.MaxTicketTTL, max(7*day, l.TicketTTL))
-	l.TicketTTL = cmp.Or(l.TicketTTL, min(Duration(5*time.Minute), l.MaxTicketTTL))
+	l.TicketTTL = min(cmp.Or(l.TicketTTL, Duration(5*time.Minute)), l.MaxTicketTTL)
 	l.WorkTimeout, l.NoProgress = cmp.Or(l.WorkTimeout, day), cmp.Or(l.NoProgress, Duration(time.Minute))
 	l.Keep, l.Receipts = cmp.Or(l.Keep, Duration(time.Hour)), cmp.Or(l.Receipts, day)
 	l.MaxBlobBytes, l.QuotaBytes = cmp.Or(l.MaxBlobBytes, 260<<30), cmp.Or(l.QuotaBytes, 1<<40)
@@ -178,8 +178,6 @@ func (c Config) check() error {
 		return config.Invalid("link_address", "%q is not HOST:PORT, such as hub.example.com:7444", c.LinkAddress)
 	case samePort(c.APIListen, c.LinkListen), samePort(c.MetricsListen, c.APIListen), samePort(c.MetricsListen, c.LinkListen):
 		return config.Invalid("api_listen, link_listen and metrics_listen", "each needs a port of its own")
-	case c.Limits.TicketTTL > c.Limits.MaxTicketTTL:
-		return config.Invalid("limits.ticket_ttl", "it cannot be longer than max_ticket_ttl")
 	case c.Limits.MaxTicketTransfers < 2:
 		return config.Invalid("limits.max_ticket_transfers", "it cannot be less than 2, or a transfer could not resume while its old connection lingers")
 	case c.Limits.AuditBytes != 0 && c.Limits.AuditBytes < minAuditBytes:

@@ -31,9 +31,9 @@ func stateDirFlag(cmd *cobra.Command, dir *string) {
 }
 
 // refuseEmptyPaths refuses a flag that names a file but was given no text, as by a shell variable that is not set.
-// The command would otherwise use the working directory, or act as if the flag were absent.
+// The command would otherwise use the working directory, or rotate the CA in another way than was asked.
 func refuseEmptyPaths(cmd *cobra.Command, _ []string) error {
-	for _, name := range []string{"state-dir", "dir", "config", "root-key", "cert"} {
+	for _, name := range []string{"state-dir", "dir", "root-key", "cert"} {
 		if flag := cmd.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
 			return cli.Usage("--%s is empty", name)
 		}

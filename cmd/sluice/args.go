@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/sluice/client"
-	"example.com/sluice/cmd/internal/cli"
 )
 
 // parseRemote reads SANDBOX:PATH. An argument that starts with "/" or ".", or with a
@@ -61,17 +60,15 @@ func isRemote(arg string) bool {
 	return ok
 }
 
-// refuseBlankFlags refuses a flag that was given as empty or zero where that would mean "not given". An unset shell
-// variable must not widen a key to everything, drop an id, or send a copy to the default folder.
-func refuseBlankFlags(cmd *cobra.Command) error {
-	for _, name := range []string{"dir", "id", "keep", "replace", "sandbox", "ttl"} {
-		flag := cmd.Flag(name)
-		if flag == nil || !flag.Changed {
-			continue
+// noneEmpty refuses flags that were given as empty or zero, which would mean "not given". An
+// unset shell variable must not widen a key to everything, or for ever.
+func noneEmpty(flags ...string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, _ []string) error {
+		for _, name := range flags {
+			if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == flag.DefValue {
+				return fmt.Errorf("--%s cannot be empty or zero; give it a value, or leave it out", name)
+			}
 		}
-		if value := flag.Value.String(); value == "" || value == "0" && flag.Value.Type() == "duration" {
-			return cli.Usage("--%s cannot be empty or zero; give it a value, or leave it out", name)
-		}
+		return nil
 	}
-	return nil
 }

@@ -32,7 +32,7 @@ func tokenCommand() *cobra.Command {
 	var req client.TokenRequest
 	create := &cobra.Command{
 		Use: "create", Short: "Make a join token, and print it", Example: "  sluice token create --uses 50 --ttl 1h",
-		Args: cobra.MatchAll(cobra.NoArgs, func(*cobra.Command, []string) error {
+		Args: cobra.MatchAll(cobra.NoArgs, noneEmpty("replace", "ttl"), func(*cobra.Command, []string) error {
 			if req.Uses < 1 {
 				return fmt.Errorf("--uses must be at least 1, not %d", req.Uses)
 			}
@@ -72,7 +72,7 @@ func keyCommand() *cobra.Command {
 	permissions := []string{"read", "write", "exec", "admin"}
 	create := &cobra.Command{
 		Use: "create --allow LIST", Short: "Make an API key, and print it", Example: "  sluice key create --allow read,write --sandbox 'job-*' --ttl 24h",
-		Args: cobra.MatchAll(cobra.NoArgs, func(*cobra.Command, []string) error {
+		Args: cobra.MatchAll(cobra.NoArgs, noneEmpty("sandbox", "ttl"), func(*cobra.Command, []string) error {
 			for _, word := range allow {
 				if word = strings.TrimSpace(word); !slices.Contains(permissions, word) {
 					return fmt.Errorf("--allow takes %s, not %q", strings.Join(permissions, ", "), word)

@@ -70,9 +70,6 @@ func connect(cmd *cobra.Command) (*client.Client, error) {
 // withClient makes a RunE of a function that needs the hub.
 func withClient(run func(*cobra.Command, *client.Client, []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		if err := refuseBlankFlags(cmd); err != nil {
-			return err
-		}
 		warnOfTildes(cmd, args)
 		c, err := connect(cmd)
 		if err != nil {

@@ -31,7 +31,7 @@ func watchStdin() (finish func()) {
 
 	// The writer of a pipe can be slower than the command. It gets a short time, counted from the start, since an idle
 	// pipe may stay open for ever.
-	const writerGrace = 250 * time.Millisecond
+	const writerGrace = 30 * time.Millisecond
 	graceOver := time.After(writerGrace)
 	decided := make(chan struct{})
 	go func() {

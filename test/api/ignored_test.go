@@ -285,7 +285,7 @@ func fieldsOfEachKind(c caller) {
 		`"selection":{"measure":true}`:                 all,
 		`"placement":{"name":"n"}`:                     "in",
 		`"placement":{"directory":true}`:               all,
-		`"placement":{"replace":true}`:                 "in remove",
+		`"placement":{"replace":true}`:                 "in remove mkdir move",
 		`"placement":{"private":true}`:                 "in sync_in",
 		`"placement":{"owner":{"uid":1,"gid":1}}`:      "in sync_in" + edits,
 		`"placement":{"strict":true}`:                  "in sync_in stat" + edits,
@@ -362,4 +362,14 @@ func declaredEmpty(c caller) {
 		c.do("PUT "+target(), "bytes", "Upload-Length: 0").fails(400, copywork.InvalidRequest, "Upload-Length")
 		c.has("empty", "")
 	}
+}
+
+func TestAContentRangeOfTheWholeBodyIsAccepted(t *testing.T) {
+	t.Parallel()
+	c := start(t, rig.Options{}).admin(t)
+	const put, whole = "PUT " + box + "/file?path=/f", "Content-Range: bytes 0-4/5"
+	c.do(put, "whole", whole).is(200)
+	c.do(put, "piece", "Content-Range: bytes 0-4/9").fails(400, copywork.InvalidRequest, "Content-Range")
+	c.do(put, "piece", whole, "Upload-Length: 9").fails(400, copywork.InvalidRequest, "Content-Range")
+	c.has("f", "whole")
 }

@@ -45,8 +45,8 @@ var verdicts = map[string]string{
 	"SyncOut":      "C   C   -   R   C   -   C   C   R   -   C   -   -   C   R   R   -   -",
 	"List":         "R   R   -   -   -   -   -   -   -   -   -   C   -   -   -   -   -   -",
 	"Remove":       "R   R   -   -   -   -   R   -   -   -   -   C   -   -   -   -   -   -",
-	"Mkdir":        "-   -   -   R   -   -   R   C   R   -   -   -   -   -   -   -   -   -",
-	"Move":         "R   R   -   R   -   -   R   C   -   -   -   -   -   -   -   -   -   -",
+	"Mkdir":        "-   -   -   -   -   -   R   C   R   -   -   -   -   -   -   -   -   -",
+	"Move":         "R   R   -   -   -   -   R   C   -   -   -   -   -   -   -   -   -   -",
 	"Exec":         "-   -   -   -   -   -   R   R   -   -   -   -   -   -   -   -   -   -",
 }
 

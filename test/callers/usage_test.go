@@ -134,15 +134,17 @@ func TestEachFormOfATransferRefusesTheFlagsThatItWouldIgnore(t *testing.T) {
 	}
 }
 
-func TestABlankValueDoesNotMeanTheDefault(t *testing.T) {
+func TestABlankValueMeansTheDefaultUnlessThatWidensACredential(t *testing.T) {
 	t.Parallel()
-	for flag, line := range map[string]string{
-		"--id":   "sluice rm box:/f --id=",
-		"--dir":  "sluice stage box f --replace --dir=",
-		"--keep": "sluice collect box --detach --keep=0",
-		"--ttl":  "sluice ticket get box:/f --ttl=0",
+	const accepted, refused = "no hub is configured", "cannot be empty or zero"
+	for _, line := range []string{"rm box:/f --id=", "collect box --detach --keep=0", "ticket get box:/f --ttl=0"} {
+		runOffline(t, strings.Fields("sluice "+line)...).Fails(1, copywork.InvalidRequest, accepted)
+	}
+	for _, line := range []string{
+		"key create --allow=read --ttl=0", "key create --allow=read --sandbox=",
+		"token create --ttl=0", "token create --replace=",
 	} {
-		runOffline(t, strings.Fields(line)...).Fails(2, copywork.InvalidRequest, flag+" cannot be empty or zero")
+		runOffline(t, strings.Fields("sluice "+line)...).Fails(2, copywork.InvalidRequest, refused)
 	}
 }
 

@@ -110,7 +110,9 @@ func countArguments(n int) string {
 
 // asUsage turns an error that came before a command started into a usage error. It puts cobra's errors on one line.
 func asUsage(err error) error {
-	if own, ok := errors.AsType[*copywork.Error](err); ok && own.Code == copywork.InvalidRequest {
+	// An error that the parser has wrapped is kept whole, because only the wrapper names the flag.
+	own, ok := errors.AsType[*copywork.Error](err)
+	if ok && own.Code == copywork.InvalidRequest && own.Error() == err.Error() {
 		return exit{own, exitUsage}
 	}
 	return Usage("%s", strings.Join(strings.Fields(err.Error()), " "))

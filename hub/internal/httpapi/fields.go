@@ -41,7 +41,7 @@ func restrictedFields(r copywork.Request) []requestField {
 		{"selection.best_effort", selection.BestEffort, senders},
 		{"selection.strict", selection.Strict, senders + " stat" + edits},
 		{"placement.name", !placement.Name.IsZero(), "in"},
-		{"placement.replace", placement.Replace, "in remove"},
+		{"placement.replace", placement.Replace, "in" + edits},
 		{"placement.private", placement.Private, receivers},
 		{"placement.owner", placement.Owner != nil, receivers + edits},
 		{"placement.strict", placement.Strict, receivers + " stat" + edits},

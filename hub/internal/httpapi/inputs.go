@@ -3,6 +3,7 @@ package httpapi
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -42,7 +43,7 @@ var guardedHeaders = []guardedHeader{
 	{"If-Unmodified-Since", hasIfMatch, cannotEvaluate("If-Unmodified-Since")},
 	{"If-Range", isRead, cannotEvaluate("If-Range")},
 	{"Range", isRead, invalid("only a download takes a Range")},
-	{"Content-Range", nil, invalid("no route takes a Content-Range; an upload resumes with Upload-Offset")},
+	{"Content-Range", spansWholeBody, invalid("a Content-Range must span the whole body; an upload resumes with Upload-Offset")},
 	{"Content-Encoding", isUnencoded, errEncoded},
 	{wire.HeaderShape, nil, invalid("only an upload to a work's content takes a Sluice-Shape")},
 	{wire.HeaderSource, nil, invalid("only POST /v1/work takes a Sluice-Source")},
@@ -75,6 +76,15 @@ func readsWhateverExists(r *http.Request) bool {
 
 // hasIfMatch is true where HTTP has a server go by If-Match in place of If-Unmodified-Since.
 func hasIfMatch(r *http.Request) bool { return hasHeader(r.Header, "If-Match") }
+
+// spansWholeBody is true for a Content-Range that says no more than Content-Length does. Beside the headers of an upload
+// in several parts, it could contradict them.
+func spansWholeBody(r *http.Request) bool {
+	whole := fmt.Sprintf("bytes 0-%d/%d", r.ContentLength-1, r.ContentLength)
+	inParts := hasHeader(r.Header, wire.HeaderOffset) || hasHeader(r.Header, wire.HeaderLength) ||
+		hasHeader(r.Header, wire.HeaderComplete)
+	return r.ContentLength > 0 && !inParts && slices.Equal(r.Header.Values("Content-Range"), []string{whole})
+}
 
 func isUnencoded(r *http.Request) bool { return len(contentCodings(r.Header)) == 0 }
 
