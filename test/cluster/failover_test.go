@@ -121,7 +121,7 @@ func TestReplicasFollowAFailover(t *testing.T) {
 
 // In a rig's cluster, a provider links to one replica and the admin reaches the others.
 func TestARevokedKeysCommandIsCanceledAcrossReplicas(t *testing.T) {
-	const test = "TestADeadKeysCommandsAreCanceled"
+	const test = "TestOnlyARevokedKeysCommandsAreCanceled"
 	engines := rig.Engines{Postgres: servers.StartPostgres(t).Address, S3: servers.StartS3(t).Address}
 	cmd := exec.Command("go", "test", "-count=1", "-v", "-run", "^"+test+"$", "./test/liar")
 	cmd.Dir, cmd.Env = rig.ModuleDir(), append(os.Environ(), engines.Env())

@@ -54,8 +54,9 @@ type Broker struct {
 	signals   wake.Signals
 	callers   attendance
 	delivered deliveries
-	// endedKeys belongs to the sweeper.
-	endedKeys map[string]endedKey
+	// endedKeys has the latest Seq of each revoked key whose work the sweeper has ended. The sweeper, which alone uses
+	// it, ends a key's work again only if that Seq has changed.
+	endedKeys map[string]int64
 }
 
 // New takes up where the last run of the hub left off.
@@ -69,7 +70,7 @@ func New(ctx context.Context, parts Parts) (*Broker, error) {
 		return nil, err
 	}
 	// A hub whose store takes no writes must start all the same. The sweeper tries both steps again.
-	err := errors.Join(b.Store.MakeDue(ctx, ""), b.endDeadKeys(ctx))
+	err := errors.Join(b.Store.MakeDue(ctx, ""), b.endRevokedKeys(ctx))
 	if errors.Is(err, store.ErrUnavailable) {
 		b.Log.Warn("cannot review the open work yet", zap.Error(err))
 		err = nil

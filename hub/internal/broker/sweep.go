@@ -35,7 +35,7 @@ func (b *Broker) Run(ctx context.Context) {
 		err := errors.Join(b.Store.RetryMakeDue(ctx), b.sweep(ctx))
 		if time.Since(keysChecked) > checkKeysEvery {
 			keysChecked = time.Now()
-			err = errors.Join(err, b.endDeadKeys(ctx))
+			err = errors.Join(err, b.endRevokedKeys(ctx))
 		}
 		if now := b.Now(); now.Sub(tidied) > min(time.Minute, b.Limits.EphemeralTTL/2) {
 			tidied = now
