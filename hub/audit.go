@@ -44,7 +44,7 @@ func (c Config) openAuditLog(log *zap.Logger) (*auditLog, error) {
 	} else if _, err := file.Write(nil); err != nil {
 		return nil, config.Invalid("audit_log", "%v", err)
 	}
-	return &auditLog{file: file, floor: c.Limits.MinFreeBytes}, nil
+	return &auditLog{file: file, floor: c.floorOf(filepath.Dir(c.AuditLog))}, nil
 }
 
 func touch(path string) error {
@@ -58,7 +58,8 @@ func touch(path string) error {
 	return file.Close()
 }
 
-// roomForRefusal stops at the floor the lines that any stranger can cause.
+// roomForRefusal returns an error if the log's disk is at its floor. Anyone can cause a line about a refused request,
+// so those lines may not use any of the floor.
 func (a *auditLog) roomForRefusal() error { return a.room(1) }
 
 // Write may use half of the floor, so that the work which ends after the floor is reached is on record.

@@ -115,7 +115,7 @@ func serve(ctx context.Context, cfg Config, opts Options, db *store.Store, apiLi
 	defer audit.Close()
 	events := monitor.New(opts.Log, audit)
 	events.LimitRefusals(audit.roomForRefusal)
-	db.Limit(store.Limits{Quota: int64(cfg.Limits.QuotaBytes), FreeFloor: cfg.Limits.MinFreeBytes})
+	db.Limit(store.Limits{Quota: int64(cfg.Limits.QuotaBytes), FreeFloor: cfg.floorOf(cfg.StateDir)})
 	providers, keys := fleet.New(db, authority.CA, at.Link, db.Now), auth.New(db, db.Now)
 	work, err := broker.New(ctx, broker.Parts{Store: db, Spool: blobs, Fleet: providers, Keys: keys, Limits: cfg.Limits.forBroker(), Now: db.Now, Log: opts.Log, Monitor: events})
 	if err != nil {

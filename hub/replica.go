@@ -11,6 +11,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/ca"
+	"example.com/sluice/hub/internal/disk"
 	"example.com/sluice/hub/internal/spool"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/config"
@@ -103,6 +104,15 @@ func (c Config) openSpool(ctx context.Context, db *store.Store) (spool.Spool, er
 		return spool.Open(c.path(spoolDir), limits)
 	}
 	return c.openBucket(ctx, db, limits)
+}
+
+// floorOf returns min_free_bytes if dir is on the spool's filesystem, and otherwise nil, for the default. The setting
+// is chosen for the spool's disk, and may be more than the whole of another. The spool must have been opened.
+func (c Config) floorOf(dir string) *Size {
+	if c.isReplica() || !disk.Same(dir, c.path(spoolDir)) {
+		return nil
+	}
+	return c.Limits.MinFreeBytes
 }
 
 func (c Config) openBucket(ctx context.Context, db *store.Store, limits spool.Limits) (spool.Spool, error) {

@@ -76,6 +76,7 @@ func TestAKeyGetsABoundedShareOfTheHubsRequests(t *testing.T) {
 	admin := start(t, rig.Options{Descriptors: descriptors}).admin(t)
 	greedy := admin.as(t, admin.newKey(`{"allow":["read","write"]}`).Secret)
 	ticket := greedy.ticket("in", "/by-ticket")
+	begun := "/v1/work/" + greedy.do("PUT "+box+"/file?path=/begun&detach=true", "x").is(202).receipt().ID
 
 	// A request that has been admitted is asked for its body, and then waits for it.
 	var stalled []rawConn
@@ -92,6 +93,9 @@ func TestAKeyGetsABoundedShareOfTheHubsRequests(t *testing.T) {
 	}
 	greedy.do("GET /v1/work", "").fails(429, copywork.Busy, "share", "open files")
 	greedy.do("PUT "+ticket.Link, "x").fails(429, copywork.Busy, "share", "open files")
+	for _, request := range []string{"GET " + begun, "DELETE " + begun, "PUT " + begun + "/content", "POST " + begun + "/seal"} {
+		greedy.do(request, "").fails(503, copywork.HubUnreachable, "share", "open files")
+	}
 	admin.do("PUT "+box+"/file?path=/other", large).is(200)
 
 	for _, conn := range stalled {

@@ -75,7 +75,14 @@ func TestAnAnnouncedLengthReservesABoundedShareOfTheSpool(t *testing.T) {
 		testkit.WriteFile(t, filepath.Join(r.Box, "most"), testkit.NoiseString(3, smallDisk*3/4))
 		r.Sluice("cp", "box:/most", "most").Fails(75, copywork.Busy, "reserved")
 
+		failures := func() int { return strings.Count(r.Hub.Log(), "the agent will try again") }
+		before := failures()
+		detached := rig.Launch(t, r.Command("cp", "--detach", "box:/most"))
+		testkit.Eventually(t, "the detached copy has met the reservation", func() bool { return failures() > before })
 		testkit.Must(t, slow.Close())
+		id := detached.Wait().OK().Line()
+		r.Sluice("work", "get", id, "most").OK()
+		askHub(t, r, http.MethodDelete, r.URL+"/v1/work/"+id+"/content", nil, 0)
 		awaitEmptySpool(t, r)
 		if status, said := put(nearlyAll); status != http.StatusOK {
 			t.Errorf("an upload that fits the disk got %d: %s", status, said)
@@ -122,6 +129,19 @@ func TestHolesTakeNoRoomInTheSpool(t *testing.T) {
 		status, said := askHub(t, r, http.MethodPut, r.URL+box+"/file?path=/back", io.NewSectionReader(f, 0, size), size)
 		if status != http.StatusOK || testkit.Digest(t, filepath.Join(r.Box, "back")) != want {
 			t.Errorf("the upload got %d: %s", status, said)
+		}
+	})
+}
+
+func TestADenseOutputThatCannotFitIsStoppedEarly(t *testing.T) {
+	testkit.InMountNamespace(t, func() {
+		r := smallSpoolRig(t)
+		testkit.WriteFile(t, filepath.Join(r.Box, "dense"), testkit.NoiseString(1, 2*smallDisk))
+		said := r.Sluice("cp", "--compress", "never", "box:/dense", "dense").Fails(1, copywork.NoSpace, "spool").Stderr
+		_, figure, _ := strings.Cut(said, "has room for ")
+		var left int64
+		if _, err := fmt.Sscan(figure, &left); err != nil || left < smallDisk/4 {
+			t.Errorf("the output filled the spool before it was refused: %s", said)
 		}
 	})
 }

@@ -250,3 +250,44 @@ func TestAQuotaCoversSmallWritesAndTickets(t *testing.T) {
 	_, err = issuer.Stat(t.Context(), smallInBox)
 	wantRefusal(t, err, copywork.LimitExceeded, "quota_bytes")
 }
+
+func TestTheSpoolsFloorDoesNotApplyToAnotherDisk(t *testing.T) {
+	t.Parallel()
+	testkit.InMountNamespace(t, func() {
+		dir := testkit.TempDir(t)
+		testkit.Mount(t, "tmpfs", dir, "tmpfs", 0, fmt.Sprint("mode=755,size=", storeDiskSize))
+		config := fmt.Sprintf("[limits]\nmin_free_bytes = %d\n", 4*storeDiskSize)
+		r := rig.Start(t, rig.Options{HubDir: dir, NoAgent: true})
+		r.Hub.Stop().OK()
+		testkit.Mount(t, "tmpfs", filepath.Join(dir, "spool"), "tmpfs", 0, fmt.Sprint("mode=700,size=", 8*storeDiskSize))
+		settings := filepath.Join(dir, "hub.toml")
+		testkit.WriteFile(t, settings, testkit.ReadFile(t, settings)+"\n"+config)
+		r.StartHub()
+
+		id := strings.Split(r.Sluice("key", "create", "--allow", "read").OK().Line(), "_")[2]
+		testkit.Eventually(t, "the audit log has the new key", func() bool {
+			return strings.Contains(testkit.ReadFile(t, filepath.Join(dir, "audit.log")), id)
+		})
+	})
+}
+
+func TestReceiptsDoNotUseUpAKeysQuota(t *testing.T) {
+	t.Parallel()
+	r := rig.Start(t, rig.Options{HubConfig: "[limits]\nquota_bytes = \"20KiB\"\n"})
+	c := r.Client(r.Config)
+	for range 40 {
+		_, err := c.Mkdir(t.Context(), client.Remote{Sandbox: "box", Path: "/d"}, client.Options{})
+		testkit.Must(t, err)
+	}
+	// After a restart, the hub goes by what it measures. That leaves out receipts, and counts a kept output.
+	r.Hub.Stop().OK()
+	r.StartHub()
+	testkit.WriteFile(t, filepath.Join(r.Box, "small"), smallFile)
+	r.Sluice("work", "wait", r.Sluice("cp", "--detach", "box:/small").OK().Line()).OK()
+	r.Hub.Stop().OK()
+	r.StartHub()
+	testkit.Eventually(t, "the kept output counts", func() bool {
+		_, err := c.Stat(t.Context(), smallInBox)
+		return errors.Is(err, copywork.LimitExceeded)
+	})
+}

@@ -108,7 +108,7 @@ func (t *Table) victim(limit int) *Slot {
 	switch {
 	case authenticated+api.Len()+link.Len() < limit:
 		return nil
-	case authenticated > mostOf(limit) && t.idle.Len() > 0:
+	case authenticated > sevenEighths(limit) && t.idle.Len() > 0:
 		return oldest(&t.idle)
 	case link.Len() > api.Len(): // a crowd at one port does not disturb the handshakes at the other
 		return oldest(link)
@@ -124,13 +124,13 @@ func oldest(queue *list.List) *Slot {
 	return queue.Front().Value.(*Slot)
 }
 
-// mostOf leaves an eighth of n for another use.
-func mostOf(n int) int { return n - n/8 }
+// sevenEighths leaves an eighth of n for another use.
+func sevenEighths(n int) int { return n - n/8 }
 
 // room returns how many more connections of a port can be pinned, as far as descriptors go.
 func (t *Table) room(port Port) int {
-	both := mostOf(t.limit())
-	return min(mostOf(both)-t.pinned[port], both-t.pinned[API]-t.pinned[Link])
+	both := sevenEighths(t.limit())
+	return min(sevenEighths(both)-t.pinned[port], both-t.pinned[API]-t.pinned[Link])
 }
 
 const raiseDescriptors = "raise the hub's limit on open files (LimitNOFILE)"

@@ -28,6 +28,12 @@ func Measure(dir string, floor *config.Size) (Space, error) {
 	return Space{Free: int64(st.Bavail) * st.Frsize, Total: total, Floor: config.Floor(floor, total)}, nil
 }
 
+// Same reports whether two directories are known to be on one filesystem.
+func Same(a, b string) bool {
+	var first, second syscall.Stat_t
+	return syscall.Stat(a, &first) == nil && syscall.Stat(b, &second) == nil && first.Dev == second.Dev
+}
+
 // AtFloor returns the error for a part of the hub that may not grow.
 func (s Space) AtFloor(part string) *copywork.Error {
 	return copywork.Errorf(copywork.NoSpace,

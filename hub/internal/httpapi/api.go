@@ -61,10 +61,13 @@ func hasOutputs(k auth.Key) error {
 // anyKey leaves the decision to the broker or the fleet, who know the subject.
 func anyKey(auth.Key) error { return nil }
 
+// workPath starts the path of every route that acts on a work which exists.
+const workPath = "/v1/work/{id}"
+
 func (a *API) routes() []route {
 	const (
 		sandbox  = "/v1/sandboxes/{sandbox}"
-		work     = "/v1/work/{id}"
+		work     = workPath
 		ticket   = "/v1/tickets/{id}"
 		provider = "/v1/providers/{name}"
 		writing  = "path wait owner strict no_fsync detach"

@@ -121,7 +121,7 @@ func (c *call) reserveBody(limit int64) (release func(), err error) {
 	defer cancel()
 	owner := budget.Owner(c.ctx)
 	if err := budget.Incoming.Take(ctx, owner, size); err != nil {
-		return nil, err
+		return nil, c.overBudget(err)
 	}
 	return func() { budget.Incoming.Release(owner, size) }, nil
 }

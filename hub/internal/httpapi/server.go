@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -102,7 +103,17 @@ func (c *call) conn() *watchedConn { return c.r.Context().Value(connKey{}).(*wat
 func (c *call) chargeTo(ctx context.Context, keyID string) (context.Context, error) {
 	owner, slot := "the key "+keyID, c.conn().slot
 	slot.Authenticated()
-	return budget.WithOwner(ctx, owner), slot.PinRequest(owner)
+	return budget.WithOwner(ctx, owner), c.overBudget(slot.PinRequest(owner))
+}
+
+// overBudget returns the error for a request that one of the hub's budgets has refused with err, which may be nil.
+// Clients give up a work that is under way when they are told busy, but repeat a request after hub_unreachable.
+func (c *call) overBudget(err error) error {
+	if !errors.Is(err, copywork.Busy) || !strings.HasPrefix(c.r.Pattern, workPath) {
+		return err
+	}
+	cause := copywork.AsError(err)
+	return &copywork.Error{Code: copywork.HubUnreachable, Message: cause.Message, Remedy: cause.Remedy}
 }
 
 // answerSlowHeaders says why a connection is dropped, where net/http would drop it

@@ -15,9 +15,9 @@ import (
 
 // Directory is the spool of one hub: a file for each blob, and the holds in memory.
 type Directory struct {
-	dir    string
-	ledger ledger
-	litter litter
+	dir             string
+	ledger          ledger
+	pendingRemovals pendingRemovals
 	// An fsync can take seconds, so syncs do not take the turns of reads and writes.
 	files, syncs descriptors
 
@@ -53,7 +53,7 @@ func (s *Directory) Recover(ctx context.Context, db *store.Store) error {
 	entries, err := os.ReadDir(s.dir)
 	for _, entry := range entries {
 		if s.get(entry.Name()).gone && entry.Type().IsRegular() {
-			_ = s.litter.remove(filepath.Join(s.dir, entry.Name())) // it is tried again later
+			_ = s.pendingRemovals.remove(filepath.Join(s.dir, entry.Name())) // it is tried again later
 		}
 	}
 	return diskError(err)

@@ -12,10 +12,10 @@ import (
 	"example.com/sluice/copywork"
 )
 
-// DiskError is a system call that failed on a blob's file. It says nothing about the blob's bytes, and the same call
-// may succeed later.
+// DiskError is a system call that failed on a blob's file, or a write to an output that needs room which others have
+// reserved. It says nothing about the blob's bytes, and the same call may succeed later.
 type DiskError struct {
-	// Cause has the code no_space if the disk is full, and otherwise hub_unreachable.
+	// Cause has the code no_space if the disk is full, busy if its room is reserved, and otherwise hub_unreachable.
 	Cause *copywork.Error
 	// Lasted is how long calls on this blob have failed with no progress between. It is 0 for the first failure.
 	Lasted time.Duration
@@ -102,8 +102,8 @@ func removeFile(path string) error {
 	return nil
 }
 
-// litter has the files that could not be removed, and tries again until they are gone.
-type litter struct {
+// pendingRemovals has the files that could not be removed, and tries again until they are gone.
+type pendingRemovals struct {
 	mu    sync.Mutex
 	paths []string
 }
@@ -111,26 +111,26 @@ type litter struct {
 const removeAgainAfter = time.Second
 
 // remove removes a file that is never used again, now or later.
-func (l *litter) remove(path string) error {
+func (p *pendingRemovals) remove(path string) error {
 	err := removeFile(path)
 	if err == nil {
 		return nil
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.paths) == 0 {
-		time.AfterFunc(removeAgainAfter, l.retry)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.paths) == 0 {
+		time.AfterFunc(removeAgainAfter, p.retry)
 	}
-	l.paths = append(l.paths, path)
+	p.paths = append(p.paths, path)
 	return diskError(err)
 }
 
-func (l *litter) retry() {
-	l.mu.Lock()
-	paths := l.paths
-	l.paths = nil
-	l.mu.Unlock()
+func (p *pendingRemovals) retry() {
+	p.mu.Lock()
+	paths := p.paths
+	p.paths = nil
+	p.mu.Unlock()
 	for _, path := range paths {
-		_ = l.remove(path) // the first failure was reported
+		_ = p.remove(path) // the first failure was reported
 	}
 }

@@ -100,7 +100,7 @@ func (b *file) remove() error {
 	if !b.onDisk {
 		return nil
 	}
-	return b.spool.litter.remove(b.path)
+	return b.spool.pendingRemovals.remove(b.path)
 }
 
 // restore reads back what a file holds. A sealed blob is taken at the store's

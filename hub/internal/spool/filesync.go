@@ -94,7 +94,7 @@ func (b *file) rewrite(gen generation) error {
 	}
 
 	fresh := b.path + "." + rand.Text()
-	defer func() { _ = b.spool.litter.remove(fresh) }() // it is tried again later
+	defer func() { _ = b.spool.pendingRemovals.remove(fresh) }() // it is tried again later
 	err = withFile(b.path, os.O_RDONLY, func(from *os.File) error {
 		return withFile(fresh, os.O_WRONLY|os.O_CREATE|os.O_EXCL, func(to *os.File) error {
 			if err := copyFrames(to, from, gen.end); err != nil {

@@ -31,6 +31,7 @@ func (b *file) begin(ctx context.Context, begin Begin) (Writer, error) {
 		return nil, err
 	}
 	b.evict(blob.ErrStale)
+	b.account.output = begin.Output
 	if resume {
 		err = b.reopen(begin.Head)
 	} else {
@@ -76,11 +77,7 @@ func (b *file) restart(begin Begin) error {
 		}
 		b.onDisk = false
 	}
-	length := begin.Length
-	if begin.Output {
-		length = 0
-	}
-	if err := b.spool.ledger.announce(&b.account, length); err != nil {
+	if err := b.spool.ledger.announce(&b.account, begin.Length); err != nil {
 		return err
 	}
 	return b.create(begin.Head)

@@ -36,7 +36,9 @@ type usage struct {
 type account struct {
 	owner string
 	usage
-	// oversized says that an upload announced more than the disk has room for, so it fits only if it has holes.
+	// output says that an agent writes the blob. Its length is not charged to the quota ahead of its bytes.
+	output bool
+	// oversized says that the writer announced more than the disk has room for, so it fits only if it has holes.
 	oversized bool
 }
 
@@ -63,13 +65,14 @@ func (r diskRoom) exceeded() error {
 		WithRemedy("Free some space on the hub, then try again.")
 }
 
-func (r diskRoom) taken(reserved int64) error {
+func (r diskRoom) taken(reserved int64) *copywork.Error {
 	const format = "the hub's spool has room for %d more bytes, but %d are reserved for other transfers under way"
 	return copywork.Errorf(copywork.Busy, format, r.bytes, reserved).
 		WithRemedy("Try again when they have ended. `sluice work ls` lists them, and all keys' for an admin.")
 }
 
-// announce decides on a new blob of the given length, which is 0 if unknown, and charges that to its owner's quota.
+// announce decides on a new blob of the given length, which is 0 if unknown, and charges the length of an upload
+// to its owner's quota.
 func (l *ledger) announce(a *account, length int64) error {
 	room, err := l.room()
 	if err != nil {
@@ -78,12 +81,13 @@ func (l *ledger) announce(a *account, length int64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
-	case length > max(l.quotaLeft(a), 0):
+	case !a.output && length > max(l.quotaLeft(a), 0):
 		return l.limits.overQuota(a.owner)
 	case room.bytes == 0:
 		return room.exceeded()
 	case length > room.bytes:
 		a.oversized = true
+	case a.output:
 	case length > max(room.bytes-l.reserved, 0):
 		return room.taken(l.reserved)
 	default:
@@ -137,14 +141,17 @@ func (l *ledger) charge(a *account, cost, size, length int64) error {
 	case cost > room.bytes, a.oversized && !mayFit(next.stored, size, remaining, room.bytes-cost):
 		return room.exceeded()
 	case cost > a.reserved && cost > room.bytes-others:
+		if a.output { // the reservations will end, so the agent should try again
+			return &DiskError{Cause: room.taken(others)}
+		}
 		return room.taken(others)
 	}
 	l.record(a, next)
 	return nil
 }
 
-// mayFit reports whether the remaining bytes of an upload fit the room, if they have as many holes as the bytes so
-// far. That refuses a dense upload early. A sparse file often starts with data, so the first few MiB are not judged.
+// mayFit reports whether the remaining bytes of a blob fit the room, if they have as many holes as the bytes so
+// far. That refuses a dense blob early. A sparse file often starts with data, so the first few MiB are not judged.
 func mayFit(stored, size, remaining, room int64) bool {
 	const sample = 16 << 20
 	if stored <= min(sample, room) {

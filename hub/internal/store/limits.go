@@ -15,7 +15,7 @@ import (
 // Limits bounds what callers may add to the store. They apply only to new records, so that work which has been
 // acknowledged can always end.
 type Limits struct {
-	// Quota is how much the records of one key's works may take, with their inline blobs.
+	// Quota is how much the records of one key's open works, and of those with inline blobs, may take.
 	Quota int64
 	// FreeFloor is how much of SQLite's filesystem stays free; see [config.Floor].
 	FreeFloor *config.Size
@@ -47,8 +47,12 @@ type charge struct{ stored, reserved int64 }
 func (c charge) plus(d charge) charge { return charge{c.stored + d.stored, c.reserved + d.reserved} }
 func (c charge) negated() charge      { return charge{-c.stored, -c.reserved} }
 
-// charge describes w as it was last read or written.
+// charge describes w as it was last read or written. A bare receipt is free, because its key can do nothing to be rid
+// of it, and would be locked out until it expires. [Store.measure] must count the same works.
 func (w Work) charge() charge {
+	if !w.Open() && (w.Blob == nil || len(w.Blob.Content) == 0) {
+		return charge{}
+	}
 	c := charge{stored: w.recordSize + rowOverhead}
 	if w.Open() && w.Request.Kind.Answers() {
 		c.reserved = outputReservation
@@ -72,7 +76,7 @@ func (l *ledger) add(key string, c charge) {
 
 // usage estimates how much of the store each key takes. A counter in the database would make all of a key's
 // transactions wait for one row. So this process adds its own changes to a periodic measurement, which catches up
-// with forgotten receipts and with what other replicas have done.
+// with what other replicas have done.
 type usage struct {
 	mu      sync.Mutex
 	current ledger
@@ -132,9 +136,9 @@ func (s *Store) reserve(ctx context.Context, tx transaction, key string, c charg
 		return Refusal{cause: disk.atFloor}
 	case used.stored >= share:
 		return Refusal{key, copywork.Errorf(copywork.LimitExceeded,
-			"the receipts and small copies of the key %s take its limit of %d bytes in the hub's store (%s)",
+			"the open works and small copies of the key %s take its limit of %d bytes in the hub's store (%s)",
 			key, share, limit).
-			WithRemedy("Wait for its kept outputs and receipts to expire, or raise that limit.")}
+			WithRemedy("Wait for its works to end and its kept outputs to expire, or raise that limit.")}
 	case used.stored+used.reserved >= share:
 		return Refusal{key, copywork.Errorf(copywork.Busy,
 			"the outputs of the open works of the key %s may take its limit of %d bytes in the hub's store (%s)",
@@ -165,7 +169,8 @@ func (s *Store) measure(ctx context.Context) error {
 		err := rows.Scan(&key, &works, &bytes)
 		measured.add(key, charge{stored: bytes + works*rowOverhead})
 		return err
-	}, `SELECT key_id, count(*), CAST(sum(octet_length(record)) AS BIGINT) FROM work GROUP BY key_id`)
+	}, `SELECT key_id, count(*), CAST(sum(octet_length(record)) AS BIGINT) FROM work
+		WHERE open = 1 OR record LIKE '%"content":"%' GROUP BY key_id`)
 	if err != nil {
 		return err
 	}

@@ -94,7 +94,7 @@ func (p *Peers) listen(ctx context.Context) error {
 	defer conn.Close(ctx)
 	current, stop := context.WithCancel(ctx)
 	defer stop()
-	defer context.AfterFunc(tenureOf(conn), stop)()
+	defer context.AfterFunc(serverEpochOf(conn), stop)()
 	for err == nil {
 		// Repeating it does nothing, but shows whether a silent connection is alive.
 		step, cancel := context.WithTimeout(current, patience)

@@ -12,19 +12,19 @@ import (
 )
 
 // primary follows a PostgreSQL failover. A connection outlives the move of the name that it dialed, and the old
-// primary may go on answering it. So each connection belongs to the tenure of one server, and all of them are retired
+// primary may go on answering it. So each connection belongs to the epoch of one server, and all of them are retired
 // when that server turns read-only, or when a new connection reaches another server.
 type primary struct {
 	mu sync.Mutex
 	// started is when the server started, which tells it from any other.
-	started   time.Time
-	tenure    context.Context // nil until the first connection
-	endTenure context.CancelFunc
+	started        time.Time
+	serverEpoch    context.Context // nil until the first connection
+	endServerEpoch context.CancelFunc
 }
 
-const tenureKey = "sluice tenure"
+const serverEpochKey = "sluice server epoch"
 
-// register adds a new connection to the tenure of its server, and ends that of any other server.
+// register adds a new connection to the epoch of its server, and ends that of any other server.
 func (p *primary) register(ctx context.Context, conn *pgx.Conn) error {
 	var started time.Time
 	if err := conn.QueryRow(ctx, `SELECT pg_postmaster_start_time()`).Scan(&started); err != nil {
@@ -32,14 +32,14 @@ func (p *primary) register(ctx context.Context, conn *pgx.Conn) error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.tenure != nil && !started.Equal(p.started) {
-		p.endTenure()
+	if p.serverEpoch != nil && !started.Equal(p.started) {
+		p.endServerEpoch()
 	}
-	if p.tenure == nil || p.tenure.Err() != nil {
+	if p.serverEpoch == nil || p.serverEpoch.Err() != nil {
 		p.started = started
-		p.tenure, p.endTenure = context.WithCancel(context.Background())
+		p.serverEpoch, p.endServerEpoch = context.WithCancel(context.Background())
 	}
-	conn.PgConn().CustomData()[tenureKey] = p.tenure
+	conn.PgConn().CustomData()[serverEpochKey] = p.serverEpoch
 	return nil
 }
 
@@ -47,17 +47,17 @@ func (p *primary) register(ctx context.Context, conn *pgx.Conn) error {
 func (p *primary) retire() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.tenure != nil {
-		p.endTenure()
+	if p.serverEpoch != nil {
+		p.endServerEpoch()
 	}
 }
 
-// tenureOf returns a context that ends when a registered connection is retired.
-func tenureOf(conn *pgx.Conn) context.Context {
-	return conn.PgConn().CustomData()[tenureKey].(context.Context)
+// serverEpochOf returns a context that ends when a registered connection is retired.
+func serverEpochOf(conn *pgx.Conn) context.Context {
+	return conn.PgConn().CustomData()[serverEpochKey].(context.Context)
 }
 
-func retired(conn *pgx.Conn) bool { return tenureOf(conn).Err() != nil }
+func retired(conn *pgx.Conn) bool { return serverEpochOf(conn).Err() != nil }
 
 // refuseRetired makes the pool replace a retired connection.
 func refuseRetired(_ context.Context, conn *pgx.Conn) error {
