@@ -4,7 +4,6 @@ import (
 	"errors"
 	"strings"
 	"testing"
-	"time"
 
 	"example.com/sluice/client"
 	"example.com/sluice/copywork"
@@ -37,13 +36,11 @@ func TestOnlyARevokedKeysCommandsAreCanceled(t *testing.T) {
 	s := start(t, "")
 	s.enroll("runner").linkObediently()
 	admin, ctx, detached := s.Client(s.Config), t.Context(), client.Options{Detach: true}
-	var latest *client.Client // of the newest key
 	// submit returns a new key's id, and those of its command and its staged copy.
-	submit := func(ttl time.Duration) (key, command, copied string, err error) {
+	submit := func() (key, command, copied string, err error) {
 		cfg := s.Config
-		cfg.Key = s.Sluice("key", "create", "--allow", "exec,write", "--ttl", ttl.String()).OK().Line()
+		cfg.Key = s.Sluice("key", "create", "--allow", "exec,write").OK().Line()
 		c := s.Client(cfg)
-		latest = c
 		ran, execErr := c.Exec(ctx, client.Remote{Sandbox: "box@runner", Path: "/"}, client.Command{Args: []string{"true"}}, detached)
 		staged, copyErr := c.WriteFile(ctx, client.Remote{Sandbox: "box@runner", Path: "/f"}, strings.NewReader("f"), detached)
 		return strings.Split(cfg.Key, "_")[2], ran.ID, staged.ID, errors.Join(execErr, copyErr)
@@ -63,29 +60,13 @@ func TestOnlyARevokedKeysCommandsAreCanceled(t *testing.T) {
 		}
 	}
 
-	// On a busy machine, a short-lived key may expire before it has been used.
-	var ofExpired string
-	var err error
-	for ttl := time.Second; ; ttl *= 2 {
-		if _, ofExpired, _, err = submit(ttl); !errors.Is(err, copywork.Unauthenticated) {
-			break
-		}
-	}
+	_, bystander, _, err := submit()
 	testkit.Must(t, err)
-	testkit.Eventually(t, "the key has expired", func() bool {
-		_, err := latest.Work(ctx, ofExpired)
-		return errors.Is(err, copywork.Unauthenticated)
-	})
-
-	_, bystander, _, err := submit(time.Hour)
-	testkit.Must(t, err)
-	key, command, copied, err := submit(time.Hour)
+	key, command, copied, err := submit()
 	testkit.Must(t, err)
 	s.Sluice("key", "revoke", key).OK()
 	wantCanceled(command, copied, "revoked")
-	for _, id := range []string{ofExpired, bystander} {
-		if r := stateOf(id); r.State != copywork.StateStaged {
-			t.Errorf("the command of a key that was not revoked is %+v", r)
-		}
+	if r := stateOf(bystander); r.State != copywork.StateStaged {
+		t.Errorf("a live key's command is %+v", r)
 	}
 }

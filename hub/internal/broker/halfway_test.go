@@ -60,6 +60,21 @@ func TestARevocationThatWasCutShortIsFinished(t *testing.T) {
 	}
 }
 
+func TestTheCommandOfAnExpiredKeyGoesOn(t *testing.T) {
+	m := newModel(t, 0, nil)
+	shortLived := m.key.Key
+	shortLived.Expires = m.now().Add(time.Minute)
+	var err error
+	m.key.Key, _, err = m.db.Keys().Issue(m.ctx(), shortLived, store.Repeat{})
+	testkit.Must(t, err)
+	command := m.addStaged(copywork.KindExec)
+	m.clock = m.clock.Add(2 * time.Minute)
+	m.crashHub() // a hub checks the keys as it starts
+	if w := m.stored(command); w.Cancel != nil || !w.Open() {
+		t.Errorf("the command is %+v", w)
+	}
+}
+
 func TestARemovalThatTheStoreCutShortIsFinished(t *testing.T) {
 	m := newModel(t, 0, nil)
 	work := m.addStaged(copywork.KindMkdir)
