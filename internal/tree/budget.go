@@ -3,7 +3,7 @@ package tree
 import "sync"
 
 // A copy or listing can always go on with a small, fixed amount of memory and descriptors. What only makes it
-// faster or tidier is borrowed from these budgets, which all work in the process shares. Nothing waits for them.
+// faster or tidier is borrowed from these budgets, which all work in the process shares.
 var (
 	// memoryBudget is in bytes.
 	memoryBudget = &budget{total: 96 << 20}

@@ -1,7 +1,6 @@
 package tree
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -20,6 +19,8 @@ type walker struct {
 	// sortUpTo, if set, has each directory visited in order of name, and fails for one with more names than this.
 	// A directory that does not fit in memory is then read several times. Otherwise it comes in sorted runs.
 	sortUpTo int64
+	// hasTurn says that the walk is inside a large directory, for which it has waited its turn; see largeSorts.
+	hasTurn bool
 }
 
 const (
@@ -38,7 +39,7 @@ func (w *walker) each(ctx context.Context, dir Dir, visit func(name string) erro
 	defer run.loan.close()
 	defer run.clear()
 	if w.sortUpTo > 0 {
-		return run.visitInOrder(ctx, dir, visit)
+		return run.visitSorted(ctx, dir, visit)
 	}
 	for name, err := range visibleNames(dir) {
 		if err != nil {
@@ -108,54 +109,6 @@ func (r *nameRun) clear() {
 	r.walker.free += r.own
 	r.loan.shrink(r.loan.amount)
 	r.names, r.size, r.own = nil, 0, 0
-}
-
-// visitInOrder reads dir as often as it takes. Each pass visits the lowest names that are still to come.
-func (r *nameRun) visitInOrder(ctx context.Context, dir Dir, visit func(name string) error) error {
-	for from := ""; ; {
-		next, err := r.gather(ctx, dir, from)
-		if err == nil {
-			err = r.flush(ctx, visit)
-		}
-		if err != nil || next == "" {
-			return err
-		}
-		from = next
-	}
-}
-
-// gather collects as many of the lowest names, starting at from, as there is memory for. It returns the name at
-// which the next pass must start, or "" if it has collected all.
-func (r *nameRun) gather(ctx context.Context, dir Dir, from string) (next string, err error) {
-	var count int64
-	for name, err := range visibleNames(dir) {
-		if err = cmp.Or(err, context.Cause(ctx)); err != nil {
-			return "", err
-		}
-		count++
-		if count > r.walker.sortUpTo {
-			return "", overLimit("max_entries", "a directory has more than the limit of %d entries", r.walker.sortUpTo)
-		}
-		if name < from || next != "" && name >= next {
-			continue
-		}
-		if !r.add(name) {
-			next = r.dropHighest()
-		}
-	}
-	return next, nil
-}
-
-// dropHighest forgets the highest quarter of the names, and returns the lowest of those.
-func (r *nameRun) dropHighest() string {
-	slices.Sort(r.names)
-	keep := len(r.names) / 4 * 3
-	lowest := r.names[keep]
-	for _, name := range r.names[keep:] {
-		r.size -= len(name) + nameCost
-	}
-	r.names = slices.Delete(r.names, keep, len(r.names))
-	return lowest
 }
 
 // removedWhileOpen reports whether an error of each says that the directory itself has been removed.

@@ -5,7 +5,10 @@ import (
 	"iter"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"example.com/sluice/internal/testkit"
 )
@@ -70,8 +73,8 @@ func TestAListingIsSortedWholeWhateverMemoryItGets(t *testing.T) {
 	}
 	want := slices.Sorted(slices.Values(dir.names))
 	for _, c := range []struct{ memory, fewestPasses, mostPasses int }{
-		{64 << 20, 1, 1},
-		{3 * walkMemory, 4, 6},
+		{64 << 20, 2, 2}, // the first pass stops on finding that the directory is large
+		{3 * walkMemory, 5, 7},
 		{0, total / minRun, 2 * total / minRun},
 	} {
 		shared := &budget{total: c.memory}
@@ -89,4 +92,34 @@ func TestAListingIsSortedWholeWhateverMemoryItGets(t *testing.T) {
 			t.Errorf("with %d bytes: %d are still lent to %d borrowers", c.memory, shared.lent, shared.borrowers)
 		}
 	}
+}
+
+func TestListingsWaitForATurnOnlyWhileTurnsEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		line, began := &turns{taken: make(chan struct{}, 1)}, time.Now()
+		var waiting sync.WaitGroup
+		for range 4 {
+			waiting.Go(func() {
+				end, err := line.take(t.Context())
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				time.Sleep(turnTimeout * 2 / 3)
+				end()
+			})
+		}
+		waiting.Wait()
+		if took := time.Since(began); took != 4*turnTimeout*2/3 {
+			t.Errorf("four turns, one after another, took %s", took)
+		}
+
+		_, err := line.take(t.Context()) // this turn never ends
+		testkit.Must(t, err)
+		began = time.Now()
+		_, err = line.take(t.Context())
+		if took := time.Since(began); err != nil || took != turnTimeout {
+			t.Errorf("behind a turn that hangs, the wait took %s: %v", took, err)
+		}
+	})
 }

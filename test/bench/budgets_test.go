@@ -19,13 +19,16 @@ import (
 // memoryBudget is what each daemon must stay under, in MiB.
 const memoryBudget = 512
 
-// reportPeaks reports the daemons' peak resident sizes, and fails if one is over the budget.
-func (s *site) reportPeaks(b *testing.B) {
-	for name, daemon := range map[string]*rig.Process{"hub": s.Hub, "agent": s.Agent.Process} {
-		peak := memory(daemon, residentPeak)
-		b.ReportMetric(peak, name+"-peak-MiB")
+// reportPeaks reports the daemons' peak resident sizes under a load, and fails if one is over the budget.
+func (s *site) reportPeaks(b *testing.B, load string, took cost) {
+	for _, daemon := range []struct {
+		name    string
+		process *rig.Process
+	}{{"hub", s.Hub}, {"agent", s.Agent.Process}} {
+		peak := memory(daemon.process, residentPeak)
+		figure(b, fmt.Sprintf("%s: the %s's peak", load, daemon.name), peak, "MiB "+daemon.name, took.cpu, atMost(memoryBudget))
 		if peak == 0 || peak > memoryBudget {
-			b.Errorf("the %s took %.0f MiB", name, peak)
+			b.Errorf("the %s took %.0f MiB", daemon.name, peak)
 		}
 	}
 }
@@ -46,8 +49,7 @@ func BenchmarkTreeCrowd(b *testing.B) {
 		commands = append(commands, s.Command("cp", source, box+":/"+name), s.Command("cp", box+":/source", name))
 	}
 	b.ResetTimer()
-	runAll(b, commands)
-	s.reportPeaks(b)
+	s.reportPeaks(b, "32 tree copies each way", s.measure(func() { runAll(b, commands) }))
 }
 
 // runAll runs the commands at once. rig.Run would take so long a wait for a hang.
@@ -76,17 +78,19 @@ func BenchmarkListingCrowd(b *testing.B) {
 		}
 	}
 	b.ResetTimer()
-	var running sync.WaitGroup
-	for range listings {
-		running.Go(func() {
-			page, err := s.firstPage(b.Context())
-			if err != nil || len(page) != 10 || page[9].Path != filepath.Base(path(9)) {
-				b.Errorf("the page has %d entries: %v", len(page), err)
-			}
-		})
-	}
-	running.Wait()
-	s.reportPeaks(b)
+	took := s.measure(func() {
+		var running sync.WaitGroup
+		for range listings {
+			running.Go(func() {
+				page, err := s.firstPage(b.Context())
+				if err != nil || len(page) != 10 || page[9].Path != filepath.Base(path(9)) {
+					b.Errorf("the page has %d entries: %v", len(page), err)
+				}
+			})
+		}
+		running.Wait()
+	})
+	s.reportPeaks(b, "24 listings of 280,000 long names", took)
 }
 
 func (s *site) firstPage(ctx context.Context) ([]copywork.Entry, error) {

@@ -46,17 +46,7 @@ func BenchmarkStalled(b *testing.B) {
 				s.Sluice("cp", "beside", "other:/beside").OK()
 				testkit.Same(b, testkit.Snap(b, s.Path("beside")), testkit.Snap(b, filepath.Join(s.Box, "source")))
 
-				for _, daemon := range []struct {
-					name    string
-					process *rig.Process
-				}{{"hub", s.Hub}, {"agent", s.Agent.Process}} {
-					peak := memory(daemon.process, residentPeak)
-					measure := fmt.Sprintf("1,000 %s, with a %s: the %s's peak", c.work, spool, daemon.name)
-					figure(b, measure, peak, "MiB "+daemon.name, took.cpu, atMost(512))
-					if peak > 512 {
-						b.Errorf("the %s took %.0f MiB", daemon.name, peak)
-					}
-				}
+				s.reportPeaks(b, fmt.Sprintf("1,000 %s, with a %s", c.work, spool), took)
 			})
 		}
 	}
