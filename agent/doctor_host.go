@@ -88,14 +88,14 @@ func checkMode(f *findings, path string, unwanted fs.FileMode, mend, why string)
 	}
 }
 
-type capability struct {
+type linuxCapability struct {
 	bit  uint
 	name string
 }
 
 var (
-	forFiles      = []capability{{unix.CAP_CHOWN, "CAP_CHOWN"}, {unix.CAP_DAC_OVERRIDE, "CAP_DAC_OVERRIDE"}, {unix.CAP_FOWNER, "CAP_FOWNER"}}
-	forContainers = []capability{
+	forFiles      = []linuxCapability{{unix.CAP_CHOWN, "CAP_CHOWN"}, {unix.CAP_DAC_OVERRIDE, "CAP_DAC_OVERRIDE"}, {unix.CAP_FOWNER, "CAP_FOWNER"}}
+	forContainers = []linuxCapability{
 		{unix.CAP_SYS_PTRACE, "CAP_SYS_PTRACE"}, {unix.CAP_SETUID, "CAP_SETUID"}, {unix.CAP_SETGID, "CAP_SETGID"}, {unix.CAP_KILL, "CAP_KILL"},
 	}
 )

@@ -8,11 +8,12 @@ import (
 	"path/filepath"
 	"time"
 
+	"example.com/sluice/internal/backoff"
+
 	"go.uber.org/zap"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/enroll"
-	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/config"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/transient"
@@ -64,7 +65,7 @@ func (a *agent) join(ctx context.Context, token string, waiting func()) (*enroll
 		return nil, err
 	}
 	var lastComplaint time.Time
-	for backoff := (blob.Backoff{Max: 15 * time.Second}); ; {
+	for delays := (backoff.Backoff{Min: 20 * time.Millisecond, Max: 15 * time.Second}); ; {
 		identity, _, err := enroll.Join(ctx, a.cfg.StateDir, token, name)
 		switch {
 		case err == nil:
@@ -80,7 +81,7 @@ func (a *agent) join(ctx context.Context, token string, waiting func()) (*enroll
 		}
 		a.health.down(err)
 		waiting()
-		_ = backoff.Wait(ctx) // if ctx has ended, so does the next attempt
+		_ = delays.Wait(ctx) // if ctx has ended, so does the next attempt
 	}
 }
 

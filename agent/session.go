@@ -6,11 +6,13 @@ import (
 	"sync"
 	"time"
 
+	"example.com/sluice/internal/backoff"
+	"example.com/sluice/internal/capability"
+
 	"go.uber.org/zap"
 
 	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/copywork"
-	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/link/linkpb"
 	"example.com/sluice/internal/transient"
@@ -20,7 +22,7 @@ import (
 // host has this identity: a clone that kept trying would take turns with it.
 func (a *agent) stayLinked(ctx context.Context) error {
 	const maxBackoff, steady = 2 * time.Second, 10 * time.Second
-	backoff := blob.Backoff{Max: maxBackoff}
+	delays := backoff.Backoff{Min: 20 * time.Millisecond, Max: maxBackoff}
 	var lastComplaint time.Time
 	for {
 		began := time.Now()
@@ -40,9 +42,9 @@ func (a *agent) stayLinked(ctx context.Context) error {
 		// A link that the network cut comes back at once. One that the hub ended may
 		// well be ended again.
 		if time.Since(began) > steady || wasUp && errors.Is(err, copywork.HubUnreachable) {
-			backoff = blob.Backoff{Max: maxBackoff}
+			delays.Reset()
 		}
-		_ = backoff.Wait(ctx) // if ctx has ended, so does the next session
+		_ = delays.Wait(ctx) // if ctx has ended, so does the next session
 	}
 }
 
@@ -73,9 +75,10 @@ func (a *agent) session(agentCtx context.Context) (wasUp bool, err error) {
 		return false, link.FromStatus(err)
 	}
 	hub := &control{stream: stream}
+	supports := capability.Current()
 	hub.send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Hello{Hello: &linkpb.Hello{
 		Protocol: link.Protocol, Version: a.opts.Version, Queue: a.queue.ID(), Room: uint32(a.cfg.Room),
-		SealingKey: a.runner.Opener.PublicKey(),
+		SealingKey: a.runner.Opener.PublicKey(), Operations: supports.Operations, Options: supports.Options,
 	}}})
 	for {
 		in, err := stream.Recv()

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"time"
 
+	"example.com/sluice/internal/backoff"
+
 	"go.uber.org/zap"
 
 	"example.com/sluice/agent/internal/runner"
@@ -128,8 +130,8 @@ func (a *agent) conclude(ctx context.Context, work copywork.Work, result runner.
 		report = reportOf(work, failure(work, gone))
 	}
 	report.Receipt.Skipped = nil
-	for backoff := (blob.Backoff{Max: 5 * time.Second}); a.retire(work, report) != nil; {
-		if backoff.Wait(ctx) != nil {
+	for delays := (backoff.Backoff{Min: 20 * time.Millisecond, Max: 5 * time.Second}); a.retire(work, report) != nil; {
+		if delays.Wait(ctx) != nil {
 			return
 		}
 	}
@@ -166,12 +168,12 @@ func (a *agent) retire(work copywork.Work, report link.Report) error {
 // deliver repeats a report until the hub has it, or has no use for it. It
 // returns false if the agent stopped first.
 func (a *agent) deliver(ctx context.Context, report link.Report) bool {
-	for backoff := (blob.Backoff{Max: 2 * time.Second}); ; {
+	for delays := (backoff.Backoff{Min: 20 * time.Millisecond, Max: 2 * time.Second}); ; {
 		err := a.hub.report(ctx, report)
 		if err == nil || errors.Is(err, copywork.NotFound) || errors.Is(err, copywork.InvalidRequest) {
 			return true
 		}
-		if backoff.Wait(ctx) != nil {
+		if delays.Wait(ctx) != nil {
 			return false
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"net/http/httptrace"
 	"sync/atomic"
 
-	"example.com/sluice/internal/hose"
+	"example.com/sluice/internal/tlsbatch"
 )
 
 // writeBuffer is how much the transport may hold back of a write.
@@ -20,7 +20,7 @@ type body struct {
 	stop   context.CancelCauseFunc
 	pieces chan []byte
 	taken  chan error
-	conn   atomic.Pointer[hose.Conn]
+	conn   atomic.Pointer[tlsbatch.Conn]
 	rest   []byte // of a piece, for Read
 }
 
@@ -30,7 +30,7 @@ func newBody(ctx context.Context) (*body, context.Context) {
 	b.ctx, b.stop = context.WithCancelCause(ctx)
 	return b, httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
 		if secure, ok := got.Conn.(*tls.Conn); ok {
-			under, _ := secure.NetConn().(*hose.Conn)
+			under, _ := secure.NetConn().(*tlsbatch.Conn)
 			b.conn.Store(under)
 		}
 	}})

@@ -26,8 +26,8 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/config"
-	"example.com/sluice/internal/hose"
 	"example.com/sluice/internal/secret"
+	"example.com/sluice/internal/tlsbatch"
 )
 
 // Client talks to one hub under one key. It is safe for concurrent use.
@@ -72,7 +72,7 @@ func dial(ctx context.Context, network, address string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &hose.Conn{Conn: conn}, nil
+	return &tlsbatch.Conn{Conn: conn}, nil
 }
 
 func newTransport(hub, ca string) (*http.Transport, error) {

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"example.com/sluice/internal/backoff"
+
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/wire"
@@ -67,7 +69,7 @@ func (c *Client) fetch(ctx context.Context, r copywork.Receipt, to consumer) (co
 	defer stop(nil)
 	defer context.AfterFunc(ctx, func() { stop(contextError(ctx)) })()
 
-	d := &download{Client: c, path: workPath(r.ID) + "/content", stop: stop, backoff: blob.Backoff{Max: 200 * time.Millisecond}}
+	d := &download{Client: c, path: workPath(r.ID) + "/content", stop: stop, delays: backoff.Backoff{Min: 20 * time.Millisecond, Max: 200 * time.Millisecond}}
 	leave := c.attend(ctx, r.ID)
 	_, err := blob.Receiver{Source: d.connect, Policy: c.policy, Once: to.once}.Receive(receiving, to.consume)
 	leave()
@@ -109,7 +111,7 @@ type download struct {
 	// begun says that the next connection from the start of the output is a restart.
 	begun    bool
 	restarts int
-	backoff  blob.Backoff
+	delays   backoff.Backoff
 }
 
 // maxRestarts bounds how often a download starts over. A sender starts over only a few times for each run of its agent.
@@ -120,7 +122,7 @@ func (d *download) restart(ctx context.Context) error {
 	d.begun = false
 	d.restarts++
 	if d.restarts <= maxRestarts {
-		return d.backoff.Wait(ctx)
+		return d.delays.Wait(ctx)
 	}
 	err := copywork.Errorf(copywork.HubUnreachable, "the download from %s had to start over %d times", d.url, maxRestarts).
 		WithRemedy("Try again. If a proxy is in front of the hub, check that it does not answer 412 or cache responses.")

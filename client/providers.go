@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"time"
 
+	"example.com/sluice/internal/backoff"
+
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/wire"
 )
@@ -35,7 +37,8 @@ func (c *Client) DrainProvider(ctx context.Context, name string) (Provider, erro
 
 // AwaitDrained returns a provider that is draining once it has no open work.
 func (c *Client) AwaitDrained(ctx context.Context, name string) (Provider, error) {
-	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+	delays := backoff.Backoff{Min: 10 * time.Millisecond, Max: time.Second}
+	for {
 		p, err := c.Provider(ctx, name)
 		if err != nil || p.QueueDepth == 0 {
 			return p, err
@@ -43,10 +46,8 @@ func (c *Client) AwaitDrained(ctx context.Context, name string) (Provider, error
 		if p.State != wire.Draining {
 			return p, copywork.Errorf(copywork.Conflict, "the provider %s is %s, not draining", name, p.State).WithRemedy("Drain it again.")
 		}
-		select {
-		case <-ctx.Done():
+		if delays.Wait(ctx) != nil {
 			return p, contextError(ctx)
-		case <-time.After(pause):
 		}
 	}
 }

@@ -3,7 +3,6 @@ package client
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"runtime"
 
@@ -130,9 +129,6 @@ func (c *Client) index(ctx context.Context, v tree.Volume, local copywork.Reques
 		}
 		return nil
 	}})
-	if errors.Is(err, copywork.Unsupported) && copywork.AsError(err).Remedy == "" {
-		err = copywork.AsError(err).Within("cannot sync with " + sandbox).WithRemedy("Its agent or the hub is older than sync. Upgrade it, or copy instead.")
-	}
 	if err != nil {
 		stop(err)
 	}

@@ -12,8 +12,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"example.com/sluice/internal/backoff"
+
 	"example.com/sluice/copywork"
-	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/config"
 	"example.com/sluice/internal/wire"
 )
@@ -55,7 +56,7 @@ func (c *Client) Wait(ctx context.Context, id string) (copywork.Receipt, error) 
 // poll returns the last receipt that it saw, even with an error.
 func (c *Client) poll(ctx context.Context, r copywork.Receipt) (copywork.Receipt, error) {
 	query := url.Values{"wait": {c.longPoll()}}
-	backoff := blob.Backoff{Max: time.Second}
+	delays := backoff.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
 	for !r.State.Ended() {
 		asked := time.Now()
 		next, err := c.receipt(ctx, r.ID, request{method: http.MethodGet, query: query, midway: true})
@@ -64,8 +65,8 @@ func (c *Client) poll(ctx context.Context, r copywork.Receipt) (copywork.Receipt
 		}
 		r = next
 		// A cache, or a hub that is stopping, can answer at once. The client must not spin then.
-		if !r.State.Ended() && time.Since(asked) < backoff.Max {
-			if err := backoff.Wait(ctx); err != nil {
+		if !r.State.Ended() && time.Since(asked) < delays.Max {
+			if err := delays.Wait(ctx); err != nil {
 				return r, typed(ctx, err)
 			}
 		}

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"example.com/sluice/internal/op"
 )
 
 // Kind says what a work does.
@@ -30,15 +32,13 @@ const (
 )
 
 // Writes reports whether work of this kind changes its sandbox.
-func (k Kind) Writes() bool {
-	return !slices.Contains([]Kind{KindOut, KindStat, KindList, KindIndex, KindSyncOut}, k)
-}
+func (k Kind) Writes() bool { return op.Of(k).Writes() }
 
 // Uploads reports whether work of this kind takes a blob from its caller.
-func (k Kind) Uploads() bool { return k == KindIn || k == KindSyncIn }
+func (k Kind) Uploads() bool { return op.Of(k).HasInput() }
 
 // Answers reports whether work of this kind has a blob as its output.
-func (k Kind) Answers() bool { return !k.Writes() || k == KindExec }
+func (k Kind) Answers() bool { return op.Of(k).HasOutput() }
 
 // Work is one operation on one sandbox. It holds no secret.
 type Work struct {
@@ -178,18 +178,17 @@ const (
 
 // Check reports what is wrong with a request that came from another process.
 func (r Request) Check() error {
+	operation := op.Of(r.Kind)
 	switch {
-	case !slices.Contains([]Kind{KindIn, KindOut, KindStat, KindList, KindRemove, KindMkdir, KindMove, KindExec, KindIndex, KindSyncIn, KindSyncOut}, r.Kind):
+	case !operation.Known():
 		return Errorf(Unsupported, "%q is not a kind of work that this version knows", string(r.Kind))
-	case r.Kind == KindIn && r.Shape.Format != FormatFile && r.Shape.Format != FormatTar:
-		return Errorf(InvalidRequest, `the format of a copy is "file" or "tar", not %q`, r.Shape.Format)
-	case r.Kind == KindSyncIn && r.Shape.Format != FormatTar:
-		return Errorf(InvalidRequest, `the format of a sync is "tar", not %q`, r.Shape.Format)
+	case operation.HasInput() && !slices.Contains(operation.Input, op.Format(r.Shape.Format)):
+		return Errorf(InvalidRequest, "the format of a copy is %s, not %q", alternatives(operation.Input), r.Shape.Format)
 	case len(r.Sync.Wanted) > MaxWanted || len(r.Sync.Basis) > maxBasis:
 		return Errorf(LimitExceeded, "a sync's wanted is limited to %d bytes, and its basis to %d", MaxWanted, maxBasis)
 	case max(len(r.Path.rel), len(r.To.rel)) >= maxPathBytes:
 		return Errorf(LimitExceeded, "a path is longer than the limit of %d bytes", maxPathBytes).WithRemedy("Use a shorter path.")
-	case (r.Kind == KindExec) != (r.Command != nil):
+	case (operation.Effect == op.RunsCommand) != (r.Command != nil):
 		return Errorf(InvalidRequest, "an exec needs a command, and no other work takes one")
 	case r.Command != nil:
 		return r.Command.check()
@@ -201,6 +200,15 @@ func (r Request) Check() error {
 		return Errorf(InvalidRequest, "%d is not a user or group id", uint32(math.MaxUint32))
 	}
 	return r.Selection.check()
+}
+
+// alternatives returns text such as `"file" or "tar"`.
+func alternatives(formats []op.Format) string {
+	quoted := make([]string, len(formats))
+	for i, format := range formats {
+		quoted[i] = strconv.Quote(string(format))
+	}
+	return strings.Join(quoted, " or ")
 }
 
 func (s Selection) check() error {

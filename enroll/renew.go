@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"example.com/sluice/internal/backoff"
+
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/link/linkpb"
 	"example.com/sluice/internal/transient"
@@ -16,7 +18,8 @@ import (
 // how each attempt went.
 func (id *Identity) KeepFresh(ctx context.Context, note func(error)) {
 	jitter := rand.Float64()
-	for retry := time.Second; id.awaitDue(ctx, jitter); {
+	delays := backoff.Backoff{Min: time.Second, Max: time.Minute}
+	for id.awaitDue(ctx, jitter) {
 		err := id.renew(ctx)
 		if ctx.Err() != nil {
 			return
@@ -24,13 +27,11 @@ func (id *Identity) KeepFresh(ctx context.Context, note func(error)) {
 		note(err)
 		// A new certificate can be due already, by a wrong clock or under an
 		// intermediate that is about to expire. A fleet must not spin on that.
-		if retry = min(2*retry, time.Minute); err == nil && time.Now().Before(id.current.Load().due(jitter)) {
-			retry = time.Second
+		if err == nil && time.Now().Before(id.current.Load().due(jitter)) {
+			delays.Reset()
 		}
-		select {
-		case <-ctx.Done():
+		if delays.Wait(ctx) != nil {
 			return
-		case <-time.After(retry/2 + rand.N(retry/2)):
 		}
 	}
 }

@@ -172,8 +172,8 @@ func (c Config) check() error {
 		return config.Invalid("public_url", "%q is not an https URL", c.PublicURL)
 	case (c.TLSCert == "") != (c.TLSKey == ""):
 		return config.Invalid("tls_cert and tls_key", "give both or neither")
-	case time.Duration(c.Limits.Receipts) < store.RepeatWindow:
-		return config.Invalid("limits.receipts", "it cannot be less than the %s for which an idempotency key holds", store.RepeatWindow)
+	case time.Duration(c.Limits.Receipts) < store.IdempotencyWindow:
+		return config.Invalid("limits.receipts", "it cannot be less than the %s for which an idempotency key holds", store.IdempotencyWindow)
 	case c.LinkAddress != "" && !config.IsAddress(c.LinkAddress):
 		return config.Invalid("link_address", "%q is not HOST:PORT, such as hub.example.com:7444", c.LinkAddress)
 	case samePort(c.APIListen, c.LinkListen), samePort(c.MetricsListen, c.APIListen), samePort(c.MetricsListen, c.LinkListen):

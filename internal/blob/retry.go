@@ -3,8 +3,9 @@ package blob
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
+
+	"example.com/sluice/internal/backoff"
 
 	"example.com/sluice/copywork"
 )
@@ -19,7 +20,7 @@ type Policy struct {
 
 // Retry repeats try while the hub is unreachable, within the policy's patience.
 func (p Policy) Retry(ctx context.Context, try func() error) error {
-	backoff := Backoff{Max: time.Second}
+	delays := backoff.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
 	var since time.Time
 	for {
 		err := try()
@@ -37,29 +38,9 @@ func (p Policy) Retry(ctx context.Context, try func() error) error {
 		case time.Since(since) > p.Patience:
 			return err
 		}
-		if err := backoff.Wait(ctx); err != nil {
+		if err := delays.Wait(ctx); err != nil {
 			return err
 		}
-	}
-}
-
-// Backoff waits longer each time, with full jitter, so that a fleet that lost
-// its hub at one moment does not come back at one moment.
-type Backoff struct {
-	Max  time.Duration
-	next time.Duration
-}
-
-// Wait sleeps, or returns the cause of ctx's end.
-func (b *Backoff) Wait(ctx context.Context) error {
-	b.next = min(max(2*b.next, 20*time.Millisecond), b.Max)
-	timer := time.NewTimer(rand.N(b.next))
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
 }
 

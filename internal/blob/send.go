@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"example.com/sluice/internal/backoff"
+
 	"example.com/sluice/copywork"
 )
 
@@ -48,7 +50,7 @@ type Sender struct {
 // lost more than the window holds.
 func (s Sender) Send(ctx context.Context, produce func(*Writer) error) (*Sealed, error) {
 	spooled := false
-	backoff := Backoff{Max: time.Second}
+	delays := backoff.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
 	for attempt := uint32(0); ; attempt++ {
 		w := &Writer{ctx: ctx, sender: s, hold: Hold{Writer: s.Writer, Attempt: s.Run*maxAttempts + attempt}, digest: sha256.New(), spooled: spooled}
 		sealed, err := w.run(produce)
@@ -62,7 +64,7 @@ func (s Sender) Send(ctx context.Context, produce func(*Writer) error) (*Sealed,
 		case !lost && (s.Once || !errors.Is(err, copywork.SourceChanged) || attempt+1 == maxAttempts):
 			return sealed, err
 		}
-		if err := backoff.Wait(ctx); err != nil {
+		if err := delays.Wait(ctx); err != nil {
 			return nil, err
 		}
 	}

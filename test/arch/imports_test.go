@@ -13,14 +13,17 @@ import (
 
 const module = "example.com/sluice/"
 
+// everywhere lists the packages that any package but guestfs may import.
+const everywhere = " copywork internal/transient internal/backoff internal/op internal/capability"
+
 // mayImport lists all that each shipped package may import besides the standard
-// library, copywork and internal/transient. A name that ends in "/" stands for everything below it.
+// library, and the packages in everywhere. A name that ends in "/" stands for everything below it.
 var mayImport = map[string]string{
 	"copywork": "",
 	"guestfs":  "golang.org/x/sys/ internal/posixacl",
 	"queue":    "go.etcd.io/bbolt/ internal/durable",
 	"enroll":   "internal/crash internal/link/ internal/secret internal/durable",
-	"client":   "internal/hose internal/tree internal/localfs internal/blob internal/wire internal/config internal/secret",
+	"client":   "internal/tlsbatch internal/tree internal/localfs internal/blob internal/wire internal/config internal/secret",
 
 	"agent": "google.golang.org/grpc/mem agent/internal/ internal/secret queue enroll guestfs internal/link/ internal/blob internal/tree internal/config internal/crash " +
 		"internal/durable internal/metrics golang.org/x/sys/ github.com/prometheus/client_golang/ github.com/dustin/go-humanize " +
@@ -31,7 +34,7 @@ var mayImport = map[string]string{
 
 	"hub":                  "internal/secret hub/internal/ internal/link internal/wire internal/config internal/durable go.uber.org/zap golang.org/x/sync/ gopkg.in/natefinch/lumberjack.v2",
 	"hub/internal/monitor": "internal/wire internal/metrics go.uber.org/zap/ github.com/prometheus/client_golang/",
-	"hub/internal/httpapi": "hub/internal/budget internal/hose hub/internal/monitor hub/internal/broker hub/internal/fleet hub/internal/auth hub/internal/spool hub/internal/store " +
+	"hub/internal/httpapi": "hub/internal/budget internal/tlsbatch hub/internal/monitor hub/internal/broker hub/internal/fleet hub/internal/auth hub/internal/spool hub/internal/store " +
 		"internal/wire internal/blob internal/secret internal/config go.uber.org/zap",
 	"hub/internal/linkapi": "hub/internal/budget internal/crash hub/internal/monitor hub/internal/broker hub/internal/fleet hub/internal/spool internal/link/ internal/wire internal/blob internal/secret " +
 		"go.uber.org/zap google.golang.org/grpc/",
@@ -44,7 +47,7 @@ var mayImport = map[string]string{
 	"hub/internal/ca":     "internal/config internal/durable github.com/smallstep/certificates/ go.step.sm/crypto/",
 	"hub/internal/budget": "",
 	"hub/internal/disk":   "internal/config",
-	"internal/hose":       "",
+	"internal/tlsbatch":   "",
 	"hub/internal/wake":   "",
 
 	"internal/tree": "internal/config internal/crash github.com/klauspost/compress/ github.com/moby/patternmatcher " +
@@ -52,13 +55,16 @@ var mayImport = map[string]string{
 	"internal/localfs":     "internal/tree internal/posixacl golang.org/x/sys/",
 	"internal/posixacl":    "golang.org/x/sys/",
 	"internal/blob":        "",
-	"internal/link":        "internal/hose internal/link/linkpb internal/blob internal/secret google.golang.org/",
+	"internal/link":        "internal/tlsbatch internal/link/linkpb internal/blob internal/secret google.golang.org/",
 	"internal/link/linkpb": "google.golang.org/",
 	"internal/wire":        "internal/config",
 	"internal/secret":      "",
 	"internal/config":      "github.com/pelletier/go-toml/ github.com/dustin/go-humanize golang.org/x/text/",
 	"internal/durable":     "",
 	"internal/symlink":     "",
+	"internal/op":          "",
+	"internal/capability":  "",
+	"internal/backoff":     "github.com/cenkalti/backoff/",
 	"internal/transient":   "",
 	"internal/crash":       "",
 	"internal/metrics":     "github.com/prometheus/client_golang/ go.uber.org/zap golang.org/x/net/netutil",
@@ -127,7 +133,7 @@ func TestImportsPointOneWay(t *testing.T) {
 			t.Errorf("%s is shipped, but has no rule", name)
 		}
 		if name != "guestfs" {
-			allowed += " copywork internal/transient"
+			allowed += everywhere
 		}
 		for _, path := range imports {
 			short := strings.TrimPrefix(path, module)

@@ -9,10 +9,11 @@ import (
 	"testing"
 	"time"
 
+	"example.com/sluice/internal/backoff"
+
 	"golang.org/x/sync/errgroup"
 
 	"example.com/sluice/enroll"
-	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/link/linkpb"
 	"example.com/sluice/internal/testkit"
@@ -57,9 +58,9 @@ func (f *fleet) link(b *testing.B) {
 
 // stayLinked backs off as the agent does.
 func (f *fleet) stayLinked(ctx context.Context, hub linkpb.LinkServiceClient) {
-	for backoff := (blob.Backoff{Max: 2 * time.Second}); backoff.Wait(ctx) == nil; {
+	for delays := (backoff.Backoff{Min: 20 * time.Millisecond, Max: 2 * time.Second}); delays.Wait(ctx) == nil; {
 		if f.session(ctx, hub) {
-			backoff = blob.Backoff{Max: backoff.Max}
+			delays = backoff.Backoff{Min: 20 * time.Millisecond, Max: delays.Max}
 		}
 	}
 }

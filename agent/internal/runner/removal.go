@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"example.com/sluice/internal/backoff"
+
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/transient"
 	"example.com/sluice/internal/tree"
@@ -151,8 +153,9 @@ func (r *run) awaitRemoval(ctx context.Context, quiet time.Duration) error {
 	began := time.Now()
 	shrank := began
 	otherChanges := 0
-	for delay := time.Millisecond; time.Since(began) < removalTimeout; delay = min(2*delay, removalPause/10) {
-		if err := r.pause(ctx, delay); err != nil {
+	delays := backoff.Backoff{Min: time.Millisecond, Max: removalPause / 10}
+	for time.Since(began) < removalTimeout {
+		if err := r.pause(ctx, delays.Next()); err != nil {
 			return err
 		}
 		still := time.Since(shrank)

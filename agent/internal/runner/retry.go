@@ -2,8 +2,9 @@ package runner
 
 import (
 	"context"
-	"math/rand/v2"
 	"time"
+
+	"example.com/sluice/internal/backoff"
 
 	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/internal/transient"
@@ -21,7 +22,7 @@ const (
 // Backoff is the agent's one retry policy: it decides whether a step that failed is tried again, and when.
 // The zero Backoff is that of a step that has not failed yet.
 type Backoff struct {
-	delay time.Duration
+	delays backoff.Backoff
 	// firstShortage and firstDiskError are when the step first failed in each of these ways.
 	firstShortage, firstDiskError time.Time
 }
@@ -46,8 +47,8 @@ func (b *Backoff) Next(err error, patient bool) (time.Duration, bool) {
 
 // longer returns the next delay. Its jitter keeps works that ran short together from starting again together.
 func (b *Backoff) longer() time.Duration {
-	b.delay = min(max(2*b.delay, firstDelay), maxDelay)
-	return b.delay/2 + rand.N(b.delay/2)
+	b.delays.Min, b.delays.Max = firstDelay, maxDelay
+	return b.delays.Next()
 }
 
 // within reports whether less than timeout has passed since *first, which it sets on the first call.
@@ -60,32 +61,23 @@ func within(first *time.Time, timeout time.Duration) bool {
 
 // Retry repeats step as [Backoff] allows or until ctx ends, and returns the step's last error.
 func Retry(ctx context.Context, patient bool, step func() error) error {
-	return retry(patient, func(delay time.Duration) error { return sleep(ctx, delay) }, step)
+	return retry(patient, func(delay time.Duration) error { return backoff.Sleep(ctx, delay) }, step)
 }
 
 func retry(patient bool, pause func(time.Duration) error, step func() error) error {
-	var backoff Backoff
+	var policy Backoff
 	for {
 		err := step()
-		delay, again := backoff.Next(err, patient)
+		delay, again := policy.Next(err, patient)
 		if !again || pause(delay) != nil {
 			return err
 		}
 	}
 }
 
-func sleep(ctx context.Context, delay time.Duration) error {
-	select {
-	case <-time.After(delay):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
 // pause sleeps without the run's slot, if the scheduler allows that.
 func (r *run) pause(ctx context.Context, delay time.Duration) error {
-	wait := func() error { return sleep(ctx, delay) }
+	wait := func() error { return backoff.Sleep(ctx, delay) }
 	if r.Turn != nil {
 		if yielded, err := r.Turn.Yield(ctx, wait); yielded {
 			return err

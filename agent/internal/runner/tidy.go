@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"example.com/sluice/internal/backoff"
+
 	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/transient"
@@ -36,11 +38,11 @@ func (r *Runner) Tidy(ctx context.Context, work copywork.Work, limit func(try fu
 		}
 		return err
 	}
-	var backoff Backoff
+	var policy Backoff
 	for {
 		err := limit(try)
 		passes := transient.Is(err) || source.Unreachable(err)
-		if !passes || sleep(ctx, backoff.longer()) != nil {
+		if !passes || backoff.Sleep(ctx, policy.longer()) != nil {
 			return err
 		}
 	}

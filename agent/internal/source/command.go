@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"time"
 
+	"example.com/sluice/internal/backoff"
+
 	"golang.org/x/sys/unix"
 
 	"example.com/sluice/agent/internal/engine"
@@ -111,7 +113,8 @@ func (r *command) awaitCode(ctx context.Context) (int, error) {
 	const patience = 10 * time.Second
 	lived := time.Now()
 	outputCut := false
-	for pause := time.Millisecond; ; pause = min(2*pause, time.Second/4) {
+	delays := backoff.Backoff{Min: time.Millisecond, Max: time.Second / 4}
+	for {
 		state, err := r.exec.State(ctx)
 		lives, unknown := r.lives(state.Pid)
 		if lives || unknown != nil {
@@ -136,7 +139,7 @@ func (r *command) awaitCode(ctx context.Context) (int, error) {
 		case time.Since(lived) > patience:
 			return 0, errCodeLost(errors.New("it has ended, and the container engine has not noticed; some of its output may be lost too"))
 		}
-		time.Sleep(pause)
+		time.Sleep(delays.Next())
 	}
 }
 
@@ -189,7 +192,8 @@ func (r *command) kill(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, killPatience)
 	defer cancel()
 	c, started := r.family.container, false
-	for pause := time.Millisecond; ctx.Err() == nil; pause = min(2*pause, time.Second/10) {
+	delays := backoff.Backoff{Min: time.Millisecond, Max: time.Second / 10}
+	for ctx.Err() == nil {
 		leader, settled, stateErr := r.leader(ctx)
 		started = started || settled
 		// Reading a process's environment can wait on a filesystem.
@@ -203,7 +207,7 @@ func (r *command) kill(ctx context.Context) (err error) {
 		default:
 			err = cmp.Or(killErr, stateErr)
 		}
-		time.Sleep(pause)
+		time.Sleep(delays.Next())
 	}
 	return cmp.Or(err, errors.New("the engine does not say whether it has started"))
 }

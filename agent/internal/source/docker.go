@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"example.com/sluice/internal/backoff"
+
 	"example.com/sluice/agent/internal/engine"
 	"example.com/sluice/copywork"
 )
@@ -128,7 +130,9 @@ func (d *docker) open(ctx context.Context, want Listed, paths []copywork.Path) (
 		return nil, errAbsent
 	}
 	const settling = 8 * time.Second
-	for began, pause := time.Now(), 5*time.Millisecond; ; pause = min(2*pause, time.Second/4) {
+	began := time.Now()
+	delays := backoff.Backoff{Min: 5 * time.Millisecond, Max: time.Second / 4}
+	for {
 		c, err := d.inspect(ctx, want.Incarnation)
 		if err != nil {
 			return nil, err
@@ -140,10 +144,8 @@ func (d *docker) open(ctx context.Context, want Listed, paths []copywork.Path) (
 		if time.Since(began) > settling {
 			return nil, errProcessHidden(c)
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
+		if err := delays.Wait(ctx); err != nil {
+			return nil, err
 		}
 	}
 }

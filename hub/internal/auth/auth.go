@@ -25,7 +25,7 @@ type Keys struct {
 func New(s *store.Store, now func() time.Time) *Keys {
 	k := &Keys{store: s, now: now}
 	if peers := s.Peers(); peers != nil {
-		peers.Keep("cut off revoked keys", store.Poll, k.cutRevoked, store.Revoked)
+		peers.Every("cut off revoked keys", store.Poll, k.cutRevoked, store.Revoked)
 	}
 	return k
 }
@@ -101,7 +101,7 @@ func (k *Keys) Create(ctx context.Context, maker Key, req wire.KeyRequest, idemp
 	if err != nil {
 		return wire.Key{}, err
 	}
-	repeat, err := store.NewRepeat(maker.ID, idempotency, now, struct{ Key wire.KeyRequest }{req})
+	repeat, err := store.NewIdempotencyKey(maker.ID, idempotency, now, struct{ Key wire.KeyRequest }{req})
 	if err != nil {
 		return wire.Key{}, err
 	}
@@ -157,6 +157,6 @@ func (k *Keys) Revoke(ctx context.Context, id string) (wire.Key, error) {
 		return wire.Key{}, err
 	}
 	k.sessions.Cut(id, errRevoked)
-	k.store.Peers().Tell(store.Revoked, "")
+	k.store.Peers().Publish(store.Revoked, "")
 	return Key{key}.Describe(), nil
 }

@@ -8,6 +8,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/internal/op"
 	"example.com/sluice/internal/wire"
 )
 
@@ -42,13 +43,7 @@ func (k Key) RequireRule() error {
 
 // Needs returns the permission for a kind of work.
 func Needs(kind copywork.Kind) wire.Permission {
-	switch {
-	case kind == copywork.KindExec:
-		return wire.Exec
-	case kind.Writes():
-		return wire.Write
-	}
-	return wire.Read
+	return wire.Permission(op.Of(kind).Permission)
 }
 
 func splitGlob(glob string) (sandbox, provider string) {

@@ -156,7 +156,7 @@ func (b *Broker) change(ctx context.Context, id string, transition func(w *store
 		b.Monitor.WorkEnded(w.Key, w.Request, Receipt(w), w.Ended.Sub(w.Created))
 	}
 	b.signals.Signal(id)
-	b.Store.Peers().Tell(store.WorkChanged, id)
+	b.Store.Peers().Publish(store.WorkChanged, id)
 	return w, nil
 }
 

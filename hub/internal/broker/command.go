@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/fleet"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/secret"
@@ -13,9 +12,6 @@ func sealEnv(w *store.Work, link *fleet.Link) (err error) {
 		return nil
 	}
 	command := *w.Request.Command
-	if len(link.SealingKey) == 0 {
-		return copywork.Errorf(copywork.Unsupported, "the agent of %s is too old to run commands", w.Provider).WithRemedy("Upgrade sluice-agent there.")
-	}
 	if command.SealedEnv = nil; len(command.Env) > 0 {
 		command.SealedEnv, err = secret.Seal(link.SealingKey, w.ID, command.Env)
 	}

@@ -66,7 +66,7 @@ func (d *deliveries) oldestFirst(key string) []delivery {
 }
 
 // addWork stores w. If the store has no room for it, delivered outputs are released until it has, or none is left.
-func (b *Broker) addWork(ctx context.Context, w store.Work, repeat store.Repeat, admit func(store.Load) error) (store.Work, error) {
+func (b *Broker) addWork(ctx context.Context, w store.Work, repeat store.IdempotencyKey, admit func(store.Load) error) (store.Work, error) {
 	for {
 		stored, err := b.Store.AddWork(ctx, w, repeat, admit)
 		refusal, refused := errors.AsType[store.Refusal](err)

@@ -20,7 +20,7 @@ func (m *model) addStaged(kind copywork.Kind) string {
 	w, err := m.db.AddWork(m.ctx(), store.Work{
 		Work: copywork.Work{ID: secret.NewID(), Sandbox: "box", Request: copywork.Request{Kind: kind}, Expires: m.now().Add(time.Hour)},
 		Key:  m.key.ID, Provider: modelProvider, Seq: store.Enqueue, Detached: true, Accepted: true,
-	}, store.Repeat{}, func(store.Load) error { return nil })
+	}, store.IdempotencyKey{}, func(store.Load) error { return nil })
 	testkit.Must(m.t, err)
 	return w.ID
 }
@@ -65,7 +65,7 @@ func TestTheCommandOfAnExpiredKeyGoesOn(t *testing.T) {
 	shortLived := m.key.Key
 	shortLived.Expires = m.now().Add(time.Minute)
 	var err error
-	m.key.Key, _, err = m.db.Keys().Issue(m.ctx(), shortLived, store.Repeat{})
+	m.key.Key, _, err = m.db.Keys().Issue(m.ctx(), shortLived, store.IdempotencyKey{})
 	testkit.Must(t, err)
 	command := m.addStaged(copywork.KindExec)
 	m.clock = m.clock.Add(2 * time.Minute)

@@ -79,7 +79,7 @@ func newModel(t *testing.T, seed uint64, seen map[string]int) *model {
 	m.db, err = store.Open(t.Context(), filepath.Join(m.dir, "hub.db"))
 	testkit.Must(t, err)
 	t.Cleanup(func() { _ = m.db.Close() })
-	m.key.Key, _, err = m.db.Keys().Issue(t.Context(), auth.Operator.Key, store.Repeat{})
+	m.key.Key, _, err = m.db.Keys().Issue(t.Context(), auth.Operator.Key, store.IdempotencyKey{})
 	testkit.Must(t, err)
 	_, err = m.db.Enroll(t.Context(), store.Provider{Name: modelProvider}, "", func(store.Token) error { return nil })
 	testkit.Must(t, err)
@@ -201,7 +201,7 @@ func (m *model) submit() {
 	}
 	w, err := m.hub.draft(m.ctx(), m.key, s)
 	testkit.Must(m.t, err)
-	if id, err := m.hub.enqueue(m.ctx(), w, store.Repeat{}); m.feeder != nil {
+	if id, err := m.hub.enqueue(m.ctx(), w, store.IdempotencyKey{}); m.feeder != nil {
 		testkit.Must(m.t, err)
 		m.works = append(m.works, &modelWork{id: id, sealed: s.Inline != nil || s.Request.Kind != copywork.KindIn})
 	}
@@ -213,7 +213,7 @@ func (m *model) issue() {
 	testkit.Must(m.t, err)
 	bearer := &Bearer{ID: w.ID, Token: secret.Mint(secret.Ticket, w.ID)}
 	w.Ticket.Hash = bearer.Token.Hash()
-	_, err = m.hub.add(m.ctx(), w, store.Repeat{}, func(store.Load) error { return nil })
+	_, err = m.hub.add(m.ctx(), w, store.IdempotencyKey{}, func(store.Load) error { return nil })
 	testkit.Must(m.t, err)
 	m.works = append(m.works, &modelWork{id: w.ID, bearer: bearer})
 }

@@ -16,8 +16,8 @@ import (
 // know each other's callers and providers before they judge a deadline.
 
 func (b *Broker) join(peers *store.Peers) {
-	peers.Hear(store.WorkChanged, b.signals.Signal)
-	peers.Keep("look for lost wake-ups", store.Poll, func(ctx context.Context) error {
+	peers.Subscribe(store.WorkChanged, b.signals.Signal)
+	peers.Every("look for lost wake-ups", store.Poll, func(ctx context.Context) error {
 		b.signals.SignalAll()
 		busy, err := peers.BusyProviders(ctx)
 		for _, provider := range busy {
@@ -26,7 +26,7 @@ func (b *Broker) join(peers *store.Peers) {
 		return err
 	})
 	var told, renewed time.Time
-	peers.Keep("note this replica's callers", store.Beat, func(ctx context.Context) (err error) {
+	peers.Every("note this replica's callers", store.Beat, func(ctx context.Context) (err error) {
 		began, renew := time.Now(), time.Since(renewed) > store.Lease/3
 		if visits := b.callers.news(told, renew); visits != nil {
 			err = peers.NoteVisits(ctx, visits)
@@ -38,7 +38,7 @@ func (b *Broker) join(peers *store.Peers) {
 		}
 		return err
 	})
-	peers.Keep("forget old callers", time.Minute, func(ctx context.Context) error {
+	peers.Every("forget old callers", time.Minute, func(ctx context.Context) error {
 		return peers.ForgetVisits(ctx, b.Now().Add(-b.Limits.NoProgress))
 	})
 }

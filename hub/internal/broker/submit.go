@@ -43,7 +43,7 @@ func (b *Broker) Submit(ctx context.Context, key auth.Key, s Submission) (w stor
 	if w, err = b.draft(ctx, key, s); err != nil {
 		return store.Work{}, false, err
 	}
-	repeat, err := store.NewRepeat(key.ID, s.Idempotency, w.Created, fingerprint(w, s))
+	repeat, err := store.NewIdempotencyKey(key.ID, s.Idempotency, w.Created, fingerprint(w, s))
 	if err != nil {
 		return store.Work{}, false, err
 	}
@@ -63,8 +63,8 @@ func (b *Broker) Submit(ctx context.Context, key auth.Key, s Submission) (w stor
 
 // recall returns the id of the work that a repeat joins, or "". The repeat of one that is
 // worth retrying is that retry.
-func (b *Broker) recall(ctx context.Context, repeat *store.Repeat) (string, error) {
-	id, err := b.Store.Recall(ctx, *repeat)
+func (b *Broker) recall(ctx context.Context, repeat *store.IdempotencyKey) (string, error) {
+	id, err := b.Store.Lookup(ctx, *repeat)
 	if err != nil || id == "" {
 		return "", err
 	}
@@ -129,9 +129,12 @@ func fingerprint(w store.Work, s Submission) parameters {
 }
 
 // enqueue stores w for its provider, once that is online.
-func (b *Broker) enqueue(ctx context.Context, w store.Work, repeat store.Repeat) (id string, err error) {
+func (b *Broker) enqueue(ctx context.Context, w store.Work, repeat store.IdempotencyKey) (id string, err error) {
 	link, err := b.Fleet.Await(ctx, w.Provider, w.Wait)
 	if err != nil {
+		return "", err
+	}
+	if err := link.Supports.Check(w.Provider, w.Request); err != nil {
 		return "", err
 	}
 	if err := sealEnv(&w, link); err != nil {
@@ -152,7 +155,7 @@ func (b *Broker) bind(w *store.Work, link *fleet.Link, now time.Time) {
 }
 
 // add makes the blob first, so that it is there for whoever hears of the work.
-func (b *Broker) add(ctx context.Context, w store.Work, repeat store.Repeat, admit func(store.Load) error) (store.Work, error) {
+func (b *Broker) add(ctx context.Context, w store.Work, repeat store.IdempotencyKey, admit func(store.Load) error) (store.Work, error) {
 	if w.Spooled() {
 		b.Spool.Add(w)
 	}

@@ -41,7 +41,7 @@ func (b *Broker) Run(ctx context.Context) {
 			tidied = now
 			b.callers.forgetBefore(now.Add(-b.Limits.NoProgress))
 			b.delivered.forgetBefore(now.Add(-2 * b.Limits.NoProgress))
-			err = errors.Join(err, b.Store.ForgetRepeats(ctx, now), b.removeAbandoned(ctx), b.finishBans(ctx))
+			err = errors.Join(err, b.Store.ForgetIdempotencyKeys(ctx, now), b.removeAbandoned(ctx), b.finishBans(ctx))
 		}
 		if err != nil && time.Since(complained) > time.Minute {
 			complained = time.Now()

@@ -33,7 +33,7 @@ func (b *Broker) IssueTicket(ctx context.Context, key auth.Key, req wire.TicketR
 	if err != nil {
 		return store.Work{}, "", err
 	}
-	repeat, err := store.NewRepeat(key.ID, idempotency, w.Created, fingerprint(w, Submission{}))
+	repeat, err := store.NewIdempotencyKey(key.ID, idempotency, w.Created, fingerprint(w, Submission{}))
 	if err != nil {
 		return store.Work{}, "", err
 	}
@@ -107,12 +107,15 @@ func (b *Broker) ticketRequest(req wire.TicketRequest) (r copywork.Request, err 
 	return r, err
 }
 
-func (b *Broker) startTicket(ctx context.Context, w store.Work, repeat store.Repeat) (id string, err error) {
+func (b *Broker) startTicket(ctx context.Context, w store.Work, repeat store.IdempotencyKey) (id string, err error) {
 	if w.Request.Kind == copywork.KindOut {
 		return b.startDownload(ctx, w, repeat)
 	}
 	link, err := b.Fleet.Await(ctx, w.Provider, w.Wait)
 	if err != nil {
+		return "", err
+	}
+	if err := link.Supports.Check(w.Provider, w.Request); err != nil {
 		return "", err
 	}
 	if w.Incarnation, err = link.Incarnation(ctx, w.Sandbox); err != nil {
@@ -128,7 +131,7 @@ func (b *Broker) startTicket(ctx context.Context, w store.Work, repeat store.Rep
 	return w.ID, err
 }
 
-func (b *Broker) startDownload(ctx context.Context, w store.Work, repeat store.Repeat) (string, error) {
+func (b *Broker) startDownload(ctx context.Context, w store.Work, repeat store.IdempotencyKey) (string, error) {
 	id, err := b.enqueue(ctx, w, repeat)
 	if err == nil {
 		_, err = b.Await(ctx, id, func(w store.Work) bool { return w.Accepted })

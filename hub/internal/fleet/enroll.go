@@ -31,7 +31,7 @@ func (f *Fleet) CreateToken(ctx context.Context, maker auth.Key, req wire.TokenR
 		return wire.Token{}, err
 	}
 	now := f.now()
-	repeat, err := store.NewRepeat(maker.ID, idempotency, now, struct{ Token wire.TokenRequest }{req})
+	repeat, err := store.NewIdempotencyKey(maker.ID, idempotency, now, struct{ Token wire.TokenRequest }{req})
 	if err != nil {
 		return wire.Token{}, err
 	}

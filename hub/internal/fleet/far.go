@@ -28,7 +28,7 @@ func (f *Fleet) farLink(record store.Link) *Link {
 }
 
 func (f *far) poke(provider string, works []string) {
-	f.peers.Tell(store.Poked, provider+" "+strings.Join(works, " "))
+	f.peers.Publish(store.Poked, provider+" "+strings.Join(works, " "))
 }
 
 // here returns a provider's link if this process has its stream, or else nil.

@@ -30,14 +30,14 @@ type replica struct {
 
 func (f *Fleet) share(peers *store.Peers) {
 	f.replica = &replica{peers: peers, records: map[string]store.Link{}, strays: map[string]string{}}
-	peers.Hear(store.LinkChanged, func(news string) {
+	peers.Subscribe(store.LinkChanged, func(news string) {
 		var record store.Link
 		if json.Unmarshal([]byte(news), &record) == nil {
 			f.adopt(record, nil)
 		}
 	})
 	var looked time.Time
-	peers.Keep("see where providers are linked", store.Poll, func(ctx context.Context) error {
+	peers.Every("see where providers are linked", store.Poll, func(ctx context.Context) error {
 		began := f.now()
 		records, err := peers.LinksSince(ctx, looked)
 		for _, record := range records {
@@ -48,27 +48,27 @@ func (f *Fleet) share(peers *store.Peers) {
 		}
 		return err
 	})
-	peers.Keep("see which replicas live", store.Beat, func(ctx context.Context) error {
+	peers.Every("see which replicas live", store.Beat, func(ctx context.Context) error {
 		lapsed, err := peers.Lapsed(ctx)
 		if err == nil && f.noteLapsed(lapsed) {
 			err = f.store.MakeDue(ctx, "") // their work starts to wait for them
 		}
 		return err
 	})
-	peers.Keep("take providers offline", store.Beat, f.dropStrays)
-	peers.Hear(store.ProviderRemoved, f.forgetPresence)
-	peers.Hear(store.Poked, func(news string) {
+	peers.Every("take providers offline", store.Beat, f.dropStrays)
+	peers.Subscribe(store.ProviderRemoved, f.forgetPresence)
+	peers.Subscribe(store.Poked, func(news string) {
 		provider, works, _ := strings.Cut(news, " ")
 		f.PokeHere(provider, strings.Fields(works)...)
 	})
-	peers.Hear(store.Answered, f.replica.answers.Signal)
-	hurry := peers.Keep("take questions for agents", store.Beat, f.takeQuestions)
-	peers.Hear(store.Asked, func(replica string) {
+	peers.Subscribe(store.Answered, f.replica.answers.Signal)
+	hurry := peers.Every("take questions for agents", store.Beat, f.takeQuestions)
+	peers.Subscribe(store.Asked, func(replica string) {
 		if replica == peers.ID {
 			hurry()
 		}
 	})
-	peers.Keep("cut off revoked providers", store.Poll, f.cutDistrusted, store.Revoked)
+	peers.Every("cut off revoked providers", store.Poll, f.cutDistrusted, store.Revoked)
 }
 
 // Refresh brings a provider's Presence up to date. On a replica, it may otherwise lag.

@@ -17,7 +17,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/budget"
-	"example.com/sluice/internal/hose"
+	"example.com/sluice/internal/tlsbatch"
 )
 
 const (
@@ -70,12 +70,12 @@ func (l watchedListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &watchedConn{Conn: hose.Conn{Conn: conn}, slot: budget.Connections.Add(budget.API, conn)}, nil
+	return &watchedConn{Conn: tlsbatch.Conn{Conn: conn}, slot: budget.Connections.Add(budget.API, conn)}, nil
 }
 
 // watchedConn remembers whether its last read ran out of time.
 type watchedConn struct {
-	hose.Conn
+	tlsbatch.Conn
 	timedOut atomic.Bool
 	slot     *budget.Slot
 }

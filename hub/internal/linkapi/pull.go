@@ -9,6 +9,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/fleet"
+	"example.com/sluice/internal/capability"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/link/linkpb"
 	"example.com/sluice/internal/wire"
@@ -53,6 +54,7 @@ func receiveHello(stream linkpb.LinkService_PullServer) (fleet.Hello, error) {
 	in := first.GetHello()
 	version := in.GetVersion()
 	hello := fleet.Hello{Version: copywork.Printable(version[:min(len(version), maxVersion)]), Queue: in.GetQueue(), Room: int(min(in.GetRoom(), maxRoom))}
+	hello.Supports = capability.Set{Operations: in.GetOperations(), Options: in.GetOptions()}.Known()
 	if key := in.GetSealingKey(); len(key) == sealingKeySize {
 		hello.SealingKey = key
 	}

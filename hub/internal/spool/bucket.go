@@ -54,11 +54,11 @@ func OpenBucket(ctx context.Context, db *store.Store, at Location, folder string
 	}
 	b := &Bucket{db: db, objects: o, limits: limits, tidy: func() {}, holdChecks: make(chan struct{}, maxHoldChecks)}
 	if peers := db.Peers(); peers != nil {
-		peers.Hear(store.BlobChanged, b.changes.Signal)
-		peers.Keep("wake the spool's readers", store.Poll, func(context.Context) error { b.changes.SignalAll(); return nil })
-		peers.Keep("use the bucket", store.Beat, o.takeTrouble)
-		b.tidy = peers.Keep("delete dropped blobs", store.Lease, b.deleteDropped)
-		peers.Keep("sweep the spool", sweepEvery, b.Sweep)
+		peers.Subscribe(store.BlobChanged, b.changes.Signal)
+		peers.Every("wake the spool's readers", store.Poll, func(context.Context) error { b.changes.SignalAll(); return nil })
+		peers.Every("use the bucket", store.Beat, o.takeTrouble)
+		b.tidy = peers.Every("delete dropped blobs", store.Lease, b.deleteDropped)
+		peers.Every("sweep the spool", sweepEvery, b.Sweep)
 	}
 	return b, nil
 }
@@ -94,7 +94,7 @@ func (b *Bucket) Settle(w store.Work) error {
 
 func (b *Bucket) changed(id string) {
 	b.changes.Signal(id)
-	b.db.Peers().Tell(store.BlobChanged, id)
+	b.db.Peers().Publish(store.BlobChanged, id)
 }
 
 func (b *Bucket) load(ctx context.Context, id string) (store.Blob, error) {

@@ -57,7 +57,7 @@ func conform(t *testing.T, open func(*testing.T) site) {
 func (s site) newBlob(key string) string {
 	w := store.Work{Work: copywork.Work{ID: secret.NewID(), Request: copywork.Request{Kind: copywork.KindIn}}, Key: key}
 	s.here.Add(w)
-	_, err := s.db.AddWork(s.Context(), w, store.Repeat{}, func(store.Load) error { return nil })
+	_, err := s.db.AddWork(s.Context(), w, store.IdempotencyKey{}, func(store.Load) error { return nil })
 	testkit.Must(s, err)
 	return w.ID
 }

@@ -46,7 +46,7 @@ func newWork() Work {
 
 func add(t testing.TB, s *Store, w Work) Work {
 	t.Helper()
-	w, err := s.AddWork(t.Context(), w, Repeat{}, admitAll)
+	w, err := s.AddWork(t.Context(), w, IdempotencyKey{}, admitAll)
 	testkit.Must(t, err)
 	return w
 }
@@ -87,13 +87,13 @@ func noChangeIsLost(t *testing.T, stores [2]*Store) {
 func aFailureHarmsNoNeighbour(t *testing.T, stores [2]*Store) {
 	race(t, stores, 150, nil, func(s *Store, i int) error {
 		w, refusal := newWork(), []error{nil, errRefused, ErrUnchanged}[i%3]
-		repeat, _ := NewRepeat("key", w.ID, epoch, i)
+		repeat, _ := NewIdempotencyKey("key", w.ID, epoch, i)
 		_, err := s.AddWork(t.Context(), w, repeat, func(Load) error { return refusal })
 		if (err != nil) != errors.Is(refusal, errRefused) {
 			return fmt.Errorf("refused with %q, but ended with %q", refusal, err) //nolint:errorlint // either may be nil
 		}
 		other := stores[(i+1)%2]
-		recalled, err := other.Recall(t.Context(), repeat)
+		recalled, err := other.Lookup(t.Context(), repeat)
 		if _, missing := other.Work(t.Context(), w.ID); (missing == nil) != (refusal == nil) || (recalled != "") != (refusal == nil) {
 			return fmt.Errorf("refused with %q, and left the work %q and the repeat %q", refusal, missing, recalled) //nolint:errorlint // as above
 		}
@@ -112,7 +112,7 @@ func workAppearsInOrder(t *testing.T, stores [2]*Store) {
 			for i := 0; i < n/16 && err == nil; i++ {
 				w := newWork()
 				w.Seq = 0
-				if _, err = s.AddWork(t.Context(), w, Repeat{}, admitAll); err == nil {
+				if _, err = s.AddWork(t.Context(), w, IdempotencyKey{}, admitAll); err == nil {
 					_, err = s.ChangeWork(t.Context(), w.ID, func(w *Work) error { w.Seq = Enqueue; return nil })
 				}
 			}
@@ -137,7 +137,7 @@ func workAppearsInOrder(t *testing.T, stores [2]*Store) {
 func aLimitOnLoadHolds(t *testing.T, stores [2]*Store) {
 	for limit := 1; limit <= 5; limit++ {
 		won := race(t, stores, 20, errRefused, func(s *Store, _ int) error {
-			_, err := s.AddWork(t.Context(), newWork(), Repeat{}, func(load Load) error {
+			_, err := s.AddWork(t.Context(), newWork(), IdempotencyKey{}, func(load Load) error {
 				if load.Provider >= limit || load.Sandbox != load.Provider {
 					return errRefused
 				}
@@ -153,7 +153,7 @@ func aLimitOnLoadHolds(t *testing.T, stores [2]*Store) {
 
 func repeatsMakeOneWork(t *testing.T, stores [2]*Store) {
 	for round := range 5 {
-		repeat, _ := NewRepeat("key", fmt.Sprint(round), epoch, "the request")
+		repeat, _ := NewIdempotencyKey("key", fmt.Sprint(round), epoch, "the request")
 		ids := make([]string, 20)
 		race(t, stores, len(ids), nil, func(s *Store, i int) error {
 			w, err := s.AddWork(t.Context(), newWork(), repeat, admitAll)
@@ -164,7 +164,7 @@ func repeatsMakeOneWork(t *testing.T, stores [2]*Store) {
 			t.Fatalf("one request made the works %v", ids)
 		}
 	}
-	other, _ := NewRepeat("key", "0", epoch, "another request")
+	other, _ := NewIdempotencyKey("key", "0", epoch, "another request")
 	if _, err := stores[0].AddWork(t.Context(), newWork(), other, admitAll); !errors.Is(err, copywork.Conflict) {
 		t.Errorf("the same label with other parameters: %v", err)
 	}
@@ -172,19 +172,19 @@ func repeatsMakeOneWork(t *testing.T, stores [2]*Store) {
 
 func aRepeatExpires(t *testing.T, stores [2]*Store) {
 	issue := func(at time.Time) (Key, secret.Token) {
-		repeat, _ := NewRepeat("key", "label", at, "the request")
+		repeat, _ := NewIdempotencyKey("key", "label", at, "the request")
 		key, token, err := stores[0].Keys().Issue(t.Context(), Key{}, repeat)
 		testkit.Must(t, err)
 		return key, token
 	}
 	first, voided := issue(epoch)
-	again, fresh := issue(epoch.Add(RepeatWindow - time.Second))
+	again, fresh := issue(epoch.Add(IdempotencyWindow - time.Second))
 	stored, err := stores[1].Keys().Get(t.Context(), first.ID)
 	if err != nil || again.ID != first.ID || stored.Hash.Matches(voided) || !stored.Hash.Matches(fresh) {
 		t.Errorf("a repeat did not give the same key a fresh secret: %v", err)
 	}
-	later, _ := issue(epoch.Add(RepeatWindow))
-	testkit.Must(t, stores[1].ForgetRepeats(t.Context(), epoch.Add(2*RepeatWindow)))
+	later, _ := issue(epoch.Add(IdempotencyWindow))
+	testkit.Must(t, stores[1].ForgetIdempotencyKeys(t.Context(), epoch.Add(2*IdempotencyWindow)))
 	if forgotten, _ := issue(epoch); later.ID == first.ID || forgotten.ID == later.ID {
 		t.Error("an idempotency key outlived its window")
 	}
@@ -201,7 +201,7 @@ func enroll(t *testing.T, s *Store, tokenID, name, key string) error {
 }
 
 func newToken(t *testing.T, s *Store, uses int) string {
-	token, _, err := s.Tokens().Issue(t.Context(), Token{Uses: uses}, Repeat{})
+	token, _, err := s.Tokens().Issue(t.Context(), Token{Uses: uses}, IdempotencyKey{})
 	testkit.Must(t, err)
 	return token.ID
 }
@@ -246,7 +246,7 @@ func listsSortByBytes(t *testing.T, stores [2]*Store) {
 
 func anyTextIsKeptOrMatchesNothing(t *testing.T, stores [2]*Store) {
 	const odd = "a\x00'); ?1 $1 \\ 😀"
-	key, _, err := stores[0].Keys().Issue(t.Context(), Key{Name: odd}, Repeat{})
+	key, _, err := stores[0].Keys().Issue(t.Context(), Key{Name: odd}, IdempotencyKey{})
 	testkit.Must(t, err)
 	if key, err = stores[1].Keys().Get(t.Context(), key.ID); err != nil || key.Name != odd {
 		t.Errorf("the name came back as %q: %v", key.Name, err)

@@ -63,7 +63,7 @@ func (s *Store) Tokens() Credentials[Token, *Token] {
 
 // Issue stores record under a new id and mints its secret. For a repeat, it gives
 // the earlier record a fresh secret instead, which voids the old one.
-func (c Credentials[T, P]) Issue(ctx context.Context, record T, repeat Repeat) (T, secret.Token, error) {
+func (c Credentials[T, P]) Issue(ctx context.Context, record T, repeat IdempotencyKey) (T, secret.Token, error) {
 	var token secret.Token
 	base := P(&record).credential()
 	base.ID = secret.NewID()

@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"encoding/json"
 	"time"
+
+	"example.com/sluice/internal/capability"
 )
 
 // Link says where a provider is linked.
@@ -26,6 +28,8 @@ type Hello struct {
 	Address string `json:"address"`
 	// SealingKey is the public key for the environments of commands.
 	SealingKey []byte `json:"sealing_key,omitempty"`
+	// Supports lists the operations and options that may be offered to the agent.
+	Supports capability.Set `json:"supports,omitzero"`
 }
 
 const linkColumns = ` provider, replica, id, hello, version `
@@ -80,7 +84,7 @@ func (p *Peers) Detach(ctx context.Context, provider, id string) (Link, error) {
 func (p *Peers) announce(l Link, err error) (Link, error) {
 	if err == nil {
 		news, _ := json.Marshal(l) // it holds only strings and numbers
-		p.Tell(LinkChanged, string(news))
+		p.Publish(LinkChanged, string(news))
 	}
 	return l, err
 }
@@ -93,7 +97,7 @@ func Ask[Q any](ctx context.Context, p *Peers, replica, id string, question Q) e
 	err := p.store.transact(ctx, func(ctx context.Context, tx transaction) error {
 		return put(ctx, tx, question, `INSERT INTO questions (record, id, replica) VALUES (?, ?, ?)`, id, replica)
 	})
-	p.Tell(Asked, replica)
+	p.Publish(Asked, replica)
 	return err
 }
 
@@ -107,7 +111,7 @@ func Answer[A any](ctx context.Context, p *Peers, id string, answer A) error {
 	err := p.store.transact(ctx, func(ctx context.Context, tx transaction) error {
 		return put(ctx, tx, answer, `UPDATE questions SET answer = ? WHERE id = ?`, id)
 	})
-	p.Tell(Answered, id)
+	p.Publish(Answered, id)
 	return err
 }
 

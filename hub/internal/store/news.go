@@ -30,9 +30,9 @@ const (
 	maxPayload = 8000
 )
 
-// Tell passes news to the other replicas, soon, unless it is lost. Call it after the
+// Publish passes news to the other replicas, soon, unless it is lost. Call it after the
 // commit that it is about. It never waits, and p may be nil.
-func (p *Peers) Tell(topic Topic, subject string) {
+func (p *Peers) Publish(topic Topic, subject string) {
 	if p == nil {
 		return
 	}
@@ -42,8 +42,8 @@ func (p *Peers) Tell(topic Topic, subject string) {
 	}
 }
 
-// Hear has news of the other replicas passed to hear, which must not wait.
-func (p *Peers) Hear(topic Topic, hear func(subject string)) {
+// Subscribe has news of the other replicas passed to hear, which must not wait.
+func (p *Peers) Subscribe(topic Topic, hear func(subject string)) {
 	p.hearers[topic] = append(p.hearers[topic], hear)
 }
 

@@ -20,7 +20,7 @@ const (
 )
 
 // Peers is one replica's way to the others, all of which leads through PostgreSQL.
-// Register with Hear and Keep before Run.
+// Register with Subscribe and Keep before Run.
 type Peers struct {
 	// ID names this run of this replica.
 	ID      string
@@ -42,9 +42,9 @@ func (s *Store) Join(ctx context.Context) error {
 	const backlog = 1 << 14
 	p := &Peers{ID: secret.NewID(), store: s, engine: s.engine.(*postgresEngine), hearers: map[Topic][]func(string){}, outbox: make(chan string, backlog)}
 	s.peers = p
-	p.Keep("renew the replica's lease", Beat, p.beat)
-	p.Keep("find the primary database", Lease, p.engine.findPrimary)
-	p.Keep("tidy the store", time.Minute, p.tidy)
+	p.Every("renew the replica's lease", Beat, p.beat)
+	p.Every("find the primary database", Lease, p.engine.findPrimary)
+	p.Every("tidy the store", time.Minute, p.tidy)
 	return p.beat(ctx)
 }
 
@@ -136,9 +136,9 @@ type chore struct {
 	now   chan struct{}
 }
 
-// Keep has Run call do at once, at every interval, and whenever there is news on one
+// Every has Run call do at once, at every interval, and whenever there is news on one
 // of the topics. It returns a function that asks for another call soon.
-func (p *Peers) Keep(what string, every time.Duration, do func(context.Context) error, topics ...Topic) (hurry func()) {
+func (p *Peers) Every(what string, every time.Duration, do func(context.Context) error, topics ...Topic) (hurry func()) {
 	c := chore{what, every, do, make(chan struct{}, 1)}
 	p.chores = append(p.chores, c)
 	hurry = func() {
@@ -148,7 +148,7 @@ func (p *Peers) Keep(what string, every time.Duration, do func(context.Context) 
 		}
 	}
 	for _, topic := range topics {
-		p.Hear(topic, func(string) { hurry() })
+		p.Subscribe(topic, func(string) { hurry() })
 	}
 	return hurry
 }
@@ -156,7 +156,7 @@ func (p *Peers) Keep(what string, every time.Duration, do func(context.Context) 
 // Run carries the news and does the chores until ctx ends, and then gives up the lease.
 // complain is told of each chore's failures, at most once a minute.
 func (p *Peers) Run(ctx context.Context, complain func(error)) {
-	p.Keep("listen to the other replicas", Beat/4, p.listen)
+	p.Every("listen to the other replicas", Beat/4, p.listen)
 	var running sync.WaitGroup
 	running.Go(func() { p.send(ctx) })
 	for _, c := range p.chores {

@@ -68,7 +68,7 @@ func TestPostgres(t *testing.T) {
 		defer func() { _ = hung.Rollback() }()
 		testkit.Must(t, lockOrder(t.Context(), postgresTx{stores[0].engine.(*postgresEngine), hung}, "host"))
 		testkit.Eventually(t, "work can be added", func() bool {
-			_, err := stores[1].AddWork(t.Context(), newWork(), Repeat{}, admitAll)
+			_, err := stores[1].AddWork(t.Context(), newWork(), IdempotencyKey{}, admitAll)
 			if err != nil && !errors.Is(err, ErrUnavailable) {
 				t.Fatal(err)
 			}
@@ -85,7 +85,7 @@ func TestPostgres(t *testing.T) {
 		s := openTogether(t, urlOf(servers.NewDatabase(t, server.Address)))[0]
 		before := add(t, s, newWork())
 		server.Crash()
-		if _, err := s.AddWork(t.Context(), newWork(), Repeat{}, admitAll); !errors.Is(err, ErrUnavailable) {
+		if _, err := s.AddWork(t.Context(), newWork(), IdempotencyKey{}, admitAll); !errors.Is(err, ErrUnavailable) {
 			t.Errorf("while it is down: %v", err)
 		}
 		server.Start()
@@ -103,17 +103,17 @@ func aBurstOfNewsArrivesWhole(t *testing.T, stores [2]*Store) {
 	var listening, heard atomic.Int64
 	testkit.Must(t, errors.Join(stores[0].Join(t.Context()), stores[1].Join(t.Context())))
 	teller, hearer := stores[0].Peers(), stores[1].Peers()
-	hearer.Hear(Revoked, func(string) { listening.Add(1) })
-	hearer.Hear(WorkChanged, func(string) { heard.Add(1) })
+	hearer.Subscribe(Revoked, func(string) { listening.Add(1) })
+	hearer.Subscribe(WorkChanged, func(string) { heard.Add(1) })
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
 	for _, p := range []*Peers{teller, hearer} {
 		running.Go(func() { p.Run(t.Context(), func(err error) { t.Error(err) }) })
 	}
-	testkit.Eventually(t, "it listens", func() bool { teller.Tell(Revoked, ""); return listening.Load() > 0 })
+	testkit.Eventually(t, "it listens", func() bool { teller.Publish(Revoked, ""); return listening.Load() > 0 })
 	for i := range n {
-		if teller.Tell(WorkChanged, fmt.Sprintf("%026d", i)); i == n/2 {
-			teller.Tell(Poked, strings.Repeat("x", maxPayload))
+		if teller.Publish(WorkChanged, fmt.Sprintf("%026d", i)); i == n/2 {
+			teller.Publish(Poked, strings.Repeat("x", maxPayload))
 		}
 	}
 	testkit.Eventually(t, "all has been heard", func() bool { return heard.Load() == n })

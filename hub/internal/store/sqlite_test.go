@@ -102,7 +102,7 @@ func BenchmarkSmallCopy(b *testing.B) {
 		for pb.Next() {
 			w := newWork()
 			w.Blob = content
-			_, addErr := s.AddWork(b.Context(), w, Repeat{}, admitAll)
+			_, addErr := s.AddWork(b.Context(), w, IdempotencyKey{}, admitAll)
 			_, acceptErr := s.ChangeWork(b.Context(), w.ID, func(w *Work) error { w.Accepted = true; return nil })
 			_, endErr := s.ChangeWork(b.Context(), w.ID, func(w *Work) error { w.Blob, w.Ended = nil, epoch; return nil })
 			if err := errors.Join(addErr, acceptErr, endErr); err != nil {

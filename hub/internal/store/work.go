@@ -81,7 +81,7 @@ type Load struct {
 
 // AddWork stores w if admit accepts the load that it would join. For a repeat, it
 // returns the earlier work instead. If the store has no room for w, the error is a [Refusal].
-func (s *Store) AddWork(ctx context.Context, w Work, repeat Repeat, admit func(Load) error) (Work, error) {
+func (s *Store) AddWork(ctx context.Context, w Work, repeat IdempotencyKey, admit func(Load) error) (Work, error) {
 	var charged charge
 	err := s.transact(ctx, func(ctx context.Context, tx transaction) error {
 		earlier, err := repeat.claim(ctx, tx, w.ID)

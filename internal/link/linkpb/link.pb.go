@@ -305,9 +305,13 @@ type Hello struct {
 	Queue    string                 `protobuf:"bytes,3,opt,name=queue,proto3" json:"queue,omitempty"`
 	// How many open works the agent has room for.
 	Room uint32 `protobuf:"varint,4,opt,name=room,proto3" json:"room,omitempty"`
-	// The key to which commands' environments are sealed. An agent that has none
-	// runs no commands.
-	SealingKey    []byte `protobuf:"bytes,5,opt,name=sealing_key,json=sealingKey,proto3" json:"sealing_key,omitempty"`
+	// The public key to which the hub encrypts the environments of commands.
+	SealingKey []byte `protobuf:"bytes,5,opt,name=sealing_key,json=sealingKey,proto3" json:"sealing_key,omitempty"`
+	// The kinds of work that the agent supports, and the options of a request that
+	// it honors. The hub refuses everything else. Agents of the first release send
+	// neither list; internal/capability knows what they support.
+	Operations    []string `protobuf:"bytes,6,rep,name=operations,proto3" json:"operations,omitempty"`
+	Options       []string `protobuf:"bytes,7,rep,name=options,proto3" json:"options,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -373,6 +377,20 @@ func (x *Hello) GetRoom() uint32 {
 func (x *Hello) GetSealingKey() []byte {
 	if x != nil {
 		return x.SealingKey
+	}
+	return nil
+}
+
+func (x *Hello) GetOperations() []string {
+	if x != nil {
+		return x.Operations
+	}
+	return nil
+}
+
+func (x *Hello) GetOptions() []string {
+	if x != nil {
+		return x.Options
 	}
 	return nil
 }
@@ -2536,14 +2554,18 @@ const file_link_proto_rawDesc = "" +
 	"\x05hello\x18\x01 \x01(\v2\x15.sluice.link.v1.HelloH\x00R\x05hello\x126\n" +
 	"\baccepted\x18\x02 \x01(\v2\x18.sluice.link.v1.AcceptedH\x00R\baccepted\x129\n" +
 	"\tsandboxes\x18\x03 \x01(\v2\x19.sluice.link.v1.SandboxesH\x00R\tsandboxesB\t\n" +
-	"\amessage\"\x88\x01\n" +
+	"\amessage\"\xc2\x01\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x14\n" +
 	"\x05queue\x18\x03 \x01(\tR\x05queue\x12\x12\n" +
 	"\x04room\x18\x04 \x01(\rR\x04room\x12\x1f\n" +
 	"\vsealing_key\x18\x05 \x01(\fR\n" +
-	"sealingKey\"@\n" +
+	"sealingKey\x12\x1e\n" +
+	"\n" +
+	"operations\x18\x06 \x03(\tR\n" +
+	"operations\x12\x18\n" +
+	"\aoptions\x18\a \x03(\tR\aoptions\"@\n" +
 	"\bAccepted\x12\x12\n" +
 	"\x04work\x18\x01 \x01(\tR\x04work\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\tR\vincarnation\"\x85\x01\n" +

@@ -1,4 +1,4 @@
-package hose
+package tlsbatch
 
 import (
 	"bytes"

@@ -11,11 +11,11 @@ import (
 	"example.com/sluice/copywork"
 )
 
-// RepeatWindow is how long an idempotency key is remembered.
-const RepeatWindow = 24 * time.Hour
+// IdempotencyWindow is how long an idempotency key is remembered.
+const IdempotencyWindow = 24 * time.Hour
 
-// Repeat recognises a request that was made before. The zero Repeat never does.
-type Repeat struct {
+// IdempotencyKey recognises a request that was made before. The zero IdempotencyKey never does.
+type IdempotencyKey struct {
 	// Spent is the id of an earlier record whose place the request may take.
 	Spent string
 
@@ -25,20 +25,22 @@ type Repeat struct {
 	now         time.Time
 }
 
-// NewRepeat describes a request that key made under an idempotency label.
-func NewRepeat[T any](key, label string, now time.Time, request T) (Repeat, error) {
+// NewIdempotencyKey describes a request that key made under an idempotency label.
+func NewIdempotencyKey[T any](key, label string, now time.Time, request T) (IdempotencyKey, error) {
 	if label == "" {
-		return Repeat{}, nil
+		return IdempotencyKey{}, nil
 	}
 	data, err := json.Marshal(request)
 	sum := sha256.Sum256([]byte(label))
-	return Repeat{key: key, label: sum[:], fingerprint: sha256.Sum256(data), now: now}, err
+	return IdempotencyKey{key: key, label: sum[:], fingerprint: sha256.Sum256(data), now: now}, err
 }
 
-// Recall returns the id of the record that the same request made, or "".
-func (s *Store) Recall(ctx context.Context, r Repeat) (string, error) { return r.recall(ctx, s) }
+// Lookup returns the id of the record that the same request made, or "".
+func (s *Store) Lookup(ctx context.Context, r IdempotencyKey) (string, error) {
+	return r.recall(ctx, s)
+}
 
-func (r Repeat) recall(ctx context.Context, q querier) (id string, err error) {
+func (r IdempotencyKey) recall(ctx context.Context, q querier) (id string, err error) {
 	if r.label == nil {
 		return "", nil
 	}
@@ -54,7 +56,7 @@ func (r Repeat) recall(ctx context.Context, q querier) (id string, err error) {
 
 // claim returns the id of an earlier record, or notes id as this request's and
 // returns "".
-func (r Repeat) claim(ctx context.Context, tx transaction, id string) (earlier string, err error) {
+func (r IdempotencyKey) claim(ctx context.Context, tx transaction, id string) (earlier string, err error) {
 	if r.label == nil {
 		return "", nil
 	}
@@ -66,10 +68,10 @@ func (r Repeat) claim(ctx context.Context, tx transaction, id string) (earlier s
 	}
 	return "", tx.exec(ctx, `INSERT INTO repeats VALUES (?, ?, ?, ?, ?)
 		ON CONFLICT (key_id, label) DO UPDATE SET fingerprint = excluded.fingerprint, record_id = excluded.record_id, expires = excluded.expires`,
-		r.key, r.label, r.fingerprint[:], id, r.now.Add(RepeatWindow).UnixMilli())
+		r.key, r.label, r.fingerprint[:], id, r.now.Add(IdempotencyWindow).UnixMilli())
 }
 
-// ForgetRepeats drops the idempotency keys that have expired.
-func (s *Store) ForgetRepeats(ctx context.Context, now time.Time) error {
+// ForgetIdempotencyKeys drops the idempotency keys that have expired.
+func (s *Store) ForgetIdempotencyKeys(ctx context.Context, now time.Time) error {
 	return s.change(ctx, `DELETE FROM repeats WHERE expires <= ?`, now.UnixMilli())
 }

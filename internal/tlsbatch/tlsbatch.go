@@ -1,7 +1,7 @@
-// Package hose saves system calls on bulk writes. crypto/tls makes one for each
+// Package tlsbatch saves system calls on bulk writes. crypto/tls makes one for each
 // record of 16 KiB, and with the wake-ups that those cause, they cost as much as
 // the cipher.
-package hose
+package tlsbatch
 
 import (
 	"net"

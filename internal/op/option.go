@@ -1,0 +1,35 @@
+package op
+
+// Option is a field of a request that only some operations take. Its value is the field's path in the request's JSON.
+//
+// A field that is harmless wherever it is ignored is not an option. Those fields are recursive, selection.allow_empty,
+// selection.compress, selection.measure, placement.directory and placement.no_fsync.
+type Option string
+
+// The options.
+const (
+	To       Option = "to"
+	Contents Option = "contents"
+	MaxBytes Option = "max_bytes"
+	Shape    Option = "shape"
+
+	SelectFormat      Option = "selection.format"
+	SelectDirectory   Option = "selection.directory"
+	SelectNamed       Option = "selection.named"
+	SelectInclude     Option = "selection.include"
+	SelectExclude     Option = "selection.exclude"
+	SelectRegularOnly Option = "selection.regular_only"
+	SelectBestEffort  Option = "selection.best_effort"
+	SelectStrict      Option = "selection.strict"
+
+	PlaceName    Option = "placement.name"
+	PlaceReplace Option = "placement.replace"
+	PlacePrivate Option = "placement.private"
+	PlaceOwner   Option = "placement.owner"
+	PlaceStrict  Option = "placement.strict"
+
+	SyncChecksum Option = "sync.checksum"
+	SyncDelete   Option = "sync.delete"
+	SyncBasis    Option = "sync.basis"
+	SyncWanted   Option = "sync.wanted"
+)
