@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"example.com/sluice/agent/internal/runner"
+	"example.com/sluice/agent/internal/sched"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/crash"
 	"example.com/sluice/internal/link"
@@ -17,53 +18,38 @@ import (
 	"example.com/sluice/queue"
 )
 
-// maxHeldInputs bounds the inline blobs in memory. Any other is read from the hub,
-// which keeps each until its work has ended.
-const maxHeldInputs = 256
-
-// brief work has all its bytes and a caller who waits, so it is likely to start and
-// end at once. That saves two commits: its first run is counted as it is accepted,
-// and its report stands for its acknowledgement if it comes in time.
-func brief(o link.Offer) bool {
-	return o.Input == link.InputReady && !o.Staged && o.Work.Request.Kind != copywork.KindExec
-}
-
-// takeOffer gives a work its place on the board at once, and acknowledges it only
+// takeOffer gives a work its place on the scheduler at once, and acknowledges it only
 // when it is in the queue. After an error, the link must be made again for the hub to repeat the offer.
 func (a *agent) takeOffer(ctx context.Context, hub *control, in *linkpb.Offer) error {
 	offer, err := link.DecodeOffer(in)
-	known, open := a.board.find(offer.Work.ID)
-	if known == nil {
+	state, open := a.scheduler.Lookup(offer.Work.ID)
+	if state == sched.Unknown {
 		if ended, err := a.reportAgain(ctx, offer.Work.ID); ended || err != nil {
 			return err
 		}
 	}
 	switch {
-	case known != nil && known.phase == reporting:
+	case state == sched.Ended:
 		return nil
-	case known != nil:
-		a.board.update(offer, hub.acknowledge)
+	case state == sched.Active:
+		a.scheduler.Update(offer, hub.acknowledge)
 		return nil
 	case err == nil:
 		err = a.admit(offer, open)
 	}
-	j := &job{work: offer.Work, phase: binding, brief: brief(offer)}
-	if open < maxHeldInputs {
-		j.inline = offer.Inline
-	}
-	a.board.add(j)
+	j := a.scheduler.AddOffered(offer)
 	if err != nil {
-		a.board.ran(j)
+		a.scheduler.Finish(j)
 		a.tasks.Go(func() { a.refuse(ctx, offer.Work, err) })
 		return nil //nolint:nilerr // the refusal is reported to the hub, and the link goes on
 	}
-	a.board.update(offer, hub.acknowledge)
+	a.scheduler.Update(offer, hub.acknowledge)
 	a.tasks.Go(func() {
 		if work, err := a.accept(ctx, offer); err == nil {
 			crash.At("agent.accepted")
-			a.board.bound(j, work)
+			a.scheduler.Bound(j, work)
 		} else if ctx.Err() == nil { // otherwise the next start is offered it again
-			a.board.ran(j)
+			a.scheduler.Finish(j)
 			a.refuse(ctx, work, err)
 		}
 	})
@@ -96,7 +82,7 @@ func (a *agent) reportAgain(ctx context.Context, id string) (ended bool, _ error
 func (a *agent) admit(offer link.Offer, open int) error {
 	switch {
 	case offer.Cancel:
-		return errCanceled
+		return sched.ErrCanceled
 	case offer.Work.Queue != a.queue.ID():
 		return copywork.Errorf(copywork.OutcomeUnknown, "the work was given to a queue that this agent no longer has")
 	case time.Now().After(offer.Work.Expires):
@@ -104,7 +90,7 @@ func (a *agent) admit(offer link.Offer, open int) error {
 	case open >= a.cfg.Room:
 		return copywork.Errorf(copywork.Busy, "the agent has %d open works, which is its limit (room)", open).WithRemedy("Try again shortly.")
 	}
-	return a.board.checkMemory(offer.Work)
+	return a.scheduler.CheckMemory(offer.Work)
 }
 
 // accept binds a new work to its sandbox's incarnation and commits it. The work's caller is waiting for that.
@@ -120,7 +106,7 @@ func (a *agent) accept(ctx context.Context, offer link.Offer) (copywork.Work, er
 	crash.At("agent.offered")
 	repeated := false
 	err = runner.Retry(ctx, false, func() (err error) {
-		if brief(offer) {
+		if sched.IsFastPath(offer) {
 			err = a.queue.AddBegun(work)
 		} else {
 			err = a.queue.Add(work, nil)
@@ -136,12 +122,12 @@ func (a *agent) accept(ctx context.Context, offer link.Offer) (copywork.Work, er
 }
 
 // refuse journals the refusal, so that an offer which crosses it cannot be accepted
-// behind its back. If the queue cannot be written, the board stands in for it until
+// behind its back. If the queue cannot be written, the scheduler stands in for it until
 // the hub has heard.
 func (a *agent) refuse(ctx context.Context, work copywork.Work, why error) {
 	a.log.Info("refused work", zap.String("work", work.ID), zap.String("sandbox", work.Sandbox), zap.Error(why))
 	report := reportOf(work, failure(work, why))
 	_ = a.retire(work, report)
 	a.deliver(ctx, report)
-	a.board.remove(work.ID)
+	a.scheduler.Remove(work.ID)
 }

@@ -9,11 +9,13 @@ import (
 	"context"
 	"path/filepath"
 	"sync"
+	"syscall"
 	"time"
 
 	"go.uber.org/zap"
 
 	"example.com/sluice/agent/internal/runner"
+	"example.com/sluice/agent/internal/sched"
 	"example.com/sluice/copywork"
 	"example.com/sluice/enroll"
 	"example.com/sluice/guestfs"
@@ -39,13 +41,15 @@ type Options struct {
 }
 
 type agent struct {
-	cfg     Config
-	opts    Options
-	log     *zap.Logger
-	queue   *queue.Queue
-	hub     *hub
-	runner  *runner.Runner
-	board   *board
+	cfg       Config
+	opts      Options
+	log       *zap.Logger
+	queue     *queue.Queue
+	hub       *hub
+	runner    *runner.Runner
+	scheduler *sched.Scheduler
+	// ctx ends when the agent begins to stop.
+	ctx     context.Context
 	lookups lookups
 	health  *health
 	metrics meters
@@ -119,7 +123,10 @@ func (a *agent) supervise(outer context.Context, serve func(context.Context) err
 	ctx, stop := context.WithCancelCause(context.WithoutCancel(outer))
 	defer stop(runner.ErrStopped)
 	defer context.AfterFunc(outer, func() { stop(runner.ErrStopped) })()
-	a.board = newBoard(ctx, a.cfg.Slots, func(ctx context.Context, j *job) { a.tasks.Go(func() { a.work(ctx, j) }) })
+	a.ctx = ctx
+	a.scheduler = sched.New(ctx, a.cfg.Slots, func(ctx context.Context, run *sched.Run) {
+		a.tasks.Go(func() { a.work(ctx, run) })
+	})
 	metrics, err := a.cfg.listenForMetrics(ctx)
 	if err != nil {
 		return err
@@ -172,12 +179,12 @@ func (a *agent) serve(ctx context.Context, identity *enroll.Identity, token stri
 	a.tasks.Go(func() { identity.KeepFresh(ctx, a.noteRenewal) })
 	a.tasks.Go(func() { a.expire(ctx) })
 	err = a.stayLinked(ctx)
-	a.board.close()
+	a.scheduler.Close()
 	a.log.Info("stopping")
 	return err
 }
 
-// pulse shows that work can still be scheduled: it needs the board's lock, which is
+// pulse shows that work can still be scheduled: it needs the scheduler's lock, which is
 // never held across I/O.
 func (a *agent) pulse(ctx context.Context) {
 	if a.opts.Alive == nil {
@@ -188,7 +195,7 @@ func (a *agent) pulse(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-tick:
-			a.board.count()
+			a.scheduler.Count()
 			a.opts.Alive()
 		}
 	}
@@ -215,5 +222,19 @@ func (a *agent) expire(ctx context.Context) {
 			return
 		case <-time.After(10 * time.Second):
 		}
+	}
+}
+
+// fitSlots lowers the setting slots to what the limit on open files allows.
+func (a *agent) fitSlots() {
+	var limit syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
+		a.log.Warn("cannot read the limit on open files", zap.Error(err))
+		return
+	}
+	if fit := max(sched.SlotsThatFit(int(min(limit.Cur, 1<<30))), 1); fit < a.cfg.Slots {
+		a.log.Warn("the limit on open files allows fewer slots than are configured; raise it to use them all",
+			zap.Uint64("limit", limit.Cur), zap.Int("configured", a.cfg.Slots), zap.Int("slots", fit))
+		a.cfg.Slots = fit
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
+	"example.com/sluice/agent/internal/sched"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/config"
 )
@@ -141,7 +142,7 @@ func (d *doctor) descriptors(_ context.Context, f *findings) {
 	cfg, _, _ := d.cfg.prepare()                // the check of the config reports its faults
 	deepest := cfg.Slots * 2 * cfg.Limits.Depth // a merge holds two descriptors for each level of its tree
 	remedy := fmt.Sprintf("Raise the hard limit to %d (LimitNOFILE= in a unit, or ulimit -Hn), or lower slots.", deepest)
-	switch fit := slotsThatFit(limit); {
+	switch fit := sched.SlotsThatFit(limit); {
 	case fit < 1:
 		f.add(Fail, copywork.Errorf(copywork.LimitExceeded,
 			"%s may have %d files open, which is too few for one slot", who, limit), remedy)

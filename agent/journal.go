@@ -22,7 +22,7 @@ func (j journal) Commit(c runner.Commitment) error {
 	if err != nil {
 		return queueError(err)
 	}
-	ctx := j.agent.board.ctx
+	ctx := j.agent.ctx
 	err = runner.Retry(ctx, j.patient, func() error { return j.agent.queue.SavePlan(j.work.ID, data) })
 	if err == nil {
 		return nil
@@ -41,7 +41,7 @@ func (j journal) Record(result runner.Result) {
 	}
 	data, err := json.Marshal(reportOf(j.work, result))
 	if err == nil {
-		err = runner.Retry(j.agent.board.ctx, j.patient, func() error { return j.agent.queue.SaveReport(j.work.ID, data) })
+		err = runner.Retry(j.agent.ctx, j.patient, func() error { return j.agent.queue.SaveReport(j.work.ID, data) })
 	}
 	if err != nil {
 		j.agent.log.Error("cannot journal a receipt", zap.String("work", j.work.ID), zap.Error(err))
@@ -49,7 +49,7 @@ func (j journal) Record(result runner.Result) {
 }
 
 func (j journal) Settle() {
-	err := runner.Retry(j.agent.board.ctx, j.patient, func() error { return j.agent.queue.SavePlan(j.work.ID, nil) })
+	err := runner.Retry(j.agent.ctx, j.patient, func() error { return j.agent.queue.SavePlan(j.work.ID, nil) })
 	if err != nil {
 		j.agent.log.Warn("cannot journal that a plan is carried out", zap.String("work", j.work.ID), zap.Error(err))
 	}

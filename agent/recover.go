@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"example.com/sluice/agent/internal/runner"
+	"example.com/sluice/agent/internal/sched"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/queue"
@@ -16,13 +17,15 @@ import (
 
 // unfinished is a work that had committed, or ended, before the last stop.
 type unfinished struct {
-	*job
+	job     *sched.Job
+	work    copywork.Work
+	backoff *runner.Backoff
 	// report is set if it had ended, and commitment if there may be more to do.
 	report     *link.Report
 	commitment *runner.Commitment
 }
 
-// recover puts all open work on the board, and finishes what had committed, ahead of
+// recover puts all open work on the scheduler, and finishes what had committed, ahead of
 // all other work in its sandbox. It does one sandbox after another, so that a work
 // which kills the agent takes no other with it, but waits only a head start in all.
 func (a *agent) recover(ctx context.Context) error {
@@ -32,15 +35,18 @@ func (a *agent) recover(ctx context.Context) error {
 	}
 	bySandbox := map[string][]unfinished{}
 	for _, record := range records {
+		if record.Plan == nil && record.Report == nil {
+			a.scheduler.AddQueued(record.Work, record.Crashes() >= suspectCrashes)
+			continue
+		}
 		u, err := readRecord(record)
 		if err != nil {
 			return err
 		}
-		if a.board.add(u.job); u.phase == recovering {
-			bySandbox[u.sandbox()] = append(bySandbox[u.sandbox()], u)
-		}
+		u.job = a.scheduler.AddRecovering(u.work)
+		bySandbox[u.job.SandboxKey()] = append(bySandbox[u.job.SandboxKey()], u)
 	}
-	waiting, stop := context.WithTimeout(ctx, headStart)
+	waiting, stop := context.WithTimeout(ctx, sched.HeadStart)
 	defer stop()
 	for _, works := range bySandbox {
 		settled := make(chan struct{})
@@ -54,10 +60,7 @@ func (a *agent) recover(ctx context.Context) error {
 }
 
 func readRecord(record queue.Record) (u unfinished, err error) {
-	if record.Plan == nil && record.Report == nil {
-		return unfinished{job: &job{work: record.Work, suspect: record.Crashes() >= suspectCrashes}}, nil
-	}
-	u.job = &job{work: record.Work, phase: recovering}
+	u = unfinished{work: record.Work, backoff: new(runner.Backoff)}
 	if record.Report != nil {
 		err = json.Unmarshal(record.Report, &u.report)
 	}
@@ -85,7 +88,7 @@ func (a *agent) resumeAll(ctx context.Context, works []unfinished, settle func()
 			result, again = a.resume(ctx, u)
 		}
 		a.logEnd(u.work, result.Receipt, zap.Bool("recovered", true))
-		a.board.ran(u.job)
+		a.scheduler.Finish(u.job)
 		a.tasks.Go(func() { a.conclude(ctx, u.work, result) })
 	}
 }

@@ -27,7 +27,7 @@ func (a *agent) stayLinked(ctx context.Context) error {
 	for {
 		began := time.Now()
 		wasUp, err := a.session(ctx)
-		a.board.unlink()
+		a.scheduler.LinkLost()
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // the stop is what ended the session
 		}
@@ -97,7 +97,7 @@ func (a *agent) session(agentCtx context.Context) (wasUp bool, err error) {
 				return wasUp, err
 			}
 		case *linkpb.PullResponse_Synced:
-			a.board.synced()
+			a.scheduler.CancelUnoffered()
 		case *linkpb.PullResponse_Query:
 			a.tasks.Go(func() {
 				hub.send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Sandboxes{Sandboxes: a.answer(ctx, m.Query)}})

@@ -233,19 +233,8 @@ func (a *agent) status() Status {
 	if identity != nil {
 		s.Provider, s.Hub, s.CertificateExpiresAt = identity.Provider, identity.Address, identity.Certificate().NotAfter
 	}
-	s.OpenWorks, s.RunningWorks = a.board.count()
+	s.OpenWorks, s.RunningWorks = a.scheduler.Count()
 	return s
-}
-
-func (b *board) count() (open, underWay int) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for _, j := range b.jobs {
-		if j.phase == running {
-			underWay++
-		}
-	}
-	return len(b.jobs), underWay
 }
 
 // keepStatus keeps the status file within a second of the truth until ctx ends.

@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"example.com/sluice/agent/internal/runner"
+	"example.com/sluice/agent/internal/sched"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/crash"
@@ -22,7 +23,7 @@ import (
 const (
 	// maxCrashes is how often a work may be running when its agent dies.
 	maxCrashes = 5
-	// suspectCrashes is after how many it is run apart from other work; see board.
+	// suspectCrashes is after how many it is run apart from other work; see scheduler.
 	suspectCrashes = 2
 	// replayMargin is how long a receipt outlives its work's expiry, after which
 	// the work would be refused anyway. It allows for a clock that is set back.
@@ -32,19 +33,19 @@ const (
 	readMargin = time.Minute
 )
 
-// work runs a job that the board has started, and reports it.
-func (a *agent) work(ctx context.Context, j *job) {
+// work runs a job that the scheduler has started, and reports it.
+func (a *agent) work(ctx context.Context, run *sched.Run) {
 	began := time.Now()
-	result, again := a.run(ctx, j)
+	result, again := a.run(ctx, run)
 	if again != nil {
-		a.logAgain(j.work, again)
-		a.countStop(j.work)
-		a.board.postpone(j, *again)
+		a.logAgain(run.Work, again)
+		a.countStop(run.Work)
+		a.scheduler.Postpone(run.Job, *again)
 		return
 	}
-	a.board.ran(j)
-	a.logEnd(j.work, result.Receipt, zap.Duration("took", time.Since(began)))
-	a.conclude(a.board.ctx, j.work, result)
+	a.scheduler.Finish(run.Job)
+	a.logEnd(run.Work, result.Receipt, zap.Duration("took", time.Since(began)))
+	a.conclude(a.ctx, run.Work, result)
 }
 
 func (a *agent) logAgain(work copywork.Work, again *runner.Again) {
@@ -55,15 +56,14 @@ func (a *agent) logAgain(work copywork.Work, again *runner.Again) {
 
 // countStop journals that a run has ended without a crash.
 func (a *agent) countStop(work copywork.Work) {
-	if err := runner.Retry(a.board.ctx, true, func() error { return a.queue.Stop(work.ID) }); err != nil {
+	if err := runner.Retry(a.ctx, true, func() error { return a.queue.Stop(work.ID) }); err != nil {
 		a.log.Warn("cannot journal a stop", zap.String("work", work.ID), zap.Error(err))
 	}
 }
 
-func (a *agent) run(ctx context.Context, j *job) (runner.Result, *runner.Again) {
-	work := j.work
-	known, _ := a.board.find(work.ID)
-	record, err := a.begin(known)
+func (a *agent) run(ctx context.Context, run *sched.Run) (runner.Result, *runner.Again) {
+	work := run.Work
+	record, err := a.begin(run)
 	if err != nil {
 		result := failure(work, queueError(err))
 		result.Untidy = work.Request.Kind.Uploads() // an earlier run may have staged it
@@ -75,17 +75,17 @@ func (a *agent) run(ctx context.Context, j *job) (runner.Result, *runner.Again) 
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	task := runner.Task{
-		Work: work, Run: record.Runs, Input: a.hub.source(work.ID), Journal: journal{a, work, known.staged},
-		Agent: a.board.ctx, Turn: turn{a.board, j}, Backoff: known.backoff, StageInFence: known.stageInFence,
+		Work: work, Run: record.Runs, Input: a.hub.source(work.ID), Journal: journal{a, work, run.Staged},
+		Agent: a.ctx, Turn: run, Backoff: run.RetryPolicy, StageInFence: run.StageInFence,
 		// A caller who waits would rather hear what is wrong. Staged work was promised.
-		Patient: known.staged,
+		Patient: run.Staged,
 	}
 	task.Output = func(ctx context.Context, hold blob.Hold, shape copywork.Shape) (blob.Conn, int64, error) {
-		known.hurry() // its caller can start to read
+		run.AcknowledgeNow() // its caller can start to read
 		return a.hub.sink(work.ID)(ctx, hold, shape)
 	}
-	if known.inline != nil {
-		task.Input = known.inline.Source
+	if run.Inline != nil {
+		task.Input = run.Inline.Source
 	}
 	if poisonous(record) {
 		abort(copywork.Errorf(copywork.Internal, "the agent crashed %d times while running this work", maxCrashes).
@@ -98,13 +98,13 @@ func (a *agent) run(ctx context.Context, j *job) (runner.Result, *runner.Again) 
 }
 
 // begin counts a run, unless that was done as the work was accepted.
-func (a *agent) begin(j *job) (queue.Record, error) {
-	if j.brief {
-		return queue.Record{Work: j.work, Runs: 1}, nil
+func (a *agent) begin(run *sched.Run) (queue.Record, error) {
+	if run.FastPath {
+		return queue.Record{Work: run.Work, Runs: 1}, nil
 	}
 	var record queue.Record
-	err := runner.Retry(a.board.ctx, j.staged, func() (err error) {
-		record, _, err = a.queue.Begin(j.work.ID)
+	err := runner.Retry(a.ctx, run.Staged, func() (err error) {
+		record, _, err = a.queue.Begin(run.Work.ID)
 		return err
 	})
 	return record, err
@@ -135,7 +135,7 @@ func (a *agent) conclude(ctx context.Context, work copywork.Work, result runner.
 			return
 		}
 	}
-	a.board.remove(work.ID)
+	a.scheduler.Remove(work.ID)
 }
 
 // tidy removes the staging names that a work could not remove as it ended. It returns false if the agent stopped

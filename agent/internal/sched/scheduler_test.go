@@ -1,4 +1,4 @@
-package agent
+package sched
 
 import (
 	"context"
@@ -15,10 +15,10 @@ import (
 	"example.com/sluice/internal/link"
 )
 
-// bench is a board whose jobs run until the test ends them. A job's sandbox is the
+// bench is a scheduler whose jobs run until the test ends them. A job's sandbox is the
 // first letter of its id.
 type bench struct {
-	*board
+	*Scheduler
 	t       *testing.T
 	seq     int64
 	started []string
@@ -27,8 +27,9 @@ type bench struct {
 
 func newBench(t *testing.T, slots int) *bench {
 	b := &bench{t: t, ctxs: map[string]context.Context{}}
-	b.board = newBoard(t.Context(), slots, func(ctx context.Context, j *job) {
-		b.started, b.ctxs[j.work.ID] = append(b.started, j.work.ID), ctx
+	b.Scheduler = New(t.Context(), slots, func(ctx context.Context, run *Run) {
+		b.started = append(b.started, run.Work.ID)
+		b.ctxs[run.Work.ID] = ctx
 	})
 	return b
 }
@@ -48,16 +49,16 @@ func workNamed(id string) copywork.Work {
 // offer puts each of ids at the end of the order.
 func (b *bench) offer(o link.Offer, ids string) {
 	for id := range strings.FieldsSeq(ids) {
-		if known, _ := b.find(id); known == nil {
-			b.add(&job{work: workNamed(id)})
+		if state, _ := b.Lookup(id); state == Unknown {
+			b.add(&Job{work: workNamed(id)})
 		}
 		b.seq++
 		o.Work, o.Seq = workNamed(id), b.seq
-		b.update(o, func(copywork.Work) {})
+		b.Update(o, func(copywork.Work) {})
 	}
 }
 
-func (b *bench) end(id string) { b.ran(b.jobs[id]) }
+func (b *bench) end(id string) { b.Finish(b.jobs[id]) }
 
 // starts checks which jobs have started since it was last called.
 func (b *bench) starts(ids string) {
@@ -96,7 +97,7 @@ func TestNothingStartsUntilANewLinkHasStatedItsPlace(t *testing.T) {
 	b := newBench(t, 8)
 	b.offer(staged, "a1 a2")
 	b.starts("a1")
-	b.unlink()
+	b.LinkLost()
 	b.end("a1")
 	b.starts("")
 	b.offer(staged, "a2")
@@ -135,7 +136,7 @@ func TestFreeSlotGoesToTheSandboxWithTheFewest(t *testing.T) {
 func TestCanceledWorkNeedsNeitherASlotNorItsTurn(t *testing.T) {
 	for name, cancel := range map[string]func(*bench){
 		"by an offer":   func(b *bench) { b.offer(link.Offer{Cancel: true}, "a1 a2") },
-		"by being left": func(b *bench) { b.unlink(); b.synced() },
+		"by being left": func(b *bench) { b.LinkLost(); b.CancelUnoffered() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := newBench(t, 1)
@@ -153,7 +154,7 @@ func TestCanceledWorkNeedsNeitherASlotNorItsTurn(t *testing.T) {
 
 func TestClosedBoardStartsNothing(t *testing.T) {
 	b := newBench(t, 8)
-	b.close()
+	b.Close()
 	b.offer(ready, "a1")
 	b.starts("")
 }
@@ -162,14 +163,14 @@ func TestSuspectsRunApart(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBench(t, 8)
 		for i := range 3 {
-			b.add(&job{work: workNamed(fmt.Sprint("s", i)), suspect: true})
+			b.add(&Job{work: workNamed(fmt.Sprint("s", i)), quarantined: true})
 		}
 		b.offer(flowing, "s0")
 		b.offer(ready, "s1 a1 s2")
 		b.starts("s1")
 		b.end("s1")
 		b.starts("s2")
-		time.Sleep(headStart)
+		time.Sleep(HeadStart)
 		synctest.Wait()
 		b.starts("a1")
 		b.offer(ready, "s0")
@@ -182,7 +183,7 @@ func TestSuspectsRunApart(t *testing.T) {
 func TestCommandsTakeNoSlotFromCopies(t *testing.T) {
 	b := newBench(t, 4)
 	for _, id := range strings.Fields("a1 a2 a3 a4 b1 c1") {
-		b.add(&job{work: copywork.Work{ID: id, Sandbox: id[:1], Request: copywork.Request{Kind: copywork.KindExec}}})
+		b.add(&Job{work: copywork.Work{ID: id, Sandbox: id[:1], Request: copywork.Request{Kind: copywork.KindExec}}})
 		b.offer(ready, id)
 	}
 	b.starts("a1 a2 a3 b1")
@@ -193,15 +194,18 @@ func TestCommandsTakeNoSlotFromCopies(t *testing.T) {
 }
 
 // bind offers a work that is still being bound.
-func (b *bench) bind(o link.Offer, id, sandbox string) *job {
-	j := &job{work: copywork.Work{ID: id, Sandbox: sandbox}, phase: binding}
+func (b *bench) bind(o link.Offer, id, sandbox string) *Job {
+	j := &Job{work: copywork.Work{ID: id, Sandbox: sandbox}, phase: binding}
 	b.add(j)
 	b.offer(o, id)
 	return j
 }
 
-func (b *bench) boundTo(j *job, incarnation string) {
-	b.bound(j, copywork.Work{ID: j.work.ID, Sandbox: j.work.Sandbox, Incarnation: incarnation, Request: workNamed(j.work.ID).Request})
+func (b *bench) boundTo(j *Job, incarnation string) {
+	work := workNamed(j.work.ID)
+	work.Sandbox = j.work.Sandbox
+	work.Incarnation = incarnation
+	b.Bound(j, work)
 }
 
 func TestBindingKeepsTheOrderOfOneSandboxAndHoldsNoOther(t *testing.T) {
@@ -230,7 +234,7 @@ func TestAContainerHasOneOrderUnderAllItsNames(t *testing.T) {
 
 func TestRecoveryHoldsItsSandboxAlone(t *testing.T) {
 	b := newBench(t, 1)
-	b.add(&job{work: workNamed("a1"), phase: recovering})
+	b.add(&Job{work: workNamed("a1"), phase: recovering})
 	b.offer(ready, "a2 b1")
 	b.starts("b1")
 	b.end("b1")
@@ -244,7 +248,7 @@ func TestPostponedWorkKeepsItsPlaceButNoSlot(t *testing.T) {
 		b := newBench(t, 1)
 		b.offer(staged, "a1 a2 b1")
 		b.starts("a1")
-		b.postpone(b.jobs["a1"], runner.Again{After: time.Second / 2})
+		b.Postpone(b.jobs["a1"], runner.Again{After: time.Second / 2})
 		b.starts("b1")
 		b.end("b1")
 		b.starts("")
@@ -252,4 +256,41 @@ func TestPostponedWorkKeepsItsPlaceButNoSlot(t *testing.T) {
 		synctest.Wait()
 		b.starts("a1")
 	})
+}
+
+func TestOneSandboxGetsHalfOfTheSlotsForUnfinishedUploads(t *testing.T) {
+	b := newBench(t, 16)
+	b.offer(flowing, "a1 a2 a3 a4 b1")
+	b.starts("a1 a2 b1")
+}
+
+func TestFewCanceledWorksOfASandboxTidyUpAtOnce(t *testing.T) {
+	b := newBench(t, 16)
+	b.offer(link.Offer{Cancel: true}, "a1 a2 a3 a4 a5 b1")
+	b.starts("a1 a2 a3 a4 b1")
+	b.end("a1")
+	b.starts("a5")
+}
+
+func TestLargeRequestsOfOneSandboxGetABoundedShare(t *testing.T) {
+	b := newBench(t, 8)
+	large := func(id string) copywork.Work {
+		work := workNamed(id)
+		work.Request.Sync.Wanted = make([]byte, copywork.MaxWanted)
+		return work
+	}
+	for i := range maxRequestBytes / 4 / copywork.MaxWanted {
+		b.add(&Job{work: large(fmt.Sprint("a", i))})
+	}
+	if err := b.CheckMemory(large("a-more")); !errors.Is(err, copywork.Busy) {
+		t.Errorf("one more: %v", err)
+	}
+	if err := errors.Join(b.CheckMemory(workNamed("a-small")), b.CheckMemory(large("b"))); err != nil {
+		t.Error(err)
+	}
+	b.Remove("a0")
+	b.Remove("a1")
+	if err := b.CheckMemory(large("a-more")); err != nil {
+		t.Errorf("after two have ended: %v", err)
+	}
 }

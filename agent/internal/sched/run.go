@@ -1,0 +1,107 @@
+package sched
+
+import (
+	"context"
+	"time"
+
+	"example.com/sluice/agent/internal/runner"
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/blob"
+)
+
+// Run is one run of a job. Its fields hold what was true as the run started. It implements [runner.Turn].
+type Run struct {
+	Job  *Job
+	Work copywork.Work
+	// Inline is the work's input, if that came with the offer and was kept.
+	Inline *blob.Sealed
+	// Staged says that the hub has told the caller that the work is staged, so the caller is not waiting.
+	Staged bool
+	// FastPath says that the queue counted this run as it accepted the work.
+	FastPath bool
+	// StageInFence says that an earlier run asked for it. See [runner.Again].
+	StageInFence bool
+	// RetryPolicy is shared by all the runs of the job.
+	RetryPolicy *runner.Backoff
+
+	scheduler *Scheduler
+	ackTimer  *time.Timer
+}
+
+func (s *Scheduler) newRun(j *Job) *Run {
+	return &Run{
+		Job:          j,
+		Work:         j.work,
+		Inline:       j.inline,
+		Staged:       j.staged,
+		FastPath:     j.fastPath,
+		StageInFence: j.stageInFence,
+		RetryPolicy:  j.retryPolicy,
+		scheduler:    s,
+		ackTimer:     j.ackTimer,
+	}
+}
+
+// AcknowledgeNow sends the work's acknowledgement at once, if the fast path has put it off.
+func (r *Run) AcknowledgeNow() { fireNow(r.ackTimer) }
+
+// Locate implements [runner.Turn].
+func (r *Run) Locate(directories []copywork.Path) (free bool) {
+	r.scheduler.mu.Lock()
+	defer r.scheduler.mu.Unlock()
+	j := r.Job
+	j.paths.directories = directories
+	if r.scheduler.findBlocker(j) {
+		return false
+	}
+	j.paths.targets = runner.Targets(j.work.Request, j.isDirectory)
+	return true
+}
+
+// Publish implements [runner.Turn].
+func (r *Run) Publish(target copywork.Path) {
+	r.scheduler.mu.Lock()
+	defer r.scheduler.mu.Unlock()
+	r.Job.paths.fenced = true
+	r.Job.paths.targets = []copywork.Path{target}
+}
+
+// Yield implements [runner.Turn].
+func (r *Run) Yield(ctx context.Context, wait func() error) (bool, error) {
+	s, j := r.scheduler, r.Job
+	resumed := make(chan struct{})
+	var allowed bool
+	s.change(func() {
+		allowed = j.phase == running && s.mayYield(j)
+		if allowed {
+			j.phase = yielded
+			j.resumed = resumed
+		}
+	})
+	if !allowed {
+		return false, nil
+	}
+	err := wait()
+	s.change(func() { j.advance(yielded, resuming) })
+	select {
+	case <-resumed:
+	case <-ctx.Done():
+		s.change(func() { j.advance(resuming, running) }) // cleaning up does not wait for a slot
+	}
+	return true, err
+}
+
+// mayYield reports whether one more run in j's sandbox may wait with its files open.
+func (s *Scheduler) mayYield(j *Job) bool {
+	var total, inSandbox int
+	for _, other := range s.jobs {
+		if other.phase != yielded && other.phase != resuming {
+			continue
+		}
+		total++
+		if other.SandboxKey() == j.SandboxKey() {
+			inSandbox++
+		}
+	}
+	return total < s.slots && inSandbox < max(s.slots/4, 1)
+}
