@@ -31,7 +31,7 @@ test:
 
 # It needs root, debootstrap, systemd-nspawn, Ansible and what test-cluster needs, and keeps a Debian tree in bin/.
 test-systemd: $(TOOLS)/nfpm
-	TOOLS="$(abspath $(TOOLS))" go test -count=1 -tags systemd -timeout 20m $(TESTFLAGS) ./test/systemd
+	TOOLS="$(abspath $(TOOLS))" go test -count=1 -tags systemd -timeout 20m $(TESTFLAGS) ./test/packaging
 
 # It needs root, the programs in docs/containers.md, and the releases of Podman that .ci/run installs in bin/.
 test-containers:
@@ -39,20 +39,29 @@ test-containers:
 
 # It needs PostgreSQL, and SeaweedFS's weed. Its tests mostly wait for leases, so many run at once.
 test-cluster:
-	go test -count=1 -tags cluster -parallel 6 -timeout 20m $(TESTFLAGS) ./hub/internal/store ./hub/internal/spool ./test/cluster
+	go test -count=1 -tags cluster -parallel 6 -timeout 20m $(TESTFLAGS) ./hub/internal/store ./hub/internal/spool ./test/replicas
 
 test-stepca: $(TOOLS)/step-ca
-	PATH="$(abspath $(TOOLS)):$$PATH" go test -count=1 -tags stepca -run StepCA $(TESTFLAGS) ./test/identity
+	PATH="$(abspath $(TOOLS)):$$PATH" go test -count=1 -tags stepca -run StepCA $(TESTFLAGS) ./test/fleet
 
 # It builds each released commit from the git history, and keeps it in bin/.
 test-releases:
-	go test -count=1 -tags releases -timeout 20m $(TESTFLAGS) ./test/releases
+	go test -count=1 -tags releases -timeout 20m $(TESTFLAGS) ./test/compatibility
 
 # The race detector makes the daemons several times slower, so they get it only for
 # the tests in which most happens at once.
+RACE_TESTS := ATreeAndAFileGoInAndComeBack TheReceiverReadsWhileTheSenderWrites ListsAndVariables \
+	DaemonsStopCleanlyAndFindEachOtherAgain TheAgentListensOnNothing AClosedTerminalLeavesNothingStaged \
+	HelpAndVersionHaveTheUsualHabits TheHubHonoursOrRefusesEachSetting \
+	TheLinkAdmitsOnlyEnrolledProviders TheHubDecidesWhatACertificateSays Enrolling \
+	AJoinTokenAdmitsNoMoreThanItsCount CertificatesRenew EachMistakeGetsItsCodeAndARemedy \
+	DaemonsRefuseBadSetups DevPrintsCommandsThatWorkAsPasted ProgressIsShownOnlyAtATerminal Commands \
+	EveryCommandHasAnExampleAndCompletes ASignalEndsACommandThatNobodyReads
 race-binaries:
-	RIG_RACE=1 go test -count=1 $(TESTFLAGS) ./test/road ./test/api
-	RIG_RACE=1 go test -count=1 $(TESTFLAGS) -run 'Storm|Overlapping|Evicted' ./test/faults
+	RIG_RACE=1 go test -count=1 $(TESTFLAGS) ./test/api
+	RIG_RACE=1 go test -count=1 $(TESTFLAGS) -run '^Test($(subst $() ,|,$(strip $(RACE_TESTS))))$$' \
+		./test/cli ./test/copy ./test/daemons ./test/fleet
+	RIG_RACE=1 go test -count=1 $(TESTFLAGS) -run 'Storm|Overlapping|Evicted' ./test/lifecycle
 
 soak:
 	go test -count=1 -tags soak -run Soak -p 1 -timeout 2h -v $(TESTFLAGS) ./...
@@ -67,7 +76,7 @@ bench:
 # The hub and the benchmark each need a descriptor for every provider.
 PROVIDERS ?= 5000
 bench-fleet:
-	go test -run '^$$' -bench Fleet -benchtime 1x -timeout 30m $(TESTFLAGS) ./test/fleetbench -providers $(PROVIDERS)
+	go test -run '^$$' -bench Fleet -benchtime 1x -timeout 30m $(TESTFLAGS) ./test/fleet -providers $(PROVIDERS)
 
 lint: $(TOOLS)/golangci-lint
 	go vet ./...

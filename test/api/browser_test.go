@@ -71,7 +71,7 @@ func TestBrowserOnAnotherOriginUsesTickets(t *testing.T) {
 	})
 	content := strings.Repeat("<b>é</b>", 50000)
 	h.admin(t).has("picked", content)
-	equal(t, "the saved file's digest", hexDigest(testkit.ReadFile(t, saved)), hexDigest(content))
+	rig.Equal(t, "the saved file's digest", hexDigest(testkit.ReadFile(t, saved)), hexDigest(content))
 }
 
 // publicKeyPin names the hub's key, so that the browser trusts that one alone.

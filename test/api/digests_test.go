@@ -97,5 +97,5 @@ func TestNginxDropsNoAnnouncedDigestUnseen(t *testing.T) {
 	// The guide warns of this case, and gives the receipt's digest as the way to notice it.
 	head := c.head("PUT "+box+"/file?path=/proxied", "Transfer-Encoding: chunked")
 	unseen := c.raw(head + "1\r\nx\r\n0\r\n" + digest("other bytes") + "\r\n\r\n").reply().is(200)
-	equal(t, "the receipt's digest", unseen.receipt().SHA256, hexDigest("x"))
+	rig.Equal(t, "the receipt's digest", unseen.receipt().SHA256, hexDigest("x"))
 }

@@ -86,7 +86,7 @@ func fileRoundTrip(c caller) {
 		for _, put := range []reply{c.do("PUT "+file, content, digest(content)), c.chunked("PUT "+file, content, digest(content))} {
 			r := put.is(200).receipt()
 			put.with("Sluice-Work: " + r.ID)
-			equal(c.t, "the receipt", fmt.Sprint(r.State, " ", r.Files, r.Bytes, " ", r.SHA256), fmt.Sprint("done 1 ", len(content), " ", hexDigest(content)))
+			rig.Equal(c.t, "the receipt", fmt.Sprint(r.State, " ", r.Files, r.Bytes, " ", r.SHA256), fmt.Sprint("done 1 ", len(content), " ", hexDigest(content)))
 		}
 		c.has("round/trip", content)
 		c.do("GET "+file, "").is(200).gives(content).with(digest(content), fmt.Sprint("Content-Length: ", len(content)))
@@ -95,7 +95,7 @@ func fileRoundTrip(c caller) {
 	c.do("PUT "+file+"&mode=750&mtime=2001-02-03T04:05:06Z", "x").is(200)
 	info, err := os.Stat(filepath.Join(c.Box, "round/trip"))
 	testkit.Must(c.t, err)
-	equal(c.t, "mode and time", fmt.Sprint(info.Mode(), " ", info.ModTime().UTC().Format(time.DateTime)), "-rwxr-x--- 2001-02-03 04:05:06")
+	rig.Equal(c.t, "mode and time", fmt.Sprint(info.Mode(), " ", info.ModTime().UTC().Format(time.DateTime)), "-rwxr-x--- 2001-02-03 04:05:06")
 }
 
 func wrongDigests(c caller) {
@@ -118,7 +118,7 @@ func archiveRoundTrip(c caller) {
 	const archive = box + "/archive?path=/tree"
 	files := map[string]string{"a.txt": "a", "sub/b.log": large}
 	packed := gzipped(c.t, tarOf(c.t, files))
-	equal(c.t, "the count of files", c.do("PUT "+archive, packed, digest(packed)).is(200).receipt().Files, 2)
+	rig.Equal(c.t, "the count of files", c.do("PUT "+archive, packed, digest(packed)).is(200).receipt().Files, 2)
 	testkit.Must(c.t, os.Symlink("a.txt", filepath.Join(c.Box, "tree/link")))
 	for query, want := range map[string]string{
 		"":                                     "a.txt link sub/b.log",
@@ -130,7 +130,7 @@ func archiveRoundTrip(c caller) {
 	} {
 		r := c.do("GET "+archive+query, "", "Want-Repr-Digest: sha-256=1").is(200)
 		r.with(digest(r.body), "Content-Type: application/x-tar")
-		equal(c.t, "the archive for "+query, strings.Join(slices.Sorted(maps.Keys(filesIn(c.t, r.body))), " "), want)
+		rig.Equal(c.t, "the archive for "+query, strings.Join(slices.Sorted(maps.Keys(filesIn(c.t, r.body))), " "), want)
 	}
 	c.do("GET "+archive+"&include=nothing", "").fails(404, copywork.NotFound, "nothing")
 	c.do("GET "+archive+"&regular_only&strict", "", "Want-Repr-Digest: sha-256=1").fails(409, copywork.Symlink, "link")
@@ -143,9 +143,9 @@ func archiveRoundTrip(c caller) {
 func edits(c caller) {
 	c.do("POST "+box+"/mkdir?path=/edit/deep", "").is(200)
 	c.put("edit/f", "four")
-	equal(c.t, "where it landed", c.do("POST "+box+"/move?path=/edit/f&to=/edit/deep", "").is(200).receipt().Path, "/edit/deep/f")
+	rig.Equal(c.t, "where it landed", c.do("POST "+box+"/move?path=/edit/f&to=/edit/deep", "").is(200).receipt().Path, "/edit/deep/f")
 	e := decode[copywork.Entry](c.do("GET "+box+"/stat?path=/edit/deep/f", "").is(200))
-	equal(c.t, "the entry", fmt.Sprint(e.Path, " ", e.Type, " ", e.Size, e.Mode), "/edit/deep/f file 4 -rw-r--r--")
+	rig.Equal(c.t, "the entry", fmt.Sprint(e.Path, " ", e.Type, " ", e.Size, e.Mode), "/edit/deep/f file 4 -rw-r--r--")
 	c.do("DELETE "+box+"/file?path=/edit", "").fails(409, copywork.IsADirectory)
 	c.do("DELETE "+box+"/file?path=/edit&recursive", "").is(200)
 	c.lacks("edit")
@@ -154,9 +154,9 @@ func edits(c caller) {
 
 func oddNames(c caller) {
 	const name, encoded = "\xff +&\n%", "%FF+%2B%26%0A%25"
-	equal(c.t, "the receipt's path", c.do("PUT "+box+"/file?path=/odd/"+encoded, "x").is(200).receipt().Path, "/odd/"+name)
+	rig.Equal(c.t, "the receipt's path", c.do("PUT "+box+"/file?path=/odd/"+encoded, "x").is(200).receipt().Path, "/odd/"+name)
 	c.has("odd/"+name, "x")
-	equal(c.t, "the listed name", pages[copywork.Entry](c, box+"/list?path=/odd")[0].Path, name)
+	rig.Equal(c.t, "the listed name", pages[copywork.Entry](c, box+"/list?path=/odd")[0].Path, name)
 	c.do("GET "+box+"/file?path=/odd/"+encoded, "").is(200).gives("x")
 	r := rig.Run(c.t, c.Command("ticket", "get", "box:/odd/"+name)).OK()
 	c.do("GET "+r.Line(), "").is(200).gives("x")
@@ -209,14 +209,14 @@ func stepByStep(c caller) {
 	// A digest that came with the bytes holds, even if the seal has none.
 	work, seal := unsealed(digest("other"))
 	seal(3, "").is(200)
-	equal(c.t, "the state of an upload with a wrong digest", c.outcome(work).State, copywork.StateFailed)
+	rig.Equal(c.t, "the state of an upload with a wrong digest", c.outcome(work).State, copywork.StateFailed)
 	c.lacks("steps")
 
 	work, seal = unsealed()
 	seal(4, "").fails(412, copywork.Conflict)
 	seal(3, "not hex").fails(400, copywork.InvalidRequest, "sha256")
 	seal(3, hexDigest("abc")).is(200)
-	equal(c.t, "the upload's state", c.outcome(work).State, copywork.StateDone)
+	rig.Equal(c.t, "the upload's state", c.outcome(work).State, copywork.StateDone)
 	c.do("GET "+work+"/content", "").fails(400, copywork.InvalidRequest, "no output")
 
 	work = c.submit(`{"sandbox":"box","detach":true,"request":{"kind":"out","path":"/steps"}}`)

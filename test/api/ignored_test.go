@@ -336,7 +336,7 @@ func pathEndings(c caller) {
 	c.has("ends/f", "x")
 	testkit.Must(c.t, outcome(`"request":{"kind":"move","path":"/ends/f","to":"/ends/new/"}`).Err())
 	asDirectory := outcome(`"request":{"kind":"remove","path":"/ends/new/f/"}`)
-	equal(c.t, "the state of a file's removal as a directory", asDirectory.State, copywork.StateFailed)
+	rig.Equal(c.t, "the state of a file's removal as a directory", asDirectory.State, copywork.StateFailed)
 	c.do("POST /v1/work", `{"sandbox":"box","request":{"kind":"remove","path":"/ends/.","recursive":true}}`).
 		fails(400, copywork.InvalidPath, "/.")
 	c.has("ends/new/f", "x")

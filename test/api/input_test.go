@@ -171,8 +171,8 @@ func flood(admin caller) {
 		flooding.Go(func() {
 			for try := range tries {
 				guess := fmt.Sprint(i, try)
-				equal(admin.t, "a wrong token's status", admin.as(admin.t, ticket.Token+guess).do("PUT "+ticket.URL, "").status, 404)
-				equal(admin.t, "a wrong key's status", admin.as(admin.t, admin.secret+guess).do("GET /v1/work", "").status, 401)
+				rig.Equal(admin.t, "a wrong token's status", admin.as(admin.t, ticket.Token+guess).do("PUT "+ticket.URL, "").status, 404)
+				rig.Equal(admin.t, "a wrong key's status", admin.as(admin.t, admin.secret+guess).do("GET /v1/work", "").status, 401)
 			}
 		})
 	}

@@ -1,12 +1,14 @@
 package api
 
 import (
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"example.com/sluice/client"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/internal/wire"
@@ -55,13 +57,13 @@ func TestGlobsLimitWhatAKeySees(t *testing.T) {
 				c.do("POST /v1/tickets", ticketRequest("out", name+":/", `"format":"tar"`)).fails(403, copywork.Forbidden)
 			}
 		}
-		equal(t, "what "+glob+" lists", strings.Join(seen, " "), want)
-		equal(t, "what "+glob+" reaches", strings.Join(reached, " "), want)
+		rig.Equal(t, "what "+glob+" lists", strings.Join(seen, " "), want)
+		rig.Equal(t, "what "+glob+" reaches", strings.Join(reached, " "), want)
 	}
 	h.admin(t).do("GET "+box+"/stat?path=/", "").fails(400, copywork.SandboxAmbiguous)
 	ofOne := h.as(t, h.admin(t).newKey(`{"allow":["admin"],"sandbox":"*@second"}`).Secret)
-	equal(t, "the sandbox that a bare name means", ofOne.do("POST "+box+"/mkdir?path=/d", "").is(200).receipt().Sandbox, "box@second")
-	equal(t, "the count of its providers", len(pages[wire.Provider](ofOne, "/v1/providers?limit=1")), 1)
+	rig.Equal(t, "the sandbox that a bare name means", ofOne.do("POST "+box+"/mkdir?path=/d", "").is(200).receipt().Sandbox, "box@second")
+	rig.Equal(t, "the count of its providers", len(pages[wire.Provider](ofOne, "/v1/providers?limit=1")), 1)
 }
 
 func ownWorkOnly(admin caller) {
@@ -74,7 +76,7 @@ func ownWorkOnly(admin caller) {
 	if len(works) != 1 || works[0].ID != listed.header.Get("Sluice-Work") {
 		admin.t.Errorf("the key's own work is %v", works)
 	}
-	equal(admin.t, "the other key's count of work", len(pages[copywork.Receipt](theirs, "/v1/work?limit=1")), 0)
+	rig.Equal(admin.t, "the other key's count of work", len(pages[copywork.Receipt](theirs, "/v1/work?limit=1")), 0)
 	theirs.do("GET "+box+"/list?cursor="+decode[wire.Page[copywork.Entry]](listed).Next, "").fails(400, copywork.InvalidRequest, "cursor")
 
 	first := mine.do("POST "+box+"/mkdir?path=/own/c", "", "Idempotency-Key: same").is(200).receipt()
@@ -86,9 +88,9 @@ func ownWorkOnly(admin caller) {
 func nothingOutlastsItsKey(admin caller) {
 	maker := admin.newKey(`{"allow":["admin"],"ttl":"1h"}`)
 	c := admin.as(admin.t, maker.Secret)
-	equal(c.t, "the expiry of its ticket", c.ticket("in", "/f", `"ttl":"2h"`).ExpiresAt, maker.ExpiresAt)
-	equal(c.t, "the expiry of a longer key", c.newKey(`{"allow":["read"],"ttl":"2h"}`).ExpiresAt, maker.ExpiresAt)
-	equal(c.t, "the expiry of an endless key", c.newKey(`{"allow":["read"]}`).ExpiresAt, maker.ExpiresAt)
+	rig.Equal(c.t, "the expiry of its ticket", c.ticket("in", "/f", `"ttl":"2h"`).ExpiresAt, maker.ExpiresAt)
+	rig.Equal(c.t, "the expiry of a longer key", c.newKey(`{"allow":["read"],"ttl":"2h"}`).ExpiresAt, maker.ExpiresAt)
+	rig.Equal(c.t, "the expiry of an endless key", c.newKey(`{"allow":["read"]}`).ExpiresAt, maker.ExpiresAt)
 }
 
 func revocationEndsTickets(admin caller) {
@@ -100,7 +102,7 @@ func revocationEndsTickets(admin caller) {
 	admin.do("DELETE /v1/keys/"+key.ID, "").is(200)
 	stranger.do("GET "+down.Link, "").fails(404, copywork.NotFound)
 	stranger.do("PUT "+up.Link, "x").fails(404, copywork.NotFound)
-	equal(c.t, "the upload's state", admin.outcome("/v1/work/"+up.Work).State, copywork.StateCanceled)
+	rig.Equal(c.t, "the upload's state", admin.outcome("/v1/work/"+up.Work).State, copywork.StateCanceled)
 	c.do("GET /v1/work", "").with("WWW-Authenticate: Bearer").fails(401, copywork.Unauthenticated, "revoked")
 }
 
@@ -150,7 +152,7 @@ func revocationEndsDownloads(admin caller) {
 		resp, err := c.http.Do(c.request(line, nil))
 		testkit.Must(c.t, err)
 		defer resp.Body.Close()
-		equal(c.t, "the status", resp.StatusCode, 200)
+		rig.Equal(c.t, "the status", resp.StatusCode, 200)
 		bodies = append(bodies, resp.Body)
 	}
 	admin.do("DELETE /v1/keys/"+key.ID, "").is(200)
@@ -176,22 +178,34 @@ func repeatsVoidSecrets(admin caller) {
 	}
 	first, second := twice("POST /v1/keys", `{"allow":["read"]}`)
 	oldKey, newKey := decode[wire.Key](first), decode[wire.Key](second)
-	equal(admin.t, "the repeat's key", newKey.ID, oldKey.ID)
+	rig.Equal(admin.t, "the repeat's key", newKey.ID, oldKey.ID)
 	admin.as(admin.t, oldKey.Secret).do("GET /v1/work", "").fails(401, copywork.Unauthenticated)
 	admin.as(admin.t, newKey.Secret).do("GET /v1/work", "").is(200)
 	admin.do("POST /v1/keys", `{"allow":["admin"]}`, "Idempotency-Key: POST /v1/keys").fails(409, copywork.Conflict, oldKey.ID)
 
 	first, second = twice("POST /v1/tickets", ticketRequest("in", "/repeated"))
 	oldTicket, newTicket := decode[wire.Ticket](first), decode[wire.Ticket](second)
-	equal(admin.t, "the repeat's ticket", newTicket.URL, oldTicket.URL)
+	rig.Equal(admin.t, "the repeat's ticket", newTicket.URL, oldTicket.URL)
 	admin.do("PUT "+oldTicket.Link, "old").fails(404, copywork.NotFound)
 	admin.do("PUT "+newTicket.Link, "new").is(200)
 	admin.do("POST /v1/tickets", ticketRequest("in", "/repeated", `"max_bytes":1`), "Idempotency-Key: POST /v1/tickets").fails(409, copywork.Conflict)
 
 	first, second = twice("POST /v1/tokens", "")
 	oldToken, newToken := decode[wire.Token](first), decode[wire.Token](second)
-	equal(admin.t, "the repeat's join token", newToken.ID, oldToken.ID)
+	rig.Equal(admin.t, "the repeat's join token", newToken.ID, oldToken.ID)
 	enroll := admin.Daemon("sluice-agent", "enroll", "--state-dir", testkit.TempDir(admin.t), "--token-file", "-", "--name", "late")
 	enroll.Stdin = strings.NewReader(oldToken.Secret)
 	rig.Run(admin.t, enroll).Fails(1, copywork.Unauthenticated)
+}
+
+func TestALimitThatWasGivenIsNeverDropped(t *testing.T) {
+	t.Parallel()
+	h := start(t, rig.Options{})
+	h.Sluice("key", "create", "--allow", "read", "--sandbox", "").Fails(2, copywork.InvalidRequest, "--sandbox")
+	h.Sluice("key", "create", "--allow", "read", "--ttl", "0s").Fails(2, copywork.InvalidRequest, "--ttl")
+	h.Sluice("token", "create", "--replace", "").Fails(2, copywork.InvalidRequest, "--replace")
+	h.admin(t).put("f", "stays")
+	_, err := h.Client(h.Config).Remove(t.Context(), client.Remote{Sandbox: "box", Path: "/f"}, client.Options{DryRun: true})
+	rig.Equal(t, "whether a dry run of a removal is refused", errors.Is(err, copywork.InvalidRequest), true)
+	h.admin(t).has("f", "stays")
 }

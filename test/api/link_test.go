@@ -117,22 +117,22 @@ func TestLink(t *testing.T) {
 	for _, work := range []string{spooled, inline, download, unclaimed, "/v1/work/nosuch"} {
 		_, writeErr := rival.hold(work, "rival", 1)
 		for call, err := range map[string]error{"Read": rival.read(work), "Write": writeErr, "Report": rival.report(work, nil)} {
-			equal(t, "the rival's "+call, status.Code(err), codes.NotFound)
+			rig.Equal(t, "the rival's "+call, status.Code(err), codes.NotFound)
 		}
-		equal(t, "that the rival heard of "+work, strings.Contains(rival.offers(), path.Base(work)), false)
+		rig.Equal(t, "that the rival heard of "+work, strings.Contains(rival.offers(), path.Base(work)), false)
 	}
 	for work, want := range map[string]copywork.State{spooled: "staged", inline: "staged", download: "running", unclaimed: "pending"} {
-		equal(t, "the state after the rival's tries", c.do("GET "+work, "").is(200).receipt().State, want)
+		rig.Equal(t, "the state after the rival's tries", c.do("GET "+work, "").is(200).receipt().State, want)
 	}
 	testkit.Must(t, errors.Join(owner.read(spooled), owner.read(inline), owner.report(inline, nil)))
-	equal(t, "the owner's Report on a ticket that is not claimed", status.Code(owner.report(unclaimed, nil)), codes.NotFound)
+	rig.Equal(t, "the owner's Report on a ticket that is not claimed", status.Code(owner.report(unclaimed, nil)), codes.NotFound)
 
 	// A blob has one writer. Once that has ended, a redelivered copy writes it anew.
 	finish, err := owner.hold(download, "agent", 1)
 	testkit.Must(t, err)
 	for _, writer := range []string{"agent", "another"} {
 		_, err := owner.hold(download, writer, 1)
-		equal(t, "a second hold by "+writer, status.Code(err), codes.AlreadyExists)
+		rig.Equal(t, "a second hold by "+writer, status.Code(err), codes.AlreadyExists)
 	}
 	finish("the first and longer attempt")
 	finish, err = owner.hold(download, "agent", 2)
@@ -164,9 +164,9 @@ func streams(c caller, owner *provider) {
 		_, err = owner.Report(c.t.Context(), &linkpb.ReportRequest{Work: path.Base(work), Output: output, Error: failure})
 		testkit.Must(c.t, err)
 		if _, err := io.ReadAll(resp.Body); failure != nil {
-			equal(c.t, "the end of a download that failed", err, io.ErrUnexpectedEOF)
+			rig.Equal(c.t, "the end of a download that failed", err, io.ErrUnexpectedEOF)
 		} else {
-			equal(c.t, "the trailer of one that did not", "Repr-Digest: "+resp.Trailer.Get("Repr-Digest"), digest(large))
+			rig.Equal(c.t, "the trailer of one that did not", "Repr-Digest: "+resp.Trailer.Get("Repr-Digest"), digest(large))
 		}
 	}
 }
@@ -222,6 +222,6 @@ func TestNoSecretAtRestOrInALog(t *testing.T) {
 		conceals(t, where, content, secrets...)
 	}
 	for _, where := range []string{"queue.db", "hub.db", "the agent's log", "the hub's log"} {
-		equal(t, "that "+where+" knows of the upload", strings.Contains(kept[where], up.Work), true)
+		rig.Equal(t, "that "+where+" knows of the upload", strings.Contains(kept[where], up.Work), true)
 	}
 }

@@ -36,16 +36,16 @@ func TestAnUploadWithoutAModeKeepsThatOfTheFile(t *testing.T) {
 			testkit.WriteFile(t, path, "old")
 			testkit.Must(t, os.Chmod(path, mode|fs.ModeSetuid))
 			upload()
-			equal(t, name+": the mode", modeOf(t, path), mode)
+			rig.Equal(t, name+": the mode", modeOf(t, path), mode)
 		}
 	}
 
 	c.do(route+"&mode=0640", "new").is(200)
-	equal(t, "a mode that was given", modeOf(t, path), 0o640)
+	rig.Equal(t, "a mode that was given", modeOf(t, path), 0o640)
 
 	testkit.Must(t, errors.Join(os.Remove(path), os.Symlink("elsewhere", path)))
 	c.do(route, "new").is(200)
-	equal(t, "the mode of a file that replaces a link", modeOf(t, path), 0o644)
+	rig.Equal(t, "the mode of a file that replaces a link", modeOf(t, path), 0o644)
 
 	h.Arm(t, "agent.staged")
 	body, answer := c.begin(route)
@@ -55,5 +55,5 @@ func TestAnUploadWithoutAModeKeepsThatOfTheFile(t *testing.T) {
 	testkit.Must(t, os.Chmod(path, 0o700))
 	h.Release("agent.staged")
 	(<-answer).is(200)
-	equal(t, "a mode that was set during the upload", modeOf(t, path), 0o700)
+	rig.Equal(t, "a mode that was set during the upload", modeOf(t, path), 0o700)
 }

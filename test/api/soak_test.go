@@ -25,8 +25,8 @@ func TestSoakListsAMillionEntries(t *testing.T) {
 	began = time.Now()
 	ls := h.Sluice("ls", "box:/million").OK()
 	t.Logf("sluice ls took %s", time.Since(began))
-	equal(t, "the count of lines", strings.Count(ls.Stdout, "\n"), n)
-	equal(t, "that the last is last", strings.HasSuffix(ls.Line(), entryName(n-1)), true)
+	rig.Equal(t, "the count of lines", strings.Count(ls.Stdout, "\n"), n)
+	rig.Equal(t, "that the last is last", strings.HasSuffix(ls.Line(), entryName(n-1)), true)
 	for name, daemon := range map[string]*rig.Process{"hub": h.Hub, "agent": h.Agent.Process} {
 		t.Logf("the %s's memory peaked at %d MiB", name, daemon.Stop().State.SysUsage().(*syscall.Rusage).Maxrss>>10)
 	}

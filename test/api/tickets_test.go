@@ -75,8 +75,8 @@ func oneUploadWins(admin caller) {
 	content := func(i int) string { return strings.Repeat(fmt.Sprintf("%02d", i), 40_000) }
 	winner, won := race(c, func(i int, header string) reply { return c.do("PUT "+ticket.URL, content(i), header) })
 	c.has("contested", content(winner))
-	equal(c.t, "the receipt's digest", won.receipt().SHA256, hexDigest(content(winner)))
-	equal(c.t, "the count of works", len(pages[copywork.Receipt](maker, "/v1/work?limit=10")), 1)
+	rig.Equal(c.t, "the receipt's digest", won.receipt().SHA256, hexDigest(content(winner)))
+	rig.Equal(c.t, "the count of works", len(pages[copywork.Receipt](maker, "/v1/work?limit=10")), 1)
 }
 
 func oneDownloadWins(admin caller) {
@@ -142,7 +142,7 @@ func bearerChoosesOnlyBytes(admin caller) {
 	c.do("PUT "+ticket.Link+"&path=/other", "x").fails(400, copywork.InvalidRequest, `"path"`)
 	c.do("PUT "+ticket.Link, "x", `Sluice-Shape: {"format":"file","mode":511}`).fails(400, copywork.InvalidRequest, "Sluice-Shape")
 	c.do("PUT "+ticket.Link, "x").is(200)
-	equal(c.t, "the mode", decode[copywork.Entry](admin.do("GET "+box+"/stat?path=/plain", "").is(200)).Mode, 0o644)
+	rig.Equal(c.t, "the mode", decode[copywork.Entry](admin.do("GET "+box+"/stat?path=/plain", "").is(200)).Mode, 0o644)
 }
 
 func maxBytes(admin caller) {
@@ -154,7 +154,7 @@ func maxBytes(admin caller) {
 	_, _ = body.Write([]byte("x"))
 	_ = body.Close()
 	(<-answer).fails(413, copywork.LimitExceeded, "max_bytes")
-	equal(c.t, "its state", admin.outcome("/v1/work/"+unannounced.Work).State, copywork.StateFailed)
+	rig.Equal(c.t, "its state", admin.outcome("/v1/work/"+unannounced.Work).State, copywork.StateFailed)
 
 	bomb := gzipped(c.t, tarOf(c.t, map[string]string{"zeros": strings.Repeat("\x00", len(large)+1)}))
 	c.do("PUT "+admin.ticket("in", "/over", limit, `"format":"tar"`).Link, bomb).fails(413, copywork.LimitExceeded)
@@ -204,7 +204,7 @@ func downloadOutlivesSandbox(admin caller) {
 	admin.outcome("/v1/work/" + ticket.Work)
 	testkit.Must(admin.t, os.RemoveAll(dir))
 	r := admin.do("GET "+ticket.Link, "").is(200).with("Content-Disposition: attachment; filename=outputs.tar")
-	equal(admin.t, "the file's digest", hexDigest(filesIn(admin.t, r.body)["result"]), hexDigest(large))
+	rig.Equal(admin.t, "the file's digest", hexDigest(filesIn(admin.t, r.body)["result"]), hexDigest(large))
 }
 
 func uploadIsBoundToIncarnation(admin caller) {

@@ -118,7 +118,7 @@ func (s subject) files() {
 	}
 	s.must(c.CopyOut(ctx, s.at("new"), local+"/back", none))
 	testkit.Same(t, testkit.Snap(t, local+"/back/d"), testkit.Snap(t, local+"/d"))
-	equal(t, "whether the large file is the same", testkit.ReadFile(t, local+"/back/big") == testkit.ReadFile(t, local+"/big"), true)
+	rig.Equal(t, "whether the large file is the same", testkit.ReadFile(t, local+"/back/big") == testkit.ReadFile(t, local+"/big"), true)
 
 	s.must(c.Remove(ctx, s.at("new/big"), none))
 	s.must(c.CopyIn(ctx, []string{local + "/e/."}, s.at("new/d"), none))
@@ -140,8 +140,8 @@ func (s subject) ownedBy(rel string, inGuest, onHost copywork.Owner) {
 	entry, err := s.client.Stat(s.t.Context(), s.at(rel))
 	var st syscall.Stat_t
 	testkit.Must(s.t, errors.Join(err, syscall.Lstat(s.dir+"/"+rel, &st)))
-	equal(s.t, "the owner of "+rel, copywork.Owner{UID: entry.UID, GID: entry.GID}, inGuest)
-	equal(s.t, "the owner on the host of "+rel, copywork.Owner{UID: st.Uid, GID: st.Gid}, onHost)
+	rig.Equal(s.t, "the owner of "+rel, copywork.Owner{UID: entry.UID, GID: entry.GID}, inGuest)
+	rig.Equal(s.t, "the owner on the host of "+rel, copywork.Owner{UID: st.Uid, GID: st.Gid}, onHost)
 }
 
 // operation acts on a path. want has its answer to each kind of tree there; none is success.

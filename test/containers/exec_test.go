@@ -51,9 +51,9 @@ func (s site) exitOf(b *box, text string, flags ...string) copywork.Exit {
 func TestExecUnderTheUnit(t *testing.T) {
 	each(t, func(t *testing.T, e *engine) {
 		s, b := serveByUnit(t, e.source(true)), e.run(t, "--user app")
-		equal(t, "who and where it is", s.Sluice(script(b, "echo $(id -u) $PWD $A; test ! -t 1", "--workdir", "/srv", "--env", "A=a=b")...).OK().Line(), "1234 /srv a=b")
+		rig.Equal(t, "who and where it is", s.Sluice(script(b, "echo $(id -u) $PWD $A; test ! -t 1", "--workdir", "/srv", "--env", "A=a=b")...).OK().Line(), "1234 /srv a=b")
 		args := []string{"a b", "$(id)", "", "*", "'\"\n", "--json"}
-		equal(t, "the arguments", s.Sluice(append([]string{"exec", b.name, "--", "printf", "[%s]"}, args...)...).OK().Stdout, "["+strings.Join(args, "][")+"]")
+		rig.Equal(t, "the arguments", s.Sluice(append([]string{"exec", b.name, "--", "printf", "[%s]"}, args...)...).OK().Stdout, "["+strings.Join(args, "][")+"]")
 
 		out, errs := testkit.NoiseString(1, 1<<20), testkit.NoiseString(2, 300<<10)
 		testkit.WriteFile(t, s.Path("streams/out"), out)
@@ -68,8 +68,8 @@ func TestExecUnderTheUnit(t *testing.T) {
 		bystander := rig.Launch(t, e.command("exec", b.id, "sh", "-c", "echo up; exec sleep 999"))
 		testkit.Eventually(t, "a bystander runs", func() bool { return bystander.Stdout() != "" })
 		exit := s.exitOf(b, "trap '' TERM; (env -i sleep 901 &); setsid env -i sleep 902 & (setsid sleep 903 >/dev/null 2>&1 &); exec env -i sleep 904", "--timeout", "5s")
-		equal(t, "the cause", exit.Cause, copywork.CauseTimeout)
-		equal(t, "what is left", b.sleepers(), "sleep 999")
+		rig.Equal(t, "the cause", exit.Cause, copywork.CauseTimeout)
+		rig.Equal(t, "what is left", b.sleepers(), "sleep 999")
 	}, docker, remapped, podman, rootless)
 }
 
@@ -100,7 +100,7 @@ func TestExecIsRefused(t *testing.T) {
 			return rig.Run(t, cmd)
 		}
 		withKey("read,write", touch...).Fails(ownFailure, copywork.Forbidden)
-		equal(t, "the output for a key that has only exec", withKey("exec", script(b, "echo allowed")...).OK().Line(), "allowed")
+		rig.Equal(t, "the output for a key that has only exec", withKey("exec", script(b, "echo allowed")...).OK().Line(), "allowed")
 		b.do("pause")
 		s.Sluice(touch...).Fails(ownFailure, copywork.NotRunning, "paused")
 		s.holds(b.at("/srv/from-image/file"), "from the image")
@@ -113,11 +113,11 @@ func TestExecIsRefused(t *testing.T) {
 func TestExecNamesOnlyWhatItSaw(t *testing.T) {
 	each(t, func(t *testing.T, e *engine) {
 		s, b := serve(t, e.source(true)), e.run(t, "")
-		equal(t, "a plain exit", s.exitOf(b, "exit 7"), copywork.Exit{Code: 7})
+		rig.Equal(t, "a plain exit", s.exitOf(b, "exit 7"), copywork.Exit{Code: 7})
 		unsure := copywork.Exit{Code: 137, Message: "the engine cannot tell an exit with code 137 from death by SIGKILL"}
-		equal(t, "an exit like a signal", s.exitOf(b, "exit 137"), unsure)
-		equal(t, "a signal", s.exitOf(b, "kill -9 $$"), unsure)
-		equal(t, "an exit after it has closed its output", s.exitOf(b, "exec >&- 2>&-; sleep 1; exit 4").Code, 4)
+		rig.Equal(t, "an exit like a signal", s.exitOf(b, "exit 137"), unsure)
+		rig.Equal(t, "a signal", s.exitOf(b, "kill -9 $$"), unsure)
+		rig.Equal(t, "an exit after it has closed its output", s.exitOf(b, "exec >&- 2>&-; sleep 1; exit 4").Code, 4)
 		if r := s.Sluice("exec", b.name, "--", "absent"); r.Exit != 126 && r.Exit != 127 || !strings.Contains(r.Stdout+r.Stderr, "not found") {
 			t.Errorf("a program that is not there: %+v", r)
 		}
@@ -131,18 +131,18 @@ func TestExecNamesOnlyWhatItSaw(t *testing.T) {
 		agent := s.Agent.Command()
 		agent.Path, agent.Args = testkit.NeedProgram(t, "unshare"), append([]string{"unshare", "--mount", "sh", "-c", mount, counter, cgroup}, agent.Args...)
 		s.Agent.Launch(agent)
-		equal(t, "a signal, long after the last kill for memory", s.exitOf(b, "kill -9 $$"), unsure)
+		rig.Equal(t, "a signal, long after the last kill for memory", s.exitOf(b, "kill -9 $$"), unsure)
 		s.Arm(t, "exec.drained")
 		killed := rig.Launch(t, s.Command(script(b, "kill -9 $$", "--json")...))
 		s.AwaitStep(t, "exec.drained")
 		testkit.WriteFile(t, counter+"/memory.events", "oom 3\noom_kill 3\n")
 		s.Release("exec.drained")
 		_, receipt := lines(t, killed.Wait().Stdout)
-		equal(t, "the cause", receipt.Exit.Cause, copywork.CauseMemory)
+		rig.Equal(t, "the cause", receipt.Exit.Cause, copywork.CauseMemory)
 
 		exit := s.exitOf(b, "(setsid env -i sleep 905 >/dev/null 2>&1 &); sleep 906", "--timeout", "5s")
-		equal(t, "whether it owns up to a stray", strings.Contains(exit.Message, "left them running"), true)
-		equal(t, "what is left", b.sleepers(), "sleep 905")
+		rig.Equal(t, "whether it owns up to a stray", strings.Contains(exit.Message, "left them running"), true)
+		rig.Equal(t, "what is left", b.sleepers(), "sleep 905")
 
 		stopped := s.launchSleeper(b)
 		b.do("stop", "--time", "0")
@@ -165,11 +165,11 @@ func TestExecEndsWithItsWork(t *testing.T) {
 		p := s.launchSleeper(b)
 		p.Signal(os.Interrupt)
 		p.Wait().Fails(ownFailure, copywork.Canceled, "has ended")
-		equal(t, "what a cancel leaves", b.sleepers(), "")
+		rig.Equal(t, "what a cancel leaves", b.sleepers(), "")
 
 		p = s.launchSleeper(b)
 		s.Agent.Stop().OK()
-		equal(t, "what the agent's stop leaves", b.sleepers(), "")
+		rig.Equal(t, "what the agent's stop leaves", b.sleepers(), "")
 
 		// An agent that may not signal another user's processes says so.
 		agent := s.Agent.Command()
@@ -208,9 +208,9 @@ func TestExecRunsAtMostOnce(t *testing.T) {
 				if _, receipt := lines(t, r.Stdout); receipt.Error != nil {
 					code = receipt.Error.Code
 				}
-				equal(t, "the end after a kill at "+c.step, code, c.code)
+				rig.Equal(t, "the end after a kill at "+c.step, code, c.code)
 			}
-			equal(t, "the count after a kill at "+c.step, len(testkit.ReadFile(t, data+"/"+c.step)), c.runs)
+			rig.Equal(t, "the count after a kill at "+c.step, len(testkit.ReadFile(t, data+"/"+c.step)), c.runs)
 		}
 	}, docker, podman)
 }
@@ -224,8 +224,8 @@ func TestExecFollowsStagedWork(t *testing.T) {
 		id := s.Sluice(script(b, "cat /inputs/file; exit 5", "--detach")...).OK().Line()
 		s.Release("agent.staged")
 		r := s.Sluice("work", "get", id, "-")
-		equal(t, "its output", r.Stdout, "local")
-		equal(t, "its exit code", r.Exit, 5)
+		rig.Equal(t, "its output", r.Stdout, "local")
+		rig.Equal(t, "its exit code", r.Exit, 5)
 
 		req, err := http.NewRequest(http.MethodPost, s.URL+"/v1/sandboxes/"+b.name+"/exec", strings.NewReader(`{"args": ["sh", "-c", "printf $A'\\377'"], "env": ["A=a"]}`))
 		testkit.Must(t, err)
@@ -236,8 +236,8 @@ func TestExecFollowsStagedWork(t *testing.T) {
 		body, err := io.ReadAll(resp.Body)
 		testkit.Must(t, err)
 		stdout, receipt := lines(t, string(body))
-		equal(t, "the route's output", stdout, "a\xff")
-		equal(t, "the route's state", receipt.State, copywork.StateDone)
+		rig.Equal(t, "the route's output", stdout, "a\xff")
+		rig.Equal(t, "the route's state", receipt.State, copywork.StateDone)
 	}, docker, podman)
 }
 
@@ -247,7 +247,7 @@ func TestExecKeepsItsEnvironmentSecret(t *testing.T) {
 		testkit.WriteFile(t, s.Path("env"), "\ufeff# saved on Windows\r\nTOKEN="+secret+"\r\n")
 		p := rig.Launch(t, s.Command(script(b, `echo "$TOKEN" >/got; echo begun; until test -e /go; do sleep 0.1; done`, "--env-file", "env", "--id", "once")...))
 		testkit.Eventually(t, "it has begun", func() bool { return p.Stdout() != "" })
-		equal(t, "the value in the guest", b.sh("cat /got"), secret)
+		rig.Equal(t, "the value in the guest", b.sh("cat /got"), secret)
 		search := func() {
 			places, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 			for _, dir := range []string{s.HubDir, s.Agent.StateDir} {
@@ -264,7 +264,7 @@ func TestExecKeepsItsEnvironmentSecret(t *testing.T) {
 		p.Wait().OK()
 		search()
 		for _, text := range []string{s.Hub.Log(), s.Agent.Log(), p.Log(), s.Sluice("work", "ls", "--json").OK().Stdout} {
-			equal(t, "whether a log or receipt has the value", strings.Contains(text, secret), false)
+			rig.Equal(t, "whether a log or receipt has the value", strings.Contains(text, secret), false)
 		}
 	}, docker, podman)
 }
@@ -276,7 +276,7 @@ func TestTheExample(t *testing.T) {
 		testkit.WriteFile(t, s.Path("words.txt"), "pear\napple\n")
 		job := s.Command(b.name, "words.txt", "results", "sh", "-c", "sort /inputs/words.txt >/outputs/sorted.txt; echo sorted")
 		job.Path = s.Path("job")
-		equal(t, "what it prints", rig.Run(t, job).OK().Stdout, "sorted\nexit code 0; files collected: 1\n")
+		rig.Equal(t, "what it prints", rig.Run(t, job).OK().Stdout, "sorted\nexit code 0; files collected: 1\n")
 		treetest.Holds(t, s.Path("results"), "sorted.txt=apple\npear\n")
 	}, docker, podman)
 }

@@ -1,7 +1,5 @@
 //go:build containers
 
-// Package containers tests the sources on real Docker, Podman and QEMU. All of it
-// runs in mount, network, pid and cgroup namespaces of its own, and ends with them.
 package containers
 
 import (

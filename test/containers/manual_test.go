@@ -32,6 +32,6 @@ func TestTheManualsJobsRun(t *testing.T) {
 
 		b.sh(`mkdir /work; printf '#!/bin/sh\necho $1 $PWD $TOKEN' >/bin/make; chmod +x /bin/make`)
 		testkit.WriteFile(t, s.Path("secrets.env"), "TOKEN=secret\n")
-		equal(t, "what make sees", types(manual.Block(t, "docs/containers.md", "make test")), "test /work secret\n")
+		rig.Equal(t, "what make sees", types(manual.Block(t, "docs/containers.md", "make test")), "test /work secret\n")
 	}, docker)
 }

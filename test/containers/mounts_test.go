@@ -12,6 +12,7 @@ import (
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/internal/testkit/hostile"
 	"example.com/sluice/internal/tree/treetest"
+	"example.com/sluice/test/internal/rig"
 )
 
 // inBothStates runs test before the container's start, and after.
@@ -35,7 +36,7 @@ func TestOnlyListedMountsAreEntered(t *testing.T) {
 				s.Sluice("cp", "file", b.at(path)).Fails(1, copywork.MountBoundary)
 			}
 			out := testkit.TempDir(t)
-			equal(t, "the skips", strings.Join(s.skips("cp", b.at("/data/."), out), " "), "tmp:mount_boundary unlisted:mount_boundary")
+			rig.Equal(t, "the skips", strings.Join(s.skips("cp", b.at("/data/."), out), " "), "tmp:mount_boundary unlisted:mount_boundary")
 			treetest.Holds(t, out, "own=O", "inner/deep=D")
 
 			// No change takes a mount point away, or spans two filesystems.
@@ -52,7 +53,7 @@ func TestOnlyListedMountsAreEntered(t *testing.T) {
 		})
 		skips := s.skips("cp", "--exclude", "bin", "--exclude", "guest", b.at("/"), "all")
 		for _, name := range []string{"proc", "sys", "dev", "secret"} {
-			equal(t, "whether "+name+" is skipped", slices.Contains(skips, name+":mount_boundary"), true)
+			rig.Equal(t, "whether "+name+" is skipped", slices.Contains(skips, name+":mount_boundary"), true)
 		}
 	}, docker, podman)
 }
@@ -88,7 +89,7 @@ func TestReadOnlyStaysReadOnly(t *testing.T) {
 		s.Sluice("cp", "file", b.at("/tmp")).OK()
 		b.do("stop", "--time", "0")
 		s.Sluice("collect", b.name, "out", "--dir", "/tmp").Fails(1, copywork.NotRunning, "tmpfs")
-		equal(t, "the skips", strings.Join(s.skips("collect", b.name, "out", "--dir", "/data"), " "), "tmp:mount_boundary")
+		rig.Equal(t, "the skips", strings.Join(s.skips("collect", b.name, "out", "--dir", "/data"), " "), "tmp:mount_boundary")
 	}, docker, podman)
 }
 
@@ -126,7 +127,7 @@ func TestAGuestsOwnMountsAreNotEntered(t *testing.T) {
 			s.Sluice("cp", "file", b.at(path)).Fails(1, copywork.MountBoundary)
 		}
 		// The FUSE server never answers, so this ends only if it is never asked.
-		equal(t, "the skips", strings.Join(s.skips("cp", b.at("/srv"), "out"), " "), "from-image:mount_boundary")
+		rig.Equal(t, "the skips", strings.Join(s.skips("cp", b.at("/srv"), "out"), " "), "from-image:mount_boundary")
 		host.Untouched(t)
 	}, docker, podman)
 }

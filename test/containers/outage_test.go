@@ -61,12 +61,12 @@ func TestAnEngineThatIsDown(t *testing.T) {
 
 	s.folderWorks()
 	s.Sluice("cat", b.at("/data/version")).Fails(75, copywork.Busy, e.socket(), "is down")
-	equal(t, "whether the folder is listed", strings.Contains(s.Sluice("sandbox", "ls").OK().Stdout, "box"), true)
+	rig.Equal(t, "whether the folder is listed", strings.Contains(s.Sluice("sandbox", "ls").OK().Stdout, "box"), true)
 	if got := doctor(); !strings.Contains(got, e.socket()+" is down") {
 		t.Errorf("the doctor says:\n%s", got)
 	}
 	for _, id := range works {
-		equal(t, "the state of a work", s.stateOf(id), copywork.StateStaged)
+		rig.Equal(t, "the state of a work", s.stateOf(id), copywork.StateStaged)
 	}
 	s.Agent.Stop().OK()
 	s.Agent.Start()
@@ -74,7 +74,7 @@ func TestAnEngineThatIsDown(t *testing.T) {
 	e.start(t)
 	s.holds(b.at("/data/version"), "2")
 	for _, id := range works {
-		equal(t, "the state of a work", s.stateOf(id), copywork.StateDone)
+		rig.Equal(t, "the state of a work", s.stateOf(id), copywork.StateDone)
 	}
 
 	// Staged work also outlasts an engine that goes while it runs.
@@ -98,9 +98,9 @@ func TestAnEngineThatHangs(t *testing.T) {
 	waiting := rig.Launch(t, s.Command("cat", b.at("/data/file")))
 	testkit.Eventually(t, "the work is at the hub", func() bool { return strings.Contains(s.Sluice("work", "ls").OK().Stdout, "pending") })
 	s.folderWorks()
-	equal(t, "whether the folder had to wait for the container's work", waiting.Exited(), false)
+	rig.Equal(t, "whether the folder had to wait for the container's work", waiting.Exited(), false)
 	waiting.Wait().Fails(75, copywork.Timeout, "does not answer")
-	equal(t, "whether the folder is listed", strings.Contains(s.Sluice("sandbox", "ls").OK().Stdout, "box"), true)
+	rig.Equal(t, "whether the folder is listed", strings.Contains(s.Sluice("sandbox", "ls").OK().Stdout, "box"), true)
 	s.Agent.Stop().OK()
 
 	s.Agent.Start()

@@ -31,8 +31,8 @@ func TestExecCutsAFlood(t *testing.T) {
 		cmd := client.Command{Args: []string{"sh", "-c", "dd if=/dev/zero bs=1M count=200 2>/dev/null; printf last >&2"}, Stdout: &stdout, Stderr: &stderr}
 		r, err := s.Client(s.Config).Exec(t.Context(), client.Remote{Sandbox: b.name}, cmd, client.Options{})
 		testkit.Must(t, err)
-		equal(t, "the exit", *r.Exit, copywork.Exit{StdoutCut: true})
-		equal(t, "the sizes", [2]counter{stdout, stderr}, [2]counter{limit, 4})
+		rig.Equal(t, "the exit", *r.Exit, copywork.Exit{StdoutCut: true})
+		rig.Equal(t, "the sizes", [2]counter{stdout, stderr}, [2]counter{limit, 4})
 		_, peak, _ := strings.Cut(testkit.ReadFile(t, fmt.Sprintf("/proc/%d/status", s.Agent.PID())), "VmHWM:")
 		if kib, _ := strconv.Atoi(strings.Fields(peak)[0]); kib == 0 || kib<<10 > limit {
 			t.Errorf("the agent took %d KiB", kib)
@@ -42,7 +42,7 @@ func TestExecCutsAFlood(t *testing.T) {
 		testkit.WriteFile(t, s.Agent.ConfigFile, "max_output_bytes = 5\n"+testkit.ReadFile(t, s.Agent.ConfigFile))
 		s.Agent.Start()
 		cut := s.Sluice(script(b, "printf 12345; printf abcdefg >&2")...).OK()
-		equal(t, "stdout", cut.Stdout, "12345")
+		rig.Equal(t, "stdout", cut.Stdout, "12345")
 		if !strings.HasPrefix(cut.Stderr, "abcde") || !strings.Contains(cut.Stderr, "stderr was cut") || strings.Contains(cut.Stderr, "stdout") {
 			t.Errorf("stderr is %q", cut.Stderr)
 		}
@@ -64,7 +64,7 @@ func TestExecWhileTheHubTakesNothing(t *testing.T) {
 		p := s.stallHub(b, "sleep 909 & exec cat /dev/zero >&2", "--timeout", "8s")
 		testkit.Eventually(t, "its timeout has ended it", func() bool { return b.sh("ps -o args | grep -c '^sleep\\|^cat\\|^sh -c echo' || true") == "0" })
 		s.Hub.Signal(syscall.SIGCONT)
-		equal(t, "whether the timeout is named", strings.Contains(p.Wait().Stderr, "past its timeout"), true)
+		rig.Equal(t, "whether the timeout is named", strings.Contains(p.Wait().Stderr, "past its timeout"), true)
 
 		// The command counts what it has written, and stands still once all buffers are full.
 		const block = 32 << 10
@@ -96,7 +96,7 @@ func TestExecKeepsItsOutputWhenItFails(t *testing.T) {
 			check := func(what string, r rig.Result, exit int, code copywork.Code) {
 				t.Helper()
 				r.Fails(exit, code)
-				equal(t, "the size of the output "+what, len(r.Stdout), size)
+				rig.Equal(t, "the size of the output "+what, len(r.Stdout), size)
 			}
 			id := s.Sluice(script(b, write+"; sleep 910", "--detach")...).OK().Line()
 			follower := rig.Launch(t, s.Command("work", "get", id, "-"))

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/test/internal/rig"
 )
 
 // layerless shows no layers of an image, as with containerd's image store.
@@ -18,8 +19,8 @@ func TestOwnersWhereTheEngineShowsNoLayers(t *testing.T) {
 		for user, want := range map[string]copywork.Owner{"root": {}, "1234:root": {UID: 1234}, "1234": {UID: 1234}} {
 			b := e.create(t, "-v /inputs --user "+user)
 			warned := strings.Contains(s.Sluice("stage", b.name, "file").OK().Stderr, "group 0 was assumed")
-			equal(t, "whether there is a warning for "+user, warned, user == "1234")
-			equal(t, "the owner for "+user, s.ownerOf(b.at("/inputs/file")), want)
+			rig.Equal(t, "whether there is a warning for "+user, warned, user == "1234")
+			rig.Equal(t, "the owner for "+user, s.ownerOf(b.at("/inputs/file")), want)
 		}
 		s.Sluice("stage", e.create(t, "-v /inputs --user app").name, "file").Fails(1, copywork.NotRunning, "--owner")
 

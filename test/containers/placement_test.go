@@ -86,7 +86,7 @@ func TestPlacementBesideDockerCp(t *testing.T) {
 					delete(before, "x") // staging in it moves its time
 					delete(after, "x")
 					testkit.Same(t, after, before)
-					equal(t, "whether it failed", r.Exit != 0, true)
+					rig.Equal(t, "whether it failed", r.Exit != 0, true)
 				})
 			}
 		}
@@ -96,5 +96,5 @@ func TestPlacementBesideDockerCp(t *testing.T) {
 	testkit.Must(t, errors.Join(os.Chown(s.Path("file"), 55, 66), syscall.Chmod(s.Path("file"), 0o4755)))
 	s.Sluice("cp", "file", b.at("/srv/sluice")).OK()
 	e.do(t, "cp", s.Path("file"), b.at("/srv/docker"))
-	equal(t, "the owners and modes", b.sh("echo $(stat -c %u:%g:%a /srv/sluice /srv/docker)"), "1234:2345:755 55:66:4755")
+	rig.Equal(t, "the owners and modes", b.sh("echo $(stat -c %u:%g:%a /srv/sluice /srv/docker)"), "1234:2345:755 55:66:4755")
 }

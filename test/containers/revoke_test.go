@@ -31,7 +31,7 @@ func TestRevokingAKeyEndsItsDetachedCommands(t *testing.T) {
 				return s.Sluice("work", "show", "--json", id).Receipt().State == copywork.StateCanceled
 			})
 		}
-		equal(t, "what is left", b.sleepers(), "")
+		rig.Equal(t, "what is left", b.sleepers(), "")
 		s.Sluice("work", "wait", staged).OK()
 		s.holds(b.at("/staged"), "local")
 	}, docker)

@@ -60,7 +60,7 @@ func TestAFailedOpenIsNotTakenForAFact(t *testing.T) {
 			for mkdir(n, errnos[n%len(errnos)]) {
 				n++
 			}
-			equal(t, "whether any open was made to fail", n > 1, true)
+			rig.Equal(t, "whether any open was made to fail", n > 1, true)
 		})
 	}, remapped)
 }
@@ -79,7 +79,7 @@ func TestACommandIsNotReportedKilledWhileItRuns(t *testing.T) {
 			}
 			return 0
 		})
-		equal(t, "the cause", s.exitOf(b, "exec sleep 921 >/dev/null 2>&1", "--timeout", "1s").Cause, copywork.CauseTimeout)
-		equal(t, "what is left", b.sleepers(), "")
+		rig.Equal(t, "the cause", s.exitOf(b, "exec sleep 921 >/dev/null 2>&1", "--timeout", "1s").Cause, copywork.CauseTimeout)
+		rig.Equal(t, "what is left", b.sleepers(), "")
 	}, docker)
 }

@@ -71,7 +71,7 @@ func TestAVolumeBehindALinkIsReachedByItsRealPath(t *testing.T) {
 		// The destination is a name for the volume as well, until the container runs.
 		s.Sluice("cp", "file", b.at("/var/run/data/named")).OK()
 		b.do("start")
-		equal(t, "what the container sees", b.sh("echo $(ls /var/run/data)"), "file0 file1 file2 named")
+		rig.Equal(t, "what the container sees", b.sh("echo $(ls /var/run/data)"), "file0 file1 file2 named")
 	}, docker, podman, rootless)
 }
 
@@ -131,7 +131,7 @@ func TestWhatPodmanMountsUnaskedIsRefused(t *testing.T) {
 		// The tmpfs of --read-only is entered if it is listed, and is not taken for an empty folder after the stop.
 		b = e.run(t, "--read-only")
 		s.Sluice("cp", "file", b.at("/tmp/")).OK()
-		equal(t, "the file in the tmpfs", b.sh("cat /tmp/file"), "local")
+		rig.Equal(t, "the file in the tmpfs", b.sh("cat /tmp/file"), "local")
 		b.do("stop", "--time", "0")
 		s.Sluice("ls", b.at("/tmp")).Fails(1, copywork.NotRunning, "tmpfs")
 
@@ -141,7 +141,7 @@ func TestWhatPodmanMountsUnaskedIsRefused(t *testing.T) {
 		s.Sluice("cp", "file", b.at("/etc/hosts")).OK()
 		s.Sluice("cp", "file", b.at("/var/log/mine")).OK()
 		b.do("start")
-		equal(t, "what the container sees", b.sh("cat /tmp/out/file /etc/hosts /var/log/mine"), "locallocallocal")
+		rig.Equal(t, "what the container sees", b.sh("cat /tmp/out/file /etc/hosts /var/log/mine"), "locallocallocal")
 	}, podman)
 }
 
@@ -152,7 +152,7 @@ func TestATmpfsThatCoversAVolume(t *testing.T) {
 		s.Sluice("cp", "file", b.at("/data/")).Fails(1, copywork.NotRunning, "tmpfs")
 		b.do("start")
 		s.Sluice("cp", "file", b.at("/data/")).OK()
-		equal(t, "the filesystem and the file", b.sh("echo $(stat -f -c %T /data) $(cat /data/file)"), "tmpfs local")
+		rig.Equal(t, "the filesystem and the file", b.sh("echo $(stat -f -c %T /data) $(cat /data/file)"), "tmpfs local")
 	}, docker)
 }
 
@@ -193,7 +193,7 @@ func TestOptionsThatKeepAMountInPlace(t *testing.T) {
 		s.Sluice("cp", "file", b.at("/memory/")).Fails(1, copywork.NotRunning, "option device")
 		b.do("start")
 		// The engine's filling of a new volume from the image does not overwrite what was staged.
-		equal(t, "what the container sees", b.sh("cat /a/file /b/file /c/file /srv/from-image/file"), strings.Repeat("local", 4))
+		rig.Equal(t, "what the container sees", b.sh("cat /a/file /b/file /c/file /srv/from-image/file"), strings.Repeat("local", 4))
 	}, docker, podman)
 }
 
@@ -244,7 +244,7 @@ func TestAStoppedRootFilesystemUnderTheUnit(t *testing.T) {
 		s.Sluice("cp", "file", b.at("/srv/")).OK()
 		s.holds(b.at("/srv/from-image/file"), "from the image")
 		b.do("start")
-		equal(t, "what the container sees", b.sh("echo $(cat /srv/file) $(stat -c %u /srv/file)"), "local 1234")
+		rig.Equal(t, "what the container sees", b.sh("echo $(cat /srv/file) $(stat -c %u /srv/file)"), "local 1234")
 	}, podman)
 }
 
@@ -257,7 +257,7 @@ func TestTheRemedyForAHiddenRootFilesystemWorks(t *testing.T) {
 		if len(e.flags) == 0 {
 			cat.Fails(1, copywork.NotRunning, "skip_mount_home")
 		} else {
-			equal(t, "the file", cat.OK().Stdout, "from the image")
+			rig.Equal(t, "the file", cat.OK().Stdout, "from the image")
 		}
 	}, podman, spreading)
 }

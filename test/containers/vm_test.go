@@ -48,7 +48,7 @@ func TestAnAgentInsideAVM(t *testing.T) {
 	testkit.WriteFile(t, s.Path("words.txt"), "pear\napple\n")
 	rig.Run(t, s.Script(manual.Block(t, "docs/containers.md", "vm@vm-1"))).OK()
 	testkit.Eventually(t, "the job is done", func() bool { return s.Sluice("stat", "vm:/outputs/sorted.txt").Exit == 0 })
-	equal(t, "the skips", strings.Join(s.skips("collect", "vm", "results"), " "), "link:symlink")
+	rig.Equal(t, "the skips", strings.Join(s.skips("collect", "vm", "results"), " "), "link:symlink")
 	treetest.Holds(t, s.Path("results"), "sorted.txt=apple\npear\n")
 	s.Sluice("cat", "vm:/outputs/link/token").Fails(1, copywork.Symlink)
 	s.Sluice("exec", "vm", "--", "true").Fails(ownFailure, copywork.Unsupported)

@@ -1,4 +1,3 @@
-// Package docs holds the manual to the code.
 package docs
 
 import (

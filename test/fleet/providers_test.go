@@ -1,4 +1,3 @@
-// Package fleet does to providers what an operator does in a year, on the real binaries.
 package fleet
 
 import (
@@ -19,22 +18,6 @@ import (
 func show(r *rig.Rig, name string) client.Provider {
 	r.T.Helper()
 	return rig.Decode[client.Provider](r.T, r.Sluice("provider", "show", "--json", name).OK().Stdout)
-}
-
-func enroll(r *rig.Rig, stateDir, name, token string) rig.Result {
-	r.T.Helper()
-	cmd := r.Daemon("sluice-agent", "enroll", "--state-dir", stateDir, "--token-file", "-", "--name", name)
-	cmd.Stdin = strings.NewReader(token)
-	return rig.Run(r.T, cmd)
-}
-
-func has(t *testing.T, text string, wants ...string) {
-	t.Helper()
-	for _, want := range wants {
-		if !strings.Contains(text, want) {
-			t.Errorf("%q is not in:\n%s", want, text)
-		}
-	}
 }
 
 // slowCopy starts a copy to box:/in whose bytes flow, and that ends only once finish is called.
@@ -70,11 +53,11 @@ func TestLsAndShow(t *testing.T) {
 	if life := time.Until(p.CertificateExpiresAt); p.State != "online" || p.Version == "" || p.QueueDepth != 1 || p.Address != "127.0.0.1" || life < 23*time.Hour || life > 25*time.Hour {
 		t.Errorf("the provider is %+v", p)
 	}
-	has(t, r.Sluice("token", "ls").OK().Stdout, p.Token+"  spent")
-	has(t, strings.Join(strings.Fields(r.Sluice("provider", "ls").OK().Stdout), " "), "NAME STATE SEEN VERSION EXPIRES QUEUE host online now")
+	rig.Contains(t, r.Sluice("token", "ls").OK().Stdout, p.Token+"  spent")
+	rig.Contains(t, strings.Join(strings.Fields(r.Sluice("provider", "ls").OK().Stdout), " "), "NAME STATE SEEN VERSION EXPIRES QUEUE host online now")
 	r.Agent.Stop().OK()
 	testkit.Eventually(t, "it is offline", func() bool { return show(r, "host").State == "offline" })
-	has(t, r.Sluice("provider", "show", "host").OK().Stdout, "offline", "certificate expires")
+	rig.Contains(t, r.Sluice("provider", "show", "host").OK().Stdout, "offline", "certificate expires")
 	for _, verb := range []string{"show", "drain", "undrain", "revoke", "rm"} {
 		r.Sluice("provider", verb, "nosuch").Fails(1, copywork.NotFound, "no provider named nosuch")
 		r.Sluice("provider", verb, "host/../x").Fails(1, copywork.InvalidRequest, "provider name")
@@ -97,9 +80,9 @@ func TestRevokeBansTheIdentity(t *testing.T) {
 	r.Sluice("ls", "box@host:/").Fails(1, copywork.Forbidden, "revoked", "token create --replace host")
 	r.Sluice("provider", "undrain", "host").Fails(1, copywork.Forbidden, "revoked")
 	testkit.Eventually(t, "it is refused a link and a renewal", func() bool {
-		lines := audit(t, r)
-		return lines.count(line{Event: "refused", Route: "Pull", Provider: "host", Code: "forbidden"}) > 0 &&
-			lines.count(line{Event: "refused", Route: "Enroll", Provider: "host", Code: "forbidden"}) > 0
+		lines := r.Audit()
+		return lines.Count(rig.AuditEvent{Event: "refused", Route: "Pull", Provider: "host", Code: "forbidden"}) > 0 &&
+			lines.Count(rig.AuditEvent{Event: "refused", Route: "Enroll", Provider: "host", Code: "forbidden"}) > 0
 	})
 	if _, err := os.Stat(filepath.Join(r.Box, "in")); err == nil {
 		t.Error("the copy was published")
@@ -130,7 +113,7 @@ func TestDrainLetsOpenWorkEnd(t *testing.T) {
 	r := rig.Start(t, rig.Options{})
 	r.Sluice("mkdir", "--id", "before", "box:/").OK()
 	copying, finish := slowCopy(t, r)
-	has(t, r.Sluice("provider", "drain", "host").OK().Stdout, "open works: 1")
+	rig.Contains(t, r.Sluice("provider", "drain", "host").OK().Stdout, "open works: 1")
 	draining := rig.Launch(t, r.Command("provider", "drain", "--wait", "host"))
 	r.Sluice("ls", "box:/").Fails(75, copywork.ProviderOffline, "draining", "provider undrain host")
 	r.Sluice("ticket", "put", "box:/t").Fails(75, copywork.ProviderOffline, "draining")
@@ -140,28 +123,28 @@ func TestDrainLetsOpenWorkEnd(t *testing.T) {
 	}
 	finish()
 	copying.Wait().OK()
-	has(t, draining.Wait().OK().Stdout, "Drained provider host.")
+	rig.Contains(t, draining.Wait().OK().Stdout, "Drained provider host.")
 
 	r.Hub.Stop().OK()
 	r.StartHub()
 	r.Sluice("ls", "box:/").Fails(75, copywork.ProviderOffline, "draining")
 	r.Sluice("provider", "undrain", "host").OK()
-	has(t, r.Sluice("ls", "box:/in").OK().Stdout, "big")
+	rig.Contains(t, r.Sluice("ls", "box:/in").OK().Stdout, "big")
 }
 
 func TestRebuildAHostUnderItsOldName(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{})
 	old, stateDir := r.Agent, testkit.TempDir(t)
-	enroll(r, stateDir, "host", r.Sluice("token", "create").OK().Stdout).Fails(1, copywork.NameTaken, "sluice token create --replace host")
+	r.Join(stateDir, "host", r.Sluice("token", "create").OK().Stdout).Fails(1, copywork.NameTaken, "sluice token create --replace host")
 	r.Sluice("token", "create", "--replace", "nosuch").Fails(1, copywork.NotFound, "nosuch")
 	r.Sluice("token", "create", "--replace", "host", "--uses", "2").Fails(1, copywork.InvalidRequest, "one use")
 
 	token := r.Sluice("token", "create", "--replace", "host").OK().Stdout
 	r.Sluice("ls", "box:/").OK() // until the token is used, nothing changes
-	has(t, enroll(r, stateDir, "any-name", token).OK().Stdout, "Enrolled as host")
+	rig.Contains(t, r.Join(stateDir, "any-name", token).OK().Stdout, "Enrolled as host")
 	old.AwaitLog("belongs to no enrolled provider")
-	enroll(r, testkit.TempDir(t), "host", token).Fails(1, copywork.Unauthenticated, "used up")
+	r.Join(testkit.TempDir(t), "host", token).Fails(1, copywork.Unauthenticated, "used up")
 
 	rebuilt := *old
 	rebuilt.StateDir, rebuilt.Sandboxes, rebuilt.ConfigFile = stateDir, testkit.TempDir(t), r.Path("rebuilt.toml")
@@ -181,7 +164,9 @@ func TestRemoveFreesTheName(t *testing.T) {
 	copying.Wait().Fails(1, copywork.SandboxNotFound, "the provider host was removed")
 	r.Sluice("provider", "show", "host").Fails(1, copywork.NotFound)
 	r.Enroll("host", testkit.TempDir(t), testkit.TempDir(t))
-	refusals := func() int { return audit(t, r).count(line{Event: "refused", Route: "Pull", Code: "unauthenticated"}) }
+	refusals := func() int {
+		return r.Audit().Count(rig.AuditEvent{Event: "refused", Route: "Pull", Code: "unauthenticated"})
+	}
 	before := refusals()
 	testkit.Eventually(t, "the old certificate is refused, though it has the name", func() bool { return refusals() > before })
 }
@@ -193,13 +178,13 @@ func TestAnEphemeralProviderGoesOnceItIsGone(t *testing.T) {
 	running := r.Enroll("lasting", testkit.TempDir(t), testkit.TempDir(t))
 	running.StateDir = testkit.TempDir(t)
 	running.Configure("")
-	enroll(r, running.StateDir, "running", token).OK()
+	r.Join(running.StateDir, "running", token).OK()
 	running.Start()
-	enroll(r, testkit.TempDir(t), "banned", token).OK()
+	r.Join(testkit.TempDir(t), "banned", token).OK()
 	r.Sluice("provider", "revoke", "banned").OK()
-	enroll(r, testkit.TempDir(t), "gone", token).OK()
+	r.Join(testkit.TempDir(t), "gone", token).OK()
 
-	testkit.Eventually(t, "gone is removed", func() bool { return audit(t, r).count(line{Event: "provider removed", Provider: "gone"}) == 1 })
+	testkit.Eventually(t, "gone is removed", func() bool { return r.Audit().Count(rig.AuditEvent{Event: "provider removed", Provider: "gone"}) == 1 })
 	r.Sluice("provider", "show", "gone").Fails(1, copywork.NotFound)
 	if show(r, "lasting").Ephemeral || !show(r, "running").Ephemeral || show(r, "running").State != "online" || show(r, "banned").State != "revoked" {
 		t.Error(r.Sluice("provider", "ls", "--json").Stdout)
@@ -221,7 +206,7 @@ func TestACloneIsNamedAndStops(t *testing.T) {
 	if links := strings.Count(r.Agent.Log(), "linked to the hub"); links != 1 {
 		t.Errorf("the first host has linked %d times", links)
 	}
-	has(t, r.Sluice("provider", "show", "host").OK().Stdout, "a second host showed this identity")
+	rig.Contains(t, r.Sluice("provider", "show", "host").OK().Stdout, "a second host showed this identity")
 
 	// A link that only looks alive, as after a power cut, is no clash.
 	r.Agent.Signal(syscall.SIGSTOP)

@@ -225,3 +225,11 @@ func (r *Rig) HTTP() *http.Client {
 	r.T.Cleanup(transport.CloseIdleConnections)
 	return &http.Client{Transport: transport}
 }
+
+// Join runs `sluice-agent enroll` with a token.
+func (r *Rig) Join(stateDir, name, token string) Result {
+	r.T.Helper()
+	cmd := r.Daemon("sluice-agent", "enroll", "--state-dir", stateDir, "--token-file", "-", "--name", name)
+	cmd.Stdin = strings.NewReader(token)
+	return Run(r.T, cmd)
+}

@@ -1,0 +1,55 @@
+#!/bin/sh
+# Captures what one release stores, for the tests here to open in every later one.
+# The keys in it belong to a hub that never served anything else.
+#
+#   go build -tags crashpoints -o BIN/ ./cmd/...
+#   sh test/compatibility/capture.sh BIN test/compatibility/testdata/formats/NAME
+set -eu
+PATH=$(cd "$1" && pwd):$PATH
+mkdir "$2"
+out=$(cd "$2" && pwd)
+dir=$(mktemp -d)
+daemons=
+trap 'kill -9 $daemons 2>/dev/null; rm -rf "$dir"' EXIT
+cd "$dir"
+mkdir crash sandboxes sandboxes/box
+export SLUICE_CONFIG="$dir/hub/client.toml" SLUICE_CRASH_DIR="$dir/crash"
+await() { for _ in $(seq 300); do "$@" >/dev/null 2>&1 && return || sleep 0.1; done; "$@"; }
+
+# About the longest that a setting can be: a sample lasts for eleven years.
+ages=100000h
+sluice-hub init --state-dir hub --host 127.0.0.1 --api-port 17443 --link-port 17444 >/dev/null
+printf '[limits]\nwork_timeout = "%s"\nreceipts = "%s"\nmax_ticket_ttl = "%s"\n' $ages $ages $ages >>hub/hub.toml
+sluice-hub serve --state-dir hub 2>hub.log &
+daemons=$!
+await sluice provider ls
+sluice token create | sluice-agent enroll --state-dir agent --token-file - --name host >/dev/null
+sluice token create --ttl $ages >"$out/token"
+sluice key create --allow read --sandbox 'b*' >"$out/reader.key"
+printf 'state_dir = "%s/agent"\n[[source]]\ntype = "dir"\npath = "%s/sandboxes"\n' "$dir" "$dir" >agent.toml
+sluice-agent run --config agent.toml 2>agent.log &
+daemons="$daemons $!"
+
+# Work that has ended, with outputs in the store and in the spool.
+echo small >small
+seq 15000 >large
+sluice cp -q --id sample --compress never small box:/small
+sluice cp -q large box:/large
+sluice cp --detach --keep $ages box:/small >"$out/small.work"
+sluice ticket get --ttl $ages --reusable box:/large >"$out/large.link"
+sluice-hub backup --state-dir hub "$dir/backup.tar" >/dev/null 2>&1
+gzip -9 <backup.tar >"$out/backup.tar.gz"
+
+# A tree that is about to be published, and a file that waits behind it.
+mkdir tree
+cp small tree/
+touch crash/agent.planned
+sluice cp --detach tree box:/tree >"$out/planned.work"
+await test -e crash/agent.planned.reached
+sluice cp --detach --compress never large box:/waiting >"$out/waiting.work"
+
+# As a power cut would leave them, SQLite's log included.
+kill -9 $daemons
+wait
+rm -f hub/hub.db-shm hub/hub.db.reserve hub/audit.log agent/status.json
+tar -czf "$out/state.tar.gz" --owner 0 --group 0 hub agent

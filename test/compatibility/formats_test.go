@@ -1,0 +1,117 @@
+package compatibility
+
+import (
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"example.com/sluice/client"
+	"example.com/sluice/copywork"
+	"example.com/sluice/enroll"
+	"example.com/sluice/internal/link"
+	"example.com/sluice/internal/testkit"
+	"example.com/sluice/test/internal/rig"
+)
+
+// samplesDir has a folder for each stored format, with the files that capture.sh took from a release.
+// A sample is never changed; a new format gets a new sample.
+const samplesDir = "testdata/formats"
+
+// sample is one release's files, with its state directories unpacked in dir.
+type sample struct {
+	t         *testing.T
+	from, dir string
+}
+
+func eachSample(t *testing.T, test func(*testing.T, sample)) {
+	t.Parallel()
+	folders, err := os.ReadDir(samplesDir)
+	testkit.Must(t, err)
+	for _, folder := range folders {
+		t.Run(folder.Name(), func(t *testing.T) {
+			t.Parallel()
+			s := sample{t, filepath.Join(samplesDir, folder.Name()), testkit.TempDir(t)}
+			rig.Run(t, rig.Command("tar", nil, "-C", s.dir, "-xzf", filepath.Join(s.from, "state.tar.gz"))).OK()
+			test(t, s)
+		})
+	}
+}
+
+func (s sample) read(name string) string {
+	return strings.TrimSpace(testkit.ReadFile(s.t, filepath.Join(s.from, name)))
+}
+
+// serve starts a hub on a state directory, with other ports and the sample's admin key.
+func (s sample) serve(hubDir string) *rig.Rig {
+	ports := strings.NewReplacer(":17443", ":"+testkit.FreePort(s.t), ":17444", ":"+testkit.FreePort(s.t))
+	testkit.WriteFile(s.t, filepath.Join(hubDir, "hub.toml"), ports.Replace(testkit.ReadFile(s.t, filepath.Join(hubDir, "hub.toml"))))
+	testkit.WriteFile(s.t, filepath.Join(hubDir, "client.toml"), ports.Replace(testkit.ReadFile(s.t, filepath.Join(s.dir, "hub", "client.toml"))))
+	r := rig.Adopt(s.t, hubDir)
+	r.Link = ports.Replace("127.0.0.1:17444")
+	return r
+}
+
+func largeContent() string {
+	var text strings.Builder
+	for i := range 15000 {
+		fmt.Fprintln(&text, i+1)
+	}
+	return text.String()
+}
+
+// knowsItsFleet holds for a hub and for its backup.
+func (s sample) knowsItsFleet(r *rig.Rig) {
+	t := s.t
+	if p := rig.Decode[client.Provider](t, r.Sluice("provider", "show", "--json", "host").OK().Stdout); p.State != "offline" || p.EnrolledAt.IsZero() {
+		t.Errorf("the provider is %+v", p)
+	}
+	testkit.WriteFile(t, r.Path("small"), "small\n")
+	asReader := r.Command("cp", "small", "box:/")
+	asReader.Env = append(asReader.Env, "SLUICE_KEY="+s.read("reader.key"))
+	rig.Run(t, asReader).Fails(1, copywork.Forbidden, "allows read")
+	if done := regexp.MustCompile(`(?m)^\w+ +in +done +1 .*box@host:/(small|large)$`).FindAllString(r.Sluice("work", "ls").OK().Stdout, -1); len(done) != 2 {
+		t.Errorf("the receipts of the copies in are %q", done)
+	}
+	token, err := link.ParseJoinToken(s.read("token"))
+	testkit.Must(t, err)
+	token.Address = r.Link
+	_, _, err = enroll.Join(t.Context(), testkit.TempDir(t), token.Reveal(), "newcomer")
+	testkit.Must(t, err)
+}
+
+func TestAHubOpensWhole(t *testing.T) {
+	eachSample(t, func(t *testing.T, s sample) {
+		r := s.serve(filepath.Join(s.dir, "hub"))
+		if got := r.Sluice("work", "get", s.read("small.work"), "-").OK().Stdout; got != "small\n" {
+			t.Errorf("the output in the store is %q", got)
+		}
+		ticket, err := url.Parse(s.read("large.link"))
+		testkit.Must(t, err)
+		resp, err := r.HTTP().Get(r.URL + ticket.RequestURI())
+		testkit.Must(t, err)
+		defer resp.Body.Close()
+		if got, err := io.ReadAll(resp.Body); err != nil || string(got) != largeContent() {
+			t.Errorf("the output in the spool is %.200q: %v", got, err)
+		}
+		for _, name := range []string{"planned.work", "waiting.work"} {
+			if got := r.Sluice("work", "show", "--json", s.read(name)).OK().Receipt(); got.State != copywork.StateStaged {
+				t.Errorf("%s is %+v", name, got)
+			}
+		}
+		s.knowsItsFleet(r)
+	})
+}
+
+func TestABackupRestores(t *testing.T) {
+	eachSample(t, func(t *testing.T, s sample) {
+		backup, restored := filepath.Join(s.dir, "backup.tar"), filepath.Join(s.dir, "restored")
+		testkit.WriteFile(t, backup, rig.Run(t, rig.Command("gzip", nil, "-dc", filepath.Join(s.from, "backup.tar.gz"))).OK().Stdout)
+		rig.Run(t, rig.Command(filepath.Join(rig.Bin(t), "sluice-hub"), nil, "restore", "--state-dir", restored, backup)).OK()
+		s.knowsItsFleet(s.serve(restored))
+	})
+}

@@ -1,0 +1,72 @@
+package confinement
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"encoding/pem"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/testkit"
+	"example.com/sluice/internal/wire"
+	"example.com/sluice/test/internal/rig"
+)
+
+// answer is what a provider says to any work.
+type answer struct {
+	format  copywork.Format
+	blob    []byte
+	receipt copywork.Receipt
+}
+
+// rogueProvider is a hub that passes its provider's answer on unchecked.
+type rogueProvider struct {
+	t      *testing.T
+	env    []string
+	answer atomic.Pointer[answer]
+}
+
+func startRogueProvider(t *testing.T) *rogueProvider {
+	p := &rogueProvider{t: t}
+	server := httptest.NewTLSServer(p)
+	t.Cleanup(server.Close)
+	ca := testkit.TempDir(t) + "/ca.pem"
+	testkit.WriteFile(t, ca, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
+	p.env = []string{"SLUICE_URL=" + server.URL, "SLUICE_KEY=mock", "SLUICE_CA_FILE=" + ca}
+	return p
+}
+
+func (p *rogueProvider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	a := p.answer.Load()
+	if !strings.HasSuffix(r.URL.Path, "/content") {
+		receipt := a.receipt
+		receipt.ID, receipt.Kind = "work", copywork.KindOut
+		receipt.End(receipt.Err())
+		_ = json.NewEncoder(w).Encode(receipt)
+		return
+	}
+	w.Header().Set(wire.HeaderShape, fmt.Sprintf(`{"format": %q}`, a.format))
+	w.Header().Set(wire.HeaderGeneration, "1")
+	w.Header().Set(wire.HeaderDigest, wire.FormatDigest(fmt.Sprintf("%x", sha256.Sum256(a.blob))))
+	w.Header().Set("Content-Length", strconv.Itoa(len(a.blob)))
+	_, _ = w.Write(a.blob)
+}
+
+// command prepares a command of sluice, which will get a.
+func (p *rogueProvider) command(a answer, args ...string) *exec.Cmd {
+	p.answer.Store(&a)
+	return rig.Command(filepath.Join(rig.Bin(p.t), "sluice"), p.env, args...)
+}
+
+// unpack copies a tar out of the provider, into the directory dst.
+func (p *rogueProvider) unpack(archive []byte, dst string, flags ...string) rig.Result {
+	return rig.Run(p.t, p.command(answer{format: copywork.FormatTar, blob: archive}, append([]string{"cp", "--json", "box:/src/.", dst}, flags...)...))
+}

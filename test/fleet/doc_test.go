@@ -1,0 +1,3 @@
+// Package fleet tests how the hub manages providers: enrollment, certificates and the CA, draining, revocation and
+// removal. BenchmarkFleet measures one hub under thousands of providers. Start with providers_test.go.
+package fleet

@@ -1,0 +1,95 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"example.com/sluice/internal/backoff"
+
+	"golang.org/x/sync/errgroup"
+
+	"example.com/sluice/enroll"
+	"example.com/sluice/internal/link"
+	"example.com/sluice/internal/link/linkpb"
+	"example.com/sluice/internal/testkit"
+	"example.com/sluice/test/internal/rig"
+)
+
+// fleet is providers that hold what an idle agent holds: an identity of their own, one
+// connection from the agent's own dialer, and a control stream. They have no sandboxes.
+type fleet struct {
+	identities   []*enroll.Identity
+	online, lost atomic.Int64
+}
+
+func enrollAll(b *testing.B, r *rig.Rig, n int) *fleet {
+	f, dir := &fleet{identities: make([]*enroll.Identity, n)}, testkit.TempDir(b)
+	token := r.Sluice("token", "create", "--uses", strconv.Itoa(n)).OK().Line()
+	var group errgroup.Group
+	group.SetLimit(8)
+	for i := range n {
+		group.Go(func() (err error) {
+			f.identities[i], _, err = enroll.Join(b.Context(), fmt.Sprint(dir, "/", i), token, fmt.Sprint("sim-", i))
+			return err
+		})
+	}
+	testkit.Must(b, group.Wait())
+	return f
+}
+
+// link starts them all at once.
+func (f *fleet) link(b *testing.B) {
+	var running sync.WaitGroup
+	b.Cleanup(running.Wait)
+	for _, id := range f.identities {
+		conn, err := link.Dial(id.Address, id.TLS())
+		testkit.Must(b, err)
+		running.Go(func() {
+			defer conn.Close()
+			f.stayLinked(b.Context(), linkpb.NewLinkServiceClient(conn))
+		})
+	}
+}
+
+// stayLinked backs off as the agent does.
+func (f *fleet) stayLinked(ctx context.Context, hub linkpb.LinkServiceClient) {
+	for delays := (backoff.Backoff{Min: 20 * time.Millisecond, Max: 2 * time.Second}); delays.Wait(ctx) == nil; {
+		if f.session(ctx, hub) {
+			delays = backoff.Backoff{Min: 20 * time.Millisecond, Max: delays.Max}
+		}
+	}
+}
+
+func (f *fleet) session(ctx context.Context, hub linkpb.LinkServiceClient) (wasUp bool) {
+	stream, err := hub.Pull(ctx)
+	if err != nil {
+		return false
+	}
+	_ = stream.Send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Hello{Hello: &linkpb.Hello{Protocol: link.Protocol, Version: "simulated", Queue: "queue", Room: 4096}}})
+	for in, err := stream.Recv(); err == nil; in, err = stream.Recv() {
+		if in.GetSynced() != nil {
+			wasUp = true
+			f.online.Add(1)
+		} else if q := in.GetQuery(); q != nil {
+			_ = stream.Send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Sandboxes{Sandboxes: &linkpb.Sandboxes{Query: q.GetId()}}})
+		}
+	}
+	if wasUp {
+		f.online.Add(-1)
+		f.lost.Add(1)
+	}
+	return wasUp
+}
+
+func (f *fleet) awaitOnline(b *testing.B) {
+	for deadline := time.Now().Add(5 * time.Minute); f.online.Load() < int64(len(f.identities)); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			b.Fatalf("only %d are online", f.online.Load())
+		}
+	}
+}

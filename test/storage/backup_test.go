@@ -1,0 +1,93 @@
+package storage
+
+import (
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/testkit"
+	"example.com/sluice/test/internal/rig"
+)
+
+func TestARestoredHubReplaysNothing(t *testing.T) {
+	t.Parallel()
+	r := rig.Start(t, rig.Options{Crashpoints: true})
+	hub := func(args ...string) rig.Result {
+		return rig.Run(t, r.Daemon("sluice-hub", append(args, "--state-dir", r.HubDir)...))
+	}
+	testkit.WriteFile(t, filepath.Join(r.Box, "file"), "content")
+	done := r.Sluice("cp", "--json", "box:/file", "file").OK().Receipt()
+	tickets := map[string]string{
+		http.MethodPut: r.Sluice("ticket", "put", "box:/upload").OK().Line(),
+		http.MethodGet: r.Sluice("ticket", "get", "box:/file").OK().Line(),
+	}
+	link, _, _ := strings.Cut(tickets[http.MethodGet], "?")
+	r.Sluice("work", "wait", filepath.Base(link)).OK()
+	backup := r.Path("backup.tar")
+	id, path := publishUnreported(t, r, func() { hub("backup", backup).OK() })
+	if strings.Contains(testkit.ReadFile(t, backup), r.Config.Key) {
+		t.Error("the backup has an API key in the clear")
+	}
+	r.Hub.Stop().OK()
+	hub("restore", backup).Fails(1, copywork.Conflict, "holds a hub already")
+
+	clientConfig := testkit.ReadFile(t, filepath.Join(r.HubDir, "client.toml"))
+	testkit.Must(t, os.RemoveAll(r.HubDir))
+	if restored := hub("restore", backup).OK(); !strings.Contains(restored.Stderr, "repeat") || !strings.Contains(restored.Stdout, "failed: 2") {
+		t.Errorf("restore printed:\n%s%s", restored.Stdout, restored.Stderr)
+	}
+	testkit.WriteFile(t, filepath.Join(r.HubDir, "client.toml"), clientConfig)
+	r.StartHub()
+	r.Agent.Start()
+
+	r.Sluice("work", "wait", id).Fails(1, copywork.OutcomeUnknown, "restored")
+	r.Sluice("work", "wait", done.ID).OK()
+	for method, link := range tickets {
+		req, err := http.NewRequest(method, link, nil)
+		testkit.Must(t, err)
+		resp, err := r.HTTP().Do(req)
+		testkit.Must(t, err)
+		if testkit.Must(t, resp.Body.Close()); resp.StatusCode != http.StatusNotFound {
+			t.Errorf("%s with a ticket from before the restore: %s", method, resp.Status)
+		}
+	}
+	if r.Sluice("mkdir", "box:/serving").OK(); exists(path) {
+		t.Error("the work ran again")
+	}
+}
+
+func TestADamagedBackupLeavesNothing(t *testing.T) {
+	t.Parallel()
+	r := rig.Start(t, rig.Options{NoAgent: true})
+	backup := r.Path("backup.tar")
+	inside := func(name string) rig.Result {
+		return rig.Run(t, r.Daemon("sluice-hub", "backup", "--state-dir", r.HubDir, filepath.Join(r.HubDir, name)))
+	}
+	for _, own := range []string{"hub.db", "hub.db-wal", "audit.log", "ca/root.key"} {
+		inside(own).Fails(1, copywork.Conflict, own)
+	}
+	inside("nightly.tar").OK()
+	inside("nightly.tar").OK()
+	rig.Run(t, r.Daemon("sluice-hub", "backup", "--state-dir", r.HubDir, backup)).OK()
+	whole := testkit.ReadFile(t, backup)
+	for _, damaged := range []string{"", "not a tar", whole[:len(whole)/2], strings.Replace(whole, "CREATE TABLE", "CREATE TABLF", 1)} {
+		testkit.WriteFile(t, backup, damaged)
+		rig.Run(t, r.Daemon("sluice-hub", "restore", "--state-dir", r.Path("restored"), backup)).Fails(1, copywork.BadArchive, backup)
+		if exists(r.Path("restored")) {
+			t.Fatal("a refused restore left a directory")
+		}
+	}
+}
+
+func TestAdminKeyRecoversAccessWhileTheHubRuns(t *testing.T) {
+	t.Parallel()
+	r := rig.Start(t, rig.Options{NoAgent: true})
+	r.Sluice("key", "revoke", strings.Split(r.Config.Key, "_")[2]).OK()
+	r.Sluice("key", "ls").Fails(1, copywork.Unauthenticated, "revoked")
+	cmd := r.Command("key", "ls")
+	cmd.Env = append(cmd.Env, "SLUICE_KEY="+rig.Run(t, r.Daemon("sluice-hub", "admin-key", "--state-dir", r.HubDir)).OK().Line())
+	rig.Run(t, cmd).OK()
+}
