@@ -8,6 +8,7 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/pack"
 	"example.com/sluice/internal/wire"
 )
 
@@ -54,7 +55,7 @@ func (c *Client) copyIn(ctx context.Context, paths []string, dst Remote, opts Op
 	}
 	u := &upload{Client: c, submission: wire.Submission{Sandbox: dst.Sandbox, Request: req, Source: opts.source(paths...)}, opts: opts}
 	u.produce = func(ctx context.Context, w *blob.Writer, tally *copywork.Receipt) error {
-		src, err := tree.Open(ctx, sel, sources.items...)
+		src, err := pack.Open(ctx, sel, sources.items...)
 		if err != nil {
 			return err
 		}

@@ -9,6 +9,8 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/change"
+	"example.com/sluice/internal/tree/codec"
 	"example.com/sluice/internal/wire"
 )
 
@@ -76,17 +78,17 @@ func (c *Client) land(ctx context.Context, dst string, name copywork.Name, opts 
 	defer target.Root.Close()
 	placement := opts.placement(target.directory)
 	placement.Name = name
-	return target.land(ctx, func(job tree.Job, shape copywork.Shape, in io.Reader) (*tree.Staged, error) {
+	return target.land(ctx, func(job tree.Job, shape copywork.Shape, in io.Reader) (*change.Staged, error) {
 		job.Progress = opts.counter(shape.Size)
-		return target.Stage(ctx, job, target.path, placement, shape, in)
+		return change.Stage(ctx, target.Volume, job, target.path, placement, shape, in)
 	}, get)
 }
 
-type stager func(tree.Job, copywork.Shape, io.Reader) (*tree.Staged, error)
+type stager func(tree.Job, copywork.Shape, io.Reader) (*change.Staged, error)
 
 func (target localTarget) land(ctx context.Context, stage stager, get func(consumer) (copywork.Receipt, error)) (copywork.Receipt, error) {
 	var local copywork.Receipt
-	var staged *tree.Staged
+	var staged *change.Staged
 	r, err := get(consumer{consume: func(shape copywork.Shape, in io.Reader) (err error) {
 		local = copywork.Receipt{}
 		staged, err = stage(tree.Job{ID: secret.NewID(), Receipt: &local}, shape, in)
@@ -96,7 +98,7 @@ func (target localTarget) land(ctx context.Context, stage stager, get func(consu
 		r.Files, r.Bytes, r.Deleted = 0, 0, 0 // whatever the agent sent, none of it is here
 		return r, err
 	}
-	var plan tree.Plan
+	var plan change.Plan
 	if err == nil {
 		plan, err = staged.Plan(ctx)
 	}
@@ -105,8 +107,8 @@ func (target localTarget) land(ctx context.Context, stage stager, get func(consu
 		local = copywork.Receipt{}
 	} else {
 		staged.Close()
-		err = target.Publish(plan, &local, false)
-		err = cmp.Or(err, target.Finish(plan, err == nil))
+		err = change.Publish(target.Volume, plan, &local, false)
+		err = cmp.Or(err, change.Finish(target.Volume, plan, err == nil))
 	}
 	// The receipt that the caller gets describes the caller's own disk.
 	r.Files, r.Bytes, r.Deleted = local.Files, local.Bytes, local.Deleted
@@ -146,7 +148,7 @@ func (c *Client) read(ctx context.Context, src Remote, format copywork.Format, w
 
 func writeTo(w io.Writer, opts Options) consumer {
 	return consumer{once: true, consume: func(shape copywork.Shape, in io.Reader) error {
-		plain, err := tree.Decompress(in, shape)
+		plain, err := codec.Decompress(in, shape)
 		if err != nil {
 			return err
 		}

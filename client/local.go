@@ -12,6 +12,7 @@ import (
 	"example.com/sluice/internal/localfs"
 	"example.com/sluice/internal/transient"
 	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/pack"
 )
 
 // The paths that a user types for their own machine resolve as usual. Below
@@ -54,7 +55,7 @@ func (c *Client) openVolume(dir string) (tree.Volume, error) {
 
 // localSources holds open the folders of a copy's sources.
 type localSources struct {
-	items   []tree.Item
+	items   []pack.Item
 	volumes map[string]tree.Volume
 }
 
@@ -75,7 +76,7 @@ func (c *Client) openSources(paths []string) (*localSources, error) {
 	return s, nil
 }
 
-func (s *localSources) open(c *Client, path string) (item tree.Item, err error) {
+func (s *localSources) open(c *Client, path string) (item pack.Item, err error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return item, err

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"example.com/sluice/copywork"
-	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/pack"
 )
 
 // Remote is a path in a sandbox.
@@ -102,7 +102,7 @@ func (o Options) selection() (copywork.Selection, error) {
 	if err := (copywork.Request{Kind: copywork.KindOut, Selection: sel}).Check(); err != nil {
 		return sel, err // the matcher would print its own complaint of what is not UTF-8
 	}
-	return sel, tree.CheckPatterns(sel)
+	return sel, pack.CheckPatterns(sel)
 }
 
 // source stands for the parameters of an upload that only its sender sees, so that an ID

@@ -9,6 +9,9 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/change"
+	"example.com/sluice/internal/tree/dirsync"
+	"example.com/sluice/internal/tree/pack"
 	"example.com/sluice/internal/wire"
 )
 
@@ -28,12 +31,12 @@ func (c *Client) SyncIn(ctx context.Context, src string, dst Remote, opts Option
 		return copywork.Receipt{}, err
 	}
 	defer sources.close()
-	item := tree.Item{Volume: sources.items[0].Volume, Path: sources.items[0].Path}
+	item := pack.Item{Volume: sources.items[0].Volume, Path: sources.items[0].Path}
 	sides, err := c.index(ctx, item.Volume, indexRequest(item.Path, rules, true), dst.Sandbox, indexRequest(to.Path, rules, false))
 	if err != nil {
 		return sides.conclude(copywork.KindSyncIn, nil, err)
 	}
-	diff, err := tree.Compare(sides.local, sides.guest, rules)
+	diff, err := dirsync.Compare(sides.local, sides.guest, rules)
 	// A work that may be asked for again, or waited for, has to exist.
 	if err != nil || opts.DryRun || diff.Empty() && opts.ID == "" && !opts.Detach {
 		return sides.conclude(copywork.KindSyncIn, diff, err)
@@ -50,7 +53,7 @@ func (c *Client) SyncIn(ctx context.Context, src string, dst Remote, opts Option
 		if err := changes.Send(ctx, tree.Job{Receipt: tally, Progress: opts.counter(changes.Shape.Size)}, w); err != nil {
 			return err
 		}
-		return transfer.Account(tally)
+		return transfer.AddSkips(tally)
 	}
 	return u.run(ctx)
 }
@@ -76,12 +79,12 @@ func (c *Client) SyncOut(ctx context.Context, src Remote, dst string, opts Optio
 	if err != nil {
 		return sides.conclude(copywork.KindSyncOut, nil, err)
 	}
-	diff, err := tree.Compare(sides.guest, sides.local, rules)
+	diff, err := dirsync.Compare(sides.guest, sides.local, rules)
 	if err != nil || opts.DryRun || diff.Empty() {
 		return sides.conclude(copywork.KindSyncOut, diff, err)
 	}
-	var transfer *tree.Transfer
-	stage := func(job tree.Job, shape copywork.Shape, in io.Reader) (*tree.Staged, error) {
+	var transfer *dirsync.Transfer
+	stage := func(job tree.Job, shape copywork.Shape, in io.Reader) (*change.Staged, error) {
 		transfer, job.Progress = diff.Transfer(), opts.counter(diff.Receipt.Bytes)
 		return transfer.Stage(ctx, target.Volume, job, target.path, opts.placement(true), shape, in)
 	}
@@ -90,24 +93,24 @@ func (c *Client) SyncOut(ctx context.Context, src Remote, dst string, opts Optio
 		if err != nil {
 			return r, err
 		}
-		return r, transfer.Account(&r)
+		return r, transfer.AddSkips(&r)
 	})
 }
 
-func (o Options) rules() (tree.Rules, error) {
+func (o Options) rules() (dirsync.Rules, error) {
 	sel, err := o.selection()
-	return tree.Rules{Selection: sel, Sync: copywork.Sync{Checksum: o.Checksum, Delete: o.Delete}, DryRun: o.DryRun}, err
+	return dirsync.Rules{Selection: sel, Sync: copywork.Sync{Checksum: o.Checksum, Delete: o.Delete}, DryRun: o.DryRun}, err
 }
 
 // indexRequest lets a destination be missing, but not a source.
-func indexRequest(path copywork.Path, rules tree.Rules, isSource bool) copywork.Request {
+func indexRequest(path copywork.Path, rules dirsync.Rules, isSource bool) copywork.Request {
 	sel := copywork.Selection{Include: rules.Selection.Include, Exclude: rules.Selection.Exclude, Directory: isSource}
 	return copywork.Request{Kind: copywork.KindIndex, Path: path, Selection: sel, Sync: copywork.Sync{Checksum: rules.Sync.Checksum}}
 }
 
 // indexes are the two sides of a sync, and the receipt of the work that made the guest's.
 type indexes struct {
-	local, guest *tree.Index
+	local, guest *dirsync.Index
 	receipt      copywork.Receipt
 }
 
@@ -119,12 +122,12 @@ func (c *Client) index(ctx context.Context, v tree.Volume, local copywork.Reques
 	go func() {
 		defer close(scanned)
 		var err error
-		if x.local, err = v.Index(both, local); err != nil {
+		if x.local, err = dirsync.Scan(both, v, local); err != nil {
 			stop(err)
 		}
 	}()
 	x.receipt, err = c.ask(both, wire.Submission{Sandbox: sandbox, Request: guest}, Options{}, consumer{consume: func(shape copywork.Shape, in io.Reader) (err error) {
-		if x.guest, err = tree.ReadIndex(in, shape, c.limits); err != nil {
+		if x.guest, err = dirsync.ReadIndex(in, shape, c.limits); err != nil {
 			return copywork.AsError(err).Within("cannot read " + sandbox + ":" + guest.Path.String())
 		}
 		return nil
@@ -137,7 +140,7 @@ func (c *Client) index(ctx context.Context, v tree.Volume, local copywork.Reques
 }
 
 // conclude ends a sync that makes no second work.
-func (x indexes) conclude(kind copywork.Kind, diff *tree.Diff, err error) (copywork.Receipt, error) {
+func (x indexes) conclude(kind copywork.Kind, diff *dirsync.Diff, err error) (copywork.Receipt, error) {
 	var r copywork.Receipt
 	if x.receipt.ID == "" {
 		return r, err

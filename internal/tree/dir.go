@@ -1,10 +1,3 @@
-// Package tree packs, places, stages and publishes files and trees. The agent
-// and the client run the same code, each over its own [Dir].
-//
-// A receiver calls [Volume.Stage], which unpacks under a hidden name and makes
-// the result durable; [Staged.Plan], which checks that publishing can succeed;
-// and then [Volume.Publish] and [Volume.Finish], which may both be repeated
-// after a crash. A sender calls [Open] and [Source.Send].
 package tree
 
 import (
@@ -144,11 +137,9 @@ type Attr struct {
 	KeepSharing bool `json:"-"`
 }
 
-const (
-	defaultFileMode fs.FileMode = 0o644
-	defaultDirMode  fs.FileMode = 0o755
-	ownerAll        fs.FileMode = 0o700
-)
-
-// locked reports whether a directory's mode keeps its own owner from changing it.
-func locked(mode fs.FileMode) bool { return mode&ownerAll != ownerAll }
+// ClampTime keeps a time, which a guest can set to anything, within the
+// years that JSON and protobuf can carry.
+func ClampTime(t time.Time) time.Time {
+	const first, last = -62135596799, 253402300799 // years 1 and 9999
+	return time.Unix(min(max(t.Unix(), first), last), int64(t.Nanosecond())).UTC()
+}

@@ -2,7 +2,6 @@ package tree
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"syscall"
 
@@ -10,25 +9,25 @@ import (
 	"example.com/sluice/internal/transient"
 )
 
-// show writes a path as the cause of an error. The error's start has named the
+// Show writes a path as the cause of an error. The error's start has named the
 // sandbox already.
-func (v Volume) show(path copywork.Path) string {
+func (v Volume) Show(path copywork.Path) string {
 	if v.Local {
 		return v.Prefix + path.String()
 	}
 	return path.String()
 }
 
-// within starts an error with what was being done to which path.
-func (v Volume) within(doing string, path copywork.Path, err error) error {
+// Wrap starts an error with what was being done to which path.
+func (v Volume) Wrap(doing string, path copywork.Path, err error) error {
 	if err == nil || errors.Is(err, ErrDisturbed) {
 		return err
 	}
 	return copywork.AsError(err).Within("cannot " + doing + " " + v.Prefix + path.String())
 }
 
-// explain turns a Dir's error about the file shown as at into one for users.
-func (v Volume) explain(at string, err error) *copywork.Error {
+// Explain turns a Dir's error about the file shown as at into one for users.
+func (v Volume) Explain(at string, err error) *copywork.Error {
 	if known, ok := errors.AsType[*copywork.Error](err); ok {
 		return known
 	}
@@ -40,7 +39,7 @@ func (v Volume) explain(at string, err error) *copywork.Error {
 		return copywork.Errorf(copywork.MountBoundary, "%s is another mount", at).
 			WithRemedy("Sluice does not cross into other mounts. Use a path outside it.")
 	case errors.Is(err, ErrNotRegular):
-		return notRegular(at, fs.ModeIrregular)
+		return NotRegularError(at, fs.ModeIrregular)
 	case errors.Is(err, ErrLeased):
 		return copywork.Errorf(copywork.Busy, "%s is leased to a running program", at).WithRemedy("Try again once it has let go.")
 	case errors.Is(err, ErrOwner):
@@ -52,8 +51,8 @@ func (v Volume) explain(at string, err error) *copywork.Error {
 			WithRemedy("Copy it and remove the original, or use a new directory or a volume.")
 	case errors.Is(err, ErrReserved):
 		return copywork.Errorf(copywork.InvalidPath, "%s %v", at, ErrReserved).WithRemedy("Choose another name.")
-	case errors.Is(err, errShrank):
-		return copywork.Errorf(copywork.SourceChanged, "%s %v", at, errShrank).WithRemedy("Try again once nothing writes to it.")
+	case errors.Is(err, ErrShrank):
+		return copywork.Errorf(copywork.SourceChanged, "%s %v", at, ErrShrank).WithRemedy("Try again once nothing writes to it.")
 	case errors.Is(err, fs.ErrNotExist):
 		return copywork.Errorf(copywork.NotFound, "%s does not exist", at).WithRemedy("Check the path.")
 	}
@@ -63,23 +62,23 @@ func (v Volume) explain(at string, err error) *copywork.Error {
 	return copywork.AsError(err).Within(at)
 }
 
-// explainDir explains why name could not be opened as a directory.
-func (v Volume) explainDir(parent Dir, name, at string, err error) *copywork.Error {
-	if f, lookErr := lookIn(parent, name); lookErr == nil && f.exists && !f.Mode.IsDir() {
-		return v.notDirectory(at, f)
+// ExplainDir explains why name could not be opened as a directory.
+func (v Volume) ExplainDir(parent Dir, name, at string, err error) *copywork.Error {
+	if f, lookErr := LookupIn(parent, name); lookErr == nil && f.Exists && !f.Mode.IsDir() {
+		return v.NotDirectoryError(at, f)
 	}
-	return v.explain(at, err)
+	return v.Explain(at, err)
 }
 
-func (v Volume) notDirectory(at string, f found) *copywork.Error {
+func (v Volume) NotDirectoryError(at string, f Entry) *copywork.Error {
 	if f.Mode.Type() == fs.ModeSymlink {
-		return v.isSymlink(at, f.target)
+		return v.SymlinkError(at, f.LinkTarget)
 	}
 	return copywork.Errorf(copywork.NotADirectory, "%s is %s, not a directory", at, typeName(f.Mode)).
 		WithRemedy("Name a directory, or remove what is in the way.")
 }
 
-func (v Volume) isSymlink(at, target string) *copywork.Error {
+func (v Volume) SymlinkError(at, target string) *copywork.Error {
 	return copywork.Errorf(copywork.Symlink, "%s is a symlink to %q", at, target).WithRemedy(v.linkRemedy())
 }
 
@@ -90,11 +89,11 @@ func (v Volume) linkRemedy() string {
 	return "Sluice never follows links in a sandbox. Name the real path."
 }
 
-func isDirectory(at, remedy string) *copywork.Error {
+func IsDirectoryError(at, remedy string) *copywork.Error {
 	return copywork.Errorf(copywork.IsADirectory, "%s is a directory", at).WithRemedy(remedy)
 }
 
-func notRegular(at string, mode fs.FileMode) *copywork.Error {
+func NotRegularError(at string, mode fs.FileMode) *copywork.Error {
 	return copywork.Errorf(copywork.NotRegular, "%s is %s", at, typeName(mode)).
 		WithRemedy("Sluice copies only regular files, directories and the links inside them.")
 }
@@ -113,9 +112,19 @@ func typeName(mode fs.FileMode) string {
 	return "a special file"
 }
 
-// partial returns the error of a change that stopped halfway because of cause. It is transient if cause is.
-func partial(cause error, format string, args ...any) *copywork.Error {
-	e := copywork.AsError(cause).Within(fmt.Sprintf(format, args...))
-	e.Code = copywork.Partial
-	return e
+// CheckFits reports why a file or tree cannot land on what is there. A file takes the
+// place of anything but a directory; a tree joins only a directory.
+func (v Volume) CheckFits(at string, there Entry, isTree bool) error {
+	switch {
+	case !there.Exists || there.Mode.IsDir() == isTree:
+		return nil
+	case isTree:
+		return v.NotDirectoryError(at, there)
+	}
+	return IsDirectoryError(at, "A file cannot take a directory's place. Remove it, or choose another name.")
 }
+
+// ErrDisturbed says that the staging area was moved or removed. Nothing was
+// published, so the copy may be staged again.
+var ErrDisturbed = copywork.Errorf(copywork.Conflict, "the destination was moved or removed while the copy was arriving").
+	WithRemedy("Nothing was changed. Try again.")

@@ -55,7 +55,7 @@ func (r *nameRun) visitSorted(ctx context.Context, dir Dir, visit func(name stri
 		return err
 	}
 	r.clear()
-	r.loan.close()
+	r.loan.Close()
 	end, err := largeSorts.take(ctx)
 	if err != nil {
 		return err
@@ -90,7 +90,7 @@ func (r *nameRun) gather(ctx context.Context, dir Dir, from string) (next string
 		}
 		count++
 		if count > r.walker.sortUpTo {
-			return "", overLimit("max_entries", "a directory has more than the limit of %d entries", r.walker.sortUpTo)
+			return "", LimitError("max_entries", "a directory has more than the limit of %d entries", r.walker.sortUpTo)
 		}
 		if name < from || next != "" && name >= next {
 			continue

@@ -25,42 +25,15 @@ type Volume struct {
 	UnsafeLinks bool
 }
 
-// Job is what the steps of one work share.
-type Job struct {
-	// ID names the work's staging area.
-	ID string
-	// Receipt gathers the path, counts and skips.
-	Receipt *copywork.Receipt
-	// Progress, if set, is told of each run of file bytes.
-	Progress func(n int64)
-}
-
-func (j Job) advance(n int64) {
-	if j.Progress != nil {
-		j.Progress(n)
-	}
-}
-
-// skip records that path was left out, or fails if that is not allowed.
-func (j Job) skip(strict bool, path string, why *copywork.Error) error {
-	if strict {
-		return why.WithRemedy("Exclude it, or copy without --strict to skip it.")
-	}
-	j.Receipt.AddSkips(1, copywork.Skip{Path: path, Reason: why.Code, Detail: why.Message})
-	return nil
-}
-
-func stagingName(id string) string { return copywork.StagingPrefix + id }
-
-// release closes a directory that was only read or was synced already.
-func (v Volume) release(dir Dir) {
+// Release closes a directory that was only read or was synced already.
+func (v Volume) Release(dir Dir) {
 	if dir != v.Root {
 		_ = dir.Close()
 	}
 }
 
-// descend opens as much of path as exists, and says how far it came.
-func (v Volume) descend(path copywork.Path) (Dir, copywork.Path, error) {
+// Descend opens as much of path as exists, and says how far it came.
+func (v Volume) Descend(path copywork.Path) (Dir, copywork.Path, error) {
 	dir, reached := v.Root, copywork.Path{}
 	for _, name := range path.Names() {
 		next, err := dir.OpenDir(name.String())
@@ -69,9 +42,9 @@ func (v Volume) descend(path copywork.Path) (Dir, copywork.Path, error) {
 		}
 		reached = reached.Join(name)
 		if err != nil {
-			err = v.explainDir(dir, name.String(), v.show(reached), err)
+			err = v.ExplainDir(dir, name.String(), v.Show(reached), err)
 		}
-		v.release(dir)
+		v.Release(dir)
 		if err != nil {
 			return nil, reached, err
 		}
@@ -80,61 +53,74 @@ func (v Volume) descend(path copywork.Path) (Dir, copywork.Path, error) {
 	return dir, reached, nil
 }
 
-// open opens the directory at path.
-func (v Volume) open(path copywork.Path) (Dir, error) {
-	dir, reached, err := v.descend(path)
+// OpenDir opens the directory at path.
+func (v Volume) OpenDir(path copywork.Path) (Dir, error) {
+	dir, reached, err := v.Descend(path)
 	if err == nil && reached != path {
-		v.release(dir)
-		return nil, v.explain(v.show(reached.Join(path.Names()[len(reached.Names())])), fs.ErrNotExist)
+		v.Release(dir)
+		return nil, v.Explain(v.Show(reached.Join(path.Names()[len(reached.Names())])), fs.ErrNotExist)
 	}
 	return dir, err
 }
 
-// found is what a path leads to.
-type found struct {
+// Entry is what a path leads to.
+type Entry struct {
 	Info
-	exists bool
-	target string // of a symlink
+	Exists     bool
+	LinkTarget string // of a symlink
 }
 
-// look describes path. That it or a parent is missing is no error.
-func (v Volume) look(path copywork.Path) (found, error) {
+// Lookup describes path. That it or a parent is missing is no error.
+func (v Volume) Lookup(path copywork.Path) (Entry, error) {
 	if path.IsRoot() {
 		info, err := v.Root.Stat()
-		return found{Info: info, exists: true}, err
+		return Entry{Info: info, Exists: true}, err
 	}
-	parent, reached, err := v.descend(path.Dir())
+	parent, reached, err := v.Descend(path.Dir())
 	if err != nil {
-		return found{}, err
+		return Entry{}, err
 	}
-	defer v.release(parent)
+	defer v.Release(parent)
 	if reached != path.Dir() {
-		return found{}, nil
+		return Entry{}, nil
 	}
-	f, err := lookIn(parent, path.Base().String())
+	f, err := LookupIn(parent, path.Base().String())
 	if err != nil {
-		return found{}, v.explain(v.show(path), err)
+		return Entry{}, v.Explain(v.Show(path), err)
 	}
 	return f, nil
 }
 
-// find is look for a path that must exist.
-func (v Volume) find(path copywork.Path) (found, error) {
-	f, err := v.look(path)
-	if err == nil && !f.exists {
-		err = v.explain(v.show(path), fs.ErrNotExist)
+// Find is look for a path that must exist.
+func (v Volume) Find(path copywork.Path) (Entry, error) {
+	f, err := v.Lookup(path)
+	if err == nil && !f.Exists {
+		err = v.Explain(v.Show(path), fs.ErrNotExist)
 	}
 	return f, err
 }
 
-func lookIn(dir Dir, name string) (found, error) {
+func LookupIn(dir Dir, name string) (Entry, error) {
 	info, err := dir.Lstat(name)
-	f := found{Info: info, exists: true}
+	f := Entry{Info: info, Exists: true}
 	if err == nil && info.Mode.Type() == fs.ModeSymlink {
-		f.target, err = dir.Readlink(name)
+		f.LinkTarget, err = dir.Readlink(name)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
-		return found{}, nil
+		return Entry{}, nil
 	}
 	return f, err
+}
+
+// WithDir runs use on the directory at path.
+func (v Volume) WithDir(path copywork.Path, use func(Dir) error) error {
+	dir, err := v.OpenDir(path)
+	if err != nil {
+		return err
+	}
+	defer v.Release(dir)
+	if err := use(dir); err != nil {
+		return v.Explain(v.Show(path), err)
+	}
+	return nil
 }

@@ -11,11 +11,11 @@ import (
 	"example.com/sluice/copywork"
 )
 
-// walker lists the directories of one walk in bounded memory.
-type walker struct {
+// Walker lists the directories of one walk in bounded memory.
+type Walker struct {
 	// free is what is left of the walk's own memory, which all its levels share. They borrow the rest from shared.
 	free   int
-	shared *budget
+	shared *Budget
 	// sortUpTo, if set, has each directory visited in order of name, and fails for one with more names than this.
 	// A directory that does not fit in memory is then read several times. Otherwise it comes in sorted runs.
 	sortUpTo int64
@@ -25,18 +25,27 @@ type walker struct {
 
 const (
 	// walkMemory is each walk's own memory, and the step in which it borrows more.
-	walkMemory = 512 << 10
+	walkMemory = MemoryStep
 	// minRun is how many names a level may hold even if no memory is left.
 	minRun   = 256
 	nameCost = 24 // a string's header and padding
 )
 
-func newWalker() walker { return walker{free: walkMemory, shared: memoryBudget} }
+// NewWalker returns a walker that reads each directory once. It visits the names in order as far as memory allows.
+func NewWalker() Walker { return Walker{free: walkMemory, shared: MemoryBudget} }
 
-// each calls visit for the names in dir, except staging names.
-func (w *walker) each(ctx context.Context, dir Dir, visit func(name string) error) error {
-	run := &nameRun{walker: w, loan: loan{from: w.shared}}
-	defer run.loan.close()
+// NewSortedWalker returns a walker that always visits a directory's names in order. It fails for a directory that has
+// more than maxNames names.
+func NewSortedWalker(maxNames int64) Walker {
+	w := NewWalker()
+	w.sortUpTo = maxNames
+	return w
+}
+
+// Each calls visit for the names in dir, except staging names.
+func (w *Walker) Each(ctx context.Context, dir Dir, visit func(name string) error) error {
+	run := &nameRun{walker: w, loan: Loan{from: w.shared}}
+	defer run.loan.Close()
 	defer run.clear()
 	if w.sortUpTo > 0 {
 		return run.visitSorted(ctx, dir, visit)
@@ -67,11 +76,11 @@ func visibleNames(dir Dir) iter.Seq2[string, error] {
 
 // nameRun holds the names of one directory that are visited next.
 type nameRun struct {
-	walker *walker
+	walker *Walker
 	names  []string
 	// size is the memory that names take. It is paid for by own, from the walker, and by loan.
 	size, own int
-	loan      loan
+	loan      Loan
 }
 
 // add takes name, and reports whether there is room for another.
@@ -87,7 +96,7 @@ func (r *nameRun) add(name string) bool {
 		r.own += short
 		return true
 	}
-	return len(r.names) < minRun || r.loan.grow(walkMemory)
+	return len(r.names) < minRun || r.loan.Grow(walkMemory)
 }
 
 // flush visits the names in order, and forgets them.
@@ -107,12 +116,12 @@ func (r *nameRun) flush(ctx context.Context, visit func(name string) error) erro
 
 func (r *nameRun) clear() {
 	r.walker.free += r.own
-	r.loan.shrink(r.loan.amount)
+	r.loan.Shrink(r.loan.amount)
 	r.names, r.size, r.own = nil, 0, 0
 }
 
-// removedWhileOpen reports whether an error of each says that the directory itself has been removed.
-func removedWhileOpen(err error) bool {
+// RemovedWhileOpen reports whether an error of each says that the directory itself has been removed.
+func RemovedWhileOpen(err error) bool {
 	_, explained := errors.AsType[*copywork.Error](err) // an error about one of its entries
 	return !explained && errors.Is(err, fs.ErrNotExist)
 }

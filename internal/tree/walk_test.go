@@ -32,9 +32,9 @@ func (d *countdown) Names() iter.Seq2[string, error] {
 func TestAWalkSortsWithinItsBudgetAndLosesNothingBeyondIt(t *testing.T) {
 	const total = 1000
 	for own, mostHeld := range map[int]int{1 << 20: total, 0: minRun} {
-		w, dir := walker{free: own, shared: &budget{}}, &countdown{left: total}
+		w, dir := Walker{free: own, shared: &Budget{}}, &countdown{left: total}
 		var got []string
-		testkit.Must(t, w.each(t.Context(), dir, func(name string) error {
+		testkit.Must(t, w.Each(t.Context(), dir, func(name string) error {
 			if held := total - dir.left - len(got); held > mostHeld {
 				return fmt.Errorf("a budget of %d holds %d names", own, held)
 			}
@@ -77,11 +77,11 @@ func TestAListingIsSortedWholeWhateverMemoryItGets(t *testing.T) {
 		{3 * walkMemory, 5, 7},
 		{0, total / minRun, 2 * total / minRun},
 	} {
-		shared := &budget{total: c.memory}
-		w := walker{shared: shared, sortUpTo: total}
+		shared := &Budget{total: c.memory}
+		w := Walker{shared: shared, sortUpTo: total}
 		var got []string
 		dir.passes = 0
-		testkit.Must(t, w.each(t.Context(), dir, func(name string) error {
+		testkit.Must(t, w.Each(t.Context(), dir, func(name string) error {
 			got = append(got, name)
 			return nil
 		}))

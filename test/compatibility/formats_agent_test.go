@@ -9,7 +9,7 @@ import (
 	"example.com/sluice/enroll"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/testkit"
-	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/change"
 	"example.com/sluice/queue"
 )
 
@@ -41,7 +41,7 @@ func TestAQueueOpensWhole(t *testing.T) {
 			t.Errorf("the work that waits is %+v", waiting)
 		}
 		commitment := survives[struct {
-			Plan    tree.Plan        `json:"plan"`
+			Plan    change.Plan      `json:"plan"`
 			Receipt copywork.Receipt `json:"receipt"`
 		}](t, planned.Plan)
 		if plan := commitment.Plan; planned.Runs != 1 || plan.Work != s.read("planned.work") || plan.Action != "put" || plan.Target.String() != "/tree" {

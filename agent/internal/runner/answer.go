@@ -7,7 +7,9 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/crash"
-	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/dirsync"
+	"example.com/sluice/internal/tree/listing"
+	"example.com/sluice/internal/tree/pack"
 )
 
 const (
@@ -57,16 +59,19 @@ func (r *run) answer(ctx context.Context) error {
 func (r *run) produce(ctx context.Context, w *blob.Writer) error {
 	req := r.Work.Request
 	switch req.Kind {
-	case copywork.KindStat, copywork.KindList:
+	case copywork.KindStat:
 		w.Describe(copywork.Shape{Format: copywork.FormatEntries})
-		return r.volume.List(ctx, r.job(), req, w)
+		return listing.Stat(ctx, r.volume, r.job(), req, w)
+	case copywork.KindList:
+		w.Describe(copywork.Shape{Format: copywork.FormatEntries})
+		return listing.List(ctx, r.volume, r.job(), req, w)
 	case copywork.KindIndex:
 		// What only leads to the mounts of a stopped container would pass for a whole listing.
 		if r.sandbox.Root == nil && r.sandbox.MountOf(req.Path) == nil {
 			return errPassage
 		}
-		w.Describe(tree.IndexShape)
-		return r.volume.WriteIndex(ctx, r.job(), req, w)
+		w.Describe(dirsync.IndexShape)
+		return dirsync.WriteIndex(ctx, r.volume, r.job(), req, w)
 	}
 	src, err := r.open(ctx, req)
 	if err != nil {
@@ -77,13 +82,13 @@ func (r *run) produce(ctx context.Context, w *blob.Writer) error {
 	return src.Send(ctx, r.job(), w)
 }
 
-func (r *run) open(ctx context.Context, req copywork.Request) (*tree.Source, error) {
+func (r *run) open(ctx context.Context, req copywork.Request) (*pack.Source, error) {
 	if req.Kind == copywork.KindSyncOut {
-		return r.volume.OpenWanted(ctx, req)
+		return dirsync.OpenWanted(ctx, r.volume, req)
 	}
-	item := tree.Item{Volume: r.volume, Path: req.Path}
+	item := pack.Item{Volume: r.volume, Path: req.Path}
 	if req.Selection.Named {
 		item.Name = req.Path.Base()
 	}
-	return tree.Open(ctx, req.Selection, item)
+	return pack.Open(ctx, req.Selection, item)
 }

@@ -12,6 +12,8 @@ import (
 	"example.com/sluice/internal/crash"
 	"example.com/sluice/internal/transient"
 	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/change"
+	"example.com/sluice/internal/tree/dirsync"
 )
 
 // copyIn stages outside the fence, so that an unfinished upload holds nobody up.
@@ -50,12 +52,11 @@ func (r *run) copyInFence(ctx context.Context, targets []copywork.Path) error {
 }
 
 func (r *run) stageAndPublish(ctx context.Context, beginFence func(copywork.Path) (func(), error)) error {
-	req := r.Work.Request
-	var staged *tree.Staged
+	var staged *change.Staged
 	r.untidy = true
 	receiver := blob.Receiver{Source: r.Input, Policy: r.Policy}
 	digest, err := receiver.Receive(ctx, func(shape copywork.Shape, in io.Reader) (err error) {
-		staged, err = r.volume.Receive(ctx, r.job(), req, shape, in)
+		staged, err = r.stage(ctx, shape, in)
 		return err
 	})
 	if err != nil {
@@ -82,6 +83,27 @@ func (r *run) stageAndPublish(ctx context.Context, beginFence func(copywork.Path
 	return r.commit(ctx, plan)
 }
 
+func (r *run) stage(ctx context.Context, shape copywork.Shape, in io.Reader) (*change.Staged, error) {
+	req := r.Work.Request
+	if req.Kind == copywork.KindSyncIn {
+		return dirsync.StageIn(ctx, r.volume, r.job(), req, shape, in)
+	}
+	return change.Stage(ctx, r.volume, r.job(), req.Path, req.Placement, shape, in)
+}
+
+func (r *run) planEdit(ctx context.Context) (change.Plan, error) {
+	req := r.Work.Request
+	switch req.Kind {
+	case copywork.KindRemove:
+		return change.PlanRemove(ctx, r.volume, r.job(), req)
+	case copywork.KindMove:
+		return change.PlanMove(ctx, r.volume, r.job(), req)
+	case copywork.KindMkdir:
+		return change.PlanMkdir(ctx, r.volume, r.job(), req)
+	}
+	return change.Plan{}, copywork.Errorf(copywork.Unsupported, "%s is not a removal, move or mkdir", req.Kind)
+}
+
 // edit runs a removal, move or mkdir.
 func (r *run) edit(ctx context.Context) error {
 	targets, err := r.locate()
@@ -93,7 +115,7 @@ func (r *run) edit(ctx context.Context) error {
 		return err
 	}
 	defer end()
-	plan, err := r.volume.PlanEdit(ctx, r.job(), r.Work.Request)
+	plan, err := r.planEdit(ctx)
 	if err != nil {
 		return err
 	}
@@ -105,7 +127,7 @@ func (r *run) edit(ctx context.Context) error {
 
 // commit is the point of no return. It is called inside the fence. Once the plan is journaled, the only error is
 // ErrStopped, and the agent's next start carries on.
-func (r *run) commit(ctx context.Context, plan tree.Plan) error {
+func (r *run) commit(ctx context.Context, plan change.Plan) error {
 	crash.At("agent.fenced")
 	if err := r.stillThere(); err != nil {
 		return err
@@ -129,7 +151,7 @@ func (r *run) publish(c Commitment, restarted bool) error {
 		r.result.Receipt = c.Receipt
 		r.result.Receipt.Skipped = slices.Clone(c.Receipt.Skipped)
 		tries++
-		return r.volume.Publish(c.Plan, &r.result.Receipt, restarted || tries > 1)
+		return change.Publish(r.volume, c.Plan, &r.result.Receipt, restarted || tries > 1)
 	})
 	if errors.Is(err, ErrStopped) {
 		return err
@@ -161,9 +183,9 @@ func asOutcomeUnknown(err error, resumed bool) error {
 
 // finish tidies up after the receipt is journaled, because until then the
 // staging name is the evidence of how far the work had come.
-func (r *run) finish(plan tree.Plan) {
+func (r *run) finish(plan change.Plan) {
 	done := r.result.Receipt.State == copywork.StateDone
-	err := r.retryCommitted(func() error { return r.volume.Finish(plan, done) })
+	err := r.retryCommitted(func() error { return change.Finish(r.volume, plan, done) })
 	if errors.Is(err, ErrStopped) {
 		return
 	}

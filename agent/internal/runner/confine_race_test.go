@@ -18,6 +18,9 @@ import (
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/internal/testkit/hostile"
 	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/change"
+	"example.com/sluice/internal/tree/listing"
+	"example.com/sluice/internal/tree/pack"
 )
 
 const (
@@ -37,7 +40,7 @@ func racedPath(s string) copywork.Path {
 }
 
 func (r racer) send(path string, sel copywork.Selection) error {
-	src, err := tree.Open(context.Background(), sel, tree.Item{Volume: r.Volume, Path: racedPath(path)})
+	src, err := pack.Open(context.Background(), sel, pack.Item{Volume: r.Volume, Path: racedPath(path)})
 	if err != nil {
 		return err
 	}
@@ -47,7 +50,7 @@ func (r racer) send(path string, sel copywork.Selection) error {
 
 func (r racer) receive(path string, format copywork.Format, replace bool, blob []byte) error {
 	placement := copywork.Placement{Replace: replace, NoFsync: true}
-	staged, err := r.Stage(context.Background(), r.job, racedPath(path), placement, copywork.Shape{Format: format, ModTime: time.Unix(1, 0)}, bytes.NewReader(blob))
+	staged, err := change.Stage(context.Background(), r.Volume, r.job, racedPath(path), placement, copywork.Shape{Format: format, ModTime: time.Unix(1, 0)}, bytes.NewReader(blob))
 	if err != nil {
 		return err
 	}
@@ -62,16 +65,21 @@ func (r racer) receive(path string, format copywork.Format, replace bool, blob [
 
 func (r racer) edit(kind copywork.Kind, path, to string) error {
 	req := copywork.Request{Kind: kind, Path: racedPath(path), To: racedPath(to), Recursive: true, Placement: copywork.Placement{NoFsync: true}}
-	plan, err := r.PlanEdit(context.Background(), r.job, req)
+	planners := map[copywork.Kind]func(context.Context, tree.Volume, tree.Job, copywork.Request) (change.Plan, error){
+		copywork.KindRemove: change.PlanRemove,
+		copywork.KindMove:   change.PlanMove,
+		copywork.KindMkdir:  change.PlanMkdir,
+	}
+	plan, err := planners[kind](context.Background(), r.Volume, r.job, req)
 	if err != nil {
 		return err
 	}
 	return r.publish(plan)
 }
 
-func (r racer) publish(plan tree.Plan) error {
-	err := r.Publish(plan, r.job.Receipt, false)
-	return cmp.Or(err, r.Finish(plan, err == nil))
+func (r racer) publish(plan change.Plan) error {
+	err := change.Publish(r.Volume, plan, r.job.Receipt, false)
+	return cmp.Or(err, change.Finish(r.Volume, plan, err == nil))
 }
 
 func racedTar(t testing.TB) []byte {
@@ -111,7 +119,7 @@ func races(t testing.TB) []hostile.Race {
 			defer dir.Close()
 			r := racer{tree.Volume{Root: &steppingDir{guestDir{dir}, step}, Owner: owner, Limits: limits}, tree.Job{ID: racedID, Receipt: &copywork.Receipt{}}}
 			if err = do(r); errors.Is(err, copywork.Conflict) {
-				_ = r.Sweep(racedID, racedPath("/dir/dir")) // the guest put a staging name back, and the next attempt needs it
+				_ = change.Sweep(r.Volume, racedID, racedPath("/dir/dir")) // the guest put a staging name back, and the next attempt needs it
 			}
 			if errors.Is(err, copywork.Internal) || errors.Is(err, copywork.MountBoundary) {
 				t.Fatalf("%s: the guest's swap is reported as something else: %v", name, err)
@@ -131,7 +139,7 @@ func races(t testing.TB) []hostile.Race {
 		}),
 		race("walk", parents+"dir/dir/dir", "dir/dir/file dir/dir/link", func(r racer) error { return r.send("/dir", copywork.Selection{}) }),
 		race("list", parents+"dir/dir/dir", "dir/dir/link", func(r racer) error {
-			return r.List(context.Background(), r.job, copywork.Request{Kind: copywork.KindList, Path: racedPath("/dir"), Recursive: true}, io.Discard)
+			return listing.List(context.Background(), r.Volume, r.job, copywork.Request{Kind: copywork.KindList, Path: racedPath("/dir"), Recursive: true}, io.Discard)
 		}),
 		race("merge", "dir/dir dir/dir/dir"+staging, "dir/dir/file", func(r racer) error { return r.receive("/dir/dir", copywork.FormatTar, false, archive) }),
 		race("replace", "dir/dir/dir"+staging, "", func(r racer) error { return r.receive("/dir/dir/dir", copywork.FormatTar, true, archive) }),

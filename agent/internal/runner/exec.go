@@ -8,7 +8,7 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/crash"
-	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/pack"
 )
 
 // exec runs a command. It takes no fence: the command is the guest's own doing, and
@@ -38,7 +38,7 @@ func (r *run) checkCommand(ctx context.Context) (cmd copywork.Command, err error
 	if err := r.sandbox.CanExec(); err != nil {
 		return cmd, err
 	}
-	workdir, err := tree.Open(ctx, copywork.Selection{Directory: true}, tree.Item{Volume: r.volume, Path: r.Work.Request.Path})
+	workdir, err := pack.Open(ctx, copywork.Selection{Directory: true}, pack.Item{Volume: r.volume, Path: r.Work.Request.Path})
 	if err != nil {
 		return cmd, err
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/tree/change"
 )
 
 // Resume completes a work that had committed before the agent stopped. recorded
@@ -48,7 +49,7 @@ func (r *run) complete(c Commitment) error {
 	default:
 		// It may have finished long ago, and what later work has done to its
 		// directory is no failure of its own.
-		err := r.retryCommitted(func() error { return r.volume.Finish(c.Plan, false) })
+		err := r.retryCommitted(func() error { return change.Finish(r.volume, c.Plan, false) })
 		if errors.Is(err, ErrStopped) {
 			return err
 		}

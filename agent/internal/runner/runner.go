@@ -15,6 +15,7 @@ import (
 	"example.com/sluice/internal/config"
 	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/change"
 )
 
 // ErrStopped is the cause of a context's end when the agent is stopping.
@@ -92,7 +93,7 @@ type Journal interface {
 
 // Commitment is a plan, and the receipt that it will earn.
 type Commitment struct {
-	Plan    tree.Plan        `json:"plan"`
+	Plan    change.Plan      `json:"plan"`
 	Receipt copywork.Receipt `json:"receipt"`
 }
 

@@ -4,11 +4,11 @@ import (
 	"context"
 	"time"
 
-	"example.com/sluice/internal/backoff"
-
 	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/backoff"
 	"example.com/sluice/internal/transient"
+	"example.com/sluice/internal/tree/change"
 )
 
 // tidyTimeout is how long after a work's end the agent keeps trying to remove its staging names.
@@ -20,7 +20,7 @@ func Stages(kind copywork.Kind) bool { return kind.Writes() && kind != copywork.
 // sweep removes the work's staging names, all of which lie on the way to its destination.
 func (r *run) sweep() error {
 	paths := reach(r.Work.Request)
-	err := r.volume.Sweep(r.Work.ID, paths[len(paths)-1])
+	err := change.Sweep(r.volume, r.Work.ID, paths[len(paths)-1])
 	r.untidy = err != nil
 	return err
 }

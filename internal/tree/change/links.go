@@ -1,0 +1,166 @@
+package change
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"strings"
+
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/transient"
+	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/codec"
+)
+
+func (u *unpacker) symlink(dir tree.Dir, path copywork.Path, target string, attr tree.Attr) error {
+	if target == "" || strings.Contains(target, "\x00") {
+		return codec.BadArchive("the symlink %q in the tar has no valid target", tree.Relative(path))
+	}
+	guarded := u.v.Local && !u.v.UnsafeLinks
+	if guarded && tree.CouldLeave(path, target) {
+		return u.skip(path, tree.OutwardLinkError(path, target))
+	}
+	name := path.Base().String()
+	if err := u.claim(dir, name, func() error { return dir.Symlink(target, name, attr) }); err != nil || !guarded || !u.merges {
+		return err
+	}
+	return u.links.add(path)
+}
+
+// hardLink resolves its target inside the staging directory, so it can reach
+// only what this same copy wrote.
+func (u *unpacker) hardLink(dir tree.Dir, path copywork.Path, target string, attr tree.Attr) error {
+	from, err := copywork.ParsePath(target)
+	if err != nil {
+		return copywork.AsError(err).Within("in the tar, the hard link " + tree.Relative(path))
+	}
+	staging := tree.Volume{Root: u.cursor.root.dir}
+	original, err := staging.Lookup(from)
+	switch mode, wasSkipped := u.special[from]; {
+	case err != nil:
+		return copywork.AsError(err).Within("in the tar, the hard link " + tree.Relative(path))
+	case !original.Exists && wasSkipped:
+		return u.skipSpecial(path, mode)
+	case !original.Exists || original.Mode.IsDir():
+		return codec.BadArchive("the hard link %q in the tar points at %q, which is not a file earlier in the tar", tree.Relative(path), target)
+	case from == path:
+		return nil // GNU tar, given one file twice
+	case original.Mode.Type() == fs.ModeSymlink:
+		return u.symlink(dir, path, original.LinkTarget, attr)
+	}
+	parent, err := staging.OpenDir(from.Dir())
+	if err != nil {
+		return err
+	}
+	defer staging.Release(parent)
+	name := path.Base().String()
+	if err := u.claim(dir, name, func() error { return parent.Link(from.Base().String(), dir, name) }); err != nil {
+		return err
+	}
+	u.job.Receipt.Files++
+	u.job.Receipt.Bytes += original.Size
+	u.job.Advance(original.Size)
+	return nil
+}
+
+// linkLog remembers the links of a merge on a Local volume. Each stays inside the
+// copy by its own text, but may lead out through a link that the destination had
+// already. That can be judged only when all have arrived.
+type linkLog struct {
+	paths []copywork.Path
+	bytes int
+}
+
+func (l *linkLog) add(path copywork.Path) error {
+	const maxBytes = 64 << 20
+	const pathCost = 24 // a string's header and padding
+	if l.bytes += len(tree.Relative(path)) + pathCost; l.bytes > maxBytes {
+		return copywork.Errorf(copywork.LimitExceeded, "the paths of a merge's symlinks take more than the limit of %d bytes", maxBytes).
+			WithRemedy("Copy to a new directory, or with --replace.")
+	}
+	l.paths = append(l.paths, path)
+	return nil
+}
+
+// vet removes and reports the links that would lead out once they are merged.
+func (l *linkLog) vet(ctx context.Context, u *unpacker) error {
+	// A removal can uncover the destination's own link of that name, so look again.
+	for before := -1; before != len(l.paths); {
+		before = len(l.paths)
+		var kept []copywork.Path
+		for _, path := range l.paths {
+			if err := context.Cause(ctx); err != nil {
+				return err
+			}
+			leaves, err := u.leavesWhenMerged(path)
+			if err != nil {
+				return err
+			}
+			if !leaves {
+				kept = append(kept, path)
+			} else if err := u.dropLink(path); err != nil {
+				return err
+			}
+		}
+		l.paths = kept
+	}
+	return nil
+}
+
+func (u *unpacker) dropLink(path copywork.Path) error {
+	dir, err := u.enter(path.Dir())
+	if err == nil {
+		err = dir.Remove(path.Base().String())
+	}
+	if err != nil {
+		return u.v.Explain(tree.Relative(path), err)
+	}
+	return u.skip(path, copywork.Errorf(copywork.Symlink,
+		"%s is a symlink that could lead out of the copy through what the destination holds (--unsafe-links keeps it)", tree.Relative(path)))
+}
+
+// leavesWhenMerged resolves a link as the system will after the merge. What cannot
+// be looked at counts as a way out.
+func (u *unpacker) leavesWhenMerged(link copywork.Path) (bool, error) {
+	const maxHops = 64 // no system follows more
+	at, rest := link.Dir(), []string{link.Base().String()}
+	for hops := 0; len(rest) > 0 && hops <= maxHops; {
+		part := rest[0]
+		switch rest = rest[1:]; {
+		case part == "" || part == ".":
+			continue
+		case part == ".." && !at.IsRoot():
+			at = at.Dir()
+			continue
+		}
+		name, err := copywork.ParseName(part) // which refuses a ".." at the top
+		if err != nil || u.v.Limits.CheckPath(at.String()) != nil {
+			return true, nil //nolint:nilerr // a name that no copy can have counts as a way out
+		}
+		switch there, err := u.lookMerged(at.Join(name)); {
+		case transient.Is(err):
+			return false, err
+		case err != nil || tree.IsAbsolute(there.LinkTarget):
+			return true, nil //nolint:nilerr // a name that cannot be looked at counts as a way out
+		case there.Mode.Type() == fs.ModeSymlink:
+			hops, rest = hops+1, append(strings.Split(there.LinkTarget, "/"), rest...)
+		case there.Exists && !there.Mode.IsDir():
+			return false, nil
+		default:
+			at = at.Join(name)
+		}
+	}
+	return false, nil
+}
+
+// lookMerged describes what will be at path in the destination after the merge.
+func (u *unpacker) lookMerged(path copywork.Path) (tree.Entry, error) {
+	if staged, err := (tree.Volume{Root: u.cursor.root.dir}).Lookup(path); err != nil || staged.Exists {
+		return staged, err
+	}
+	there, err := u.v.Lookup(u.inTarget(path))
+	if errors.Is(err, copywork.NotADirectory) || errors.Is(err, copywork.Symlink) {
+		return tree.Entry{}, nil // what is above it gives way to a staged directory, or fails the merge
+	}
+	return there, err
+}

@@ -1,0 +1,275 @@
+package change
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"sync"
+	"time"
+
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/crash"
+	"example.com/sluice/internal/transient"
+	"example.com/sluice/internal/tree"
+)
+
+// withMergeDirs runs use on a merge's staged tree and on its target.
+func withMergeDirs(v tree.Volume, plan Plan, use func(staged, target tree.Dir) error) error {
+	return v.WithDir(plan.Anchor, func(anchor tree.Dir) error {
+		staged, err := anchor.OpenDir(stagingName(plan.Work))
+		if err != nil {
+			return err
+		}
+		defer staged.Close()
+		return v.WithDir(plan.Target, func(target tree.Dir) error { return use(staged, target) })
+	})
+}
+
+// checkMerge finds every clash between the staged tree and its target before
+// anything moves. It visits only the directories that both have.
+func checkMerge(ctx context.Context, v tree.Volume, plan Plan) error {
+	return withMergeDirs(v, plan, func(staged, target tree.Dir) error {
+		m := &merger{v: v, plan: plan}
+		if err := m.begin(staged); err != nil {
+			return err
+		}
+		return m.check(ctx, staged, target, v.Show(plan.Target), 0)
+	})
+}
+
+func (m *merger) check(ctx context.Context, staged, target tree.Dir, at string, depth int) error {
+	if depth > m.v.Limits.Depth {
+		return tree.ErrDisturbed // nothing so deep was staged
+	}
+	for name, err := range staged.Names() {
+		if err = errors.Join(err, context.Cause(ctx)); err != nil {
+			return err
+		}
+		below := tree.Join(at, name)
+		mine, there, err := m.meet(staged, target, name, below)
+		if err == nil && mine.Mode.IsDir() && there.Mode.IsDir() {
+			err = withBoth(staged, target, name, func(staged, target tree.Dir) error { return m.check(ctx, staged, target, below, depth+1) })
+		}
+		// A locked directory is opened by force when the merge gets there.
+		if err != nil && !errors.Is(err, fs.ErrPermission) {
+			return m.v.Explain(below, err)
+		}
+	}
+	return nil
+}
+
+// meet describes the staged entry name and its namesake in target, and fails if the
+// one may not take the other's place.
+func (m *merger) meet(staged, target tree.Dir, name, at string) (mine tree.Info, there tree.Entry, err error) {
+	if there, err = tree.LookupIn(target, name); err != nil {
+		return mine, there, err
+	}
+	if mine, err = staged.Lstat(name); err != nil {
+		return mine, there, err
+	}
+	// Only a directory that the receiver made to stand in for another user's may be merged into it. Any other was
+	// put into the staged tree by the guest, or the existing one has appeared since.
+	if mine.Mode.IsDir() && there.Mode.IsDir() && mine.UID != there.UID && mine.UID != m.receiver && !m.v.Local {
+		return mine, there, tree.ErrDisturbed
+	}
+	if m.plan.Action == actSync {
+		return mine, there, nil
+	}
+	return mine, there, m.v.CheckFits(at, there, mine.Mode.IsDir())
+}
+
+// begin notes who owns the staging directory.
+func (m *merger) begin(staged tree.Dir) error {
+	info, err := staged.Stat()
+	m.receiver = info.UID
+	return err
+}
+
+func withBoth(a, b tree.Dir, name string, use func(a, b tree.Dir) error) error {
+	inA, err := a.OpenDir(name)
+	if err != nil {
+		return err
+	}
+	defer inA.Close()
+	inB, err := b.OpenDir(name)
+	if err != nil {
+		return err
+	}
+	defer inB.Close()
+	return use(inA, inB)
+}
+
+// merge moves the staged entries into the target. What is still staged is what
+// is still to do, so after a crash it simply runs again.
+func merge(v tree.Volume, plan Plan, receipt *copywork.Receipt) error {
+	if err := unlockTarget(v, plan); err != nil {
+		return err
+	}
+	m := &merger{v: v, plan: plan, receipt: receipt}
+	if receipt.Files >= crewedFiles {
+		m.crew = make(crew, crewSize)
+	}
+	err := withMergeDirs(v, plan, func(staged, target tree.Dir) error {
+		if err := m.begin(staged); err != nil {
+			return err
+		}
+		if err := makeWay(v, plan, staged, target); err != nil {
+			return err
+		}
+		if err := m.level(staged, target, v.Show(plan.Target), 0); err != nil {
+			return err
+		}
+		crash.At("tree.renamed")
+		return plan.sync(target)
+	})
+	if err == nil {
+		return nil
+	}
+	var left tally
+	_ = v.WithDir(plan.Anchor, func(dir tree.Dir) error { return left.add(context.Background(), dir, stagingName(plan.Work), "", 0) })
+	total := receipt.Files
+	receipt.Files -= left.files
+	receipt.Bytes -= left.bytes
+	return partial(err, "the merge stopped after %d of %d files", receipt.Files, total).
+		WithRemedy("Each file is whole, old or new. Mend the cause and copy again.")
+}
+
+// unlockTarget makes a read-only target writable until Finish gives it its mode. It returns only transient errors:
+// if another one matters, the next step meets it too.
+func unlockTarget(v tree.Volume, plan Plan) error {
+	if plan.Top == nil || plan.Target.IsRoot() {
+		return nil
+	}
+	err := v.WithDir(plan.Target.Dir(), func(dir tree.Dir) error { return unlockIfLocked(dir, plan.Target.Base().String()) })
+	if transient.Is(err) {
+		return err
+	}
+	return nil
+}
+
+type merger struct {
+	v    tree.Volume
+	plan Plan
+	// receiver is the user who made the staged tree.
+	receiver uint32
+	crew     crew
+	mu       sync.Mutex // guards receipt
+	receipt  *copywork.Receipt
+}
+
+// A large merge moves several entries at once, as each directory waits for its own fsync.
+const crewedFiles, crewSize = 32, 8
+
+func (m *merger) level(staged, target tree.Dir, at string, depth int) error {
+	if depth > m.v.Limits.Depth {
+		return tree.ErrDisturbed
+	}
+	return drain(staged, m.crew, func(name string) error {
+		below := tree.Join(at, name)
+		if err := m.entry(staged, target, name, below, depth); err != nil {
+			return m.v.Explain(below, err)
+		}
+		crash.At("tree.merging")
+		return nil
+	})
+}
+
+func (m *merger) entry(staged, target tree.Dir, name, at string, depth int) error {
+	mine, there, err := m.meet(staged, target, name, at)
+	if err == nil && there.Exists && there.Mode.IsDir() != mine.Mode.IsDir() {
+		err = displace(target, name, there)
+	}
+	if err != nil {
+		return err
+	}
+	if !mine.Mode.IsDir() || !there.Mode.IsDir() {
+		err := staged.Rename(name, target, name, tree.Overwrite)
+		if !errors.Is(err, fs.ErrPermission) || !mine.Mode.IsDir() || !locked(mine.Mode) {
+			return err
+		}
+		// Without privilege, a read-only directory cannot change parents.
+		if err := target.Mkdir(name, ownerAll); err != nil {
+			return err
+		}
+	}
+	err = m.directory(staged, target, name, mine, at, depth)
+	if transient.Is(err) {
+		// The next try takes the directory's mode and time from the staged one, which this try has changed.
+		_ = restoreDir(staged, name, mine) // the error that led here matters more
+	}
+	return err
+}
+
+// directory merges the staged directory name, which mine describes, into its namesake in target.
+func (m *merger) directory(staged, target tree.Dir, name string, mine tree.Info, at string, depth int) error {
+	if err := errors.Join(unlockIfLocked(staged, name), unlockIfLocked(target, name)); err != nil {
+		return err
+	}
+	err := withBoth(staged, target, name, func(staged, target tree.Dir) error {
+		if err := m.level(staged, target, at, depth+1); err != nil {
+			return err
+		}
+		if err := m.adopt(target, mine, at); err != nil {
+			return err
+		}
+		return m.plan.sync(target)
+	})
+	if err != nil {
+		return err
+	}
+	return staged.RemoveDir(name)
+}
+
+// restoreDir gives the directory name the mode and time of info.
+func restoreDir(parent tree.Dir, name string, info tree.Info) error {
+	dir, err := parent.OpenDir(name)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return dir.SetAttr(tree.Attr{Mode: info.Mode.Perm(), ModTime: info.ModTime})
+}
+
+// displace removes what no rename can replace. A directory must be empty by now.
+func displace(dir tree.Dir, name string, there tree.Entry) error {
+	remove := dir.Remove
+	if there.Mode.IsDir() {
+		remove = dir.RemoveDir
+	}
+	defer crash.At("tree.displaced")
+	return remove(name)
+}
+
+// unstated is the time of a staged directory that only leads to other entries. The
+// staged tree is all that a merge has to go by, so the mark must be in it. Any
+// filesystem can hold this time, and no real directory is likely to have it.
+var unstated = time.Date(1981, time.February, 3, 4, 5, 6, 0, time.UTC)
+
+// adopt gives a directory that existed the staged one's mode and time.
+func (m *merger) adopt(target tree.Dir, staged tree.Info, at string) error {
+	if staged.ModTime.Equal(unstated) {
+		if !locked(staged.Mode) {
+			return nil
+		}
+		staged.ModTime = time.Time{}
+	}
+	err := target.SetAttr(tree.Attr{Mode: staged.Mode.Perm(), ModTime: staged.ModTime, KeepSharing: true})
+	if errors.Is(err, fs.ErrPermission) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.receipt.AddSkips(1, copywork.Skip{
+			Path: at, Reason: copywork.PermissionDenied,
+			Detail: copywork.Printable(at) + " got its files, but belongs to another user and keeps its mode and time",
+		})
+		return nil
+	}
+	return err
+}
+
+func unlockIfLocked(parent tree.Dir, name string) error {
+	info, err := parent.Lstat(name)
+	if err != nil || !locked(info.Mode) {
+		return err
+	}
+	return parent.Unlock(name)
+}

@@ -1,0 +1,297 @@
+package change
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"syscall"
+
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/crash"
+	"example.com/sluice/internal/transient"
+	"example.com/sluice/internal/tree"
+)
+
+// Plan is a change that is decided and checked. It holds all that Publish and
+// Finish need, so an agent can journal it and carry it out after a crash.
+type Plan struct {
+	Work   string        `json:"work"`
+	Action action        `json:"action"`
+	Target copywork.Path `json:"target"`
+	// Anchor is the directory that holds the work's staging name.
+	Anchor copywork.Path `json:"anchor"`
+	// Source is what a move moves.
+	Source copywork.Path `json:"source,omitzero"`
+	// ID is the inode that gets a new name.
+	ID tree.FileID `json:"id"`
+	// Deletions is the staged list of what a sync deletes, if there is one.
+	Deletions *tree.FileID `json:"doomed,omitempty"`
+	// Top is set on Target last of all.
+	Top *tree.Attr `json:"top,omitempty"`
+	// Owner gets the parents that have to be made; Private makes the last 0700.
+	Owner   *copywork.Owner `json:"owner,omitempty"`
+	Private bool            `json:"private,omitempty"`
+	NoSync  bool            `json:"no_sync,omitempty"`
+
+	// The fields below are not journaled. They serve a client, which never resumes, and an agent whose sandbox has
+	// a full disk. If that agent is killed, it finds nothing staged, and the outcome is unknown.
+
+	// heldList is the list of what a sync deletes, if it is not staged.
+	heldList []byte
+	// onlyDeletes says that nothing at all is staged.
+	onlyDeletes bool
+}
+
+type action string
+
+const (
+	actPut     action = "put"     // rename the staged file or tree to Target
+	actReplace action = "replace" // exchange the two, then remove the old tree
+	actMerge   action = "merge"   // rename the staged entries into Target
+	actSync    action = "sync"    // merge, over entries of any type, then delete what is doomed
+	actRemove  action = "remove"  // rename Target to the staging name, then remove it
+	actMove    action = "move"    // rename Source to Target
+	actMkdir   action = "mkdir"
+)
+
+// slot is a name in a directory. Unlike a Path it can be a staging name.
+type slot struct {
+	dir  copywork.Path
+	name string
+}
+
+func slotOf(path copywork.Path) slot { return slot{path.Dir(), path.Base().String()} }
+func (p Plan) staging() slot         { return slot{p.Anchor, stagingName(p.Work)} }
+
+func (p Plan) ends() (from, to slot) {
+	switch p.Action {
+	case actRemove:
+		return slotOf(p.Target), p.staging()
+	case actMove:
+		return slotOf(p.Source), slotOf(p.Target)
+	default:
+		return p.staging(), slotOf(p.Target)
+	}
+}
+
+func (p Plan) merges() bool { return p.Action == actMerge || p.Action == actSync }
+
+// sync makes a change to dir durable. Its error is never transient: the kernel drops what it could not write, so a
+// second fsync would succeed without having written it.
+func (p Plan) sync(dir tree.Dir) error {
+	if p.NoSync {
+		return nil
+	}
+	err := dir.Sync()
+	if !transient.Is(err) {
+		return err
+	}
+	failure := copywork.AsError(err)
+	if failure.Code.Retryable() {
+		failure.Code = copywork.Internal
+	}
+	return copywork.Errorf(failure.Code, "fsync failed: %v", failure).WithRemedy(failure.Remedy)
+}
+
+// Publish carries out plan and makes it durable. If a merge or a removal stops halfway, the error is
+// [copywork.Partial], and receipt's counts are cut to what was done.
+//
+// resumed says that an earlier call may have done some or all of it. That call was cut short by a crash, or it
+// returned a transient error. Each call needs the receipt as it was before the first.
+func Publish(v tree.Volume, plan Plan, receipt *copywork.Receipt, resumed bool) error {
+	return v.Wrap(plan.verb(), plan.Target, publish(v, plan, receipt, resumed))
+}
+
+func publish(v tree.Volume, plan Plan, receipt *copywork.Receipt, resumed bool) error {
+	if plan.Action == actMkdir {
+		return withParents(v, plan, plan.Target, func(tree.Dir) error { return nil })
+	}
+	if plan.onlyDeletes {
+		if err := unlockTarget(v, plan); err != nil {
+			return err
+		}
+		return prune(v, plan, receipt)
+	}
+	from, to := plan.ends()
+	pending, err := holds(v, from, plan.ID)
+	switch {
+	case err != nil:
+		return err
+	case pending && plan.merges():
+		if err := merge(v, plan, receipt); err != nil {
+			return err
+		}
+		return prune(v, plan, receipt)
+	case pending && plan.Action == actRemove:
+		return remove(v, plan, receipt)
+	case pending:
+		return rename(v, plan, from, to)
+	case !resumed:
+		return tree.ErrDisturbed
+	case plan.merges():
+		return errChangedSince
+	}
+	renamed, err := holds(v, to, plan.ID)
+	switch {
+	case err != nil:
+		return err
+	case renamed:
+		return errors.Join(v.WithDir(to.dir, plan.sync), v.WithDir(from.dir, plan.sync))
+	case plan.Action == actRemove:
+		return confirmRemoved(v, plan)
+	}
+	return errChangedSince
+}
+
+var errChangedSince = copywork.Errorf(copywork.OutcomeUnknown,
+	"publishing was interrupted, and the sandbox does not show how far it had come").
+	WithRemedy("The work will not run again. Look at the path to see whether it took effect.")
+
+func (p Plan) verb() string {
+	switch p.Action {
+	case actRemove:
+		return "remove"
+	case actMove:
+		return "move to"
+	case actMkdir:
+		return "make"
+	default:
+		return "write"
+	}
+}
+
+// holds reports whether the inode id has the name s. It fails only if it cannot tell.
+func holds(v tree.Volume, s slot, id tree.FileID) (bool, error) {
+	var info tree.Info
+	err := v.WithDir(s.dir, func(dir tree.Dir) (err error) {
+		info, err = dir.Lstat(s.name)
+		return err
+	})
+	if transient.Is(err) {
+		return false, err
+	}
+	return err == nil && info.ID == id, nil
+}
+
+func rename(v tree.Volume, plan Plan, from, to slot) error {
+	mode := tree.Overwrite
+	if plan.Action == actReplace {
+		mode = tree.Exchange
+	}
+	return v.WithDir(from.dir, func(source tree.Dir) error {
+		return withParents(v, plan, to.dir, func(dest tree.Dir) error {
+			if err := source.Rename(from.name, dest, to.name, mode); err != nil {
+				return explainRename(v, plan, err)
+			}
+			crash.At("tree.renamed")
+			err := plan.sync(dest)
+			if err == nil && from.dir != to.dir {
+				err = plan.sync(source)
+			}
+			if err != nil {
+				return copywork.Errorf(copywork.OutcomeUnknown, "the change was made, but may not survive a power cut: %v", err).
+					WithRemedy("Check the disk, then look at the path.")
+			}
+			return nil
+		})
+	})
+}
+
+func explainRename(v tree.Volume, plan Plan, err error) error {
+	if plan.Action == actRemove && (errors.Is(err, tree.ErrImmovable) || isFull(err)) {
+		return errRemoveInPlace
+	}
+	if plan.Action == actReplace && (errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EXDEV)) {
+		return copywork.Errorf(copywork.Unsupported, "the filesystem cannot swap %s in one step", v.Show(plan.Target)).
+			WithRemedy("Merge without --replace, or remove the directory first.")
+	}
+	if plan.Action == actMove { // either end may be the obstacle
+		return v.Explain(v.Show(plan.Source)+" or "+v.Show(plan.Target), err)
+	}
+	return v.Explain(v.Show(plan.Target), err)
+}
+
+// withParents runs use on the directory at path, making it first if need be.
+func withParents(v tree.Volume, plan Plan, path copywork.Path, use func(tree.Dir) error) error {
+	dir, reached, err := v.Descend(path)
+	if err != nil {
+		return err
+	}
+	defer func() { v.Release(dir) }()
+	for _, name := range path.Names()[len(reached.Names()):] {
+		reached = reached.Join(name)
+		attr := tree.Attr{Mode: defaultDirMode, Owner: plan.Owner}
+		if plan.Private && reached == path {
+			attr.Mode = ownerAll
+		}
+		next, err := makeDir(plan, dir, name.String(), attr)
+		if err != nil {
+			return v.ExplainDir(dir, name.String(), v.Show(reached), err)
+		}
+		v.Release(dir)
+		dir = next
+	}
+	return use(dir)
+}
+
+func parentName(id string) string { return stagingName(id) + "-parent" }
+
+// makeDir prepares a directory under a hidden name, so that no crash can leave
+// it in place with the wrong owner or mode. It is fine if another work wins.
+func makeDir(plan Plan, parent tree.Dir, name string, attr tree.Attr) (tree.Dir, error) {
+	hidden := parentName(plan.Work)
+	if err := parent.Mkdir(hidden, defaultDirMode); err != nil && !errors.Is(err, fs.ErrExist) {
+		return nil, err
+	}
+	err := prepareDir(plan, parent, hidden, attr)
+	crash.At("tree.parent")
+	if err == nil {
+		err = renameIfAbsent(parent, hidden, name)
+	}
+	if err != nil {
+		if leftBehind := parent.RemoveDir(hidden); transient.Is(leftBehind) {
+			return nil, leftBehind
+		}
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return nil, err
+	}
+	if err := plan.sync(parent); err != nil {
+		return nil, err
+	}
+	return parent.OpenDir(name)
+}
+
+func prepareDir(plan Plan, parent tree.Dir, name string, attr tree.Attr) error {
+	dir, err := parent.OpenDir(name)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if err := setDirAttr(dir, attr); err != nil {
+		return err
+	}
+	return plan.sync(dir)
+}
+
+func renameIfAbsent(dir tree.Dir, oldName, newName string) error {
+	err := dir.Rename(oldName, dir, newName, tree.NoReplace)
+	if !errors.Is(err, syscall.EINVAL) {
+		return err
+	}
+	// NFS and some FUSE filesystems have only the plain rename.
+	if _, err := dir.Lstat(newName); !errors.Is(err, fs.ErrNotExist) {
+		return cmp.Or(err, fs.ErrExist)
+	}
+	return dir.Rename(oldName, dir, newName, tree.Overwrite)
+}
+
+func stagingName(id string) string { return copywork.StagingPrefix + id }
+
+// partial returns the error of a change that stopped halfway because of cause. It is transient if cause is.
+func partial(cause error, format string, args ...any) *copywork.Error {
+	e := copywork.AsError(cause).Within(fmt.Sprintf(format, args...))
+	e.Code = copywork.Partial
+	return e
+}

@@ -1,0 +1,274 @@
+package change
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"io"
+	"io/fs"
+
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/crash"
+	"example.com/sluice/internal/transient"
+	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/codec"
+	"example.com/sluice/internal/tree/internal/fsync"
+)
+
+// Staged is a copy that has wholly arrived, is verified and durable, and waits
+// under a hidden name on its destination's filesystem.
+type Staged struct {
+	v         tree.Volume
+	job       tree.Job
+	placement copywork.Placement
+	shape     copywork.Shape
+	plan      Plan
+	anchor    tree.Dir // holds the staging name
+	anchorID  tree.FileID
+	// existing is what was at the target when the copy began. merges says that it is a directory that stays.
+	existing tree.Entry
+	merges   bool
+	// file is the staged file of a copy that is not a tree. It is suspended.
+	file tree.Writer
+	// named says that the caller named the target itself, and not the directory that holds it.
+	named bool
+	top   tree.Attr
+	meter tree.Meter
+	floor floor
+	sync  *syncState // nil for a copy
+}
+
+// Stage receives blob for dst. It reads to the end of blob, which must fail
+// rather than end if the bytes are not the sender's. After an error nothing is
+// left behind. Otherwise the caller must Discard or Close the result.
+func Stage(ctx context.Context, v tree.Volume, job tree.Job, dst copywork.Path, p copywork.Placement, shape copywork.Shape, blob io.Reader) (*Staged, error) {
+	return (&Staged{v: v, job: job, placement: p, shape: shape}).receive(ctx, dst, blob)
+}
+
+func (s *Staged) receive(ctx context.Context, dst copywork.Path, blob io.Reader) (*Staged, error) {
+	s.meter.Limits = s.v.Limits
+	if err := s.locate(dst); err != nil {
+		return nil, s.v.Wrap("write", dst, err)
+	}
+	receive := s.receiveFile
+	if s.isTree() {
+		receive = s.receiveTree
+	}
+	if err := receive(ctx, blob); err != nil {
+		if errors.Is(s.checkAnchor(), tree.ErrDisturbed) {
+			err = tree.ErrDisturbed
+		}
+		s.Discard()
+		return nil, s.v.Wrap("write", s.plan.Target, err)
+	}
+	return s, nil
+}
+
+func (s *Staged) isTree() bool { return s.shape.Format == copywork.FormatTar }
+func (s *Staged) name() string { return stagingName(s.job.ID) }
+
+// toNamesake reports whether the target stands for the source directory itself, and
+// so takes its mode and time, or is just where the contents go.
+func (s *Staged) toNamesake() bool { return !s.placement.Name.IsZero() && s.shape.Mode != nil }
+
+// Target returns the path that the copy will have.
+func (s *Staged) Target() copywork.Path { return s.plan.Target }
+
+// locate chooses the target, and the directory to stage in.
+func (s *Staged) locate(dst copywork.Path) error {
+	p := s.placement
+	target, there, err := place(s.v, dst, p, s.isTree())
+	if err != nil {
+		return err
+	}
+	replace := p.Replace && s.isTree()
+	if replace && target.IsRoot() {
+		return copywork.Errorf(copywork.MountBoundary, "a root or mount point cannot be swapped").
+			WithRemedy("Replace a directory inside it, or merge without --replace.")
+	}
+	s.job.Receipt.Path = target.String()
+	s.plan = Plan{Work: s.job.ID, Target: target, Owner: cmp.Or(p.Owner, s.v.Owner), NoSync: p.NoFsync, Private: p.Private && !s.isTree()}
+	s.existing = there
+	s.named = target == dst
+	s.merges = there.Mode.IsDir() && !replace
+	s.top = s.topAttr(there)
+
+	// A merge stages inside its target, which may be all that is writable, unless
+	// the target is read-only as an earlier copy of the same tree would have left it.
+	near := target.Dir()
+	if s.merges && (!locked(there.Mode) || !locked(s.top.Mode) && !s.toNamesake()) {
+		near = target
+	}
+	if s.anchor, s.plan.Anchor, err = s.v.Descend(near); err != nil {
+		return err
+	}
+	s.floor = floor{dir: s.anchor, keep: s.v.Limits.FreeFloor}
+	info, err := s.anchor.Stat()
+	if err != nil {
+		s.Close()
+	}
+	s.anchorID = info.ID
+	return err
+}
+
+// topAttr returns the attributes of the copy's top, which takes the place of there.
+func (s *Staged) topAttr(there tree.Entry) tree.Attr {
+	attr := tree.Attr{Mode: defaultFileMode, ModTime: s.shape.ModTime, Owner: s.plan.Owner}
+	switch {
+	case s.isTree() && s.placement.Private:
+		attr.Mode = ownerAll
+	case s.shape.Mode != nil:
+		attr.Mode = s.shape.Mode.Perm()
+	case s.isTree():
+		attr.Mode = defaultDirMode
+	case there.Exists && there.Mode.IsRegular():
+		attr.Mode = there.Mode.Perm()
+	}
+	return attr
+}
+
+// checkAnchor fails with ErrDisturbed if the anchor's path no longer leads to the anchor.
+func (s *Staged) checkAnchor() error {
+	there, err := s.v.Lookup(s.plan.Anchor)
+	if transient.Is(err) {
+		return err
+	}
+	if err != nil || !there.Exists || there.ID != s.anchorID {
+		return tree.ErrDisturbed
+	}
+	return nil
+}
+
+func (s *Staged) receiveFile(ctx context.Context, blob io.Reader) error {
+	at := s.v.Show(s.plan.Target)
+	if s.shape.Size > int64(s.v.Limits.Bytes) {
+		return s.meter.AddBytes(s.shape.Size)
+	}
+	w, err := s.anchor.Draft(s.name())
+	if err != nil {
+		return s.v.Explain(s.v.Show(s.plan.Anchor), err)
+	}
+	defer w.Close()
+	content, err := codec.Decompress(blob, s.shape)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	// The blob's own digest is the file's, unless the blob is compressed.
+	var from io.Reader = content
+	digest := sha256.New()
+	if s.shape.Zstd {
+		from = io.TeeReader(content, digest)
+	}
+	size, err := s.fill(ctx, w, from, s.meter.AddBytes)
+	if err == nil {
+		err = s.sealFile(w)
+	}
+	if err != nil {
+		return s.v.Explain(at, err)
+	}
+	s.job.Receipt.Files, s.job.Receipt.Bytes = 1, size
+	if s.shape.Zstd {
+		s.job.Receipt.SHA256 = hex.EncodeToString(digest.Sum(nil))
+	}
+	return s.noteStaged()
+}
+
+// sealFile links before it syncs, so that the link count is durable too.
+func (s *Staged) sealFile(w tree.Writer) error {
+	crash.At("tree.received")
+	if err := w.SetAttr(s.top); err != nil {
+		return err
+	}
+	if err := w.Link(); err != nil {
+		return err
+	}
+	if err := s.syncStaged(w); err != nil {
+		return err
+	}
+	s.file = w
+	return w.Suspend()
+}
+
+func (s *Staged) receiveTree(ctx context.Context, blob io.Reader) error {
+	a, err := codec.OpenArchive(blob)
+	if err != nil {
+		return err
+	}
+	defer a.Close()
+	u := &unpacker{Staged: s, archive: a}
+	first, err := u.firstEntry()
+	if err != nil {
+		return err
+	}
+	if s.sync != nil {
+		s.plan.heldList = s.sync.list
+		if first == nil && s.sync.list != nil {
+			s.plan.onlyDeletes = true
+			return nil
+		}
+		if s.sync.noRoom != nil {
+			return s.sync.noRoom
+		}
+	}
+	at := s.v.Show(s.plan.Anchor)
+	if err := s.anchor.Mkdir(s.name(), defaultDirMode); err != nil {
+		return s.v.Explain(at, err)
+	}
+	root, err := s.anchor.OpenDir(s.name())
+	if err != nil {
+		return s.v.Explain(at, err)
+	}
+	defer root.Close()
+	if err := u.unpack(ctx, root, first); err != nil {
+		return err
+	}
+	crash.At("tree.received")
+	if err := s.syncStaged(root); err != nil {
+		return s.v.Explain(at, err)
+	}
+	if err := s.noteStaged(); err != nil {
+		return err
+	}
+	return s.explainStaging(requireID(root, s.plan.ID))
+}
+
+// syncStaged makes a part of the staging area durable. Unlike a failure of Plan.sync, its failure may be transient,
+// because the next attempt stages everything anew.
+func (s *Staged) syncStaged(part fsync.File) error {
+	if s.plan.NoSync {
+		return nil
+	}
+	return part.Sync()
+}
+
+// noteStaged makes the staging name durable and remembers its inode, by which
+// Publish knows after a crash whether the rename happened.
+func (s *Staged) noteStaged() error {
+	info, err := s.anchor.Lstat(s.name())
+	if errors.Is(err, fs.ErrNotExist) || err == nil && (info.Mode.IsDir() != s.isTree() || info.Mode&^fs.ModeDir&fs.ModeType != 0) {
+		return tree.ErrDisturbed
+	}
+	if err == nil {
+		err = s.syncStaged(s.anchor)
+	}
+	if err != nil {
+		return s.v.Explain(s.v.Show(s.plan.Anchor), err)
+	}
+	s.plan.ID = info.ID
+	return nil
+}
+
+// Discard removes what was staged, wherever its directory has been moved to.
+func (s *Staged) Discard() {
+	_, _ = removeAll(s.anchor, s.name()) // the failure that led here matters more
+	if s.sync != nil {
+		_ = s.anchor.Remove(doomedName(s.job.ID))
+	}
+	s.Close()
+}
+
+// Close leaves what was staged to Publish and Finish.
+func (s *Staged) Close() { s.v.Release(s.anchor) }

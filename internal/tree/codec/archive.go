@@ -1,0 +1,145 @@
+package codec
+
+import (
+	"archive/tar"
+	"bufio"
+	"bytes"
+	"errors"
+	"io"
+	"math"
+
+	"example.com/sluice/copywork"
+)
+
+const (
+	blockSize = 512
+	// maxBetweenEntries bounds the headers before one entry, and the padding
+	// after the last.
+	maxBetweenEntries = 16 << 20
+)
+
+// formats lists what an archive may start with. Those without open are refused.
+var formats = []struct {
+	name, magic string
+	open        opener
+}{
+	{"gzip", "\x1f\x8b", allowPadding(openGzip, 10)},
+	{"zstd", "\x28\xb5\x2f\xfd", allowPadding(openZstd, 4)},
+	{"zstd", "\x50\x2a\x4d\x18", allowPadding(openZstd, 4)}, // pzstd starts with a skippable frame
+	{"zip", "PK\x03\x04", nil},
+	{"zip", "PK\x05\x06", nil},
+	{"bzip2", "BZh", nil},
+	{"xz", "\xfd7zXZ\x00", nil},
+	{"lzma", "\x5d\x00\x00", nil},
+	{"lzip", "LZIP", nil},
+	{"lz4", "\x04\x22\x4d\x18", nil},
+	{"compress (.Z)", "\x1f\x9d", nil},
+	{"7z", "7z\xbc\xaf\x27\x1c", nil},
+	{"rar", "Rar!\x1a\x07", nil},
+}
+
+// Archive reads a tar strictly: it ends only at the two zero blocks, and only
+// when the blob below it has ended well too.
+type Archive struct {
+	io.Closer
+	source  *witness
+	allowed *io.LimitedReader
+	headers *solarisHeaders
+	tar     *tar.Reader
+	// HeaderBytes is what the headers of the current entry took.
+	HeaderBytes int64
+}
+
+func OpenArchive(blob io.Reader) (*Archive, error) {
+	content, err := sniff(blob)
+	if err != nil {
+		return nil, err
+	}
+	a := &Archive{Closer: content, source: &witness{r: content}}
+	a.allowed = &io.LimitedReader{R: a.source}
+	a.headers = &solarisHeaders{r: a.allowed}
+	a.tar = tar.NewReader(a.headers)
+	return a, nil
+}
+
+func sniff(blob io.Reader) (io.ReadCloser, error) {
+	r := bufio.NewReaderSize(blob, 4<<10)
+	head, err := r.Peek(blockSize)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	// A plain tar starts with a file's name, which may look like any magic.
+	if isTarHeader(head) {
+		return io.NopCloser(r), nil
+	}
+	for _, f := range formats {
+		if !bytes.HasPrefix(head, []byte(f.magic)) {
+			continue
+		}
+		if f.open == nil {
+			return nil, BadArchive("the archive is in %s format, which Sluice does not unpack", f.name)
+		}
+		return decode(r, f.name, f.open)
+	}
+	return io.NopCloser(r), nil
+}
+
+// Next returns the next entry, or io.EOF at a proper end.
+func (a *Archive) Next() (*tar.Header, error) {
+	if _, err := io.Copy(io.Discard, a); err != nil {
+		return nil, err
+	}
+	a.allowed.N = maxBetweenEntries
+	a.headers.expected = true
+	hdr, err := a.tar.Next()
+	a.headers.expected = false
+	switch {
+	case a.allowed.N == 0:
+		return nil, tooMuchBetween()
+	case err == nil || errors.Is(err, tar.ErrInsecurePath): // names are checked later, and more strictly
+		a.HeaderBytes, a.allowed.N = maxBetweenEntries-a.allowed.N, math.MaxInt64
+		return hdr, nil
+	case errors.Is(err, io.EOF) && !a.source.ended && a.source.err == nil:
+		return nil, a.drain()
+	}
+	return nil, a.blame(err)
+}
+
+// Read reads the current entry.
+func (a *Archive) Read(p []byte) (int, error) {
+	n, err := a.tar.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = a.blame(err)
+	}
+	return n, err
+}
+
+// drain reads the padding, so that the checksums below the tar get their say.
+func (a *Archive) drain() error {
+	n, err := skipZeros(a.allowed)
+	switch {
+	case errors.Is(err, errTrailing):
+		return BadArchive("there is more data after the end of the tar")
+	case a.allowed.N == 0:
+		return tooMuchBetween()
+	case errors.Is(err, io.EOF) && n%blockSize != 0:
+		return a.blame(err)
+	}
+	return err
+}
+
+func (a *Archive) blame(err error) error {
+	switch {
+	case a.source.err != nil:
+		return a.source.err
+	case a.source.ended:
+		return BadArchive("the tar is cut short, or is not a tar")
+	case errors.Is(err, tar.ErrFieldTooLong):
+		return copywork.Errorf(copywork.LimitExceeded, "a tar header is longer than the limit of 1 MiB")
+	}
+	return BadArchive("this is not a tar, or it is damaged: %v", err)
+}
+
+func tooMuchBetween() error {
+	return copywork.Errorf(copywork.LimitExceeded, "the tar has more than the limit of %d bytes of headers or padding in a row", maxBetweenEntries)
+}

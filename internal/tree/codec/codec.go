@@ -1,0 +1,151 @@
+// Package codec reads and writes the encodings of a blob. [Compressor] writes zstd, [Decompress] reads it, and
+// [OpenArchive] reads a tar that may be plain, gzip or zstd. The readers take untrusted input, and bound their memory.
+package codec
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"io"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/transient"
+)
+
+// maxZstdWindow bounds the memory that one stream can demand. It is twice what
+// zstd -19 needs.
+const maxZstdWindow = 16 << 20
+
+// Decompress undoes the compression that shape declares.
+func Decompress(blob io.Reader, shape copywork.Shape) (io.ReadCloser, error) {
+	if !shape.Zstd {
+		return io.NopCloser(blob), nil
+	}
+	return decode(blob, "zstd", openZstd)
+}
+
+type opener func(io.Reader) (io.ReadCloser, error)
+
+func openZstd(r io.Reader) (io.ReadCloser, error) {
+	// If r is buffered already, no byte past the stream's end is taken from it.
+	meter := &windowMeter{r: bufio.NewReader(r), memory: windowBudget.NewLoan()}
+	d, err := zstd.NewReader(meter, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow), zstd.WithDecoderLowmem(false))
+	if err != nil {
+		return nil, err
+	}
+	return meteredZstd{d.IOReadCloser(), meter}, nil
+}
+
+func openGzip(r io.Reader) (io.ReadCloser, error) { return gzip.NewReader(r) }
+
+// padded reads a compressed stream that zeros may follow, as bsdtar writes one to
+// a pipe. The decoders cannot tell a few zeros from a cut, so a header's worth is
+// always added: a whole stream then ends at a header that is none, and a cut one
+// cannot, since it has used some of them up.
+type padded struct {
+	io.ReadCloser
+	rest io.Reader
+}
+
+func allowPadding(open opener, headerSize int) opener {
+	return func(r io.Reader) (io.ReadCloser, error) {
+		rest := bufio.NewReader(io.MultiReader(r, bytes.NewReader(zeros[:headerSize])))
+		content, err := open(rest)
+		return padded{content, rest}, err
+	}
+}
+
+func (p padded) Read(buf []byte) (int, error) {
+	n, err := p.ReadCloser.Read(buf)
+	switch {
+	case errors.Is(err, io.EOF):
+		err = io.ErrUnexpectedEOF
+	case errors.Is(err, gzip.ErrHeader), errors.Is(err, zstd.ErrMagicMismatch):
+		_, err = skipZeros(p.rest)
+	}
+	return n, err
+}
+
+var zeros [4 << 10]byte
+
+var errTrailing = errors.New("there is more data after its end")
+
+// skipZeros reads r up to its error, or up to anything that is not zero.
+func skipZeros(r io.Reader) (total int64, err error) {
+	buf := make([]byte, len(zeros))
+	for err == nil {
+		var n int
+		n, err = r.Read(buf)
+		if total += int64(n); !bytes.Equal(buf[:n], zeros[:n]) {
+			err = errTrailing
+		}
+	}
+	return total, err
+}
+
+// decoder blames each failure on the right party: the transfer or the stream.
+type decoder struct {
+	io.ReadCloser
+	source *witness
+	name   string
+}
+
+func decode(r io.Reader, name string, open opener) (io.ReadCloser, error) {
+	d := &decoder{source: &witness{r: r}, name: name}
+	var err error
+	if d.ReadCloser, err = open(d.source); err != nil {
+		return nil, d.blame(err)
+	}
+	return d, nil
+}
+
+func (d *decoder) Read(p []byte) (int, error) {
+	n, err := d.ReadCloser.Read(p)
+	if err != nil && (!errors.Is(err, io.EOF) || d.source.err != nil) {
+		err = d.blame(err)
+	}
+	return n, err
+}
+
+func (d *decoder) blame(err error) error {
+	switch {
+	case d.source.err != nil:
+		return d.source.err
+	case transient.IsShortage(err):
+		return err
+	case errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded):
+		return copywork.Errorf(copywork.LimitExceeded, "the zstd stream needs a window beyond the limit of %d bytes", maxZstdWindow).
+			WithRemedy("Compress it without --long or --ultra.")
+	}
+	return BadArchive("the %s stream is cut short or damaged: %v", d.name, err)
+}
+
+// witness remembers how its reader ended, which the layers above it blur.
+type witness struct {
+	r     io.Reader
+	err   error // a failure
+	ended bool  // a read found no bytes left
+}
+
+func (w *witness) Read(p []byte) (int, error) {
+	n, err := w.r.Read(p)
+	switch {
+	case !errors.Is(err, io.EOF):
+		if err != nil {
+			w.err = err
+		}
+	case n > 0:
+		err = nil
+	default:
+		w.ended = true
+	}
+	return n, err
+}
+
+func BadArchive(format string, args ...any) *copywork.Error {
+	return copywork.Errorf(copywork.BadArchive, format, args...).
+		WithRemedy("Nothing was changed. Send a whole tar: plain, gzip or zstd.")
+}

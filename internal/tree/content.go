@@ -1,0 +1,36 @@
+package tree
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"example.com/sluice/internal/tree/internal/buffer"
+)
+
+// ErrShrank is explained with the file's path by whoever knows it.
+var ErrShrank = errors.New("shrank while it was being read")
+
+// CopyContent writes exactly size bytes of file, however the file has grown.
+func CopyContent(ctx context.Context, job Job, w io.Writer, file Reader, size int64) error {
+	buf := buffer.Get()
+	defer buffer.Put(buf)
+	for offset := int64(0); offset < size; {
+		part := buf[:min(buffer.Size, size-offset)]
+		if n, err := file.ReadAt(part, offset); n < len(part) {
+			if errors.Is(err, io.EOF) {
+				return ErrShrank
+			}
+			return err
+		}
+		if _, err := w.Write(part); err != nil {
+			return err
+		}
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
+		offset += int64(len(part))
+		job.Advance(int64(len(part)))
+	}
+	return nil
+}

@@ -1,0 +1,316 @@
+package dirsync
+
+import (
+	"io/fs"
+	"strings"
+	"time"
+
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/internal/filter"
+	"example.com/sluice/internal/tree/internal/record"
+)
+
+// Rules says how two indexes are compared.
+type Rules struct {
+	// Selection is the one with which both were made.
+	Selection copywork.Selection
+	Sync      copywork.Sync
+	// DryRun lists every change in the receipt.
+	DryRun bool
+	// GuardLinks skips the links that could lead out of the destination.
+	GuardLinks bool
+	// Windows says that the destination keeps only a read-only bit and tenths of a
+	// microsecond, and takes names that differ in case for one.
+	Windows bool
+}
+
+// Diff is what makes a destination match a source.
+type Diff struct {
+	// Receipt has the counts that a sync would end with, and what the source's index skipped.
+	Receipt copywork.Receipt
+
+	rules    Rules
+	filter   filter.Filter
+	src, dst *Index
+	wanted   int
+	doomed   []byte // records; see pruner
+}
+
+// verdict is what a diff has made of a node.
+type verdict uint8
+
+const (
+	ignored verdict = iota
+	unchanged
+	wanted  // in the source: it is to be sent
+	doomed  // in the destination: it is to go
+	thinned // in the destination: a directory that stays, with something doomed below it
+)
+
+// Compare uses up two indexes. Whatever src claims, nothing is written or deleted that
+// the patterns leave out of dst.
+func Compare(src, dst *Index, rules Rules) (*Diff, error) {
+	f, err := filter.New(rules.Selection)
+	switch {
+	case err != nil:
+		return nil, err
+	case src.top.Kind != record.Dir:
+		return nil, record.ErrMalformed
+	case f.HasIncludes() && !src.matched && !rules.Selection.AllowEmpty:
+		return nil, filter.NoMatchError(rules.Selection)
+	}
+	d := &Diff{rules: rules, filter: f, src: src, dst: dst}
+	if rules.DryRun {
+		d.Receipt.Changes = []copywork.Change{}
+	}
+	if err := d.level(&src.top, &dst.top, ""); err != nil {
+		return nil, err
+	}
+	if d.Receipt.Deleted > 0 {
+		d.doomed = record.AppendEnd(appendDoomed(record.Append(nil, 0, record.Record{Kind: record.Passage}), &dst.top, 1))
+	}
+	return d, nil
+}
+
+// Empty reports whether the destination matches already.
+func (d *Diff) Empty() bool { return d.wanted == 0 && d.doomed == nil && d.dst.top.Kind == record.Dir }
+
+// level compares two directories. dst is nil if there is none.
+func (d *Diff) level(src, dst *node, prefix string) error {
+	for i := range src.children {
+		from := &src.children[i]
+		if err := d.entry(from, dst.child(from.Name), tree.Join(prefix, from.Name)); err != nil {
+			return err
+		}
+	}
+	if dst == nil || !d.rules.Sync.Delete {
+		return nil
+	}
+	has := d.names(src)
+	for i := range dst.children {
+		if extra := &dst.children[i]; !has(extra.Name) {
+			d.doom(extra, tree.Join(prefix, extra.Name))
+		}
+	}
+	return nil
+}
+
+// names returns a test for the names that keep their namesakes from being deleted. A
+// name that was skipped is among them.
+func (d *Diff) names(src *node) func(string) bool {
+	if !d.rules.Windows {
+		return func(name string) bool { c := src.child(name); return c != nil && c.Kind != record.Excluded }
+	}
+	folded := map[string]bool{}
+	for _, c := range src.children {
+		folded[strings.ToUpper(c.Name)] = true
+	}
+	return func(name string) bool { return folded[strings.ToUpper(name)] }
+}
+
+func (d *Diff) entry(src, dst *node, rel string) error {
+	if dst == nil || !dst.Kind.Selected() {
+		d.judgeAgain(src, rel)
+	}
+	if why := d.unsendable(src, rel); why != nil {
+		return d.skip(rel, why)
+	}
+	switch {
+	case src.Kind == record.Excluded:
+		return nil
+	case dst == nil || dst.Kind == record.Vanished:
+		dst = nil
+	case dst.Kind >= record.Excluded && !src.holdsSelected():
+		return nil
+	case dst.Kind == record.Mount:
+		return tree.Volume{}.Explain(rel, tree.ErrMount).Within("in the destination").WithRemedy("Nothing was changed. Exclude it.")
+	case dst.Kind >= record.Excluded:
+		return d.skip(rel, copywork.Errorf(copywork.Conflict, "%s would take the place of a file that the patterns leave out", rel))
+	}
+	if src.Kind.IsDir() {
+		return d.directory(src, dst, rel)
+	}
+	if d.same(src, dst) {
+		src.verdict = unchanged
+		return nil
+	}
+	d.want(src, dst, rel)
+	if dst != nil && dst.Kind.IsDir() {
+		return d.makeWay(dst, rel)
+	}
+	return nil
+}
+
+// judgeAgain applies the patterns where the destination's own index has not.
+func (d *Diff) judgeAgain(src *node, rel string) {
+	switch send, descend := d.filter.Match(rel); {
+	case send || !src.Kind.Selected() && descend:
+	case descend && src.Kind.IsDir():
+		src.Kind = record.Passage
+	default:
+		src.Kind = record.Excluded
+	}
+}
+
+func (n *node) holdsSelected() bool {
+	for i := range n.children {
+		if n.children[i].holdsSelected() {
+			return true
+		}
+	}
+	return n.Kind.Selected()
+}
+
+// unsendable says why an entry of the source is skipped, if it is.
+func (d *Diff) unsendable(src *node, rel string) *copywork.Error {
+	switch src.Kind {
+	case record.Special:
+		return tree.NotRegularError(rel, src.Mode|fs.ModeIrregular)
+	case record.Mount:
+		return tree.Volume{}.Explain(rel, tree.ErrMount)
+	case record.Vanished:
+		return vanished(rel)
+	case record.BadName:
+		return copywork.Errorf(copywork.InvalidPath, "%q is not a name that Sluice can copy", rel)
+	case record.Link:
+		if path, _ := copywork.ParsePath(rel); d.rules.GuardLinks && tree.CouldLeave(path, src.Text) { // its names were checked
+			return tree.OutwardLinkError(path, src.Text)
+		}
+	}
+	return nil
+}
+
+func vanished(rel string) *copywork.Error {
+	return copywork.Errorf(copywork.NotFound, "%s was removed or replaced during the sync", rel)
+}
+
+func (d *Diff) skip(rel string, why *copywork.Error) error {
+	return tree.Job{Receipt: &d.Receipt}.Skip(d.rules.Selection.Strict, rel, why)
+}
+
+// directory sends a directory if it differs, or if anything is sent into it, since that changes its time.
+// If entries are only deleted from it, the list of what to delete gives it its time. So a sync that only deletes
+// has nothing to stage, and works on a full disk.
+func (d *Diff) directory(src, dst *node, rel string) error {
+	var namesake *node
+	if dst != nil && dst.Kind.IsDir() {
+		namesake = dst
+	}
+	if src.Kind == record.Dir && !d.same(src, dst) {
+		d.want(src, dst, rel)
+	}
+	sends, deletes := d.wanted, d.Receipt.Deleted
+	err := d.level(src, namesake, rel)
+	thins := d.Receipt.Deleted > deletes
+	onlyThins := thins && d.wanted == sends && (src.Kind != record.Dir || src.Mode == dst.Mode)
+	if thins {
+		if dst.verdict = thinned; src.Kind == record.Dir { // else the patterns leave it out
+			dst.Mode, dst.ModTime = src.Mode, src.ModTime
+		}
+	}
+	switch {
+	case src.verdict == wanted && onlyThins:
+		src.verdict = unchanged
+		d.wanted--
+	case src.verdict == wanted:
+	case d.wanted > sends:
+		src.verdict = wanted
+		d.wanted++
+	case namesake != nil:
+		src.verdict = unchanged
+	}
+	return err
+}
+
+func (d *Diff) same(src, dst *node) bool {
+	if dst == nil || src.Kind != dst.Kind || src.Size != dst.Size || src.Text != dst.Text {
+		return false
+	}
+	modeBits, tick := fs.ModePerm, d.dst.tick
+	if d.rules.Windows {
+		modeBits, tick = 0o200, max(tick, 100*time.Nanosecond)
+	}
+	switch {
+	case src.Kind != record.Link && (src.Mode^dst.Mode)&modeBits != 0:
+		return false
+	case d.rules.Sync.Checksum:
+		return src.Kind != record.File || src.Text != ""
+	}
+	return src.ModTime.Truncate(tick).Equal(dst.ModTime.Truncate(tick))
+}
+
+func (d *Diff) want(src, dst *node, rel string) {
+	src.verdict = wanted
+	d.wanted++
+	if src.Kind == record.File {
+		d.Receipt.Files++
+		d.Receipt.Bytes += src.Size
+	}
+	if dst == nil {
+		d.note(copywork.ActionAdd, src, rel)
+	} else {
+		d.note(copywork.ActionUpdate, src, rel)
+	}
+}
+
+var entryTypes = map[record.Kind]copywork.EntryType{
+	record.File: copywork.TypeFile, record.Link: copywork.TypeSymlink, record.Special: copywork.TypeSpecial, record.Dir: copywork.TypeDir,
+}
+
+func (d *Diff) note(action copywork.Action, n *node, rel string) {
+	if d.rules.DryRun {
+		d.Receipt.Changes = append(d.Receipt.Changes, copywork.Change{Action: action, Path: rel, Type: entryTypes[n.Kind], Size: n.Size})
+	}
+}
+
+// doom marks for deletion what the patterns select at and below n, and reports whether that is all.
+func (d *Diff) doom(n *node, rel string) bool {
+	before := d.Receipt.Deleted
+	if d.doomChildren(n, rel) && n.Kind.Selected() {
+		n.verdict = doomed
+		d.Receipt.Deleted++
+		d.note(copywork.ActionDelete, n, rel)
+	} else if d.Receipt.Deleted > before {
+		n.verdict = thinned
+	}
+	return n.verdict == doomed
+}
+
+func (d *Diff) doomChildren(n *node, rel string) bool {
+	all := true
+	for i := range n.children {
+		all = d.doom(&n.children[i], tree.Join(rel, n.children[i].Name)) && all
+	}
+	return all
+}
+
+// makeWay empties a directory whose place a file or link is to take.
+func (d *Diff) makeWay(dir *node, rel string) error {
+	const problem = "%s is a directory in the destination but not in the source, and "
+	switch {
+	case len(dir.children) == 0:
+		return nil
+	case !d.rules.Sync.Delete:
+		return copywork.Errorf(copywork.IsADirectory, problem+"is not empty", rel).WithRemedy("Nothing was changed. --delete replaces it with all that is in it.")
+	case !d.doomChildren(dir, rel):
+		return copywork.Errorf(copywork.IsADirectory, problem+"holds a mount or an excluded path", rel).WithRemedy("Nothing was changed. Remove it, or exclude it.")
+	}
+	dir.Kind, dir.verdict = record.Obstacle, doomed
+	return nil
+}
+
+func appendDoomed(out []byte, dir *node, depth int) []byte {
+	for i := range dir.children {
+		n := &dir.children[i]
+		if n.verdict == ignored {
+			continue
+		}
+		r := record.Record{Name: n.Name, Kind: n.Kind, Mode: n.Mode, ModTime: n.ModTime, Inode: n.Inode}
+		if n.verdict == thinned {
+			r.Kind = record.Passage
+		}
+		out = appendDoomed(record.Append(out, depth, r), n, depth+1)
+	}
+	return out
+}

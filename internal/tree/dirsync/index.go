@@ -1,0 +1,118 @@
+package dirsync
+
+import (
+	"context"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/codec"
+	"example.com/sluice/internal/tree/internal/record"
+)
+
+// Index is one side of a sync, in memory.
+type Index struct {
+	top node
+	// matched says that the patterns selected something.
+	matched bool
+	// tick is the step in which the filesystem keeps times, as far as the index shows.
+	tick time.Duration
+}
+
+// tickOf returns the coarsest step of a real filesystem's clock that the time t fits: a second on ext3 and many
+// network filesystems, 10 ms on exFAT, 100 ns on NTFS.
+func tickOf(t time.Time) time.Duration {
+	for _, tick := range []time.Duration{time.Second, 10 * time.Millisecond, time.Millisecond, time.Microsecond, 100} {
+		if !t.IsZero() && time.Duration(t.Nanosecond())%tick == 0 {
+			return tick
+		}
+	}
+	return time.Nanosecond
+}
+
+type node struct {
+	record.Record
+	verdict  verdict
+	children []node // in order of name
+}
+
+// Basis names the directory that was indexed, or is empty if there was none.
+func (x *Index) Basis() string { return x.top.Text }
+
+// ReadIndex reads what WriteIndex wrote, to its end.
+func ReadIndex(blob io.Reader, shape copywork.Shape, limits tree.Limits) (*Index, error) {
+	if shape.Format != copywork.FormatIndex {
+		return nil, record.ErrMalformed
+	}
+	plain, err := codec.Decompress(blob, shape)
+	if err != nil {
+		return nil, err
+	}
+	defer plain.Close()
+	return buildIndex(plain, limits)
+}
+
+// Scan is WriteIndex and ReadIndex in one process.
+func Scan(ctx context.Context, v tree.Volume, req copywork.Request) (*Index, error) {
+	from, to := io.Pipe()
+	scanned := make(chan struct{})
+	go func() {
+		defer close(scanned)
+		_ = to.CloseWithError(scan(ctx, v, tree.Job{Receipt: new(copywork.Receipt)}, req, to))
+	}()
+	x, err := buildIndex(from, v.Limits)
+	_ = from.Close()
+	<-scanned
+	return x, err
+}
+
+func buildIndex(in io.Reader, limits tree.Limits) (*Index, error) {
+	r := record.NewReader(in, limits)
+	x := &Index{top: node{Record: r.Top}, tick: tickOf(r.Top.ModTime)}
+	x.top.children = x.read(r, 1)
+	if err := r.Finish(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+func (x *Index) read(r *record.Reader, depth int) (nodes []node) {
+	for rec := range r.Level(depth) {
+		if rec.Kind == record.Obstacle {
+			r.Fail(record.ErrMalformed)
+		}
+		x.matched = x.matched || rec.Kind.Selected()
+		if rec.Kind.Selected() {
+			x.tick = min(x.tick, tickOf(rec.ModTime))
+		}
+		nodes = append(nodes, node{Record: rec, children: x.read(r, depth+1)})
+	}
+	slices.SortFunc(nodes, func(a, b node) int { return strings.Compare(a.Name, b.Name) })
+	for i := 1; i < len(nodes); i++ {
+		if nodes[i].Name == nodes[i-1].Name {
+			r.Fail(copywork.Errorf(copywork.SourceChanged, "%q was listed twice in one directory", nodes[i].Name).WithRemedy("Nothing was changed. Try again."))
+		}
+	}
+	return nodes
+}
+
+// child returns nil if n is nil or has no such child.
+func (n *node) child(name string) *node {
+	if n == nil {
+		return nil
+	}
+	if i, ok := slices.BinarySearchFunc(n.children, name, func(c node, name string) int { return strings.Compare(c.Name, name) }); ok {
+		return &n.children[i]
+	}
+	return nil
+}
+
+func (n *node) find(rel string) *node {
+	for name := range strings.SplitSeq(rel, "/") {
+		n = n.child(name)
+	}
+	return n
+}

@@ -1,0 +1,172 @@
+package dirsync
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"io"
+	"io/fs"
+
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/codec"
+	"example.com/sluice/internal/tree/internal/filter"
+	"example.com/sluice/internal/tree/internal/record"
+)
+
+// IndexShape describes the blob that WriteIndex writes.
+var IndexShape = copywork.Shape{Format: copywork.FormatIndex, Zstd: true}
+
+// WriteIndex describes the directory of req, for a sync to compare. An index is whole or
+// fails: what cannot be listed is never just left out. A directory that does not exist
+// has an index that says so, unless the selection demands a Directory.
+func WriteIndex(ctx context.Context, v tree.Volume, job tree.Job, req copywork.Request, w io.Writer) error {
+	enc := codec.NewCompressor(w, true)
+	if err := scan(ctx, v, job, req, enc); err != nil {
+		return err
+	}
+	return enc.Close()
+}
+
+func scan(ctx context.Context, v tree.Volume, job tree.Job, req copywork.Request, w io.Writer) error {
+	f, err := filter.New(req.Selection)
+	if err != nil {
+		return err
+	}
+	s := scanner{v: v, job: job, filter: f, checksum: req.Sync.Checksum, w: w, meter: tree.Meter{Limits: v.Limits}, walker: tree.NewWalker()}
+	if err := s.top(ctx, req); err != nil {
+		return v.Wrap("read", req.Path, err)
+	}
+	_, err = w.Write(record.AppendEnd(s.pending))
+	return err
+}
+
+type scanner struct {
+	v        tree.Volume
+	job      tree.Job
+	filter   filter.Filter
+	checksum bool
+	meter    tree.Meter
+	walker   tree.Walker
+	w        io.Writer
+	pending  []byte
+}
+
+func (s *scanner) top(ctx context.Context, req copywork.Request) error {
+	there, err := s.v.Lookup(req.Path)
+	switch {
+	case err != nil:
+		return err
+	case !there.Exists && !req.Selection.Directory:
+		return s.emit(0, record.Record{Kind: record.Vanished})
+	case there.Mode.IsRegular() && there.Exists:
+		return s.v.NotDirectoryError(s.v.Show(req.Path), there).WithRemedy("A sync is between two directories. Use cp for a file.")
+	}
+	return s.v.WithDir(req.Path, func(dir tree.Dir) error {
+		info, err := dir.Stat()
+		if err == nil {
+			// No program can set the change time, so it shows how finely the filesystem itself keeps times.
+			err = s.emit(0, record.Record{Kind: record.Dir, Text: tree.Basis(info.ID), ModTime: info.ChangeTime})
+		}
+		if err != nil {
+			return err
+		}
+		return s.level(ctx, dir, "", 1)
+	})
+}
+
+func (s *scanner) emit(depth int, r record.Record) (err error) {
+	if s.pending = record.Append(s.pending, depth, r); len(s.pending) >= record.MaxText {
+		_, err = s.w.Write(s.pending)
+		s.pending = s.pending[:0]
+	}
+	return err
+}
+
+func (s *scanner) level(ctx context.Context, dir tree.Dir, prefix string, depth int) error {
+	err := s.walker.Each(ctx, dir, func(name string) error { return s.entry(ctx, dir, name, tree.Join(prefix, name), depth) })
+	if tree.RemovedWhileOpen(err) {
+		return copywork.Errorf(copywork.SourceChanged, "%s/ was removed while it was being listed", prefix).WithRemedy("Nothing was changed. Try again.")
+	}
+	return err
+}
+
+func (s *scanner) entry(ctx context.Context, dir tree.Dir, name, rel string, depth int) error {
+	if err := s.meter.AddEntry(rel); err != nil {
+		return err
+	}
+	r, err := s.describe(dir, name, rel)
+	var below tree.Dir
+	switch {
+	case err != nil:
+	case r.Kind.IsDir():
+		if below, err = dir.OpenDir(name); err == nil {
+			defer below.Close()
+		}
+	case r.Kind == record.File && s.checksum:
+		err = s.digest(ctx, dir, rel, &r)
+	}
+	if err != nil {
+		switch why := s.v.Explain(rel, err); why.Code {
+		case copywork.MountBoundary:
+			r = record.Record{Name: name, Kind: record.Mount}
+		case copywork.NotFound, copywork.Symlink, copywork.NotRegular, copywork.NotADirectory, copywork.IsADirectory:
+			r = record.Record{Name: name, Kind: record.Vanished}
+		default:
+			return why
+		}
+	}
+	if err := s.emit(depth, r); err != nil || !r.Kind.IsDir() {
+		return err
+	}
+	return s.level(ctx, below, rel, depth+1)
+}
+
+func (s *scanner) describe(dir tree.Dir, name, rel string) (record.Record, error) {
+	send, descend := s.filter.Match(rel)
+	if !send && !descend {
+		return record.Record{Name: name, Kind: record.Excluded}, nil
+	}
+	if _, err := copywork.ParseName(name); err != nil {
+		return record.Record{Name: name, Kind: record.BadName}, nil //nolint:nilerr // the diff reports it
+	}
+	there, err := tree.LookupIn(dir, name)
+	r := record.Record{Name: name, Kind: record.Special, Mode: there.Mode, ModTime: tree.ClampTime(there.ModTime), Inode: there.ID.Inode, Text: there.LinkTarget}
+	switch {
+	case err != nil:
+	case !there.Exists:
+		err = fs.ErrNotExist
+	case !send && there.Mode.IsDir():
+		r.Kind = record.Passage
+	case !send:
+		r = record.Record{Name: name, Kind: record.Excluded}
+	case there.Mode.IsDir():
+		r.Kind = record.Dir
+	case there.Mode.Type() == fs.ModeSymlink:
+		r.Kind = record.Link
+	case there.Mode.IsRegular():
+		r.Kind, r.Size = record.File, there.Size
+		s.job.Receipt.Files++
+		s.job.Receipt.Bytes += there.Size
+	}
+	return r, err
+}
+
+// digest leaves a file that cannot be read without one. It then differs from every other:
+// a destination's is replaced, and a source's fails when it is sent.
+func (s *scanner) digest(ctx context.Context, dir tree.Dir, rel string, r *record.Record) error {
+	if err := s.meter.AddBytes(r.Size); err != nil {
+		return copywork.AsError(err).Within("at " + rel)
+	}
+	file, _, err := dir.Open(r.Name)
+	sum := sha256.New()
+	if err == nil {
+		defer file.Close()
+		err = tree.CopyContent(ctx, s.job, sum, file, r.Size)
+	}
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, tree.ErrLeased) || errors.Is(err, tree.ErrShrank) {
+		return nil
+	}
+	r.Text = string(sum.Sum(nil))
+	return err
+}

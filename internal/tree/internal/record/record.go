@@ -1,0 +1,215 @@
+// Package record is the binary format of a sync's index and of its list of what to delete. [Append] writes it, and
+// [Reader] reads it.
+package record
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"io"
+	"io/fs"
+	"iter"
+	"math"
+	"time"
+
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/tree"
+)
+
+// An index, and a sync's list of what to delete, are a version and then records: the
+// top, all below it with parents first, and an end. A record is a run of varints and
+// of strings that have their length before them.
+const recordVersion = 1
+
+// Record describes one name.
+type Record struct {
+	Name string
+	Kind Kind
+	Mode fs.FileMode
+	Size int64
+	// ModTime is, for the top of an index, its change time. That may be zero, and a reader may ignore it.
+	ModTime time.Time
+	Inode   uint64
+	// Text is a link's target, a file's SHA-256 if that was asked for, or the top's basis.
+	Text string
+}
+
+type Kind uint8
+
+const (
+	end Kind = iota
+	File
+	Link
+	Special
+	Dir
+	// Passage is a directory that only leads to the entries that matter.
+	Passage
+	// Obstacle is a directory whose place a file or link is to take.
+	Obstacle
+	// Of the rest, only the name is known.
+	Excluded
+	Mount
+	Vanished
+	BadName
+)
+
+func (k Kind) IsDir() bool    { return k >= Dir && k <= Obstacle }
+func (k Kind) Selected() bool { return k >= File && k <= Dir }
+
+// Append takes the depth of the record's name, which is 0 for the top.
+func Append(out []byte, depth int, r Record) []byte {
+	if depth == 0 && r.Kind != end {
+		out = append(out, recordVersion)
+	}
+	for _, n := range [...]int64{int64(r.Kind), int64(depth), int64(r.Mode), r.Size, r.ModTime.Unix(), int64(r.ModTime.Nanosecond()), int64(r.Inode)} {
+		out = binary.AppendVarint(out, n)
+	}
+	for _, s := range [...]string{r.Name, r.Text} {
+		out = append(binary.AppendVarint(out, int64(len(s))), s...)
+	}
+	return out
+}
+
+func AppendEnd(out []byte) []byte { return Append(out, 0, Record{}) }
+
+// Reader trusts nothing that it reads. Its first failure ends all its levels, and
+// finish returns that.
+type Reader struct {
+	in     *bufio.Reader
+	limits tree.Limits
+	Top    Record
+	ahead  Record
+	depth  int   // of ahead
+	paths  []int // the length of the path at each depth above the next record
+	count  int64
+	budget int
+	err    error
+}
+
+const (
+	// recordBudget bounds the paths and texts of all records together.
+	recordBudget = 512 << 20
+	MaxText      = 32 << 10
+)
+
+var ErrMalformed = copywork.Errorf(copywork.BadArchive, "the list of files is malformed or cut short")
+
+func NewReader(in io.Reader, limits tree.Limits) *Reader {
+	r := &Reader{in: bufio.NewReaderSize(in, MaxText), limits: limits, budget: recordBudget, paths: []int{-1}}
+	version, err := r.in.ReadByte()
+	if r.Fail(err); err == nil && version != recordVersion {
+		r.Fail(copywork.Errorf(copywork.Unsupported, "the list of files has version %d, and this program knows only %d", version, recordVersion).
+			WithRemedy("Use the same release of Sluice on both sides."))
+	}
+	if r.Top, r.depth = r.decode(); r.depth != 0 || r.Top.Kind == end {
+		r.Fail(ErrMalformed)
+	}
+	r.advance()
+	return r
+}
+
+func (r *Reader) Fail(err error) {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		err = ErrMalformed
+	}
+	r.err = cmp.Or(r.err, err)
+}
+
+func (r *Reader) number(least, most int64) int64 {
+	n, err := binary.ReadVarint(r.in)
+	if r.Fail(err); n < least || n > most {
+		r.Fail(ErrMalformed)
+		return least
+	}
+	return n
+}
+
+func (r *Reader) text() string {
+	data, err := r.in.Peek(int(r.number(0, MaxText)))
+	r.Fail(err)
+	s := string(data)
+	_, _ = r.in.Discard(len(data)) // it is buffered
+	return s
+}
+
+func (r *Reader) decode() (rec Record, depth int) {
+	rec.Kind, depth = Kind(r.number(0, int64(BadName))), int(r.number(0, int64(len(r.paths))))
+	rec.Mode, rec.Size = fs.FileMode(r.number(0, math.MaxUint32)), r.number(0, math.MaxInt64)
+	rec.ModTime = tree.ClampTime(time.Unix(r.number(math.MinInt64, math.MaxInt64), r.number(0, 999_999_999)))
+	rec.Inode = uint64(r.number(math.MinInt64, math.MaxInt64))
+	rec.Name, rec.Text = r.text(), r.text()
+	return rec, depth
+}
+
+func (r *Reader) advance() {
+	if r.ahead, r.depth = r.decode(); r.err == nil && (r.ahead.Kind != end || r.depth != 0) {
+		r.Fail(r.admit())
+	}
+	if r.err != nil {
+		r.ahead, r.depth = Record{}, 0
+	}
+}
+
+func (r *Reader) admit() error {
+	rec := r.ahead
+	name, err := copywork.ParseName(rec.Name)
+	if r.depth == 0 || rec.Kind == end || (err != nil || name.IsZero()) && rec.Kind != BadName && rec.Kind != Excluded {
+		return ErrMalformed
+	}
+	length := r.paths[r.depth-1] + 1 + len(rec.Name)
+	if r.paths = r.paths[:r.depth]; rec.Kind.IsDir() {
+		r.paths = append(r.paths, length)
+	}
+	r.count, r.budget = r.count+1, r.budget-length-len(rec.Text)
+	switch {
+	case r.count > r.limits.Entries:
+		return tree.LimitError("max_entries", "the tree has more than the limit of %d entries", r.limits.Entries)
+	case r.depth > r.limits.Depth:
+		return tree.LimitError("max_depth", "the tree goes beyond the depth limit of %d", r.limits.Depth)
+	case length > r.limits.PathBytes:
+		return tree.LimitError("max_path_bytes", "a path in the tree is longer than the limit of %d bytes", r.limits.PathBytes)
+	case r.budget < 0:
+		return copywork.Errorf(copywork.LimitExceeded, "the tree's paths take more than the limit of %d bytes", recordBudget).WithRemedy("Sync it in parts.")
+	}
+	return nil
+}
+
+// Level yields the records of one directory, which have that depth. What lies below one
+// of them is passed over unless the caller reads it.
+func (r *Reader) Level(depth int) iter.Seq[Record] {
+	return func(yield func(Record) bool) {
+		for r.depth >= depth {
+			rec, mine := r.ahead, r.depth == depth
+			if r.advance(); mine && !yield(rec) {
+				return
+			}
+		}
+	}
+}
+
+// All yields the remaining records of every depth.
+func (r *Reader) All() iter.Seq[Record] {
+	return func(yield func(Record) bool) {
+		for r.depth > 0 && yield(r.ahead) {
+			r.advance()
+		}
+	}
+}
+
+// Finish reads on to the end, and fails unless the input ends well there.
+func (r *Reader) Finish() error {
+	for r.depth > 0 {
+		r.advance()
+	}
+	if r.err != nil {
+		return r.err
+	}
+	if _, err := r.in.ReadByte(); !errors.Is(err, io.EOF) {
+		return cmp.Or(err, error(ErrMalformed))
+	}
+	return nil
+}
+
+// DeletionsEntry is the list's name in a tar. No file can have it.
+const DeletionsEntry = copywork.StagingPrefix + "doomed"

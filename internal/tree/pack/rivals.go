@@ -1,0 +1,56 @@
+package pack
+
+import (
+	"cmp"
+	"io/fs"
+	"strings"
+
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/transient"
+	"example.com/sluice/internal/tree"
+)
+
+// checkRivals refuses a file where an earlier source has a directory, and the reverse.
+// In a tar the later one would win, and a whole tree could be lost in silence.
+func (p *packer) checkRivals(rel string, mode fs.FileMode) error {
+	if len(p.rivals) == 0 || !travels(mode) {
+		return nil
+	}
+	name := p.name(rel)
+	for _, rival := range p.rivals {
+		path, there, err := p.namesake(rival, name)
+		if err != nil {
+			return err
+		}
+		if there.Exists && there.Mode.IsDir() != mode.IsDir() {
+			return copywork.AsError(rival.Volume.CheckFits(rival.Volume.Show(path), there, mode.IsDir())).Within("two sources have " + name).
+				WithRemedy("Nothing was changed. Exclude it, or copy them to different directories.")
+		}
+	}
+	return nil
+}
+
+// namesake finds what an earlier source may have sent under a name.
+func (p *packer) namesake(rival Item, name string) (path copywork.Path, there tree.Entry, err error) {
+	below := name
+	if top := rival.Name.String(); top != "" {
+		var first string
+		if first, below, _ = strings.Cut(name, "/"); first != top {
+			return path, tree.Entry{}, nil
+		}
+	}
+	path, err = copywork.ParsePath(rival.Path.String() + "/" + below)
+	if err == nil {
+		there, err = rival.Volume.Lookup(path)
+	}
+	if transient.Is(err) {
+		return path, tree.Entry{}, err
+	}
+	send, descend := p.filter.Match(cmp.Or(below, name))
+	if err != nil || !travels(there.Mode) || !send && (!there.Mode.IsDir() || !descend && below != "") {
+		return path, tree.Entry{}, nil //nolint:nilerr // what cannot be looked at was not sent
+	}
+	return path, there, nil
+}
+
+func travels(mode fs.FileMode) bool { return mode.Type()&^(fs.ModeDir|fs.ModeSymlink) == 0 }
