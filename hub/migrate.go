@@ -9,6 +9,8 @@ import (
 	"os"
 	"sync"
 
+	"example.com/sluice/hub/internal/work"
+
 	"golang.org/x/sync/errgroup"
 
 	"example.com/sluice/copywork"
@@ -116,7 +118,7 @@ func (c Config) move(ctx context.Context, db, old *store.Store) (m Migrated, err
 	var mu sync.Mutex
 	copies, copying := errgroup.WithContext(ctx)
 	copies.SetLimit(atOnce)
-	err = old.EachSpooled(ctx, func(w store.Work) error {
+	err = old.EachSpooled(ctx, func(w work.Work) error {
 		copies.Go(func() error {
 			bytes, err := spool.Copy(copying, bucket, directory, w)
 			mu.Lock()

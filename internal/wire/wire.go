@@ -113,6 +113,11 @@ type TicketRequest struct {
 	Wait      *config.Duration `json:"wait,omitempty"`
 }
 
+// HasDirection reports whether the request is for one of the two kinds of work that a ticket can stand for.
+func (r TicketRequest) HasDirection() bool {
+	return r.Direction == copywork.KindIn || r.Direction == copywork.KindOut
+}
+
 // Ticket is the right to one transfer.
 type Ticket struct {
 	// URL takes Token as a bearer token.

@@ -1,5 +1,5 @@
 // Package broker owns the life of work and tickets. Every change of state is a
-// function in states.go or ticket.go, applied by the store in one transaction;
+// function of package work, applied by the store in one transaction;
 // the broker then tells the spool, the provider and whoever is waiting.
 package broker
 
@@ -7,6 +7,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"example.com/sluice/hub/internal/work"
 
 	"go.uber.org/zap"
 
@@ -17,7 +19,6 @@ import (
 	"example.com/sluice/hub/internal/spool"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/hub/internal/wake"
-	"example.com/sluice/internal/blob"
 )
 
 // Limits are the broker's times and sizes.
@@ -85,19 +86,19 @@ var errNoWork = copywork.Errorf(copywork.NotFound, "there is no such work").
 
 // load returns a work if visible accepts it. Work that exists for someone else
 // looks just like work that does not.
-func (b *Broker) load(ctx context.Context, id string, visible func(store.Work) bool) (store.Work, error) {
+func (b *Broker) load(ctx context.Context, id string, visible func(work.Work) bool) (work.Work, error) {
 	w, err := b.Store.Work(ctx, id)
 	if errors.Is(err, store.ErrNotFound) || err == nil && !visible(w) {
-		return store.Work{}, errNoWork
+		return work.Work{}, errNoWork
 	}
 	return w, err
 }
 
-func anyWork(store.Work) bool { return true }
+func anyWork(work.Work) bool { return true }
 
 // Work returns one of a key's works. An admin of the whole fleet sees all.
-func (b *Broker) Work(ctx context.Context, key auth.Key, id string) (store.Work, error) {
-	return b.load(ctx, id, func(w store.Work) bool { return w.Key == key.ID || key.RulesAll() })
+func (b *Broker) Work(ctx context.Context, key auth.Key, id string) (work.Work, error) {
+	return b.load(ctx, id, func(w work.Work) bool { return w.Key == key.ID || key.RulesAll() })
 }
 
 // Receipts returns up to limit of the works that key sees, newest first.
@@ -113,7 +114,7 @@ func (b *Broker) Receipts(ctx context.Context, key auth.Key, before string, limi
 			return receipts, err
 		}
 		for _, w := range page {
-			r := Receipt(w)
+			r := w.CurrentReceipt()
 			r.Skipped = nil // a list gives only their total
 			receipts, before = append(receipts, r), w.ID
 		}
@@ -122,9 +123,9 @@ func (b *Broker) Receipts(ctx context.Context, key auth.Key, before string, limi
 }
 
 // change applies a transition, and then its consequences outside the store.
-func (b *Broker) change(ctx context.Context, id string, transition func(w *store.Work, now time.Time) error) (store.Work, error) {
-	var before store.Work
-	w, err := b.Store.ChangeWork(ctx, id, func(w *store.Work) error {
+func (b *Broker) change(ctx context.Context, id string, transition func(w *work.Work, now time.Time) error) (work.Work, error) {
+	var before work.Work
+	w, err := b.Store.ChangeWork(ctx, id, func(w *work.Work) error {
 		now := b.Now()
 		before = *w
 		if err := transition(w, now); err != nil {
@@ -153,7 +154,7 @@ func (b *Broker) change(ctx context.Context, id string, transition func(w *store
 		link.Poke()
 	}
 	if before.Open() && !w.Open() {
-		b.Monitor.WorkEnded(w.Key, w.Request, Receipt(w), w.Ended.Sub(w.Created))
+		b.Monitor.WorkEnded(w.Key, w.Request, w.CurrentReceipt(), w.Ended.Sub(w.Created))
 	}
 	b.signals.Signal(id)
 	b.Store.Peers().Publish(store.WorkChanged, id)
@@ -161,84 +162,8 @@ func (b *Broker) change(ctx context.Context, id string, transition func(w *store
 }
 
 // settleBlob makes the spool agree with a work's record.
-func (b *Broker) settleBlob(w store.Work) {
+func (b *Broker) settleBlob(w work.Work) {
 	if err := b.Spool.Settle(w); err != nil {
 		b.Log.Warn("cannot remove a blob; the next start will", zap.String("work", w.ID), zap.Error(err))
 	}
-}
-
-// Await returns a work once it has ended or until accepts it; until may be nil.
-// If ctx ends first, it returns the work as it stands, and the cause.
-func (b *Broker) Await(ctx context.Context, id string, until func(store.Work) bool) (w store.Work, err error) {
-	err = b.signals.Until(ctx, id, func() (done bool, err error) {
-		w, err = b.load(ctx, id, anyWork)
-		return err != nil || !w.Open() || until != nil && until(w), err
-	})
-	return w, err
-}
-
-// Attend marks a work as having a caller, until leave.
-func (b *Broker) Attend(id string) (leave func()) { return b.callers.arrive(id) }
-
-// Cancel asks that a work end for a reason. Its agent decides, since it may be
-// publishing already; Await tells the outcome.
-func (b *Broker) Cancel(ctx context.Context, id string, why *copywork.Error) (store.Work, error) {
-	return b.change(ctx, id, func(w *store.Work, now time.Time) error { return cancel(w, why, b.online(*w), now) })
-}
-
-// Abandon is Cancel on behalf of a caller that cannot go on, and may try again.
-func (b *Broker) Abandon(ctx context.Context, id string, why *copywork.Error) (store.Work, error) {
-	return b.change(ctx, id, func(w *store.Work, now time.Time) error { return abandon(w, why, b.online(*w), now) })
-}
-
-func (b *Broker) online(w store.Work) bool { return b.Fleet.Presence(w.Provider).Link != nil }
-
-// Release drops the output of a work that has ended.
-func (b *Broker) Release(ctx context.Context, id string) error {
-	_, err := b.change(ctx, id, func(w *store.Work, _ time.Time) error { return release(w) })
-	return err
-}
-
-// read opens a work's blob, wherever it is, waiting for its writer to begin.
-func (b *Broker) read(ctx context.Context, w store.Work, generation string, offset int64) (*spool.Reader, error) {
-	if w.Blob.IsInline() {
-		b.delivered.note(w, b.Now())
-		return spool.ReadInline(w.Blob, generation, offset)
-	}
-	r, err := b.Spool.Read(ctx, w.ID, generation, offset)
-	if !errors.Is(err, spool.ErrGone) {
-		return r, err
-	}
-	if w, err = b.load(ctx, w.ID, anyWork); err != nil {
-		return nil, err
-	}
-	if w.Blob.IsInline() {
-		return b.read(ctx, w, generation, offset)
-	}
-	return nil, b.Explain(ctx, w.ID, spool.ErrGone)
-}
-
-// Explain turns [spool.ErrGone] into the reason why a work's blob is gone.
-func (b *Broker) Explain(ctx context.Context, id string, err error) error {
-	if !errors.Is(err, spool.ErrGone) {
-		return err
-	}
-	w, err := b.load(ctx, id, anyWork)
-	switch {
-	case err != nil:
-		return err
-	case w.Receipt.Error != nil:
-		return w.Receipt.Error
-	case w.Blob.IsInline():
-		return blob.ErrStale
-	}
-	return copywork.Errorf(copywork.Expired, "the hub no longer has the bytes of work %s", id).WithRemedy("Copy again. --keep sets how long a detached copy stays.")
-}
-
-// ReadOutput opens the output of a work.
-func (b *Broker) ReadOutput(ctx context.Context, w store.Work, generation string, offset int64) (*spool.Reader, error) {
-	if !w.Request.Kind.Answers() {
-		return nil, copywork.Errorf(copywork.InvalidRequest, "work of the kind %q has no output to fetch", w.Request.Kind)
-	}
-	return b.read(ctx, w, generation, offset)
 }

@@ -2,12 +2,12 @@ package broker
 
 import (
 	"example.com/sluice/hub/internal/fleet"
-	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/secret"
 )
 
 // sealEnv leaves a command's environment readable by its provider alone.
-func sealEnv(w *store.Work, link *fleet.Link) (err error) {
+func sealEnv(w *work.Work, link *fleet.Link) (err error) {
 	if w.Request.Command == nil {
 		return nil
 	}

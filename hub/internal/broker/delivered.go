@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"example.com/sluice/hub/internal/work"
+
 	"example.com/sluice/hub/internal/store"
 )
 
@@ -30,7 +32,7 @@ type delivery struct {
 }
 
 // note records that w is being handed to its caller. It passes over an output that the caller asked to have kept.
-func (d *deliveries) note(w store.Work, now time.Time) {
+func (d *deliveries) note(w work.Work, now time.Time) {
 	if w.Open() || !w.Blob.IsInline() || w.Detached || w.Keep != 0 || w.Ticket.Issued {
 		return
 	}
@@ -66,7 +68,7 @@ func (d *deliveries) oldestFirst(key string) []delivery {
 }
 
 // addWork stores w. If the store has no room for it, delivered outputs are released until it has, or none is left.
-func (b *Broker) addWork(ctx context.Context, w store.Work, repeat store.IdempotencyKey, admit func(store.Load) error) (store.Work, error) {
+func (b *Broker) addWork(ctx context.Context, w work.Work, repeat store.IdempotencyKey, admit func(store.Load) error) (work.Work, error) {
 	for {
 		stored, err := b.Store.AddWork(ctx, w, repeat, admit)
 		refusal, refused := errors.AsType[store.Refusal](err)
@@ -75,10 +77,10 @@ func (b *Broker) addWork(ctx context.Context, w store.Work, repeat store.Idempot
 		}
 		released, err := b.releaseDelivered(ctx, refusal.Key)
 		if err != nil {
-			return store.Work{}, err
+			return work.Work{}, err
 		}
 		if !released {
-			return store.Work{}, refusal
+			return work.Work{}, refusal
 		}
 	}
 }

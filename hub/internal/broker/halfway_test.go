@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"example.com/sluice/hub/internal/work"
+
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/secret"
@@ -17,15 +19,15 @@ import (
 
 // addStaged stores a detached work that its agent has accepted.
 func (m *model) addStaged(kind copywork.Kind) string {
-	w, err := m.db.AddWork(m.ctx(), store.Work{
+	w, err := m.db.AddWork(m.ctx(), work.Work{
 		Work: copywork.Work{ID: secret.NewID(), Sandbox: "box", Request: copywork.Request{Kind: kind}, Expires: m.now().Add(time.Hour)},
-		Key:  m.key.ID, Provider: modelProvider, Seq: store.Enqueue, Detached: true, Accepted: true,
+		Key:  m.key.ID, Provider: modelProvider, Seq: work.Enqueue, Detached: true, Accepted: true,
 	}, store.IdempotencyKey{}, func(store.Load) error { return nil })
 	testkit.Must(m.t, err)
 	return w.ID
 }
 
-func (m *model) stored(id string) store.Work {
+func (m *model) stored(id string) work.Work {
 	w, err := m.db.Work(m.ctx(), id)
 	testkit.Must(m.t, err)
 	return w

@@ -5,23 +5,13 @@ import (
 	"errors"
 	"time"
 
-	"example.com/sluice/copywork"
-	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/hub/internal/work"
 )
 
 // EndKey cancels the work of a revoked key, its commands included, and drops its outputs. Any other change that was
 // acknowledged as staged still takes effect.
 func (b *Broker) EndKey(ctx context.Context, key string) error {
-	why := copywork.Errorf(copywork.Canceled, "the work's key was revoked")
-	end := func(w *store.Work, now time.Time) error {
-		switch {
-		case !w.Open():
-			return release(w)
-		case staged(*w) && w.Accepted && w.Request.Kind != copywork.KindExec:
-			return store.ErrUnchanged
-		}
-		return cancel(w, why, b.online(*w), now)
-	}
+	end := func(w *work.Work, now time.Time) error { return work.Revoke(w, b.online(*w), now) }
 	ids, err := b.Store.WorkUnfinished(ctx, key)
 	for _, id := range ids {
 		_, changeErr := b.change(ctx, id, end)

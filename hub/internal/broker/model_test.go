@@ -235,10 +235,10 @@ func (m *model) upload(w *modelWork) {
 		}
 		w.claims, record = w.claims+1, pass.Work
 	}
-	if err != nil || !AwaitsInput(record) {
+	if err != nil || !record.AwaitsInput() {
 		return
 	}
-	writer, err := m.hub.BeginUpload(m.ctx(), record, spool.Begin{Head: spool.Head{Hold: blob.Hold{Writer: "w"}}, Assign: true, Restart: true})
+	writer, err := m.hub.beginUpload(m.ctx(), record, spool.Begin{Head: spool.Head{Hold: blob.Hold{Writer: "w"}}, Assign: true, Restart: true})
 	if err != nil {
 		return
 	}
@@ -297,7 +297,7 @@ func (m *model) step() {
 func (m *model) check(w *modelWork) {
 	record, err := m.db.Work(m.ctx(), w.id)
 	testkit.Must(m.t, err)
-	r := Receipt(record)
+	r := record.CurrentReceipt()
 	w.staged = w.staged || r.State == copywork.StateStaged
 	unknown := errors.Is(r.Err(), copywork.OutcomeUnknown)
 	broken := ""

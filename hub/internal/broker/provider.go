@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
+
+	"example.com/sluice/hub/internal/work"
 
 	"go.uber.org/zap"
 
@@ -15,6 +18,7 @@ import (
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/crash"
 	"example.com/sluice/internal/link"
+	"example.com/sluice/internal/op"
 )
 
 // Agent is the far end of a provider's control stream.
@@ -102,25 +106,25 @@ func (f *feeder) offerNews() error {
 	return nil
 }
 
-func (f *feeder) offer(w store.Work) error {
+func (f *feeder) offer(w work.Work) error {
 	if w.Queue != f.link.Queue {
 		// It may be this link that is out of date, if the provider has a newer one elsewhere.
 		if err := cmp.Or(f.Fleet.Refresh(f.link.Context(), w.Provider), context.Cause(f.link.Context())); err != nil {
 			return err
 		}
 		why := copywork.Errorf(copywork.ProviderOffline, "the provider %s came back with a new queue", w.Provider).WithRemedy("Nothing was changed. Try again.")
-		_, err := f.change(f.link.Context(), w.ID, func(w *store.Work, now time.Time) error { return giveUp(w, why, now) })
+		_, err := f.change(f.link.Context(), w.ID, func(w *work.Work, now time.Time) error { return work.GiveUp(w, why, now) })
 		return err
 	}
 	if !w.Open() && w.Cancel == nil {
 		delete(f.offered, w.ID)
 		return nil
 	}
-	o := link.Offer{Work: w.Work, Seq: w.Seq, Staged: staged(w), Cancel: w.Cancel != nil}
+	o := link.Offer{Work: w.Work, Seq: w.Seq, Staged: w.HoldsLaterWork(), Cancel: w.Cancel != nil}
 	if w.Open() && w.Blob.IsInline() {
 		o.Inline = w.Blob
 	}
-	if AwaitsInput(w) {
+	if w.AwaitsInput() {
 		o.Input = link.InputWaiting
 		if f.Spool.Flowing(f.link.Context(), w.ID) {
 			o.Input = link.InputFlowing
@@ -134,8 +138,8 @@ func (f *feeder) offer(w store.Work) error {
 
 // owned is the only way from the link to a work: it must have been enqueued for
 // this very provider.
-func (b *Broker) owned(ctx context.Context, provider, id string) (store.Work, error) {
-	return b.load(ctx, id, func(w store.Work) bool { return w.Provider == provider && w.Seq > 0 })
+func (b *Broker) owned(ctx context.Context, provider, id string) (work.Work, error) {
+	return b.load(ctx, id, func(w work.Work) bool { return w.Provider == provider && w.Seq > 0 })
 }
 
 // Accepted notes that a work is in its agent's queue.
@@ -145,7 +149,7 @@ func (b *Broker) Accepted(ctx context.Context, provider, id, incarnation string)
 		return err
 	}
 	crash.At("hub.accepted")
-	_, err = b.change(ctx, id, func(w *store.Work, _ time.Time) error { return accept(w, incarnation) })
+	_, err = b.change(ctx, id, func(w *work.Work, _ time.Time) error { return work.Accept(w, incarnation) })
 	return err
 }
 
@@ -155,7 +159,7 @@ func (b *Broker) ReadInput(ctx context.Context, provider, id, generation string,
 	if err != nil {
 		return nil, RetryAfterHubFailure(err)
 	}
-	if !w.Request.Kind.Uploads() || offset < 0 {
+	if !w.Op().HasInput() || offset < 0 {
 		return nil, copywork.Errorf(copywork.InvalidRequest, "the work has no input at that offset")
 	}
 	return b.read(ctx, w, generation, offset)
@@ -178,20 +182,16 @@ func (b *Broker) BeginWrite(ctx context.Context, provider, id string, hold blob.
 }
 
 // checkOutput refuses an output that is not what the caller asked for.
-func checkOutput(w store.Work, shape copywork.Shape) error {
-	sel := w.Request.Selection
-	fits := shape.Format == copywork.FormatEntries && !shape.Zstd
-	switch w.Request.Kind {
-	case copywork.KindIndex:
-		fits = shape.Format == copywork.FormatIndex
-	case copywork.KindOut, copywork.KindSyncOut:
-		mayCompress := sel.Compress == copywork.CompressAuto || sel.Compress == copywork.CompressAlways
-		isCopy := shape.Format == copywork.FormatFile || shape.Format == copywork.FormatTar
-		fits = isCopy && (sel.Format == "" || sel.Format == shape.Format) && (mayCompress || !shape.Zstd)
-	case copywork.KindExec:
-		fits = shape.Format == copywork.FormatStreams && !shape.Zstd
+func checkOutput(w work.Work, shape copywork.Shape) error {
+	operation, selection := w.Op(), w.Request.Selection
+	formatFits := slices.Contains(operation.Output, op.Format(shape.Format))
+	if selection.Format != "" && slices.Contains(operation.Options, op.SelectFormat) {
+		formatFits = formatFits && shape.Format == selection.Format
 	}
-	if !fits || !w.Request.Kind.Answers() {
+	asked := selection.Compress == copywork.CompressAuto || selection.Compress == copywork.CompressAlways
+	mayCompress := operation.OutputCompression == op.CompressedAtWill ||
+		(operation.OutputCompression == op.CompressedIfAsked && asked)
+	if !formatFits || (shape.Zstd && !mayCompress) {
 		return copywork.Errorf(copywork.Internal, "the provider %s sent an output that the work did not ask for", w.Provider)
 	}
 	return nil
@@ -204,7 +204,7 @@ func (b *Broker) Report(ctx context.Context, provider string, report link.Report
 	if err != nil || !w.Open() {
 		return err
 	}
-	if report.Output != nil && keepsOutput(w, report.Receipt) {
+	if report.Output != nil && w.KeepsOutput(report.Receipt) {
 		switch again, err := b.takeOutput(ctx, w, report.Output); {
 		case again:
 			return err // the agent reports again
@@ -214,13 +214,13 @@ func (b *Broker) Report(ctx context.Context, provider string, report link.Report
 		}
 	}
 	crash.At("hub.reported")
-	_, err = b.change(ctx, w.ID, func(w *store.Work, now time.Time) error { return finish(w, report, now) })
+	_, err = b.change(ctx, w.ID, func(w *work.Work, now time.Time) error { return work.Finish(w, report, now) })
 	crash.At("hub.ended")
 	return err
 }
 
 // takeOutput freezes a work's output. If that fails, again says whether the agent should repeat its report.
-func (b *Broker) takeOutput(ctx context.Context, w store.Work, output *blob.Sealed) (again bool, err error) {
+func (b *Broker) takeOutput(ctx context.Context, w work.Work, output *blob.Sealed) (again bool, err error) {
 	if err := checkOutput(w, output.Shape); err != nil || output.IsInline() {
 		return false, err
 	}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"example.com/sluice/hub/internal/work"
+
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/link"
 )
@@ -55,7 +57,7 @@ func (b *Broker) horizon(now time.Time) (_ time.Time, ok bool) {
 }
 
 // catchUp learns what the other replicas know of some works' callers and providers.
-func (b *Broker) catchUp(ctx context.Context, works ...store.Work) (err error) {
+func (b *Broker) catchUp(ctx context.Context, works ...work.Work) (err error) {
 	peers := b.Store.Peers()
 	if peers == nil {
 		return nil
@@ -89,7 +91,7 @@ type mark struct {
 
 // isNews reports whether an offer tells the agent anything. Only a replica keeps
 // track, since it has to look for news of which it was not told.
-func (f *feeder) isNews(w store.Work, o link.Offer) bool {
+func (f *feeder) isNews(w work.Work, o link.Offer) bool {
 	if f.offered == nil {
 		return true
 	}

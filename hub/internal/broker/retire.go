@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"example.com/sluice/hub/internal/work"
+
 	"go.uber.org/zap"
 
 	"example.com/sluice/copywork"
@@ -39,7 +41,7 @@ func (b *Broker) finishBan(ctx context.Context, p store.Provider) error {
 		page, err := b.Store.OpenWorkOf(ctx, p.Name, after, pageSize)
 		for _, w := range page {
 			after = w.ID
-			_, changeErr := b.change(ctx, w.ID, func(w *store.Work, now time.Time) error { return giveUp(w, why, now) })
+			_, changeErr := b.change(ctx, w.ID, func(w *work.Work, now time.Time) error { return work.GiveUp(w, why, now) })
 			err = errors.Join(err, changeErr)
 		}
 		if err != nil {

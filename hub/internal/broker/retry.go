@@ -5,11 +5,12 @@ import (
 	"errors"
 	"time"
 
+	"example.com/sluice/hub/internal/work"
+
 	"go.uber.org/zap"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/spool"
-	"example.com/sluice/hub/internal/store"
 )
 
 // An agent of any version repeats a transfer after the code hub_unreachable, and ends the work after any other code.
@@ -43,7 +44,7 @@ func (b *Broker) ExplainToProvider(ctx context.Context, id string, err error) er
 
 // afterDiskError returns what a work's agent is told of a failed system call in the spool. Detached work has been
 // acknowledged, so it is tried until it expires. A caller who waits would rather hear the cause after a while.
-func (b *Broker) afterDiskError(w store.Work, failed *spool.DiskError) error {
+func (b *Broker) afterDiskError(w work.Work, failed *spool.DiskError) error {
 	if failed.Lasted == 0 {
 		b.Log.Warn("the spool has failed; the agent will try again", zap.String("work", w.ID), zap.Error(failed))
 	}

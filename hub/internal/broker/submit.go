@@ -5,6 +5,8 @@ import (
 	"context"
 	"time"
 
+	"example.com/sluice/hub/internal/work"
+
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/fleet"
@@ -39,24 +41,24 @@ type Submission struct {
 // so that a wrong name fails before any bytes are spent. A repeat returns the
 // earlier work, with repeated set. If there is a work, it is returned even with
 // an error.
-func (b *Broker) Submit(ctx context.Context, key auth.Key, s Submission) (w store.Work, repeated bool, err error) {
+func (b *Broker) Submit(ctx context.Context, key auth.Key, s Submission) (w work.Work, repeated bool, err error) {
 	if w, err = b.draft(ctx, key, s); err != nil {
-		return store.Work{}, false, err
+		return work.Work{}, false, err
 	}
 	repeat, err := store.NewIdempotencyKey(key.ID, s.Idempotency, w.Created, fingerprint(w, s))
 	if err != nil {
-		return store.Work{}, false, err
+		return work.Work{}, false, err
 	}
 	id, err := b.recall(ctx, &repeat)
 	if err == nil && id == "" {
 		id, err = b.enqueue(ctx, w, repeat)
 	}
 	if err != nil {
-		return store.Work{}, false, err
+		return work.Work{}, false, err
 	}
 	defer b.Attend(id)()
 	repeated = id != w.ID
-	w, err = b.Await(ctx, id, func(w store.Work) bool { return w.Accepted })
+	w, err = b.Await(ctx, id, func(w work.Work) bool { return w.Accepted })
 	b.delivered.note(w, b.Now()) // a small output comes with the answer
 	return w, repeated, err
 }
@@ -69,32 +71,32 @@ func (b *Broker) recall(ctx context.Context, repeat *store.IdempotencyKey) (stri
 		return "", err
 	}
 	w, err := b.load(ctx, id, anyWork)
-	if err == nil && worthRetrying(w) {
+	if err == nil && w.WorthRetrying() {
 		repeat.Spent, id = id, ""
 	}
 	return id, err
 }
 
 // draft checks a submission and returns the work for it.
-func (b *Broker) draft(ctx context.Context, key auth.Key, s Submission) (store.Work, error) {
+func (b *Broker) draft(ctx context.Context, key auth.Key, s Submission) (work.Work, error) {
 	if err := cmp.Or(s.Request.Check(), key.Require(auth.Needs(s.Request.Kind))); err != nil {
-		return store.Work{}, err
+		return work.Work{}, err
 	}
 	switch {
 	case s.Inline != nil && !s.Request.Kind.Uploads():
-		return store.Work{}, copywork.Errorf(copywork.InvalidRequest, "only a copy in takes bytes")
+		return work.Work{}, copywork.Errorf(copywork.InvalidRequest, "only a copy in takes bytes")
 	case s.Inline != nil && s.Inline.Size > b.Limits.BlobBytes:
-		return store.Work{}, b.tooLarge()
+		return work.Work{}, b.tooLarge()
 	case s.Keep > b.Limits.WorkTimeout:
-		return store.Work{}, copywork.Errorf(copywork.InvalidRequest, "keep is limited to %s (work_timeout)", b.Limits.WorkTimeout)
+		return work.Work{}, copywork.Errorf(copywork.InvalidRequest, "keep is limited to %s (work_timeout)", b.Limits.WorkTimeout)
 	}
 	sandbox, provider, err := b.Fleet.Resolve(ctx, key, s.Sandbox)
 	now, id := b.Now(), secret.NewID()
-	w := store.Work{
+	w := work.Work{
 		Work: copywork.Work{ID: id, Sandbox: sandbox, Request: s.Request},
 		Key:  key.ID, Provider: provider, Created: now, Wait: min(s.Wait, b.Limits.WorkTimeout), Keep: s.Keep, Detached: s.Detach, Blob: s.Inline,
 		// Nobody is given this token. It is there so that no record has a blank one.
-		Ticket: store.Ticket{Hash: secret.Mint(secret.Ticket, id).Hash()},
+		Ticket: work.Ticket{Hash: secret.Mint(secret.Ticket, id).Hash()},
 	}
 	if s.Detach {
 		w.Keep = cmp.Or(s.Keep, b.Limits.Keep)
@@ -110,13 +112,13 @@ type parameters struct {
 	Request           copywork.Request
 	Detached          bool
 	SHA256            string
-	Ticket            store.Ticket
+	Ticket            work.Ticket
 	Source            string `json:",omitempty"`
 }
 
-func fingerprint(w store.Work, s Submission) parameters {
+func fingerprint(w work.Work, s Submission) parameters {
 	p := parameters{Sandbox: w.Sandbox, Provider: w.Provider, Request: w.Request, Detached: w.Detached, SHA256: s.SHA256, Source: s.Source}
-	p.Ticket = store.Ticket{Issued: w.Ticket.Issued, TTL: w.Ticket.TTL, Filename: w.Ticket.Filename, Reusable: w.Ticket.Reusable}
+	p.Ticket = work.Ticket{Issued: w.Ticket.Issued, TTL: w.Ticket.TTL, Filename: w.Ticket.Filename, Reusable: w.Ticket.Reusable}
 	shape, selection := &p.Request.Shape, &p.Request.Selection
 	if shape.Format == copywork.FormatTar {
 		shape.Size = 0
@@ -129,7 +131,7 @@ func fingerprint(w store.Work, s Submission) parameters {
 }
 
 // enqueue stores w for its provider, once that is online.
-func (b *Broker) enqueue(ctx context.Context, w store.Work, repeat store.IdempotencyKey) (id string, err error) {
+func (b *Broker) enqueue(ctx context.Context, w work.Work, repeat store.IdempotencyKey) (id string, err error) {
 	link, err := b.Fleet.Await(ctx, w.Provider, w.Wait)
 	if err != nil {
 		return "", err
@@ -140,7 +142,7 @@ func (b *Broker) enqueue(ctx context.Context, w store.Work, repeat store.Idempot
 	if err := sealEnv(&w, link); err != nil {
 		return "", err
 	}
-	b.bind(&w, link, b.Now())
+	work.Bind(&w, link.Queue, b.Now().Add(b.Limits.WorkTimeout))
 	if w, err = b.add(ctx, w, repeat, func(load store.Load) error { return hasRoom(link, w, load) }); err != nil {
 		return "", err
 	}
@@ -149,13 +151,8 @@ func (b *Broker) enqueue(ctx context.Context, w store.Work, repeat store.Idempot
 	return w.ID, nil
 }
 
-// bind gives a work its queue, its place in the order and its time to live.
-func (b *Broker) bind(w *store.Work, link *fleet.Link, now time.Time) {
-	w.Queue, w.Seq, w.Expires = link.Queue, store.Enqueue, now.Add(b.Limits.WorkTimeout)
-}
-
 // add makes the blob first, so that it is there for whoever hears of the work.
-func (b *Broker) add(ctx context.Context, w store.Work, repeat store.IdempotencyKey, admit func(store.Load) error) (store.Work, error) {
+func (b *Broker) add(ctx context.Context, w work.Work, repeat store.IdempotencyKey, admit func(store.Load) error) (work.Work, error) {
 	if w.Spooled() {
 		b.Spool.Add(w)
 	}
@@ -169,7 +166,7 @@ func (b *Broker) add(ctx context.Context, w store.Work, repeat store.Idempotency
 }
 
 // hasRoom keeps one sandbox from taking more than a quarter of an agent's room.
-func hasRoom(link *fleet.Link, w store.Work, load store.Load) error {
+func hasRoom(link *fleet.Link, w work.Work, load store.Load) error {
 	const remedy = "Try again when some have ended, or raise room in agent.toml."
 	switch share := max(link.Room/4, 1); {
 	case load.Provider >= link.Room:

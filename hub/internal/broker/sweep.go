@@ -6,6 +6,8 @@ import (
 	"errors"
 	"time"
 
+	"example.com/sluice/hub/internal/work"
+
 	"go.uber.org/zap"
 
 	"example.com/sluice/copywork"
@@ -64,7 +66,7 @@ func (b *Broker) sweep(ctx context.Context) error {
 		}
 		var forget []string
 		for _, w := range due {
-			if !w.Open() && w.Blob == nil && !now.Before(b.nextDue(w, now)) {
+			if w.Phase() == work.Finished && !now.Before(b.nextDue(w, now)) {
 				forget = append(forget, w.ID)
 				continue
 			}
@@ -87,51 +89,51 @@ func (b *Broker) sweep(ctx context.Context) error {
 // deadline is something that happens to a work unless things change first.
 type deadline struct {
 	at   time.Time
-	then func(w *store.Work, now time.Time) error
+	then func(w *work.Work, now time.Time) error
 }
 
 // deadlines lists a work's deadlines as things stand. Those that depend on a
 // caller or a provider recede for as long as it is there.
-func (b *Broker) deadlines(w store.Work, now time.Time) (list []deadline) {
-	add := func(at time.Time, then func(*store.Work, time.Time) error) { list = append(list, deadline{at, then}) }
-	canceling := func(why *copywork.Error) func(*store.Work, time.Time) error {
-		return func(w *store.Work, now time.Time) error { return cancel(w, why, b.online(*w), now) }
+func (b *Broker) deadlines(w work.Work, now time.Time) (list []deadline) {
+	add := func(at time.Time, then func(*work.Work, time.Time) error) { list = append(list, deadline{at, then}) }
+	canceling := func(why *copywork.Error) func(*work.Work, time.Time) error {
+		return func(w *work.Work, now time.Time) error { return work.Cancel(w, why, b.online(*w), now) }
 	}
-	givingUp := func(why *copywork.Error) func(*store.Work, time.Time) error {
-		return func(w *store.Work, now time.Time) error { return giveUp(w, why, now) }
+	givingUp := func(why *copywork.Error) func(*work.Work, time.Time) error {
+		return func(w *work.Work, now time.Time) error { return work.GiveUp(w, why, now) }
 	}
 	if !w.Open() {
 		if w.Blob != nil {
-			add(b.keepUntil(w, now), func(w *store.Work, _ time.Time) error { return release(w) })
+			add(b.keepUntil(w, now), func(w *work.Work, _ time.Time) error { return work.Release(w) })
 		}
 		return list
 	}
-	if w.Seq != 0 {
+	if w.Phase() != work.Unclaimed {
 		add(w.Expires, givingUp(copywork.Errorf(copywork.Expired, "it did not end within %s (work_timeout)", b.Limits.WorkTimeout)))
 	}
-	if p := b.Fleet.Presence(w.Provider); p.Link == nil && needsProvider(w) {
+	if p := b.Fleet.Presence(w.Provider); p.Link == nil && w.NeedsProvider() {
 		wait := max(w.Wait, minOutage)
 		add(latest(p.Since, b.Store.AvailableSince()).Add(wait), givingUp(cmp.Or(w.Cancel, fleet.Offline(w.Provider, wait))))
 	}
 	switch {
 	case w.Cancel != nil:
-	case needsCaller(w):
-		add(latest(b.callerGone(w), b.Store.AvailableSince().Add(b.Limits.NoProgress)), func(w *store.Work, now time.Time) error {
-			return abandon(w, copywork.Errorf(copywork.Canceled, "its client was gone for %s (no_progress)", b.Limits.NoProgress), b.online(*w), now)
+	case w.NeedsCaller():
+		add(latest(b.callerGone(w), b.Store.AvailableSince().Add(b.Limits.NoProgress)), func(w *work.Work, now time.Time) error {
+			return work.Abandon(w, copywork.Errorf(copywork.Canceled, "its client was gone for %s (no_progress)", b.Limits.NoProgress), b.online(*w), now)
 		})
-	case w.Ticket.Issued && harmless(w):
+	case w.Ticket.Issued && !w.MayHaveTakenEffect():
 		add(b.keepUntil(w, now), canceling(copywork.Errorf(copywork.Expired, "its ticket expired before the transfer was finished")))
 	}
 	return list
 }
 
-func (b *Broker) callerGone(w store.Work) time.Time {
+func (b *Broker) callerGone(w work.Work) time.Time {
 	seen, _ := b.callers.lastSeen(w.ID)
 	return latest(seen, w.Created).Add(b.Limits.NoProgress)
 }
 
 // keepUntil says how long someone may still want a work's bytes.
-func (b *Broker) keepUntil(w store.Work, now time.Time) time.Time {
+func (b *Broker) keepUntil(w work.Work, now time.Time) time.Time {
 	until, visitor := w.Ticket.Expires, bearerOf(w.ID)
 	if !w.Ticket.Issued {
 		if w.Keep == 0 {
@@ -152,7 +154,7 @@ func latest(a, b time.Time) time.Time {
 	return b
 }
 
-func (b *Broker) nextDue(w store.Work, now time.Time) time.Time {
+func (b *Broker) nextDue(w work.Work, now time.Time) time.Time {
 	list := b.deadlines(w, now)
 	if b.renews(w) {
 		list = append(list, deadline{at: latest(w.Ticket.Expires.Add(-w.Ticket.TTL*3/4), now.Add(sweepEvery))})
@@ -171,14 +173,14 @@ func (b *Broker) nextDue(w store.Work, now time.Time) time.Time {
 
 // renews reports whether a ticket has a transfer under way. That keeps most of its TTL
 // ahead of it, so that it can still resume if the hub dies.
-func (b *Broker) renews(w store.Work) bool {
+func (b *Broker) renews(w work.Work) bool {
 	_, live := b.callers.lastSeen(bearerOf(w.ID))
 	return live && w.Ticket.Claimed
 }
 
 // lapse applies the first deadline that has passed. With none, the work is only
 // given its next turn.
-func (b *Broker) lapse(w *store.Work, now time.Time) error {
+func (b *Broker) lapse(w *work.Work, now time.Time) error {
 	if b.renews(*w) {
 		w.Ticket.Expires = now.Add(w.Ticket.TTL)
 	}

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"example.com/sluice/hub/internal/work"
+
 	"go.uber.org/zap"
 
 	"example.com/sluice/copywork"
@@ -28,25 +30,25 @@ const downloadHeadStart = 2 * time.Second
 
 // IssueTicket makes a ticket and its work. A download starts now; an upload is
 // bound to its sandbox now, and enqueued when it is claimed.
-func (b *Broker) IssueTicket(ctx context.Context, key auth.Key, req wire.TicketRequest, wait time.Duration, idempotency string) (store.Work, secret.Token, error) {
+func (b *Broker) IssueTicket(ctx context.Context, key auth.Key, req wire.TicketRequest, wait time.Duration, idempotency string) (work.Work, secret.Token, error) {
 	w, err := b.draftTicket(ctx, key, req, wait)
 	if err != nil {
-		return store.Work{}, "", err
+		return work.Work{}, "", err
 	}
 	repeat, err := store.NewIdempotencyKey(key.ID, idempotency, w.Created, fingerprint(w, Submission{}))
 	if err != nil {
-		return store.Work{}, "", err
+		return work.Work{}, "", err
 	}
 	id, err := b.recall(ctx, &repeat)
 	if err == nil && id == "" {
 		id, err = b.startTicket(ctx, w, repeat)
 	}
 	if err != nil {
-		return store.Work{}, "", err
+		return work.Work{}, "", err
 	}
 	// The token is minted last, for a repeat too, and its time starts now.
 	token, fresh := secret.Mint(secret.Ticket, id), id == w.ID
-	w, err = b.change(ctx, id, func(w *store.Work, now time.Time) error {
+	w, err = b.change(ctx, id, func(w *work.Work, now time.Time) error {
 		if w.Ticket.Hash = token.Hash(); fresh {
 			w.Ticket.Expires = now.Add(w.Ticket.TTL)
 		}
@@ -55,12 +57,12 @@ func (b *Broker) IssueTicket(ctx context.Context, key auth.Key, req wire.TicketR
 	return w, token, err
 }
 
-func (b *Broker) draftTicket(ctx context.Context, key auth.Key, req wire.TicketRequest, wait time.Duration) (store.Work, error) {
+func (b *Broker) draftTicket(ctx context.Context, key auth.Key, req wire.TicketRequest, wait time.Duration) (work.Work, error) {
 	request, err := b.ticketRequest(req)
 	if err != nil {
-		return store.Work{}, err
+		return work.Work{}, err
 	}
-	w, err := b.draft(ctx, key, Submission{Sandbox: req.Sandbox, Request: request, Detach: request.Kind == copywork.KindOut, Wait: wait})
+	w, err := b.draft(ctx, key, Submission{Sandbox: req.Sandbox, Request: request, Detach: request.Kind.Answers(), Wait: wait})
 	t := &w.Ticket
 	t.Issued, t.Reusable, t.Filename, t.TTL = true, req.Reusable, req.Filename, cmp.Or(time.Duration(req.TTL), b.Limits.TicketTTL)
 	t.Expires = w.Created.Add(t.TTL + w.Wait + b.Limits.NoProgress) // until the token is minted
@@ -76,11 +78,11 @@ func (b *Broker) ticketRequest(req wire.TicketRequest) (r copywork.Request, err 
 		return r, copywork.Errorf(copywork.InvalidRequest, format, args...)
 	}
 	switch {
-	case req.Direction != copywork.KindIn && req.Direction != copywork.KindOut:
+	case !req.HasDirection():
 		return invalid(`direction is "in" or "out", not %q`, req.Direction)
 	case req.Path == "":
 		return invalid("path is missing")
-	case req.Reusable && req.Direction == copywork.KindIn:
+	case req.Reusable && req.Direction.Uploads():
 		return invalid("only a download can be reusable")
 	case req.MaxBytes != nil && *req.MaxBytes <= 0:
 		return invalid("max_bytes must be positive; leave it out for no limit")
@@ -94,7 +96,7 @@ func (b *Broker) ticketRequest(req wire.TicketRequest) (r copywork.Request, err 
 		r.MaxBytes = *req.MaxBytes
 	}
 	format, slash := cmp.Or(req.Format, copywork.FormatFile), strings.HasSuffix(req.Path, "/") || strings.HasSuffix(req.Path, "/.")
-	if r.Kind == copywork.KindIn {
+	if r.Kind.Uploads() {
 		r.Shape.Format, r.Placement.Directory = format, slash
 	} else {
 		r.Selection = copywork.Selection{Format: format, Directory: slash || format == copywork.FormatTar}
@@ -107,8 +109,8 @@ func (b *Broker) ticketRequest(req wire.TicketRequest) (r copywork.Request, err 
 	return r, err
 }
 
-func (b *Broker) startTicket(ctx context.Context, w store.Work, repeat store.IdempotencyKey) (id string, err error) {
-	if w.Request.Kind == copywork.KindOut {
+func (b *Broker) startTicket(ctx context.Context, w work.Work, repeat store.IdempotencyKey) (id string, err error) {
+	if w.Op().HasOutput() {
 		return b.startDownload(ctx, w, repeat)
 	}
 	link, err := b.Fleet.Await(ctx, w.Provider, w.Wait)
@@ -131,10 +133,10 @@ func (b *Broker) startTicket(ctx context.Context, w store.Work, repeat store.Ide
 	return w.ID, err
 }
 
-func (b *Broker) startDownload(ctx context.Context, w store.Work, repeat store.IdempotencyKey) (string, error) {
+func (b *Broker) startDownload(ctx context.Context, w work.Work, repeat store.IdempotencyKey) (string, error) {
 	id, err := b.enqueue(ctx, w, repeat)
 	if err == nil {
-		_, err = b.Await(ctx, id, func(w store.Work) bool { return w.Accepted })
+		_, err = b.Await(ctx, id, func(w work.Work) bool { return w.Accepted })
 	}
 	if err != nil {
 		return "", err
@@ -154,14 +156,14 @@ type Bearer struct {
 }
 
 // admits is the one rule for using a ticket. Expiry is judged here, not by the sweeper.
-func (b *Broker) admits(w store.Work, bearer Bearer, now time.Time) bool {
+func (b *Broker) admits(w work.Work, bearer Bearer, now time.Time) bool {
 	t := w.Ticket
 	if !t.Issued || !t.Hash.Matches(bearer.Token) {
 		return false
 	}
 	if !t.Claimed {
 		// A download that has ended still has its bytes to give, or the reason why not.
-		return now.Before(t.Expires) && w.Cancel == nil && (w.Open() || w.Request.Kind == copywork.KindOut && (w.Blob != nil || w.Receipt.Error != nil))
+		return now.Before(t.Expires) && w.Cancel == nil && (w.Open() || w.Op().HasOutput() && (w.Blob != nil || w.Receipt.Error != nil))
 	}
 	_, live := b.callers.lastSeen(bearerOf(w.ID))
 	return t.Claim.Matches(bearer.Claim) && (live || now.Before(t.Expires))
@@ -173,7 +175,7 @@ func bearerOf(id string) string { return "ticket " + id }
 
 // Pass is a ticket that has been checked.
 type Pass struct {
-	Work store.Work
+	Work work.Work
 	// Context ends if the key that made the ticket does.
 	Context context.Context
 	// End must be called when the request is over.
@@ -183,7 +185,7 @@ type Pass struct {
 
 // Inspect checks a ticket without using it.
 func (b *Broker) Inspect(ctx context.Context, bearer Bearer) (*Pass, error) {
-	w, err := b.load(ctx, bearer.ID, func(w store.Work) bool { return w.Ticket.Hash.Matches(bearer.Token) })
+	w, err := b.load(ctx, bearer.ID, func(w work.Work) bool { return w.Ticket.Hash.Matches(bearer.Token) })
 	if err == nil && w.Ticket.Claimed {
 		err = b.catchUp(ctx, w) // a transfer on another replica keeps it alive too
 	}
@@ -207,13 +209,13 @@ func (b *Broker) Inspect(ctx context.Context, bearer Bearer) (*Pass, error) {
 // first, so that an outage does not use the ticket up.
 func (b *Broker) Claim(p *Pass) (err error) {
 	var link *fleet.Link
-	if p.Work.Seq == 0 {
+	if p.Work.Phase() == work.Unclaimed {
 		if link, err = b.roomFor(p.Context, p.Work); err != nil {
 			return err
 		}
 	}
 	var leave func()
-	w, err := b.change(p.Context, p.Work.ID, func(w *store.Work, now time.Time) error {
+	w, err := b.change(p.Context, p.Work.ID, func(w *work.Work, now time.Time) error {
 		if !b.admits(*w, p.bearer, now) {
 			return ErrNoTicket
 		}
@@ -221,10 +223,10 @@ func (b *Broker) Claim(p *Pass) (err error) {
 			return copywork.Errorf(copywork.Busy, "the ticket has %d transfers under way, which is the limit (max_ticket_transfers)", b.Limits.Bearers).WithRemedy("Try again shortly.")
 		}
 		leave = b.callers.arrive(bearerOf(w.ID))
-		if w.Seq == 0 {
-			b.bind(w, link, now)
+		if w.Phase() == work.Unclaimed {
+			work.Bind(w, link.Queue, now.Add(b.Limits.WorkTimeout))
 		}
-		return claim(w, p.bearer.Claim, now)
+		return work.Claim(w, p.bearer.Claim, now)
 	})
 	if leave != nil {
 		end := p.End
@@ -236,7 +238,7 @@ func (b *Broker) Claim(p *Pass) (err error) {
 	return err
 }
 
-func (b *Broker) roomFor(ctx context.Context, w store.Work) (*fleet.Link, error) {
+func (b *Broker) roomFor(ctx context.Context, w work.Work) (*fleet.Link, error) {
 	link, err := b.Fleet.Await(ctx, w.Provider, w.Wait)
 	if err != nil {
 		return nil, err
@@ -248,24 +250,13 @@ func (b *Broker) roomFor(ctx context.Context, w store.Work) (*fleet.Link, error)
 	return link, hasRoom(link, w, load)
 }
 
-func claim(w *store.Work, by secret.Token, now time.Time) error {
-	t := &w.Ticket
-	if t.Reusable {
-		return store.ErrUnchanged
-	}
-	if t.Claimed, t.Expires = true, now.Add(t.TTL); by != "" {
-		t.Claim = by.Hash()
-	}
-	return nil
-}
-
 // leave gives a claimant that can come back a full TTL to do so, however long it
 // has been here. One that cannot needs the bytes no longer.
 func (b *Broker) leave(p *Pass, claimed bool) {
 	if !claimed || p.Work.Ticket.Reusable {
 		return
 	}
-	_, err := b.change(p.Context, p.Work.ID, func(w *store.Work, now time.Time) error {
+	_, err := b.change(p.Context, p.Work.ID, func(w *work.Work, now time.Time) error {
 		if w.Ticket.Expires = now; p.bearer.Claim != "" {
 			w.Ticket.Expires = now.Add(w.Ticket.TTL)
 		}

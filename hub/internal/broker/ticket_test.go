@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"example.com/sluice/hub/internal/work"
+
 	"go.uber.org/zap"
 
 	"example.com/sluice/copywork"
@@ -145,14 +147,14 @@ func (h *ticketHub) use(bearer Bearer) *Pass {
 
 // upload sends some bytes, and returns their seal.
 func (h *ticketHub) upload(pass *Pass) blob.Seal {
-	w, err := h.BeginUpload(pass.Context, pass.Work, spool.Begin{Head: spool.Head{Hold: blob.Hold{Writer: "bearer"}, Shape: pass.Work.Request.Shape}})
+	w, err := h.beginUpload(pass.Context, pass.Work, spool.Begin{Head: spool.Head{Hold: blob.Hold{Writer: "bearer"}, Shape: pass.Work.Request.Shape}})
 	testkit.Must(h.t, err)
 	defer w.End()
 	testkit.Must(h.t, w.Append([]byte("bytes")))
 	return blob.Seal{Generation: w.Status().Generation, Size: 5}
 }
 
-func (h *ticketHub) ended(id string) store.Work {
+func (h *ticketHub) ended(id string) work.Work {
 	h.t.Helper()
 	ctx, cancel := context.WithTimeout(h.t.Context(), testkit.Patience)
 	defer cancel()
@@ -239,8 +241,8 @@ func TestTicketTakesNoEmptyTokenWhateverItsRecordHolds(t *testing.T) {
 	for _, hash := range []secret.Hash{nil, {}, secret.Token("").Hash()} {
 		unclaimed, claimed := h.issue(copywork.KindIn, false), h.issue(copywork.KindIn, false)
 		h.use(claimed).End()
-		_, unclaimedErr := h.Store.ChangeWork(t.Context(), unclaimed.ID, func(w *store.Work) error { w.Ticket.Hash = hash; return nil })
-		_, claimedErr := h.Store.ChangeWork(t.Context(), claimed.ID, func(w *store.Work) error { w.Ticket.Claim = hash; return nil })
+		_, unclaimedErr := h.Store.ChangeWork(t.Context(), unclaimed.ID, func(w *work.Work) error { w.Ticket.Hash = hash; return nil })
+		_, claimedErr := h.Store.ChangeWork(t.Context(), claimed.ID, func(w *work.Work) error { w.Ticket.Claim = hash; return nil })
 		testkit.Must(t, errors.Join(unclaimedErr, claimedErr))
 		unclaimed.Token, claimed.Claim = "", ""
 		h.wantUsable(unclaimed, false)
@@ -263,8 +265,8 @@ func TestTicketOfAnInternalBlobOpensNothing(t *testing.T) {
 		// Nobody is told the token, so plant a known one, and a time in which it would hold.
 		bearer := Bearer{ID: w.ID, Token: secret.Mint(secret.Ticket, w.ID)}
 		for _, issued := range []bool{false, true} {
-			_, err = h.Store.ChangeWork(t.Context(), w.ID, func(w *store.Work) error {
-				w.Ticket = store.Ticket{Hash: bearer.Token.Hash(), Expires: h.Now().Add(time.Hour), Issued: w.Ticket.Issued || issued}
+			_, err = h.Store.ChangeWork(t.Context(), w.ID, func(w *work.Work) error {
+				w.Ticket = work.Ticket{Hash: bearer.Token.Hash(), Expires: h.Now().Add(time.Hour), Issued: w.Ticket.Issued || issued}
 				return nil
 			})
 			testkit.Must(t, err)

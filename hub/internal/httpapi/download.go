@@ -15,9 +15,10 @@ import (
 	"strings"
 	"time"
 
+	"example.com/sluice/hub/internal/broker"
+	"example.com/sluice/hub/internal/work"
+
 	"example.com/sluice/copywork"
-	"example.com/sluice/hub/internal/spool"
-	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/wire"
 )
@@ -25,7 +26,7 @@ import (
 // download sends a work's output to a plain HTTP caller. If the output is whole,
 // or soon will be, it comes with its length and digest, and can be ranged.
 // Otherwise it streams, and the digest follows as a trailer.
-func (a *API) download(c *call, w store.Work, mustBeWhole bool) error {
+func (a *API) download(c *call, w work.Work, mustBeWhole bool) error {
 	// HTTP/1.0, which nginx speaks by default, cannot tell a cut stream from a whole one.
 	mustBeWhole = mustBeWhole || !c.r.ProtoAtLeast(1, 1)
 	for _, name := range []string{"Range", "If-Match", "Want-Repr-Digest"} {
@@ -52,7 +53,7 @@ func (a *API) download(c *call, w store.Work, mustBeWhole bool) error {
 }
 
 // awaitOutput returns a work that is still writing its output, or has it whole.
-func (a *API) awaitOutput(c *call, w store.Work, mustBeWhole bool) (store.Work, error) {
+func (a *API) awaitOutput(c *call, w work.Work, mustBeWhole bool) (work.Work, error) {
 	const smallFile, moment = 16 << 20, 250 * time.Millisecond
 	if !mustBeWhole {
 		r, err := a.Broker.ReadOutput(c.ctx, w, "", 0)
@@ -66,17 +67,17 @@ func (a *API) awaitOutput(c *call, w store.Work, mustBeWhole bool) (store.Work, 
 	if mustBeWhole {
 		w, err = a.Broker.Await(c.ctx, w.ID, nil)
 	} else {
-		w, err = a.awaitFor(c, w, moment)
+		w, err = a.Broker.AwaitFor(c.ctx, w, moment)
 	}
 	if err == nil && !w.Open() && w.Blob == nil {
-		err = cmp.Or(failureOf(w), a.Broker.Explain(c.ctx, w.ID, spool.ErrGone))
+		err = cmp.Or(failureOf(w), a.Broker.WhyGone(c.ctx, w.ID))
 	}
 	return w, err
 }
 
 // withReceipt replaces err by the work's own failure, if it has one.
-func (a *API) withReceipt(c *call, w store.Work, err error) error {
-	now, _ := a.reload(c.ctx, w.ID)
+func (a *API) withReceipt(c *call, w work.Work, err error) error {
+	now, _ := a.Broker.Reload(c.ctx, w.ID)
 	return cmp.Or(failureOf(now), a.Broker.Explain(c.ctx, w.ID, err))
 }
 
@@ -118,7 +119,7 @@ func (c *call) byteRange(b *blob.Sealed) (first, last int64, ranged bool, err er
 }
 
 // stream sends up to length bytes of an output. math.MaxInt64 is all there will be.
-func (a *API) stream(c *call, w store.Work, generation string, offset, length int64, status int) error {
+func (a *API) stream(c *call, w work.Work, generation string, offset, length int64, status int) error {
 	r, err := a.Broker.ReadOutput(c.ctx, w, generation, offset)
 	if err != nil {
 		return a.withReceipt(c, w, err)
@@ -158,7 +159,7 @@ func (a *API) stream(c *call, w store.Work, generation string, offset, length in
 }
 
 // peek returns the bytes that are there already, if any.
-func peek(ctx context.Context, r *spool.Reader) ([]byte, error) {
+func peek(ctx context.Context, r *broker.OutputReader) ([]byte, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	cancel(blob.ErrNotYet)
 	data, err := r.Next(ctx)
@@ -174,7 +175,7 @@ var contentTypes = map[copywork.Format]string{
 }
 
 // describeOutput makes a guest's bytes a download, never a page on the hub's origin.
-func describeOutput(h http.Header, w store.Work, generation string, shape copywork.Shape) {
+func describeOutput(h http.Header, w work.Work, generation string, shape copywork.Shape) {
 	name := cmp.Or(w.Request.Path.Base().String(), w.Sandbox)
 	if shape.Format == copywork.FormatTar {
 		name += ".tar"
@@ -199,7 +200,7 @@ func describeOutput(h http.Header, w store.Work, generation string, shape copywo
 }
 
 // describeDownload answers a HEAD with what is known of an output so far.
-func describeDownload(c *call, w store.Work) error {
+func describeDownload(c *call, w work.Work) error {
 	if w.Blob == nil && !w.Open() {
 		return cmp.Or[error](failureOf(w), copywork.Errorf(copywork.Expired, "the hub no longer has the work's bytes"))
 	}

@@ -12,10 +12,10 @@ import (
 	"strings"
 	"time"
 
+	"example.com/sluice/hub/internal/work"
+
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/broker"
-	"example.com/sluice/hub/internal/spool"
-	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/wire"
 )
@@ -50,7 +50,7 @@ func (a *API) exec(c *call) error {
 	if err = cmp.Or(err, c.addEnv(&s, in.Env)); err != nil {
 		return err
 	}
-	return a.run(c, s, func(w store.Work) error {
+	return a.run(c, s, func(w work.Work) error {
 		if w.Detached {
 			return a.answerWhenSettled(c, w, true)
 		}
@@ -63,9 +63,9 @@ func (a *API) exec(c *call) error {
 }
 
 // relay encodes each frame anew, so that a provider cannot write a receipt of its own.
-func (a *API) relay(c *call, w store.Work) error {
+func (a *API) relay(c *call, w work.Work) error {
 	defer c.sending.interruptOn(c.ctx)()
-	r, err := blob.Beating(c.ctx, heartbeat, c.beat, func(ctx context.Context) (*spool.Reader, error) { return a.Broker.ReadOutput(ctx, w, "", 0) })
+	r, err := blob.Beating(c.ctx, heartbeat, c.beat, func(ctx context.Context) (*broker.OutputReader, error) { return a.Broker.ReadOutput(ctx, w, "", 0) })
 	if err == nil {
 		defer r.Close()
 		stdout, stderr, flush := wire.OutputStreams(func(out wire.Output) error { return writeLine(c, out) })
@@ -74,7 +74,7 @@ func (a *API) relay(c *call, w store.Work) error {
 			err = flushErr
 		}
 	}
-	now, loadErr := a.reload(c.ctx, w.ID)
+	now, loadErr := a.Broker.Reload(c.ctx, w.ID)
 	switch failed := failureOf(now); {
 	case loadErr != nil:
 		return loadErr
@@ -83,10 +83,10 @@ func (a *API) relay(c *call, w store.Work) error {
 	case failed == nil && err != nil:
 		return a.Broker.Explain(c.ctx, w.ID, err)
 	}
-	return writeLine(c, broker.Receipt(now))
+	return writeLine(c, now.CurrentReceipt())
 }
 
-func follow(c *call, r *spool.Reader) readerFunc {
+func follow(c *call, r *broker.OutputReader) readerFunc {
 	var pending bytes.Reader
 	return func(p []byte) (int, error) {
 		if pending.Len() == 0 {

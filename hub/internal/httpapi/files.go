@@ -6,9 +6,10 @@ import (
 	"errors"
 	"net"
 
+	"example.com/sluice/hub/internal/work"
+
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/broker"
-	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/wire"
 )
@@ -16,7 +17,7 @@ import (
 // These routes each do a whole work in one request.
 
 // run submits a work for the sandbox in the URL, and attends it during use.
-func (a *API) run(c *call, s broker.Submission, use func(store.Work) error) error {
+func (a *API) run(c *call, s broker.Submission, use func(work.Work) error) error {
 	s.Sandbox, s.Wait, s.Detach = c.r.PathValue("sandbox"), c.wait(defaultWait), c.flag("detach")
 	if s.Request.Kind.Writes() {
 		s.Idempotency = c.idempotency()
@@ -75,7 +76,7 @@ func (a *API) put(c *call, shape copywork.Shape) error {
 			return err
 		}
 	}
-	return a.run(c, s, func(w store.Work) error {
+	return a.run(c, s, func(w work.Work) error {
 		err := a.receive(c, w, up)
 		if errors.Is(err, blob.ErrStale) && up.resumable {
 			return a.answerOvertaken(c, w)
@@ -86,7 +87,7 @@ func (a *API) put(c *call, shape copywork.Shape) error {
 
 // answerOvertaken waits a while for the receipt of an upload that a repeat has taken over.
 // Interrupting its body has ended the request's context, so nothing tells if its caller leaves.
-func (a *API) answerOvertaken(c *call, w store.Work) error {
+func (a *API) answerOvertaken(c *call, w work.Work) error {
 	var cancel context.CancelFunc
 	c.ctx, cancel = context.WithTimeoutCause(context.WithoutCancel(c.ctx), a.Broker.Limits.NoProgress, blob.ErrStale)
 	defer cancel()
@@ -121,7 +122,7 @@ func (a *API) getArchive(c *call) error {
 }
 
 func (a *API) get(c *call, path copywork.Path, sel copywork.Selection) error {
-	return a.run(c, broker.Submission{Request: copywork.Request{Kind: copywork.KindOut, Path: path, Selection: sel}}, func(w store.Work) error {
+	return a.run(c, broker.Submission{Request: copywork.Request{Kind: copywork.KindOut, Path: path, Selection: sel}}, func(w work.Work) error {
 		err := a.download(c, w, false)
 		a.discard(c, w.ID, err)
 		return err
@@ -131,22 +132,15 @@ func (a *API) get(c *call, path copywork.Path, sel copywork.Selection) error {
 // discard frees an output that nobody can ask for again. If its work is still open, it is
 // canceled. failed is why the output did not reach the caller, if it did not.
 func (a *API) discard(c *call, id string, failed error) {
-	ctx := context.WithoutCancel(c.ctx)
-	w, err := a.reload(ctx, id)
-	if err != nil || w.Blob.IsInline() {
-		return // not worth a write of its own; the sweeper takes it
+	why := broker.ErrCallerGone
+	if _, cut := errors.AsType[*net.OpError](failed); failed != nil && !cut && c.ctx.Err() == nil {
+		why = hubError(failed)
 	}
-	if err := a.Broker.Release(ctx, id); errors.Is(err, copywork.Conflict) {
-		why := errCallerGone
-		if _, cut := errors.AsType[*net.OpError](failed); failed != nil && !cut && c.ctx.Err() == nil {
-			why = hubError(failed)
-		}
-		_, _ = a.Broker.Cancel(ctx, id, why)
-	}
+	a.Broker.Discard(c.ctx, id, why)
 }
 
 func (a *API) edit(c *call, req copywork.Request) error {
-	return a.run(c, broker.Submission{Request: req}, func(w store.Work) error { return a.answerWhenSettled(c, w, c.idempotency() != "") })
+	return a.run(c, broker.Submission{Request: req}, func(w work.Work) error { return a.answerWhenSettled(c, w, c.idempotency() != "") })
 }
 
 func (a *API) remove(c *call) error {

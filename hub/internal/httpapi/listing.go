@@ -11,9 +11,10 @@ import (
 	"strings"
 	"time"
 
+	"example.com/sluice/hub/internal/work"
+
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/broker"
-	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/wire"
 )
 
@@ -28,7 +29,7 @@ const (
 func (a *API) stat(c *call) error {
 	req := copywork.Request{Kind: copywork.KindStat}
 	req.Path, req.Selection.Directory = c.path("path")
-	return a.run(c, broker.Submission{Request: req}, func(w store.Work) error {
+	return a.run(c, broker.Submission{Request: req}, func(w work.Work) error {
 		page, err := a.entries(c, w, 0, 1)
 		if err != nil {
 			return err
@@ -42,7 +43,7 @@ func (a *API) stat(c *call) error {
 
 func (a *API) list(c *call) error {
 	limit := c.limit(1000, 10000)
-	answer := func(w store.Work, offset int64) error {
+	answer := func(w work.Work, offset int64) error {
 		page, err := a.entries(c, w, offset, limit)
 		if err != nil {
 			return err
@@ -58,12 +59,12 @@ func (a *API) list(c *call) error {
 	req := copywork.Request{Kind: copywork.KindList, Recursive: c.flag("recursive")}
 	req.Path, req.Selection.Directory = c.path("path")
 	s := broker.Submission{Request: req, Keep: min(listingKeep, a.Broker.Limits.WorkTimeout)}
-	return a.run(c, s, func(w store.Work) error { return answer(w, 0) })
+	return a.run(c, s, func(w work.Work) error { return answer(w, 0) })
 }
 
 var errBadCursor = invalid("the cursor is not one that this route gave")
 
-func (a *API) continueList(c *call, cursor string, answer func(store.Work, int64) error) error {
+func (a *API) continueList(c *call, cursor string, answer func(work.Work, int64) error) error {
 	id, text, _ := strings.Cut(cursor, ".")
 	offset, offsetErr := parseCount(text)
 	w, err := a.Broker.Work(c.ctx, c.key, id)
@@ -99,7 +100,7 @@ func (c *call) asksFor(listing copywork.Request) bool {
 
 // entries reads a page of a listing. Each line is decoded and written anew, since
 // a provider's bytes must not become the hub's own JSON.
-func (a *API) entries(c *call, w store.Work, offset int64, limit int) (page wire.Page[copywork.Entry], err error) {
+func (a *API) entries(c *call, w work.Work, offset int64, limit int) (page wire.Page[copywork.Entry], err error) {
 	if w, err = a.awaitOutput(c, w, true); err != nil {
 		return page, err
 	}
@@ -136,6 +137,6 @@ func (a *API) entries(c *call, w store.Work, offset int64, limit int) (page wire
 	return page, nil
 }
 
-func badListing(w store.Work) error {
+func badListing(w work.Work) error {
 	return copywork.Errorf(copywork.Internal, "the provider %s sent a malformed listing", w.Provider)
 }

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strconv"
 
+	"example.com/sluice/hub/internal/work"
+
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/broker"
-	"example.com/sluice/hub/internal/spool"
-	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/wire"
 )
@@ -58,18 +58,18 @@ func withStatus(status int, cause *copywork.Error) error {
 }
 
 // failureOf returns the error of a work that failed, or nil.
-func failureOf(w store.Work) error {
+func failureOf(w work.Work) error {
 	if w.Receipt.Error == nil {
 		return nil
 	}
-	return failure{cause: w.Receipt.Error, receipt: new(broker.Receipt(w))}
+	return failure{cause: w.Receipt.Error, receipt: new(w.CurrentReceipt())}
 }
 
 func (c *call) classify(err error) failure {
 	if f, ok := errors.AsType[failure](err); ok {
 		return f
 	}
-	if wrong, ok := errors.AsType[spool.OffsetError](err); ok {
+	if wrong, ok := errors.AsType[broker.OffsetError](err); ok {
 		c.w.Header().Set(wire.HeaderOffset, strconv.FormatInt(wrong.Have, 10))
 		return failure{cause: copywork.Errorf(copywork.Conflict, "%v", wrong).WithRemedy("Go on from there, with that Upload-Offset.")}
 	}

@@ -10,7 +10,6 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/broker"
 	"example.com/sluice/hub/internal/monitor"
-	"example.com/sluice/hub/internal/spool"
 	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/wire"
 )
@@ -77,7 +76,7 @@ func (a *API) uploadByTicket(c *call) error {
 			return beyond
 		}
 		if !pass.Work.Ticket.Claimed && *up.Offset > 0 {
-			return spool.OffsetError{}
+			return broker.OffsetError{}
 		}
 		if err := a.claim(c, pass); err != nil {
 			return err

@@ -11,19 +11,18 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
+
+	"example.com/sluice/hub/internal/work"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/broker"
-	"example.com/sluice/hub/internal/spool"
-	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/wire"
 )
 
 // upload is what a request's headers say about its body.
 type upload struct {
-	spool.Begin
+	broker.UploadPart
 	// more says that another request will follow, or a seal.
 	more bool
 	// resumable says that the sender can come back after a cut.
@@ -120,12 +119,12 @@ func parseShape(header string, submitted copywork.Shape) (shape copywork.Shape, 
 
 // receive appends a request's body to a work's blob. If that was the last of it,
 // it seals the blob and answers with the receipt.
-func (a *API) receive(c *call, w store.Work, up upload) error {
-	if !broker.AwaitsInput(w) {
+func (a *API) receive(c *call, w work.Work, up upload) error {
+	if !w.AwaitsInput() {
 		c.w.Header().Set(wire.HeaderComplete, "?1")
 		return a.answerWhenSettled(c, w, up.resumable)
 	}
-	status, err := a.spoolBody(c, w, up)
+	status, err := a.uploadBody(c, w, up)
 	if err != nil {
 		return a.uploadFailed(c, w, up, err)
 	}
@@ -157,7 +156,7 @@ func (a *API) receive(c *call, w store.Work, up upload) error {
 
 // declaredDigest checks the digests of a request whose body has ended, and returns the SHA-256 that
 // has been declared for the whole upload, if any.
-func (c *call) declaredDigest(up upload, status spool.Status, incomplete bool) (string, error) {
+func (c *call) declaredDigest(up upload, status broker.UploadStatus, incomplete bool) (string, error) {
 	if err := c.digests.verify(); err != nil {
 		return "", err
 	}
@@ -173,7 +172,7 @@ func (c *call) declaredDigest(up upload, status spool.Status, incomplete bool) (
 }
 
 // checkLength holds an upload to the length that this request or its first declared, if any.
-func checkLength(status spool.Status, length int64, resumable bool) error {
+func checkLength(status broker.UploadStatus, length int64, resumable bool) error {
 	switch {
 	case status.Length > 0 && length != status.Length:
 		return invalid("Upload-Length is %d, but the upload began with %d", length, status.Length)
@@ -196,56 +195,32 @@ func oneDigest(declared ...string) (string, error) {
 	return digest, nil
 }
 
-func (a *API) spoolBody(c *call, w store.Work, up upload) (spool.Status, error) {
-	writer, err := a.Broker.BeginUpload(c.ctx, w, up.Begin)
-	if err != nil {
-		return spool.Status{}, err
-	}
-	defer writer.End()
-	r, stop := c.body.reader(writer.Context())
-	defer stop()
-	err = spool.AppendFrom(writer, io.TeeReader(r, c.digests))
-	return writer.Status(), err
+// uploadBody adds the request's body to a work's upload.
+func (a *API) uploadBody(c *call, w work.Work, up upload) (broker.UploadStatus, error) {
+	return a.Broker.Upload(c.ctx, w, up.UploadPart, func(ctx context.Context) (io.Reader, func()) {
+		body, stop := c.body.reader(ctx)
+		return io.TeeReader(body, c.digests), func() { stop() }
+	})
 }
 
-// uploadFailed ends the work if its upload cannot go on, and returns the error
-// for the caller.
-func (a *API) uploadFailed(c *call, w store.Work, up upload, err error) error {
-	_, wrongOffset := errors.AsType[spool.OffsetError](err)
-	why := hubError(err)
-	// A fault of the connection or of the hub says nothing about the upload, so its sender may try again.
-	connectionFailed := c.body.broken != nil || errors.Is(err, context.Canceled)
-	interrupted := connectionFailed || why.Code.Retryable() || why.Code == copywork.Internal
-	switch {
-	case errors.Is(err, spool.ErrGone):
-		ended, loadErr := a.Broker.Await(context.WithoutCancel(c.ctx), w.ID, nil)
-		if loadErr != nil || ended.Receipt.Error != nil {
-			return cmp.Or(loadErr, failureOf(ended))
-		}
-		return blob.ErrStale
-	case errors.Is(err, blob.ErrHeld), errors.Is(err, blob.ErrStale), wrongOffset, interrupted && up.resumable:
+// uploadFailed tells the broker that a request has failed an upload, and returns the error for the caller.
+func (a *API) uploadFailed(c *call, w work.Work, up upload, err error) error {
+	failed, err := a.Broker.UploadFailed(c.ctx, w.ID, broker.UploadFailure{
+		Err:             err,
+		Reason:          hubError(err),
+		ConnectionBroke: c.body.broken != nil,
+		Resumable:       up.resumable,
+	})
+	if err != nil {
 		return err
 	}
-	a.abandon(c, w.ID, why)
-	return err
+	return failureOf(failed)
 }
-
-// abandon cancels a work, and gives its agent a moment to tidy up before the
-// caller hears of it.
-func (a *API) abandon(c *call, id string, why *copywork.Error) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.ctx), time.Second)
-	defer cancel()
-	if _, err := a.Broker.Cancel(ctx, id, why); err == nil {
-		_, _ = a.Broker.Await(ctx, id, nil)
-	}
-}
-
-var errCallerGone = copywork.Errorf(copywork.Canceled, "its client disconnected")
 
 // answerWhenSettled answers with a work's receipt once it has ended or, if it is
 // detached, once it is staged.
-func (a *API) answerWhenSettled(c *call, w store.Work, resumable bool) error {
-	settled, err := a.Broker.Await(c.ctx, w.ID, func(w store.Work) bool { return broker.Receipt(w).State == copywork.StateStaged })
+func (a *API) answerWhenSettled(c *call, w work.Work, resumable bool) error {
+	settled, err := a.Broker.AwaitStaged(c.ctx, w.ID)
 	if err != nil {
 		return a.callerLeft(c, w, resumable, err)
 	}
@@ -256,19 +231,17 @@ func (a *API) answerWhenSettled(c *call, w store.Work, resumable bool) error {
 	if settled.Open() {
 		status = http.StatusAccepted
 	}
-	return reply(c, status, broker.Receipt(settled))
+	return reply(c, status, settled.CurrentReceipt())
 }
 
 // callerLeft cancels a work whose caller has gone and cannot come back.
-func (a *API) callerLeft(c *call, w store.Work, resumable bool, err error) error {
-	if errors.Is(err, context.Canceled) && !resumable && w.ID != "" {
-		a.abandon(c, w.ID, errCallerGone)
-	}
+func (a *API) callerLeft(c *call, w work.Work, resumable bool, err error) error {
+	a.Broker.CallerFailed(c.ctx, w, resumable, err)
 	return err
 }
 
 // describeUpload answers a HEAD with how far an upload has come.
-func (a *API) describeUpload(c *call, w store.Work) error {
+func (a *API) describeUpload(c *call, w work.Work) error {
 	if err := failureOf(w); err != nil {
 		return err
 	}
@@ -279,7 +252,7 @@ func (a *API) describeUpload(c *call, w store.Work) error {
 	h := c.w.Header()
 	h.Set(wire.HeaderOffset, strconv.FormatInt(status.Size, 10))
 	h.Set(wire.HeaderComplete, "?1")
-	if broker.AwaitsInput(w) {
+	if w.AwaitsInput() {
 		h.Set(wire.HeaderComplete, "?0")
 		h.Set(wire.HeaderGeneration, status.Generation)
 	}

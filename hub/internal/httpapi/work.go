@@ -8,10 +8,10 @@ import (
 	"net/http"
 	"time"
 
+	"example.com/sluice/hub/internal/work"
+
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/broker"
-	"example.com/sluice/hub/internal/spool"
-	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/wire"
 )
@@ -21,7 +21,6 @@ import (
 // submit answers once the work is accepted. One that has all its bytes and
 // changes its sandbox is given a little while to end, which saves a round trip.
 func (a *API) submit(c *call) error {
-	const quick = time.Second
 	in, err := decode[wire.Submission](c, maxSubmission)
 	if err != nil {
 		return err
@@ -51,13 +50,10 @@ func (a *API) submit(c *call) error {
 		return a.callerLeft(c, w, s.Idempotency != "", err)
 	}
 	c.w.Header().Set(wire.HeaderWork, w.ID)
-	if w.Open() && !w.Detached && !w.Request.Kind.Answers() && !broker.AwaitsInput(w) {
-		defer a.Broker.Attend(w.ID)()
-		if w, err = a.awaitFor(c, w, quick); err != nil {
-			return err
-		}
+	if w, err = a.Broker.AwaitSmallChange(c.ctx, w); err != nil {
+		return err
 	}
-	answer := wire.Submitted{Receipt: broker.Receipt(w)}
+	answer := wire.Submitted{Receipt: w.CurrentReceipt()}
 	if b := w.Blob; !w.Open() && !w.Detached && b.IsInline() {
 		answer.Output = &wire.SmallOutput{Shape: b.Shape, Content: b.Content, SHA256: b.SHA256}
 	}
@@ -67,36 +63,15 @@ func (a *API) submit(c *call) error {
 	return reply(c, http.StatusCreated, answer)
 }
 
-// awaitFor returns a work when it has ended, or as it stands after wait.
-func (a *API) awaitFor(c *call, w store.Work, wait time.Duration) (store.Work, error) {
-	if wait == 0 || !w.Open() {
-		return w, nil
-	}
-	ctx, cancel := context.WithTimeoutCause(c.ctx, wait, blob.ErrNotYet)
-	defer cancel()
-	w, err := a.Broker.Await(ctx, w.ID, nil)
-	if errors.Is(err, blob.ErrNotYet) {
-		err = nil
-	}
-	return w, err
-}
-
-// reload returns a work as it stands.
-func (a *API) reload(ctx context.Context, id string) (store.Work, error) {
-	return a.Broker.Await(ctx, id, func(store.Work) bool { return true })
-}
-
 // withWork finds the work in the URL, if the key may see it, and attends it.
-func (a *API) withWork(serve func(*call, store.Work) error) func(*call) error {
+func (a *API) withWork(serve func(*call, work.Work) error) func(*call) error {
 	return func(c *call) error {
 		w, err := a.Broker.Work(c.ctx, c.key, c.r.PathValue("id"))
 		if err != nil {
 			return err
 		}
 		c.w.Header().Set(wire.HeaderWork, w.ID)
-		if w.Key == c.key.ID || w.Detached { // an admin who looks on keeps nothing alive
-			defer a.Broker.Attend(w.ID)()
-		}
+		defer a.Broker.AttendAs(c.key, w)()
 		return serve(c, w)
 	}
 }
@@ -107,71 +82,53 @@ func (a *API) listWork(c *call) error {
 	})
 }
 
-func (a *API) showWork(c *call, w store.Work) error {
+func (a *API) showWork(c *call, w work.Work) error {
 	wait := c.wait(0)
 	if c.invalid != nil {
 		return c.invalid
 	}
-	w, err := a.awaitFor(c, w, wait)
+	w, err := a.Broker.AwaitFor(c.ctx, w, wait)
 	if err != nil {
 		return err
 	}
-	return reply(c, http.StatusOK, broker.Receipt(w))
+	return reply(c, http.StatusOK, w.CurrentReceipt())
 }
 
 // cancelWork answers 202 if the agent has not decided yet.
-func (a *API) cancelWork(c *call, w store.Work) error {
+func (a *API) cancelWork(c *call, w work.Work) error {
 	wait := c.wait(5 * time.Second)
 	if c.invalid != nil {
 		return c.invalid
 	}
-	cancel := a.Broker.Cancel
-	switch c.r.Header.Get(wire.HeaderRetry) {
-	case "", "?0":
-	case "?1":
-		cancel = a.Broker.Abandon
-	default:
+	retry := c.r.Header.Get(wire.HeaderRetry)
+	if retry != "" && retry != "?0" && retry != "?1" {
 		return invalid("Sluice-Retry is ?0 or ?1")
 	}
-	w, err := cancel(c.ctx, w.ID, copywork.Errorf(copywork.Canceled, "a caller canceled the work"))
-	if err == nil {
-		w, err = a.awaitFor(c, w, wait)
-	}
-	if err == nil && w.Ticket.Issued && !w.Open() {
-		err = a.Broker.Release(c.ctx, w.ID) // a download's ticket outlives its work, and is withdrawn so
-	}
+	w, err := a.Broker.Withdraw(c.ctx, w.ID, retry == "?1", wait)
 	if err != nil {
 		return err
 	}
 	if w.Open() {
-		return reply(c, http.StatusAccepted, broker.Receipt(w))
+		return reply(c, http.StatusAccepted, w.CurrentReceipt())
 	}
-	return reply(c, http.StatusOK, broker.Receipt(w))
+	return reply(c, http.StatusOK, w.CurrentReceipt())
 }
 
-// takesUpload keeps a key from going around a ticket, or into another key's work.
-func takesUpload(c *call, w store.Work) error {
-	if !w.Request.Kind.Uploads() || w.Ticket.Issued || w.Key != c.key.ID {
-		return copywork.Errorf(copywork.Conflict, "this work takes no bytes from this key").WithRemedy("Submit a copy in with POST /v1/work first.")
-	}
-	return nil
-}
-
-func (a *API) uploadContent(c *call, w store.Work) error {
-	if err := takesUpload(c, w); err != nil {
+func (a *API) uploadContent(c *call, w work.Work) error {
+	if err := broker.CheckUploader(c.key, w); err != nil {
 		return err
 	}
 	up, err := c.parseResumableUpload(w.Request.Shape)
 	if err != nil {
 		return err
 	}
-	if up.more && !broker.AwaitsInput(w) {
+	if up.more && !w.AwaitsInput() {
 		return cmp.Or(failureOf(w), blob.ErrHeld)
 	}
 	return a.receive(c, w, up)
 }
 
-func (a *API) describeContent(c *call, w store.Work) error {
+func (a *API) describeContent(c *call, w work.Work) error {
 	if w.Request.Kind.Uploads() {
 		if err := c.checkIfMatch(nil); err != nil {
 			return err
@@ -181,9 +138,9 @@ func (a *API) describeContent(c *call, w store.Work) error {
 	return describeDownload(c, w)
 }
 
-func (a *API) seal(c *call, w store.Work) error {
+func (a *API) seal(c *call, w work.Work) error {
 	in, err := decode[wire.Seal](c, maxSubmission)
-	if err = cmp.Or(takesUpload(c, w), err); err != nil {
+	if err = cmp.Or(broker.CheckUploader(c.key, w), err); err != nil {
 		return err
 	}
 	if !blob.ValidDigest(in.SHA256) {
@@ -202,19 +159,16 @@ func (a *API) seal(c *call, w store.Work) error {
 	if err != nil {
 		return a.uploadFailed(c, w, upload{}, err)
 	}
-	sealed, err := a.Broker.Seal(c.ctx, w, blob.Seal{Generation: in.Generation, Size: in.Size, SHA256: in.SHA256}, in.Skips)
-	if errors.Is(err, spool.ErrGone) { // it has just ended
-		sealed, err = a.awaitFor(c, w, time.Second)
-	}
+	sealed, err := a.Broker.SealOrAwait(c.ctx, w, blob.Seal{Generation: in.Generation, Size: in.Size, SHA256: in.SHA256}, in.Skips)
 	if err != nil {
 		return a.uploadFailed(c, w, upload{resumable: true}, err)
 	}
-	return reply(c, http.StatusOK, broker.Receipt(sealed))
+	return reply(c, http.StatusOK, sealed.CurrentReceipt())
 }
 
 // downloadContent with an offset follows the output as it is written. If there is
 // nothing yet after wait, it answers 204.
-func (a *API) downloadContent(c *call, w store.Work) error {
+func (a *API) downloadContent(c *call, w work.Work) error {
 	offset, wait, generation := c.count("offset", -1), c.wait(20*time.Second), c.query.Get("generation")
 	if c.invalid != nil {
 		return c.invalid
@@ -248,7 +202,7 @@ func (a *API) downloadContent(c *call, w store.Work) error {
 	return a.stream(c, w, generation, offset, math.MaxInt64, http.StatusOK)
 }
 
-func (a *API) releaseContent(c *call, w store.Work) error {
+func (a *API) releaseContent(c *call, w work.Work) error {
 	if err := a.Broker.Release(c.ctx, w.ID); err != nil {
 		return err
 	}

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"example.com/sluice/hub/internal/work"
+
 	"golang.org/x/sync/errgroup"
 
 	"example.com/sluice/copywork"
@@ -67,7 +69,7 @@ func OpenBucket(ctx context.Context, db *store.Store, at Location, folder string
 func (*Bucket) Recover(context.Context, *store.Store) error { return nil }
 
 // Add has nothing to do either.
-func (*Bucket) Add(store.Work) {}
+func (*Bucket) Add(work.Work) {}
 
 // Ping asks the server at most once a second, since anyone may ask a hub how it is.
 func (b *Bucket) Ping(ctx context.Context) error {
@@ -85,7 +87,7 @@ func (b *Bucket) Ping(ctx context.Context) error {
 }
 
 // Settle implements [Spool].
-func (b *Bucket) Settle(w store.Work) error {
+func (b *Bucket) Settle(w work.Work) error {
 	if b.changed(w.ID); !w.Spooled() {
 		b.tidy()
 	}

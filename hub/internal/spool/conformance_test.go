@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"example.com/sluice/hub/internal/work"
+
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/spool"
 	"example.com/sluice/hub/internal/store"
@@ -55,20 +57,20 @@ func conform(t *testing.T, open func(*testing.T) site) {
 
 // newBlob stores a copy in by a key, and returns its id.
 func (s site) newBlob(key string) string {
-	w := store.Work{Work: copywork.Work{ID: secret.NewID(), Request: copywork.Request{Kind: copywork.KindIn}}, Key: key}
+	w := work.Work{Work: copywork.Work{ID: secret.NewID(), Request: copywork.Request{Kind: copywork.KindIn}}, Key: key}
 	s.here.Add(w)
 	_, err := s.db.AddWork(s.Context(), w, store.IdempotencyKey{}, func(store.Load) error { return nil })
 	testkit.Must(s, err)
 	return w.ID
 }
 
-func (s site) change(id string, edit func(*store.Work)) {
-	w, err := s.db.ChangeWork(s.Context(), id, func(w *store.Work) error { edit(w); return nil })
+func (s site) change(id string, edit func(*work.Work)) {
+	w, err := s.db.ChangeWork(s.Context(), id, func(w *work.Work) error { edit(w); return nil })
 	testkit.Must(s, errors.Join(err, s.here.Settle(w)))
 }
 
 func (s site) remove(id string) {
-	s.change(id, func(w *store.Work) { w.Blob, w.Ended = nil, time.Now() })
+	s.change(id, func(w *work.Work) { w.Blob, w.Ended = nil, time.Now() })
 }
 
 // seal seals a blob as it stands.
@@ -78,7 +80,7 @@ func (s site) seal(id string) {
 	seal := blob.Seal{Generation: status.Generation, Size: status.Size}
 	_, err = s.here.Freeze(s.Context(), id, seal, true)
 	testkit.Must(s, err)
-	s.change(id, func(w *store.Work) { w.Blob = &blob.Sealed{Seal: seal} })
+	s.change(id, func(w *work.Work) { w.Blob = &blob.Sealed{Seal: seal} })
 }
 
 var errTooLarge = errors.New("too large")

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"sync"
 
+	"example.com/sluice/hub/internal/work"
+
 	"example.com/sluice/hub/internal/budget"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/blob"
@@ -40,7 +42,7 @@ func Open(dir string, limits Limits) (*Directory, error) {
 // Recover reads back the files of a store's blobs, and removes all others.
 // A file that cannot be read just now is read when its blob is first used.
 func (s *Directory) Recover(ctx context.Context, db *store.Store) error {
-	err := db.EachSpooled(ctx, func(w store.Work) error {
+	err := db.EachSpooled(ctx, func(w work.Work) error {
 		err := diskError(s.add(w).restore(w.Blob))
 		if _, mayPass := errors.AsType[*DiskError](err); mayPass {
 			return nil
@@ -66,9 +68,9 @@ func (s *Directory) Ping(context.Context) error {
 }
 
 // Add implements [Spool].
-func (s *Directory) Add(w store.Work) { s.add(w) }
+func (s *Directory) Add(w work.Work) { s.add(w) }
 
-func (s *Directory) add(w store.Work) *file {
+func (s *Directory) add(w work.Work) *file {
 	b := &file{spool: s, path: filepath.Join(s.dir, w.ID), account: account{owner: w.BlobOwner()}, changed: make(chan struct{})}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -87,7 +89,7 @@ func (s *Directory) get(id string) *file {
 }
 
 // Settle implements [Spool].
-func (s *Directory) Settle(w store.Work) error {
+func (s *Directory) Settle(w work.Work) error {
 	b := s.get(w.ID)
 	if !w.Spooled() {
 		s.mu.Lock()

@@ -9,6 +9,8 @@ import (
 	"errors"
 	"io"
 
+	"example.com/sluice/hub/internal/work"
+
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/blob"
@@ -23,11 +25,11 @@ type Spool interface {
 	Ping(ctx context.Context) error
 
 	// Add makes room for the blob of a work that is about to be stored.
-	Add(w store.Work)
+	Add(w work.Work)
 	// Settle makes a blob agree with its work as it has just been stored. A seal lets
 	// its readers reach its end. If the work has it no more, its writer and readers are
 	// ended, and its space is freed.
-	Settle(w store.Work) error
+	Settle(w work.Work) error
 
 	// Begin takes the hold. A writer's later hold evicts its earlier one; the same
 	// hold twice, or another writer's, is [blob.ErrHeld]; an earlier one is
@@ -133,7 +135,7 @@ func (r *inline) Seal() blob.Seal { return r.seal }
 func (r *inline) Close()          {}
 
 // Copy copies a work's blob, as far as it has come, to a spool that nobody uses yet.
-func Copy(ctx context.Context, to, from Spool, w store.Work) (bytes int64, err error) {
+func Copy(ctx context.Context, to, from Spool, w work.Work) (bytes int64, err error) {
 	status, err := from.Status(ctx, w.ID)
 	if err != nil || status.Generation == "" {
 		return 0, err

@@ -52,14 +52,6 @@ type Segment struct {
 // End returns the offset after the segment.
 func (s Segment) End() int64 { return s.Offset + s.Length }
 
-// BlobOwner names whose quota a work's blob counts against: its writer's.
-func (w Work) BlobOwner() string {
-	if w.Request.Kind.Uploads() {
-		return "the key " + w.Key
-	}
-	return "the provider " + w.Provider
-}
-
 // Blob returns a work's blob, or ErrNotFound if it has none any more.
 func (s *Store) Blob(ctx context.Context, id string) (Blob, error) {
 	b, _, err := s.blob(ctx, s, id)

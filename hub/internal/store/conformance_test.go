@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"example.com/sluice/hub/internal/work"
+
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/testkit"
@@ -40,11 +42,11 @@ var (
 
 func admitAll(Load) error { return nil }
 
-func newWork() Work {
-	return Work{Work: copywork.Work{ID: secret.NewID(), Sandbox: "box"}, Key: "key", Provider: "host", Seq: Enqueue, Due: epoch}
+func newWork() work.Work {
+	return work.Work{Work: copywork.Work{ID: secret.NewID(), Sandbox: "box"}, Key: "key", Provider: "host", Seq: work.Enqueue, Due: epoch}
 }
 
-func add(t testing.TB, s *Store, w Work) Work {
+func add(t testing.TB, s *Store, w work.Work) work.Work {
 	t.Helper()
 	w, err := s.AddWork(t.Context(), w, IdempotencyKey{}, admitAll)
 	testkit.Must(t, err)
@@ -75,7 +77,7 @@ func noChangeIsLost(t *testing.T, stores [2]*Store) {
 	id := add(t, stores[0], newWork()).ID
 	var calls atomic.Int64
 	race(t, stores, n, nil, func(s *Store, _ int) error {
-		_, err := s.ChangeWork(t.Context(), id, func(w *Work) error { calls.Add(1); w.Receipt.Files++; return nil })
+		_, err := s.ChangeWork(t.Context(), id, func(w *work.Work) error { calls.Add(1); w.Receipt.Files++; return nil })
 		return err
 	})
 	if w, err := stores[1].Work(t.Context(), id); err != nil || w.Receipt.Files != n || calls.Load() != n {
@@ -113,7 +115,7 @@ func workAppearsInOrder(t *testing.T, stores [2]*Store) {
 				w := newWork()
 				w.Seq = 0
 				if _, err = s.AddWork(t.Context(), w, IdempotencyKey{}, admitAll); err == nil {
-					_, err = s.ChangeWork(t.Context(), w.ID, func(w *Work) error { w.Seq = Enqueue; return nil })
+					_, err = s.ChangeWork(t.Context(), w.ID, func(w *work.Work) error { w.Seq = work.Enqueue; return nil })
 				}
 			}
 			return err
@@ -262,18 +264,18 @@ func anyTextIsKeptOrMatchesNothing(t *testing.T, stores [2]*Store) {
 
 func workIsFoundByEachOfItsQualities(t *testing.T, stores [2]*Store) {
 	ctx, s := t.Context(), stores[1]
-	for id, edit := range map[string]func(*Work){
-		"a": func(w *Work) { w.Request.Kind = copywork.KindIn },
-		"b": func(w *Work) { w.Request.Kind, w.Key, w.Provider = copywork.KindMkdir, "other", "elsewhere" },
-		"c": func(w *Work) { w.Ended, w.Due = epoch, epoch.Add(-time.Hour) },
+	for id, edit := range map[string]func(*work.Work){
+		"a": func(w *work.Work) { w.Request.Kind = copywork.KindIn },
+		"b": func(w *work.Work) { w.Request.Kind, w.Key, w.Provider = copywork.KindMkdir, "other", "elsewhere" },
+		"c": func(w *work.Work) { w.Ended, w.Due = epoch, epoch.Add(-time.Hour) },
 	} {
 		w := newWork()
 		w.ID = id
 		edit(&w)
 		add(t, stores[0], w)
 	}
-	expect := func(what, want string) func([]Work, error) {
-		return func(works []Work, err error) {
+	expect := func(what, want string) func([]work.Work, error) {
+		return func(works []work.Work, err error) {
 			got := ""
 			for _, w := range works {
 				got += w.ID
@@ -284,8 +286,8 @@ func workIsFoundByEachOfItsQualities(t *testing.T, stores [2]*Store) {
 		}
 	}
 	expect("to offer", "a")(s.WorkToOffer(ctx, "host", 0, 9))
-	var spooled []Work
-	err := s.EachSpooled(ctx, func(w Work) error { spooled = append(spooled, w); return nil })
+	var spooled []work.Work
+	err := s.EachSpooled(ctx, func(w work.Work) error { spooled = append(spooled, w); return nil })
 	expect("spooled", "a")(spooled, err)
 	expect("all", "cba")(s.WorkBefore(ctx, "", "", 9))
 	expect("a key's", "a")(s.WorkBefore(ctx, "key", "c", 9))

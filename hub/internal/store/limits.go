@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"example.com/sluice/hub/internal/work"
+
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/config"
@@ -47,14 +49,14 @@ type charge struct{ stored, reserved int64 }
 func (c charge) plus(d charge) charge { return charge{c.stored + d.stored, c.reserved + d.reserved} }
 func (c charge) negated() charge      { return charge{-c.stored, -c.reserved} }
 
-// charge describes w as it was last read or written. A bare receipt is free, because its key can do nothing to be rid
+// chargeOf describes w as it was last read or written. A bare receipt is free, because its key can do nothing to be rid
 // of it, and would be locked out until it expires. [Store.measure] must count the same works.
-func (w Work) charge() charge {
+func chargeOf(w work.Work) charge {
 	if !w.Open() && (w.Blob == nil || len(w.Blob.Content) == 0) {
 		return charge{}
 	}
-	c := charge{stored: w.recordSize + rowOverhead}
-	if w.Open() && w.Request.Kind.Answers() {
+	c := charge{stored: w.RecordSize + rowOverhead}
+	if w.Open() && w.Op().HasOutput() {
 		c.reserved = outputReservation
 	}
 	return c
@@ -176,12 +178,12 @@ func (s *Store) measure(ctx context.Context) error {
 	}
 	err = eachRow(ctx, moment, func(rows *sql.Rows) error {
 		var record sql.RawBytes
-		var w Work
+		var w work.Work
 		if err := rows.Scan(&record); err != nil {
 			return err
 		}
 		err := s.memo.decode(record, &w)
-		measured.add(w.Key, charge{reserved: w.charge().reserved})
+		measured.add(w.Key, charge{reserved: chargeOf(w).reserved})
 		return err
 	}, `SELECT record FROM work WHERE open = 1 AND seq > 0 AND spooled = 1`)
 	if err != nil {

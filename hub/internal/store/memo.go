@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"example.com/sluice/hub/internal/work"
 )
 
 // memo remembers the works that were encoded lately, since each is read many times in
@@ -13,7 +15,7 @@ import (
 // replaces a Blob or an Error, and never changes one.
 type memo struct {
 	mu           sync.Mutex
-	young, older map[string]*Work
+	young, older map[string]*work.Work
 	bytes        int // of the young records
 }
 
@@ -29,7 +31,7 @@ func (m *memo) forget() {
 	m.young, m.older = nil, nil
 }
 
-func (m *memo) encode(w Work) (string, error) {
+func (m *memo) encode(w work.Work) (string, error) {
 	data, err := json.Marshal(w)
 	if err != nil {
 		return "", err
@@ -42,13 +44,13 @@ func (m *memo) encode(w Work) (string, error) {
 		time.AfterFunc(memoLife, m.forget)
 	}
 	if m.bytes += len(record); m.young == nil || m.bytes > memoBytes {
-		m.young, m.older, m.bytes = map[string]*Work{}, m.young, len(record)
+		m.young, m.older, m.bytes = map[string]*work.Work{}, m.young, len(record)
 	}
 	m.young[record] = &w
 	return record, nil
 }
 
-func (m *memo) decode(record []byte, w *Work) error {
+func (m *memo) decode(record []byte, w *work.Work) error {
 	m.mu.Lock()
 	known := m.young[string(record)]
 	if known == nil {
@@ -66,6 +68,6 @@ func (m *memo) decode(record []byte, w *Work) error {
 	if len(w.Receipt.Skipped) == 0 {
 		w.Receipt.Skipped = nil
 	}
-	w.recordSize = int64(len(record))
+	w.RecordSize = int64(len(record))
 	return nil
 }

@@ -6,6 +6,8 @@ import (
 	"database/sql"
 	"errors"
 	"time"
+
+	"example.com/sluice/hub/internal/work"
 )
 
 // Provider is an enrolled host.
@@ -117,7 +119,7 @@ func (s *Store) UnfinishedBans(ctx context.Context) ([]Provider, error) {
 }
 
 // OpenWorkOf returns, in order of id, a provider's work that has not ended.
-func (s *Store) OpenWorkOf(ctx context.Context, provider, after string, limit int) ([]Work, error) {
+func (s *Store) OpenWorkOf(ctx context.Context, provider, after string, limit int) ([]work.Work, error) {
 	return s.works(ctx, s, `SELECT record FROM work WHERE open = 1 AND provider = ? AND id > ? ORDER BY id`+limited, provider, after, limit)
 }
 

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"testing"
 
+	"example.com/sluice/hub/internal/work"
+
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/testkit"
@@ -103,8 +105,8 @@ func BenchmarkSmallCopy(b *testing.B) {
 			w := newWork()
 			w.Blob = content
 			_, addErr := s.AddWork(b.Context(), w, IdempotencyKey{}, admitAll)
-			_, acceptErr := s.ChangeWork(b.Context(), w.ID, func(w *Work) error { w.Accepted = true; return nil })
-			_, endErr := s.ChangeWork(b.Context(), w.ID, func(w *Work) error { w.Blob, w.Ended = nil, epoch; return nil })
+			_, acceptErr := s.ChangeWork(b.Context(), w.ID, func(w *work.Work) error { w.Accepted = true; return nil })
+			_, endErr := s.ChangeWork(b.Context(), w.ID, func(w *work.Work) error { w.Blob, w.Ended = nil, epoch; return nil })
 			if err := errors.Join(addErr, acceptErr, endErr); err != nil {
 				b.Error(err)
 			}

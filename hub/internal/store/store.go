@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"example.com/sluice/hub/internal/work"
+
 	"github.com/pressly/goose/v3"
 
 	"example.com/sluice/copywork"
@@ -24,7 +26,7 @@ var ErrNotFound = errors.New("no such record")
 
 // ErrUnchanged is returned by an edit to end its transaction without a write and
 // without an error.
-var ErrUnchanged = errors.New("unchanged")
+var ErrUnchanged = work.ErrUnchanged
 
 // ErrUnavailable matches every failure of the database that may pass: it is down, slow, read-only or full, or has
 // met an I/O error. Such a failure says nothing about the record that was asked for.

@@ -7,69 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"example.com/sluice/copywork"
-	"example.com/sluice/internal/blob"
-	"example.com/sluice/internal/secret"
+	"example.com/sluice/hub/internal/work"
 )
-
-// Work is all that the hub knows of one work.
-type Work struct {
-	copywork.Work
-	Key      string    `json:"key"`
-	Provider string    `json:"provider"`
-	Created  time.Time `json:"created"`
-	// Wait is how long an offline provider is waited for; Keep how long an output stays.
-	Wait time.Duration `json:"wait"`
-	Keep time.Duration `json:"keep,omitempty"`
-	// Detached work goes on without its caller, so its blob is synced to disk.
-	Detached bool `json:"detached,omitempty"`
-
-	// Seq is its place in the order of offers, or 0 until it is enqueued.
-	Seq      int64 `json:"seq,omitempty"`
-	Accepted bool  `json:"accepted,omitempty"`
-	// Cancel is the reason for which the agent has been asked to stop.
-	Cancel *copywork.Error `json:"cancel,omitempty"`
-	// Abandoned says that this was for want of its caller, and nobody's wish.
-	Abandoned bool `json:"abandoned,omitempty"`
-	// Blob is its input or output, from when that is whole until it is dropped.
-	Blob *blob.Sealed `json:"blob,omitempty"`
-	// Receipt is final once Ended is set. Before, it holds the sender's skips.
-	Receipt copywork.Receipt `json:"receipt"`
-	Ended   time.Time        `json:"ended,omitzero"`
-	Ticket  Ticket           `json:"ticket"`
-	// Due is when the sweeper looks at it next.
-	Due time.Time `json:"due"`
-
-	recordSize int64 // of its JSON, when that was last read or written
-}
-
-// Ticket is the way to a work's blob without a key. Every work has one with a
-// random token, but only an Issued one can be claimed.
-type Ticket struct {
-	Hash     secret.Hash   `json:"hash"`
-	Issued   bool          `json:"issued,omitempty"`
-	TTL      time.Duration `json:"ttl,omitempty"`
-	Expires  time.Time     `json:"expires,omitzero"`
-	Filename string        `json:"filename,omitempty"`
-	Reusable bool          `json:"reusable,omitempty"`
-	Claimed  bool          `json:"claimed,omitempty"`
-	// Claim is the hash of the claimant's Sluice-Claim, with which it may come back.
-	Claim secret.Hash `json:"claim,omitempty"`
-}
-
-// Open reports whether the work has yet to end.
-func (w Work) Open() bool { return w.Ended.IsZero() }
-
-// Spooled reports whether the work may have a file in the spool.
-func (w Work) Spooled() bool {
-	if w.Blob != nil {
-		return !w.Blob.IsInline()
-	}
-	return w.Open() && (w.Request.Kind.Uploads() || w.Request.Kind.Answers())
-}
-
-// Enqueue is a Seq that has the store put the work at the end of the order.
-const Enqueue = -1
 
 // Load counts open work.
 type Load struct {
@@ -81,7 +20,7 @@ type Load struct {
 
 // AddWork stores w if admit accepts the load that it would join. For a repeat, it
 // returns the earlier work instead. If the store has no room for w, the error is a [Refusal].
-func (s *Store) AddWork(ctx context.Context, w Work, repeat IdempotencyKey, admit func(Load) error) (Work, error) {
+func (s *Store) AddWork(ctx context.Context, w work.Work, repeat IdempotencyKey, admit func(Load) error) (work.Work, error) {
 	var charged charge
 	err := s.transact(ctx, func(ctx context.Context, tx transaction) error {
 		earlier, err := repeat.claim(ctx, tx, w.ID)
@@ -108,10 +47,10 @@ func (s *Store) AddWork(ctx context.Context, w Work, repeat IdempotencyKey, admi
 		if err != nil {
 			return err
 		}
-		if err := s.reserve(ctx, tx, w.Key, w.charge()); err != nil {
+		if err := s.reserve(ctx, tx, w.Key, chargeOf(w)); err != nil {
 			return err
 		}
-		charged = w.charge()
+		charged = chargeOf(w)
 		return insertWork(ctx, tx, w, record)
 	})
 	if err != nil {
@@ -121,27 +60,27 @@ func (s *Store) AddWork(ctx context.Context, w Work, repeat IdempotencyKey, admi
 }
 
 // LoadOf returns the load that w would join.
-func (s *Store) LoadOf(ctx context.Context, w Work) (Load, error) { return loadOf(ctx, s, w) }
+func (s *Store) LoadOf(ctx context.Context, w work.Work) (Load, error) { return loadOf(ctx, s, w) }
 
-func loadOf(ctx context.Context, q querier, w Work) (load Load, err error) {
+func loadOf(ctx context.Context, q querier, w work.Work) (load Load, err error) {
 	err = q.query(ctx, into(&load.Provider, &load.Sandbox),
 		`SELECT count(*), count(*) FILTER (WHERE sandbox = ?) FROM work WHERE open = 1 AND provider = ? AND seq > 0`, w.Sandbox, w.Provider)
 	return load, err
 }
 
 // ChangeWork applies one transition to a work as it stands, atomically.
-func (s *Store) ChangeWork(ctx context.Context, id string, edit func(*Work) error) (w Work, err error) {
+func (s *Store) ChangeWork(ctx context.Context, id string, edit func(*work.Work) error) (w work.Work, err error) {
 	var growth charge
 	err = s.transact(ctx, func(ctx context.Context, tx transaction) (err error) {
 		if w, err = s.work(ctx, tx, id); err != nil {
 			return err
 		}
-		before := w.charge()
+		before := chargeOf(w)
 		if err := edit(&w); err != nil {
 			return err
 		}
 		err = s.updateWork(ctx, tx, &w)
-		growth = w.charge().plus(before.negated())
+		growth = chargeOf(w).plus(before.negated())
 		return err
 	})
 	if err == nil {
@@ -157,8 +96,8 @@ func lockOrder(ctx context.Context, tx transaction, provider string) error {
 }
 
 // encode gives a work its Seq, if it asks for one, and returns its record.
-func (s *Store) encode(ctx context.Context, tx transaction, w *Work) (record string, err error) {
-	if w.Seq == Enqueue {
+func (s *Store) encode(ctx context.Context, tx transaction, w *work.Work) (record string, err error) {
+	if w.Seq == work.Enqueue {
 		if err := lockOrder(ctx, tx, w.Provider); err != nil {
 			return "", err
 		}
@@ -167,16 +106,16 @@ func (s *Store) encode(ctx context.Context, tx transaction, w *Work) (record str
 		}
 	}
 	record, err = s.memo.encode(*w)
-	w.recordSize = int64(len(record))
+	w.RecordSize = int64(len(record))
 	return record, err
 }
 
-func insertWork(ctx context.Context, tx transaction, w Work, record string) error {
+func insertWork(ctx context.Context, tx transaction, w work.Work, record string) error {
 	return tx.exec(ctx, `INSERT INTO work (record, id, key_id, provider, sandbox, seq, open, spooled, due) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)`,
 		record, w.ID, w.Key, w.Provider, w.Sandbox, w.Seq, flag(w.Open()), flag(w.Spooled()), w.Due.UnixMilli())
 }
 
-func (s *Store) updateWork(ctx context.Context, tx transaction, w *Work) error {
+func (s *Store) updateWork(ctx context.Context, tx transaction, w *work.Work) error {
 	record, err := s.encode(ctx, tx, w)
 	if err != nil {
 		return err
@@ -197,31 +136,31 @@ func (s *Store) ForgetWork(ctx context.Context, ids []string) error {
 	})
 }
 
-func (s *Store) works(ctx context.Context, q querier, query string, args ...any) ([]Work, error) {
+func (s *Store) works(ctx context.Context, q querier, query string, args ...any) ([]work.Work, error) {
 	return decoded(ctx, q, s.memo.decode, query, args...)
 }
 
-func (s *Store) work(ctx context.Context, q querier, id string) (Work, error) {
+func (s *Store) work(ctx context.Context, q querier, id string) (work.Work, error) {
 	return first(s.works(ctx, q, `SELECT record FROM work WHERE id = ?`, id))
 }
 
 // Work returns the work with this id.
-func (s *Store) Work(ctx context.Context, id string) (Work, error) {
+func (s *Store) Work(ctx context.Context, id string) (work.Work, error) {
 	return s.work(ctx, s, id)
 }
 
 // WorkToOffer returns a provider's open work after a place in the order.
-func (s *Store) WorkToOffer(ctx context.Context, provider string, afterSeq int64, limit int) ([]Work, error) {
+func (s *Store) WorkToOffer(ctx context.Context, provider string, afterSeq int64, limit int) ([]work.Work, error) {
 	return s.works(ctx, s, `SELECT record FROM work WHERE open = 1 AND provider = ? AND seq > ? ORDER BY seq`+limited, provider, afterSeq, limit)
 }
 
 // WorkDue returns work that the sweeper should look at.
-func (s *Store) WorkDue(ctx context.Context, now time.Time, limit int) ([]Work, error) {
+func (s *Store) WorkDue(ctx context.Context, now time.Time, limit int) ([]work.Work, error) {
 	return s.works(ctx, s, `SELECT record FROM work WHERE due <= ? ORDER BY due`+limited, now.UnixMilli(), limit)
 }
 
 // EachSpooled calls do, in order of id, for each work that may have a blob in the spool.
-func (s *Store) EachSpooled(ctx context.Context, do func(Work) error) error {
+func (s *Store) EachSpooled(ctx context.Context, do func(work.Work) error) error {
 	for after := ""; ; {
 		page, err := s.works(ctx, s, `SELECT record FROM work WHERE spooled = 1 AND id > ? ORDER BY id LIMIT 100`, after)
 		if err != nil || len(page) == 0 {
@@ -245,7 +184,7 @@ func (s *Store) WorkUnfinished(ctx context.Context, key string) ([]string, error
 
 // WorkBefore returns work from the newest back: a key's, or with "" everyone's.
 // before is an id, or "" to start.
-func (s *Store) WorkBefore(ctx context.Context, key, before string, limit int) ([]Work, error) {
+func (s *Store) WorkBefore(ctx context.Context, key, before string, limit int) ([]work.Work, error) {
 	if before == "" {
 		before = "~"
 	}

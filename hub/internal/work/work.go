@@ -1,0 +1,116 @@
+// Package work defines the hub's record of a work, the phases that a work passes through, and the transitions
+// between them. A transition is a pure function of the record and its arguments. The broker decides when to apply
+// one, and the store applies it in a transaction. docs/architecture.md draws the state machine.
+package work
+
+import (
+	"time"
+
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/blob"
+	"example.com/sluice/internal/op"
+	"example.com/sluice/internal/secret"
+)
+
+// Work is all that the hub knows about one work. The store keeps its JSON.
+type Work struct {
+	copywork.Work
+	// Key is the id of the API key that submitted the work.
+	Key      string    `json:"key"`
+	Provider string    `json:"provider"`
+	Created  time.Time `json:"created"`
+	// Wait is how long the work waits for a provider that is offline.
+	Wait time.Duration `json:"wait"`
+	// Keep is how long the output stays after the work has ended.
+	Keep time.Duration `json:"keep,omitempty"`
+	// Detached work goes on without its caller, so its blob is synced to disk.
+	Detached bool `json:"detached,omitempty"`
+
+	// Seq is the work's place in the order in which its provider is offered work. It is 0 until the work is enqueued.
+	Seq int64 `json:"seq,omitempty"`
+	// Accepted says that the work is in its agent's queue.
+	Accepted bool `json:"accepted,omitempty"`
+	// Cancel is the reason for which the agent has been asked to stop.
+	Cancel *copywork.Error `json:"cancel,omitempty"`
+	// Abandoned says that the work was canceled because its caller could not go on, and not at anyone's request.
+	Abandoned bool `json:"abandoned,omitempty"`
+	// Blob describes the work's input or output, from the moment that it is whole until it is dropped.
+	Blob *blob.Sealed `json:"blob,omitempty"`
+	// Receipt is final once Ended is set. Until then it holds only the entries that the sender skipped.
+	Receipt copywork.Receipt `json:"receipt"`
+	Ended   time.Time        `json:"ended,omitzero"`
+	Ticket  Ticket           `json:"ticket"`
+	// Due is when the sweeper next looks at the work.
+	Due time.Time `json:"due"`
+
+	// RecordSize is the size of the work's JSON when the store last read or wrote it.
+	RecordSize int64 `json:"-"`
+}
+
+// Enqueue is a value of Seq that makes the store put the work at the end of the order.
+const Enqueue = -1
+
+// Ticket gives access to a work's blob without an API key. Every work has a ticket with a random token,
+// but only a ticket that was issued can be claimed.
+type Ticket struct {
+	Hash     secret.Hash   `json:"hash"`
+	Issued   bool          `json:"issued,omitempty"`
+	TTL      time.Duration `json:"ttl,omitempty"`
+	Expires  time.Time     `json:"expires,omitzero"`
+	Filename string        `json:"filename,omitempty"`
+	Reusable bool          `json:"reusable,omitempty"`
+	Claimed  bool          `json:"claimed,omitempty"`
+	// Claim is the hash of the Sluice-Claim header, with which the bearer who claimed the ticket may come back.
+	Claim secret.Hash `json:"claim,omitempty"`
+}
+
+// Op returns the work's row in the table of operations.
+func (w Work) Op() *op.Operation { return op.Of(w.Request.Kind) }
+
+// Spooled reports whether the work may have a blob in the spool.
+func (w Work) Spooled() bool {
+	if w.Blob != nil {
+		return !w.Blob.IsInline()
+	}
+	return w.Open() && (w.Op().HasInput() || w.Op().HasOutput())
+}
+
+// BlobOwner names the writer of the work's blob, whose quota the blob counts against.
+func (w Work) BlobOwner() string {
+	if w.Op().HasInput() {
+		return "the key " + w.Key
+	}
+	return "the provider " + w.Provider
+}
+
+// CurrentReceipt returns the receipt that a caller is shown, whether or not the work has ended.
+func (w Work) CurrentReceipt() copywork.Receipt {
+	receipt := w.Receipt
+	receipt.ID = w.ID
+	receipt.Kind = w.Request.Kind
+	receipt.Sandbox = w.Sandbox + "@" + w.Provider
+	receipt.CreatedAt = w.Created
+	// Only a change can land somewhere other than the requested path. A client names its local files after the
+	// path of a read, so that path is never taken from the provider.
+	if receipt.Path == "" || !w.Op().Writes() {
+		receipt.Path = w.Request.Path.String()
+	}
+	if w.Detached && w.Request.Contents {
+		receipt.Path += "/."
+	}
+	if w.Detached && w.Op().PlacedByFetch {
+		receipt.Include = w.Request.Selection.Include
+		receipt.Exclude = w.Request.Selection.Exclude
+	}
+	switch w.Phase() {
+	case Unclaimed, AwaitingInput, Offered:
+		receipt.State = copywork.StatePending
+	case Staged:
+		receipt.State = copywork.StateStaged
+	case Running:
+		receipt.State = copywork.StateRunning
+	case OutputKept, Finished:
+		// The stored receipt has the final state.
+	}
+	return receipt
+}
