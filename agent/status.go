@@ -14,6 +14,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"example.com/sluice/agent/internal/doctor"
 	"example.com/sluice/copywork"
 	"example.com/sluice/enroll"
 )
@@ -67,12 +68,12 @@ type storedStatus struct {
 func ReadStatus(cfg Config) (Status, error) {
 	running, err := isLocked(filepath.Join(cfg.StateDir, queueFile))
 	if err != nil {
-		return Status{}, asOwner(err)
+		return Status{}, doctor.ExplainPermission(err)
 	}
 	s, written, err := readStatusFile(filepath.Join(cfg.StateDir, statusFile))
 	switch {
 	case err != nil:
-		return s, asOwner(err)
+		return s, doctor.ExplainPermission(err)
 	case !running:
 		return cfg.stoppedSince(s), nil
 	case s.State == Stopped || time.Since(written) > 3*statusEvery:
@@ -116,13 +117,6 @@ func (s Status) Err() error {
 		return copywork.Errorf(copywork.Timeout, "the agent is running, but does not say how it is").WithRemedy(seeLog)
 	}
 	return copywork.Errorf(copywork.HubUnreachable, "the agent has not reached its hub yet").WithRemedy("Try again shortly.")
-}
-
-func asOwner(err error) error {
-	if errors.Is(err, fs.ErrPermission) {
-		return copywork.AsError(err).WithRemedy("Run this as root, or as the agent's user.")
-	}
-	return err
 }
 
 // isLocked asks for a shared lock and lets go of it at once. An agent that is just
