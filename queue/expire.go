@@ -10,19 +10,19 @@ import (
 )
 
 const (
-	// maxRetiredBytes bounds the records of retired works. It holds those of some 80,000 small ones.
+	// maxRetiredBytes bounds the records of retired works. That is enough for some 80,000 small works.
 	maxRetiredBytes = 32 << 20
 	// expireBatch keeps each transaction short.
 	expireBatch = 1000
 	timeKeySize = 8
 )
 
-// Expire forgets the retired works whose time has passed. If the rest take more than 32 MiB, it also forgets those
-// whose time comes first, so that the file stays bounded however fast work comes.
+// Expire forgets the retired works whose time has passed. If the rest take more than 32 MiB, it also forgets the
+// works that would expire soonest, so that the file stays bounded however fast work arrives.
 func (q *Queue) Expire(now time.Time) error {
 	for {
 		var due [][]byte
-		err := q.transact((*bolt.DB).View, func(tx *bolt.Tx) error {
+		err := q.view(func(tx *bolt.Tx) error {
 			due = dueKeys(tx, now)
 			return nil
 		})
@@ -31,7 +31,8 @@ func (q *Queue) Expire(now time.Time) error {
 		}
 		err = q.update(func(tx *bolt.Tx) (err error) {
 			for _, key := range due {
-				err = errors.Join(err, tx.Bucket(expiryBucket).Delete(key), tx.Bucket(retiredBucket).Delete(key[timeKeySize:]))
+				id := key[timeKeySize:]
+				err = errors.Join(err, tx.Bucket(expiryBucket).Delete(key), tx.Bucket(retiredBucket).Delete(id))
 			}
 			return err
 		})
@@ -45,7 +46,7 @@ func (q *Queue) Expire(now time.Time) error {
 func dueKeys(tx *bolt.Tx, now time.Time) (due [][]byte) {
 	retired := tx.Bucket(retiredBucket)
 	excess := 0
-	if tx.Size() > maxRetiredBytes { // otherwise there is no need to visit every page
+	if tx.Size() > maxRetiredBytes { // Stats visits every page, which a small file can be spared
 		excess = retired.Stats().LeafInuse - maxRetiredBytes
 	}
 	limit := timeKey(now)
@@ -60,4 +61,5 @@ func dueKeys(tx *bolt.Tx, now time.Time) (due [][]byte) {
 	return due
 }
 
+// timeKey returns the start of a key in the expiry bucket. Such keys sort by time.
 func timeKey(t time.Time) []byte { return binary.BigEndian.AppendUint64(nil, uint64(max(t.Unix(), 0))) }

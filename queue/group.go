@@ -7,42 +7,49 @@ import (
 	bolt "go.etcd.io/bbolt"
 )
 
-// group lets changes that arrive during one commit share the next. Unlike bbolt's
-// Batch it has no timer, so a lone change waits for nothing.
-type group struct {
-	mu      sync.Mutex
-	waiting []*change
-	busy    bool
+// commitGroup implements group commit: the changes that arrive during one commit share the next. The caller of one
+// of those changes is the leader, and commits them all. Unlike bbolt's Batch, the group has no timer, so a lone change
+// does not wait.
+type commitGroup struct {
+	mu        sync.Mutex
+	waiting   []*change
+	hasLeader bool
 }
 
 type change struct {
 	apply func(*bolt.Tx) error
 	err   error
-	// lead has a value once the change has ended, or with true must commit the next group.
-	lead chan bool
+	// wake receives true if the change's caller is to lead the next commit, and false once err is final.
+	wake chan bool
 }
 
 // update commits apply, which may be called more than once, and returns its error.
 func (q *Queue) update(apply func(*bolt.Tx) error) error {
-	c := &change{apply: apply, lead: make(chan bool, 1)}
-	if q.group.join(c) || <-c.lead {
+	c := &change{apply: apply, wake: make(chan bool, 1)}
+	leads := q.group.join(c)
+	if !leads {
+		leads = <-c.wake
+	}
+	if leads {
 		members := q.group.take()
 		q.commit(slices.Clone(members))
-		q.group.passOn()
+		q.group.handOver()
 		for _, m := range members {
-			m.lead <- false
+			m.wake <- false
 		}
 	}
 	return c.err
 }
 
-// commit leaves out a change that fails, and starts the others over without it.
+// commit applies changes in one transaction, and sets the error of each. If a change fails, commit rolls back and
+// starts over without that change.
 func (q *Queue) commit(changes []*change) {
 	for len(changes) > 0 {
 		failed := -1
 		err := q.transact((*bolt.DB).Update, func(tx *bolt.Tx) error {
 			for i, c := range changes {
-				if c.err = c.apply(tx); c.err != nil {
+				c.err = c.apply(tx)
+				if c.err != nil {
 					failed = i
 					return c.err
 				}
@@ -59,25 +66,31 @@ func (q *Queue) commit(changes []*change) {
 	}
 }
 
-// join reports whether c is first, and so leads.
-func (g *group) join(c *change) (leads bool) {
+// join adds c to the next commit. If there is no leader, c's caller becomes the leader.
+func (g *commitGroup) join(c *change) (leads bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.waiting, leads, g.busy = append(g.waiting, c), !g.busy, true
+	g.waiting = append(g.waiting, c)
+	leads = !g.hasLeader
+	g.hasLeader = true
 	return leads
 }
 
-func (g *group) take() (members []*change) {
+// take removes and returns the waiting changes.
+func (g *commitGroup) take() []*change {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	members, g.waiting = g.waiting, nil
+	members := g.waiting
+	g.waiting = nil
 	return members
 }
 
-func (g *group) passOn() {
+// handOver makes the caller of the first waiting change the leader, if any change is waiting.
+func (g *commitGroup) handOver() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.busy = len(g.waiting) > 0; g.busy {
-		g.waiting[0].lead <- true
+	g.hasLeader = len(g.waiting) > 0
+	if g.hasLeader {
+		g.waiting[0].wake <- true
 	}
 }

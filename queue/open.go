@@ -2,15 +2,12 @@ package queue
 
 import (
 	"crypto/rand"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/fnv"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"strconv"
 	"strings"
 	"syscall"
@@ -23,7 +20,7 @@ import (
 	"example.com/sluice/internal/durable"
 )
 
-// version covers the buckets, the records, and the plans and reports in them.
+// version is the format of the file. It covers the buckets, the records, and the plans and reports in the records.
 const version = 1
 
 var (
@@ -45,10 +42,12 @@ func Open(path string) (*Queue, error) {
 	if err := os.Rename(path, aside); err != nil {
 		return nil, err
 	}
-	if q, err = open(path); err == nil {
-		q.setAside = aside
+	q, err = open(path)
+	if err != nil {
+		return nil, err
 	}
-	return q, err
+	q.setAside = aside
+	return q, nil
 }
 
 func options() *bolt.Options {
@@ -57,7 +56,7 @@ func options() *bolt.Options {
 }
 
 func open(path string) (*Queue, error) {
-	err := readThrough(path)
+	err := checkReadable(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = create(path)
 	}
@@ -65,8 +64,9 @@ func open(path string) (*Queue, error) {
 		return nil, err
 	}
 	q := &Queue{path: path}
-	err = surviving(func() (err error) {
-		if q.db, err = bolt.Open(path, 0o600, options()); err != nil {
+	err = catchDamage(func() (err error) {
+		q.db, err = bolt.Open(path, 0o600, options())
+		if err != nil {
 			return explainOpen(path, err)
 		}
 		if err := q.db.View(func(tx *bolt.Tx) error { return q.verify(path, tx) }); err != nil {
@@ -83,8 +83,9 @@ func open(path string) (*Queue, error) {
 	return nil, err
 }
 
-// readThrough reads the whole file. bbolt reads through a memory map, where a read that fails looks like damage.
-func readThrough(path string) error {
+// checkReadable reads the whole file, so that an I/O error is reported as such. bbolt reads through a memory map,
+// where a failed read looks like damage.
+func checkReadable(path string) error {
 	f, err := os.Open(path)
 	if err != nil {
 		return err
@@ -94,6 +95,7 @@ func readThrough(path string) error {
 	return err
 }
 
+// explainOpen tells the reasons apart for which bbolt cannot open a file. Only damage is reported as errDamaged.
 func explainOpen(path string, err error) error {
 	if errors.Is(err, bolterrors.ErrTimeout) {
 		return copywork.Errorf(copywork.Conflict, "another agent is running on the state directory %s", filepath.Dir(path)).
@@ -103,7 +105,7 @@ func explainOpen(path string, err error) error {
 	if _, isSystem := errors.AsType[syscall.Errno](err); isSystem {
 		return err
 	}
-	// bbolt also calls a file invalid if it has failed to read the root records.
+	// bbolt also calls a file invalid if it has merely failed to read the meta pages.
 	if errors.Is(err, bolterrors.ErrInvalid) {
 		switch metaErr := verifyMetaPages(path, os.Getpagesize()); {
 		case metaErr == nil:
@@ -115,100 +117,12 @@ func explainOpen(path string, err error) error {
 	return fmt.Errorf("%w: %w", errDamaged, err)
 }
 
-// surviving runs read. bbolt panics on a bad page, and faults on a short file.
-func surviving(read func() error) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%w: %v", errDamaged, cause)
-		}
-	}()
-	return read()
-}
-
-// verify reads every page now, while damage can still be survived.
-func (q *Queue) verify(path string, tx *bolt.Tx) error {
-	meta := tx.Bucket(metaBucket)
-	if meta == nil {
-		return errDamaged
-	}
-	found, err := strconv.Atoi(string(meta.Get(versionKey)))
-	if err == nil && found > version {
-		return copywork.Errorf(copywork.Unsupported, "%s has format version %d, and this agent knows only %d", path, found, version).
-			WithRemedy("Run the newer agent that wrote it. The file was not changed.")
-	}
-	if q.id = string(meta.Get(idKey)); err != nil || copywork.CheckLabel("id", q.id) != nil {
-		return errDamaged
-	}
-	records := func(key, value []byte) error {
-		if r, err := decode(value); err != nil || r.Work.ID != string(key) {
-			return errDamaged
-		}
-		return nil
-	}
-	others := func(_, _ []byte) error { return nil }
-	err = errors.Join(tx.Bucket(openBucket).ForEach(records), tx.Bucket(retiredBucket).ForEach(records),
-		tx.Bucket(inputBucket).ForEach(others), tx.Bucket(expiryBucket).ForEach(others))
-	if err != nil {
-		return err
-	}
-	return verifyPages(tx)
-}
-
-// verifyPages checks the lengths of pages and the list of free ones, which only a write
-// would otherwise look at.
-func verifyPages(tx *bolt.Tx) (err error) {
-	pages, free := int(tx.Size())/tx.DB().Info().PageSize, 0
-	for id := 2; id < pages; id++ {
-		switch page, err := tx.Page(id); {
-		case err != nil:
-			return err
-		case page.Type == "free":
-			free++
-		case id+page.OverflowCount >= pages: // Check would take for ever
-			return errDamaged
-		default:
-			id += page.OverflowCount
-		}
-	}
-	if free != tx.DB().Stats().FreePageN {
-		return errDamaged
-	}
-	for fault := range tx.Check() {
-		err = fmt.Errorf("%w: %w", errDamaged, fault)
-	}
-	return err
-}
-
-// verifyMetaPages checks both of bbolt's root records. With one damaged, bbolt goes
-// back to the other in silence, and the commit that is lost may have been a plan.
-func verifyMetaPages(path string, pageSize int) error {
-	const pageHeader, metaSize = 16, 56
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	for page := range 2 {
-		var meta [metaSize + 8]byte
-		_, err := f.ReadAt(meta[:], int64(page*pageSize+pageHeader))
-		if err != nil && !errors.Is(err, io.EOF) {
-			return err
-		}
-		sum := fnv.New64a()
-		if sum.Write(meta[:metaSize]); err != nil || sum.Sum64() != binary.NativeEndian.Uint64(meta[metaSize:]) {
-			return errDamaged
-		}
-	}
-	return nil
-}
-
-// create builds the file under another name, so that a crash leaves no half of one.
+// create builds the file under a temporary name, so that a crash cannot leave half a queue at path.
 func create(path string) error {
 	id := strings.ToLower(rand.Text())
-	draft := path + ".new-" + id
-	defer os.Remove(draft)
-	db, err := bolt.Open(draft, 0o600, options())
+	temp := path + ".new-" + id
+	defer os.Remove(temp)
+	db, err := bolt.Open(temp, 0o600, options())
 	if err != nil {
 		return err
 	}
@@ -221,11 +135,11 @@ func create(path string) error {
 		meta := tx.Bucket(metaBucket)
 		return errors.Join(meta.Put(versionKey, []byte(strconv.Itoa(version))), meta.Put(idKey, []byte(id)))
 	})
-	if err = errors.Join(err, db.Close()); err != nil {
+	if err := errors.Join(err, db.Close()); err != nil {
 		return withErrno(err)
 	}
 	// Unlike a rename, a link cannot replace the queue that another agent just made.
-	if err := os.Link(draft, path); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := os.Link(temp, path); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	return durable.SyncDir(filepath.Dir(path))

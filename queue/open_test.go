@@ -39,8 +39,8 @@ func TestRetiredWorkIsRefusedUntilItExpires(t *testing.T) {
 	}
 }
 
-// Whichever page is lost, the queue comes back whole or as a new one. To come back
-// under its old id with work missing would let that work run twice.
+// Whichever page is damaged, the queue must open either whole or as a new queue. If it kept its old id while some
+// work was missing, that work could run twice.
 func TestDamageToAnyPage(t *testing.T) {
 	dir := t.TempDir()
 	original := openQueue(t, filepath.Join(dir, "original"))
@@ -55,7 +55,8 @@ func TestDamageToAnyPage(t *testing.T) {
 	for at := 0; at < len(whole); at += page {
 		flip := func(i int) string { return whole[:at+i] + string([]byte{whole[at+i] ^ 1}) + whole[at+i+1:] }
 		for kind, damaged := range map[string]string{
-			"id": flip(1), "count": flip(10), "length": flip(12), "great length": flip(15), "first": flip(16), "far first": flip(18),
+			"id": flip(1), "count": flip(10), "length": flip(12),
+			"great length": flip(15), "first": flip(16), "far first": flip(18),
 			"zeroed": whole[:at] + string(make([]byte, page)) + whole[at+page:],
 			"noise":  whole[:at] + testkit.NoiseString(1, page) + whole[at+page:],
 			"cut":    whole[:at],

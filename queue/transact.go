@@ -10,6 +10,9 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 )
 
+// view runs body in a read-only transaction.
+func (q *Queue) view(body func(*bolt.Tx) error) error { return q.transact((*bolt.DB).View, body) }
+
 // transact runs body in a transaction of the given kind, which is bbolt's View or Update.
 func (q *Queue) transact(kind func(*bolt.DB, func(*bolt.Tx) error) error, body func(*bolt.Tx) error) error {
 	try := func() (*bolt.DB, error) {
@@ -18,16 +21,18 @@ func (q *Queue) transact(kind func(*bolt.DB, func(*bolt.Tx) error) error, body f
 		return q.db, kind(q.db, body)
 	}
 	db, err := try()
-	// If memory runs short as the file grows, bbolt is left without its map, and refuses every later transaction.
+	// If memory runs short as the file grows, bbolt is left without its memory map,
+	// and refuses every later transaction.
 	if errors.Is(err, bolterrors.ErrInvalidMapping) || errors.Is(err, bolterrors.ErrDatabaseNotOpen) {
-		if err = q.reopen(db); err == nil {
+		err = q.reopen(db)
+		if err == nil {
 			_, err = try()
 		}
 	}
 	return withErrno(err)
 }
 
-// reopen replaces broken, unless another call has done so already.
+// reopen replaces the broken handle with a new one, unless another goroutine has done so already.
 func (q *Queue) reopen(broken *bolt.DB) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -45,7 +50,7 @@ func (q *Queue) reopen(broken *bolt.DB) error {
 	return err
 }
 
-// withErrno gives err back the transient errno that bbolt has turned into text, as it does when the file cannot grow.
+// withErrno makes err wrap a transient errno that bbolt has reduced to text, as bbolt does when the file cannot grow.
 func withErrno(err error) error {
 	if err == nil {
 		return nil
