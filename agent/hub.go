@@ -7,64 +7,77 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/mem"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/enroll"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/link"
+	"example.com/sluice/internal/link/grpcx"
 	"example.com/sluice/internal/link/linkpb"
 	"example.com/sluice/internal/secret"
 )
 
-// hub is the agent's end of the link. Bulk bytes have a connection of their own,
-// so that offers and reports never wait behind them.
+// reportTimeout is long because the hub may have to fsync a large blob before it answers a report.
+const reportTimeout = 10 * time.Minute
+
+// hub is the agent's end of the link. Blobs travel on a connection of their own, so that offers and reports never wait
+// behind them.
 type hub struct {
-	control, bulk linkpb.LinkServiceClient
-	conns         [2]*grpc.ClientConn
+	control     linkpb.LinkServiceClient
+	controlConn *link.Conn
+	bulk        linkpb.LinkServiceClient
+	bulkConn    *link.Conn
 }
 
 func dialHub(identity *enroll.Identity) (*hub, error) {
-	control, err := link.Dial(identity.Address, identity.TLS())
+	controlConn, err := link.Dial(identity.Address, identity.TLS())
 	if err != nil {
 		return nil, err
 	}
-	bulk, err := link.Dial(identity.Address, identity.TLS())
+	bulkConn, err := link.Dial(identity.Address, identity.TLS())
 	if err != nil {
-		return nil, errors.Join(err, control.Close())
+		return nil, errors.Join(err, controlConn.Close())
 	}
-	return &hub{linkpb.NewLinkServiceClient(control), linkpb.NewLinkServiceClient(bulk), [2]*grpc.ClientConn{control, bulk}}, nil
+	return &hub{
+		control:     linkpb.NewLinkServiceClient(controlConn),
+		controlConn: controlConn,
+		bulk:        linkpb.NewLinkServiceClient(bulkConn),
+		bulkConn:    bulkConn,
+	}, nil
 }
 
-// hurry has transfers that wait for the hub try again, now that it is known to be
-// there. An idle agent has no bulk connection: it would double the hub's load.
-func (h *hub) hurry() { h.conns[1].ResetConnectBackoff() }
+// hurry makes the transfers that are waiting for the hub reconnect at once. Call it when the hub is known to be up.
+// It opens no bulk connection for an idle agent, because that would double the hub's load.
+func (h *hub) hurry() { grpcx.ReconnectNow(h.bulkConn) }
 
 func (h *hub) close() {
-	for _, conn := range h.conns {
-		_ = conn.Close()
-	}
+	_ = h.controlConn.Close()
+	_ = h.bulkConn.Close()
 }
 
+// report tells the hub how a work ended.
 func (h *hub) report(ctx context.Context, report link.Report) error {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute) // the hub may have a large blob to sync
+	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
 	defer cancel()
 	_, err := h.control.Report(ctx, report.Encode(), grpc.WaitForReady(true))
 	return link.FromStatus(err)
 }
 
-// transferError lets a transfer outlast a certificate that is being renewed.
+// transferError converts the gRPC error of a transfer. A refused certificate counts as an outage, so that the transfer
+// keeps trying while the certificate is renewed.
 func transferError(err error) error {
-	if err = link.FromStatus(err); errors.Is(err, copywork.Unauthenticated) {
+	err = link.FromStatus(err)
+	if errors.Is(err, copywork.Unauthenticated) {
 		return copywork.Errorf(copywork.HubUnreachable, "%v", err)
 	}
 	return err
 }
 
-// source reads the blob of a copy in.
+// source returns a function that opens a work's input on the hub.
 func (h *hub) source(work string) blob.Source {
 	return func(ctx context.Context, generation string, offset int64) (*blob.Stream, error) {
-		stream, err := h.bulk.Read(ctx, &linkpb.ReadRequest{Work: work, Generation: generation, Offset: offset}, grpc.WaitForReady(true))
+		req := &linkpb.ReadRequest{Work: work, Generation: generation, Offset: offset}
+		stream, err := h.bulk.Read(ctx, req, grpc.WaitForReady(true))
 		if err != nil {
 			return nil, transferError(err)
 		}
@@ -72,36 +85,44 @@ func (h *hub) source(work string) blob.Source {
 		if err != nil {
 			return nil, transferError(err)
 		}
-		if first.GetBegin() == nil {
+		begin := first.GetBegin()
+		if begin == nil { // a heartbeat
 			return nil, blob.ErrNotYet
 		}
-		shape, err := link.DecodeShape(first.GetBegin().GetShape())
+		shape, err := link.DecodeShape(begin.GetShape())
 		if err != nil {
 			return nil, err
 		}
 		body := &download{stream: stream}
-		seal := func() (blob.Seal, error) { return link.DecodeSeal(body.end) }
-		return &blob.Stream{Generation: first.GetBegin().GetGeneration(), Shape: shape, Body: io.NopCloser(body), Seal: seal}, nil
+		return &blob.Stream{
+			Generation: begin.GetGeneration(),
+			Shape:      shape,
+			Body:       io.NopCloser(body),
+			Seal:       func() (blob.Seal, error) { return link.DecodeSeal(body.seal) },
+		}, nil
 	}
 }
 
+// download reads a blob's bytes from a Read call.
 type download struct {
 	stream linkpb.LinkService_ReadClient
-	data   *mem.Reader
-	end    *linkpb.Seal
+	data   *grpcx.DataReader // the unread part of the latest message
+	seal   *linkpb.Seal      // set by the last message
 }
 
 func (d *download) Read(p []byte) (int, error) {
-	if d.end == nil && (d.data == nil || d.data.Remaining() == 0) {
-		var in linkpb.ReadResponse
-		piece := link.Piece{Message: &in}
-		if err := d.stream.RecvMsg(&piece); err != nil {
+	drained := d.data == nil || d.data.Remaining() == 0
+	if drained && d.seal == nil {
+		var message linkpb.ReadResponse
+		received := grpcx.Received{Message: &message}
+		if err := d.stream.RecvMsg(&received); err != nil {
 			return 0, transferError(err)
 		}
-		d.data, d.end = piece.Bytes(), in.GetEnd()
+		d.data = received.Data()
+		d.seal = message.GetEnd()
 	}
 	switch {
-	case d.end != nil:
+	case d.seal != nil:
 		return 0, io.EOF
 	case d.data.Remaining() == 0: // a heartbeat
 		return 0, nil
@@ -109,46 +130,54 @@ func (d *download) Read(p []byte) (int, error) {
 	return d.data.Read(p)
 }
 
-// sink writes a work's output.
+// sink returns a function that takes the hold on a work's output on the hub.
 func (h *hub) sink(work string) blob.Sink {
 	return func(ctx context.Context, hold blob.Hold, shape copywork.Shape) (blob.Conn, int64, error) {
 		stream, err := h.bulk.Write(ctx, grpc.WaitForReady(true))
 		if err != nil {
 			return nil, 0, transferError(err)
 		}
-		up := upload{stream}
-		offset, err := up.ask(&linkpb.WriteRequest{Message: &linkpb.WriteRequest_Begin{Begin: &linkpb.BeginWrite{
-			Work: work, Writer: hold.Writer, Attempt: hold.Attempt, Try: hold.Try, Shape: link.EncodeShape(shape),
-		}}})
-		return up, offset, err
+		begin := &linkpb.BeginWrite{
+			Work:    work,
+			Writer:  hold.Writer,
+			Attempt: hold.Attempt,
+			Try:     hold.Try,
+			Shape:   link.EncodeShape(shape),
+		}
+		conn := upload{stream: stream}
+		offset, err := conn.roundTrip(&linkpb.WriteRequest{Message: &linkpb.WriteRequest_Begin{Begin: begin}})
+		return conn, offset, err
 	}
 }
 
+// upload sends a blob's bytes on a Write call. It implements [blob.Conn].
 type upload struct {
 	stream linkpb.LinkService_WriteClient
 }
 
-func (u upload) ask(req *linkpb.WriteRequest) (int64, error) {
-	_ = u.stream.Send(req) // if it fails, Recv says why
+// roundTrip sends a BeginWrite or an EndWrite, and returns how many bytes the hub says that it has.
+func (u upload) roundTrip(req *linkpb.WriteRequest) (int64, error) {
+	_ = u.stream.Send(req) // if Send fails, Recv returns the reason
 	reply, err := u.stream.Recv()
 	return reply.GetOffset(), transferError(err)
 }
 
 func (u upload) Send(p []byte) error {
-	err := u.stream.SendMsg(link.Data(p))
-	if errors.Is(err, io.EOF) {
+	err := u.stream.SendMsg(grpcx.Data(p))
+	if errors.Is(err, io.EOF) { // the hub has ended the call, and Recv returns the reason
 		_, err = u.stream.Recv()
 	}
 	return transferError(err)
 }
 
 func (u upload) End(seal blob.Seal) error {
-	_, err := u.ask(&linkpb.WriteRequest{Message: &linkpb.WriteRequest_End{End: &linkpb.EndWrite{Seal: link.EncodeSeal(seal)}}})
+	end := &linkpb.EndWrite{Seal: link.EncodeSeal(seal)}
+	_, err := u.roundTrip(&linkpb.WriteRequest{Message: &linkpb.WriteRequest_End{End: end}})
 	return err
 }
 
-// openerOf returns the key to which the hub seals environments. It follows from the
-// identity, so a command that waits in the queue can still be run after a restart.
+// openerOf returns the key pair that decrypts the environments of commands. The key is derived from the identity, so a
+// command that is waiting in the queue can still run after a restart.
 func openerOf(identity *enroll.Identity) (secret.Opener, error) {
 	seed, err := identity.Derive("sluice environment")
 	if err != nil {

@@ -7,26 +7,39 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/keepalive"
+
+	"example.com/sluice/internal/link/grpcx"
 )
 
-// Conn is what Dial returns.
+// idleTimeout is how long a connection stays open without a call. Each open connection costs the hub memory and pings.
+const idleTimeout = time.Minute
+
+// Conn is a connection to the hub, as [Dial] returns it.
 type Conn = grpc.ClientConn
 
-// Dial returns a connection to the hub that comes back by itself.
+// Dial returns a connection to the hub. It connects when it is first used, and reconnects by itself.
 func Dial(address string, config *tls.Config) (*Conn, error) {
-	// "passthrough" leaves the lookup to each dial, or to a proxy, so a hub that
-	// has moved is found again.
-	return grpc.NewClient("passthrough:///"+address,
-		grpc.WithTransportCredentials(TLS(config)), grpc.WithDefaultCallOptions(grpc.ForceCodecV2(Codec)),
-		grpc.WithAuthority(ServerName), wayTo(address),
-		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: Keepalive, Timeout: Keepalive, PermitWithoutStream: true}),
+	options := []grpc.DialOption{
+		grpc.WithAuthority(ServerName),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{
+			Time:                Keepalive,
+			Timeout:             Keepalive,
+			PermitWithoutStream: true,
+		}),
 		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.5, Jitter: 1, MaxDelay: 2 * time.Second},
+			Backoff: backoff.Config{
+				BaseDelay:  50 * time.Millisecond,
+				Multiplier: 1.5,
+				Jitter:     1,
+				MaxDelay:   2 * time.Second,
+			},
 			MinConnectTimeout: 20 * time.Second,
 		}),
-		grpc.WithStaticStreamWindowSize(StreamWindow), grpc.WithStaticConnWindowSize(ConnWindow),
-		grpc.WithReadBufferSize(0), grpc.WithWriteBufferSize(BufferSize), // TLS has a read buffer already
-		// Each open connection costs the hub memory and pings.
-		grpc.WithIdleTimeout(time.Minute),
-	)
+	}
+	if proxy := Proxy(address); proxy != nil {
+		options = append(options, withProxy(proxy, address))
+	}
+	// With "passthrough", each dial resolves the name anew, or leaves that to the proxy. So a hub that has moved is
+	// found again.
+	return grpcx.NewClient("passthrough:///"+address, config, idleTimeout, options...)
 }

@@ -13,8 +13,8 @@ import (
 // TimeKey is the trailer in which the hub says when, by its clock, a call began.
 const TimeKey = "sluice-time"
 
-// TellTime puts the hub's time into the trailer of the call that ctx belongs to.
-func TellTime(ctx context.Context) {
+// SetTimeTrailer puts the hub's time into the trailer of the call that ctx belongs to.
+func SetTimeTrailer(ctx context.Context) {
 	_ = grpc.SetTrailer(ctx, metadata.Pairs(TimeKey, time.Now().UTC().Format(time.RFC3339Nano))) // the caller may have left
 }
 

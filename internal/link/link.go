@@ -20,12 +20,6 @@ const (
 	// Keepalive is how long a connection may be silent before the agent pings, and how
 	// long an answer may take. Pings are most of what an idle fleet costs its hub.
 	Keepalive = 15 * time.Second
-	// StreamWindow bounds what one blob has in flight.
-	StreamWindow = 4 << 20
-	// ConnWindow lets several blobs have that much.
-	ConnWindow = 4 * StreamWindow
-	// BufferSize is the size of gRPC's write buffer, which a connection has only while it writes.
-	BufferSize = 256 << 10
 )
 
 // CheckAgent is the hub's check of an agent's protocol. Hubs are upgraded first, so

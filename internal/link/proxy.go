@@ -20,13 +20,9 @@ func Proxy(address string) *url.URL {
 	return proxy
 }
 
-// wayTo takes the place of gRPC's own proxy dialer, which speaks plain HTTP whatever the
-// scheme, and so would send an https proxy its password in the clear.
-func wayTo(address string) grpc.DialOption {
-	proxy := Proxy(address)
-	if proxy == nil {
-		return grpc.EmptyDialOption{}
-	}
+// withProxy has gRPC reach address through a tunnel. It replaces gRPC's own proxy dialer, which speaks plain HTTP
+// whatever the proxy's scheme is, and so would send the password of an https proxy in the clear.
+func withProxy(proxy *url.URL, address string) grpc.DialOption {
 	return grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 		conn, err := dialProxy(ctx, proxy)
 		if err != nil {

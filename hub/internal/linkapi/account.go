@@ -5,157 +5,172 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"example.com/sluice/copywork"
-	"example.com/sluice/internal/link"
+	"example.com/sluice/internal/link/grpcx"
 )
 
-// What one provider may have at a time. An agent has two connections, and a few more
-// while old ones finish their transfers.
+// What one provider may have at a time.
 const (
+	// maxConns allows for an agent's two connections, and for old connections that are finishing their transfers.
 	maxConns = 16
 	maxCalls = 3 * maxStreams
-	// maxHeld bounds what it has sent and the hub has not yet taken in, besides
-	// heldPerWrite for each output that it is writing.
-	maxHeld      = 32 << 20
-	heldPerWrite = link.StreamWindow + 2*maxMessage
-	// maxReads is for one work: a reader, and some whose connections have died unnoticed.
-	maxReads = 8
+	// maxBuffered bounds the bytes that the provider has sent and that no handler has received yet. Each output that
+	// the provider is writing raises the bound by bufferedPerWrite.
+	maxBuffered      = 32 << 20
+	bufferedPerWrite = grpcx.StreamWindow + 2*maxMessageSize
+	// maxReaders is for one work. It allows for one live reader, and for readers whose connections died unnoticed.
+	maxReaders = 8
 )
 
-// What one connection of a stranger may do in all.
+// An account's rate limiter is a token bucket that gains a second's worth of cost in each second.
 const (
-	strangerCalls = 16
-	strangerBytes = 64 << 10
+	costPerToken = time.Microsecond
+	// burst is the cost that a peer may incur at once before it is slowed.
+	burst = 10 * time.Second
+	// maxDelay is the longest that a peer is made to wait, so that its keepalives still get their answers in time.
+	maxDelay = time.Second
 )
 
-// What things cost a peer, in time. It may be up to a burst ahead of the clock, and
-// is then slowed to its pace. A busy agent stays well below that; bulk bytes are free.
-const (
-	bulkSize    = 8 << 10
-	burst       = 10 * time.Second
-	frameCost   = 20 * time.Microsecond
-	messageCost = 100 * time.Microsecond
-	callCost    = 200 * time.Microsecond
-	failureCost = 5 * time.Millisecond
-	// linkCost is that of a control stream, whose start and end are written to the store.
-	linkCost = 50 * time.Millisecond
-	// maxDebt keeps a peer that was slowed from being dead to its keepalives.
-	maxDebt = time.Second
-)
+func tokensFor(cost time.Duration) int { return int(cost / costPerToken) }
 
 func overLimit(what string, limit int) error {
 	return copywork.Errorf(copywork.LimitExceeded, "the provider is over its limit of %d %s", limit, what)
 }
 
-// account is what all the connections of one peer draw on.
+// account counts what all the connections of one peer use together. A peer is a provider's key or, for unauthenticated
+// connections, a remote address.
 type account struct {
-	owner      *accounts
-	id         string
-	isStranger bool
-	conns      int         // guarded by owner.mu, like forget
-	forget     *time.Timer // set while there are none
+	table           *accountTable
+	id              string
+	unauthenticated bool
 
-	calls, held, writes atomic.Int64
+	// table.mu guards these.
+	conns  int
+	expiry *time.Timer // set while conns is 0
 
-	mu        sync.Mutex
-	paidUntil time.Time
-	reads     map[string]int
+	openCalls     atomic.Int64
+	openWrites    atomic.Int64
+	bufferedBytes atomic.Int64
+
+	mu      sync.Mutex
+	limiter *rate.Limiter
+	readers map[string]int // by work
 }
 
-// charge returns how long the peer must wait.
+// charge takes cost from the account's rate limiter, and returns how long the peer must wait. Any part of the cost that
+// would make the wait longer than maxDelay is waived.
 func (a *account) charge(cost time.Duration) time.Duration {
+	// The lock keeps the times that the limiter sees in order. An earlier time after a later one would refill it twice.
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	now := time.Now()
-	debt := min(max(a.paidUntil.Sub(now), -burst)+cost, maxDebt)
-	a.paidUntil = now.Add(debt)
-	return debt
+	chargeable := int(a.limiter.TokensAt(now)) + tokensFor(maxDelay)
+	tokens := min(tokensFor(cost), chargeable, tokensFor(burst)) // the limiter refuses more than its burst
+	return a.limiter.ReserveN(now, tokens).DelayFrom(now).Round(costPerToken)
 }
 
-func (a *account) check() error {
+// checkUsage returns an error if a provider has too many calls open, or too many bytes buffered.
+func (a *account) checkUsage() error {
 	switch {
-	case a.isStranger: // one must not get the others of its address cut off
-	case a.calls.Load() > maxCalls:
+	case a.unauthenticated:
+		// Many hosts can share an address, and one of them must not get the others disconnected.
+		return nil
+	case a.openCalls.Load() > maxCalls:
 		return overLimit("calls at once", maxCalls)
-	case a.held.Load() > maxHeld+a.writes.Load()*heldPerWrite:
-		return overLimit("bytes in unfinished or unwanted messages", maxHeld)
+	case a.bufferedBytes.Load() > maxBuffered+a.openWrites.Load()*bufferedPerWrite:
+		return overLimit("bytes in unfinished or unwanted messages", maxBuffered)
 	}
 	return nil
 }
 
-// beginRead bounds the readers of a work, each of which has the hub buffer a message.
+// beginRead counts a reader of a work's input until end is called. Readers are limited because the hub buffers a
+// message for each of them.
 func (a *account) beginRead(work string) (end func(), err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.reads[work] == maxReads {
-		// The one code after which every agent tries again.
-		return nil, copywork.Errorf(copywork.HubUnreachable, "%v", overLimit("readers of one work", maxReads))
+	if a.readers[work] == maxReaders {
+		// HubUnreachable is the only code after which agents of every version try again.
+		return nil, copywork.Errorf(copywork.HubUnreachable, "%v", overLimit("readers of one work", maxReaders))
 	}
-	if a.reads == nil {
-		a.reads = map[string]int{}
+	if a.readers == nil {
+		a.readers = map[string]int{}
 	}
-	a.reads[work]++
-	return func() {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		if a.reads[work]--; a.reads[work] == 0 {
-			delete(a.reads, work)
-		}
-	}, nil
+	a.readers[work]++
+	return func() { a.endRead(work) }, nil
 }
 
-// accounts has those of the peers that are connected, or were a moment ago.
-type accounts struct {
+func (a *account) endRead(work string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.readers[work]--
+	if a.readers[work] == 0 {
+		delete(a.readers, work)
+	}
+}
+
+// release notes that one of the account's connections has closed. After the last connection, the account is kept until
+// its rate limiter has refilled, so that a peer gains nothing by reconnecting.
+func (a *account) release() {
+	table := a.table
+	table.mu.Lock()
+	defer table.mu.Unlock()
+	a.conns--
+	if a.conns > 0 {
+		return
+	}
+	a.expiry = time.AfterFunc(burst+maxDelay, func() {
+		table.mu.Lock()
+		defer table.mu.Unlock()
+		if a.conns == 0 && table.byID[a.id] == a {
+			delete(table.byID, a.id)
+		}
+	})
+}
+
+// accountTable holds the accounts of the peers that are connected, or were connected a moment ago.
+type accountTable struct {
 	mu   sync.Mutex
 	byID map[string]*account
 }
 
-// ofKey counts a connection of a provider, until release.
-func (all *accounts) ofKey(publicKey []byte) (*account, error) {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	if a := all.byID[string(publicKey)]; a != nil && a.conns == maxConns {
+// openForKey returns a provider's account, and counts a connection in it until [account.release].
+func (t *accountTable) openForKey(publicKey []byte) (*account, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if a := t.byID[string(publicKey)]; a != nil && a.conns == maxConns {
 		return nil, overLimit("connections", maxConns)
 	}
-	return all.open(string(publicKey), false), nil
+	return t.open(string(publicKey), false), nil
 }
 
-// ofAddress counts a connection of a stranger, until release. The lobby bounds those.
-func (all *accounts) ofAddress(address string) *account {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	return all.open(address, true)
+// openForAddress is like openForKey, for an unauthenticated connection. It has no limit of its own, because the
+// [preAuthLimiter] limits those connections.
+func (t *accountTable) openForAddress(address string) *account {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.open(address, true)
 }
 
-func (all *accounts) open(id string, isStranger bool) *account {
-	if all.byID == nil {
-		all.byID = map[string]*account{}
+func (t *accountTable) open(id string, unauthenticated bool) *account {
+	if t.byID == nil {
+		t.byID = map[string]*account{}
 	}
-	a := all.byID[id]
+	a := t.byID[id]
 	if a == nil {
-		a = &account{owner: all, id: id, isStranger: isStranger}
-		all.byID[id] = a
+		a = &account{
+			table:           t,
+			id:              id,
+			unauthenticated: unauthenticated,
+			limiter:         rate.NewLimiter(rate.Limit(tokensFor(time.Second)), tokensFor(burst)),
+		}
+		t.byID[id] = a
 	}
-	if a.conns++; a.forget != nil {
-		a.forget.Stop()
-		a.forget = nil
+	a.conns++
+	if a.expiry != nil {
+		a.expiry.Stop()
+		a.expiry = nil
 	}
 	return a
-}
-
-// release keeps the account until its debt has run out, so that reconnecting gains nothing.
-func (a *account) release() {
-	all := a.owner
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	if a.conns--; a.conns > 0 {
-		return
-	}
-	a.forget = time.AfterFunc(burst+maxDebt, func() {
-		all.mu.Lock()
-		defer all.mu.Unlock()
-		if a.conns == 0 && all.byID[a.id] == a {
-			delete(all.byID, a.id)
-		}
-	})
 }

@@ -6,48 +6,61 @@ import (
 	"io"
 	"time"
 
-	"google.golang.org/grpc/mem"
-
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/spool"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/link"
+	"example.com/sluice/internal/link/grpcx"
 	"example.com/sluice/internal/link/linkpb"
 )
 
+// heartbeatInterval is how often a Read that waits for bytes sends an empty message.
+const heartbeatInterval = 5 * time.Second
+
+// Read streams a work's input to its provider, even while the caller is still uploading it.
 func (s *service) Read(req *linkpb.ReadRequest, stream linkpb.LinkService_ReadServer) error {
 	ctx := stream.Context()
-	err := until(ctx, func() error { return s.read(ctx, req, stream) })
+	err := runUntilDone(ctx, func() error { return s.sendInput(ctx, req, stream) })
 	return s.Broker.ExplainToProvider(ctx, req.GetWork(), err)
 }
 
-func (s *service) read(ctx context.Context, req *linkpb.ReadRequest, stream linkpb.LinkService_ReadServer) error {
-	const heartbeat = 5 * time.Second
-	beat := func() error { return stream.Send(&linkpb.ReadResponse{}) }
-	r, err := blob.Beating(ctx, heartbeat, beat, func(ctx context.Context) (*spool.Reader, error) {
+// sendInput sends a BeginRead, then the blob's bytes, and then its seal.
+func (s *service) sendInput(ctx context.Context, req *linkpb.ReadRequest, stream linkpb.LinkService_ReadServer) error {
+	heartbeat := func() error { return stream.Send(&linkpb.ReadResponse{}) }
+	reader, err := blob.Beating(ctx, heartbeatInterval, heartbeat, func(ctx context.Context) (*spool.Reader, error) {
 		return s.Broker.ReadInput(ctx, providerOf(ctx), req.GetWork(), req.GetGeneration(), req.GetOffset())
 	})
 	if err != nil {
 		return err
 	}
-	defer r.Close()
-	err = stream.Send(&linkpb.ReadResponse{Message: &linkpb.ReadResponse_Begin{Begin: &linkpb.BeginRead{Generation: r.Generation, Shape: link.EncodeShape(r.Shape)}}})
+	defer reader.Close()
+
+	begin := &linkpb.BeginRead{Generation: reader.Generation, Shape: link.EncodeShape(reader.Shape)}
+	if err := stream.Send(&linkpb.ReadResponse{Message: &linkpb.ReadResponse_Begin{Begin: begin}}); err != nil {
+		return err
+	}
+	sendData := func(p []byte) error { return stream.SendMsg(grpcx.Data(p)) }
 	var pace blob.Pace
-	for err == nil {
-		var data []byte
-		data, err = blob.Beating(ctx, heartbeat, beat, r.Next)
+	for {
+		data, err := blob.Beating(ctx, heartbeatInterval, heartbeat, reader.Next)
 		if errors.Is(err, io.EOF) {
-			return stream.Send(&linkpb.ReadResponse{Message: &linkpb.ReadResponse_End{End: link.EncodeSeal(r.Seal())}})
+			seal := link.EncodeSeal(reader.Seal())
+			return stream.Send(&linkpb.ReadResponse{Message: &linkpb.ReadResponse_End{End: seal}})
 		}
-		for err == nil && len(data) > 0 {
-			var n int
-			n, err = pace.Send(data, func(p []byte) error { return stream.SendMsg(link.Data(p)) })
+		if err != nil {
+			return err
+		}
+		for len(data) > 0 {
+			n, err := pace.Send(data, sendData)
+			if err != nil {
+				return err
+			}
 			data = data[n:]
 		}
 	}
-	return err
 }
 
+// Write takes the hold on a work's output, and stores the bytes that the provider sends.
 func (s *service) Write(stream linkpb.LinkService_WriteServer) error {
 	ctx := stream.Context()
 	first, err := stream.Recv()
@@ -59,47 +72,55 @@ func (s *service) Write(stream linkpb.LinkService_WriteServer) error {
 		return err
 	}
 	id := first.GetBegin().GetWork()
-	w, err := s.Broker.BeginWrite(ctx, providerOf(ctx), id, hold, shape)
+	writer, err := s.Broker.BeginWrite(ctx, providerOf(ctx), id, hold, shape)
 	if err != nil {
 		return s.Broker.ExplainToProvider(ctx, id, err)
 	}
-	err = until(w.Context(), func() error { return write(w, stream) })
-	w.End()
+	err = runUntilDone(writer.Context(), func() error { return receiveOutput(writer, stream) })
+	writer.End()
 	if err != nil {
 		return s.Broker.ExplainToProvider(ctx, id, err)
 	}
-	return stream.Send(&linkpb.WriteResponse{Offset: w.Status().Size})
+	return stream.Send(&linkpb.WriteResponse{Offset: writer.Status().Size})
 }
 
-// write returns nil once the sender has ended the blob, and the hub has it all.
-func write(w spool.Writer, stream linkpb.LinkService_WriteServer) error {
-	err := stream.Send(&linkpb.WriteResponse{Offset: w.Status().Size})
-	for err == nil {
-		var in linkpb.WriteRequest
-		piece := link.Piece{Message: &in}
-		err = stream.RecvMsg(&piece)
-		switch {
-		case errors.Is(err, io.EOF):
+// receiveOutput tells the provider where to resume, and appends the bytes that follow. It returns nil once the provider
+// has sent an EndWrite and the hub has every byte.
+func receiveOutput(writer spool.Writer, stream linkpb.LinkService_WriteServer) error {
+	if err := stream.Send(&linkpb.WriteResponse{Offset: writer.Status().Size}); err != nil {
+		return err
+	}
+	for {
+		var req linkpb.WriteRequest
+		received := grpcx.Received{Message: &req}
+		err := stream.RecvMsg(&received)
+		if errors.Is(err, io.EOF) {
 			return copywork.Errorf(copywork.InvalidRequest, "the stream ended without an EndWrite")
-		case err != nil:
-		case in.GetEnd() == nil:
-			err = appendAll(w, piece.Bytes())
-		case in.GetEnd().GetSeal().GetSize() != w.Status().Size:
-			return blob.ErrStale
-		default:
-			return w.Flush()
+		}
+		if err != nil {
+			return err
+		}
+		if end := req.GetEnd(); end != nil {
+			if end.GetSeal().GetSize() != writer.Status().Size {
+				return blob.ErrStale
+			}
+			return writer.Flush()
+		}
+		if err := appendAll(writer, received.Data()); err != nil {
+			return err
 		}
 	}
-	return err
 }
 
-func appendAll(w spool.Writer, data *mem.Reader) (err error) {
+func appendAll(writer spool.Writer, data *grpcx.DataReader) error {
 	defer data.Close()
 	chunk := blob.GetChunk()
 	defer blob.PutChunk(chunk)
-	for err == nil && data.Remaining() > 0 {
-		n, _ := data.Read(chunk[:]) // it is all in memory
-		err = w.Append(chunk[:n])
+	for data.Remaining() > 0 {
+		n, _ := data.Read(chunk[:]) // the bytes are in memory, so reading cannot fail
+		if err := writer.Append(chunk[:n]); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }

@@ -10,58 +10,79 @@ import (
 	"example.com/sluice/hub/internal/fleet"
 	"example.com/sluice/internal/crash"
 	"example.com/sluice/internal/link"
+	"example.com/sluice/internal/link/grpcx"
 	"example.com/sluice/internal/link/linkpb"
 )
 
-const maxEnrollment = 8 << 10
+const (
+	// maxEnrolling is how many certificates are signed and stored at once.
+	maxEnrolling = 8
+	// maxEnrollSize bounds the token, the name and the certificate request together.
+	maxEnrollSize = 8 << 10
+	// maxLoggedName bounds the text that an unauthenticated caller can put into the audit log.
+	maxLoggedName = 256
+)
 
+// Enroll issues a certificate, to a new provider or as a renewal. Without a certificate request, it only greets.
 func (s *service) Enroll(ctx context.Context, req *linkpb.EnrollRequest) (*linkpb.EnrollResponse, error) {
-	link.TellTime(ctx)
-	const longest = 256 // of a stranger's text in the audit log
-	wish := req.GetName()[:min(len(req.GetName()), longest)]
+	link.SetTimeTrailer(ctx)
+	requestedName := truncate(req.GetName(), maxLoggedName)
 	if err := link.CheckAgent(req.GetProtocol()); err != nil {
-		return nil, s.refuse(ctx, wish, err)
+		return nil, s.refuse(ctx, requestedName, err)
 	}
-	if len(req.GetToken())+len(req.GetName())+len(req.GetCsr()) > maxEnrollment {
-		return nil, s.refuse(ctx, wish, copywork.Errorf(copywork.LimitExceeded, "the request is over the limit of %d bytes", maxEnrollment))
+	if len(req.GetToken())+len(req.GetName())+len(req.GetCsr()) > maxEnrollSize {
+		err := copywork.Errorf(copywork.LimitExceeded, "the request is over the limit of %d bytes", maxEnrollSize)
+		return nil, s.refuse(ctx, requestedName, err)
 	}
 	if len(req.GetCsr()) == 0 {
 		return s.greet(ctx)
 	}
-	e, err := s.certify(ctx, req)
+	enrollment, err := s.issueCertificate(ctx, req)
 	if err != nil {
-		return nil, s.refuse(ctx, cmp.Or(e.Provider.Name, wish), err)
+		return nil, s.refuse(ctx, cmp.Or(enrollment.Provider.Name, requestedName), err)
 	}
 	crash.At("hub.certified")
-	who, from := zap.String("provider", e.Provider.Name), zap.String("from", addressOf(ctx))
-	if e.Joined {
-		s.Monitor.Event("provider enrolled", who, from, zap.String("token", e.Provider.Token), zap.Bool("replaced", e.Replaced), zap.String("public_key", e.Provider.PublicKey))
-	} else {
-		s.Monitor.Event("certificate renewed", who, from)
-	}
-	return &linkpb.EnrollResponse{Provider: e.Provider.Name, Chain: e.Chain}, nil
+	s.auditEnrollment(ctx, enrollment)
+	return &linkpb.EnrollResponse{Provider: enrollment.Provider.Name, Chain: enrollment.Chain}, nil
 }
 
-func (s *service) certify(ctx context.Context, req *linkpb.EnrollRequest) (e fleet.Enrollment, err error) {
+func truncate(text string, limit int) string { return text[:min(len(text), limit)] }
+
+// issueCertificate has the fleet enroll the request's key, within the limits on issuing.
+func (s *service) issueCertificate(ctx context.Context, req *linkpb.EnrollRequest) (fleet.Enrollment, error) {
 	select {
 	case s.enrolling <- struct{}{}:
 		defer func() { <-s.enrolling }()
 	case <-ctx.Done():
-		return e, context.Cause(ctx)
+		return fleet.Enrollment{}, context.Cause(ctx)
 	}
-	key := keyOf(req.GetCsr())
-	if err := s.issued.check(key); err != nil {
-		return e, err
+	key := publicKeyOf(req.GetCsr())
+	if err := s.issuance.check(key); err != nil {
+		return fleet.Enrollment{}, err
 	}
-	if e, err = s.Fleet.Enroll(ctx, link.JoinSecret(req.GetToken()), req.GetName(), req.GetCsr()); err == nil {
-		s.issued.count(key)
+	enrollment, err := s.Fleet.Enroll(ctx, link.JoinSecret(req.GetToken()), req.GetName(), req.GetCsr())
+	if err == nil {
+		s.issuance.record(key)
 	}
-	return e, err
+	return enrollment, err
 }
 
-// greet answers [link.Greet].
+func (s *service) auditEnrollment(ctx context.Context, enrollment fleet.Enrollment) {
+	provider := zap.String("provider", enrollment.Provider.Name)
+	from := zap.String("from", addressOf(ctx))
+	if !enrollment.Joined {
+		s.Monitor.Event("certificate renewed", provider, from)
+		return
+	}
+	s.Monitor.Event("provider enrolled", provider, from,
+		zap.String("token", enrollment.Provider.Token),
+		zap.Bool("replaced", enrollment.Replaced),
+		zap.String("public_key", enrollment.Provider.PublicKey))
+}
+
+// greet answers [link.Greet]. If the caller has shown a certificate, the answer names the certificate's provider.
 func (s *service) greet(ctx context.Context) (*linkpb.EnrollResponse, error) {
-	if leafOf(callOf(ctx).TLSInfo) == nil {
+	if grpcx.ClientCertificate(ctx) == nil {
 		return &linkpb.EnrollResponse{}, nil
 	}
 	ctx, cancel, err := s.authenticate(ctx)

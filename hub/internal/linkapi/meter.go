@@ -2,62 +2,129 @@ package linkapi
 
 import (
 	"context"
-	"sync/atomic"
+	"errors"
+	"time"
 
-	"google.golang.org/grpc/peer"
-	"google.golang.org/grpc/stats"
-	"google.golang.org/grpc/tap"
-
+	"example.com/sluice/internal/link/grpcx"
 	"example.com/sluice/internal/link/linkpb"
 )
 
-// call ties a call to its stream on a conn.
-type call struct {
-	caller
-	method string
-	stream uint32
-	// writing is set while it has the hold on an output.
-	writing atomic.Bool
+// The cost of each thing that a peer does, in time. [account.charge] slows a peer whose costs add up faster than time
+// passes. A busy agent stays well below that rate.
+const (
+	frameCost   = 20 * time.Microsecond
+	messageCost = 100 * time.Microsecond
+	callCost    = 200 * time.Microsecond
+	failureCost = 5 * time.Millisecond
+	// controlStreamCost is high because the start and the end of a control stream are written to the store.
+	controlStreamCost = 50 * time.Millisecond
+
+	// bulkSize is the size from which a message or a frame of data is free.
+	bulkSize = 8 << 10
+)
+
+// What an unauthenticated connection may send in its whole life.
+const (
+	maxUnauthenticatedCalls = 16
+	maxUnauthenticatedBytes = 64 << 10
+)
+
+var errUnauthenticatedLimit = errors.New("a stranger has said more than it takes to enroll")
+
+// connMeter charges the traffic of one connection to an account. It implements [grpcx.Meter].
+type connMeter struct {
+	account *account
+	onClose func()
+	onLimit func(error) // called after onClose, if a limit of the account closed the connection
+	closed  chan struct{}
+
+	// Only the connection's reading goroutine uses these.
+	totalCalls int
+	totalBytes int
+	readCost   time.Duration // of the frames in the current read
 }
 
-type callKey struct{}
-
-func callOf(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
-
-// beginCall runs in the connection's reader, right after a stream's headers. With no
-// read buffer, those are the last that the conn has seen.
-func beginCall(ctx context.Context, info *tap.Info) (context.Context, error) {
-	p, _ := peer.FromContext(ctx)
-	from := p.AuthInfo.(caller)
-	return context.WithValue(ctx, callKey{}, &call{caller: from, method: info.FullMethodName, stream: from.conn.lastOpened}), nil
+func newConnMeter(account *account, onClose func(), onLimit func(error)) *connMeter {
+	return &connMeter{account: account, onClose: onClose, onLimit: onLimit, closed: make(chan struct{})}
 }
 
-// meter tells a conn what becomes of its calls.
-type meter struct{}
+// accountOf returns the account that a call is charged to.
+func accountOf(ctx context.Context) *account { return grpcx.MeterOf(ctx).(*connMeter).account }
 
-func (meter) HandleRPC(ctx context.Context, event stats.RPCStats) {
-	c := callOf(ctx)
-	switch event := event.(type) {
-	case *stats.InPayload:
-		if c.conn.hold(c.stream, -event.WireLength); event.WireLength < bulkSize {
-			c.conn.pay(messageCost)
-		}
-	case *stats.OutPayload:
-		// The hub's first word on a Write grants the hold.
-		if c.method == linkpb.LinkService_Write_FullMethodName && !c.writing.Swap(true) {
-			c.conn.account.writes.Add(1)
-		}
-	case *stats.End:
-		// Having been set, it cannot be counted later by a Send that outlives the handler.
-		if c.writing.Swap(true) {
-			c.conn.account.writes.Add(-1)
-		}
-		if event.Error != nil {
-			c.conn.pay(failureCost)
-		}
+func (m *connMeter) FrameRead(frame grpcx.Frame) {
+	switch {
+	case frame.OpensCall:
+		m.totalCalls++
+		m.readCost += callCost
+	case frame.DataSize < bulkSize:
+		m.readCost += frameCost
 	}
 }
 
-func (meter) TagRPC(ctx context.Context, _ *stats.RPCTagInfo) context.Context   { return ctx }
-func (meter) TagConn(ctx context.Context, _ *stats.ConnTagInfo) context.Context { return ctx }
-func (meter) HandleConn(context.Context, stats.ConnStats)                       {}
+func (m *connMeter) BytesRead(n int) error {
+	cost := m.readCost
+	m.readCost = 0
+	m.totalBytes += n
+	sentTooMuch := m.totalBytes > maxUnauthenticatedBytes || m.totalCalls > maxUnauthenticatedCalls
+	if m.account.unauthenticated && sentTooMuch {
+		return errUnauthenticatedLimit
+	}
+	if cost > 0 {
+		m.throttle(cost)
+	}
+	return nil
+}
+
+func (m *connMeter) AddUsage(calls, bytes int) {
+	if calls != 0 {
+		m.account.openCalls.Add(int64(calls))
+	}
+	m.account.bufferedBytes.Add(int64(bytes))
+}
+
+func (m *connMeter) CheckUsage() error { return m.account.checkUsage() }
+
+func (m *connMeter) MessageReceived(size int) {
+	if size < bulkSize {
+		m.throttle(messageCost)
+	}
+}
+
+// FirstReplySent counts an output as being written, because the hub's first reply to a Write grants the hold.
+func (m *connMeter) FirstReplySent(method string) {
+	if method == linkpb.LinkService_Write_FullMethodName {
+		m.account.openWrites.Add(1)
+	}
+}
+
+func (m *connMeter) CallEnded(method string, replied bool, err error) {
+	if replied && method == linkpb.LinkService_Write_FullMethodName {
+		m.account.openWrites.Add(-1)
+	}
+	if err != nil {
+		m.throttle(failureCost)
+	}
+}
+
+func (m *connMeter) Closed(overLimit error) {
+	close(m.closed)
+	m.account.release()
+	m.onClose()
+	if overLimit != nil {
+		m.onLimit(overLimit)
+	}
+}
+
+// throttle charges cost to the account, and waits as long as the account says or until the connection closes.
+func (m *connMeter) throttle(cost time.Duration) {
+	delay := m.account.charge(cost)
+	if delay <= 0 {
+		return
+	}
+	timer := time.NewTimer(delay)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-m.closed:
+	}
+}

@@ -1,7 +1,6 @@
 package linkapi
 
 import (
-	"cmp"
 	"context"
 	"errors"
 
@@ -15,6 +14,14 @@ import (
 	"example.com/sluice/internal/wire"
 )
 
+// The bounds on an agent's hello.
+const (
+	maxVersionSize    = 100
+	maxRoom           = 1 << 20
+	encryptionKeySize = 32
+)
+
+// Pull serves a provider's control stream. The provider is online until Pull returns.
 func (s *service) Pull(stream linkpb.LinkService_PullServer) error {
 	ctx := stream.Context()
 	hello, err := receiveHello(stream)
@@ -23,21 +30,21 @@ func (s *service) Pull(stream linkpb.LinkService_PullServer) error {
 	}
 	provider := providerOf(ctx)
 	hello.Address = addressOf(ctx)
-	l, detach, err := s.Fleet.Attach(ctx, provider, hello)
+	attached, detach, err := s.Fleet.Attach(ctx, provider, hello)
 	if err != nil {
 		return s.refuse(ctx, provider, err)
 	}
 	s.Log.Info("provider online", zap.String("provider", provider), zap.String("version", hello.Version))
 
-	ctx, stop := context.WithCancelCause(l.Context())
+	ctx, stop := context.WithCancelCause(attached.Context())
 	defer stop(nil)
-	go func() { stop(s.listen(l, stream)) }()
-	err = until(ctx, func() error {
-		welcome := &linkpb.Welcome{Protocol: link.Protocol, Version: s.Version}
-		if err := stream.Send(&linkpb.PullResponse{Message: &linkpb.PullResponse_Welcome{Welcome: welcome}}); err != nil {
+	go func() { stop(s.receiveLoop(attached, stream)) }()
+	err = runUntilDone(ctx, func() error {
+		control := controlStream{stream: stream}
+		if err := control.welcome(s.Version); err != nil {
 			return err
 		}
-		return s.Broker.Feed(l, agent{stream})
+		return s.Broker.Feed(attached, control)
 	})
 	detach()
 	s.Broker.Unlinked(ctx, provider)
@@ -45,64 +52,101 @@ func (s *service) Pull(stream linkpb.LinkService_PullServer) error {
 	return err
 }
 
+// receiveHello reads and checks the first message of a control stream.
 func receiveHello(stream linkpb.LinkService_PullServer) (fleet.Hello, error) {
-	const maxVersion, maxRoom, sealingKeySize = 100, 1 << 20, 32
 	first, err := stream.Recv()
 	if err != nil {
 		return fleet.Hello{}, err
 	}
 	in := first.GetHello()
-	version := in.GetVersion()
-	hello := fleet.Hello{Version: copywork.Printable(version[:min(len(version), maxVersion)]), Queue: in.GetQueue(), Room: int(min(in.GetRoom(), maxRoom))}
-	hello.Supports = capability.Set{Operations: in.GetOperations(), Options: in.GetOptions()}.Known()
-	if key := in.GetSealingKey(); len(key) == sealingKeySize {
+	if err := link.CheckAgent(in.GetProtocol()); err != nil {
+		return fleet.Hello{}, err
+	}
+	if err := copywork.CheckLabel("queue id", in.GetQueue()); err != nil {
+		return fleet.Hello{}, err
+	}
+	hello := fleet.Hello{
+		Version:  copywork.Printable(truncate(in.GetVersion(), maxVersionSize)),
+		Queue:    in.GetQueue(),
+		Room:     int(min(in.GetRoom(), maxRoom)),
+		Supports: capability.Set{Operations: in.GetOperations(), Options: in.GetOptions()}.Known(),
+	}
+	if key := in.GetSealingKey(); len(key) == encryptionKeySize {
 		hello.SealingKey = key
 	}
-	return hello, cmp.Or(link.CheckAgent(in.GetProtocol()), copywork.CheckLabel("queue id", hello.Queue))
+	return hello, nil
 }
 
-// listen takes in what the agent says on its control stream.
-func (s *service) listen(l *fleet.Link, stream linkpb.LinkService_PullServer) error {
+// receiveLoop handles the messages that follow the hello, until the stream fails.
+func (s *service) receiveLoop(attached *fleet.Link, stream linkpb.LinkService_PullServer) error {
 	for {
 		in, err := stream.Recv()
-		switch m := in.GetMessage().(type) {
+		if err != nil {
+			return err
+		}
+		switch message := in.GetMessage().(type) {
 		case *linkpb.PullRequest_Accepted:
-			if err = link.CheckIncarnation(m.Accepted.GetIncarnation()); err == nil {
-				err = s.Broker.Accepted(l.Context(), l.Provider, m.Accepted.GetWork(), m.Accepted.GetIncarnation())
+			err := s.accepted(attached, message.Accepted)
+			if err != nil && !errors.Is(err, copywork.NotFound) {
+				return err
 			}
 		case *linkpb.PullRequest_Sandboxes:
-			l.Answer(m.Sandboxes.GetQuery(), decodeAnswer(l.Provider, m.Sandboxes))
-		}
-		if err != nil && !errors.Is(err, copywork.NotFound) {
-			return err
+			attached.Answer(message.Sandboxes.GetQuery(), decodeAnswer(attached.Provider, message.Sandboxes))
 		}
 	}
 }
 
-func decodeAnswer(provider string, in *linkpb.Sandboxes) (answer fleet.Answer) {
-	if e := link.DecodeError(in.GetError()); e != nil {
-		return fleet.Answer{Err: e}
+// accepted tells the broker that the provider has put a work into its queue.
+func (s *service) accepted(attached *fleet.Link, in *linkpb.Accepted) error {
+	if err := link.CheckIncarnation(in.GetIncarnation()); err != nil {
+		return err
 	}
-	for _, s := range in.GetSandboxes() {
-		if cmp.Or(copywork.CheckLabel("name", s.GetName()), copywork.CheckLabel("source", s.GetSource()), link.CheckIncarnation(s.GetIncarnation())) == nil {
-			answer.Sandboxes = append(answer.Sandboxes, wire.Sandbox{Name: s.GetName(), Provider: provider, Source: s.GetSource(), Incarnation: s.GetIncarnation()})
+	return s.Broker.Accepted(attached.Context(), attached.Provider, in.GetWork(), in.GetIncarnation())
+}
+
+// decodeAnswer decodes a provider's list of sandboxes, and leaves out the malformed entries.
+func decodeAnswer(provider string, in *linkpb.Sandboxes) fleet.Answer {
+	if err := link.DecodeError(in.GetError()); err != nil {
+		return fleet.Answer{Err: err}
+	}
+	var answer fleet.Answer
+	for _, sandbox := range in.GetSandboxes() {
+		if !isWellFormed(sandbox) {
+			continue
 		}
+		answer.Sandboxes = append(answer.Sandboxes, wire.Sandbox{
+			Name:        sandbox.GetName(),
+			Provider:    provider,
+			Source:      sandbox.GetSource(),
+			Incarnation: sandbox.GetIncarnation(),
+		})
 	}
 	return answer
 }
 
-// agent is a control stream as the broker sees it.
-type agent struct{ stream linkpb.LinkService_PullServer }
-
-func (a agent) Offer(o link.Offer) error {
-	return a.stream.Send(&linkpb.PullResponse{Message: &linkpb.PullResponse_Offer{Offer: o.Encode()}})
+func isWellFormed(sandbox *linkpb.Sandbox) bool {
+	return copywork.CheckLabel("name", sandbox.GetName()) == nil &&
+		copywork.CheckLabel("source", sandbox.GetSource()) == nil &&
+		link.CheckIncarnation(sandbox.GetIncarnation()) == nil
 }
 
-func (a agent) Synced() error {
-	return a.stream.Send(&linkpb.PullResponse{Message: &linkpb.PullResponse_Synced{Synced: &linkpb.Synced{}}})
+// controlStream is the sending half of a control stream. The broker uses it to talk to the agent.
+type controlStream struct{ stream linkpb.LinkService_PullServer }
+
+func (c controlStream) welcome(hubVersion string) error {
+	welcome := &linkpb.Welcome{Protocol: link.Protocol, Version: hubVersion}
+	return c.stream.Send(&linkpb.PullResponse{Message: &linkpb.PullResponse_Welcome{Welcome: welcome}})
 }
 
-func (a agent) Ask(q fleet.Query) error {
+func (c controlStream) Offer(offer link.Offer) error {
+	return c.stream.Send(&linkpb.PullResponse{Message: &linkpb.PullResponse_Offer{Offer: offer.Encode()}})
+}
+
+func (c controlStream) Synced() error {
+	return c.stream.Send(&linkpb.PullResponse{Message: &linkpb.PullResponse_Synced{Synced: &linkpb.Synced{}}})
+}
+
+func (c controlStream) Ask(q fleet.Query) error {
 	query := &linkpb.Query{Id: q.ID, Name: q.Name, After: q.After, Limit: uint32(q.Limit)}
-	return a.stream.Send(&linkpb.PullResponse{Message: &linkpb.PullResponse_Query{Query: query}})
+	return c.stream.Send(&linkpb.PullResponse{Message: &linkpb.PullResponse_Query{Query: query}})
 }

@@ -1,185 +1,125 @@
-// Package linkapi is the hub's end of the link. It authenticates each call,
-// decodes it, and hands it to the fleet or the broker.
+// Package linkapi is the hub's end of the link. It authenticates each call, decodes it, and hands it to the fleet or
+// the broker. Start reading at [NewServer]. The handlers are in enroll.go, pull.go, blobs.go and report.go.
+//
+// The package also limits what a peer can make the hub spend, because anyone can reach the port, and a provider that
+// runs inside a VM is as hostile as its guest. A new connection goes through these steps (handshake.go):
+//
+//  1. It takes a slot in the hub's budget of descriptors.
+//  2. It waits for a place among the unauthenticated connections (preauth.go).
+//  3. It does its TLS handshake, of which only a few compute at once.
+//  4. From then on its traffic is charged (meter.go) to an account (account.go). That is its provider's account or,
+//     if it belongs to no provider, the account of the address that it comes from.
+//
+// This package decides the limits. Package grpcx makes gRPC report what the limits need to know.
 package linkapi
 
 import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"net"
-	"path"
 	"time"
 
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/keepalive"
-	"google.golang.org/grpc/peer"
 
-	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/broker"
-	"example.com/sluice/hub/internal/budget"
 	"example.com/sluice/hub/internal/fleet"
 	"example.com/sluice/hub/internal/monitor"
 	"example.com/sluice/internal/link"
+	"example.com/sluice/internal/link/grpcx"
 	"example.com/sluice/internal/link/linkpb"
 )
 
-// Options is what the link is served from.
+// Options holds what the server needs from the rest of the hub.
 type Options struct {
 	Broker *broker.Broker
 	Fleet  *fleet.Fleet
-	// Roots verifies providers, and Certificate supplies the hub's own.
-	Roots       *x509.CertPool
+	// Roots verifies the certificates of providers.
+	Roots *x509.CertPool
+	// Certificate supplies the hub's own certificate.
 	Certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)
-	// CertificateTTL is the life of a provider's certificate.
+	// CertificateTTL is how long a provider's certificate is valid.
 	CertificateTTL time.Duration
 	Version        string
 	Log            *zap.Logger
 	Monitor        *monitor.Monitor
 }
 
+const (
+	maxMessageSize = 2 << 20
+	maxHeaderSize  = 4 << 10
+	// maxStreams is how many calls one connection may have open.
+	maxStreams = 1024
+	// maxFields is well above the 1,000 skips that a report can list, and the 1,000 sandboxes of one answer.
+	maxFields = 4096
+)
+
+// service implements the calls of the link.
 type service struct {
 	linkpb.UnimplementedLinkServiceServer
 	Options
+	// enrolling is a semaphore. It holds a value for each certificate that is being signed and stored.
 	enrolling chan struct{}
-	issued    issued
+	issuance  issuanceLimiter
 }
 
-const (
-	maxMessage = 2 << 20
-	maxHeaders = 4 << 10
-	maxStreams = 1024
-)
-
-// Server serves the link.
-type Server struct {
-	*grpc.Server
-	slots *acceptedSlots
-}
-
-// Serve serves the connections of listener, within the budget of descriptors, until Stop.
-func (s *Server) Serve(listener net.Listener) error {
-	return s.Server.Serve(budgetListener{listener, s.slots})
-}
+// Server serves the link, from Serve until Stop.
+type Server = grpcx.Server
 
 // NewServer returns a server that is ready to Serve.
 func NewServer(opts Options) *Server {
 	s := &service{Options: opts, enrolling: make(chan struct{}, maxEnrolling)}
-	// A certificate that is shown must verify. Without one, authenticate lets
-	// only Enroll through.
-	creds := newDoor(s, link.TLS(&tls.Config{
-		MinVersion: tls.VersionTLS13, GetCertificate: opts.Certificate, ClientCAs: opts.Roots, ClientAuth: tls.VerifyClientCertIfGiven,
-		SessionTicketsDisabled: true, // no agent resumes, since each handshake must show the current certificate
-	}))
-	server := grpc.NewServer(
-		grpc.Creds(creds),
-		grpc.InTapHandle(beginCall), grpc.StatsHandler(meter{}), grpc.ForceServerCodecV2(link.HubCodec),
-		grpc.UnaryInterceptor(s.interceptCall), grpc.StreamInterceptor(s.interceptStream),
-		grpc.ConnectionTimeout(2*queueTime),
-		// Connections retire in time for new calls to show the renewed certificate. The hub
-		// pings only if the agent's ping is late.
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: link.Keepalive * 4 / 3, Timeout: link.Keepalive, MaxConnectionAge: opts.CertificateTTL / 6}),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: link.Keepalive / 3, PermitWithoutStream: true}),
-		grpc.StaticStreamWindowSize(link.StreamWindow), grpc.StaticConnWindowSize(link.ConnWindow),
-		// TLS has a read buffer already, and beginCall relies on there being no other.
-		grpc.ReadBufferSize(0), grpc.WriteBufferSize(link.BufferSize), grpc.MaxHeaderListSize(maxHeaders),
-		grpc.MaxRecvMsgSize(maxMessage), grpc.MaxConcurrentStreams(maxStreams), grpc.WaitForHandlers(true),
+	config := grpcx.ServerConfig{
+		TLS: &tls.Config{
+			MinVersion:     tls.VersionTLS13,
+			GetCertificate: opts.Certificate,
+			// A client certificate must verify if one is shown. Without one, the interceptors allow only Enroll.
+			ClientAuth: tls.VerifyClientCertIfGiven,
+			ClientCAs:  opts.Roots,
+			// No agent resumes a session, because each handshake must show the agent's current certificate.
+			SessionTicketsDisabled: true,
+		},
+		Accepted:         newConnLimiter(opts).accepted,
+		HandshakeTimeout: 2 * queueTimeout,
+		FieldLimit:       grpcx.FieldLimit{Max: maxFields, Depth: listDepth},
+	}
+	server := grpcx.NewServer(config,
+		grpc.UnaryInterceptor(s.interceptUnary),
+		grpc.StreamInterceptor(s.interceptStream),
+		grpc.KeepaliveParams(keepalive.ServerParameters{
+			// The hub pings only if the agent's ping is late.
+			Time:    link.Keepalive * 4 / 3,
+			Timeout: link.Keepalive,
+			// A connection is replaced early enough for new calls to show the renewed certificate.
+			MaxConnectionAge: opts.CertificateTTL / 6,
+		}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{
+			MinTime:             link.Keepalive / 3,
+			PermitWithoutStream: true,
+		}),
+		grpc.MaxHeaderListSize(maxHeaderSize),
+		grpc.MaxRecvMsgSize(maxMessageSize),
+		grpc.MaxConcurrentStreams(maxStreams),
 	)
 	linkpb.RegisterLinkServiceServer(server, s)
-	return &Server{server, &creds.slots}
+	return server
 }
 
-type providerKey struct{}
-
-// providerOf returns the caller's name, which the interceptors have proved.
-func providerOf(ctx context.Context) string {
-	name, _ := ctx.Value(providerKey{}).(string)
-	return name
-}
-
-var (
-	errNoCertificate      = copywork.Errorf(copywork.Unauthenticated, "this call needs a client certificate").WithRemedy("Enroll first.")
-	errCertificateExpired = copywork.Errorf(copywork.Unauthenticated, "the client certificate has expired")
-)
-
-// authenticate returns a context that names the provider, and ends when its
-// certificate or its identity does.
-func (s *service) authenticate(ctx context.Context) (context.Context, context.CancelFunc, error) {
-	cert := leafOf(callOf(ctx).TLSInfo)
-	if cert == nil {
-		return nil, nil, s.refuse(ctx, "", errNoCertificate)
+// listDepth returns how deep a list lies in a request, or 0 if the request has no list. See [grpcx.FieldLimit].
+func listDepth(request any) int {
+	switch request.(type) {
+	case *linkpb.ReportRequest:
+		return 1
+	case *linkpb.PullRequest:
+		return 2
 	}
-	name, admitted, end, err := s.Fleet.Admit(ctx, cert)
-	if err != nil {
-		return nil, nil, s.refuse(ctx, name, broker.RetryAfterHubFailure(err))
-	}
-	admitted = budget.WithOwner(admitted, "the provider "+name)
-	ctx, cancel := context.WithDeadlineCause(context.WithValue(admitted, providerKey{}, name), cert.NotAfter, errCertificateExpired)
-	return ctx, func() { cancel(); end() }, nil
+	return 0
 }
 
-// refuse records that a call is turned down, and returns why.
-func (s *service) refuse(ctx context.Context, provider string, why error) error {
-	method, _ := grpc.Method(ctx)
-	s.Monitor.Refused(monitor.Link, why, zap.String("route", path.Base(method)), monitor.Text("provider", provider), zap.String("from", addressOf(ctx)))
-	return why
-}
-
-// addressOf returns the caller's host, as the hub sees it.
-func addressOf(ctx context.Context) (host string) {
-	if p, ok := peer.FromContext(ctx); ok {
-		host, _, _ = net.SplitHostPort(p.Addr.String())
-	}
-	return host
-}
-
-func (s *service) interceptCall(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-	if info.FullMethod != linkpb.LinkService_Enroll_FullMethodName {
-		authenticated, cancel, err := s.authenticate(ctx)
-		if err != nil {
-			return nil, link.ToStatus(err)
-		}
-		defer cancel()
-		ctx = authenticated
-	}
-	reply, err := handler(ctx, req)
-	return reply, link.ToStatus(err)
-}
-
-type authenticatedStream struct {
-	grpc.ServerStream
-	ctx context.Context
-}
-
-func (s authenticatedStream) Context() context.Context { return s.ctx }
-
-func (s authenticatedStream) RecvMsg(m any) error {
-	err := s.ServerStream.RecvMsg(m)
-	if req, ok := m.(*linkpb.ReadRequest); ok && err == nil {
-		var end func()
-		if end, err = callOf(s.ctx).conn.account.beginRead(req.GetWork()); err == nil {
-			context.AfterFunc(s.ctx, end)
-		}
-	}
-	return err
-}
-
-func (s *service) interceptStream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	if info.FullMethod == linkpb.LinkService_Pull_FullMethodName {
-		defer callOf(stream.Context()).conn.account.charge(linkCost)
-	}
-	link.TellTime(stream.Context())
-	ctx, cancel, err := s.authenticate(stream.Context())
-	if err != nil {
-		return link.ToStatus(err)
-	}
-	defer cancel()
-	return link.ToStatus(handler(srv, authenticatedStream{stream, ctx}))
-}
-
-// until runs serve, but returns as soon as ctx ends. Only returning from a handler
-// frees a goroutine that waits in its stream's Send or Recv.
-func until(ctx context.Context, serve func() error) error {
+// runUntilDone runs serve in a goroutine, and returns when serve does or as soon as ctx ends. A handler needs this
+// because a goroutine that is blocked in a stream's Send or Recv is freed only when the handler returns.
+func runUntilDone(ctx context.Context, serve func() error) error {
 	done := make(chan error, 1)
 	go func() { done <- serve() }()
 	select {
@@ -188,14 +128,4 @@ func until(ctx context.Context, serve func() error) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-}
-
-func (s *service) Report(ctx context.Context, req *linkpb.ReportRequest) (*linkpb.ReportResponse, error) {
-	report, err := link.DecodeReport(req)
-	if err != nil {
-		// The work still has to end, or its caller would wait for the timeout.
-		report = link.Report{Receipt: copywork.Receipt{ID: req.GetWork()}}
-		report.Receipt.End(copywork.Errorf(copywork.OutcomeUnknown, "%v", err))
-	}
-	return &linkpb.ReportResponse{}, s.Broker.Report(ctx, providerOf(ctx), report)
 }

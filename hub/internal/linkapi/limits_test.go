@@ -11,44 +11,42 @@ import (
 	"testing/synctest"
 	"time"
 
-	"pgregory.net/rapid"
+	"example.com/sluice/internal/link/grpcx"
 )
 
-func (f frame) encode() []byte {
-	header := append(binary.BigEndian.AppendUint32(nil, uint32(f.size)<<8|uint32(f.kind)), f.flags)
-	return append(binary.BigEndian.AppendUint32(header, f.stream), make([]byte, f.size)...)
+// The parts of HTTP/2 that flood sends.
+const (
+	prefaceSize = 24
+
+	dataFrame    = 0
+	headersFrame = 1
+	resetFrame   = 3
+)
+
+type frame struct {
+	size   int
+	kind   byte
+	stream uint32
 }
 
-func TestFramesAreFoundHoweverTheyAreCutUp(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		sent := rapid.SliceOf(rapid.Custom(func(t *rapid.T) frame {
-			return frame{rapid.IntRange(0, 300).Draw(t, "size"), rapid.Byte().Draw(t, "kind"), rapid.Byte().Draw(t, "flags"), rapid.Uint32Max(1<<31-1).Draw(t, "stream")}
-		})).Draw(t, "frames")
-		wire, scanner := make([]byte, prefaceSize), frames{skip: prefaceSize}
-		for _, f := range sent {
-			wire = append(wire, f.encode()...)
-		}
-		var found []frame
-		for len(wire) > 0 {
-			n := rapid.IntRange(1, len(wire)).Draw(t, "cut")
-			scanner.scan(wire[:n], func(f frame) { found = append(found, f) })
-			wire = wire[n:]
-		}
-		if !slices.Equal(found, sent) {
-			t.Fatalf("found %v", found)
-		}
-	})
+func (f frame) encode() []byte {
+	const noFlags = 0
+	wire := binary.BigEndian.AppendUint32(nil, uint32(f.size)<<8|uint32(f.kind))
+	wire = append(wire, noFlags)
+	wire = binary.BigEndian.AppendUint32(wire, f.stream)
+	return append(wire, make([]byte, f.size)...)
 }
 
 // flood sends the frames of n calls on a new connection of one provider, and returns
 // how long the hub took to read them.
-func flood(t *testing.T, all *accounts, n int, framesOf func(stream uint32) []frame) time.Duration {
-	account, err := all.ofKey([]byte("key"))
+func flood(t *testing.T, all *accountTable, n int, framesOf func(stream uint32) []frame) time.Duration {
+	account, err := all.openForKey([]byte("key"))
 	if err != nil {
 		t.Fatal(err)
 	}
 	near, far := net.Pipe()
-	c, began := newConn(near, account, func() {}, func(err error) { t.Error(err) }), time.Now()
+	c := grpcx.NewMeteredConn(near, newConnMeter(account, func() {}, func(err error) { t.Error(err) }))
+	began := time.Now()
 	defer c.Close()
 	go func() {
 		defer far.Close()
@@ -65,7 +63,7 @@ func flood(t *testing.T, all *accounts, n int, framesOf func(stream uint32) []fr
 
 func TestAFloodIsSlowedAndBulkIsNot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var all accounts
+		var all accountTable
 		const pace = callCost + frameCost
 		const perBurst = int(burst / pace)
 		openAndReset := func(id uint32) []frame {
@@ -78,7 +76,8 @@ func TestAFloodIsSlowedAndBulkIsNot(t *testing.T) {
 			t.Errorf("a new connection's 1000 calls took only %s", took)
 		}
 		bulk := func(id uint32) []frame {
-			return slices.Insert(openAndReset(id), 1, slices.Repeat([]frame{{kind: dataFrame, size: 16 << 10, stream: id}}, 100)...)
+			data := slices.Repeat([]frame{{kind: dataFrame, size: 16 << 10, stream: id}}, 100)
+			return slices.Insert(openAndReset(id), 1, data...)
 		}
 		if took := flood(t, &all, 30, bulk); took > 30*pace {
 			t.Errorf("bulk bytes took %s", took)
@@ -92,10 +91,32 @@ func TestAFloodIsSlowedAndBulkIsNot(t *testing.T) {
 	})
 }
 
+func TestADelayIsCappedAndTheExcessIsWaived(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		account := new(accountTable).openForAddress("peer")
+		for i, step := range []struct{ sleep, cost, delay time.Duration }{
+			{cost: burst, delay: 0},
+			{cost: maxDelay / 2, delay: maxDelay / 2},
+			{cost: 5 * maxDelay, delay: maxDelay},
+			{cost: failureCost, delay: maxDelay},
+			{sleep: maxDelay, cost: callCost, delay: callCost},
+			{sleep: time.Hour, cost: burst, delay: 0},
+			{cost: frameCost, delay: frameCost},
+		} {
+			time.Sleep(step.sleep)
+			if delay := account.charge(step.cost); delay != step.delay {
+				t.Errorf("step %d: a cost of %s gave a delay of %s, want %s", i, step.cost, delay, step.delay)
+			}
+		}
+	})
+}
+
 func TestHandshakesComputeInTurnsButWaitTogether(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const compute = time.Millisecond
-		turns, began, done := make(chan struct{}, 2), time.Now(), make(chan time.Duration)
+		cpu := make(chan struct{}, 2)
+		began := time.Now()
+		done := make(chan time.Duration)
 		for range 100 {
 			near, far := net.Pipe()
 			go func() {
@@ -105,12 +126,12 @@ func TestHandshakesComputeInTurnsButWaitTogether(t *testing.T) {
 				}
 			}()
 			go func() {
-				peer := &turnTaker{Conn: near, turns: turns}
+				peer := &throttledConn{Conn: near, cpu: cpu}
 				for range 2 {
 					_, _ = peer.Read(make([]byte, 1))
 					time.Sleep(compute)
 				}
-				peer.finish()
+				peer.stopThrottling()
 				done <- time.Since(began)
 			}()
 		}
@@ -137,57 +158,61 @@ func (c closable) Close() error {
 
 func TestTheLobby(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := newLobby()
+		l := newPreAuthLimiter()
 		enter := func(address string) (closable, func(), bool) {
 			conn := make(closable, 1)
-			leave, ok := l.tryEnter(address, conn)
-			return conn, leave, ok
+			release, ok := l.tryAcquire(address, conn)
+			return conn, release, ok
 		}
 		check := func(what string, holds bool) {
-			if t.Helper(); !holds {
+			t.Helper()
+			if !holds {
 				t.Error("it is not so that", what)
 			}
 		}
 		first, _, _ := enter("crowd")
 		second, _, _ := enter("crowd")
-		for range lobbySize - 2 {
+		for range maxPending - 2 {
 			enter("crowd")
 		}
 		_, _, ok := enter("crowd")
 		check("a crowd's newcomer waits for handshakes under way", !ok && len(first) == 0)
 		lone, _, ok := enter("lone")
 		check("another address takes the place of the crowd's oldest", ok && len(first) == 1)
-		time.Sleep(lobbyGrace)
-		provider, leave, ok := enter("crowd")
+		time.Sleep(evictionGrace)
+		provider, release, ok := enter("crowd")
 		check("one that has stalled makes room", ok && len(second) == 1 && len(lone) == 0)
-		leave()
-		time.Sleep(2 * lobbyTime)
+		release()
+		time.Sleep(2 * preAuthTimeout)
 		check("only those who stay are closed", len(lone) == 1 && len(provider) == 0)
-		for i := range 2 * lobbySize {
+		for i := range 2 * maxPending {
 			enter(fmt.Sprint(i))
 		}
-		check("it keeps its size", l.count == lobbySize && len(l.waiting) <= lobbySize)
-		time.Sleep(2 * lobbyTime)
+		check("it keeps its size", l.count == maxPending && len(l.byAddress) <= maxPending)
+		time.Sleep(2 * preAuthTimeout)
 	})
 }
 
 func TestAFleetQueuesForTheLobby(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const handshake, rounds = 100 * time.Millisecond, 10
-		l, began := newLobby(), time.Now()
+		l := newPreAuthLimiter()
+		began := time.Now()
 		var fleet sync.WaitGroup
-		for range rounds * lobbySize {
+		for range rounds * maxPending {
 			fleet.Go(func() {
 				conn := make(closable, 1)
-				leave, ok := l.enter("balancer", conn)
-				if time.Sleep(handshake); !ok || len(conn) > 0 {
+				release, ok := l.acquire("balancer", conn)
+				time.Sleep(handshake)
+				if !ok || len(conn) > 0 {
 					t.Error("one was turned away")
 					return
 				}
-				leave()
+				release()
 			})
 		}
-		if fleet.Wait(); time.Since(began) < rounds*handshake || time.Since(began) >= queueTime {
+		fleet.Wait()
+		if time.Since(began) < rounds*handshake || time.Since(began) >= queueTimeout {
 			t.Errorf("they took %s", time.Since(began))
 		}
 	})
