@@ -17,15 +17,15 @@ import (
 )
 
 // copyIn stages outside the fence, so that an unfinished upload holds nobody up.
-func (r *run) copyIn(ctx context.Context) error {
+func (r *run) copyIn(ctx context.Context, unpack unpacker) error {
 	targets, err := r.locate()
 	if err != nil {
 		return err
 	}
 	if r.StageInFence {
-		return r.copyInFence(ctx, targets)
+		return r.copyInFence(ctx, unpack, targets)
 	}
-	err = r.stageAndPublish(ctx, func(target copywork.Path) (func(), error) {
+	err = r.stageAndPublish(ctx, unpack, func(target copywork.Path) (func(), error) {
 		r.Turn.Publish(target)
 		return r.beginWrite(ctx, target)
 	})
@@ -37,13 +37,13 @@ func (r *run) copyIn(ctx context.Context) error {
 	return err
 }
 
-func (r *run) copyInFence(ctx context.Context, targets []copywork.Path) error {
+func (r *run) copyInFence(ctx context.Context, unpack unpacker, targets []copywork.Path) error {
 	end, err := r.beginWrite(ctx, targets...)
 	if err != nil {
 		return err
 	}
 	defer end()
-	return r.stageAndPublish(ctx, func(target copywork.Path) (func(), error) {
+	return r.stageAndPublish(ctx, unpack, func(target copywork.Path) (func(), error) {
 		if !covers(targets, target) {
 			return nil, errNotItsTurn // the destination has stopped being a directory
 		}
@@ -51,12 +51,12 @@ func (r *run) copyInFence(ctx context.Context, targets []copywork.Path) error {
 	})
 }
 
-func (r *run) stageAndPublish(ctx context.Context, beginFence func(copywork.Path) (func(), error)) error {
+func (r *run) stageAndPublish(ctx context.Context, unpack unpacker, beginFence func(copywork.Path) (func(), error)) error {
 	var staged *change.Staged
 	r.untidy = true
 	receiver := blob.Receiver{Source: r.Input, Policy: r.Policy}
 	digest, err := receiver.Receive(ctx, func(shape copywork.Shape, in io.Reader) (err error) {
-		staged, err = r.stage(ctx, shape, in)
+		staged, err = unpack(ctx, r, shape, in)
 		return err
 	})
 	if err != nil {
@@ -83,29 +83,33 @@ func (r *run) stageAndPublish(ctx context.Context, beginFence func(copywork.Path
 	return r.commit(ctx, plan)
 }
 
-func (r *run) stage(ctx context.Context, shape copywork.Shape, in io.Reader) (*change.Staged, error) {
+// An unpacker unpacks the input of an upload under a temporary name. It is called again if the input starts over.
+type unpacker func(ctx context.Context, r *run, shape copywork.Shape, in io.Reader) (*change.Staged, error)
+
+func unpackCopy(ctx context.Context, r *run, shape copywork.Shape, in io.Reader) (*change.Staged, error) {
 	req := r.Work.Request
-	if req.Kind == copywork.KindSyncIn {
-		return dirsync.StageIn(ctx, r.volume, r.job(), req, shape, in)
-	}
 	return change.Stage(ctx, r.volume, r.job(), req.Path, req.Placement, shape, in)
 }
 
-func (r *run) planEdit(ctx context.Context) (change.Plan, error) {
-	req := r.Work.Request
-	switch req.Kind {
-	case copywork.KindRemove:
-		return change.PlanRemove(ctx, r.volume, r.job(), req)
-	case copywork.KindMove:
-		return change.PlanMove(ctx, r.volume, r.job(), req)
-	case copywork.KindMkdir:
-		return change.PlanMkdir(ctx, r.volume, r.job(), req)
-	}
-	return change.Plan{}, copywork.Errorf(copywork.Unsupported, "%s is not a removal, move or mkdir", req.Kind)
+func unpackSync(ctx context.Context, r *run, shape copywork.Shape, in io.Reader) (*change.Staged, error) {
+	return dirsync.StageIn(ctx, r.volume, r.job(), r.Work.Request, shape, in)
+}
+
+// uploading returns the run function of an operation that changes files and has an input.
+func uploading(unpack unpacker) runFunc {
+	return func(r *run, ctx context.Context) error { return r.copyIn(ctx, unpack) }
+}
+
+// A planner checks a change that has no input, and plans it. It runs inside the fence.
+type planner func(context.Context, tree.Volume, tree.Job, copywork.Request) (change.Plan, error)
+
+// editing returns the run function of an operation that changes files and has no input.
+func editing(makePlan planner) runFunc {
+	return func(r *run, ctx context.Context) error { return r.edit(ctx, makePlan) }
 }
 
 // edit runs a removal, move or mkdir.
-func (r *run) edit(ctx context.Context) error {
+func (r *run) edit(ctx context.Context, makePlan planner) error {
 	targets, err := r.locate()
 	if err != nil {
 		return err
@@ -115,7 +119,7 @@ func (r *run) edit(ctx context.Context) error {
 		return err
 	}
 	defer end()
-	plan, err := r.planEdit(ctx)
+	plan, err := makePlan(ctx, r.volume, r.job(), r.Work.Request)
 	if err != nil {
 		return err
 	}
@@ -158,7 +162,7 @@ func (r *run) publish(c Commitment, restarted bool) error {
 	}
 	failed := err != nil
 	if failed && !errors.Is(err, copywork.Partial) && !errors.Is(err, copywork.OutcomeUnknown) {
-		r.job()
+		r.resetResult()
 		err = cmp.Or(r.gone(), asOutcomeUnknown(err, restarted || tries > 1))
 	}
 	crash.At("agent.published")

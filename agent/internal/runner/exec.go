@@ -49,7 +49,7 @@ func (r *run) checkCommand(ctx context.Context) (cmd copywork.Command, err error
 	if cmd.Env, err = r.Opener.Open(r.Work.ID, cmd.SealedEnv); err != nil {
 		return cmd, copywork.Errorf(copywork.InvalidRequest, "the agent cannot read the command's environment: %v", err).WithRemedy("The command did not run. Submit it again.")
 	}
-	return cmd, copywork.Request{Kind: copywork.KindExec, Command: &cmd}.Check()
+	return cmd, copywork.Request{Kind: r.Work.Request.Kind, Command: &cmd}.Check()
 }
 
 // lastWords is how long a command's output may still be sent after its work was ended.
@@ -94,9 +94,10 @@ func (r *run) runCommand(ctx context.Context, cmd copywork.Command) error {
 }
 
 // resumeCommand ends a command that was journaled before the agent stopped.
-func (r *run) resumeCommand() {
+func (r *run) resumeCommand(Commitment) (Result, *Again) {
 	if !r.recorded {
 		r.record(copywork.Errorf(copywork.OutcomeUnknown, "the agent stopped after it had decided to start the command").
 			WithRemedy("The command will not be run again. It may have run, and may still be running: look in the sandbox."))
 	}
+	return r.result, nil
 }

@@ -14,32 +14,31 @@ import (
 	"example.com/sluice/internal/tree"
 )
 
-// reach returns the deepest paths at which a request may start to act.
-func reach(req copywork.Request) []copywork.Path {
-	if req.Kind == copywork.KindMove {
-		return []copywork.Path{req.Path, req.To.Join(req.Path.Base())}
-	}
-	return []copywork.Path{req.Path.Join(req.Placement.Name)}
+// mountAccess is how a work uses the mounts of its sandbox.
+type mountAccess struct {
+	// reach has the deepest paths at which the work may start to act.
+	reach []copywork.Path
+	// oneFilesystem says that the work enters only the mounts on the way to reach. A change is prepared on one
+	// filesystem and renamed into place, so it cannot include the mounts below its path.
+	oneFilesystem bool
+	addsEntries   bool
 }
 
-// rootFor joins a sandbox's root and mounts into one tree. A change is staged on one
-// filesystem and renamed into place, so it enters only the mounts on its way.
-func rootFor(req copywork.Request, sandbox *source.Sandbox) tree.Dir {
+// rootFor joins a sandbox's root and its mounts into one tree.
+func rootFor(sandbox *source.Sandbox, access mountAccess) tree.Dir {
 	mounts := slices.Clone(sandbox.Mounts)
-	// The index of a sync's destination must show what the sync can then change, and no more.
-	changes := req.Kind.Writes() || req.Kind == copywork.KindIndex && !req.Selection.Directory
 	for i, m := range mounts {
 		switch {
-		case slices.ContainsFunc(reach(req), m.Path.Contains):
+		case slices.ContainsFunc(access.reach, m.Path.Contains):
 		case m.Dir == nil: // a walk that comes upon it skips it, whatever the reason
 			mounts[i].Refusal = &copywork.Error{Code: copywork.MountBoundary, Message: m.Refusal.Message, Remedy: m.Refusal.Remedy}
-		case changes:
+		case access.oneFilesystem:
 			mounts[i] = source.Mount{Path: m.Path, Refusal: copywork.Errorf(copywork.MountBoundary, "%s is another mount", m.Path).
 				WithRemedy("One change stays on one filesystem. Make a second for what is inside the mount.")}
 		}
 	}
-	layout := layout{mounts: mounts, adds: req.Kind.Writes() && req.Kind != copywork.KindRemove}
-	if target := sandbox.MountOf(reach(req)[0]); target != nil {
+	layout := layout{mounts: mounts, adds: access.addsEntries}
+	if target := sandbox.MountOf(access.reach[0]); target != nil {
 		layout.target = target.Path
 	}
 	if sandbox.Root == nil {
@@ -50,10 +49,11 @@ func rootFor(req copywork.Request, sandbox *source.Sandbox) tree.Dir {
 
 // checkMounts refuses what would move a mount point, or cross from one mount to
 // another. The kernel guards only the mount points of the agent's own namespace.
-func checkMounts(req copywork.Request, sandbox *source.Sandbox) error {
-	paths := reach(req)
+func (r *run) checkMounts() error {
+	req, sandbox := r.Work.Request, r.sandbox
+	paths := r.reach()
 	first := sandbox.MountOf(paths[0])
-	moves := req.Kind == copywork.KindRemove || req.Kind == copywork.KindMove || req.Kind.Uploads() && req.Placement.Replace
+	moves := r.handler.removesPath.holds(req)
 	if moves && first != nil && first.Path == paths[0] {
 		return copywork.Errorf(copywork.MountBoundary, "%s:%s is a mount point, which cannot be removed, moved or swapped", sandbox.Name, first.Path).
 			WithRemedy("Name something inside it, or merge without --replace.")

@@ -103,7 +103,7 @@ func (d *watchedDir) compare() {
 func (r *run) readWhole(ctx context.Context, read func() error) error {
 	req := r.Work.Request
 	// A container's engine says that it is going before it removes any file.
-	if _, shallow := Depth(req); shallow || r.sandbox.Source == "docker" {
+	if _, shallow := r.handler.depthOf(req); shallow || r.sandbox.Source == "docker" {
 		return read()
 	}
 	root := r.volume.Root

@@ -7,35 +7,48 @@ import (
 	"example.com/sluice/internal/tree/change"
 )
 
-// Resume completes a work that had committed before the agent stopped. recorded
-// is its result, if it got that far. No other work may be running in its sandbox.
-// Like Run, it returns an Again if it must be called again.
+// Resume completes a work that had committed before the agent stopped. recorded is the work's result, if it got that
+// far. No other work may be running in the sandbox. If Resume returns an [Again], it must be called again.
 func (r *Runner) Resume(task Task, c Commitment, recorded *Result) (Result, *Again) {
 	run := r.start(task)
-	run.result.Receipt = c.Receipt
 	if recorded != nil {
-		run.result, run.recorded = *recorded, true
+		run.result = *recorded
+		run.recorded = true
 	}
-	if task.Work.Request.Kind == copywork.KindExec {
-		run.resumeCommand()
+	if run.handler.resume == nil {
+		if !run.recorded {
+			run.record(errNoHandler(task.Work.Request.Kind).
+				WithRemedy("The work will not run again. Look at the path to see whether it took effect."))
+		}
 		return run.result, nil
 	}
-	run.committed = true
-	run.untidy = true
+	if !run.recorded {
+		run.result.Receipt = c.Receipt
+	}
+	return run.handler.resume(run, c)
+}
+
+// resumeChange carries out the rest of a journaled plan.
+func (r *run) resumeChange(c Commitment) (Result, *Again) {
+	r.committed = true
+	r.untidy = true
 	var err error
-	if !run.watch(task.Agent, func() { err = run.inSandbox(func() error { return run.complete(c) }) }) {
+	finished := r.watch(r.Agent, func() {
+		err = r.inSandbox(func() error { return r.complete(c) })
+	})
+	if !finished {
 		return Result{}, &Again{Cause: ErrStopped}
 	}
-	if again := task.again(err); again != nil {
-		return Result{}, again
+	if rerun := r.again(err); rerun != nil {
+		return Result{}, rerun
 	}
-	if !run.recorded {
-		run.job()
-		run.record(copywork.Errorf(copywork.OutcomeUnknown, "the agent stopped while publishing, and now %v", err).
+	if !r.recorded {
+		r.resetResult()
+		r.record(copywork.Errorf(copywork.OutcomeUnknown, "the agent stopped while publishing, and now %v", err).
 			WithRemedy("The work will not run again."))
 	}
-	run.result.Untidy = run.untidy
-	return run.result, nil
+	r.result.Untidy = r.untidy
+	return r.result, nil
 }
 
 func (r *run) complete(c Commitment) error {
@@ -47,14 +60,14 @@ func (r *run) complete(c Commitment) error {
 	case c.Plan.Top != nil:
 		r.finish(c.Plan)
 	default:
-		// It may have finished long ago, and what later work has done to its
-		// directory is no failure of its own.
+		// The work may have finished long ago, and later work may have changed its directory since.
+		// So an error here does not change the receipt.
 		err := r.retryCommitted(func() error { return change.Finish(r.volume, c.Plan, false) })
 		if errors.Is(err, ErrStopped) {
 			return err
 		}
 	}
-	// Another work may have made a parent that this one was still preparing.
-	_ = r.sweep() // if it fails, the result is Untidy
+	// This work may have been preparing a parent under a temporary name, when another work made that parent.
+	_ = r.sweep() // if this fails, the result says that a cleanup is needed
 	return nil
 }

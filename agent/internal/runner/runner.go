@@ -109,6 +109,7 @@ type Result struct {
 type run struct {
 	Task
 	*Runner
+	handler handler
 	sandbox *source.Sandbox
 	volume  tree.Volume
 	result  Result
@@ -119,15 +120,21 @@ type run struct {
 }
 
 func (r *Runner) start(task Task) *run {
-	w := task.Work
-	receipt := copywork.Receipt{ID: w.ID, Kind: w.Request.Kind, Sandbox: w.Sandbox, Path: w.Request.Path.String()}
-	return &run{Task: task, Runner: r, result: Result{Receipt: receipt}}
+	return &run{Task: task, Runner: r, handler: handlers[task.Work.Request.Kind], result: newResult(task.Work)}
+}
+
+func newResult(w copywork.Work) Result {
+	req := w.Request
+	return Result{Receipt: copywork.Receipt{ID: w.ID, Kind: req.Kind, Sandbox: w.Sandbox, Path: req.Path.String()}}
 }
 
 // Run runs a work that has no commitment yet. It either records the result, or returns an Again.
 func (r *Runner) Run(ctx context.Context, task Task) (Result, *Again) {
 	untidy := task.Run > 1 && task.Work.Request.Kind.Uploads()
 	err := r.stuck.admit(task.Work)
+	if _, found := handlers[task.Work.Request.Kind]; !found {
+		err = errNoHandler(task.Work.Request.Kind)
+	}
 	if err == nil && (ctx.Err() == nil || untidy) {
 		run := r.start(task)
 		run.untidy = untidy
@@ -166,17 +173,22 @@ func (r *Runner) Run(ctx context.Context, task Task) (Result, *Again) {
 // inSandbox opens the sandbox even for a work that is canceled, to tidy up after it.
 func (r *run) inSandbox(do func() error) (err error) {
 	req := r.Work.Request
-	paths := reach(req)
-	if req.Kind == copywork.KindExec {
-		paths = nil // it needs a container that runs, and then all paths are there
+	access := mountAccess{
+		reach:         r.reach(),
+		oneFilesystem: req.Kind.Writes() || r.handler.previewsChange.holds(req),
+		addsEntries:   r.handler.addsEntries,
+	}
+	paths := access.reach
+	if r.handler.opensWholeSandbox {
+		paths = nil
 	}
 	if r.sandbox, err = r.Sources.Open(r.Agent, r.Work.Sandbox, r.Work.Incarnation, paths...); err != nil {
 		return err
 	}
 	defer r.sandbox.Close()
-	r.volume = tree.Volume{Root: rootFor(req, r.sandbox), Prefix: r.sandbox.Name + ":", Owner: &r.sandbox.Owner, Limits: r.Limits}
+	r.volume = tree.Volume{Root: rootFor(r.sandbox, access), Prefix: r.sandbox.Name + ":", Owner: &r.sandbox.Owner, Limits: r.Limits}
 	if req.Kind.Writes() && len(r.sandbox.Mounts) > 0 {
-		r.volume.AllMounts = rootFor(copywork.Request{Kind: copywork.KindStat}, r.sandbox)
+		r.volume.AllMounts = rootFor(r.sandbox, mountAccess{reach: []copywork.Path{{}}})
 	}
 	if asked := config.Size(req.MaxBytes); asked > 0 {
 		r.volume.Limits.Bytes = min(r.Limits.Bytes, asked)
@@ -197,15 +209,13 @@ func (r *run) gone() error {
 
 // admit refuses, before any bytes are spent, what the sandbox rules out.
 func (r *run) admit() error {
-	req := r.Work.Request
-	if creates := req.Kind.Uploads() || req.Kind == copywork.KindMkdir; creates && req.Placement.Owner == nil && r.sandbox.NoOwner != nil {
+	if r.usesSandboxOwner() && r.sandbox.NoOwner != nil {
 		return r.sandbox.NoOwner
 	}
-	return checkMounts(req, r.sandbox)
+	return r.checkMounts()
 }
 
 func (r *run) dispatch(ctx context.Context) error {
-	req := r.Work.Request
 	if r.untidy {
 		if err := r.sweep(); err != nil {
 			return err
@@ -215,16 +225,8 @@ func (r *run) dispatch(ctx context.Context) error {
 		return context.Cause(ctx)
 	}
 	err := r.admit()
-	switch {
-	case err != nil:
-	case req.Kind.Uploads():
-		err = r.copyIn(ctx)
-	case req.Kind == copywork.KindExec:
-		err = r.exec(ctx)
-	case req.Kind.Writes():
-		err = r.edit(ctx)
-	default:
-		err = r.answer(ctx)
+	if err == nil {
+		err = r.handler.run(r, ctx)
 	}
 	if err == nil || r.committed || r.recorded {
 		return err
@@ -237,13 +239,21 @@ func (r *run) dispatch(ctx context.Context) error {
 	return cmp.Or(r.gone(), err)
 }
 
-// job starts the receipt afresh, for another attempt.
-func (r *run) job() tree.Job {
-	r.result = r.start(r.Task).result
-	req := r.Work.Request
-	if creates := req.Kind.Uploads() || req.Kind == copywork.KindMkdir; creates && req.Placement.Owner == nil && r.sandbox != nil {
+// resetResult discards what earlier attempts have counted.
+func (r *run) resetResult() {
+	r.result = newResult(r.Work)
+	if r.usesSandboxOwner() && r.sandbox != nil {
 		r.result.Receipt.Warning = r.sandbox.OwnerWarning
 	}
+}
+
+func (r *run) usesSandboxOwner() bool {
+	return r.handler.needsOwner && r.Work.Request.Placement.Owner == nil
+}
+
+// job resets the result, and returns the handle through which package tree fills in the receipt.
+func (r *run) job() tree.Job {
+	r.resetResult()
 	return tree.Job{ID: r.Work.ID, Receipt: &r.result.Receipt}
 }
 

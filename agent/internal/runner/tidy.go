@@ -7,6 +7,7 @@ import (
 	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/backoff"
+	"example.com/sluice/internal/op"
 	"example.com/sluice/internal/transient"
 	"example.com/sluice/internal/tree/change"
 )
@@ -15,11 +16,11 @@ import (
 const tidyTimeout = 10 * time.Minute
 
 // Stages reports whether work of this kind may put staging names in its sandbox.
-func Stages(kind copywork.Kind) bool { return kind.Writes() && kind != copywork.KindExec }
+func Stages(kind copywork.Kind) bool { return op.Of(kind).Effect == op.ChangesFiles }
 
 // sweep removes the work's staging names, all of which lie on the way to its destination.
 func (r *run) sweep() error {
-	paths := reach(r.Work.Request)
+	paths := r.reach()
 	err := change.Sweep(r.volume, r.Work.ID, paths[len(paths)-1])
 	r.untidy = err != nil
 	return err

@@ -1,0 +1,128 @@
+package runner
+
+import (
+	"context"
+
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/tree/change"
+)
+
+// handlers has one row for each operation in internal/op. No other code in this package names a kind of work, and a
+// kind that has no row fails as unsupported.
+//
+// To add a read, write a [producer] in read.go, and add a row like that of KindOut.
+var handlers = map[copywork.Kind]handler{
+	copywork.KindOut:     {run: reading(sendCopy)},
+	copywork.KindSyncOut: {run: reading(sendWanted)},
+	copywork.KindStat:    {run: reading(sendStat), readDepth: statDepth},
+	copywork.KindList:    {run: reading(sendListing), readDepth: listingDepth},
+	copywork.KindIndex:   {run: reading(sendIndex), previewsChange: indexesDestination},
+
+	copywork.KindIn: {
+		run:         uploading(unpackCopy),
+		resume:      (*run).resumeChange,
+		targets:     copyTargets,
+		removesPath: ifReplacing,
+		addsEntries: true,
+		needsOwner:  true,
+	},
+	copywork.KindSyncIn: {
+		run:         uploading(unpackSync),
+		resume:      (*run).resumeChange,
+		removesPath: ifReplacing,
+		addsEntries: true,
+		needsOwner:  true,
+	},
+	copywork.KindMkdir: {
+		run:         editing(change.PlanMkdir),
+		resume:      (*run).resumeChange,
+		addsEntries: true,
+		needsOwner:  true,
+	},
+	copywork.KindRemove: {
+		run:         editing(change.PlanRemove),
+		resume:      (*run).resumeChange,
+		removesPath: always,
+	},
+	copywork.KindMove: {
+		run:         editing(change.PlanMove),
+		resume:      (*run).resumeChange,
+		reach:       moveReach,
+		targets:     moveTargets,
+		removesPath: always,
+		addsEntries: true,
+	},
+
+	copywork.KindExec: {
+		run:               (*run).exec,
+		resume:            (*run).resumeCommand,
+		addsEntries:       true,
+		opensWholeSandbox: true,
+	},
+}
+
+// handler is how the runner performs one operation. Every operation needs run, and an operation that writes needs
+// resume. The zero values of the other fields describe an operation that reads the tree at the request's path.
+//
+// Code that a row refers to must use [run.handler], because any use of the table would be an initialization cycle.
+type handler struct {
+	// run performs the operation in the open sandbox.
+	run runFunc
+	// resume completes a work that had journaled a commitment when the agent stopped.
+	resume func(*run, Commitment) (Result, *Again)
+
+	// reach returns the deepest paths at which the work may start to act, with its destination last.
+	// If nil, that is the request's path, joined with the name in its placement.
+	reach func(copywork.Request) []copywork.Path
+	// targets returns the paths that the work reads or changes. See [Targets]. If nil, that is the request's path.
+	targets func(req copywork.Request, isDirectory func(copywork.Path) bool) []copywork.Path
+	// readDepth returns how many levels below its path a shallow read looks. If nil, the work covers the whole tree.
+	readDepth func(copywork.Request) (depth int, shallow bool)
+
+	// removesPath says whether the work removes, moves or swaps what is at its path. A mount point allows none of that.
+	removesPath condition
+	// previewsChange says whether a read must see only the mounts that a change at the same path could enter.
+	previewsChange condition
+	// addsEntries says that the work may add names to a directory, so that missing parents of mounts must be made.
+	addsEntries bool
+	// needsOwner says that the work creates entries, which belong to the sandbox's user unless the request names one.
+	needsOwner bool
+	// opensWholeSandbox says that the work needs a running container, in which all paths can be reached.
+	opensWholeSandbox bool
+}
+
+type runFunc func(*run, context.Context) error
+
+// condition is a fact about an operation that depends on the request. A nil condition never holds.
+type condition func(copywork.Request) bool
+
+func (c condition) holds(req copywork.Request) bool { return c != nil && c(req) }
+
+func always(copywork.Request) bool { return true }
+
+func ifReplacing(req copywork.Request) bool { return req.Placement.Replace }
+
+func errNoHandler(kind copywork.Kind) *copywork.Error {
+	return copywork.Errorf(copywork.Unsupported, "%q is not a kind of work that this version knows", string(kind))
+}
+
+func (h handler) reachOf(req copywork.Request) []copywork.Path {
+	if h.reach != nil {
+		return h.reach(req)
+	}
+	return []copywork.Path{req.Path.Join(req.Placement.Name)}
+}
+
+func (h handler) targetsOf(req copywork.Request, isDirectory func(copywork.Path) bool) []copywork.Path {
+	if h.targets != nil {
+		return h.targets(req, isDirectory)
+	}
+	return []copywork.Path{req.Path}
+}
+
+func (h handler) depthOf(req copywork.Request) (depth int, shallow bool) {
+	if h.readDepth != nil {
+		return h.readDepth(req)
+	}
+	return 0, false
+}

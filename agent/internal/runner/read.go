@@ -1,0 +1,125 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/blob"
+	"example.com/sluice/internal/crash"
+	"example.com/sluice/internal/tree/dirsync"
+	"example.com/sluice/internal/tree/listing"
+	"example.com/sluice/internal/tree/pack"
+)
+
+// A producer describes and writes the output of a read. It runs inside the fence. It is called again if the output
+// has to be sent from the start, so each call takes a fresh receipt from [run.job].
+type producer func(ctx context.Context, r *run, w *blob.Writer) error
+
+// reading returns the run function of an operation that changes nothing and has an output.
+func reading(produce producer) runFunc {
+	return func(r *run, ctx context.Context) error { return r.read(ctx, produce) }
+}
+
+func (r *run) read(ctx context.Context, produce producer) error {
+	end, err := r.beginRead(ctx)
+	if err != nil {
+		return err
+	}
+	defer end()
+	window, release := r.replayWindow()
+	defer release()
+	sender := blob.Sender{Sink: r.Output, Policy: r.Policy, Writer: "agent", Run: r.Task.Run, Window: window}
+	output, err := sender.Send(ctx, func(w *blob.Writer) error {
+		if err := r.readWhole(ctx, func() error { return produce(ctx, r, w) }); err != nil {
+			return err
+		}
+		crash.At("agent.read")
+		return r.stillThere()
+	})
+	if err != nil {
+		return err
+	}
+	crash.At("agent.sent")
+	r.result.Output = output
+	r.result.Receipt.SHA256 = cmp.Or(r.result.Receipt.SHA256, output.SHA256)
+	return nil
+}
+
+const (
+	// replayChunks covers the bytes that the link's flow control allows to be in flight.
+	replayChunks = 8
+	// maxFullReplays is how many reads at once may keep replayChunks. To bound the agent's memory, any further reads
+	// keep shortReplayChunks, and so are more likely to start over after a connection is cut.
+	maxFullReplays    = 16
+	shortReplayChunks = 3
+)
+
+// replayWindow returns how many chunks a read may keep for sending again, until it calls release.
+func (r *Runner) replayWindow() (chunks int, release func()) {
+	if r.fullReplays.Add(1) > maxFullReplays {
+		r.fullReplays.Add(-1)
+		return shortReplayChunks, func() {}
+	}
+	return replayChunks, func() { r.fullReplays.Add(-1) }
+}
+
+func sendCopy(ctx context.Context, r *run, w *blob.Writer) error {
+	req := r.Work.Request
+	item := pack.Item{Volume: r.volume, Path: req.Path}
+	if req.Selection.Named {
+		item.Name = req.Path.Base()
+	}
+	src, err := pack.Open(ctx, req.Selection, item)
+	if err != nil {
+		return err
+	}
+	defer src.Close()
+	w.Describe(src.Shape)
+	return src.Send(ctx, r.job(), w)
+}
+
+// sendWanted sends the files that the caller of a sync has asked for.
+func sendWanted(ctx context.Context, r *run, w *blob.Writer) error {
+	src, err := dirsync.OpenWanted(ctx, r.volume, r.Work.Request)
+	if err != nil {
+		return err
+	}
+	defer src.Close()
+	w.Describe(src.Shape)
+	return src.Send(ctx, r.job(), w)
+}
+
+func sendStat(ctx context.Context, r *run, w *blob.Writer) error {
+	w.Describe(copywork.Shape{Format: copywork.FormatEntries})
+	return listing.Stat(ctx, r.volume, r.job(), r.Work.Request, w)
+}
+
+func statDepth(copywork.Request) (depth int, shallow bool) { return 0, true }
+
+func sendListing(ctx context.Context, r *run, w *blob.Writer) error {
+	w.Describe(copywork.Shape{Format: copywork.FormatEntries})
+	return listing.List(ctx, r.volume, r.job(), r.Work.Request, w)
+}
+
+func listingDepth(req copywork.Request) (depth int, shallow bool) {
+	if req.Recursive {
+		return 0, false
+	}
+	return 1, true
+}
+
+func sendIndex(ctx context.Context, r *run, w *blob.Writer) error {
+	req := r.Work.Request
+	// Outside its mounts, a stopped container shows only the directories that lead to them. A sync would take an
+	// index of those directories for the whole tree.
+	if r.sandbox.Root == nil && r.sandbox.MountOf(req.Path) == nil {
+		return errPassage
+	}
+	w.Describe(dirsync.IndexShape)
+	return dirsync.WriteIndex(ctx, r.volume, r.job(), req, w)
+}
+
+// indexesDestination reports whether an index is of a sync's destination, rather than of its source, which must be a
+// directory. The index of a destination must show what the sync can then change, and no more.
+func indexesDestination(req copywork.Request) bool { return !req.Selection.Directory }
