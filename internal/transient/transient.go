@@ -19,3 +19,12 @@ func Is(err error) bool {
 	return IsShortage(err) ||
 		errors.Is(err, syscall.EIO) || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
+
+// Only returns err if it is transient, and otherwise nil. It is for callers to whom any lasting error, such as a
+// missing or forbidden file, just means that there is nothing to find.
+func Only(err error) error {
+	if Is(err) {
+		return err
+	}
+	return nil
+}

@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+
+	"example.com/sluice/agent/internal/container"
 )
 
 // Container is what the agent needs to know of one.
@@ -40,9 +42,9 @@ type Container struct {
 		// Mounts has Docker's --mount requests. They are kept whole, so that no option goes unseen.
 		Mounts []map[string]any
 	}
-	// Mounts has the mounts that the engine describes, with clean destinations. [Client.AllMounts] adds the rest.
-	Mounts []Mount
-	// OCIConfigPath names the [Spec] that Podman wrote for the last start. It is empty before the first.
+	// Mounts has only some of the mounts, and only some of their options. [Handle.Mounts] returns them all.
+	Mounts []mountReply
+	// OCIConfigPath names the [container.Spec] that Podman wrote for the last start. It is empty before the first.
 	OCIConfigPath string
 	// UseImageHosts and UseImageHostname say that Podman leaves those files of the image alone.
 	UseImageHosts, UseImageHostname bool
@@ -53,6 +55,14 @@ type Container struct {
 	}
 	// OCIRuntime is the name or path of the runtime.
 	OCIRuntime string
+
+	// described has the mounts that this reply describes, each with a clean destination and all of its options.
+	described []container.Mount
+}
+
+// RunState returns whether the container runs, and since when.
+func (c *Container) RunState() container.State {
+	return container.State{Pid: c.State.Pid, Paused: c.State.Paused, StartedAt: c.State.StartedAt}
 }
 
 // Inspect describes the container that has this id, name or prefix of an id.
@@ -79,7 +89,7 @@ func (c *Container) normalize() {
 	if !c.State.Running && !c.State.Paused && c.State.Status != "stopping" {
 		c.State.Pid = 0 // Podman has one for a container that is prepared but not started
 	}
-	c.normalizeMounts()
+	c.described = c.describedMounts()
 }
 
 // Summary is a container in a listing.
@@ -105,29 +115,4 @@ func (c *Client) List(ctx context.Context, key string) (list []Summary, err erro
 	query := url.Values{"all": {"1"}, "filters": {string(filters)}}
 	err = c.call(ctx, http.MethodGet, "/containers/json?"+query.Encode(), nil, &list)
 	return list, err
-}
-
-// Volume says how a volume is kept.
-type Volume struct {
-	Driver  string
-	Options map[string]string
-}
-
-// Volume describes the volume name.
-func (c *Client) Volume(ctx context.Context, name string) (*Volume, error) {
-	v := &Volume{}
-	return v, c.call(ctx, http.MethodGet, "/volumes/"+url.PathEscape(name), nil, v)
-}
-
-// MountRoot has Podman mount a container's root filesystem, and returns where. Podman
-// counts these mounts, and takes them away when it removes the container.
-func (c *Client) MountRoot(ctx context.Context, id string) (string, error) {
-	var dir string
-	err := c.call(ctx, http.MethodPost, libpod+"/containers/"+id+"/mount", nil, &dir)
-	return strings.Trim(dir, `"`), err
-}
-
-// UnmountRoot undoes one MountRoot.
-func (c *Client) UnmountRoot(ctx context.Context, id string) error {
-	return c.call(ctx, http.MethodPost, libpod+"/containers/"+id+"/unmount", nil, nil)
 }

@@ -19,6 +19,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"example.com/sluice/agent/internal/container"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/transient"
 )
@@ -60,26 +61,6 @@ func New(socket string) *Client {
 
 // Stalled reports whether the engine is known to be slow to answer.
 func (c *Client) Stalled() bool { return c.hung.Load() || c.late.Load() > 0 }
-
-// Down is the failure to get an answer at all.
-type Down struct{ Why *copywork.Error }
-
-func (d Down) Error() string { return d.Why.Error() }
-func (d Down) Unwrap() error { return d.Why }
-
-// Refusal is an answer that is not a success.
-type Refusal struct {
-	Status  int
-	Message string
-}
-
-func (r Refusal) Error() string { return "the container engine says: " + r.Message }
-
-// Refused reports whether err is the engine's answer with this HTTP status.
-func Refused(err error, status int) bool {
-	r, ok := errors.AsType[Refusal](err)
-	return ok && r.Status == status
-}
 
 var errTimeout = errors.New("timeout")
 
@@ -123,7 +104,7 @@ func (c *Client) send(ctx context.Context, method, path string, body any) (*http
 	text, _ := io.ReadAll(io.LimitReader(resp.Body, 4<<10)) // the status says enough
 	reply := struct{ Message string }{strings.TrimSpace(resp.Status + " " + string(text))}
 	_ = json.Unmarshal(text, &reply)
-	return nil, Refusal{resp.StatusCode, reply.Message}
+	return nil, container.Refusal{Status: resp.StatusCode, Message: reply.Message}
 }
 
 // failed explains an exchange that broke off.
@@ -147,15 +128,15 @@ func (c *Client) failed(ctx context.Context, err error) error {
 		err = outer.Err
 	}
 	if errors.Is(err, fs.ErrPermission) {
-		return Down{copywork.Errorf(copywork.PermissionDenied, "the agent may not use the container engine at %s: %v", c.socket, err).
+		return container.Down{Why: copywork.Errorf(copywork.PermissionDenied, "the agent may not use the container engine at %s: %v", c.socket, err).
 			WithRemedy("Give the agent CAP_DAC_OVERRIDE, as its unit does, or add its user to the socket's group.")}
 	}
-	return Down{copywork.Errorf(copywork.Busy, "the container engine at %s is down: %v", c.socket, err).
+	return container.Down{Why: copywork.Errorf(copywork.Busy, "the container engine at %s is down: %v", c.socket, err).
 		WithRemedy("Start it (for Podman, podman.socket), or correct the source's socket in the agent's config. Then try again.")}
 }
 
 func (c *Client) errHung() error {
-	return Down{copywork.Errorf(copywork.Timeout, "the container engine at %s does not answer", c.socket).WithRemedy("See its log, or restart it. Then try again.")}
+	return container.Down{Why: copywork.Errorf(copywork.Timeout, "the container engine at %s does not answer", c.socket).WithRemedy("See its log, or restart it. Then try again.")}
 }
 
 // call exchanges JSON. path is below the API's version; reply may be nil.

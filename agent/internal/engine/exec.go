@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"sync"
 
+	"example.com/sluice/agent/internal/container"
 	"example.com/sluice/copywork"
 )
 
@@ -21,14 +22,14 @@ type Exec struct {
 
 // CreateExec prepares a command, to run as the container's user and without a
 // terminal. Nothing runs yet.
-func (c *Client) CreateExec(ctx context.Context, container, workdir string, args, env []string) (*Exec, error) {
+func (c *Client) CreateExec(ctx context.Context, id, workdir string, args, env []string) (container.Exec, error) {
 	request := struct {
 		Cmd, Env                   []string
 		WorkingDir                 string
 		AttachStdout, AttachStderr bool
 	}{args, env, workdir, true, true}
 	var reply struct{ ID string }
-	if err := c.call(ctx, http.MethodPost, "/containers/"+container+"/exec", request, &reply); err != nil {
+	if err := c.call(ctx, http.MethodPost, "/containers/"+id+"/exec", request, &reply); err != nil {
 		return nil, err
 	}
 	return &Exec{c, "/exec/" + url.PathEscape(reply.ID)}, nil
@@ -53,7 +54,7 @@ func (e *Exec) Run(ctx context.Context, stdout, stderr io.Writer, exited func() 
 	return err
 }
 
-// start fails with a [Refusal] or with [copywork.OutcomeUnknown]. The second keeps no cause, because a
+// start fails with a [container.Refusal] or with [copywork.OutcomeUnknown]. The second keeps no cause, because a
 // caller that saw one worth retrying could run the command twice.
 func (e *Exec) start(ctx context.Context) (*http.Response, error) {
 	var resp *http.Response
@@ -61,7 +62,7 @@ func (e *Exec) start(ctx context.Context) (*http.Response, error) {
 	if err == nil {
 		resp, err = e.client.send(ctx, http.MethodPost, facts.route(e.path+"/start"), struct{ Detach, Tty bool }{})
 	}
-	if err == nil || errors.As(err, new(Refusal)) {
+	if err == nil || container.IsRefusal(err) {
 		return resp, err
 	}
 	return nil, copywork.Errorf(copywork.OutcomeUnknown, "the command may have started, and then %v", err).
@@ -88,7 +89,7 @@ func demultiplex(stream io.Reader, stdout, stderr io.Writer) error {
 		for left := int64(binary.BigEndian.Uint32(header[4:])); left > 0; {
 			n, readErr := io.ReadFull(in, buf[:min(left, int64(len(buf)))])
 			if header[0] == systemError {
-				return Refusal{http.StatusInternalServerError, string(buf[:n])}
+				return container.Refusal{Status: http.StatusInternalServerError, Message: string(buf[:n])}
 			}
 			if _, err := to.Write(buf[:n]); err != nil {
 				return err
@@ -100,17 +101,8 @@ func demultiplex(stream io.Reader, stdout, stderr io.Writer) error {
 	}
 }
 
-// ExecState is how a command stands.
-type ExecState struct {
-	Running bool
-	// Pid is 0 until the process exists. It means nothing unless Running.
-	Pid int
-	// ExitCode is nil until Docker has one. Podman gives 0 until then.
-	ExitCode *int
-}
-
 // State asks how the command stands.
-func (e *Exec) State(ctx context.Context) (state ExecState, err error) {
+func (e *Exec) State(ctx context.Context) (state container.ExecState, err error) {
 	err = e.client.call(ctx, http.MethodGet, e.path+"/json", nil, &state)
 	return state, err
 }

@@ -3,16 +3,18 @@ package engine
 import (
 	"slices"
 	"strings"
+
+	"example.com/sluice/agent/internal/container"
 )
 
 // impliedMounts returns what an engine mounts of its own accord, and leaves out of its list of mounts.
 // Where the engine's reply does not settle whether it will mount something, that mount is included.
-func (c *Container) impliedMounts(podman bool, spec *Spec) []Mount {
+func (c *Container) impliedMounts(podman bool, spec *container.Spec) []container.Mount {
 	provided := c.providedPaths(podman)
 	var tmpfs []string
 	if spec != nil {
 		for _, m := range spec.Mounts {
-			if m.Type == TypeTmpfs {
+			if m.Type == container.TypeTmpfs {
 				tmpfs = append(tmpfs, m.Destination)
 			} else {
 				provided = append(provided, m.Destination)
@@ -22,12 +24,12 @@ func (c *Container) impliedMounts(podman bool, spec *Spec) []Mount {
 		tmpfs = c.podmanTmpfs()
 	}
 
-	var mounts []Mount
+	var mounts []container.Mount
 	for _, destination := range tmpfs {
-		mounts = append(mounts, Mount{Type: TypeTmpfs, Destination: destination, RW: true, Implied: true})
+		mounts = append(mounts, container.Mount{Type: container.TypeTmpfs, Destination: destination, RW: true, Implied: true})
 	}
 	for _, destination := range provided {
-		mounts = append(mounts, Mount{Type: TypeProvided, Destination: destination, Implied: true})
+		mounts = append(mounts, container.Mount{Type: container.TypeProvided, Destination: destination, Implied: true})
 	}
 	return mounts
 }

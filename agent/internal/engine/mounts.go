@@ -9,40 +9,18 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"example.com/sluice/agent/internal/container"
 )
 
-// The types of a [Mount] that have a meaning here. An engine may name others.
-const (
-	TypeVolume = "volume"
-	TypeBind   = "bind"
-	TypeTmpfs  = "tmpfs"
-	// TypeProvided is a file or directory that the engine supplies itself, such as /etc/hosts.
-	TypeProvided = "provided"
-	// TypeUndescribed is a mount of which the engine tells only the destination.
-	TypeUndescribed = "undescribed"
-)
-
-// Mount is one mount of a container.
-type Mount struct {
+// mountReply is an entry of Mounts in the engine's description of a container.
+type mountReply struct {
 	Type, Source, Destination string
 	RW                        bool
-	// Name is a volume's, and Subpath the part of it that is mounted.
-	Name, Subpath string
-	// Options has every option as "name" or "name=value", wherever the engine lists it.
-	// A field of Docker's --mount request has a name such as "BindOptions.NonRecursive".
-	Options []string
-	// Mode has the options of -v as the engine gave them. Options includes them.
+	Name, Subpath             string
+	Options                   []string
+	// Mode has the options of -v, separated by commas.
 	Mode string
-
-	// Implied says that the engine adds this mount without being asked for it by its path.
-	Implied bool `json:"-"`
-	// SubpathUnknown says that only a part of the volume may be mounted, and that the engine does not tell.
-	SubpathUnknown bool `json:"-"`
-}
-
-// Spec is a part of the OCI runtime's config.json, which has every mount of one start.
-type Spec struct {
-	Mounts []struct{ Destination, Type, Source string }
 }
 
 func cleanDestination(destination string) string { return path.Clean("/" + destination) }
@@ -51,31 +29,41 @@ func splitOptions(list string) []string {
 	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' })
 }
 
-// normalizeMounts gathers what the engines spread over several fields.
-func (c *Container) normalizeMounts() {
+// describedMounts gathers the mounts and their options, which the engines spread over several fields.
+func (c *Container) describedMounts() []container.Mount {
 	// A tmpfs goes first, because Docker prefers it to a volume that it lists at the same path.
-	var mounts []Mount
+	var replies []mountReply
 	for _, destination := range slices.Sorted(maps.Keys(c.HostConfig.Tmpfs)) {
 		options := splitOptions(c.HostConfig.Tmpfs[destination])
 		writable := !slices.Contains(options, "ro")
-		mounts = append(mounts, Mount{Type: TypeTmpfs, Destination: destination, RW: writable, Options: options})
+		tmpfs := mountReply{Type: container.TypeTmpfs, Destination: destination, RW: writable, Options: options}
+		replies = append(replies, tmpfs)
 	}
-	mounts = append(mounts, c.Mounts...)
-	c.Mounts = nil
-	for _, m := range mounts {
-		m.Destination = cleanDestination(m.Destination)
-		m.Options = append(m.Options, splitOptions(m.Mode)...)
+	replies = append(replies, c.Mounts...)
+
+	var mounts []container.Mount
+	for _, reply := range replies {
+		m := container.Mount{
+			Type:        reply.Type,
+			Source:      reply.Source,
+			Destination: cleanDestination(reply.Destination),
+			RW:          reply.RW,
+			Name:        reply.Name,
+			Subpath:     reply.Subpath,
+			Options:     slices.Concat(reply.Options, splitOptions(reply.Mode)),
+		}
 		for _, request := range c.HostConfig.Mounts {
 			if target, _ := request["Target"].(string); cleanDestination(target) == m.Destination {
-				m.addRequest("", request)
+				addRequest(&m, "", request)
 			}
 		}
-		c.Mounts = addMount(c.Mounts, m)
+		mounts = addMount(mounts, m)
 	}
+	return mounts
 }
 
 // addRequest takes the options from one of Docker's --mount requests, or from a group of fields in one.
-func (m *Mount) addRequest(group string, fields map[string]any) {
+func addRequest(m *container.Mount, group string, fields map[string]any) {
 	for _, key := range slices.Sorted(maps.Keys(fields)) {
 		name, value := group+key, fields[key]
 		inner, isGroup := value.(map[string]any)
@@ -85,7 +73,7 @@ func (m *Mount) addRequest(group string, fields map[string]any) {
 		case name == "VolumeOptions.Subpath":
 			m.Subpath, _ = value.(string)
 		case isGroup && group == "":
-			m.addRequest(name+".", inner)
+			addRequest(m, name+".", inner)
 		default:
 			m.Options = append(m.Options, name)
 		}
@@ -93,40 +81,40 @@ func (m *Mount) addRequest(group string, fields map[string]any) {
 }
 
 // addMount keeps the first of the mounts that have one destination.
-func addMount(mounts []Mount, m Mount) []Mount {
+func addMount(mounts []container.Mount, m container.Mount) []container.Mount {
 	m.Destination = cleanDestination(m.Destination)
-	if slices.ContainsFunc(mounts, func(other Mount) bool { return other.Destination == m.Destination }) {
+	if slices.ContainsFunc(mounts, func(other container.Mount) bool { return other.Destination == m.Destination }) {
 		return mounts
 	}
 	return append(mounts, m)
 }
 
-// AllMounts returns the mounts that a container has, or may have at its next start. spec is the file at
+// allMounts returns the mounts that a container has, or may have at its next start. spec is the file at
 // the container's OCIConfigPath, or nil.
-func (c *Client) AllMounts(ctx context.Context, container *Container, spec *Spec) ([]Mount, error) {
+func (c *Client) allMounts(ctx context.Context, inspected *Container, spec *container.Spec) ([]container.Mount, error) {
 	facts, err := c.Facts(ctx)
 	if err != nil {
 		return nil, err
 	}
-	mounts := slices.Clone(container.Mounts)
+	mounts := slices.Clone(inspected.described)
 	if facts.hidesSubpaths() {
-		container.markHiddenSubpaths(mounts, spec)
+		inspected.markHiddenSubpaths(mounts, spec)
 	}
 	if !facts.Podman && facts.API >= subpathAPI {
-		if err := c.inheritSubpaths(ctx, container, mounts, maxDonorDepth); err != nil {
+		if err := c.inheritSubpaths(ctx, inspected, mounts, maxDonorDepth); err != nil {
 			return nil, err
 		}
 	}
-	if facts.Podman && spec == nil && container.State.Pid == 0 {
-		destinations, err := c.requestedDestinations(ctx, container.ID)
+	if facts.Podman && spec == nil && inspected.State.Pid == 0 {
+		destinations, err := c.requestedDestinations(ctx, inspected.ID)
 		if err != nil {
 			return nil, err
 		}
 		for _, destination := range destinations {
-			mounts = addMount(mounts, Mount{Type: TypeUndescribed, Destination: destination})
+			mounts = addMount(mounts, container.Mount{Type: container.TypeUndescribed, Destination: destination})
 		}
 	}
-	for _, m := range container.impliedMounts(facts.Podman, spec) {
+	for _, m := range inspected.impliedMounts(facts.Podman, spec) {
 		mounts = addMount(mounts, m)
 	}
 	return mounts, nil
@@ -147,21 +135,21 @@ func (c *Client) requestedDestinations(ctx context.Context, id string) ([]string
 
 // markHiddenSubpaths marks the volumes of which Podman 4.4 to 5.2 may mount only a part. In those versions a
 // subpath comes from `kube play` or from Podman's own API, and never from `create`, `run` or Docker's API.
-func (c *Container) markHiddenSubpaths(mounts []Mount, spec *Spec) {
+func (c *Container) markHiddenSubpaths(mounts []container.Mount, spec *container.Spec) {
 	command := c.Config.CreateCommand
 	if len(command) > 0 && !slices.Contains(command, "kube") && !slices.Contains(command, "clone") {
 		return
 	}
 	for i, m := range mounts {
-		mounts[i].SubpathUnknown = m.Type == TypeVolume && !spec.mountsWhole(m)
+		mounts[i].SubpathUnknown = m.Type == container.TypeVolume && !mountsWhole(spec, m)
 	}
 }
 
-func (s *Spec) mountsWhole(volume Mount) bool {
-	if s == nil {
+func mountsWhole(spec *container.Spec, volume container.Mount) bool {
+	if spec == nil {
 		return false
 	}
-	for _, m := range s.Mounts {
+	for _, m := range spec.Mounts {
 		if cleanDestination(m.Destination) == volume.Destination {
 			return m.Source == volume.Source
 		}
@@ -178,26 +166,26 @@ const (
 
 // inheritSubpaths completes the volumes that came by --volumes-from. Docker mounts the same part of such a
 // volume as in the donor, but tells of the subpath only there.
-func (c *Client) inheritSubpaths(ctx context.Context, container *Container, mounts []Mount, depth int) error {
-	var offered []Mount
+func (c *Client) inheritSubpaths(ctx context.Context, inspected *Container, mounts []container.Mount, depth int) error {
+	var offered []container.Mount
 	donorLost := false
-	for _, from := range container.HostConfig.VolumesFrom {
+	for _, from := range inspected.HostConfig.VolumesFrom {
 		name, _, _ := strings.Cut(from, ":")
 		donor, err := c.Inspect(ctx, name)
-		if depth == 0 || Refused(err, http.StatusNotFound) {
+		if depth == 0 || container.RefusedWith(err, http.StatusNotFound) {
 			donorLost = true
 			continue
 		}
 		if err != nil {
 			return err
 		}
-		if err := c.inheritSubpaths(ctx, donor, donor.Mounts, depth-1); err != nil {
+		if err := c.inheritSubpaths(ctx, donor, donor.described, depth-1); err != nil {
 			return err
 		}
-		offered = append(offered, donor.Mounts...)
+		offered = append(offered, donor.described...)
 	}
 	for i, m := range mounts {
-		if m.Type != TypeVolume || container.requested(m.Destination) {
+		if m.Type != container.TypeVolume || inspected.requested(m.Destination) {
 			continue
 		}
 		mounts[i].SubpathUnknown = donorLost

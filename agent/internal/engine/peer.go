@@ -7,9 +7,9 @@ import (
 	"syscall"
 )
 
-// ListenerPID returns the process that made the engine's socket: the engine itself, or the systemd that
+// listenerPID returns the process that made the engine's socket: the engine itself, or the systemd that
 // starts it on demand. It returns 0 if that process is outside the agent's pid namespace.
-func (c *Client) ListenerPID(ctx context.Context) (int, error) {
+func (c *Client) listenerPID(ctx context.Context) (int, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", c.socket)
 	if err != nil {
 		return 0, c.failed(ctx, err)

@@ -12,98 +12,108 @@ import (
 	"sync/atomic"
 	"time"
 
-	"example.com/sluice/internal/backoff"
-
+	"example.com/sluice/agent/internal/container"
 	"example.com/sluice/agent/internal/engine"
+	"example.com/sluice/agent/internal/guard"
+	"example.com/sluice/agent/internal/pin"
+	"example.com/sluice/agent/internal/proc"
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/backoff"
 )
 
 // Docker configures a source of containers, whether Docker's or Podman's.
 type Docker struct {
 	Socket string
-	// Label is "key=value", or a key that may have any value.
+	// Label selects the containers. It is "key=value", or a key that may have any value.
 	Label string
 	// Mounts lists the guest's mounts that may be entered.
 	Mounts []copywork.Path
-	Exec   bool
+	// Exec allows commands.
+	Exec bool
 }
 
+const dockerType = "docker"
+
+// docker is a source of type "docker". The incarnation of a container is its id.
 type docker struct {
 	Docker
-	engine *engine.Client
-	guard  *Guard
-	// wider is guard with the engine's own data root, once the engine has named it.
-	wider atomic.Pointer[rootGuard]
+	client *engine.Client
+	guard  *guard.Guard
+	// extendedGuard caches the result of guardFor.
+	extendedGuard atomic.Pointer[dataRootGuard]
 }
 
-type rootGuard struct {
-	*Guard
+type dataRootGuard struct {
+	guard    *guard.Guard
 	dataRoot string
 }
 
 // AddDocker serves the containers of an engine, which need not be up.
 func (s *Set) AddDocker(cfg Docker) {
-	s.sources = append(s.sources, &docker{Docker: cfg, engine: engine.New(cfg.Socket), guard: s.guard})
+	s.sources = append(s.sources, &docker{Docker: cfg, client: engine.New(cfg.Socket), guard: s.guard})
 }
 
-func (d *docker) String() string { return "docker " + d.Socket }
-func (d *docker) stalled() bool  { return d.engine.Stalled() }
+func (d *docker) String() string { return dockerType + " " + d.Socket }
+func (d *docker) stalled() bool  { return d.client.Stalled() }
 
-func (d *docker) guardFor(facts *engine.Facts) (*Guard, error) {
+// guardFor returns a guard that also refuses the data root that the engine reports.
+func (d *docker) guardFor(facts *engine.Facts) (*guard.Guard, error) {
 	if !path.IsAbs(facts.DataRoot) {
 		return d.guard, nil
 	}
-	g := d.wider.Load()
-	if g == nil || g.dataRoot != facts.DataRoot {
-		g = &rootGuard{d.guard.with(place{facts.DataRoot, engineData, isInVolume}), facts.DataRoot}
-		if g.incomplete != nil {
-			return nil, g.incomplete
-		}
-		d.wider.Store(g)
+	if cached := d.extendedGuard.Load(); cached != nil && cached.dataRoot == facts.DataRoot {
+		return cached.guard, nil
 	}
-	return g.Guard, nil
+	extended := d.guard.WithDataRoot(facts.DataRoot)
+	if err := extended.Err(); err != nil {
+		return nil, err
+	}
+	d.extendedGuard.Store(&dataRootGuard{guard: extended, dataRoot: facts.DataRoot})
+	return extended, nil
 }
 
-// shortID is as much of an id as `docker ps` shows. Less would let a mistyped name
-// lead to some container.
-const shortID = 12
+// minIDPrefix is as much of an id as `docker ps` shows. If a shorter prefix were accepted, a mistyped name could
+// match some container's id.
+const minIDPrefix = 12
 
 var hexDigits = regexp.MustCompile(`^[0-9a-f]+$`)
 
 func isContainerID(s string) bool { return len(s) == 64 && hexDigits.MatchString(s) }
 
-// NamesByID reports whether name can stand for the container with this incarnation,
-// as its id or the start of that.
+// NamesByID reports whether incarnation is a container's id, and name is that id or a long enough prefix of it.
 func NamesByID(name, incarnation string) bool {
-	return len(name) >= shortID && strings.HasPrefix(incarnation, name) && isContainerID(incarnation)
+	return len(name) >= minIDPrefix && strings.HasPrefix(incarnation, name) && isContainerID(incarnation)
 }
 
-func (d *docker) labeled(labels map[string]string) bool {
+func (d *docker) hasLabel(labels map[string]string) bool {
 	key, want, exact := strings.Cut(d.Label, "=")
 	value, has := labels[key]
 	return has && (!exact || value == want)
 }
 
-// inspect sees only the containers that carry the label.
+// inspect describes a container, given its name or id. It returns errAbsent for a container that lacks the source's
+// label or is being removed.
 func (d *docker) inspect(ctx context.Context, name string) (*engine.Container, error) {
-	c, err := d.engine.Inspect(ctx, name)
+	c, err := d.client.Inspect(ctx, name)
 	switch {
-	case engine.Refused(err, http.StatusNotFound):
+	case container.RefusedWith(err, http.StatusNotFound):
 		return nil, errAbsent
-	case len(name) < shortID && hexDigits.MatchString(name) && errors.As(err, new(engine.Refusal)):
+	case container.IsRefusal(err) && len(name) < minIDPrefix && hexDigits.MatchString(name):
 		return nil, d.explainRefusal(ctx, name, err)
 	case err != nil:
 		return nil, err
-	case !d.labeled(c.Config.Labels) || !isContainerID(c.ID) || c.Name != name && !NamesByID(name, c.ID):
-		return nil, errAbsent
-	case c.State.Status == "removing" || c.State.Status == "dead":
+	}
+	served := d.hasLabel(c.Config.Labels) && isContainerID(c.ID)
+	nameMatches := c.Name == name || NamesByID(name, c.ID)
+	beingRemoved := c.State.Status == "removing" || c.State.Status == "dead"
+	if !served || !nameMatches || beingRemoved {
 		return nil, errAbsent
 	}
 	return c, nil
 }
 
-// explainRefusal tells two refusals apart that can have the same status. An engine takes a name like "db" for
-// the start of an id, and refuses it if several match. It may also have failed to describe the container "db".
+// explainRefusal tells apart two refusals that can have the same status. An engine takes a name like "db" for the
+// start of an id, and refuses it if several ids match. But it may also have failed to describe a container named "db".
 func (d *docker) explainRefusal(ctx context.Context, name string, refusal error) error {
 	list, err := d.list(ctx, "", 0)
 	if err != nil {
@@ -120,16 +130,18 @@ func (d *docker) find(ctx context.Context, name string) (Listed, error) {
 	if err != nil {
 		return Listed{}, err
 	}
-	return Listed{name, c.ID, "docker"}, nil
+	return Listed{Name: name, Incarnation: c.ID, Source: dockerType}, nil
 }
 
-// open asks again while the container is between two states: an engine learns of a
-// process's end only after the fact.
+// staleStateTimeout is how long an engine may go on naming a process that the container does not have. An engine
+// learns of a process's end only after the fact.
+const staleStateTimeout = 8 * time.Second
+
+// open retries while the container is between running and stopped.
 func (d *docker) open(ctx context.Context, want Listed, paths []copywork.Path) (*Sandbox, error) {
 	if !isContainerID(want.Incarnation) {
 		return nil, errAbsent
 	}
-	const settling = 8 * time.Second
 	began := time.Now()
 	delays := backoff.Backoff{Min: 5 * time.Millisecond, Max: time.Second / 4}
 	for {
@@ -138,10 +150,10 @@ func (d *docker) open(ctx context.Context, want Listed, paths []copywork.Path) (
 			return nil, err
 		}
 		sandbox, err := d.pin(ctx, want.Name, c, paths)
-		if !errors.Is(err, errNoProcess) {
+		if !errors.Is(err, proc.ErrNoProcess) {
 			return sandbox, err
 		}
-		if time.Since(began) > settling {
+		if time.Since(began) > staleStateTimeout {
 			return nil, errProcessHidden(c)
 		}
 		if err := delays.Wait(ctx); err != nil {
@@ -150,75 +162,118 @@ func (d *docker) open(ctx context.Context, want Listed, paths []copywork.Path) (
 	}
 }
 
-func errProcessHidden(c *engine.Container) error {
-	return copywork.Errorf(copywork.Unsupported, "the engine says that %s runs as process %d, but the agent sees no process of that container there", c.Name, c.State.Pid).
-		WithRemedy("Run the agent on the engine's own host and in its pid namespace, with CAP_SYS_PTRACE. " + hiddenFilesRemedy)
+// pin makes one attempt to open the container that c describes.
+func (d *docker) pin(ctx context.Context, name string, c *engine.Container, paths []copywork.Path) (*Sandbox, error) {
+	if err := checkRuntime(c); err != nil {
+		return nil, err
+	}
+	facts, err := d.client.Facts(ctx)
+	if err != nil {
+		return nil, err
+	}
+	g, err := d.guardFor(facts)
+	if err != nil {
+		return nil, err
+	}
+	handle := d.client.Handle(c, facts)
+	return openContainer(ctx, containerRequest{
+		Request: pin.Request{
+			Name:          name,
+			Info:          handle.Info(),
+			Engine:        handle,
+			Guard:         g,
+			AllowedMounts: d.Mounts,
+			Paths:         paths,
+		},
+		sourceType: dockerType,
+		allowExec:  d.Exec,
+		currentState: func(ctx context.Context) (container.State, error) {
+			now, err := d.inspect(ctx, c.ID)
+			if err != nil {
+				return container.State{}, err
+			}
+			return now.RunState(), nil
+		},
+	})
 }
 
+func errProcessHidden(c *engine.Container) error {
+	const format = "the engine says that %s runs as process %d, but the agent sees no process of that container there"
+	return copywork.Errorf(copywork.Unsupported, format, c.Name, c.State.Pid).
+		WithRemedy("Run the agent on the engine's own host and in its pid namespace, with CAP_SYS_PTRACE. " +
+			container.HiddenFilesRemedy)
+}
+
+// list returns all of the source's containers, whatever page is asked for.
 func (d *docker) list(ctx context.Context, _ string, _ int) (list []Listed, err error) {
 	key, _, _ := strings.Cut(d.Label, "=")
-	all, err := d.engine.List(ctx, key)
+	all, err := d.client.List(ctx, key)
 	for _, c := range all {
-		if d.labeled(c.Labels) {
-			list = append(list, Listed{c.Name(), c.ID, "docker"})
+		if d.hasLabel(c.Labels) {
+			list = append(list, Listed{Name: c.Name(), Incarnation: c.ID, Source: dockerType})
 		}
 	}
 	return list, err
 }
 
-// check also tries a running container, if it finds one soon.
 func (d *docker) check(ctx context.Context) (string, error) {
 	list, err := d.list(ctx, "", 0)
 	if err != nil {
 		return "", err
 	}
-	facts, err := d.engine.Facts(ctx)
+	facts, err := d.client.Facts(ctx)
 	if err != nil {
 		return "", err
 	}
-	const tries = 10
-	for _, found := range list[:min(len(list), tries)] {
-		c, err := d.inspect(ctx, found.Incarnation)
-		if err != nil && !errors.Is(err, errAbsent) {
-			return "", err
-		}
-		if err != nil || c.State.Pid == 0 || checkRuntime(c) != nil {
-			continue
-		}
-		if sandbox, err := d.open(ctx, found, nil); err == nil {
-			sandbox.Close()
-			break
-		} else if !errors.Is(err, errAbsent) {
-			return "", err
-		}
+	const maxInspected = 10
+	if err := d.tryFirstRunning(ctx, list[:min(len(list), maxInspected)]); err != nil {
+		return "", err
 	}
-	return fmt.Sprintf("%s, %s with the label %s", facts, count(len(list)), d.Label), nil
+	return fmt.Sprintf("%s, %s with the label %s", facts, formatCount(len(list)), d.Label), nil
 }
 
-// These match the runtimes that keep a container's files from the host.
-// One under another name fails the look at the container's root.
+// tryFirstRunning opens the first running container in list, if there is one, to see that the agent can.
+func (d *docker) tryFirstRunning(ctx context.Context, list []Listed) error {
+	for _, found := range list {
+		c, err := d.inspect(ctx, found.Incarnation)
+		if errors.Is(err, errAbsent) {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		if c.State.Pid == 0 || checkRuntime(c) != nil {
+			continue
+		}
+		sandbox, err := d.open(ctx, found, nil)
+		if errors.Is(err, errAbsent) {
+			continue
+		}
+		if err == nil {
+			sandbox.Close()
+		}
+		return err
+	}
+	return nil
+}
+
+// These match the runtimes that keep a container's files from the host. Such a runtime under another name is caught
+// later, when package pin checks the container's root.
 var (
 	gVisorRuntimes = regexp.MustCompile(`(?i)runsc|gvisor`)
 	vmRuntimes     = regexp.MustCompile(`(?i)kata|krun|firecracker`)
-)
-
-// The agent cannot run inside gVisor, which has no openat2.
-const (
-	gVisorRemedy      = `bind-mount a folder of the host into the container, and serve that folder with a source of type "dir".`
-	vmRemedy          = `run an agent inside the guest, with a source of type "single".`
-	hiddenFilesRemedy = "If its runtime is gVisor, " + gVisorRemedy + " If it is a VM, " + vmRemedy
 )
 
 func checkRuntime(c *engine.Container) error {
 	var remedy string
 	switch runtime := path.Base(c.OCIRuntime); {
 	case gVisorRuntimes.MatchString(runtime):
-		remedy = gVisorRemedy
+		remedy = container.GVisorRemedy
 	case vmRuntimes.MatchString(runtime):
-		remedy = vmRemedy
+		remedy = container.VMRemedy
 	default:
 		return nil
 	}
-	const why = "%s has the runtime %s, whose files the host cannot see"
-	return copywork.Errorf(copywork.Unsupported, why, c.Name, c.OCIRuntime).WithRemedy("To reach its files, " + remedy)
+	const format = "%s has the runtime %s, whose files the host cannot see"
+	return copywork.Errorf(copywork.Unsupported, format, c.Name, c.OCIRuntime).WithRemedy("To reach its files, " + remedy)
 }

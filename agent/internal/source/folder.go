@@ -7,20 +7,23 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 
+	"example.com/sluice/agent/internal/guard"
 	"example.com/sluice/copywork"
 	"example.com/sluice/guestfs"
 	"example.com/sluice/internal/transient"
 )
 
-// folder is a dir source, or with a name a single source.
+// folder is a source of type "dir" or "single". The incarnation of a folder is its [guestfs.Dir.Identity].
 type folder struct {
-	guard  *Guard
-	path   string   // resolved
-	routes []string // every spelling of the path as it was configured
-	name   string
+	guard *guard.Guard
+	// path has its symlinks resolved.
+	path string
+	// spellings has every form that the configured path takes while it is resolved.
+	spellings []string
+	// name is the name of the one sandbox of a "single" source. It is empty for a "dir" source.
+	name string
 }
 
 // AddDir serves each folder in path as a sandbox.
@@ -46,33 +49,40 @@ func (s *Set) addFolder(path, name string) error {
 	if err := dir.Close(); err != nil {
 		return err
 	}
-	// A path that leads through a sandbox, even by a link, would be in a guest's hands.
-	routes := spellings(path)
+	spellings, _ := guard.Spellings(path) // Check has just resolved the same path without an error
+	added := &folder{guard: s.guard, path: resolved, spellings: spellings, name: name}
 	for _, from := range s.sources {
-		switch other, ok := from.(*folder); {
-		case !ok:
-		case passesThrough(routes, other.path) || passesThrough(other.routes, resolved):
-			return copywork.Errorf(copywork.InvalidRequest, "%s overlaps the source %s", path, other.path).WithRemedy("Keep one of the two.")
-		case name != "" && name == other.name:
-			return copywork.Errorf(copywork.InvalidRequest, "two sources are named %s", name).WithRemedy("Rename one of them.")
+		other, isFolder := from.(*folder)
+		if !isFolder {
+			continue
+		}
+		// A guest could redirect a path that leads through its sandbox, even if the path only uses a symlink there.
+		if added.passesThrough(other) || other.passesThrough(added) {
+			return copywork.Errorf(copywork.InvalidRequest, "%s overlaps the source %s", path, other.path).
+				WithRemedy("Keep one of the two.")
+		}
+		if name != "" && name == other.name {
+			return copywork.Errorf(copywork.InvalidRequest, "two sources are named %s", name).
+				WithRemedy("Rename one of them.")
 		}
 	}
-	s.sources = append(s.sources, &folder{s.guard, resolved, routes, name})
+	s.sources = append(s.sources, added)
 	return nil
 }
 
-func passesThrough(routes []string, dir string) bool {
-	return slices.ContainsFunc(routes, func(route string) bool { return within(dir, route) })
+// passesThrough reports whether the configured path of f enters other at any step.
+func (f *folder) passesThrough(other *folder) bool {
+	return slices.ContainsFunc(f.spellings, func(path string) bool { return guard.Within(other.path, path) })
 }
 
-func (f *folder) kind() string {
+func (f *folder) sourceType() string {
 	if f.name != "" {
 		return "single"
 	}
 	return "dir"
 }
 
-func (f *folder) String() string { return f.kind() + " " + f.path }
+func (f *folder) String() string { return f.sourceType() + " " + f.path }
 func (f *folder) stalled() bool  { return false }
 
 func (f *folder) find(_ context.Context, name string) (Listed, error) {
@@ -114,26 +124,28 @@ func (f *folder) pinAs(want Listed) (*Sandbox, error) {
 	}
 	sandbox.Close()
 	if err != nil {
-		return nil, cannotOpen(want.Name, err)
+		return nil, errCannotOpen(want.Name, err)
 	}
 	return nil, errAbsent
 }
 
-func cannotOpen(name string, err error) error {
+func errCannotOpen(name string, err error) error {
 	return copywork.AsError(err).Within("the agent cannot open the sandbox " + name)
 }
 
-// pin takes no symlink for a sandbox.
+// pin opens the sandbox that has this name now. A symlink does not count as a sandbox.
 func (f *folder) pin(name string) (*Sandbox, error) {
 	root, path, err := f.openRoot(name)
-	if errors.Is(err, errAbsent) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ELOOP) {
+	missing := errors.Is(err, errAbsent) || errors.Is(err, fs.ErrNotExist)
+	notDirectory := errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ELOOP)
+	if missing || notDirectory {
 		return nil, errAbsent
 	}
 	if err != nil {
-		return nil, cannotOpen(name, err)
+		return nil, errCannotOpen(name, err)
 	}
-	found := &Sandbox{Listed: Listed{Name: name, Source: f.kind()}, Root: root}
-	if err := f.describe(found, path); err != nil {
+	found := &Sandbox{Listed: Listed{Name: name, Source: f.sourceType()}, Root: root}
+	if err := f.identify(found, path); err != nil {
 		found.Close()
 		return nil, err
 	}
@@ -142,7 +154,7 @@ func (f *folder) pin(name string) (*Sandbox, error) {
 
 func (f *folder) openRoot(name string) (root *guestfs.Dir, path string, err error) {
 	if name == f.name {
-		root, err = openWithoutLinks(f.path)
+		root, err = guard.OpenWithoutLinks(f.path)
 		return root, f.path, err
 	}
 	if f.name != "" {
@@ -157,32 +169,22 @@ func (f *folder) openRoot(name string) (root *guestfs.Dir, path string, err erro
 	return root, filepath.Join(f.path, name), err
 }
 
-// openWithoutLinks opens a clean, absolute path of the host, in which a guest may
-// have been able to put a link.
-func openWithoutLinks(path string) (*guestfs.Dir, error) {
-	dir, err := guestfs.OpenRoot("/")
-	for name := range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '/' }) {
-		if err != nil {
-			break
-		}
-		parent := dir
-		dir, err = parent.OpenChildRoot(name)
-		_ = parent.Close()
-	}
-	return dir, err
-}
-
-func (f *folder) describe(found *Sandbox, path string) error {
+// identify checks an open sandbox with the guard, and fills in its owner and incarnation.
+func (f *folder) identify(found *Sandbox, path string) error {
 	info, err := found.Root.Stat()
 	if err != nil {
-		return cannotOpen(found.Name, err)
+		return errCannotOpen(found.Name, err)
 	}
-	if err := f.guard.checkSandbox(path, info); err != nil {
+	if err := f.guard.CheckResolved(path); err != nil {
+		return err
+	}
+	if err := f.guard.CheckInode(path, info); err != nil {
 		return err
 	}
 	found.Owner = copywork.Owner{UID: info.UID, GID: info.GID}
-	if found.Incarnation, err = found.Root.Identity(); err != nil {
-		return cannotOpen(found.Name, err)
+	found.Incarnation, err = found.Root.Identity()
+	if err != nil {
+		return errCannotOpen(found.Name, err)
 	}
 	return nil
 }
@@ -200,7 +202,7 @@ func (f *folder) list(ctx context.Context, after string, limit int) (list []List
 		if name <= after || copywork.CheckLabel("name", name) != nil {
 			continue
 		}
-		// What is no sandbox is left out. After a transient error, that is not known.
+		// An entry that is not a sandbox is left out. A transient error leaves that open, so it fails the listing.
 		switch found, err := f.find(ctx, name); {
 		case err == nil:
 			list = append(list, found)
@@ -221,22 +223,24 @@ func (f *folder) names() (names []string, err error) {
 	}
 	defer dir.Close()
 	for name, listErr := range dir.Names() {
-		names, err = append(names, name), errors.Join(err, listErr)
+		names = append(names, name)
+		err = errors.Join(err, listErr)
 	}
 	return names, err
 }
 
 func (f *folder) check(ctx context.Context) (string, error) {
-	dir, err := openWithoutLinks(f.path)
+	dir, err := guard.OpenWithoutLinks(f.path)
 	if err != nil {
-		return "", copywork.AsError(err).Within("cannot open " + f.path).WithRemedy("Make the folder, or correct the source's path in the config file.")
+		return "", copywork.AsError(err).Within("cannot open " + f.path).
+			WithRemedy("Make the folder, or correct the source's path in the config file.")
 	}
 	_ = dir.Close()
 	list, err := f.list(ctx, "", -1)
-	return count(len(list)), err
+	return formatCount(len(list)), err
 }
 
-func count(sandboxes int) string {
+func formatCount(sandboxes int) string {
 	if sandboxes == 1 {
 		return "1 sandbox"
 	}

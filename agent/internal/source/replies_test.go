@@ -10,7 +10,9 @@ import (
 	"syscall"
 	"testing"
 
+	"example.com/sluice/agent/internal/container"
 	"example.com/sluice/agent/internal/engine"
+	"example.com/sluice/agent/internal/guard"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/internal/transient"
@@ -46,8 +48,10 @@ func laterDocker(t *testing.T, replies map[string]string) (set *Set, socket stri
 
 // inspection describes a stopped container that has the volume "plain" at /a.
 func inspection(user, volume, hostConfig string) string {
-	return fmt.Sprintf(`{"Id": %q, "Name": "/box", "Driver": "overlayfs", "Config": {"User": %q, "Labels": {"sluice": ""}},
-		"Mounts": [{"Type": "volume", "Name": "plain", "Source": %q, "Destination": "/a", "RW": true}], "HostConfig": {%s}}`,
+	return fmt.Sprintf(`{"Id": %q, "Name": "/box", "Driver": "overlayfs",
+		"Config": {"User": %q, "Labels": {"sluice": ""}},
+		"Mounts": [{"Type": "volume", "Name": "plain", "Source": %q, "Destination": "/a", "RW": true}],
+		"HostConfig": {%s}}`,
 		someID, user, volume, hostConfig)
 }
 
@@ -75,7 +79,8 @@ func TestTheOwnerWhereTheEngineShowsNoLayers(t *testing.T) {
 		"1000":      {copywork.Owner{UID: 1000}, "group 0 was assumed for the user 1000"},
 	} {
 		sandbox := openBox(t, map[string]string{boxRoute: inspection(user, testkit.TempDir(t), "")})
-		warns := strings.HasPrefix(sandbox.OwnerWarning, want.warning) && (sandbox.OwnerWarning == "") == (want.warning == "")
+		warns := strings.HasPrefix(sandbox.OwnerWarning, want.warning) &&
+			(sandbox.OwnerWarning == "") == (want.warning == "")
 		if sandbox.NoOwner != nil || sandbox.Owner != want.owner || !warns {
 			t.Errorf("USER %s: %+v, %v, %q; want %+v", user, sandbox.Owner, sandbox.NoOwner, sandbox.OwnerWarning, want)
 		}
@@ -90,7 +95,9 @@ func TestAnUnknownMountOptionIsRefusedByName(t *testing.T) {
 	} {
 		request := `"Mounts": [{"Type": "volume", "Target": "/a", ` + fields + `}]`
 		m := openBox(t, map[string]string{boxRoute: inspection("", testkit.TempDir(t), request)}).MountOf(guestPath("/a"))
-		if want == "" && m.Dir == nil || want != "" && (m.Dir != nil || !strings.Contains(m.Refusal.Message, "option "+want)) {
+		wronglyClosed := want == "" && m.Dir == nil
+		notRefusedByName := want != "" && (m.Dir != nil || !strings.Contains(m.Refusal.Message, "option "+want))
+		if wronglyClosed || notRefusedByName {
 			t.Errorf("%s: %+v, want a refusal of %q", fields, m, want)
 		}
 	}
@@ -118,7 +125,7 @@ func TestAnEnginesFailureIsNotAMissingSandbox(t *testing.T) {
 		"/containers/db/json": "fail",
 		"/containers/a/json":  "fail", // as for the start of several ids
 	})
-	if _, err := set.Find(t.Context(), "db"); !errors.As(err, new(engine.Refusal)) {
+	if _, err := set.Find(t.Context(), "db"); !errors.As(err, new(container.Refusal)) {
 		t.Errorf("a container that exists: %v", err)
 	}
 	if _, err := set.Find(t.Context(), "a"); !errors.Is(err, copywork.SandboxNotFound) {
@@ -147,9 +154,9 @@ func TestAShortageIsNotBlamedOnTheEngine(t *testing.T) {
 func TestAGuardThatCouldNotSurveyServesNothing(t *testing.T) {
 	root := testkit.TempDir(t)
 	testkit.WriteFile(t, root+"/etc/docker/daemon.json", `{"data-root": "/data/docker"}`)
-	var guard *Guard
-	withoutDescriptors(t, func() { guard = host(root).survey() })
-	if _, err := guard.Check(root + "/data/docker"); !errors.Is(err, syscall.EMFILE) {
+	var g *guard.Guard
+	withoutDescriptors(t, func() { g = guard.Survey(root) })
+	if _, err := g.Check(root + "/data/docker"); !errors.Is(err, syscall.EMFILE) {
 		t.Errorf("got %v for the engine's data", err)
 	}
 }
@@ -159,7 +166,8 @@ func TestACommandThatMayHaveStartedIsNotRetried(t *testing.T) {
 	exec, err := engine.New(socket).CreateExec(t.Context(), "box", "/", []string{"true"}, nil)
 	testkit.Must(t, err)
 	withoutDescriptors(t, func() { err = exec.Run(t.Context(), io.Discard, io.Discard, func() bool { return false }) })
-	if !errors.Is(err, copywork.OutcomeUnknown) || transient.Is(err) || !strings.Contains(err.Error(), "too many open files") {
+	if !errors.Is(err, copywork.OutcomeUnknown) || transient.Is(err) ||
+		!strings.Contains(err.Error(), "too many open files") {
 		t.Errorf("got %v", err)
 	}
 }

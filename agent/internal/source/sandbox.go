@@ -4,11 +4,12 @@ import (
 	"context"
 	"errors"
 
+	"example.com/sluice/agent/internal/pin"
 	"example.com/sluice/copywork"
 	"example.com/sluice/guestfs"
 )
 
-// Sandbox is one incarnation of a sandbox, pinned until Close.
+// Sandbox is one incarnation of a sandbox, whose directories are held open until Close.
 type Sandbox struct {
 	Listed
 	// Owner is the sandbox's user, unless NoOwner says why that is not known.
@@ -16,34 +17,31 @@ type Sandbox struct {
 	NoOwner error
 	// OwnerWarning, unless empty, says which part of Owner is assumed, and why.
 	OwnerWarning string
-	// Root is nil if only mounts can be reached, as in a container that is not running.
+	// Root is nil if only mounts can be reached, as in most containers that are not running.
 	Root *guestfs.Dir
-	// Mounts has those that may be entered, and those that would otherwise be taken
-	// for plain directories.
+	// Mounts has the mounts that may be entered, and the closed ones that would otherwise look like plain directories.
 	Mounts []Mount
 
-	calls  *calls
-	source source
+	// Later calls for the sandbox share the limit under which it was opened.
+	limiter *callLimiter
+	callKey callKey
 	// container is nil for a folder.
-	container *container
-	// verify fails if what was pinned has stopped being the sandbox.
+	container *pinnedContainer
+	// verify fails if the pinned directories have stopped being the sandbox.
 	verify func(context.Context) error
-	// release, if set, undoes what opening did besides pinning.
-	release func()
 }
 
-// Mount is a directory that has a place in a sandbox's tree.
-type Mount struct {
-	Path copywork.Path
-	// Dir is nil if Refusal says why the mount is not entered.
-	Dir     *guestfs.Dir
-	Refusal *copywork.Error
-}
+// Mount is a mount at its path in a sandbox.
+type Mount = pin.Mount
 
-// Verify fails if the sandbox was removed or replaced since it was opened, or if
-// the paths that it was opened for now lead elsewhere.
+// KernelMounts are in every container, and are never entered.
+var KernelMounts = pin.KernelMounts
+
+// Verify fails if the sandbox was removed or replaced since it was opened, or if the paths that it was opened for
+// now lead elsewhere.
 func (s *Sandbox) Verify(ctx context.Context) error {
-	_, err := bounded(ctx, s.calls, s.source, s.Name, func(ctx context.Context) (struct{}, error) { return struct{}{}, s.verify(ctx) }, nil)
+	verify := func(ctx context.Context) (struct{}, error) { return struct{}{}, s.verify(ctx) }
+	_, err := callWithTimeout(ctx, s.limiter, s.callKey, verify, nil)
 	if errors.Is(err, errAbsent) {
 		return errGone(s.Name)
 	}
@@ -52,25 +50,12 @@ func (s *Sandbox) Verify(ctx context.Context) error {
 
 // Close releases all that was pinned.
 func (s *Sandbox) Close() {
-	if s.Root != nil {
-		_ = s.Root.Close()
+	if s.container != nil {
+		s.container.pinned.Close()
+		return
 	}
-	for _, m := range s.Mounts {
-		if m.Dir != nil {
-			_ = m.Dir.Close()
-		}
-	}
-	if s.release != nil {
-		s.release()
-	}
+	_ = s.Root.Close()
 }
 
-// MountOf returns the innermost of Mounts that holds path, or nil.
-func (s *Sandbox) MountOf(path copywork.Path) (found *Mount) {
-	for i, m := range s.Mounts {
-		if m.Path.Contains(path) && (found == nil || found.Path.Contains(m.Path)) {
-			found = &s.Mounts[i]
-		}
-	}
-	return found
-}
+// MountOf returns the innermost of Mounts that contains path, or nil.
+func (s *Sandbox) MountOf(path copywork.Path) *Mount { return pin.MountOf(s.Mounts, path) }

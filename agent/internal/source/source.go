@@ -1,43 +1,49 @@
-// Package source finds the sandboxes that an agent serves, and pins their roots.
+// Package source finds the sandboxes that an agent serves, and opens them for work. A source is one place where
+// sandboxes are: a folder of folders, a single folder, or a container engine.
+//
+// Start with [Set], which asks all of an agent's sources. folder.go is the shortest source. docker.go finds
+// containers, and container.go turns a container of any engine into a [Sandbox] by way of packages pin and command.
 package source
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"strings"
 	"time"
 
+	"example.com/sluice/agent/internal/container"
+	"example.com/sluice/agent/internal/guard"
 	"example.com/sluice/copywork"
 )
 
-// Listed is one incarnation of a sandbox, by the name that it was asked for.
+// Listed is one incarnation of a sandbox, under the name by which it was asked for.
 type Listed struct {
 	Name        string
 	Incarnation string
-	// Source is the type of the source that found it.
+	// Source is the type of the source that found the sandbox.
 	Source string
 }
 
 // Finding is the health of one source.
 type Finding struct {
-	// Source is its type, and its path or socket.
+	// Source is the source's type, followed by its path or socket.
 	Source string
 	// Detail says what was found, if all is well. Otherwise Err says what is wrong.
 	Detail string
 	Err    *copywork.Error
 }
 
-// source is one place where sandboxes are. Its calls may block for good.
+// source is one place where sandboxes are. Its methods may block for good, because Set puts a timeout on them.
 type source interface {
 	String() string
 	// find returns the sandbox that has this name now, or errAbsent.
 	find(ctx context.Context, name string) (Listed, error)
 	// open pins as much of a sandbox as paths need, or returns errAbsent.
 	open(ctx context.Context, sandbox Listed, paths []copywork.Path) (*Sandbox, error)
-	// list returns at least the first limit sandboxes whose names sort after the given one.
+	// list returns at least the first limit sandboxes whose names sort after the given name.
 	list(ctx context.Context, after string, limit int) ([]Listed, error)
+	// check tries the source, and describes it for `sluice-agent doctor`.
 	check(ctx context.Context) (detail string, err error)
 	// stalled reports whether the source is known to be slow to answer.
 	stalled() bool
@@ -45,74 +51,92 @@ type source interface {
 
 var errAbsent = errors.New("the source has no such sandbox")
 
-// Set is all the sources of one agent. Its calls end with their context, and in
-// bounded time, whatever a filesystem or an engine does.
+// Unreachable reports whether err says that a container engine is down, or does not answer. The engine's sandboxes
+// may be there again in a moment.
+func Unreachable(err error) bool { return container.IsDown(err) }
+
+// Set is all the sources of one agent. Its methods return when their context ends, and within a time limit, whatever
+// a filesystem or an engine does.
 type Set struct {
-	guard   *Guard
+	guard   *guard.Guard
 	sources []source
-	calls   calls
+	limiter callLimiter
 }
 
-// NewSet returns an empty set that serves nothing that guard refuses.
-func NewSet(guard *Guard) *Set { return &Set{guard: guard} }
+// NewGuard surveys this host for the paths that must not be served. own lists the agent's state directory and config
+// files.
+func NewGuard(own ...string) *guard.Guard { return guard.Survey("/", own...) }
 
-// secondOpinion is how long a sandbox that one source has found waits for the
-// others to claim its name too.
-const secondOpinion = time.Second
+// NewSet returns an empty set, which will serve nothing that g refuses.
+func NewSet(g *guard.Guard) *Set { return &Set{guard: g} }
 
 // Find returns the sandbox that has this name now.
 func (s *Set) Find(ctx context.Context, name string) (Listed, error) {
 	if err := copywork.CheckLabel("sandbox name", name); err != nil {
 		return Listed{}, err
 	}
-	matches, err := s.claims(ctx, name)
+	matches, err := s.findInAll(ctx, name)
 	switch {
 	case len(matches) > 1:
-		return Listed{}, copywork.Errorf(copywork.SandboxAmbiguous, "two sources of this provider have a sandbox named %s", name).WithRemedy("Rename one of them.")
+		const format = "two sources of this provider have a sandbox named %s"
+		return Listed{}, copywork.Errorf(copywork.SandboxAmbiguous, format, name).WithRemedy("Rename one of them.")
 	case len(matches) == 1 && (err == nil || Unreachable(err)):
 		return matches[0], nil
 	case err != nil:
 		return Listed{}, err
 	}
-	return Listed{}, copywork.Errorf(copywork.SandboxNotFound, "there is no sandbox named %s", name).WithRemedy("`sluice sandbox ls` lists those that exist.")
+	return Listed{}, copywork.Errorf(copywork.SandboxNotFound, "there is no sandbox named %s", name).
+		WithRemedy("`sluice sandbox ls` lists those that exist.")
 }
 
-// claims asks all sources at once, so that one which hangs holds up no other's sandbox.
-func (s *Set) claims(ctx context.Context, name string) (matches []Listed, err error) {
+// ambiguityTimeout is how long, once one source has found a sandbox, the other sources have to report a sandbox of
+// the same name.
+const ambiguityTimeout = time.Second
+
+// findInAll asks all sources at once, so that a source which hangs does not hold up the sandboxes of the others.
+// It returns the matches and the first error.
+func (s *Set) findInAll(ctx context.Context, name string) (matches []Listed, firstErr error) {
 	type answer struct {
 		from  source
 		found Listed
 		err   error
 	}
-	answers, owing := make(chan answer, len(s.sources)), slices.Clone(s.sources)
+	answers := make(chan answer, len(s.sources))
 	for _, from := range s.sources {
 		go func() {
-			found, err := bounded(ctx, &s.calls, from, name, func(ctx context.Context) (Listed, error) { return from.find(ctx, name) }, nil)
-			answers <- answer{from, found, err}
+			find := func(ctx context.Context) (Listed, error) { return from.find(ctx, name) }
+			found, err := callWithTimeout(ctx, &s.limiter, callKey{from: from, sandbox: name}, find, nil)
+			answers <- answer{from: from, found: found, err: err}
 		}()
 	}
-	var enough <-chan time.Time
-	for len(owing) > 0 {
-		if len(matches) > 0 && !slices.ContainsFunc(owing, func(from source) bool { return !from.stalled() }) {
+	pending := slices.Clone(s.sources)
+	var timeout <-chan time.Time
+	for len(pending) > 0 {
+		if len(matches) > 0 && allStalled(pending) {
 			break
 		}
 		select {
 		case a := <-answers:
-			owing = slices.DeleteFunc(owing, func(from source) bool { return from == a.from })
+			pending = slices.DeleteFunc(pending, func(from source) bool { return from == a.from })
 			if a.err == nil {
-				matches, enough = append(matches, a.found), time.After(secondOpinion)
-			} else if !errors.Is(a.err, errAbsent) {
-				err = cmp.Or(err, a.err)
+				matches = append(matches, a.found)
+				timeout = time.After(ambiguityTimeout)
+			} else if firstErr == nil && !errors.Is(a.err, errAbsent) {
+				firstErr = a.err
 			}
-		case <-enough:
-			return matches, err
+		case <-timeout:
+			return matches, firstErr
 		}
 	}
-	return matches, err
+	return matches, firstErr
 }
 
-// Bind returns the incarnation that a new work is for: the one that it names, if
-// that is still there, or else the one that has the name now.
+func allStalled(sources []source) bool {
+	return !slices.ContainsFunc(sources, func(from source) bool { return !from.stalled() })
+}
+
+// Bind returns the incarnation that a new work is for. If the work names an incarnation, Bind checks that it still
+// exists. Otherwise Bind returns the incarnation that has the name now.
 func (s *Set) Bind(ctx context.Context, name, incarnation string) (string, error) {
 	if incarnation == "" {
 		found, err := s.Find(ctx, name)
@@ -125,56 +149,66 @@ func (s *Set) Bind(ctx context.Context, name, incarnation string) (string, error
 	return incarnation, err
 }
 
-// Open pins a sandbox, if it is still the given incarnation, for work on paths.
-// Only the sources that could have that incarnation are asked.
+// Open pins a sandbox for work on paths, if the sandbox is still the given incarnation. A source does nothing if it
+// sees from the form of the incarnation that the sandbox cannot be its own.
 func (s *Set) Open(ctx context.Context, name, incarnation string, paths ...copywork.Path) (*Sandbox, error) {
 	if err := copywork.CheckLabel("sandbox name", name); err != nil {
 		return nil, err
 	}
-	var failure error
-	// An engine that hangs must not keep the next one from being asked in time.
-	for _, from := range s.promptFirst() {
+	var unreachable error
+	// An engine that hangs must not keep the next source from being asked in time.
+	for _, from := range s.stalledLast() {
+		key := callKey{from: from, sandbox: name}
 		open := func(ctx context.Context) (*Sandbox, error) {
 			return from.open(ctx, Listed{Name: name, Incarnation: incarnation}, paths)
 		}
-		sandbox, err := bounded(ctx, &s.calls, from, name, open, (*Sandbox).Close)
+		sandbox, err := callWithTimeout(ctx, &s.limiter, key, open, (*Sandbox).Close)
 		switch {
 		case err == nil:
-			sandbox.calls, sandbox.source = &s.calls, from
+			sandbox.limiter = &s.limiter
+			sandbox.callKey = key
 			return sandbox, nil
 		case Unreachable(err):
-			failure = err
+			unreachable = err
 		case !errors.Is(err, errAbsent):
 			return nil, err
 		}
 	}
-	return nil, cmp.Or(failure, errGone(name))
+	if unreachable != nil {
+		return nil, unreachable
+	}
+	return nil, errGone(name)
 }
 
-func (s *Set) promptFirst() []source {
-	var prompt, slow []source
+// stalledLast returns the sources, with those that are slow to answer at the end.
+func (s *Set) stalledLast() []source {
+	var responsive, stalled []source
 	for _, from := range s.sources {
 		if from.stalled() {
-			slow = append(slow, from)
+			stalled = append(stalled, from)
 		} else {
-			prompt = append(prompt, from)
+			responsive = append(responsive, from)
 		}
 	}
-	return append(prompt, slow...)
+	return append(responsive, stalled...)
 }
 
 func errGone(name string) error {
-	return copywork.Errorf(copywork.SandboxNotFound, "the sandbox %s was removed or replaced after this work was submitted", name).
+	const format = "the sandbox %s was removed or replaced after this work was submitted"
+	return copywork.Errorf(copywork.SandboxNotFound, format, name).
 		WithRemedy("A later sandbox of that name was not touched. Submit the work again if it is meant for that one.")
 }
 
-// List returns up to limit sandboxes whose names sort after the given one. It
-// returns those of the sources that answered, even with an error.
+// List returns up to limit sandboxes whose names sort after the given name. If a source fails, List returns its
+// error together with the sandboxes of the other sources.
 func (s *Set) List(ctx context.Context, after string, limit int) (all []Listed, err error) {
-	lists, errs := askAll(ctx, s, func(ctx context.Context, from source) ([]Listed, error) { return from.list(ctx, after, limit) })
-	for _, failed := range errs {
-		if err == nil || failed != nil && Unreachable(err) {
-			err = failed
+	lists, errs := askAll(ctx, s, func(ctx context.Context, from source) ([]Listed, error) {
+		return from.list(ctx, after, limit)
+	})
+	// A caller may overlook an unreachable engine, so any other error takes precedence.
+	for _, sourceErr := range errs {
+		if sourceErr != nil && (err == nil || Unreachable(err)) {
+			err = sourceErr
 		}
 	}
 	all = slices.DeleteFunc(slices.Concat(lists...), func(l Listed) bool { return l.Name <= after })
@@ -194,9 +228,4 @@ func (s *Set) Check(ctx context.Context) []Finding {
 		}
 	}
 	return findings
-}
-
-// within reports whether the clean, absolute path is dir or lies below it.
-func within(dir, path string) bool {
-	return dir == path || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
 }

@@ -3,8 +3,10 @@ package source
 import (
 	"errors"
 	"os"
+	"path/filepath"
 	"testing"
 
+	"example.com/sluice/agent/internal/guard"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/internal/testkit/hostile"
@@ -12,11 +14,16 @@ import (
 
 func serve(t *testing.T, dirs ...string) *Set {
 	t.Helper()
-	set := NewSet(host(testkit.TempDir(t)).survey())
+	set := NewSet(guard.Survey(testkit.TempDir(t)))
 	for _, dir := range dirs {
 		testkit.Must(t, set.AddDir(dir))
 	}
 	return set
+}
+
+func plantLink(t *testing.T, target, path string) {
+	t.Helper()
+	testkit.Must(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.Symlink(target, path)))
 }
 
 func TestOnlyADirectoryIsASandbox(t *testing.T) {
@@ -88,7 +95,8 @@ func TestASingleSourceIsNotFollowedToWhereItsGuestPointsIt(t *testing.T) {
 	testkit.Must(t, os.MkdirAll(dir+"/home/dir", 0o755))
 	set := serve(t)
 	testkit.Must(t, set.AddSingle("vm", dir+"/home/dir"))
-	if list, err := set.List(t.Context(), "", 10); err != nil || len(list) != 1 || list[0].Name != "vm" || list[0].Source != "single" {
+	list, err := set.List(t.Context(), "", 10)
+	if err != nil || len(list) != 1 || list[0].Name != "vm" || list[0].Source != "single" {
 		t.Errorf("listed %v, %v", list, err)
 	}
 	testkit.Must(t, os.RemoveAll(dir+"/home"))

@@ -1,15 +1,15 @@
-package source
+package pin
 
 import (
 	"maps"
 	"slices"
 	"strings"
 
-	"example.com/sluice/agent/internal/engine"
+	"example.com/sluice/agent/internal/container"
 )
 
 // knownOptions has the mount options with which the container sees the directory that the engine names.
-// Any other option might redirect the mount, as O and subpath do, so it keeps the mount closed.
+// Any other option might redirect the mount, as O and subpath do, so a mount that has one stays closed.
 var knownOptions = strings.Fields(`
 	defaults ro rw exec noexec suid nosuid dev nodev sync async dirsync mand nomand nosymfollow
 	atime noatime diratime nodiratime relatime norelatime strictatime nostrictatime
@@ -35,30 +35,31 @@ func optionName(option string) string {
 	return name
 }
 
-func (m declared) hasOption(name string) bool {
+func (m declaredMount) hasOption(name string) bool {
 	return slices.ContainsFunc(m.Options, func(option string) bool { return optionName(option) == name })
 }
 
 // checkUnderstood refuses a mount unless the agent knows what its type and each of its options mean.
-func (m declared) checkUnderstood() error {
+func (m declaredMount) checkUnderstood() error {
 	switch m.Type {
-	case engine.TypeVolume, engine.TypeBind, engine.TypeTmpfs:
-	case engine.TypeProvided:
+	case container.TypeVolume, container.TypeBind, container.TypeTmpfs:
+	case container.TypeProvided:
 		return errProvided(m)
-	case engine.TypeUndescribed:
-		return boundary(m.path, "is a mount that the engine does not describe before the start, such as one with the option O").
-			WithRemedy(plainMountRemedy)
+	case container.TypeUndescribed:
+		const why = "is a mount that the engine does not describe before the start, such as one with the option O"
+		return errBoundary(m.path, why).WithRemedy(plainMountRemedy)
 	default:
-		return boundary(m.path, "is a mount of the type "+m.Type).WithRemedy("Only volumes, bind mounts and tmpfs are entered.")
+		return errBoundary(m.path, "is a mount of the type "+m.Type).
+			WithRemedy("Only volumes, bind mounts and tmpfs are entered.")
 	}
-	// Once Podman has started a bind mount with O, it lists the overlay's own options instead.
+	// Once the container has started, Podman lists the overlay's own options, such as lowerdir, in place of O.
 	if m.hasOption("O") || m.hasOption("lowerdir") {
-		return boundary(m.path, "is a mount with the option O, an overlay on files that others may share").
+		return errBoundary(m.path, "is a mount with the option O, an overlay on files that others may share").
 			WithRemedy(plainMountRemedy)
 	}
 	for _, option := range m.Options {
 		if name := optionName(option); !slices.Contains(knownOptions, name) {
-			return boundary(m.path, "is a mount with the option "+name+", which the agent does not know").
+			return errBoundary(m.path, "is a mount with the option "+name+", which the agent does not know").
 				WithRemedy(plainMountRemedy)
 		}
 	}
@@ -72,17 +73,17 @@ var providedRemedies = map[string]string{
 	"/etc/resolv.conf": "Create the container with --dns, --dns-search or --dns-option",
 }
 
-func errProvided(m declared) error {
+func errProvided(m declaredMount) error {
 	remedy := "Use another path."
 	if how, ok := providedRemedies[m.Destination]; ok {
 		remedy = how + ", or use the file from a command in the running container."
 	}
-	return boundary(m.path, "is a mount that the engine supplies at each start").WithRemedy(remedy)
+	return errBoundary(m.path, "is a mount that the engine supplies at each start").WithRemedy(remedy)
 }
 
 // mountingOption returns an option that may make the engine mount something on the volume's directory at a
 // start, or "" if the volume has none.
-func mountingOption(volume *engine.Volume) string {
+func mountingOption(volume *container.Volume) string {
 	for _, key := range slices.Sorted(maps.Keys(volume.Options)) {
 		options := []string{key}
 		if key == "o" {

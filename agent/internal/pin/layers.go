@@ -1,39 +1,34 @@
-package source
+package pin
 
 import (
 	"errors"
 	"io/fs"
-	"strings"
 
-	"example.com/sluice/agent/internal/engine"
+	"example.com/sluice/agent/internal/container"
 	"example.com/sluice/copywork"
 	"example.com/sluice/guestfs"
 )
 
-// layers reads a root filesystem that is not mounted from the directories of its overlay. It takes every
-// directory for a merged one, because only CAP_SYS_ADMIN may read the attribute that marks an opaque one.
+// layers reads a root filesystem that is not mounted, by looking into the directories of its overlay. It treats no
+// directory as opaque, because reading the attribute that marks an opaque directory needs CAP_SYS_ADMIN.
 type layers struct {
-	// dirs has the top layer first. It is empty unless the storage driver is overlay or overlay2.
+	// dirs has the top layer first. It is empty if the engine names no layers.
 	dirs []string
-	// links remembers the answers of readlink, since many mounts share their first names.
+	// links caches the results of readlink, since the destinations of many mounts start with the same names.
 	links map[copywork.Path]string
 }
 
-var errNoLayers = errors.New("the engine shows the root filesystem only while the container runs")
-
-func layersOf(info *engine.Container) layers {
-	data := info.GraphDriver.Data
-	dirs := strings.FieldsFunc(data.UpperDir+":"+data.LowerDir, func(r rune) bool { return r == ':' })
+func newLayers(dirs []string) layers {
 	return layers{dirs: dirs, links: map[copywork.Path]string{}}
 }
 
-// read calls look on each layer from the top, until it returns something other than [fs.ErrNotExist].
+// read calls look on each layer from the top, until look returns something other than [fs.ErrNotExist].
 func (l layers) read(look func(layer *guestfs.Dir) (string, error)) (text string, err error) {
-	err = errNoLayers
+	err = container.ErrNoLayers
 	for _, dir := range l.dirs {
 		layer, openErr := guestfs.OpenRoot(dir)
 		if errors.Is(openErr, fs.ErrNotExist) || errors.Is(openErr, fs.ErrPermission) {
-			return "", errNoLayers
+			return "", container.ErrNoLayers
 		}
 		if openErr != nil {
 			return "", openErr
@@ -58,9 +53,9 @@ func (l layers) readlink(path copywork.Path) (string, error) {
 			return "", err
 		}
 		defer parent.Close()
-		return linkIn(parent, path.Base())
+		return readlinkIn(parent, path.Base())
 	})
-	if err != nil && !isOutOfReach(err) && !errors.Is(err, errNoLayers) {
+	if err != nil && !isOutOfReach(err) && !errors.Is(err, container.ErrNoLayers) {
 		return "", err
 	}
 	l.links[path] = target

@@ -1,0 +1,192 @@
+package command
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"example.com/sluice/agent/internal/proc"
+	"example.com/sluice/internal/transient"
+)
+
+// processTree finds and kills the processes of one command. An engine has no call to end them, and gives them no
+// cgroup of their own. So they are recognised by three signs: their parent, their session, and a marker in their
+// environment, which survives even a daemon's double fork.
+type processTree struct {
+	containerID string
+	// initPid is the container's first process, which adopts orphans.
+	initPid int
+	// marker is the command's own variable, as "NAME=value".
+	marker string
+	// startTime is when the command was created, in clock ticks since boot.
+	startTime uint64
+	// sessions maps each of the command's sessions to the start time of its leader. A session is named by its leader's
+	// pid, which may be reused.
+	sessions map[int]uint64
+	// unknownOrphans counts the orphans that began after the command, but have none of the three signs.
+	unknownOrphans int
+}
+
+func newProcessTree(target Target, marker string) *processTree {
+	return &processTree{
+		containerID: target.Info.ID,
+		initPid:     target.Init.Pid(),
+		marker:      marker,
+		startTime:   proc.Now(), // if this is 0, older orphans are counted too
+		sessions:    map[int]uint64{},
+	}
+}
+
+// candidate is a process of the container that began no earlier than the command.
+type candidate struct {
+	proc.Status
+	hasMarker bool
+}
+
+// candidates returns the candidates by pid. It holds no process open, since a container may have very many. With an
+// error, it returns the candidates that it could find.
+func (t *processTree) candidates() (map[int]candidate, error) {
+	entries, err := os.ReadDir("/proc")
+	found := map[int]candidate{}
+	for _, entry := range entries {
+		pid, parseErr := strconv.Atoi(entry.Name())
+		if parseErr != nil || pid == t.initPid {
+			continue
+		}
+		c, isCandidate, examineErr := t.examine(pid)
+		if isCandidate {
+			found[pid] = c
+		}
+		// Any other error comes from a process that has ended, or that the agent may not inspect.
+		if transient.Is(examineErr) {
+			err = examineErr
+		}
+	}
+	return found, err
+}
+
+func (t *processTree) examine(pid int) (c candidate, isCandidate bool, err error) {
+	p, err := proc.Open(pid)
+	if err != nil {
+		return c, false, err
+	}
+	defer p.Close()
+	c.Status, err = p.Status()
+	if err != nil || c.StartTime < t.startTime {
+		return c, false, err
+	}
+	if belongs, err := p.BelongsTo(t.containerID); !belongs {
+		return c, false, err
+	}
+	environ, err := p.Read("environ")
+	c.hasMarker = strings.Contains("\x00"+environ, "\x00"+t.marker+"\x00")
+	return c, true, err
+}
+
+// members picks the command's processes from all the candidates, and records their sessions. commandPid is the
+// command's own process, or 0.
+func (t *processTree) members(all map[int]candidate, commandPid int) map[int]bool {
+	members := map[int]bool{}
+	for grew := true; grew; {
+		grew = false
+		for pid, c := range all {
+			if members[pid] {
+				continue
+			}
+			belongs := pid == commandPid || c.hasMarker || members[c.Parent] || t.ownsSession(all, c.Session)
+			if !belongs {
+				continue
+			}
+			members[pid] = true
+			grew = true
+			// Only a session that a member leads is the command's. Until the runtime has given the command a session,
+			// the command is in the runtime's own.
+			if pid == c.Session {
+				t.sessions[pid] = c.StartTime
+			}
+		}
+	}
+	return members
+}
+
+// ownsSession reports whether session is one of the command's, and not a later session with the same number.
+func (t *processTree) ownsSession(all map[int]candidate, session int) bool {
+	leaderStartTime, recorded := t.sessions[session]
+	if !recorded {
+		return false
+	}
+	leader, hasLeader := all[session]
+	return !hasLeader || leader.StartTime == leaderStartTime
+}
+
+// kill kills the command's processes, and returns how many were alive. It first stops them with SIGSTOP until no new
+// process appears, so that no child escapes by being orphaned while its parent dies.
+func (t *processTree) kill(commandPid int) (alive int, err error) {
+	const maxRounds = 20
+	stopped := map[int]proc.Status{}
+	for range maxRounds {
+		before := len(stopped)
+		err = t.stopNewMembers(commandPid, stopped)
+		if err != nil || len(stopped) == before {
+			break
+		}
+	}
+	for pid, status := range stopped {
+		if killErr := signal(pid, status, syscall.SIGKILL); killErr != nil {
+			err = killErr
+		}
+	}
+	return len(stopped), err
+}
+
+// stopNewMembers sends SIGSTOP to the members that are not in stopped, and adds them to it. It also counts the
+// unknown orphans anew.
+func (t *processTree) stopNewMembers(commandPid int, stopped map[int]proc.Status) error {
+	all, err := t.candidates()
+	members := t.members(all, commandPid)
+	t.unknownOrphans = 0
+	for pid, c := range all {
+		if _, isStopped := stopped[pid]; isStopped || c.Dead {
+			continue
+		}
+		// A child of the first process that is in that process's session is taken to be its own, and not adopted.
+		isOrphan := c.Parent == t.initPid && c.Session != t.initPid
+		switch {
+		case members[pid]:
+			stopped[pid] = c.Status
+			err = errors.Join(err, signal(pid, c.Status, syscall.SIGSTOP))
+		case isOrphan:
+			t.unknownOrphans++
+		}
+	}
+	return err
+}
+
+// signal sends sig to the process that seen describes. It does nothing if that process has ended, even if another
+// has its pid by now.
+func signal(pid int, seen proc.Status, sig syscall.Signal) error {
+	err := signalIfSame(pid, seen, sig)
+	switch {
+	case err == nil || errors.Is(err, proc.ErrNoProcess) || errors.Is(err, syscall.ESRCH):
+		return nil
+	case errors.Is(err, syscall.EPERM):
+		return errors.New("it may not signal the container's processes, for which it needs CAP_KILL")
+	}
+	return fmt.Errorf("cannot signal process %d: %w", pid, err)
+}
+
+func signalIfSame(pid int, seen proc.Status, sig syscall.Signal) error {
+	p, err := proc.Open(pid)
+	if err != nil {
+		return err
+	}
+	defer p.Close()
+	now, err := p.Status()
+	if err != nil || now.StartTime != seen.StartTime {
+		return err
+	}
+	return p.Signal(sig)
+}

@@ -1,0 +1,48 @@
+package container
+
+import (
+	"errors"
+
+	"example.com/sluice/copywork"
+)
+
+// Down is the failure to get any answer from an engine.
+type Down struct{ Why *copywork.Error }
+
+func (d Down) Error() string { return d.Why.Error() }
+func (d Down) Unwrap() error { return d.Why }
+
+// IsDown reports whether err wraps a [Down].
+func IsDown(err error) bool { return errors.As(err, new(Down)) }
+
+// Refusal is an engine's answer that reports an error.
+type Refusal struct {
+	// Status is an HTTP status code.
+	Status  int
+	Message string
+}
+
+func (r Refusal) Error() string { return "the container engine says: " + r.Message }
+
+// IsRefusal reports whether err wraps a [Refusal].
+func IsRefusal(err error) bool { return errors.As(err, new(Refusal)) }
+
+// RefusedWith reports whether err wraps a [Refusal] that has this status.
+func RefusedWith(err error, status int) bool {
+	r, ok := errors.AsType[Refusal](err)
+	return ok && r.Status == status
+}
+
+// ErrNoLayers says that a stopped container's root filesystem cannot be read, because the engine names no layers
+// that the agent can open.
+var ErrNoLayers = errors.New("the engine shows the root filesystem only while the container runs")
+
+// These remedies are for containers whose runtime keeps their files from the host. The two differ because the agent
+// cannot run inside gVisor, which has no openat2.
+const (
+	GVisorRemedy = `bind-mount a folder of the host into the container, ` +
+		`and serve that folder with a source of type "dir".`
+	VMRemedy = `run an agent inside the guest, with a source of type "single".`
+	// HiddenFilesRemedy is for a container whose runtime is not known.
+	HiddenFilesRemedy = "If its runtime is gVisor, " + GVisorRemedy + " If it is a VM, " + VMRemedy
+)
