@@ -16,7 +16,7 @@ type Command struct {
 	Env []string `json:"-"`
 	// SealedEnv is Env, encrypted to the key of the work's provider.
 	SealedEnv []byte `json:"sealed_env,omitempty"`
-	// Timeout ends the command. With 0, it may take as long as any work.
+	// Timeout is how long the command may run. With 0, only the hub's limit for all work applies.
 	Timeout time.Duration `json:"timeout,omitempty"`
 }
 
@@ -30,13 +30,14 @@ func (c Command) check() error {
 	case c.Timeout < 0:
 		return Errorf(InvalidRequest, "a timeout cannot be negative")
 	case max(len(strings.Join(c.Args, " ")), len(strings.Join(c.Env, " "))) > maxCommandBytes:
-		return Errorf(LimitExceeded, "the arguments or the environment are larger than the limit of %d bytes", maxCommandBytes).WithRemedy("Stage a file instead.")
+		const message = "the arguments or the environment are larger than the limit of %d bytes"
+		return Errorf(LimitExceeded, message, maxCommandBytes).WithRemedy("Stage a file instead.")
 	}
 	const asFile = "Container engines take only text. Stage other bytes as a file."
 	if i := slices.IndexFunc(c.Args, notText); i >= 0 {
 		return Errorf(InvalidRequest, "argument %d has a NUL, or is not UTF-8", i).WithRemedy(asFile)
 	}
-	// An entry is told by its number, since any part of it may be a secret.
+	// An error identifies an entry by its number, because any part of the entry may be a secret.
 	for i, entry := range c.Env {
 		if notText(entry) {
 			return Errorf(InvalidRequest, "entry %d of the environment has a NUL, or is not UTF-8", i+1).WithRemedy(asFile)
@@ -54,7 +55,7 @@ func notText(s string) bool { return !utf8.ValidString(s) || strings.Contains(s,
 type Exit struct {
 	// Code is the exit code, as the engine gave it.
 	Code int `json:"code"`
-	// Cause is set only if it was observed. Signal goes with CauseSignal, as "SIGKILL".
+	// Cause is set only if it was observed. With CauseSignal, Signal has the signal's name, such as "SIGKILL".
 	Cause  Cause  `json:"cause,omitempty"`
 	Signal string `json:"signal,omitempty"`
 	// Message says what else is known, or what the engine cannot tell.

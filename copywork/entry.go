@@ -50,7 +50,7 @@ func (e Entry) MarshalJSON() ([]byte, error) {
 	return json.Marshal(entryJSON{(*entryFields)(&e), mode, exactBytes(e.Path), exactBytes(e.Target)})
 }
 
-// UnmarshalJSON prefers path_b64 and target_b64 to their twins.
+// UnmarshalJSON prefers path_b64 and target_b64 to path and target.
 func (e *Entry) UnmarshalJSON(data []byte) error {
 	in := entryJSON{entryFields: (*entryFields)(e)}
 	if err := json.Unmarshal(data, &in); err != nil {

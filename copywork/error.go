@@ -13,7 +13,7 @@ import (
 // A Code is also an error, so errors.Is(err, copywork.NotFound) works.
 type Code string
 
-// The codes of failures that a repeat would meet again.
+// These codes are for failures that would happen again if the request were repeated.
 const (
 	InvalidPath      Code = "invalid_path"
 	InvalidRequest   Code = "invalid_request"
@@ -44,7 +44,7 @@ const (
 	Internal         Code = "internal"
 )
 
-// The codes of failures that are worth retrying.
+// These codes are for failures that are worth retrying.
 const (
 	ProviderOffline Code = "provider_offline"
 	HubUnreachable  Code = "hub_unreachable"
@@ -56,9 +56,10 @@ const (
 // Codes returns every code that this version knows. A later peer may send others.
 func Codes() []Code {
 	return []Code{
-		InvalidPath, InvalidRequest, Symlink, NotRegular, NotADirectory, IsADirectory, MountBoundary, NotFound, SandboxNotFound,
-		SandboxAmbiguous, NotRunning, BadArchive, DigestMismatch, LimitExceeded, NoSpace, ReadOnly, PermissionDenied, Unauthenticated,
-		Forbidden, Conflict, NameTaken, Expired, Unsupported, Partial, OutcomeUnknown, Canceled, Internal,
+		InvalidPath, InvalidRequest, Symlink, NotRegular, NotADirectory, IsADirectory, MountBoundary,
+		NotFound, SandboxNotFound, SandboxAmbiguous, NotRunning, BadArchive, DigestMismatch,
+		LimitExceeded, NoSpace, ReadOnly, PermissionDenied, Unauthenticated, Forbidden,
+		Conflict, NameTaken, Expired, Unsupported, Partial, OutcomeUnknown, Canceled, Internal,
 		ProviderOffline, HubUnreachable, Busy, Timeout, SourceChanged,
 	}
 }
@@ -76,7 +77,7 @@ type Error struct {
 	Message string `json:"message"`
 	Remedy  string `json:"remedy,omitempty"`
 
-	// cause is the context's or the system's error behind this one. It does not leave the process.
+	// cause is the error of a context or a system call that led to this error. It is never sent to a peer.
 	cause error
 }
 

@@ -7,36 +7,38 @@ import (
 	"sync"
 )
 
-// Fence lets one writer, or any number of readers, at a guest path and all
-// below it. Claims that overlap are served in order of arrival, so neither
-// readers nor writers starve. The zero Fence is ready to use.
+// Fence is a read-write lock on guest paths. It admits one writer, or any number of readers, to a path and
+// everything below it. Requests that overlap are served in order of arrival, so neither readers nor writers
+// starve. The zero Fence is ready to use.
 type Fence struct {
-	mu     sync.Mutex
-	claims map[string][]*claim // by sandbox, oldest first
+	mu    sync.Mutex
+	locks map[string][]*pathLock // by sandbox, oldest first
 }
 
 const wholeTree = math.MaxInt
 
-type claim struct {
+type pathLock struct {
 	paths []Path
 	write bool
-	// depth is how many levels below its paths the claim covers.
+	// depth is how many levels below its paths the lock covers.
 	depth int
 	ended chan struct{}
 }
 
-func (c *claim) excludes(other *claim) bool {
-	if !c.write && !other.write {
+func (lock *pathLock) excludes(other *pathLock) bool {
+	if !lock.write && !other.write {
 		return false
 	}
-	return slices.ContainsFunc(c.paths, func(p Path) bool {
-		return slices.ContainsFunc(other.paths, func(q Path) bool { return c.reaches(p, q) || other.reaches(q, p) })
+	return slices.ContainsFunc(lock.paths, func(p Path) bool {
+		return slices.ContainsFunc(other.paths, func(q Path) bool {
+			return lock.reaches(p, q) || other.reaches(q, p)
+		})
 	})
 }
 
-// reaches reports whether the claim on its path p covers q.
-func (c *claim) reaches(p, q Path) bool {
-	return p.Contains(q) && (c.depth == wholeTree || len(q.Names())-len(p.Names()) <= c.depth)
+// reaches reports whether the lock on p, which is one of its paths, covers q.
+func (lock *pathLock) reaches(p, q Path) bool {
+	return p.Contains(q) && (lock.depth == wholeTree || len(q.Names())-len(p.Names()) <= lock.depth)
 }
 
 // BeginRead waits until no earlier writer overlaps path. Call end exactly once.
@@ -45,22 +47,22 @@ func (f *Fence) BeginRead(ctx context.Context, sandbox string, path Path) (end f
 }
 
 // BeginShallowRead is BeginRead for a reader that looks only depth levels below path: 0 for a stat, and 1 for a
-// listing. It and the writers further down do not wait for each other.
+// listing. Such a reader and the writers further down do not wait for each other.
 func (f *Fence) BeginShallowRead(ctx context.Context, sandbox string, path Path, depth int) (end func(), err error) {
-	return f.begin(ctx, sandbox, &claim{paths: []Path{path}, depth: max(depth, 0)})
+	return f.begin(ctx, sandbox, &pathLock{paths: []Path{path}, depth: max(depth, 0)})
 }
 
-// BeginWrite waits until no earlier claim overlaps any of paths. It takes them
+// BeginWrite waits until no earlier reader or writer overlaps any of paths. It takes them
 // all in one step, so two callers cannot deadlock. Call end exactly once.
 func (f *Fence) BeginWrite(ctx context.Context, sandbox string, paths ...Path) (end func(), err error) {
-	return f.begin(ctx, sandbox, &claim{paths: paths, write: true, depth: wholeTree})
+	return f.begin(ctx, sandbox, &pathLock{paths: paths, write: true, depth: wholeTree})
 }
 
-func (f *Fence) begin(ctx context.Context, sandbox string, c *claim) (func(), error) {
-	c.ended = make(chan struct{})
-	end := func() { f.leave(sandbox, c) }
-	for _, earlier := range f.join(sandbox, c) {
-		if !c.excludes(earlier) {
+func (f *Fence) begin(ctx context.Context, sandbox string, lock *pathLock) (func(), error) {
+	lock.ended = make(chan struct{})
+	end := func() { f.leave(sandbox, lock) }
+	for _, earlier := range f.join(sandbox, lock) {
+		if !lock.excludes(earlier) {
 			continue
 		}
 		select {
@@ -73,24 +75,24 @@ func (f *Fence) begin(ctx context.Context, sandbox string, c *claim) (func(), er
 	return end, nil
 }
 
-// join adds c to the line and returns those ahead of it.
-func (f *Fence) join(sandbox string, c *claim) []*claim {
+// join adds lock to the sandbox's queue, and returns the locks that are ahead of it.
+func (f *Fence) join(sandbox string, lock *pathLock) []*pathLock {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.claims == nil {
-		f.claims = map[string][]*claim{}
+	if f.locks == nil {
+		f.locks = map[string][]*pathLock{}
 	}
-	ahead := slices.Clone(f.claims[sandbox])
-	f.claims[sandbox] = append(f.claims[sandbox], c)
+	ahead := slices.Clone(f.locks[sandbox])
+	f.locks[sandbox] = append(f.locks[sandbox], lock)
 	return ahead
 }
 
-func (f *Fence) leave(sandbox string, c *claim) {
+func (f *Fence) leave(sandbox string, lock *pathLock) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.claims[sandbox] = slices.DeleteFunc(f.claims[sandbox], func(o *claim) bool { return o == c })
-	if len(f.claims[sandbox]) == 0 {
-		delete(f.claims, sandbox)
+	f.locks[sandbox] = slices.DeleteFunc(f.locks[sandbox], func(other *pathLock) bool { return other == lock })
+	if len(f.locks[sandbox]) == 0 {
+		delete(f.locks, sandbox)
 	}
-	close(c.ended)
+	close(lock.ended)
 }

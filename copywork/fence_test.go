@@ -9,22 +9,22 @@ import (
 	"testing/synctest"
 )
 
-// claimant has asked the fence for something.
-type claimant struct {
+// requester has asked the fence for something.
+type requester struct {
 	inside atomic.Bool
 	leave  func() // also while it is still waiting
 }
 
-// ask takes "r SANDBOX PATH" or "w SANDBOX PATH...", and returns once the claimant
+// ask takes "r SANDBOX PATH" or "w SANDBOX PATH...", and returns once the requester
 // is inside or is known to wait.
-func ask(t *testing.T, f *Fence, request string) *claimant {
+func ask(t *testing.T, f *Fence, request string) *requester {
 	words := strings.Fields(request)
 	var paths []Path
 	for _, word := range words[2:] {
 		paths = append(paths, mustPath(t, word))
 	}
 	ctx, cancel := context.WithCancel(t.Context())
-	c := &claimant{leave: func() { cancel(); synctest.Wait() }}
+	c := &requester{leave: func() { cancel(); synctest.Wait() }}
 	go func() {
 		begin := func() (func(), error) { return f.BeginWrite(ctx, words[1], paths...) }
 		if words[0] == "r" {
@@ -60,8 +60,8 @@ func TestFenceAdmitsOneWriterOnAPathAndAllBelow(t *testing.T) {
 				t.Errorf("%q: the second is kept out by nobody", pair)
 			}
 			second.leave()
-			if len(f.claims) > 0 {
-				t.Errorf("%q: the fence still holds %v", pair, f.claims)
+			if len(f.locks) > 0 {
+				t.Errorf("%q: the fence still holds %v", pair, f.locks)
 			}
 		})
 	}
@@ -88,7 +88,7 @@ func TestGivingUpLetsNobodyPastTheHolder(t *testing.T) {
 		}
 		holder.leave()
 		if !last.inside.Load() {
-			t.Error("the claim that was given up still blocks")
+			t.Error("the request that was given up still blocks")
 		}
 	})
 }

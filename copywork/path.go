@@ -37,7 +37,8 @@ func checkComponent(whole, part string) error {
 		return Errorf(InvalidPath, "the path %q holds a NUL byte", whole).WithRemedy("No file can have such a name.")
 	case strings.Contains(part, "..") && slices.Contains(strings.Split(part, `\`), ".."):
 		// A backslash counts because it separates names on a Windows client.
-		return Errorf(InvalidPath, `the path %q holds ".."`, whole).WithRemedy(`Give the path from the top, without "..".`)
+		return Errorf(InvalidPath, `the path %q holds ".."`, whole).
+			WithRemedy(`Give the path from the top, without "..".`)
 	case strings.HasPrefix(part, StagingPrefix):
 		return Errorf(InvalidPath, "the path %q holds a name that starts with %s", whole, StagingPrefix).
 			WithRemedy("Sluice keeps unfinished copies under such names. Choose another.")
@@ -63,7 +64,7 @@ func (p Path) Names() []Name {
 	return names
 }
 
-// Dir returns the directory that holds p. The root is its own.
+// Dir returns the directory that holds p. For the root, it returns the root.
 func (p Path) Dir() Path { return Path{p.rel[:max(strings.LastIndexByte(p.rel, '/'), 0)]} }
 
 // Base returns the last component of p, or the zero Name for the root.
@@ -128,8 +129,8 @@ func (n *Name) UnmarshalJSON(data []byte) error {
 
 var labelPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,254}$`)
 
-// CheckLabel checks the name of a sandbox or provider, or a work's id. what
-// says which, for the error.
+// CheckLabel checks the name of a sandbox or provider, or a work's id.
+// The argument what names the thing that is checked, for the error's message.
 func CheckLabel(what, s string) error {
 	if !labelPattern.MatchString(s) {
 		return Errorf(InvalidRequest, "%q is not a valid %s", s, what).

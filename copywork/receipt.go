@@ -27,7 +27,7 @@ type Receipt struct {
 	Kind    Kind   `json:"kind"`
 	State   State  `json:"state"`
 	Sandbox string `json:"sandbox"`
-	// Path is the guest path; for a finished copy in, where the copy landed.
+	// Path is the guest path. For a finished copy in, it is the path at which the copy landed.
 	Path string `json:"path"`
 	// Include and Exclude are the patterns of a detached copy out, for whoever fetches it later.
 	Include []string `json:"include,omitempty"`
@@ -39,26 +39,28 @@ type Receipt struct {
 	Deleted int64 `json:"deleted,omitempty"`
 	// Changes is what a dry run of a sync found. Only the client fills it in.
 	Changes []Change `json:"changes,omitzero"`
-	// SHA256 is in hex: of the file if the work copied one, else of the blob.
+	// SHA256 is the digest, in hex, of the file if the work copied a single file, and otherwise of the blob.
 	SHA256 string `json:"sha256,omitempty"`
 	// Skipped lists the first skips; SkippedTotal counts them all.
 	Skipped      []Skip `json:"skipped"`
 	SkippedTotal int64  `json:"skipped_total"`
 	// Warning, unless empty, says what the agent had to assume, such as the group of new files.
 	Warning string `json:"warning,omitempty"`
-	// Exit is how a command ended. Its work is done whatever the code, and Bytes counts its output.
+	// Exit is how a command ended. The state is done whatever the exit code, and Bytes counts the output.
 	Exit      *Exit     `json:"exit,omitempty"`
 	Error     *Error    `json:"error,omitempty"`
 	CreatedAt time.Time `json:"created_at,omitzero"`
 }
 
-// End makes the receipt final: done if err is nil, else failed or canceled.
+// End makes the receipt final. The state is done if err is nil, and otherwise failed or canceled.
 func (r *Receipt) End(err error) {
-	r.State, r.Error = StateDone, nil
+	r.State = StateDone
+	r.Error = nil
 	if err == nil {
 		return
 	}
-	r.State, r.Error = StateFailed, AsError(err)
+	r.State = StateFailed
+	r.Error = AsError(err)
 	if r.Error.Code == Canceled {
 		r.State = StateCanceled
 	}
@@ -72,13 +74,13 @@ func (r Receipt) Err() error {
 	return r.Error
 }
 
-// A list of skips is cut at whichever of these comes first.
+// A list of skipped entries stops at whichever of these limits it reaches first.
 const (
 	maxSkips     = 1000
 	maxSkipBytes = 256 << 10
 )
 
-// AddSkips records total skips, of which listed are the first.
+// AddSkips records that total entries were skipped. listed describes the first of them.
 func (r *Receipt) AddSkips(total int64, listed ...Skip) {
 	r.SkippedTotal += max(total, int64(len(listed)))
 	if len(r.Skipped) >= maxSkips {
@@ -89,7 +91,8 @@ func (r *Receipt) AddSkips(total int64, listed ...Skip) {
 		size += len(s.Path) + len(s.Detail)
 	}
 	for _, s := range listed {
-		if size += len(s.Path) + len(s.Detail); size > maxSkipBytes || len(r.Skipped) >= maxSkips {
+		size += len(s.Path) + len(s.Detail)
+		if size > maxSkipBytes || len(r.Skipped) >= maxSkips {
 			return
 		}
 		r.Skipped = append(r.Skipped, s)

@@ -10,12 +10,12 @@ const maxBasis = 128
 // Sync holds what the works of a sync need besides those of a copy. The first work
 // makes an index of the guest's directory; the second carries the differences.
 type Sync struct {
-	// Checksum has an index give each file's SHA-256.
+	// Checksum makes the index include each file's SHA-256.
 	Checksum bool `json:"checksum,omitempty"`
-	// Delete lets a sync in remove what its source lacks.
+	// Delete lets a sync into a sandbox remove the entries that the local directory does not have.
 	Delete bool `json:"delete,omitempty"`
-	// Basis names the directory that the index described, if there was one. The
-	// second work refuses any other.
+	// Basis identifies the directory that the index described, if it existed.
+	// The second work fails if another directory has taken its place.
 	Basis string `json:"basis,omitempty"`
 	// Wanted is a Bloom filter of the paths that a sync out is to send.
 	Wanted []byte `json:"wanted,omitempty"`

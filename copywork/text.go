@@ -27,7 +27,8 @@ func Printable(s string) string {
 	return b.String()
 }
 
-// exactBytes returns s if JSON would damage it, for a "_b64" twin of its field.
+// exactBytes returns the bytes of s if it is not UTF-8, which a JSON string cannot hold, and otherwise nil.
+// The bytes go into a second field, whose name ends in "_b64".
 func exactBytes(s string) []byte {
 	if utf8.ValidString(s) {
 		return nil
@@ -35,7 +36,7 @@ func exactBytes(s string) []byte {
 	return []byte(s)
 }
 
-// preferExact undoes exactBytes.
+// preferExact replaces *s by the content of its "_b64" field, if that field was present.
 func preferExact(s *string, exact []byte) {
 	if exact != nil {
 		*s = string(exact)

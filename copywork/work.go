@@ -2,12 +2,9 @@ package copywork
 
 import (
 	"io/fs"
-	"math"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"example.com/sluice/internal/op"
 )
@@ -25,7 +22,7 @@ const (
 	KindMkdir  Kind = "mkdir"
 	KindMove   Kind = "move"
 	KindExec   Kind = "exec"
-	// A sync is an index, and then a sync in or out if anything differs.
+	// A sync is two works: an index of the guest's directory, and then a sync in or out if anything differs.
 	KindIndex   Kind = "index"
 	KindSyncIn  Kind = "sync_in"
 	KindSyncOut Kind = "sync_out"
@@ -44,8 +41,8 @@ func (k Kind) Answers() bool { return op.Of(k).HasOutput() }
 type Work struct {
 	ID      string `json:"id"`
 	Sandbox string `json:"sandbox"`
-	// Incarnation tells the sandbox from a later one of its name. The agent
-	// fills it in when it accepts the work.
+	// Incarnation distinguishes the sandbox from a later sandbox of the same name.
+	// The agent fills it in when it accepts the work.
 	Incarnation string `json:"incarnation,omitempty"`
 	// Queue is the id of the only queue that may run the work.
 	Queue   string    `json:"queue"`
@@ -61,8 +58,8 @@ type Request struct {
 	To Path `json:"to,omitzero"`
 	// Recursive makes a listing or a removal descend into directories.
 	Recursive bool `json:"recursive,omitempty"`
-	// Contents says that the source of a copy out was written as "dir/.". Its
-	// receipt then has it so, for whoever fetches and places it later.
+	// Contents says that the source of a copy out was written as "dir/.". The receipt's
+	// path then ends in "/." too, for whoever fetches and places the copy later.
 	Contents bool `json:"contents,omitempty"`
 	// MaxBytes, if set, lowers the limit on the size of the files in a copy.
 	MaxBytes int64 `json:"max_bytes,omitempty"`
@@ -114,9 +111,9 @@ const (
 type Selection struct {
 	// Format demands a file or a tar. If empty, the source decides.
 	Format Format `json:"format,omitempty"`
-	// Directory demands that the source be one, as a trailing slash does.
+	// Directory requires the source to be a directory, as a trailing slash does.
 	Directory bool `json:"directory,omitempty"`
-	// Named puts the source's own name on top of a tar.
+	// Named makes the source's own name the top directory of a tar.
 	Named bool `json:"named,omitempty"`
 	// Include and Exclude are .dockerignore patterns, relative to the source.
 	Include []string `json:"include,omitempty"`
@@ -139,7 +136,7 @@ type Placement struct {
 	// Name is the source's own name, used if the destination is a directory.
 	// Without one, a tar's entries go straight into the destination.
 	Name Name `json:"name,omitzero"`
-	// Directory says that the destination is one, as a trailing slash does.
+	// Directory says that the destination is a directory, as a trailing slash does.
 	Directory bool `json:"directory,omitempty"`
 	// Replace swaps a directory whole instead of merging into it.
 	Replace bool `json:"replace,omitempty"`
@@ -168,60 +165,4 @@ func ParseOwner(s string) (*Owner, error) {
 		return nil, Errorf(InvalidRequest, "%q is not an owner", s).WithRemedy("Give two numbers, such as 1000:1000.")
 	}
 	return &Owner{UID: uint32(uid), GID: uint32(gid)}, nil
-}
-
-const (
-	maxPatterns = 10000
-	// maxPathBytes is the length of the longest path that a receipt can hold. An agent's own limit is usually far lower.
-	maxPathBytes = 64 << 10
-)
-
-// Check reports what is wrong with a request that came from another process.
-func (r Request) Check() error {
-	operation := op.Of(r.Kind)
-	switch {
-	case !operation.Known():
-		return Errorf(Unsupported, "%q is not a kind of work that this version knows", string(r.Kind))
-	case operation.HasInput() && !slices.Contains(operation.Input, op.Format(r.Shape.Format)):
-		return Errorf(InvalidRequest, "the format of a copy is %s, not %q", alternatives(operation.Input), r.Shape.Format)
-	case len(r.Sync.Wanted) > MaxWanted || len(r.Sync.Basis) > maxBasis:
-		return Errorf(LimitExceeded, "a sync's wanted is limited to %d bytes, and its basis to %d", MaxWanted, maxBasis)
-	case max(len(r.Path.rel), len(r.To.rel)) >= maxPathBytes:
-		return Errorf(LimitExceeded, "a path is longer than the limit of %d bytes", maxPathBytes).WithRemedy("Use a shorter path.")
-	case (operation.Effect == op.RunsCommand) != (r.Command != nil):
-		return Errorf(InvalidRequest, "an exec needs a command, and no other work takes one")
-	case r.Command != nil:
-		return r.Command.check()
-	case r.MaxBytes < 0 || r.Shape.Size < 0:
-		return Errorf(InvalidRequest, "a size cannot be negative")
-	case r.Shape.Mode != nil && *r.Shape.Mode&^fs.ModePerm != 0:
-		return Errorf(InvalidRequest, "mode %#o has bits outside 0777", uint32(*r.Shape.Mode)).WithRemedy("Sluice never sets setuid, setgid or sticky bits.")
-	case r.Placement.Owner != nil && max(r.Placement.Owner.UID, r.Placement.Owner.GID) == math.MaxUint32:
-		return Errorf(InvalidRequest, "%d is not a user or group id", uint32(math.MaxUint32))
-	}
-	return r.Selection.check()
-}
-
-// alternatives returns text such as `"file" or "tar"`.
-func alternatives(formats []op.Format) string {
-	quoted := make([]string, len(formats))
-	for i, format := range formats {
-		quoted[i] = strconv.Quote(string(format))
-	}
-	return strings.Join(quoted, " or ")
-}
-
-func (s Selection) check() error {
-	patterns := slices.Concat(s.Include, s.Exclude)
-	switch {
-	case !slices.Contains([]Format{"", FormatFile, FormatTar}, s.Format):
-		return Errorf(InvalidRequest, `the format of a copy is "file" or "tar", not %q`, s.Format)
-	case !slices.Contains([]Compression{"", CompressAuto, CompressAlways, CompressNever}, s.Compress):
-		return Errorf(InvalidRequest, `compress is "auto", "always" or "never", not %q`, s.Compress)
-	case len(patterns) > maxPatterns:
-		return Errorf(LimitExceeded, "%d patterns are more than the limit of %d", len(patterns), maxPatterns)
-	case slices.ContainsFunc(patterns, func(p string) bool { return !utf8.ValidString(p) }):
-		return Errorf(InvalidRequest, "a pattern is not UTF-8").WithRemedy("Match such a byte with '?'.")
-	}
-	return nil
 }

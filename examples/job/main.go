@@ -48,7 +48,8 @@ func run(ctx context.Context, sandbox, input, results string, args []string) (ex
 	if _, err := c.Stage(ctx, []string{input}, box, client.Options{}); err != nil {
 		return 0, err
 	}
-	ran, err := c.Exec(ctx, box, client.Command{Args: args, Timeout: 10 * time.Minute, Stdout: os.Stdout, Stderr: os.Stderr}, client.Options{})
+	command := client.Command{Args: args, Timeout: 10 * time.Minute, Stdout: os.Stdout, Stderr: os.Stderr}
+	ran, err := c.Exec(ctx, box, command, client.Options{})
 	if err != nil {
 		return 0, err
 	}

@@ -1,5 +1,5 @@
-// Package config reads the files that people write for Sluice: strictly as to
-// what they say, and leniently as to how an editor saved them.
+// Package config reads the files that people write for Sluice. It is strict about their content,
+// and lenient about the encoding and line ends that an editor saved them with.
 package config
 
 import (
@@ -27,7 +27,8 @@ const maxFileSize = 4 << 20
 // byte order mark, UTF-16 with one, and "\r\n" or "\r". It also drops a mark at the
 // start of a later line, which is what joining two such files leaves.
 func ReadText(r io.Reader) (string, error) {
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(encoding.Nop.NewDecoder())), maxFileSize+1))
+	decoded := transform.NewReader(r, unicode.BOMOverride(encoding.Nop.NewDecoder()))
+	data, err := io.ReadAll(io.LimitReader(decoded, maxFileSize+1))
 	if err != nil {
 		return "", err
 	}
@@ -88,7 +89,8 @@ func Load[T any](path string, into *T) error {
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		line, _ := unknown.Errors[0].Position()
 		key := unknown.Errors[0].Key()
-		return copywork.Errorf(copywork.InvalidRequest, "%s, line %d: unknown key %q", path, line, strings.Join(key, ".")).
+		const message = "%s, line %d: unknown key %q"
+		return copywork.Errorf(copywork.InvalidRequest, message, path, line, strings.Join(key, ".")).
 			WithRemedy(knownKeys[T](key[:len(key)-1]))
 	}
 	if err == nil {
@@ -100,7 +102,8 @@ func Load[T any](path string, into *T) error {
 		path = fmt.Sprintf("%s, line %d", path, line)
 		reason = leadByte.ReplaceAllLiteralString(reason, fmt.Sprintf("%#U", runeAt(text, line, column)))
 	}
-	return copywork.Errorf(copywork.InvalidRequest, "%s: %s", path, reason).WithRemedy("Correct the file; it is TOML, so text goes in quotes.")
+	return copywork.Errorf(copywork.InvalidRequest, "%s: %s", path, reason).
+		WithRemedy("Correct the file; it is TOML, so text goes in quotes.")
 }
 
 var (
@@ -109,7 +112,7 @@ var (
 	leadByte = regexp.MustCompile(`U\+00[C-F][0-9A-F] '.'`)
 )
 
-// runeAt takes a line and a column of bytes, both from 1.
+// runeAt returns the character at a line and a column. Both count from 1, and the column counts bytes.
 func runeAt(text string, line, column int) rune {
 	for range line - 1 {
 		_, text, _ = strings.Cut(text, "\n")
@@ -120,5 +123,6 @@ func runeAt(text string, line, column int) rune {
 
 // Invalid returns the error for a setting whose value cannot be used.
 func Invalid(key, format string, args ...any) error {
-	return copywork.Errorf(copywork.InvalidRequest, "%s: %s", key, fmt.Sprintf(format, args...)).WithRemedy("Correct " + key + " in the config file.")
+	return copywork.Errorf(copywork.InvalidRequest, "%s: %s", key, fmt.Sprintf(format, args...)).
+		WithRemedy("Correct " + key + " in the config file.")
 }

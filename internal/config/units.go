@@ -45,15 +45,17 @@ type Duration time.Duration
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (d *Duration) UnmarshalText(text []byte) error {
-	const day = 24
-	s, scale := strings.TrimSpace(string(text)), time.Duration(1)
+	const hoursPerDay = 24
+	s := strings.TrimSpace(string(text))
+	scale := time.Duration(1)
 	if isNumber(s) {
 		s += "s"
 	} else if days, ok := strings.CutSuffix(s, "d"); ok && isNumber(days) {
-		s, scale = days+"h", day
+		s = days + "h"
+		scale = hoursPerDay
 	}
 	parsed, err := time.ParseDuration(s)
-	if err != nil || parsed < 0 || parsed > math.MaxInt64/day {
+	if err != nil || parsed < 0 || parsed > math.MaxInt64/hoursPerDay {
 		return fmt.Errorf(`%q is not a duration, such as "30s", "5m" or "7d"`, text)
 	}
 	*d = Duration(parsed * scale)

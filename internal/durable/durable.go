@@ -18,13 +18,14 @@ func WriteFile(path string, data []byte) error {
 	})
 }
 
-// Write is WriteFile for content that fill streams.
+// Write is WriteFile for content that the function fill writes.
 func Write(path string, fill func(io.Writer) error) error {
 	f, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+"-")
 	if err != nil {
 		return err
 	}
-	if err = errors.Join(inherit(f), fill(f), f.Sync(), f.Close()); err == nil {
+	err = errors.Join(inheritOwner(f), fill(f), f.Sync(), f.Close())
+	if err == nil {
 		err = os.Rename(f.Name(), path)
 	}
 	if err != nil {
@@ -36,23 +37,24 @@ func Write(path string, fill func(io.Writer) error) error {
 
 // MkdirAll makes a private directory whose own name is durable.
 func MkdirAll(path string) error {
-	_, absent := os.Lstat(path)
+	_, statErr := os.Lstat(path)
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return err
 	}
-	if absent != nil {
+	if statErr != nil {
 		dir, err := os.OpenFile(filepath.Clean(path), os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NOFOLLOW, 0)
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(inherit(dir), dir.Close()); err != nil {
+		if err := errors.Join(inheritOwner(dir), dir.Close()); err != nil {
 			return err
 		}
 	}
 	if err := SyncDir(filepath.Dir(path)); !errors.Is(err, os.ErrPermission) {
 		return err
 	}
-	return nil // a parent that cannot be read is not one that was just made
+	// A parent that this process cannot read was not made just now, so its entries are durable already.
+	return nil
 }
 
 // SyncDir makes the names in a directory durable.

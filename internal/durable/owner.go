@@ -6,9 +6,9 @@ import (
 	"syscall"
 )
 
-// inherit gives a file that root makes in a daemon's private directory to that
+// inheritOwner gives a file that root makes in a daemon's private directory to that
 // daemon, which could not read it otherwise.
-func inherit(f *os.File) error {
+func inheritOwner(f *os.File) error {
 	dir, err := os.Stat(filepath.Dir(f.Name()))
 	if err != nil || os.Geteuid() != 0 || dir.Mode().Perm() != 0o700 {
 		return err

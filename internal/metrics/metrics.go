@@ -22,7 +22,7 @@ import (
 	"example.com/sluice/copywork"
 )
 
-// Registry is one daemon's own, since the default one is the whole process's.
+// Registry holds one daemon's metrics. Prometheus's default registry would be shared with a program that embeds it.
 type Registry struct {
 	*prometheus.Registry
 	prefix                 string
@@ -36,7 +36,7 @@ func New(daemon string) *Registry {
 	r.works = r.Counter("works_total", "Works that have ended.", "kind", "state")
 	r.bytes = r.Counter("work_bytes_total", "Bytes in the files of works that have ended.", "kind")
 	r.failures = r.Counter("work_failures_total", "Works that failed or were canceled.", "code")
-	// A series that starts at 1 would show no increase.
+	// Each series must exist at 0, or Prometheus would not see its first failure as an increase.
 	for _, code := range copywork.Codes() {
 		r.failures.WithLabelValues(string(code))
 	}
@@ -50,12 +50,14 @@ func (r *Registry) Counter(name, help string, labels ...string) *prometheus.Coun
 
 // Gauge adds a value that is read at each scrape.
 func (r *Registry) Gauge(name, help string, labels map[string]string, read func() float64) {
-	promauto.With(r).NewGaugeFunc(prometheus.GaugeOpts{Name: r.prefix + name, Help: help, ConstLabels: labels}, read)
+	opts := prometheus.GaugeOpts{Name: r.prefix + name, Help: help, ConstLabels: labels}
+	promauto.With(r).NewGaugeFunc(opts, read)
 }
 
-// Introduce adds the daemon's version, and the room in its state directory.
+// Introduce adds gauges for the daemon's version and for the free space in its state directory.
 func (r *Registry) Introduce(version, stateDir string) {
-	r.Gauge("build_info", "The daemon's version.", map[string]string{"version": copywork.Printable(version)}, func() float64 { return 1 })
+	labels := map[string]string{"version": copywork.Printable(version)}
+	r.Gauge("build_info", "The daemon's version.", labels, func() float64 { return 1 })
 	r.Gauge("disk_free_ratio", "The share of the state directory's filesystem that is free.", nil, func() float64 {
 		var disk syscall.Statfs_t
 		if syscall.Statfs(stateDir, &disk) != nil {
@@ -74,7 +76,8 @@ func (r *Registry) CountWork(kind copywork.Kind, receipt copywork.Receipt) {
 	}
 }
 
-// CodeLabel keeps a peer that is newer, or makes codes up, from making series too.
+// CodeLabel returns the label for an error code. All unknown codes share one label, so that a newer
+// or hostile peer cannot create series.
 func CodeLabel(code copywork.Code) string {
 	if !slices.Contains(copywork.Codes(), code) {
 		return "other"
@@ -87,8 +90,18 @@ func CodeLabel(code copywork.Code) string {
 func (r *Registry) Serve(ctx context.Context, listener net.Listener, log *zap.Logger) error {
 	const maxConnections = 32
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(r, promhttp.HandlerOpts{MaxRequestsInFlight: 4, DisableCompression: true, ErrorHandling: promhttp.ContinueOnError}))
-	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, MaxHeaderBytes: 16 << 10, ErrorLog: zap.NewStdLog(log)}
+	mux.Handle("GET /metrics", promhttp.HandlerFor(r, promhttp.HandlerOpts{
+		MaxRequestsInFlight: 4,
+		DisableCompression:  true,
+		ErrorHandling:       promhttp.ContinueOnError,
+	}))
+	server := &http.Server{
+		Handler:        mux,
+		ReadTimeout:    10 * time.Second,
+		WriteTimeout:   30 * time.Second,
+		MaxHeaderBytes: 16 << 10,
+		ErrorLog:       zap.NewStdLog(log),
+	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if err := server.Serve(netutil.LimitListener(listener, maxConnections)); ctx.Err() == nil {
 		return err

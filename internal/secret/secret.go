@@ -30,7 +30,7 @@ func Mint(kind Kind, id string) Token {
 	return Token("sluice_" + string(kind) + "_" + id + "_" + strings.ToLower(rand.Text()))
 }
 
-// ID returns the id of the record that t claims to open, or "".
+// ID returns the id of the record that t names, or "".
 func (t Token) ID(kind Kind) string {
 	rest, ok := strings.CutPrefix(string(t), "sluice_"+string(kind)+"_")
 	id, _, found := strings.Cut(rest, "_")
@@ -67,7 +67,7 @@ func (h Hash) Matches(t Token) bool {
 var idEncoding = base32.NewEncoding("0123456789abcdefghjkmnpqrstvwxyz").WithPadding(base32.NoPadding)
 
 // NewID returns an id that is not secret but cannot be guessed. Ids sort by
-// their time of making, which keeps indexes compact.
+// the time at which they were made, which keeps indexes compact.
 func NewID() string {
 	var id [16]byte
 	binary.BigEndian.PutUint64(id[:], uint64(time.Now().UnixMilli())<<16)
