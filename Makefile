@@ -83,8 +83,9 @@ lint: $(TOOLS)/golangci-lint
 	go vet -tags crashpoints,soak,systemd,containers,cluster,stepca,releases,manual ./...
 	$(TOOLS)/golangci-lint run
 
-generate: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc
+generate: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc $(TOOLS)/oapi-codegen
 	PATH="$(TOOLS):$$PATH" sh -c 'buf lint && buf generate'
+	cd hub/internal/httpapi && "$(abspath $(TOOLS))/oapi-codegen" -config codegen/config.yaml openapi.json
 
 cross:
 	GOOS=darwin GOARCH=arm64 $(BUILD) -o bin/darwin-arm64/ ./cmd/sluice
@@ -101,6 +102,8 @@ $(TOOLS)/protoc-gen-go:
 	GOBIN="$(TOOLS)" go install google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
 $(TOOLS)/protoc-gen-go-grpc:
 	GOBIN="$(TOOLS)" go install google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
+$(TOOLS)/oapi-codegen:
+	GOBIN="$(TOOLS)" go install github.com/oapi-codegen/oapi-codegen/v2/cmd/oapi-codegen@v2.9.0
 $(TOOLS)/nfpm:
 	GOBIN="$(TOOLS)" go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 $(TOOLS)/step-ca:

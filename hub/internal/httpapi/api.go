@@ -37,106 +37,29 @@ type API struct {
 	Monitor *monitor.Monitor
 }
 
-// route is one method on one path.
+// route is one method on one path. routes.gen.go has one for each operation in openapi.json.
 type route struct {
-	method, path string
-	// admit decides on the caller's key. It is nil where no key is asked for.
-	admit func(auth.Key) error
-	takes inputs
-	serve func(*call) error
+	// operation is the operationId, which is also the name of the handler.
+	operation string
+	method    string
+	pattern   string
+	// authorize returns an error if the caller's API key may not use the route.
+	// It is nil if the route takes no API key.
+	authorize func(auth.Key) error
+	takes     inputs
+	serve     func(*call) error
 }
-
-func needs(p wire.Permission) func(auth.Key) error {
-	return func(k auth.Key) error { return k.Require(p) }
-}
-
-// hasOutputs admits the keys whose work can have an output. Each sees only its own.
-func hasOutputs(k auth.Key) error {
-	if k.Allows(wire.Exec) {
-		return nil
-	}
-	return k.Require(wire.Read)
-}
-
-// anyKey leaves the decision to the broker or the fleet, who know the subject.
-func anyKey(auth.Key) error { return nil }
 
 // workPath starts the path of every route that acts on a work which exists.
 const workPath = "/v1/work/{id}"
 
-func (a *API) routes() []route {
-	const (
-		sandbox  = "/v1/sandboxes/{sandbox}"
-		work     = workPath
-		ticket   = "/v1/tickets/{id}"
-		provider = "/v1/providers/{name}"
-		writing  = "path wait owner strict no_fsync detach"
-	)
-	query := func(params string) inputs { return inputs{params: params} }
-	upload := func(params, headers string) inputs {
-		return inputs{params: params, headers: "Content-Encoding " + headers, upload: true}
-	}
-	download := func(params string) inputs { return inputs{params: params, headers: "If-Match Range If-Range"} }
-	nothing, paged, object := inputs{}, query("limit cursor"), inputs{json: maxJSON}
-	read, write, rule := needs(wire.Read), needs(wire.Write), auth.Key.RequireRule
-	return []route{
-		{"GET", "/healthz", nil, nothing, a.health},
-		{"HEAD", "/healthz", nil, nothing, a.health},
-		{"GET", "/readyz", nil, nothing, a.ready},
-		{"HEAD", "/readyz", nil, nothing, a.ready},
-		{"GET", "/v1/openapi.json", nil, nothing, serveOpenAPI},
-
-		{"PUT", sandbox + "/file", write, upload(writing+" mode mtime", ""), a.putFile},
-		{"GET", sandbox + "/file", read, download("path wait"), a.getFile},
-		{"PUT", sandbox + "/archive", write, upload(writing+" replace", ""), a.putArchive},
-		{"GET", sandbox + "/archive", read, download("path wait include exclude allow_empty regular_only strict"), a.getArchive},
-		{"GET", sandbox + "/stat", read, query("path wait"), a.stat},
-		{"GET", sandbox + "/list", read, query("path wait recursive limit cursor"), a.list},
-		{"DELETE", sandbox + "/file", write, query("path wait recursive"), a.remove},
-		{"POST", sandbox + "/mkdir", write, query("path wait owner"), a.mkdir},
-		{"POST", sandbox + "/move", write, query("path wait to"), a.move},
-		{"POST", sandbox + "/exec", needs(wire.Exec), inputs{params: "wait detach", json: maxSubmission}, a.exec},
-
-		{"POST", "/v1/tickets", anyKey, object, a.createTicket},
-		{"PUT", ticket, nil, upload("token", ""), a.uploadByTicket},
-		{"PATCH", ticket, nil, upload("token", ""), a.uploadByTicket},
-		{"HEAD", ticket, nil, download("token"), a.inspectTicket},
-		{"GET", ticket, nil, download("token"), a.downloadByTicket},
-
-		{"POST", "/v1/work", anyKey, inputs{headers: wire.HeaderSource, json: maxSubmission}, a.submit},
-		{"GET", "/v1/work", anyKey, paged, a.listWork},
-		{"GET", work, anyKey, query("wait"), a.withWork(a.showWork)},
-		{"DELETE", work, anyKey, inputs{params: "wait", headers: wire.HeaderRetry}, a.withWork(a.cancelWork)},
-		{"PUT", work + "/content", write, upload("", wire.HeaderShape), a.withWork(a.uploadContent)},
-		{"PATCH", work + "/content", write, upload("", wire.HeaderShape), a.withWork(a.uploadContent)},
-		{"HEAD", work + "/content", anyKey, download(""), a.withWork(a.describeContent)},
-		{"GET", work + "/content", hasOutputs, download("generation offset wait"), a.withWork(a.downloadContent)},
-		{"DELETE", work + "/content", hasOutputs, nothing, a.withWork(a.releaseContent)},
-		{"POST", work + "/seal", write, inputs{json: maxSubmission}, a.withWork(a.seal)},
-
-		{"GET", "/v1/sandboxes", anyKey, paged, a.listSandboxes},
-		{"GET", "/v1/providers", needs(wire.Admin), paged, a.listProviders},
-		{"GET", provider, needs(wire.Admin), nothing, a.showProvider},
-		{"DELETE", provider, rule, nothing, a.removeProvider},
-		{"POST", provider + "/drain", rule, nothing, a.drainProvider},
-		{"POST", provider + "/undrain", rule, nothing, a.undrainProvider},
-		{"POST", provider + "/revoke", rule, nothing, a.revokeProvider},
-		{"POST", "/v1/tokens", rule, object, a.createToken},
-		{"GET", "/v1/tokens", rule, paged, a.listTokens},
-		{"DELETE", "/v1/tokens/{id}", rule, nothing, a.revokeToken},
-		{"POST", "/v1/keys", needs(wire.Admin), object, a.createKey},
-		{"GET", "/v1/keys", rule, paged, a.listKeys},
-		{"DELETE", "/v1/keys/{id}", rule, nothing, a.revokeKey},
-	}
-}
-
 func (a *API) handler() http.Handler {
 	byPath := map[string]map[string]route{"/": nil}
-	for _, r := range a.routes() {
-		if byPath[r.path] == nil {
-			byPath[r.path] = map[string]route{}
+	for _, r := range routes(a) {
+		if byPath[r.pattern] == nil {
+			byPath[r.pattern] = map[string]route{}
 		}
-		byPath[r.path][r.method] = r
+		byPath[r.pattern][r.method] = r
 	}
 	mux := http.NewServeMux()
 	for pattern, methods := range byPath {
@@ -166,7 +89,7 @@ func (a *API) dispatch(c *call, methods map[string]route) error {
 	if !found {
 		return noRoute(c, slices.Sorted(maps.Keys(methods)))
 	}
-	if r.admit != nil {
+	if r.authorize != nil {
 		grant, err := a.Keys.Authenticate(c.ctx, c.bearer())
 		if err != nil {
 			return err
@@ -176,7 +99,7 @@ func (a *API) dispatch(c *call, methods map[string]route) error {
 		if c.ctx, err = c.chargeTo(grant.Context, c.key.ID); err != nil {
 			return err
 		}
-		if err := r.admit(c.key); err != nil {
+		if err := r.authorize(c.key); err != nil {
 			return err
 		}
 	}
@@ -230,10 +153,10 @@ func (c *call) bearer() secret.Token {
 }
 
 //go:embed openapi.json
-var openAPI []byte
+var openAPIDocument []byte
 
-func serveOpenAPI(c *call) error {
+func (a *API) openAPI(c *call, _ openAPIRoute) error {
 	c.w.Header().Set("Content-Type", "application/json")
 	c.start(http.StatusOK)
-	return c.write(openAPI)
+	return c.write(openAPIDocument)
 }

@@ -23,7 +23,7 @@ func (a *API) auditRefusal(c *call, err error) {
 		return
 	}
 	a.Monitor.Refused(monitor.API, f.cause, zap.String("route", c.r.Method[:min(len(c.r.Method), 10)]+" "+c.r.Pattern), monitor.Text("key", c.key.ID), c.from(),
-		monitor.Text("sandbox", cmp.Or(c.sandbox, c.r.PathValue("sandbox"))), monitor.Text("path", cmp.Or(c.guestPath, c.r.URL.Query().Get("path"))),
+		monitor.Text("sandbox", cmp.Or(c.sandbox, c.r.PathValue(paramSandbox))), monitor.Text("path", cmp.Or(c.guestPath, c.r.URL.Query().Get(paramPath))),
 		monitor.Text("work", c.w.Header().Get(wire.HeaderWork)))
 }
 

@@ -126,15 +126,12 @@ func (c *call) reserveBody(limit int64) (release func(), err error) {
 	return func() { budget.Incoming.Release(owner, size) }, nil
 }
 
-// The limits on JSON bodies. A submission may carry a small blob, patterns and skips.
-const (
-	maxJSON       = 64 << 10
-	maxSubmission = 1 << 20
-)
+// defaultJSONLimit is the size limit of a JSON body that has no x-sluice-max-bytes in openapi.json.
+const defaultJSONLimit = 64 << 10
 
 // decode reads a JSON body strictly. An empty one is an empty object.
-func decode[T any](c *call, limit int64) (value T, err error) {
-	data, err := c.readAll(limit)
+func decode[T any](c *call) (value T, err error) {
+	data, err := c.readAll(c.jsonLimit)
 	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF")))
 	if err != nil || len(data) == 0 {
 		return value, err

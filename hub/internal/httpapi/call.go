@@ -25,6 +25,8 @@ type call struct {
 	digests *bodyDigests
 	// json is the body as it was written, on a route that takes JSON.
 	json []byte
+	// jsonLimit is the size limit of a body that is not an upload.
+	jsonLimit int64
 	// query is the parsed query, and invalid the first fault in its values.
 	query   url.Values
 	invalid error

@@ -39,8 +39,8 @@ func (c *call) addEnv(s *broker.Submission, env []string) error {
 
 // exec runs a command in one request. Its output comes as lines of JSON, and the
 // last line is the receipt.
-func (a *API) exec(c *call) error {
-	in, err := decode[wire.ExecRequest](c, maxSubmission)
+func (a *API) exec(c *call, _ execRoute) error {
+	in, err := decode[wire.ExecRequest](c)
 	if err != nil {
 		return err
 	}

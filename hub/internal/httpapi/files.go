@@ -18,7 +18,7 @@ import (
 
 // run submits a work for the sandbox in the URL, and attends it during use.
 func (a *API) run(c *call, s broker.Submission, use func(work.Work) error) error {
-	s.Sandbox, s.Wait, s.Detach = c.r.PathValue("sandbox"), c.wait(defaultWait), c.flag("detach")
+	s.Sandbox, s.Wait, s.Detach = c.r.PathValue(paramSandbox), c.wait(defaultWait), c.flag(paramDetach)
 	if s.Request.Kind.Writes() {
 		s.Idempotency = c.idempotency()
 	}
@@ -40,15 +40,17 @@ func (a *API) run(c *call, s broker.Submission, use func(work.Work) error) error
 }
 
 func (c *call) placement() (copywork.Path, copywork.Placement) {
-	path, directory := c.path("path")
-	return path, copywork.Placement{Directory: directory, Replace: c.flag("replace"), Owner: c.owner(), Strict: c.flag("strict"), NoFsync: c.flag("no_fsync")}
+	path, directory := c.path(paramPath)
+	return path, copywork.Placement{Directory: directory, Replace: c.flag(paramReplace), Owner: c.owner(), Strict: c.flag(paramStrict), NoFsync: c.flag(paramNoFsync)}
 }
 
-func (a *API) putFile(c *call) error {
+func (a *API) putFile(c *call, _ putFileRoute) error {
 	return a.put(c, copywork.Shape{Format: copywork.FormatFile, Mode: c.mode(), ModTime: c.mtime(), Size: max(c.r.ContentLength, 0)})
 }
 
-func (a *API) putArchive(c *call) error { return a.put(c, copywork.Shape{Format: copywork.FormatTar}) }
+func (a *API) putArchive(c *call, _ putArchiveRoute) error {
+	return a.put(c, copywork.Shape{Format: copywork.FormatTar})
+}
 
 func (a *API) put(c *call, shape copywork.Shape) error {
 	s := broker.Submission{Request: copywork.Request{Kind: copywork.KindIn, Shape: shape}}
@@ -107,17 +109,17 @@ func inline(shape copywork.Shape, content []byte, sha256 string) (*blob.Sealed, 
 	return b, nil
 }
 
-func (a *API) getFile(c *call) error {
-	path, directory := c.path("path")
+func (a *API) getFile(c *call, _ getFileRoute) error {
+	path, directory := c.path(paramPath)
 	return a.get(c, path, copywork.Selection{Format: copywork.FormatFile, Directory: directory})
 }
 
-func (a *API) getArchive(c *call) error {
-	path, _ := c.path("path")
-	c.invalid = cmp.Or(c.invalid, checkIncludes(c.query["include"]))
+func (a *API) getArchive(c *call, _ getArchiveRoute) error {
+	path, _ := c.path(paramPath)
+	c.invalid = cmp.Or(c.invalid, checkIncludes(c.query[paramInclude]))
 	return a.get(c, path, copywork.Selection{
-		Format: copywork.FormatTar, Directory: true, Include: c.query["include"], Exclude: c.query["exclude"],
-		AllowEmpty: c.flag("allow_empty"), RegularOnly: c.flag("regular_only"), Strict: c.flag("strict"),
+		Format: copywork.FormatTar, Directory: true, Include: c.query[paramInclude], Exclude: c.query[paramExclude],
+		AllowEmpty: c.flag(paramAllowEmpty), RegularOnly: c.flag(paramRegularOnly), Strict: c.flag(paramStrict),
 	})
 }
 
@@ -143,21 +145,21 @@ func (a *API) edit(c *call, req copywork.Request) error {
 	return a.run(c, broker.Submission{Request: req}, func(w work.Work) error { return a.answerWhenSettled(c, w, c.idempotency() != "") })
 }
 
-func (a *API) remove(c *call) error {
-	req := copywork.Request{Kind: copywork.KindRemove, Recursive: c.flag("recursive")}
+func (a *API) remove(c *call, _ removeRoute) error {
+	req := copywork.Request{Kind: copywork.KindRemove, Recursive: c.flag(paramRecursive)}
 	req.Path, req.Selection.Directory = c.subject()
 	return a.edit(c, req)
 }
 
-func (a *API) mkdir(c *call) error {
+func (a *API) mkdir(c *call, _ mkdirRoute) error {
 	req := copywork.Request{Kind: copywork.KindMkdir}
 	req.Path, req.Placement = c.placement()
 	return a.edit(c, req)
 }
 
-func (a *API) move(c *call) error {
+func (a *API) move(c *call, _ moveRoute) error {
 	req := copywork.Request{Kind: copywork.KindMove}
 	req.Path, req.Selection.Directory = c.subject()
-	req.To, req.Placement.Directory = c.path("to")
+	req.To, req.Placement.Directory = c.path(paramTo)
 	return a.edit(c, req)
 }

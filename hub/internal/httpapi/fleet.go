@@ -15,7 +15,7 @@ func servePage[T any](c *call, cursorOf func(T) string, fetch func(cursor string
 	if c.invalid != nil {
 		return c.invalid
 	}
-	items, err := fetch(c.query.Get("cursor"), limit+1)
+	items, err := fetch(c.query.Get(paramCursor), limit+1)
 	if err != nil {
 		return err
 	}
@@ -26,32 +26,32 @@ func servePage[T any](c *call, cursorOf func(T) string, fetch func(cursor string
 	return reply(c, http.StatusOK, page)
 }
 
-func (a *API) listSandboxes(c *call) error {
+func (a *API) listSandboxes(c *call, _ listSandboxesRoute) error {
 	limit := c.limit(100, 1000)
 	if c.invalid != nil {
 		return c.invalid
 	}
-	page, err := a.Fleet.Sandboxes(c.ctx, c.key, c.query.Get("cursor"), limit)
+	page, err := a.Fleet.Sandboxes(c.ctx, c.key, c.query.Get(paramCursor), limit)
 	if err != nil {
 		return err
 	}
 	return reply(c, http.StatusOK, page)
 }
 
-func (a *API) listTokens(c *call) error {
+func (a *API) listTokens(c *call, _ listTokensRoute) error {
 	return servePage(c, func(t wire.Token) string { return t.ID }, func(cursor string, limit int) ([]wire.Token, error) {
 		return a.Fleet.Tokens(c.ctx, cursor, limit)
 	})
 }
 
-func (a *API) listKeys(c *call) error {
+func (a *API) listKeys(c *call, _ listKeysRoute) error {
 	return servePage(c, func(k wire.Key) string { return k.ID }, func(cursor string, limit int) ([]wire.Key, error) {
 		return a.Keys.List(c.ctx, cursor, limit)
 	})
 }
 
-func (a *API) createToken(c *call) error {
-	req, err := decode[wire.TokenRequest](c, maxJSON)
+func (a *API) createToken(c *call, _ createTokenRoute) error {
+	req, err := decode[wire.TokenRequest](c)
 	if err != nil {
 		return err
 	}
@@ -63,8 +63,8 @@ func (a *API) createToken(c *call) error {
 	return reply(c, http.StatusCreated, token)
 }
 
-func (a *API) revokeToken(c *call) error {
-	token, err := a.Fleet.RevokeToken(c.ctx, c.r.PathValue("id"))
+func (a *API) revokeToken(c *call, _ revokeTokenRoute) error {
+	token, err := a.Fleet.RevokeToken(c.ctx, c.r.PathValue(paramID))
 	if err != nil {
 		return err
 	}
@@ -72,8 +72,8 @@ func (a *API) revokeToken(c *call) error {
 	return reply(c, http.StatusOK, token)
 }
 
-func (a *API) createKey(c *call) error {
-	req, err := decode[wire.KeyRequest](c, maxJSON)
+func (a *API) createKey(c *call, _ createKeyRoute) error {
+	req, err := decode[wire.KeyRequest](c)
 	if err != nil {
 		return err
 	}
@@ -85,8 +85,8 @@ func (a *API) createKey(c *call) error {
 	return reply(c, http.StatusCreated, key)
 }
 
-func (a *API) revokeKey(c *call) error {
-	key, err := a.Keys.Revoke(c.ctx, c.r.PathValue("id"))
+func (a *API) revokeKey(c *call, _ revokeKeyRoute) error {
+	key, err := a.Keys.Revoke(c.ctx, c.r.PathValue(paramID))
 	if err != nil {
 		return err
 	}

@@ -15,15 +15,19 @@ type dependency struct {
 }
 
 // health answers 200 only if every kind of request can be served.
-func (a *API) health(c *call) error {
+func (a *API) health(c *call, _ healthRoute) error {
 	return probe(c, dependency{"store", a.Broker.Store.Ping}, dependency{"spool", a.Broker.Spool.Ping})
 }
 
+func (a *API) healthStatus(c *call, _ healthStatusRoute) error { return a.health(c, healthRoute{}) }
+
 // ready answers a load balancer. It leaves the spool out, because all replicas share one bucket:
 // an outage of the bucket would take them all out of service, also for requests that need none.
-func (a *API) ready(c *call) error {
+func (a *API) ready(c *call, _ readyRoute) error {
 	return probe(c, dependency{"store", a.Broker.Store.Ping})
 }
+
+func (a *API) readyStatus(c *call, _ readyStatusRoute) error { return a.ready(c, readyRoute{}) }
 
 func probe(c *call, dependencies ...dependency) error {
 	ctx, cancel := context.WithTimeout(c.ctx, 5*time.Second)

@@ -16,12 +16,14 @@ import (
 // inputs is what a route takes from a request. Before the route's handler runs, checkInputs
 // refuses every other input whose loss would change the result.
 type inputs struct {
-	// params names the query parameters, separated by spaces.
-	params string
-	// headers names those of guardedHeaders that the handler honors, separated by spaces.
-	headers string
-	// json is the size limit of the route's JSON body. It is 0 if the route takes no JSON.
-	json int64
+	// params names the query parameters.
+	params []string
+	// repeatable names the query parameters that may be given more than once.
+	repeatable []string
+	// headers names the documented request headers. The route refuses the other guardedHeaders.
+	headers []string
+	// jsonLimit is the size limit of the route's JSON body. It is 0 if the route takes no JSON.
+	jsonLimit int64
 	// upload says that the handler reads the body itself, as the bytes of a copy.
 	upload bool
 }
@@ -113,10 +115,10 @@ func listHeader(h http.Header, name string) (members []string) {
 
 // checkInputs refuses a request that has an input which its route would ignore.
 func (c *call) checkInputs(in inputs) (err error) {
-	if err := c.parseQuery(strings.Fields(in.params)); err != nil {
+	if err := c.parseQuery(in); err != nil {
 		return err
 	}
-	if err := checkHeaders(c.r, strings.Fields(in.headers)); err != nil {
+	if err := checkHeaders(c.r, in.headers); err != nil {
 		return err
 	}
 	if c.digests, err = announcedDigests(c.r, in.upload); err != nil {
@@ -125,7 +127,7 @@ func (c *call) checkInputs(in inputs) (err error) {
 	if in.upload {
 		return nil
 	}
-	return c.checkSmallBody(in.json)
+	return c.checkSmallBody(in.jsonLimit)
 }
 
 func checkHeaders(r *http.Request, honored []string) error {
@@ -150,8 +152,9 @@ func checkHeaders(r *http.Request, honored []string) error {
 func (c *call) checkSmallBody(limit int64) error {
 	takesJSON := limit > 0
 	if !takesJSON {
-		limit = maxJSON
+		limit = defaultJSONLimit
 	}
+	c.jsonLimit = limit
 	var data []byte
 	if !c.body.ended {
 		var err error
@@ -168,7 +171,7 @@ func (c *call) checkSmallBody(limit int64) error {
 		return checkFieldsAreUnique(c.json)
 	}
 	if len(data) > 0 {
-		if _, err := decode[struct{}](c, limit); err != nil {
+		if _, err := decode[struct{}](c); err != nil {
 			return invalid("this route takes no body; its parameters go in the query")
 		}
 	}

@@ -26,9 +26,9 @@ const (
 	maxPageBytes = 4 << 20
 )
 
-func (a *API) stat(c *call) error {
+func (a *API) stat(c *call, _ statRoute) error {
 	req := copywork.Request{Kind: copywork.KindStat}
-	req.Path, req.Selection.Directory = c.path("path")
+	req.Path, req.Selection.Directory = c.path(paramPath)
 	return a.run(c, broker.Submission{Request: req}, func(w work.Work) error {
 		page, err := a.entries(c, w, 0, 1)
 		if err != nil {
@@ -41,7 +41,7 @@ func (a *API) stat(c *call) error {
 	})
 }
 
-func (a *API) list(c *call) error {
+func (a *API) list(c *call, _ listRoute) error {
 	limit := c.limit(1000, 10000)
 	answer := func(w work.Work, offset int64) error {
 		page, err := a.entries(c, w, offset, limit)
@@ -53,11 +53,11 @@ func (a *API) list(c *call) error {
 		}
 		return reply(c, http.StatusOK, page)
 	}
-	if cursor := c.query.Get("cursor"); cursor != "" {
+	if cursor := c.query.Get(paramCursor); cursor != "" {
 		return a.continueList(c, cursor, answer)
 	}
-	req := copywork.Request{Kind: copywork.KindList, Recursive: c.flag("recursive")}
-	req.Path, req.Selection.Directory = c.path("path")
+	req := copywork.Request{Kind: copywork.KindList, Recursive: c.flag(paramRecursive)}
+	req.Path, req.Selection.Directory = c.path(paramPath)
 	s := broker.Submission{Request: req, Keep: min(listingKeep, a.Broker.Limits.WorkTimeout)}
 	return a.run(c, s, func(w work.Work) error { return answer(w, 0) })
 }
@@ -69,7 +69,7 @@ func (a *API) continueList(c *call, cursor string, answer func(work.Work, int64)
 	offset, offsetErr := parseCount(text)
 	w, err := a.Broker.Work(c.ctx, c.key, id)
 	sameListing := c.asksFor(w.Request)
-	switch sandbox := c.r.PathValue("sandbox"); {
+	switch sandbox := c.r.PathValue(paramSandbox); {
 	case c.invalid != nil || err != nil && !errors.Is(err, copywork.NotFound):
 		return cmp.Or(c.invalid, err)
 	case offsetErr != nil || w.Request.Kind != copywork.KindList || sandbox != w.Sandbox && sandbox != w.Sandbox+"@"+w.Provider:
@@ -88,13 +88,13 @@ func (a *API) continueList(c *call, cursor string, answer func(work.Work, int64)
 
 // asksFor reports whether the parameters beside a cursor, which may be left out, are those of its listing.
 func (c *call) asksFor(listing copywork.Request) bool {
-	if c.query.Has("recursive") && c.flag("recursive") != listing.Recursive {
+	if c.query.Has(paramRecursive) && c.flag(paramRecursive) != listing.Recursive {
 		return false
 	}
-	if !c.query.Has("path") {
+	if !c.query.Has(paramPath) {
 		return true
 	}
-	path, _ := c.path("path")
+	path, _ := c.path(paramPath)
 	return path == listing.Path
 }
 

@@ -21,7 +21,7 @@ import (
 
 func loadDocument(t *testing.T) *openapi3.T {
 	t.Helper()
-	doc, err := openapi3.NewLoader().LoadFromData(openAPI)
+	doc, err := openapi3.NewLoader().LoadFromData(openAPIDocument)
 	testkit.Must(t, err)
 	testkit.Must(t, doc.Validate(t.Context()))
 	return doc
@@ -45,12 +45,12 @@ func TestDocumentHasEveryRouteAndNoOther(t *testing.T) {
 			documented[method+" "+path] = signature{strings.Join(query, " "), op.Security == nil}
 		}
 	}
-	for _, r := range new(API).routes() {
-		name, query := r.method+" "+r.path, strings.Fields(r.takes.params)
+	for _, r := range routes(new(API)) {
+		name, query := r.method+" "+r.pattern, slices.Clone(r.takes.params)
 		slices.Sort(query)
 		if got, ok := documented[name]; !ok {
 			t.Errorf("%s is not documented", name)
-		} else if want := (signature{strings.Join(query, " "), r.admit != nil}); got != want {
+		} else if want := (signature{strings.Join(query, " "), r.authorize != nil}); got != want {
 			t.Errorf("%s is documented as %+v, but is %+v", name, got, want)
 		}
 		delete(documented, name)

@@ -8,45 +8,45 @@ import (
 	"example.com/sluice/internal/wire"
 )
 
-func (a *API) listProviders(c *call) error {
+func (a *API) listProviders(c *call, _ listProvidersRoute) error {
 	return servePage(c, func(p wire.Provider) string { return p.Name }, func(cursor string, limit int) ([]wire.Provider, error) {
 		return a.Fleet.Providers(c.ctx, c.key, cursor, limit)
 	})
 }
 
-func (a *API) showProvider(c *call) error {
-	p, err := a.Fleet.Provider(c.ctx, c.key, c.r.PathValue("name"))
+func (a *API) showProvider(c *call, _ showProviderRoute) error {
+	p, err := a.Fleet.Provider(c.ctx, c.key, c.r.PathValue(paramName))
 	if err != nil {
 		return err
 	}
 	return reply(c, http.StatusOK, p)
 }
 
-func (a *API) drainProvider(c *call) error {
-	return a.providerChanged(c, "provider drained", a.Fleet.Drain(c.ctx, c.r.PathValue("name"), true))
+func (a *API) drainProvider(c *call, _ drainProviderRoute) error {
+	return a.providerChanged(c, "provider drained", a.Fleet.Drain(c.ctx, c.r.PathValue(paramName), true))
 }
 
-func (a *API) undrainProvider(c *call) error {
-	return a.providerChanged(c, "provider undrained", a.Fleet.Drain(c.ctx, c.r.PathValue("name"), false))
+func (a *API) undrainProvider(c *call, _ undrainProviderRoute) error {
+	return a.providerChanged(c, "provider undrained", a.Fleet.Drain(c.ctx, c.r.PathValue(paramName), false))
 }
 
-func (a *API) revokeProvider(c *call) error {
-	return a.providerChanged(c, "provider revoked", a.Broker.RevokeProvider(c.ctx, c.r.PathValue("name")))
+func (a *API) revokeProvider(c *call, _ revokeProviderRoute) error {
+	return a.providerChanged(c, "provider revoked", a.Broker.RevokeProvider(c.ctx, c.r.PathValue(paramName)))
 }
 
 func (a *API) providerChanged(c *call, event string, err error) error {
 	if err != nil {
 		return err
 	}
-	a.audit(c, event, zap.String("provider", c.r.PathValue("name")))
-	return a.showProvider(c)
+	a.audit(c, event, zap.String("provider", c.r.PathValue(paramName)))
+	return a.showProvider(c, showProviderRoute{})
 }
 
-func (a *API) removeProvider(c *call) error {
-	if err := a.Broker.RemoveProvider(c.ctx, c.r.PathValue("name")); err != nil {
+func (a *API) removeProvider(c *call, _ removeProviderRoute) error {
+	if err := a.Broker.RemoveProvider(c.ctx, c.r.PathValue(paramName)); err != nil {
 		return err
 	}
-	a.audit(c, "provider removed", zap.String("provider", c.r.PathValue("name")))
+	a.audit(c, "provider removed", zap.String("provider", c.r.PathValue(paramName)))
 	c.start(http.StatusNoContent)
 	return nil
 }

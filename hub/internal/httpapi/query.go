@@ -18,15 +18,15 @@ func invalid(format string, args ...any) *copywork.Error {
 	return copywork.Errorf(copywork.InvalidRequest, format, args...).WithRemedy("See /v1/openapi.json.")
 }
 
-func (c *call) parseQuery(known []string) (err error) {
+func (c *call) parseQuery(in inputs) (err error) {
 	if c.query, err = url.ParseQuery(c.r.URL.RawQuery); err != nil {
 		return invalid("the query is malformed: percent-encode each value, ';' and '%%' included")
 	}
 	for name, values := range c.query {
-		if !slices.Contains(known, name) {
-			return invalid("%.40q is not a parameter of this route, which takes: %s", name, cmp.Or(strings.Join(known, ", "), "none"))
+		if !slices.Contains(in.params, name) {
+			return invalid("%.40q is not a parameter of this route, which takes: %s", name, cmp.Or(strings.Join(in.params, ", "), "none"))
 		}
-		if len(values) > 1 && name != "include" && name != "exclude" {
+		if len(values) > 1 && !slices.Contains(in.repeatable, name) {
 			return invalid("the parameter %s is given %d times", name, len(values))
 		}
 	}
@@ -60,7 +60,7 @@ func parseCount(s string) (int64, error) {
 }
 
 func (c *call) wait(fallback time.Duration) time.Duration {
-	return param(c, "wait", fallback, "a duration such as 30s", func(s string) (time.Duration, error) {
+	return param(c, paramWait, fallback, "a duration such as 30s", func(s string) (time.Duration, error) {
 		var d config.Duration
 		err := d.UnmarshalText([]byte(s))
 		return time.Duration(d), err
@@ -68,17 +68,19 @@ func (c *call) wait(fallback time.Duration) time.Duration {
 }
 
 func (c *call) mode() *fs.FileMode {
-	return param(c, "mode", nil, "octal permission bits up to 0777", func(s string) (*fs.FileMode, error) {
+	return param(c, paramMode, nil, "octal permission bits up to 0777", func(s string) (*fs.FileMode, error) {
 		bits, err := strconv.ParseUint(s, 8, 9)
 		return new(fs.FileMode(bits)), err
 	})
 }
 
 func (c *call) mtime() time.Time {
-	return param(c, "mtime", time.Time{}, "an RFC 3339 time", func(s string) (time.Time, error) { return time.Parse(time.RFC3339, s) })
+	return param(c, paramMtime, time.Time{}, "an RFC 3339 time", func(s string) (time.Time, error) { return time.Parse(time.RFC3339, s) })
 }
 
-func (c *call) owner() *copywork.Owner { return param(c, "owner", nil, "UID:GID", copywork.ParseOwner) }
+func (c *call) owner() *copywork.Owner {
+	return param(c, paramOwner, nil, "UID:GID", copywork.ParseOwner)
+}
 
 // path reads a guest path, and says whether it was written as a directory's.
 func (c *call) path(name string) (path copywork.Path, directory bool) {
@@ -100,10 +102,10 @@ func namesContents(path string) bool { return strings.HasSuffix(strings.TrimSuff
 
 // subject reads the path of a removal or a move.
 func (c *call) subject() (path copywork.Path, directory bool) {
-	if namesContents(c.query.Get("path")) {
+	if namesContents(c.query.Get(paramPath)) {
 		c.invalid = cmp.Or[error](c.invalid, wire.ErrContents)
 	}
-	return c.path("path")
+	return c.path(paramPath)
 }
 
 // defaultWait is how long an offline provider is waited for.
@@ -118,7 +120,7 @@ func waitOrDefault(wait *config.Duration) time.Duration {
 
 // limit returns the size of a page. More than most is cut to that.
 func (c *call) limit(fallback, most int64) int {
-	n := c.count("limit", fallback)
+	n := c.count(paramLimit, fallback)
 	if n == 0 && c.invalid == nil {
 		c.invalid = invalid("the parameter limit must be at least 1")
 	}

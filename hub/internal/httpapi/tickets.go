@@ -14,8 +14,8 @@ import (
 	"example.com/sluice/internal/wire"
 )
 
-func (a *API) createTicket(c *call) error {
-	req, err := decode[wire.TicketRequest](c, maxJSON)
+func (a *API) createTicket(c *call, _ createTicketRoute) error {
+	req, err := decode[wire.TicketRequest](c)
 	if err != nil {
 		return err
 	}
@@ -29,7 +29,7 @@ func (a *API) createTicket(c *call) error {
 		return err
 	}
 	t := wire.Ticket{URL: a.PublicURL + "/v1/tickets/" + w.ID, Token: token.Reveal(), Work: w.ID, ExpiresAt: w.Ticket.Expires.UTC()}
-	t.Link = t.URL + "?" + url.Values{"token": {t.Token}}.Encode()
+	t.Link = t.URL + "?" + url.Values{paramToken: {t.Token}}.Encode()
 	if !c.key.Live(t.ExpiresAt) {
 		t.ExpiresAt = c.key.Expires.UTC()
 	}
@@ -41,8 +41,8 @@ func (a *API) createTicket(c *call) error {
 // that the method is for, or "" for either.
 func (a *API) withTicket(c *call, kind copywork.Kind, serve func(*broker.Pass) error) error {
 	pass, err := a.Broker.Inspect(c.ctx, broker.Bearer{
-		ID:    c.r.PathValue("id"),
-		Token: cmp.Or(secret.Token(c.query.Get("token")), c.bearer()),
+		ID:    c.r.PathValue(paramID),
+		Token: cmp.Or(secret.Token(c.query.Get(paramToken)), c.bearer()),
 		Claim: secret.Token(c.r.Header.Get(wire.HeaderClaim)),
 	})
 	if err != nil {
@@ -60,13 +60,13 @@ func (a *API) withTicket(c *call, kind copywork.Kind, serve func(*broker.Pass) e
 	return serve(pass)
 }
 
-func (a *API) inspectTicket(c *call) error {
-	return a.withTicket(c, "", func(pass *broker.Pass) error { return a.describeContent(c, pass.Work) })
+func (a *API) inspectTicket(c *call, _ inspectTicketRoute) error {
+	return a.withTicket(c, "", func(pass *broker.Pass) error { return a.describeContent(c, pass.Work, describeContentRoute{}) })
 }
 
 // uploadByTicket refuses what it can before the claim, so that a mistake in the
 // headers does not cost the ticket.
-func (a *API) uploadByTicket(c *call) error {
+func (a *API) uploadByTicket(c *call, _ uploadByTicketRoute) error {
 	return a.withTicket(c, copywork.KindIn, func(pass *broker.Pass) error {
 		up, err := c.parseResumableUpload(pass.Work.Request.Shape)
 		if err != nil {
@@ -85,7 +85,11 @@ func (a *API) uploadByTicket(c *call) error {
 	})
 }
 
-func (a *API) downloadByTicket(c *call) error {
+func (a *API) resumeByTicket(c *call, _ resumeByTicketRoute) error {
+	return a.uploadByTicket(c, uploadByTicketRoute{})
+}
+
+func (a *API) downloadByTicket(c *call, _ downloadByTicketRoute) error {
 	return a.withTicket(c, copywork.KindOut, func(pass *broker.Pass) error {
 		if whole := pass.Work.Blob; whole != nil { // A condition that is known to fail does not cost the ticket.
 			if err := c.checkIfMatch(whole); err != nil {

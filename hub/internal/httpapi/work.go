@@ -20,8 +20,8 @@ import (
 
 // submit answers once the work is accepted. One that has all its bytes and
 // changes its sandbox is given a little while to end, which saves a round trip.
-func (a *API) submit(c *call) error {
-	in, err := decode[wire.Submission](c, maxSubmission)
+func (a *API) submit(c *call, _ submitRoute) error {
+	in, err := decode[wire.Submission](c)
 	if err != nil {
 		return err
 	}
@@ -66,7 +66,7 @@ func (a *API) submit(c *call) error {
 // withWork finds the work in the URL, if the key may see it, and attends it.
 func (a *API) withWork(serve func(*call, work.Work) error) func(*call) error {
 	return func(c *call) error {
-		w, err := a.Broker.Work(c.ctx, c.key, c.r.PathValue("id"))
+		w, err := a.Broker.Work(c.ctx, c.key, c.r.PathValue(paramID))
 		if err != nil {
 			return err
 		}
@@ -76,13 +76,13 @@ func (a *API) withWork(serve func(*call, work.Work) error) func(*call) error {
 	}
 }
 
-func (a *API) listWork(c *call) error {
+func (a *API) listWork(c *call, _ listWorkRoute) error {
 	return servePage(c, func(r copywork.Receipt) string { return r.ID }, func(cursor string, limit int) ([]copywork.Receipt, error) {
 		return a.Broker.Receipts(c.ctx, c.key, cursor, limit)
 	})
 }
 
-func (a *API) showWork(c *call, w work.Work) error {
+func (a *API) showWork(c *call, w work.Work, _ showWorkRoute) error {
 	wait := c.wait(0)
 	if c.invalid != nil {
 		return c.invalid
@@ -95,7 +95,7 @@ func (a *API) showWork(c *call, w work.Work) error {
 }
 
 // cancelWork answers 202 if the agent has not decided yet.
-func (a *API) cancelWork(c *call, w work.Work) error {
+func (a *API) cancelWork(c *call, w work.Work, _ cancelWorkRoute) error {
 	wait := c.wait(5 * time.Second)
 	if c.invalid != nil {
 		return c.invalid
@@ -114,7 +114,7 @@ func (a *API) cancelWork(c *call, w work.Work) error {
 	return reply(c, http.StatusOK, w.CurrentReceipt())
 }
 
-func (a *API) uploadContent(c *call, w work.Work) error {
+func (a *API) uploadContent(c *call, w work.Work, _ uploadContentRoute) error {
 	if err := broker.CheckUploader(c.key, w); err != nil {
 		return err
 	}
@@ -128,7 +128,11 @@ func (a *API) uploadContent(c *call, w work.Work) error {
 	return a.receive(c, w, up)
 }
 
-func (a *API) describeContent(c *call, w work.Work) error {
+func (a *API) resumeContent(c *call, w work.Work, _ resumeContentRoute) error {
+	return a.uploadContent(c, w, uploadContentRoute{})
+}
+
+func (a *API) describeContent(c *call, w work.Work, _ describeContentRoute) error {
 	if w.Request.Kind.Uploads() {
 		if err := c.checkIfMatch(nil); err != nil {
 			return err
@@ -138,8 +142,8 @@ func (a *API) describeContent(c *call, w work.Work) error {
 	return describeDownload(c, w)
 }
 
-func (a *API) seal(c *call, w work.Work) error {
-	in, err := decode[wire.Seal](c, maxSubmission)
+func (a *API) seal(c *call, w work.Work, _ sealRoute) error {
+	in, err := decode[wire.Seal](c)
 	if err = cmp.Or(broker.CheckUploader(c.key, w), err); err != nil {
 		return err
 	}
@@ -168,8 +172,8 @@ func (a *API) seal(c *call, w work.Work) error {
 
 // downloadContent with an offset follows the output as it is written. If there is
 // nothing yet after wait, it answers 204.
-func (a *API) downloadContent(c *call, w work.Work) error {
-	offset, wait, generation := c.count("offset", -1), c.wait(20*time.Second), c.query.Get("generation")
+func (a *API) downloadContent(c *call, w work.Work, _ downloadContentRoute) error {
+	offset, wait, generation := c.count(paramOffset, -1), c.wait(20*time.Second), c.query.Get(paramGeneration)
 	if c.invalid != nil {
 		return c.invalid
 	}
@@ -202,7 +206,7 @@ func (a *API) downloadContent(c *call, w work.Work) error {
 	return a.stream(c, w, generation, offset, math.MaxInt64, http.StatusOK)
 }
 
-func (a *API) releaseContent(c *call, w work.Work) error {
+func (a *API) releaseContent(c *call, w work.Work, _ releaseContentRoute) error {
 	if err := a.Broker.Release(c.ctx, w.ID); err != nil {
 		return err
 	}
