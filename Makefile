@@ -26,8 +26,9 @@ demo: build
 	@sh scripts/demo.sh bin
 
 # Go's test cache cannot see that the binaries under test have changed.
+# With one RIG_RUN, the packages share a single build of those binaries.
 test:
-	go test -count=1 $(TESTFLAGS) ./...
+	RIG_RUN="$$$$-$$(date +%s)" go test -count=1 $(TESTFLAGS) ./...
 
 # It needs root, debootstrap, systemd-nspawn, Ansible and what test-cluster needs, and keeps a Debian tree in bin/.
 test-systemd: $(TOOLS)/nfpm

@@ -48,7 +48,7 @@ func TestIdleConnectionsCannotTakeTheDescriptorsOfAcknowledgedUploads(t *testing
 		}
 	}
 	testkit.Must(t, senders.Wait())
-	for _, address := range []string{strings.TrimPrefix(c.URL, "https://"), c.Link} {
+	for _, address := range []string{c.APIAddress(), c.Link} {
 		for range idle {
 			conn, err := net.Dial("tcp", address)
 			testkit.Must(t, err)
@@ -64,7 +64,7 @@ func TestIdleConnectionsCannotTakeTheDescriptorsOfAcknowledgedUploads(t *testing
 		}
 		c.has(fmt.Sprint(i), content)
 	}
-	c.Enroll("second", testkit.TempDir(t), testkit.TempDir(t)).Start()
+	c.Enroll("second").Start()
 	if log := c.Hub.Log(); strings.Contains(log, "too many open files") {
 		t.Errorf("the hub ran out of descriptors:\n%s", log)
 	}

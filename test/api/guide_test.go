@@ -45,7 +45,7 @@ func TestGuideRunsAsWritten(t *testing.T) {
 			t.Errorf("nothing runs the guide's %q block", b.Language)
 		}
 	}
-	rig.Launch(t, rig.Command(filepath.Join(rig.Bin(t), "sluice-hub"), nil, "dev", "--dir", filepath.Join(dir, "try")))
+	rig.Launch(t, rig.Program(t, "sluice-hub", nil, "dev", "--dir", filepath.Join(dir, "try")))
 	testkit.Eventually(t, "client.toml appears", func() bool {
 		_, err := os.Stat(filepath.Join(dir, "try", "client.toml"))
 		return err == nil

@@ -51,7 +51,7 @@ func (c caller) head(line string, headers ...string) string {
 }
 
 func (c caller) raw(text string) rawConn {
-	conn, err := tls.Dial("tcp", strings.TrimPrefix(c.URL, "https://"), c.TLS())
+	conn, err := tls.Dial("tcp", c.APIAddress(), c.TLS())
 	testkit.Must(c.t, err)
 	c.t.Cleanup(func() { _ = conn.Close() })
 	testkit.Must(c.t, conn.SetDeadline(time.Now().Add(testkit.Patience)))

@@ -31,7 +31,7 @@ func TestKeys(t *testing.T) {
 func TestGlobsLimitWhatAKeySees(t *testing.T) {
 	t.Parallel()
 	h := start(t, rig.Options{})
-	second := h.Enroll("second", testkit.TempDir(t), testkit.TempDir(t))
+	second := h.Enroll("second")
 	h.Agent.Sandbox("job-1")
 	second.Sandbox("job-2")
 	second.Sandbox("box")
@@ -193,9 +193,7 @@ func repeatsVoidSecrets(admin caller) {
 	first, second = twice("POST /v1/tokens", "")
 	oldToken, newToken := decode[wire.Token](first), decode[wire.Token](second)
 	rig.Equal(admin.t, "the repeat's join token", newToken.ID, oldToken.ID)
-	enroll := admin.Daemon("sluice-agent", "enroll", "--state-dir", testkit.TempDir(admin.t), "--token-file", "-", "--name", "late")
-	enroll.Stdin = strings.NewReader(oldToken.Secret)
-	rig.Run(admin.t, enroll).Fails(1, copywork.Unauthenticated)
+	admin.Join(testkit.TempDir(admin.t), "late", oldToken.Secret).Fails(1, copywork.Unauthenticated)
 }
 
 func TestALimitThatWasGivenIsNeverDropped(t *testing.T) {

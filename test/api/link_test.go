@@ -15,11 +15,11 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/sluice/copywork"
-	"example.com/sluice/enroll"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/link/linkpb"
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/internal/wire"
+	"example.com/sluice/test/internal/linkclient"
 	"example.com/sluice/test/internal/rig"
 )
 
@@ -33,12 +33,9 @@ type provider struct {
 	heard []byte
 }
 
-func (h *hub) play(t *testing.T, name string) *provider {
-	identity, err := enroll.Load(h.Enroll(name, testkit.TempDir(t), testkit.TempDir(t)).StateDir)
-	testkit.Must(t, err)
-	conn, err := link.Dial(h.Link, identity.TLS())
-	testkit.Must(t, err)
-	t.Cleanup(func() { _ = conn.Close() })
+func (h *hub) newFakeProvider(t *testing.T, name string) *provider {
+	identity := linkclient.Identity(t, h.Enroll(name).StateDir)
+	conn := linkclient.Dial(t, h.Link, identity.TLS())
 	p := &provider{LinkServiceClient: linkpb.NewLinkServiceClient(conn), t: t}
 	stream, err := p.Pull(t.Context())
 	testkit.Must(t, err)
@@ -107,7 +104,7 @@ const (
 func TestLink(t *testing.T) {
 	t.Parallel()
 	h := start(t, rig.Options{NoAgent: true})
-	c, owner, rival := h.admin(t), h.play(t, "owner"), h.play(t, "rival")
+	c, owner, rival := h.admin(t), h.newFakeProvider(t, "owner"), h.newFakeProvider(t, "rival")
 
 	// A rival that knows every id can neither read, write nor report.
 	spooled := "/v1/work/" + c.do(ownersFile, large).is(202).receipt().ID

@@ -11,7 +11,6 @@ import (
 	"net"
 	"net/http"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -52,10 +51,9 @@ func (h *hub) reachAt(t *testing.T, url, dir string) (sluice func(args ...string
 }
 
 // restartWith appends to hub.toml.
-func (h *hub) restartWith(t *testing.T, settings string) {
+func (h *hub) restartWith(settings string) {
 	h.Hub.Stop().OK()
-	config := filepath.Join(h.HubDir, "hub.toml")
-	testkit.WriteFile(t, config, testkit.ReadFile(t, config)+settings)
+	h.AppendHubConfig(settings)
 	h.StartHub()
 }
 
@@ -63,14 +61,14 @@ func TestPublicCertificate(t *testing.T) {
 	t.Parallel()
 	h, dir := start(t, rig.Options{}), testkit.TempDir(t)
 	certify(t, dir)
-	h.restartWith(t, fromGuide(t, "toml", "/etc/ssl/hub", dir))
+	h.restartWith(fromGuide(t, "toml", "/etc/ssl/hub", dir))
 	h.Sluice("ls", "box:/").Fails(1, copywork.Unauthenticated, "not trusted")
 	sluice := h.reachAt(t, h.URL, dir)
 	sluice("mkdir", "box:/made").OK() // by an agent that still trusts the hub's own CA
 
 	h.Config.CA = certify(t, dir)
 	testkit.Eventually(t, "the renewed certificate is served", func() bool {
-		conn, err := tls.Dial("tcp", strings.TrimPrefix(h.URL, "https://"), h.TLS())
+		conn, err := tls.Dial("tcp", h.APIAddress(), h.TLS())
 		return err == nil && conn.Close() == nil
 	})
 

@@ -20,7 +20,7 @@ import (
 const memoryBudget = 512
 
 // reportPeaks reports the daemons' peak resident sizes under a load, and fails if one is over the budget.
-func (s *site) reportPeaks(b *testing.B, load string, took cost) {
+func (s *fixture) reportPeaks(b *testing.B, load string, took cost) {
 	for _, daemon := range []struct {
 		name    string
 		process *rig.Process
@@ -37,7 +37,7 @@ func (s *site) reportPeaks(b *testing.B, load string, took cost) {
 // Hub and agent may each have 1,024 files open.
 func BenchmarkTreeCrowd(b *testing.B) {
 	const copies, sandboxes = 32, 8
-	s := &site{rig.Start(b, rig.Options{Descriptors: 1024})}
+	s := &fixture{rig.Start(b, rig.Options{Descriptors: 1024})}
 	source := s.Path("source")
 	testkit.Must(b, os.Rename(filepath.Join(s.goTree(b, local), "cmd", "compile"), source))
 	for i := range sandboxes {
@@ -68,7 +68,7 @@ func runAll(b *testing.B, commands []*exec.Cmd) {
 // BenchmarkListingCrowd asks 24 times at once for the first page of a folder that has 280,000 names of 250 bytes.
 func BenchmarkListingCrowd(b *testing.B) {
 	const listings, names, namesPerFile = 24, 280_000, 50_000
-	s := newSite(b)
+	s := newFixture(b)
 	path := func(i int) string { return filepath.Join(s.Box, fmt.Sprintf("%0250d", i)) }
 	for i := range names {
 		if first := i - i%namesPerFile; i == first {
@@ -93,7 +93,7 @@ func BenchmarkListingCrowd(b *testing.B) {
 	s.reportPeaks(b, "24 listings of 280,000 long names", took)
 }
 
-func (s *site) firstPage(ctx context.Context) ([]copywork.Entry, error) {
+func (s *fixture) firstPage(ctx context.Context) ([]copywork.Entry, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, s.URL+"/v1/sandboxes/box/list?path=/&limit=10", nil)
 	if err != nil {
 		return nil, err

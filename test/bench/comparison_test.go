@@ -25,7 +25,7 @@ type contender struct {
 
 // course is what the contenders of one race do.
 type course struct {
-	*site
+	*fixture
 	way    way
 	source string
 	runs   int

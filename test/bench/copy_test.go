@@ -61,8 +61,8 @@ const (
 
 func BenchmarkLargeFile(b *testing.B) {
 	bothWays(b, func(b *testing.B, w way) {
-		s, p := newSite(b), startPeers(b, w, nil)
-		course{site: s, way: w, source: s.randomFile(b, w.from(), largeSize), runs: 3}.against(b, largeWork, s.sluice("cp", w),
+		s, p := newFixture(b), startPeers(b, w, nil)
+		course{fixture: s, way: w, source: s.randomFile(b, w.from(), largeSize), runs: 3}.against(b, largeWork, s.sluice("cp", w),
 			append(s.dockerCP(b, w), rival{p.cat(relayed), 0.6}, rival{p.scp(relayed), 0.6}, rival{p.rsync(relayed), 0.6},
 				rival{p.cat(direct), 0}, rival{once(p.scp(direct)), 0}, rival{once(p.rsync(direct)), 0})...)
 	})
@@ -70,8 +70,8 @@ func BenchmarkLargeFile(b *testing.B) {
 
 func BenchmarkTree(b *testing.B) {
 	bothWays(b, func(b *testing.B, w way) {
-		s, p := newSite(b), startPeers(b, w, nil)
-		course{site: s, way: w, source: s.goTree(b, w.from()), runs: 3}.against(b, treeWork, s.sluice("cp", w),
+		s, p := newFixture(b), startPeers(b, w, nil)
+		course{fixture: s, way: w, source: s.goTree(b, w.from()), runs: 3}.against(b, treeWork, s.sluice("cp", w),
 			append(s.dockerCP(b, w), rival{p.tar(relayed), 1}, rival{once(p.rsync(relayed, "--fsync")), 0.1},
 				rival{p.tar(direct), 0}, rival{once(p.rsync(direct, "--fsync")), 0})...)
 	})
@@ -81,16 +81,16 @@ const smallSize = 4 << 10
 
 func BenchmarkSmallCommand(b *testing.B) {
 	bothWays(b, func(b *testing.B, w way) {
-		s, p := newSite(b), startPeers(b, w, nil)
-		course{site: s, way: w, source: s.randomFile(b, w.from(), smallSize), runs: 15}.against(b, "4 KiB, one command", s.sluice("cp", w),
+		s, p := newFixture(b), startPeers(b, w, nil)
+		course{fixture: s, way: w, source: s.randomFile(b, w.from(), smallSize), runs: 15}.against(b, "4 KiB, one command", s.sluice("cp", w),
 			append(s.dockerCP(b, w), rival{p.scp(relayed), 0.15}, rival{p.scp(direct), 0})...)
 	})
 }
 
 func BenchmarkSmallCall(b *testing.B) {
 	bothWays(b, func(b *testing.B, w way) {
-		s, p := newSite(b), startPeers(b, w, nil)
-		c := course{site: s, way: w, source: s.randomFile(b, w.from(), smallSize), runs: 41}
+		s, p := newFixture(b), startPeers(b, w, nil)
+		c := course{fixture: s, way: w, source: s.randomFile(b, w.from(), smallSize), runs: 41}
 		rivals := []rival{{p.openSCP(relayed), 0.35}, {p.openSCP(direct), 0}}
 		b.Run("go", func(b *testing.B) { c.against(b, "4 KiB, Go call", s.goCall(w), rivals...) })
 		b.Run("http", func(b *testing.B) { c.against(b, "4 KiB, HTTP call", s.httpCall(w), rivals...) })
@@ -98,7 +98,7 @@ func BenchmarkSmallCall(b *testing.B) {
 }
 
 // goCall copies with a Go client that stays connected.
-func (s *site) goCall(w way) contender {
+func (s *fixture) goCall(w way) contender {
 	c := s.Client(s.Config)
 	return contender{name: "Go call", exact: true, copy: func(src, dst string) {
 		var err error
@@ -112,7 +112,7 @@ func (s *site) goCall(w way) contender {
 }
 
 // httpCall copies with one PUT or GET on a connection that stays open.
-func (s *site) httpCall(w way) contender {
+func (s *fixture) httpCall(w way) contender {
 	c := s.HTTP()
 	call := func(method, path string, body []byte) []byte {
 		at := s.remote(path)

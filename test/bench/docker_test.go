@@ -19,7 +19,7 @@ exec dockerd --iptables=false --ip6tables=false --ip-forward=false --ip-masq=fal
 
 // dockerCP starts an engine of its own, with a container that has the sandbox's folder as a
 // bind mount. docker cp needs no process in it. Without root or Docker, there is no such rival.
-func (s *site) dockerCP(b *testing.B, w way) []rival {
+func (s *fixture) dockerCP(b *testing.B, w way) []rival {
 	if alone {
 		return nil
 	}

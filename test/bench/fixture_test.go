@@ -49,36 +49,35 @@ func bothWays(b *testing.B, run func(*testing.B, way)) {
 	}
 }
 
-// site is a hub and an agent, and the client's way to them.
-type site struct{ *rig.Rig }
+// fixture is a hub and an agent, and the client's way to them.
+type fixture struct{ *rig.Rig }
 
-func newSite(b *testing.B) *site { return &site{rig.Start(b, rig.Options{})} }
+func newFixture(b *testing.B) *fixture { return &fixture{rig.Start(b, rig.Options{})} }
 
-// newFarSite puts line between client and hub, and another between hub and agent.
-func newFarSite(b *testing.B, line proxy.Line) *site {
+// newSlowFixture puts line between client and hub, and another between hub and agent.
+func newSlowFixture(b *testing.B, line proxy.Line) *fixture {
 	r := rig.Start(b, rig.Options{NoAgent: true})
-	r.Agent = r.Enroll("host", testkit.TempDir(b), testkit.TempDir(b))
-	r.Box = r.Agent.Sandbox("box")
+	r.SetUpAgent(testkit.TempDir(b), testkit.TempDir(b))
 	r.Agent.Configure(fmt.Sprintf("hub = %q", proxy.StartSlow(b, r.Link, line).Addr))
 	r.Agent.Start()
-	r.Config.URL = "https://" + proxy.StartSlow(b, strings.TrimPrefix(r.URL, "https://"), line).Addr
-	return &site{r}
+	r.Config.URL = "https://" + proxy.StartSlow(b, r.APIAddress(), line).Addr
+	return &fixture{r}
 }
 
 // scratch makes a directory on one side.
-func (s *site) scratch(b *testing.B, at side) string {
+func (s *fixture) scratch(b *testing.B, at side) string {
 	dir, err := os.MkdirTemp(map[side]string{local: s.Dir, guest: s.Box}[at], "")
 	testkit.Must(b, err)
 	return dir
 }
 
 // remote names a path of this machine as the sandbox that it is in sees it.
-func (s *site) remote(path string) client.Remote {
+func (s *fixture) remote(path string) client.Remote {
 	sandbox, rest, _ := strings.Cut(strings.TrimPrefix(path, s.Agent.Sandboxes+"/"), "/")
 	return client.Remote{Sandbox: sandbox, Path: "/" + rest}
 }
 
-func (s *site) command(verb string, w way, src, dst string) *exec.Cmd {
+func (s *fixture) command(verb string, w way, src, dst string) *exec.Cmd {
 	ends := w.ends(src, dst, func(path string) string { return s.remote(path).String() })
 	cmd := s.Command(append([]string{verb}, ends...)...)
 	cmd.Env = append(cmd.Env, "SLUICE_URL="+s.Config.URL)
@@ -86,7 +85,7 @@ func (s *site) command(verb string, w way, src, dst string) *exec.Cmd {
 }
 
 // sluice is the command, from its start to its exit.
-func (s *site) sluice(verb string, w way) contender {
+func (s *fixture) sluice(verb string, w way) contender {
 	return contender{name: "sluice " + verb, exact: true, copy: func(src, dst string) { rig.Run(s.T, s.command(verb, w, src, dst)).OK() }}
 }
 
@@ -107,7 +106,7 @@ type cost struct {
 
 // measure counts as the client the commands that ended during do or, if there were
 // none, this process.
-func (s *site) measure(do func()) cost {
+func (s *fixture) measure(do func()) cost {
 	daemon := func(p *rig.Process) time.Duration {
 		const scheduled = 2 // CPUCLOCK_SCHED
 		var ts unix.Timespec
@@ -142,7 +141,7 @@ func memory(p *rig.Process, field string) float64 {
 
 const residentNow, residentPeak = "VmRSS", "VmHWM"
 
-func (s *site) randomFile(b *testing.B, at side, size int64) string {
+func (s *fixture) randomFile(b *testing.B, at side, size int64) string {
 	f, err := os.Create(filepath.Join(s.scratch(b, at), "source"))
 	testkit.Must(b, err)
 	_, err = io.CopyN(f, testkit.Noise(1), size)
@@ -152,7 +151,7 @@ func (s *site) randomFile(b *testing.B, at side, size int64) string {
 }
 
 // goTree copies the source of Go's standard library to one side.
-func (s *site) goTree(b *testing.B, at side) string {
+func (s *fixture) goTree(b *testing.B, at side) string {
 	root := rig.Run(b, rig.Command("go", nil, "env", "GOROOT")).OK().Line()
 	tree := filepath.Join(s.scratch(b, at), "source")
 	rig.Run(b, rig.Command("cp", nil, "-a", root+"/src/.", tree)).OK()

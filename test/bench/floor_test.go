@@ -27,7 +27,7 @@ type step struct {
 }
 
 // floor reports how long steps would take if they kept every core busy, beside Sluice's own time.
-func (s *site) floor(b *testing.B, work string, steps ...step) {
+func (s *fixture) floor(b *testing.B, work string, steps ...step) {
 	var total time.Duration
 	var parts []string
 	for _, st := range steps {
@@ -51,7 +51,7 @@ func timesFloor(work string, w way, least float64) string {
 
 func BenchmarkFloor(b *testing.B) {
 	b.Run("LargeFile", func(b *testing.B) {
-		s := newSite(b)
+		s := newFixture(b)
 		source := s.randomFile(b, local, largeSize)
 		read := func() {
 			f, err := os.Open(source)
@@ -63,7 +63,7 @@ func BenchmarkFloor(b *testing.B) {
 		s.floor(b, largeWork, append(s.carry(b, largeSize), step{"read", 1, read}, step{"write", 1, func() { s.spool(b, largeSize) }})...)
 	})
 	b.Run("Tree", func(b *testing.B) {
-		s := newSite(b)
+		s := newFixture(b)
 		source := s.goTree(b, local)
 		files := readTree(b, source)
 		var plain, packed []byte
@@ -99,7 +99,7 @@ func repeat(b *testing.B, w io.Writer, size int) {
 }
 
 // carry returns what it takes to get size bytes from one end to the other.
-func (s *site) carry(b *testing.B, size int) []step {
+func (s *fixture) carry(b *testing.B, size int) []step {
 	server := httptest.NewTLSServer(nil) // for its certificate
 	b.Cleanup(server.Close)
 	listener, err := tls.Listen("tcp", "127.0.0.1:0", server.TLS)
@@ -123,7 +123,7 @@ func (s *site) carry(b *testing.B, size int) []step {
 	return []step{{"two TLS hops", 2, hop}, {"two SHA-256", 2, func() { repeat(b, sha256.New(), size) }}, {"spool", 1, func() { s.spool(b, size) }}}
 }
 
-func (s *site) spool(b *testing.B, size int) {
+func (s *fixture) spool(b *testing.B, size int) {
 	f, err := os.Create(s.Path("spool"))
 	testkit.Must(b, err)
 	repeat(b, f, size)

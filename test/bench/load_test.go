@@ -22,7 +22,7 @@ import (
 
 // smallCopies writes 4 KiB files of its own into dir until ctx ends. It returns how long each
 // took, and a check of them all.
-func (s *site) smallCopies(ctx context.Context, b *testing.B, c *client.Client, dir string) (times []time.Duration, check func()) {
+func (s *fixture) smallCopies(ctx context.Context, b *testing.B, c *client.Client, dir string) (times []time.Duration, check func()) {
 	noise := testkit.NoiseString(1, smallSize)
 	file := func(i int) (path, content string) {
 		path = filepath.Join(dir, fmt.Sprint(i))
@@ -48,7 +48,7 @@ func (s *site) smallCopies(ctx context.Context, b *testing.B, c *client.Client, 
 
 func BenchmarkManyClients(b *testing.B) {
 	const clients = 64
-	s := newSite(b)
+	s := newFixture(b)
 	connected := make([]*client.Client, clients)
 	for i := range connected {
 		connected[i] = s.Client(s.Config)
@@ -82,7 +82,7 @@ func BenchmarkManyClients(b *testing.B) {
 // BenchmarkBesideBulk times small copies for as long as a large one to or from another sandbox lasts.
 func BenchmarkBesideBulk(b *testing.B) {
 	bothWays(b, func(b *testing.B, w way) {
-		s := newSite(b)
+		s := newFixture(b)
 		source, dst := s.randomFile(b, w.from(), 1<<30), filepath.Join(s.scratch(b, w.to()), "bulk")
 		c, dir := s.Client(s.Config), s.Agent.Sandbox("other")
 		ctx, stop := context.WithCancel(b.Context())
@@ -149,7 +149,7 @@ func BenchmarkDiskBesideBulk(b *testing.B) {
 
 func BenchmarkManyLarge(b *testing.B) {
 	bothWays(b, func(b *testing.B, w way) {
-		s := newSite(b)
+		s := newFixture(b)
 		source, home := s.randomFile(b, w.from(), 96<<20), s.scratch(b, w.to())
 		copies := map[string]*rig.Process{}
 		took := s.measure(func() {
@@ -172,8 +172,8 @@ func BenchmarkManyLarge(b *testing.B) {
 }
 
 func BenchmarkIdleAgent(b *testing.B) {
-	s := newSite(b)
-	course{site: s, way: in, source: s.randomFile(b, local, smallSize), runs: 3}.race(b, s.sluice("cp", in))
+	s := newFixture(b)
+	course{fixture: s, way: in, source: s.randomFile(b, local, smallSize), runs: 3}.race(b, s.sluice("cp", in))
 	time.Sleep(2 * time.Second)
 	figure(b, "An idle agent, after a few small copies", memory(s.Agent.Process, residentNow), "MiB", cpu{}, atMost(30))
 }
@@ -181,12 +181,12 @@ func BenchmarkIdleAgent(b *testing.B) {
 func BenchmarkTenfold(b *testing.B) {
 	for _, c := range []struct {
 		name, work string
-		source     func(b *testing.B, s *site, at side, times int) string
+		source     func(b *testing.B, s *fixture, at side, times int) string
 	}{
-		{"bytes", "640 MiB over 64 MiB", func(b *testing.B, s *site, at side, times int) string {
+		{"bytes", "640 MiB over 64 MiB", func(b *testing.B, s *fixture, at side, times int) string {
 			return s.randomFile(b, at, int64(times)*64<<20)
 		}},
-		{"files", "20,000 files over 2,000", func(b *testing.B, s *site, at side, times int) string {
+		{"files", "20,000 files over 2,000", func(b *testing.B, s *fixture, at side, times int) string {
 			root := s.scratch(b, at)
 			growTree(b, root, times*2000)
 			return root
@@ -194,9 +194,9 @@ func BenchmarkTenfold(b *testing.B) {
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			bothWays(b, func(b *testing.B, w way) {
-				s := newSite(b)
+				s := newFixture(b)
 				sized := func(times int) result {
-					return course{site: s, way: w, source: c.source(b, s, w.from(), times), runs: 3}.race(b, s.sluice("cp", w))[0]
+					return course{fixture: s, way: w, source: c.source(b, s, w.from(), times), runs: 3}.race(b, s.sluice("cp", w))[0]
 				}
 				small, large := sized(1), sized(10)
 				figure(b, fmt.Sprintf("%s, %s", c.work, w), large.median()/small.median(), "times as long", large.cpu(), atMost(12))
@@ -208,7 +208,7 @@ func BenchmarkTenfold(b *testing.B) {
 // BenchmarkMemory gives each process's peak resident memory over one large copy.
 func BenchmarkMemory(b *testing.B) {
 	bothWays(b, func(b *testing.B, w way) {
-		s := newSite(b)
+		s := newFixture(b)
 		source, dst := s.randomFile(b, w.from(), 1<<30), filepath.Join(s.scratch(b, w.to()), "copy")
 		// A child's rusage starts from its parent's peak, so the client is watched instead.
 		p, peak := rig.Launch(b, s.command("cp", w, source, dst)), 0.0

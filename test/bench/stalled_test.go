@@ -24,16 +24,16 @@ func BenchmarkStalled(b *testing.B) {
 	const transfers, mib = 1000, 1 << 20
 	cases := []struct {
 		name, work string
-		stall      func(*stalledSite, int) error
+		stall      func(*stalledFixture, int) error
 	}{
-		{"uploads-at-start", "uploads stalled at their start", func(s *stalledSite, i int) error { return s.upload(i, 1) }},
-		{"uploads-midway", "uploads stalled after 3 MiB", func(s *stalledSite, i int) error { return s.upload(i, 3*mib) }},
-		{"downloads", "stalled downloads", func(s *stalledSite, _ int) error { return s.download() }},
+		{"uploads-at-start", "uploads stalled at their start", func(s *stalledFixture, i int) error { return s.upload(i, 1) }},
+		{"uploads-midway", "uploads stalled after 3 MiB", func(s *stalledFixture, i int) error { return s.upload(i, 3*mib) }},
+		{"downloads", "stalled downloads", func(s *stalledFixture, _ int) error { return s.download() }},
 	}
 	for _, spool := range []string{"directory", "bucket"} {
 		for _, c := range cases {
 			b.Run(spool+"/"+c.name, func(b *testing.B) {
-				s := newStalledSite(b, spool == "bucket")
+				s := newStalledFixture(b, spool == "bucket")
 				callers, ctx := errgroup.WithContext(b.Context())
 				callers.SetLimit(32)
 				took := s.measure(func() {
@@ -52,15 +52,15 @@ func BenchmarkStalled(b *testing.B) {
 	}
 }
 
-// stalledSite is a site whose clients and agent all reach one hub process.
-type stalledSite struct {
-	site
+// stalledFixture is a fixture whose clients and agent all reach one hub process.
+type stalledFixture struct {
+	fixture
 	noise string
 	// output is the work of a detached copy out, which is larger than the sockets can hold.
 	output string
 }
 
-func newStalledSite(b *testing.B, onBucket bool) *stalledSite {
+func newStalledFixture(b *testing.B, onBucket bool) *stalledFixture {
 	const size = 16 << 20
 	r := rig.Start(b, rig.Options{HubConfig: "[limits]\nno_progress = \"10m\"\n"})
 	if onBucket {
@@ -70,7 +70,7 @@ func newStalledSite(b *testing.B, onBucket bool) *stalledSite {
 		r.Cluster.API.Prefer(0)
 		r.Config.URL = r.Cluster.Replicas[0].URL
 	}
-	s := &stalledSite{site: site{r}, noise: testkit.NoiseString(1, size)}
+	s := &stalledFixture{fixture: fixture{r}, noise: testkit.NoiseString(1, size)}
 	r.Agent.Sandbox("other")
 	testkit.WriteFile(b, filepath.Join(r.Box, "source"), s.noise)
 	s.output = r.Sluice("cp", "--detach", "box:/source").OK().Line()
@@ -78,7 +78,7 @@ func newStalledSite(b *testing.B, onBucket bool) *stalledSite {
 }
 
 // begin sends the head of a request, and returns the connection once the hub has answered with that status.
-func (s *stalledSite) begin(line, headers string, status int) (*tls.Conn, error) {
+func (s *stalledFixture) begin(line, headers string, status int) (*tls.Conn, error) {
 	conn, err := tls.Dial("tcp", strings.TrimPrefix(s.Config.URL, "https://"), s.TLS())
 	if err != nil {
 		return nil, err
@@ -98,7 +98,7 @@ func (s *stalledSite) begin(line, headers string, status int) (*tls.Conn, error)
 	return conn, err
 }
 
-func (s *stalledSite) upload(i, sent int) error {
+func (s *stalledFixture) upload(i, sent int) error {
 	headers := fmt.Sprintf("Content-Length: %d\r\nExpect: 100-continue\r\n", 2*sent+1<<20)
 	conn, err := s.begin(fmt.Sprint("PUT /v1/sandboxes/box/file?path=/", i), headers, http.StatusContinue)
 	if err == nil {
@@ -107,7 +107,7 @@ func (s *stalledSite) upload(i, sent int) error {
 	return err
 }
 
-func (s *stalledSite) download() error {
+func (s *stalledFixture) download() error {
 	_, err := s.begin("GET /v1/work/"+s.output+"/content", "", http.StatusOK)
 	return err
 }

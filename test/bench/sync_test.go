@@ -14,7 +14,7 @@ import (
 // warm-up makes the first, whole copy.
 func BenchmarkSync(b *testing.B) {
 	bothWays(b, func(b *testing.B, w way) {
-		s, p := newSite(b), startPeers(b, w, nil)
+		s, p := newFixture(b), startPeers(b, w, nil)
 		source := s.goTree(b, w.from())
 		var files []string
 		testkit.Must(b, filepath.WalkDir(source, func(path string, d fs.DirEntry, err error) error {
@@ -29,7 +29,7 @@ func BenchmarkSync(b *testing.B) {
 				testkit.WriteFile(b, files[i], testkit.ReadFile(b, files[i])+fmt.Sprintln("// round", round))
 			}
 		}
-		course{site: s, way: w, source: source, runs: 5, before: edit}.against(b, "That tree with 1 % edited, `sync`", s.sluice("sync", w),
+		course{fixture: s, way: w, source: source, runs: 5, before: edit}.against(b, "That tree with 1 % edited, `sync`", s.sluice("sync", w),
 			rival{p.rsync(relayed), 0.5}, rival{p.rsync(direct), 0})
 	})
 }

@@ -13,13 +13,13 @@ func TestListsAndVariables(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{})
 	r.Agent.Sandbox("made-a-moment-ago")
-	cmd := rig.Command(filepath.Join(rig.Bin(t), "sluice"), []string{"SLUICE_URL=" + r.URL, "SLUICE_KEY=" + r.Config.Key, "SLUICE_CA_FILE=" + r.CAFile()}, "sandbox", "ls")
+	cmd := rig.Program(t, "sluice", []string{"SLUICE_URL=" + r.URL, "SLUICE_KEY=" + r.Config.Key, "SLUICE_CA_FILE=" + r.CAFile()}, "sandbox", "ls")
 	if got, want := rig.Run(t, cmd).OK().Stdout, "NAME               PROVIDER  SOURCE\nbox                host      dir\nmade-a-moment-ago  host      dir\n"; got != want {
 		t.Errorf("got:\n%swant:\n%s", got, want)
 	}
 
 	home := testkit.TempDir(t)
-	testkit.WriteFile(t, filepath.Join(home, "sluice", "client.toml"), testkit.ReadFile(t, filepath.Join(r.HubDir, "client.toml")))
+	testkit.WriteFile(t, filepath.Join(home, "sluice", "client.toml"), testkit.ReadFile(t, r.ClientConfigFile()))
 	online := func() bool {
 		cmd := rig.Command(cmd.Path, []string{"XDG_CONFIG_HOME=" + home}, "provider", "ls", "--json")
 		providers := rig.Decode[[]client.Provider](t, rig.Run(t, cmd).OK().Stdout)

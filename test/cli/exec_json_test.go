@@ -3,10 +3,7 @@ package cli
 import (
 	"bytes"
 	"encoding/json"
-	"encoding/pem"
 	"net/http"
-	"net/http/httptest"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -27,18 +24,14 @@ func TestExecAsJSONKeepsCharactersWhole(t *testing.T) {
 		_, err := stdout.Write([]byte(piece))
 		testkit.Must(t, err)
 	}
-	hub := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	env := rig.MockHub(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		_ = json.NewEncoder(w).Encode(wire.Submitted{
 			Receipt: copywork.Receipt{ID: "work", Kind: copywork.KindExec, State: copywork.StateDone, Exit: &copywork.Exit{}},
 			Output:  &wire.SmallOutput{Shape: copywork.Shape{Format: copywork.FormatStreams}, Content: frames.Bytes()},
 		})
 	}))
-	defer hub.Close()
-	ca := filepath.Join(t.TempDir(), "ca.pem")
-	testkit.WriteFile(t, ca, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: hub.Certificate().Raw})))
 
-	env := []string{"SLUICE_URL=" + hub.URL, "SLUICE_KEY=key", "SLUICE_CA_FILE=" + ca}
-	result := rig.Run(t, rig.Command(filepath.Join(rig.Bin(t), "sluice"), env, "exec", "--json", "box", "--", "cat")).OK()
+	result := rig.Run(t, rig.Program(t, "sluice", env, "exec", "--json", "box", "--", "cat")).OK()
 	var asText, asBytes string
 	for line := range strings.Lines(result.Stdout) {
 		piece := rig.Decode[wire.Output](t, line)

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -14,7 +13,7 @@ func TestHelpAndVersionHaveTheUsualHabits(t *testing.T) {
 	t.Parallel()
 	for _, program := range []string{"sluice", "sluice-agent", "sluice-hub"} {
 		run := func(args ...string) rig.Result {
-			return rig.Run(t, rig.Command(filepath.Join(rig.Bin(t), program), nil, args...))
+			return rig.Run(t, rig.Program(t, program, nil, args...))
 		}
 		run("help", "nope").Fails(2, copywork.InvalidRequest, "nope")
 		run("completion", "nope").Fails(2, copywork.InvalidRequest, "nope")
@@ -29,7 +28,7 @@ func TestHelpAndVersionHaveTheUsualHabits(t *testing.T) {
 func TestEveryCommandHasAnExampleAndCompletes(t *testing.T) {
 	t.Parallel()
 	sluice := func(args ...string) string {
-		return rig.Run(t, rig.Command(filepath.Join(rig.Bin(t), "sluice"), nil, args...)).OK().Stdout
+		return rig.Run(t, rig.Program(t, "sluice", nil, args...)).OK().Stdout
 	}
 	subcommand, leaves := regexp.MustCompile(`(?m)^([a-z]+)\t`), 0
 	var visit func(path ...string)

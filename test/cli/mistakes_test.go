@@ -12,7 +12,7 @@ import (
 func TestEachMistakeGetsItsCodeAndARemedy(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{})
-	r.Enroll("away", testkit.TempDir(t), testkit.TempDir(t))
+	r.Enroll("away")
 	testkit.WriteFile(t, r.Path("small"), "x")
 	testkit.WriteFile(t, r.Path("large"), testkit.NoiseString(1, 2<<20))
 	testkit.WriteFile(t, r.Path("typo.toml"), "url = \"https://localhost\"\nkye = \"hunter2\"\n")

@@ -28,7 +28,7 @@ func TestCommands(t *testing.T) {
 		Dir: "testdata",
 		Setup: func(env *testscript.Env) error {
 			dir := filepath.Join(r.Agent.Sandboxes, strings.TrimPrefix(filepath.Base(env.WorkDir), "script-"))
-			env.Vars = append(env.Vars, "PATH="+rig.Bin(t)+":"+os.Getenv("PATH"), "SLUICE_CONFIG="+filepath.Join(r.HubDir, "client.toml"),
+			env.Vars = append(env.Vars, "PATH="+rig.Bin(t)+":"+os.Getenv("PATH"), "SLUICE_CONFIG="+r.ClientConfigFile(),
 				"BOX="+dir, "TZ=UTC", "GORACE=atexit_sleep_ms=0")
 			return os.Mkdir(dir, 0o755)
 		},

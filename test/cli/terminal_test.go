@@ -1,39 +1,20 @@
 package cli
 
 import (
-	"fmt"
-	"os"
 	"regexp"
 	"strings"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/test/internal/rig"
 )
-
-// terminal returns the two ends of a new pseudo-terminal.
-func terminal(t *testing.T, columns uint16) (screen, program *os.File) {
-	screen, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
-	testkit.Must(t, err)
-	t.Cleanup(func() { _ = screen.Close() })
-	fd := int(screen.Fd())
-	testkit.Must(t, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0))
-	testkit.Must(t, unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: 24, Col: columns}))
-	number, err := unix.IoctlGetInt(fd, unix.TIOCGPTN)
-	testkit.Must(t, err)
-	program, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
-	testkit.Must(t, err)
-	return screen, program
-}
 
 func TestProgressIsShownOnlyAtATerminal(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{})
 	testkit.WriteFile(t, r.Path("dir/file"), testkit.NoiseString(1, 3<<20))
 	atTerminal := func(args ...string) string {
-		screen, program := terminal(t, 80)
+		screen, program := rig.Terminal(t)
 		cmd := r.Command(args...)
 		cmd.Stderr = program
 		p := rig.Launch(t, cmd)

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,7 +13,7 @@ import (
 // runOffline runs one of the three programs in an empty folder, with no hub configured.
 func runOffline(t *testing.T, words ...string) rig.Result {
 	t.Helper()
-	cmd := rig.Command(filepath.Join(rig.Bin(t), words[0]), nil, words[1:]...)
+	cmd := rig.Program(t, words[0], nil, words[1:]...)
 	cmd.Dir = t.TempDir()
 	return rig.Run(t, cmd)
 }

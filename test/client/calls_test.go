@@ -19,8 +19,8 @@ import (
 	"example.com/sluice/test/internal/rig"
 )
 
-// scene is a folder in the sandbox and a local folder with the same layout, for one call.
-type scene struct {
+// callFixture is a folder in the sandbox and a local folder with the same layout, for one call.
+type callFixture struct {
 	t      *testing.T
 	client *client.Client
 	// direct reaches the hub without a proxy. It prepares what a call needs.
@@ -30,13 +30,13 @@ type scene struct {
 	output       bytes.Buffer
 }
 
-var scenes atomic.Int64
+var callFixtures atomic.Int64
 
-// newScene gives every option something to act on. The source has two kinds of file to select from, a FIFO to skip
+// newCallFixture gives every option something to act on. The source has two kinds of file to select from, a FIFO to skip
 // and a link that leads outside. The destination has a file that the source lacks.
-func newScene(t *testing.T, r *rig.Rig, c *client.Client) *scene {
-	name := fmt.Sprint("scene-", scenes.Add(1))
-	s := &scene{t: t, client: c, direct: c, guest: filepath.Join(r.Box, name), local: r.Path(name), guestPath: "/" + name}
+func newCallFixture(t *testing.T, r *rig.Rig, c *client.Client) *callFixture {
+	name := fmt.Sprint("scene-", callFixtures.Add(1))
+	s := &callFixture{t: t, client: c, direct: c, guest: filepath.Join(r.Box, name), local: r.Path(name), guestPath: "/" + name}
 	for _, root := range []string{s.guest, s.local} {
 		treetest.Plant(t, root, "src/a.log=A", "src/b.txt=B", "src/outside->/absent", "dst/extra.txt=E")
 		testkit.Must(t, unix.Mkfifo(root+"/src/fifo", 0o644))
@@ -44,77 +44,77 @@ func newScene(t *testing.T, r *rig.Rig, c *client.Client) *scene {
 	return s
 }
 
-func (s *scene) at(rel string) client.Remote {
+func (s *callFixture) at(rel string) client.Remote {
 	return client.Remote{Sandbox: "box", Path: s.guestPath + "/" + rel}
 }
 
 // detachedCopy returns the id of a detached copy of the guest's source.
-func (s *scene) detachedCopy() string {
+func (s *callFixture) detachedCopy() string {
 	r, err := s.direct.CopyOut(s.t.Context(), s.at("src/."), "", client.Options{Detach: true})
 	testkit.Must(s.t, err)
 	return r.ID
 }
 
-type call func(context.Context, *scene, client.Options) (copywork.Receipt, error)
+type call func(context.Context, *callFixture, client.Options) (copywork.Receipt, error)
 
 // calls has every method of the client that takes Options.
 var calls = map[string]call{
-	"CopyIn": func(ctx context.Context, s *scene, o client.Options) (copywork.Receipt, error) {
+	"CopyIn": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
 		return s.client.CopyIn(ctx, []string{s.local + "/src/."}, s.at("dst"), o)
 	},
-	"Stage": func(ctx context.Context, s *scene, o client.Options) (copywork.Receipt, error) {
+	"Stage": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
 		return s.client.Stage(ctx, []string{s.local + "/src"}, s.at("dst"), o)
 	},
-	"WriteFile": func(ctx context.Context, s *scene, o client.Options) (copywork.Receipt, error) {
+	"WriteFile": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
 		return s.client.WriteFile(ctx, s.at("dst/new"), strings.NewReader("new"), o)
 	},
-	"WriteArchive": func(ctx context.Context, s *scene, o client.Options) (copywork.Receipt, error) {
+	"WriteArchive": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
 		return s.client.WriteArchive(ctx, s.at("dst"), bytes.NewReader(archiveWithFIFO(s.t)), o)
 	},
-	"CopyOut": func(ctx context.Context, s *scene, o client.Options) (copywork.Receipt, error) {
+	"CopyOut": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
 		return s.client.CopyOut(ctx, s.at("src/."), s.local+"/dst", o)
 	},
-	"Collect": func(ctx context.Context, s *scene, o client.Options) (copywork.Receipt, error) {
+	"Collect": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
 		return s.client.Collect(ctx, s.at("src"), s.local+"/dst", o)
 	},
-	"ReadFile": func(ctx context.Context, s *scene, o client.Options) (copywork.Receipt, error) {
+	"ReadFile": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
 		return s.client.ReadFile(ctx, s.at("src/b.txt"), &s.output, o)
 	},
-	"ReadArchive": func(ctx context.Context, s *scene, o client.Options) (copywork.Receipt, error) {
+	"ReadArchive": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
 		return s.client.ReadArchive(ctx, s.at("src"), &s.output, o)
 	},
-	"Fetch": func(ctx context.Context, s *scene, o client.Options) (copywork.Receipt, error) {
+	"Fetch": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
 		return s.client.Fetch(ctx, s.detachedCopy(), s.local+"/dst", o)
 	},
-	"FetchTo": func(ctx context.Context, s *scene, o client.Options) (copywork.Receipt, error) {
+	"FetchTo": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
 		return s.client.FetchTo(ctx, s.detachedCopy(), &s.output, o)
 	},
-	"SyncIn": func(ctx context.Context, s *scene, o client.Options) (copywork.Receipt, error) {
+	"SyncIn": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
 		return s.client.SyncIn(ctx, s.local+"/src", s.at("dst"), o)
 	},
-	"SyncOut": func(ctx context.Context, s *scene, o client.Options) (copywork.Receipt, error) {
+	"SyncOut": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
 		return s.client.SyncOut(ctx, s.at("src"), s.local+"/dst", o)
 	},
-	"List": func(ctx context.Context, s *scene, o client.Options) (copywork.Receipt, error) {
+	"List": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
 		return s.client.List(ctx, s.at(""), o, func(e copywork.Entry) error {
 			_, err := io.WriteString(&s.output, e.Path+"\n")
 			return err
 		})
 	},
-	"Remove": func(ctx context.Context, s *scene, o client.Options) (copywork.Receipt, error) {
+	"Remove": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
 		if o.Recursive {
 			return s.client.Remove(ctx, s.at("src"), o)
 		}
 		return s.client.Remove(ctx, s.at("src/b.txt"), o)
 	},
-	"Mkdir": func(ctx context.Context, s *scene, o client.Options) (copywork.Receipt, error) {
+	"Mkdir": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
 		return s.client.Mkdir(ctx, s.at("new"), o)
 	},
-	"Move": func(ctx context.Context, s *scene, o client.Options) (copywork.Receipt, error) {
+	"Move": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
 		return s.client.Move(ctx, s.at("src"), s.at("new/parent/moved").Path, o)
 	},
 	// A folder sandbox runs no command, so here an accepted Exec ends with the agent's refusal.
-	"Exec": func(ctx context.Context, s *scene, o client.Options) (copywork.Receipt, error) {
+	"Exec": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
 		return s.client.Exec(ctx, s.at(""), client.Command{Args: []string{"true"}}, o)
 	},
 }

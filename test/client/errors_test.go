@@ -30,7 +30,7 @@ func requireContextError(t *testing.T, what string, err, want error, code copywo
 func TestEveryCallReportsAContextThatHasEnded(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{})
-	s := newScene(t, r, r.Client(r.Config))
+	s := newCallFixture(t, r, r.Client(r.Config))
 	work := s.detachedCopy()
 	all := map[string]func(context.Context) error{
 		"Stat":         func(ctx context.Context) error { return errorOf(s.client.Stat(ctx, s.at("src"))) },
@@ -70,7 +70,7 @@ func TestAContextThatEndsDuringATransfer(t *testing.T) {
 	for _, name := range []string{"CopyIn", "SyncIn", "CopyOut", "SyncOut", "ReadFile", "Fetch", "FetchTo"} {
 		for _, cause := range causes {
 			ctx, cancel := context.WithCancelCause(t.Context())
-			s := newScene(t, r, behindProxy(t, r, func(w http.ResponseWriter, req *http.Request, hub http.Handler) {
+			s := newCallFixture(t, r, behindProxy(t, r, func(w http.ResponseWriter, req *http.Request, hub http.Handler) {
 				if !strings.HasSuffix(req.URL.Path, "/content") {
 					hub.ServeHTTP(w, req)
 					return
@@ -91,7 +91,7 @@ func TestAContextThatEndsDuringATransfer(t *testing.T) {
 func TestAMissingPathMatchesErrNotExist(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{})
-	s := newScene(t, r, r.Client(r.Config))
+	s := newCallFixture(t, r, r.Client(r.Config))
 	testkit.Must(t, errors.Join(os.RemoveAll(s.guest), os.RemoveAll(s.local+"/src")))
 	for _, name := range strings.Fields("CopyIn Stage SyncIn CopyOut SyncOut ReadFile ReadArchive List Remove Move") {
 		if _, err := calls[name](t.Context(), s, client.Options{}); !errors.Is(err, fs.ErrNotExist) {
@@ -103,7 +103,7 @@ func TestAMissingPathMatchesErrNotExist(t *testing.T) {
 func TestAnOverlongPathIsALimit(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{})
-	s := newScene(t, r, r.Client(r.Config))
+	s := newCallFixture(t, r, r.Client(r.Config))
 	s.guestPath = strings.Repeat("/long", 14_000)
 	ticket := client.TicketRequest{Sandbox: "box", Path: s.guestPath, Direction: copywork.KindOut}
 	got := map[string]error{

@@ -22,7 +22,7 @@ import (
 	"example.com/sluice/test/internal/rig"
 )
 
-// verdicts says what each option does to each call, in the scene of newScene:
+// verdicts says what each option does to each call, in the callFixture of newCallFixture:
 //
 //	C  It changes the result.
 //	R  The call refuses it, and does nothing.
@@ -104,12 +104,12 @@ func TestEveryCallHonoursOrRefusesEveryOption(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{})
 	c := r.Client(r.Config)
-	untouched := newScene(t, r, c).contents()
+	untouched := newCallFixture(t, r, c).contents()
 	for name, do := range calls {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			run := func(opts client.Options) (*scene, error) {
-				s := newScene(t, r, c)
+			run := func(opts client.Options) (*callFixture, error) {
+				s := newCallFixture(t, r, c)
 				if opts.ID != "" {
 					opts.ID = s.guestPath
 				}
@@ -151,7 +151,7 @@ func codeOf(err error) copywork.Code {
 }
 
 // contents describes both folders and the output, without times.
-func (s *scene) contents() string {
+func (s *callFixture) contents() string {
 	var all strings.Builder
 	for _, root := range []string{s.guest, s.local} {
 		testkit.Must(s.t, filepath.Walk(root, func(path string, info fs.FileInfo, err error) error {
@@ -187,7 +187,7 @@ func archiveWithFIFO(t *testing.T) []byte {
 func TestAReadWithoutAWriterCanBeDetached(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{})
-	s := newScene(t, r, r.Client(r.Config))
+	s := newCallFixture(t, r, r.Client(r.Config))
 	opts := client.Options{Detach: true, Keep: time.Minute}
 	receipt, err := s.client.ReadFile(t.Context(), s.at("src/a.log"), nil, opts)
 	testkit.Must(t, err)

@@ -68,14 +68,14 @@ func TestAProxysErrorIsRetriedAndTheWorkRunsOnce(t *testing.T) {
 			c := behindProxy(t, r, loseFirstAnswers(status))
 			// A second run of Remove or Move would fail, because its source is gone.
 			for name, do := range calls {
-				s := newScene(t, r, c)
+				s := newCallFixture(t, r, c)
 				s.direct = direct
 				if _, err := do(t.Context(), s, client.Options{}); err != nil && name != "Exec" {
 					t.Errorf("%s: %v", name, err)
 				}
 			}
 
-			s, large := newScene(t, r, c), testkit.NoiseString(1, 2<<20)
+			s, large := newCallFixture(t, r, c), testkit.NoiseString(1, 2<<20)
 			_, err := c.WriteFile(t.Context(), s.at("large"), strings.NewReader(large), client.Options{})
 			testkit.Must(t, err)
 			_, err = c.ReadFile(t.Context(), s.at("large"), &s.output, client.Options{})
@@ -227,7 +227,7 @@ func TestALostAnswerHidesOnlyTheOutcomeOfAWholeChange(t *testing.T) {
 			t.Parallel()
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
-			s := newScene(t, r, behindProxy(t, r, func(w http.ResponseWriter, req *http.Request, hub http.Handler) {
+			s := newCallFixture(t, r, behindProxy(t, r, func(w http.ResponseWriter, req *http.Request, hub http.Handler) {
 				if req.Method == http.MethodPost {
 					body, _ := io.ReadAll(req.Body)
 					req.Body = io.NopCloser(bytes.NewReader(body))

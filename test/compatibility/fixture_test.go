@@ -19,8 +19,8 @@ import (
 // large is too large to ride with its work, so it goes through the spool.
 var large = testkit.NoiseString(1, 300_000)
 
-// site is a hub, its hosts and a user, each of which can have a version of its own.
-type site struct {
+// fixture is a hub, its hosts and a user, each of which can have a version of its own.
+type fixture struct {
 	*rig.Rig
 	t    *testing.T
 	http *http.Client
@@ -28,8 +28,8 @@ type site struct {
 	cli version
 }
 
-// newSite starts a hub whose state directory was made by the hub's own version. It has no hosts.
-func newSite(t *testing.T, hub, cli version) *site {
+// newFixture starts a hub whose state directory was made by the hub's own version. It has no hosts.
+func newFixture(t *testing.T, hub, cli version) *fixture {
 	t.Helper()
 	// The rig begins with a hub of today's, which gives way with all its state and leaves its ports.
 	r := rig.Start(t, rig.Options{NoAgent: true})
@@ -40,45 +40,45 @@ func newSite(t *testing.T, hub, cli version) *site {
 	rig.Run(t, r.Daemon("sluice-hub", "init", "--state-dir", r.HubDir,
 		"--host", "127.0.0.1", "--api-port", port(r.URL), "--link-port", port(r.Link))).OK()
 	var err error
-	r.Config, err = client.LoadConfig(filepath.Join(r.HubDir, "client.toml"))
+	r.Config, err = client.LoadConfig(r.ClientConfigFile())
 	testkit.Must(t, err)
 	r.StartHub()
-	return &site{Rig: r, t: t, http: r.HTTP(), cli: cli}
+	return &fixture{Rig: r, t: t, http: r.HTTP(), cli: cli}
 }
 
 // addHost enrolls and starts a host that has the sandbox "box".
-func (s *site) addHost(name string, agent version) *rig.Agent {
+func (s *fixture) addHost(name string, agent version) *rig.Agent {
 	s.t.Helper()
 	s.UseDaemons(agent.bin)
-	host := s.Enroll(name, testkit.TempDir(s.t), testkit.TempDir(s.t))
+	host := s.Enroll(name)
 	host.Sandbox("box")
 	host.Start()
 	return host
 }
 
 // startHost starts a host that has stopped.
-func (s *site) startHost(host *rig.Agent, agent version) {
+func (s *fixture) startHost(host *rig.Agent, agent version) {
 	s.t.Helper()
 	s.UseDaemons(agent.bin)
 	host.Start()
 }
 
 // startHub starts a hub that has stopped.
-func (s *site) startHub(hub version) {
+func (s *fixture) startHub(hub version) {
 	s.t.Helper()
 	s.UseDaemons(hub.bin)
 	s.StartHub()
 }
 
 // command prepares a command of the user's sluice.
-func (s *site) command(args ...string) *exec.Cmd {
+func (s *fixture) command(args ...string) *exec.Cmd {
 	cmd := s.Command(args...)
 	cmd.Path = filepath.Join(s.cli.bin, "sluice")
 	cmd.Args[0] = cmd.Path
 	return cmd
 }
 
-func (s *site) sluice(args ...string) rig.Result {
+func (s *fixture) sluice(args ...string) rig.Result {
 	s.t.Helper()
 	return rig.Run(s.t, s.command(args...))
 }
@@ -90,7 +90,7 @@ type reply struct {
 
 // do takes "METHOD URL", and headers as "Name: value", and checks the reply's status.
 // A URL that is only a path is the hub's, and gets the admin's key.
-func (s *site) do(status int, line, body string, headers ...string) reply {
+func (s *fixture) do(status int, line, body string, headers ...string) reply {
 	s.t.Helper()
 	method, url, _ := strings.Cut(line, " ")
 	if strings.HasPrefix(url, "/") {

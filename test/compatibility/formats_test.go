@@ -71,9 +71,7 @@ func (s sample) knowsItsFleet(r *rig.Rig) {
 		t.Errorf("the provider is %+v", p)
 	}
 	testkit.WriteFile(t, r.Path("small"), "small\n")
-	asReader := r.Command("cp", "small", "box:/")
-	asReader.Env = append(asReader.Env, "SLUICE_KEY="+s.read("reader.key"))
-	rig.Run(t, asReader).Fails(1, copywork.Forbidden, "allows read")
+	r.SluiceAs(s.read("reader.key"), "cp", "small", "box:/").Fails(1, copywork.Forbidden, "allows read")
 	if done := regexp.MustCompile(`(?m)^\w+ +in +done +1 .*box@host:/(small|large)$`).FindAllString(r.Sluice("work", "ls").OK().Stdout, -1); len(done) != 2 {
 		t.Errorf("the receipts of the copies in are %q", done)
 	}
@@ -111,7 +109,7 @@ func TestABackupRestores(t *testing.T) {
 	eachSample(t, func(t *testing.T, s sample) {
 		backup, restored := filepath.Join(s.dir, "backup.tar"), filepath.Join(s.dir, "restored")
 		testkit.WriteFile(t, backup, rig.Run(t, rig.Command("gzip", nil, "-dc", filepath.Join(s.from, "backup.tar.gz"))).OK().Stdout)
-		rig.Run(t, rig.Command(filepath.Join(rig.Bin(t), "sluice-hub"), nil, "restore", "--state-dir", restored, backup)).OK()
+		rig.Run(t, rig.Program(t, "sluice-hub", nil, "restore", "--state-dir", restored, backup)).OK()
 		s.knowsItsFleet(s.serve(restored))
 	})
 }

@@ -27,7 +27,7 @@ func TestVersionsWorkTogether(t *testing.T) {
 					}
 					t.Run(fmt.Sprintf("hub=%s,agent=%s,cli=%s", hub.name, agent.name, cli.name), func(t *testing.T) {
 						t.Parallel()
-						s := newSite(t, hub, cli)
+						s := newFixture(t, hub, cli)
 						host := s.addHost("host", agent)
 						s.copies(host)
 						s.syncs(host)
@@ -41,7 +41,7 @@ func TestVersionsWorkTogether(t *testing.T) {
 	})
 }
 
-func (s *site) copies(host *rig.Agent) {
+func (s *fixture) copies(host *rig.Agent) {
 	t := s.t
 	testkit.WriteFile(t, s.Path("tree/large"), large)
 	testkit.WriteFile(t, s.Path("tree/sub/日本語.txt"), "small")
@@ -71,7 +71,7 @@ func (s *site) copies(host *rig.Agent) {
 	holds(t, s.Path("fetched"), large)
 }
 
-func (s *site) syncs(host *rig.Agent) {
+func (s *fixture) syncs(host *rig.Agent) {
 	t := s.t
 	testkit.WriteFile(t, inBox(host, "synced/stale"), "")
 	testkit.WriteFile(t, inBox(host, "synced/spared.log"), "spared")
@@ -85,7 +85,7 @@ func (s *site) syncs(host *rig.Agent) {
 	testkit.Same(t, testkit.Snap(t, s.Path("mirror")).Below(), testkit.Snap(t, s.Path("tree")).Below())
 }
 
-func (s *site) edits(host *rig.Agent) {
+func (s *fixture) edits(host *rig.Agent) {
 	t := s.t
 	s.sluice("mkdir", "--owner", fmt.Sprintf("%d:%d", os.Getuid(), os.Getgid()), "box:/made/").OK()
 	s.sluice("mv", "box:/tree/sub/", "box:/made/").OK()
@@ -101,14 +101,14 @@ func (s *site) edits(host *rig.Agent) {
 	s.sluice("exec", "--env", "A=b", "--timeout", "1m", "box", "--", "true").Fails(125, copywork.Unsupported)
 }
 
-func (s *site) tickets(host *rig.Agent) {
+func (s *fixture) tickets(host *rig.Agent) {
 	s.do(200, "PUT "+s.sluice("ticket", "put", "--max-bytes", "1MiB", "box:/by-ticket").OK().Line(), large)
 	holds(s.t, inBox(host, "by-ticket"), large)
 	link := s.sluice("ticket", "get", "--filename", "saved", "box:/by-ticket").OK().Line()
 	same(s.t, "the download", s.do(200, "GET "+link, "").body, large)
 }
 
-func (s *site) administers(host *rig.Agent) {
+func (s *fixture) administers(host *rig.Agent) {
 	t := s.t
 	type record struct{ ID, Key, Name, State string }
 	key := rig.Decode[record](t, s.sluice("key", "create", "--json", "--allow", "read", "--sandbox", "b*", "--ttl", "1h").OK().Stdout)

@@ -21,7 +21,7 @@ func TestAProgramOutlivesItsRelease(t *testing.T) {
 			t.Run("library="+library.name, func(t *testing.T) {
 				program := buildProgram(t, "testdata/program", library)
 				r := rig.Start(t, rig.Options{})
-				cmd := rig.Command(program, []string{"SLUICE_CONFIG=" + filepath.Join(r.HubDir, "client.toml")})
+				cmd := rig.Command(program, []string{"SLUICE_CONFIG=" + r.ClientConfigFile()})
 				cmd.Dir = r.Dir
 				if got, want := rig.Run(t, cmd).OK().Stdout, testkit.ReadFile(t, "testdata/program/output.txt"); got != want {
 					t.Errorf("the program printed\n%s\nwant\n%s", got, want)

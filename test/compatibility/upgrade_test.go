@@ -19,7 +19,7 @@ import (
 // TestAnUpgradeLosesNothing follows docs/operations.md: the hub first, then the agents, then the clients.
 func TestAnUpgradeLosesNothing(t *testing.T) {
 	eachRelease(t, func(t *testing.T, release, today version) {
-		s := newSite(t, release, release)
+		s := newFixture(t, release, release)
 		// The host "up" stays up while the hub is upgraded. The other two are down with staged work,
 		// and one of them comes back as it was.
 		up, lagging, upgraded := s.addHost("up", release), s.addHost("lagging", release), s.addHost("upgraded", release)
@@ -56,7 +56,7 @@ func TestAnUpgradeLosesNothing(t *testing.T) {
 
 // Each of the methods below leaves something in flight, and returns a function that checks it later.
 
-func (s *site) useIdempotencyKeys(host *rig.Agent) (repeat func()) {
+func (s *fixture) useIdempotencyKeys(host *rig.Agent) (repeat func()) {
 	t, box := s.t, "box@"+host.Name+":"
 	testkit.WriteFile(t, s.Path("repeated/small"), "small")
 	testkit.WriteFile(t, s.Path("repeated/large"), large)
@@ -90,7 +90,7 @@ func (s *site) useIdempotencyKeys(host *rig.Agent) (repeat func()) {
 	}
 }
 
-func (s *site) keepOutput(host *rig.Agent) (fetch func()) {
+func (s *fixture) keepOutput(host *rig.Agent) (fetch func()) {
 	kept := map[string]string{}
 	for _, content := range []string{"small", large} {
 		testkit.WriteFile(s.t, inBox(host, "output"), content)
@@ -104,7 +104,7 @@ func (s *site) keepOutput(host *rig.Agent) (fetch func()) {
 	}
 }
 
-func (s *site) issueTickets(host *rig.Agent, dir string) (use func()) {
+func (s *fixture) issueTickets(host *rig.Agent, dir string) (use func()) {
 	const claim, half = "Sluice-Claim: mine", 100_000
 	ticket := func(direction, name string) string {
 		return s.sluice("ticket", direction, "--ttl", "1h", fmt.Sprintf("box@%s:/%s/%s", host.Name, dir, name)).OK().Line()
@@ -123,7 +123,7 @@ func (s *site) issueTickets(host *rig.Agent, dir string) (use func()) {
 	}
 }
 
-func (s *site) issueCredentials() (check func(agent version)) {
+func (s *fixture) issueCredentials() (check func(agent version)) {
 	newKey := func() (key struct{ ID, Key string }) {
 		created := s.sluice("key", "create", "--json", "--allow", "read", "--sandbox", "box@up").OK()
 		return rig.Decode[struct{ ID, Key string }](s.t, created.Stdout)
@@ -135,15 +135,13 @@ func (s *site) issueCredentials() (check func(agent version)) {
 		s.do(403, "GET /v1/sandboxes/box@lagging/stat?path=/", "", "Authorization: Bearer "+live.Key)
 		s.do(401, "GET /v1/sandboxes/box@up/stat?path=/", "", "Authorization: Bearer "+revoked.Key)
 		s.UseDaemons(agent.bin)
-		enroll := s.Daemon("sluice-agent", "enroll", "--state-dir", testkit.TempDir(s.t), "--token-file", "-", "--name", "late")
-		enroll.Stdin = strings.NewReader(token)
-		rig.Run(s.t, enroll).OK()
+		s.Join(testkit.TempDir(s.t), "late", token).OK()
 	}
 }
 
 // stageAndStop has a host accept three uploads, stops it, and then gives the hub their bytes.
 // Two of them write one path, so the order must hold too.
-func (s *site) stageAndStop(host *rig.Agent) (landed func()) {
+func (s *fixture) stageAndStop(host *rig.Agent) (landed func()) {
 	uploads := []struct{ path, content, work string }{
 		{path: "/staged", content: large + "older"}, {path: "/staged", content: large + "newer"}, {path: "/small", content: "small"},
 	}
@@ -166,7 +164,7 @@ func (s *site) stageAndStop(host *rig.Agent) (landed func()) {
 }
 
 // beginCopy starts `sluice cp -`, and returns once the hub has some of its bytes.
-func (s *site) beginCopy(host *rig.Agent, dir string) (finish func()) {
+func (s *fixture) beginCopy(host *rig.Agent, dir string) (finish func()) {
 	t, content := s.t, testkit.NoiseString(2, 4<<20)
 	cmd := s.command("cp", "-", "box@"+host.Name+":/"+dir)
 	stdin, err := cmd.StdinPipe()
@@ -190,7 +188,7 @@ func (s *site) beginCopy(host *rig.Agent, dir string) (finish func()) {
 // TestTheWayBackIsTheBackup restores the backup that an upgrade begins with, after today's hub has run.
 func TestTheWayBackIsTheBackup(t *testing.T) {
 	eachRelease(t, func(t *testing.T, release, today version) {
-		s := newSite(t, release, release)
+		s := newFixture(t, release, release)
 		host := s.addHost("host", release)
 		backup := s.Path("hub.tar")
 		rig.Run(t, s.Daemon("sluice-hub", "backup", "--state-dir", s.HubDir, backup)).OK()

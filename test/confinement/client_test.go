@@ -17,6 +17,7 @@ import (
 )
 
 func TestHostileTarStaysInTheDestination(t *testing.T) {
+	t.Parallel()
 	p, host, base := startRogueProvider(t), hostile.NewHost(t), testkit.TempDir(t)
 	for name, archive := range escapingTars(t, host, base+"/dst") {
 		for _, flag := range []string{"--quiet", "--unsafe-links"} {
@@ -32,6 +33,7 @@ func TestHostileTarStaysInTheDestination(t *testing.T) {
 }
 
 func TestNothingInTheDestinationIsWrittenThrough(t *testing.T) {
+	t.Parallel()
 	p, host := startRogueProvider(t), hostile.NewHost(t)
 	for _, tree := range hostile.Ordinary() {
 		for entry, want := range map[string]answers{"planted": asItself, "planted/file": asDir} {
@@ -46,6 +48,7 @@ func TestNothingInTheDestinationIsWrittenThrough(t *testing.T) {
 }
 
 func TestProviderCannotNameAPathOutsideTheDestination(t *testing.T) {
+	t.Parallel()
 	p, host, dst := startRogueProvider(t), hostile.NewHost(t), testkit.TempDir(t)
 	for _, path := range host.BadPaths(dst) {
 		a := answer{format: copywork.FormatFile, receipt: copywork.Receipt{Path: path}}
@@ -77,6 +80,7 @@ func expectLinks(t *testing.T, r rig.Result, dst string, links []tar.Header) {
 }
 
 func TestLinksThatCouldLeadOutAreSkipped(t *testing.T) {
+	t.Parallel()
 	p, dst := startRogueProvider(t), testkit.TempDir(t)+"/new"
 	links := []tar.Header{
 		symlink("self", "."), symlink("dangling", "0:0"), symlink("loop", "loop"), symlink("a/up", ".."), symlink("a/b/across", "../../self/x"),
@@ -93,6 +97,7 @@ func TestLinksThatCouldLeadOutAreSkipped(t *testing.T) {
 }
 
 func TestLinksThatLeadOutThroughTheDestinationAreSkipped(t *testing.T) {
+	t.Parallel()
 	p, host, dst := startRogueProvider(t), hostile.NewHost(t), testkit.TempDir(t)
 	for _, name := range []string{"out", "old/out", "replaced", "bad-uncovers"} {
 		hostile.LinkToDir.Plant(t, host, dst+"/"+name)
@@ -114,6 +119,7 @@ func TestLinksThatLeadOutThroughTheDestinationAreSkipped(t *testing.T) {
 
 // A filesystem that folds case shows a collision just as one name twice does.
 func TestNamesThatCannotBeKeptAreReported(t *testing.T) {
+	t.Parallel()
 	p, dst := startRogueProvider(t), testkit.TempDir(t)
 	long, setuid := strings.Repeat("n", 300), file("setuid")
 	setuid.Mode = 0o6000

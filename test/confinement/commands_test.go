@@ -47,7 +47,7 @@ type outcome struct {
 type command struct {
 	name string
 	want answers // when the path itself is the hostile tree
-	run  func(s *system, box, path string) outcome
+	run  func(s *fixture, box, path string) outcome
 }
 
 var programs = []command{
@@ -83,8 +83,8 @@ var routes = []command{
 	route("POST move?path=/other&to=PATH", asDestination),
 }
 
-// system is a rig, and the canaries of its agent's host.
-type system struct {
+// fixture is a rig, and the canaries of its agent's host.
+type fixture struct {
 	*rig.Rig
 	t    *testing.T
 	host *hostile.Host
@@ -93,8 +93,8 @@ type system struct {
 	archive []byte
 }
 
-func start(t *testing.T) *system {
-	s := &system{Rig: rig.Start(t, rig.Options{}), t: t, host: hostile.NewHost(t), archive: tarOf(t, file("dir/file"))}
+func start(t *testing.T) *fixture {
+	s := &fixture{Rig: rig.Start(t, rig.Options{}), t: t, host: hostile.NewHost(t), archive: tarOf(t, file("dir/file"))}
 	s.http = s.HTTP()
 	s.http.Timeout = testkit.Patience
 	testkit.WriteFile(t, s.Path("file"), "local")
@@ -103,7 +103,7 @@ func start(t *testing.T) *system {
 }
 
 func cli(line string, want answers) command {
-	return command{line, want, func(s *system, box, path string) outcome {
+	return command{line, want, func(s *fixture, box, path string) outcome {
 		fill := strings.NewReplacer("BOX", box, "PATH", path, "OUT", "out-"+box)
 		args := strings.Fields(line)
 		for i := range args {
@@ -131,7 +131,7 @@ func outcomeOf(r rig.Result) outcome {
 
 func ticket(direction string, want answers) command {
 	issue := cli("ticket "+direction+" BOX:PATH", want)
-	return command{issue.name, want, func(s *system, box, path string) outcome {
+	return command{issue.name, want, func(s *fixture, box, path string) outcome {
 		issued := issue.run(s, box, path)
 		if issued.code != "" {
 			return issued
@@ -142,12 +142,12 @@ func ticket(direction string, want answers) command {
 
 func route(line string, want answers) command {
 	method, target, _ := strings.Cut(line, " ")
-	return command{line, want, func(s *system, box, path string) outcome {
+	return command{line, want, func(s *fixture, box, path string) outcome {
 		return s.request(method, s.URL+"/v1/sandboxes/"+box+"/"+strings.Replace(target, "PATH", url.QueryEscape(path), 1), s.Config.Key, nil)
 	}}
 }
 
-func (s *system) request(method, target, key string, body []byte) outcome {
+func (s *fixture) request(method, target, key string, body []byte) outcome {
 	if method == http.MethodPut {
 		body = s.archive
 	}

@@ -11,6 +11,7 @@ import (
 
 // The tests of package source have the whole list, on a mock host.
 func TestAgentRefusesToStartOnAGuardedPath(t *testing.T) {
+	t.Parallel()
 	base := testkit.TempDir(t)
 	for _, path := range []string{"/users/me/file", "/keys/.ssh/file", "/engine/api.sock", "/state/sub/file", "/harmless/file"} {
 		testkit.WriteFile(t, base+path, "")
@@ -33,6 +34,7 @@ func TestAgentRefusesToStartOnAGuardedPath(t *testing.T) {
 }
 
 func TestAgentRefusesToStartOnSystemDirectories(t *testing.T) {
+	t.Parallel()
 	testkit.InMountNamespace(t, func() {
 		rig.Bin(t) // while the toolchain can still see everything
 		state := testkit.TempDir(t)

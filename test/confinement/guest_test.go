@@ -35,10 +35,10 @@ func TestHostileGuest(t *testing.T) {
 	s := start(t)
 	s.badPaths() // alone, since it stops the agent
 	s.meetAll(hostile.Ordinary())
-	s.run("a link as any parent, or before a slash", (*system).linkAnywhere)
-	s.run("the error names the link and its target", (*system).linkIsNamed)
-	s.run("hostile tars", (*system).hostileTars)
-	s.run("a link is no sandbox", (*system).linkIsNoSandbox)
+	s.run("a link as any parent, or before a slash", (*fixture).linkAnywhere)
+	s.run("the error names the link and its target", (*fixture).linkIsNamed)
+	s.run("hostile tars", (*fixture).hostileTars)
+	s.run("a link is no sandbox", (*fixture).linkIsNoSandbox)
 }
 
 func TestHostileGuestWithMountsAndDevices(t *testing.T) {
@@ -47,7 +47,7 @@ func TestHostileGuestWithMountsAndDevices(t *testing.T) {
 }
 
 // run starts a parallel subtest on the same rig, with canaries of its own.
-func (s *system) run(name string, test func(*system)) {
+func (s *fixture) run(name string, test func(*fixture)) {
 	own := *s
 	s.t.Run(name, func(t *testing.T) {
 		t.Parallel()
@@ -59,7 +59,7 @@ func (s *system) run(name string, test func(*system)) {
 var sandboxes atomic.Int64
 
 // sandbox makes a new sandbox, and returns its name and directory.
-func (s *system) sandbox() (name, root string) {
+func (s *fixture) sandbox() (name, root string) {
 	name = fmt.Sprint("box", sandboxes.Add(1))
 	root = filepath.Join(s.Agent.Sandboxes, name)
 	testkit.WriteFile(s.t, root+"/other", "other")
@@ -67,7 +67,7 @@ func (s *system) sandbox() (name, root string) {
 }
 
 // meet plants tree in a new sandbox, and runs c on path.
-func (s *system) meet(c command, tree hostile.Tree, planted, path string, want copywork.Code) outcome {
+func (s *fixture) meet(c command, tree hostile.Tree, planted, path string, want copywork.Code) outcome {
 	s.t.Helper()
 	box, root := s.sandbox()
 	tree.Plant(s.t, s.host, root+planted)
@@ -78,13 +78,13 @@ func (s *system) meet(c command, tree hostile.Tree, planted, path string, want c
 	return got
 }
 
-func (s *system) meetAll(trees []hostile.Tree) {
+func (s *fixture) meetAll(trees []hostile.Tree) {
 	for _, tree := range trees {
-		s.run(tree.Name, func(s *system) { s.meetEverywhere(tree) })
+		s.run(tree.Name, func(s *fixture) { s.meetEverywhere(tree) })
 	}
 }
 
-func (s *system) meetEverywhere(tree hostile.Tree) {
+func (s *fixture) meetEverywhere(tree hostile.Tree) {
 	for _, c := range slices.Concat(programs, routes) {
 		s.meet(c, tree, "/top/dir", "/top/dir", c.want.on(tree))
 	}
@@ -104,7 +104,7 @@ func (s *system) meetEverywhere(tree hostile.Tree) {
 	}
 }
 
-func (s *system) linkAnywhere() {
+func (s *fixture) linkAnywhere() {
 	for _, c := range slices.Concat(programs, routes) {
 		want := copywork.Symlink
 		if c.want == asSkip {
@@ -125,14 +125,14 @@ func (s *system) linkAnywhere() {
 	}
 }
 
-func (s *system) linkIsNamed() {
+func (s *fixture) linkIsNamed() {
 	got := s.meet(cli("cat BOX:PATH", asFile), hostile.LinkToDir, "/outputs", "/outputs/file", copywork.Symlink)
 	if want := fmt.Sprintf("/outputs is a symlink to %q", s.host.Dir); !strings.Contains(got.output, want) {
 		s.t.Errorf("%q lacks %q", got.output, want)
 	}
 }
 
-func (s *system) badPaths() {
+func (s *fixture) badPaths() {
 	box, root := s.sandbox()
 	refused := func(name, path string, got outcome) {
 		if got.code != copywork.InvalidPath {
@@ -194,7 +194,7 @@ func escapingTars(t *testing.T, host *hostile.Host, root string) map[string][]by
 	return tars
 }
 
-func (s *system) hostileTars() {
+func (s *fixture) hostileTars() {
 	for name, archive := range escapingTars(s.t, s.host, s.Box) {
 		box, _ := s.sandbox()
 		s.archive = archive
@@ -205,7 +205,7 @@ func (s *system) hostileTars() {
 	}
 }
 
-func (s *system) linkIsNoSandbox() {
+func (s *fixture) linkIsNoSandbox() {
 	hostile.LinkToDir.Plant(s.t, s.host, s.Agent.Sandboxes+"/linked")
 	for _, c := range routes {
 		if got := c.run(s, "linked", "/file"); got.code != copywork.SandboxNotFound {
@@ -215,7 +215,7 @@ func (s *system) linkIsNoSandbox() {
 	s.host.Untouched(s.t)
 }
 
-func (s *system) localSpecial(tree hostile.Tree) {
+func (s *fixture) localSpecial(tree hostile.Tree) {
 	local := testkit.TempDir(s.t)
 	tree.Plant(s.t, s.host, local+"/special")
 	testkit.Must(s.t, os.Symlink("special", local+"/link"))

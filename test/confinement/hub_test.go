@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"net"
 	"os/exec"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -98,10 +97,11 @@ func (h *rogueHub) offer(t *testing.T, work *linkpb.CopyWork) copywork.Code {
 // agentCommand writes a config with one source, and prepares an agent that runs it.
 func agentCommand(t *testing.T, config, stateDir, source string, env ...string) *exec.Cmd {
 	testkit.WriteFile(t, config, fmt.Sprintf("state_dir = %q\n[[source]]\ntype = \"dir\"\npath = %q\n", stateDir, source))
-	return rig.Command(filepath.Join(rig.Bin(t), "sluice-agent"), env, "run", "--config", config)
+	return rig.Program(t, "sluice-agent", env, "run", "--config", config)
 }
 
 func TestAgentDoesNotTrustItsHub(t *testing.T) {
+	t.Parallel()
 	host, state, sandboxes := hostile.NewHost(t), testkit.TempDir(t), testkit.TempDir(t)
 	testkit.WriteFile(t, sandboxes+"/box/file", "")
 	hub := startRogueHub(t, state)

@@ -3,19 +3,15 @@ package confinement
 import (
 	"crypto/sha256"
 	"encoding/json"
-	"encoding/pem"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
 
 	"example.com/sluice/copywork"
-	"example.com/sluice/internal/testkit"
 	"example.com/sluice/internal/wire"
 	"example.com/sluice/test/internal/rig"
 )
@@ -36,11 +32,7 @@ type rogueProvider struct {
 
 func startRogueProvider(t *testing.T) *rogueProvider {
 	p := &rogueProvider{t: t}
-	server := httptest.NewTLSServer(p)
-	t.Cleanup(server.Close)
-	ca := testkit.TempDir(t) + "/ca.pem"
-	testkit.WriteFile(t, ca, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
-	p.env = []string{"SLUICE_URL=" + server.URL, "SLUICE_KEY=mock", "SLUICE_CA_FILE=" + ca}
+	p.env = rig.MockHub(t, p)
 	return p
 }
 
@@ -63,7 +55,7 @@ func (p *rogueProvider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // command prepares a command of sluice, which will get a.
 func (p *rogueProvider) command(a answer, args ...string) *exec.Cmd {
 	p.answer.Store(&a)
-	return rig.Command(filepath.Join(rig.Bin(p.t), "sluice"), p.env, args...)
+	return rig.Program(p.t, "sluice", p.env, args...)
 }
 
 // unpack copies a tar out of the provider, into the directory dst.

@@ -27,7 +27,7 @@ import (
 
 // subject is a folder of a sandbox, whatever its source.
 type subject struct {
-	site
+	fixture
 	client *client.Client
 	// path is the folder in the sandbox, and dir is where the test sees it.
 	sandbox, path, dir string
@@ -58,7 +58,7 @@ func conformFolder(t *testing.T, source string) {
 	guest, dir, owner := guestProgram(t), testkit.TempDir(t), copywork.Owner{UID: 1234, GID: 2345}
 	testkit.Must(t, errors.Join(os.Mkdir(dir+folder, 0o755), os.Chown(dir+folder, 1234, 2345)))
 	subject{
-		site: serveByUnit(t, "[[source]]\n"+fmt.Sprintf(source, dir)), sandbox: "box", dir: dir + folder, inside: dir + folder, owner: owner, onHost: owner,
+		fixture: serveByUnit(t, "[[source]]\n"+fmt.Sprintf(source, dir)), sandbox: "box", dir: dir + folder, inside: dir + folder, owner: owner, onHost: owner,
 		guest: func(args ...string) *exec.Cmd { return rig.Command(guest, nil, args...) },
 	}.conform(t)
 }
@@ -67,7 +67,7 @@ func conformContainer(t *testing.T, e *engine) {
 	bound, idle := openDir(t), openDir(t)
 	running := e.run(t, "--user app --tmpfs /scratch -v "+bound+":/data:rslave")
 	s := subject{
-		site: serveByUnit(t, e.source(false, "/data", "/scratch")), sandbox: running.name,
+		fixture: serveByUnit(t, e.source(false, "/data", "/scratch")), sandbox: running.name,
 		owner: copywork.Owner{UID: 1234, GID: 2345}, onHost: copywork.Owner{UID: e.uid + 1234, GID: e.gid + 2345},
 		guest: func(args ...string) *exec.Cmd {
 			return e.command(append([]string{"exec", "--user", "0", running.id, "/guest"}, args...)...)
@@ -92,7 +92,7 @@ func (s subject) conform(t *testing.T) {
 		}
 		t.Run(name, func(t *testing.T) {
 			s := s
-			s.t, s.path, s.inside, s.dir = t, s.path+"/"+name, s.inside+"/"+name, s.dir+"/"+name
+			s.T, s.path, s.inside, s.dir = t, s.path+"/"+name, s.inside+"/"+name, s.dir+"/"+name
 			_, err := s.client.Mkdir(t.Context(), s.at(""), client.Options{})
 			testkit.Must(t, err)
 			test(s)
@@ -101,13 +101,13 @@ func (s subject) conform(t *testing.T) {
 }
 
 func (s subject) must(_ copywork.Receipt, err error) {
-	s.t.Helper()
-	testkit.Must(s.t, err)
+	s.T.Helper()
+	testkit.Must(s.T, err)
 }
 
 // files takes a tree in, through every kind of change, and out again.
 func (s subject) files() {
-	t, ctx, c, local, none := s.t, s.t.Context(), s.client, testkit.TempDir(s.t), client.Options{}
+	t, ctx, c, local, none := s.T, s.T.Context(), s.client, testkit.TempDir(s.T), client.Options{}
 	treetest.Plant(t, local, "d/a=A", "d/s/b=B", "d/link->a", "d/twin=>d/a", "d/empty/", "e/s/c=C")
 	testkit.WriteFile(t, local+"/big", testkit.NoiseString(1, 1<<20))
 	testkit.Must(t, os.Chmod(local+"/d/a", 0o751))
@@ -136,12 +136,12 @@ func (s subject) files() {
 }
 
 func (s subject) ownedBy(rel string, inGuest, onHost copywork.Owner) {
-	s.t.Helper()
-	entry, err := s.client.Stat(s.t.Context(), s.at(rel))
+	s.T.Helper()
+	entry, err := s.client.Stat(s.T.Context(), s.at(rel))
 	var st syscall.Stat_t
-	testkit.Must(s.t, errors.Join(err, syscall.Lstat(s.dir+"/"+rel, &st)))
-	rig.Equal(s.t, "the owner of "+rel, copywork.Owner{UID: entry.UID, GID: entry.GID}, inGuest)
-	rig.Equal(s.t, "the owner on the host of "+rel, copywork.Owner{UID: st.Uid, GID: st.Gid}, onHost)
+	testkit.Must(s.T, errors.Join(err, syscall.Lstat(s.dir+"/"+rel, &st)))
+	rig.Equal(s.T, "the owner of "+rel, copywork.Owner{UID: entry.UID, GID: entry.GID}, inGuest)
+	rig.Equal(s.T, "the owner on the host of "+rel, copywork.Owner{UID: st.Uid, GID: st.Gid}, onHost)
 }
 
 // operation acts on a path. want has its answer to each kind of tree there; none is success.
@@ -151,7 +151,7 @@ type operation struct {
 	do   func(ctx context.Context, c *client.Client, at client.Remote, out io.Writer) error
 }
 
-func operations(t *testing.T) []operation {
+func operations(t testing.TB) []operation {
 	type answers = map[hostile.Kind]copywork.Code
 	const link, mount, noDir = copywork.Symlink, copywork.MountBoundary, copywork.NotADirectory
 	asFile := answers{hostile.Link: link, hostile.Mount: mount, hostile.Special: copywork.NotRegular, hostile.Leased: copywork.Busy}
@@ -189,32 +189,32 @@ func operations(t *testing.T) []operation {
 
 // hostile meets each tree of the table with each operation.
 func (s subject) hostile() {
-	host := hostile.NewHost(s.t)
+	host := hostile.NewHost(s.T)
 	for i, tree := range slices.Concat(hostile.Ordinary(), hostile.Privileged()) {
 		// The host can give no hard link or mount to a container's own filesystems.
 		if s.ownDisk && (tree.Kind != hostile.Link || tree.Name == hostile.SharedLink.Name) {
 			continue
 		}
-		for j, op := range operations(s.t) {
+		for j, op := range operations(s.T) {
 			dir := fmt.Sprintf("%d-%d", i, j)
-			s.asGuest(func() { tree.Plant(s.t, host, s.dir+"/"+dir+"/dir") })
+			s.asGuest(func() { tree.Plant(s.T, host, s.dir+"/"+dir+"/dir") })
 			var out strings.Builder
-			err := op.do(s.t.Context(), s.client, s.at(dir+"/dir"), &out)
+			err := op.do(s.T.Context(), s.client, s.at(dir+"/dir"), &out)
 			want := op.want[tree.Kind]
 			if op.name == "write" && tree.Name == "link that stays inside" {
 				want = copywork.Symlink // a link to one of the sandbox's directories is not replaced
 			}
 			if want == "" && err != nil || want != "" && !errors.Is(err, want) {
-				s.t.Errorf("%s on a %s: %v, want %q", op.name, tree.Name, err, want)
+				s.T.Errorf("%s on a %s: %v, want %q", op.name, tree.Name, err, want)
 			}
-			host.Untouched(s.t, out.String())
+			host.Untouched(s.T, out.String())
 		}
 	}
 }
 
 // race runs the operations while a program inside the sandbox swaps links in and out.
 func (s subject) race() {
-	t, host := s.t, hostile.NewHost(s.t)
+	t, host := s.T, hostile.NewHost(s.T)
 	s.must(s.client.WriteFile(t.Context(), s.at("dir/dir/file"), strings.NewReader("own"), client.Options{}))
 	swapper := rig.Launch(t, s.guest("swap", s.inside, host.Dir))
 	testkit.Eventually(t, "the swapper runs", func() bool { return swapper.Stdout() != "" || swapper.Exited() })

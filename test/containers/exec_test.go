@@ -28,7 +28,7 @@ func script(b *box, text string, flags ...string) []string {
 }
 
 // lines decodes the output of --json or of the route.
-func lines(t *testing.T, text string) (stdout string, receipt copywork.Receipt) {
+func lines(t testing.TB, text string) (stdout string, receipt copywork.Receipt) {
 	t.Helper()
 	all := strings.Split(strings.TrimSpace(text), "\n")
 	for _, line := range all[:len(all)-1] {
@@ -38,12 +38,12 @@ func lines(t *testing.T, text string) (stdout string, receipt copywork.Receipt) 
 	return stdout, rig.Decode[copywork.Receipt](t, all[len(all)-1])
 }
 
-func (s site) exitOf(b *box, text string, flags ...string) copywork.Exit {
-	s.t.Helper()
+func (s fixture) exitOf(b *box, text string, flags ...string) copywork.Exit {
+	s.T.Helper()
 	r := s.Sluice(script(b, text, append(flags, "--json")...)...)
-	_, receipt := lines(s.t, r.Stdout)
+	_, receipt := lines(s.T, r.Stdout)
 	if receipt.Exit == nil || receipt.Exit.Code != r.Exit {
-		s.t.Fatalf("%q exited %d:\n%s%s", text, r.Exit, r.Stdout, r.Stderr)
+		s.T.Fatalf("%q exited %d:\n%s%s", text, r.Exit, r.Stdout, r.Stderr)
 	}
 	return *receipt.Exit
 }
@@ -95,9 +95,7 @@ func TestExecIsRefused(t *testing.T) {
 			s.Sluice(script(b, "touch /ran", "--workdir", workdir)...).Fails(ownFailure, code)
 		}
 		withKey := func(allow string, args ...string) rig.Result {
-			cmd := s.Command(args...)
-			cmd.Env = append(cmd.Env, "SLUICE_KEY="+s.Sluice("key", "create", "--allow", allow).OK().Line())
-			return rig.Run(t, cmd)
+			return s.SluiceAs(s.NewKey(allow), args...)
 		}
 		withKey("read,write", touch...).Fails(ownFailure, copywork.Forbidden)
 		rig.Equal(t, "the output for a key that has only exec", withKey("exec", script(b, "echo allowed")...).OK().Line(), "allowed")
@@ -153,9 +151,9 @@ func TestExecNamesOnlyWhatItSaw(t *testing.T) {
 }
 
 // launchSleeper returns once the command's first output has come, while it runs.
-func (s site) launchSleeper(b *box, flags ...string) *rig.Process {
-	p := rig.Launch(s.t, s.Command(script(b, "sleep 907 & echo begun; sleep 908", flags...)...))
-	testkit.Eventually(s.t, "its output comes", func() bool { return p.Stdout() == "begun\n" })
+func (s fixture) launchSleeper(b *box, flags ...string) *rig.Process {
+	p := rig.Launch(s.T, s.Command(script(b, "sleep 907 & echo begun; sleep 908", flags...)...))
+	testkit.Eventually(s.T, "its output comes", func() bool { return p.Stdout() == "begun\n" })
 	return p
 }
 

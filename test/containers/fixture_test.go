@@ -16,26 +16,23 @@ import (
 	"example.com/sluice/test/internal/rig"
 )
 
-// site is a hub and one agent.
-type site struct {
-	*rig.Rig
-	t *testing.T
-}
+// fixture is a hub and one agent.
+type fixture struct{ *rig.Rig }
 
-// newSite enrolls an agent with the given settings and sources, and does not start it.
-func newSite(t *testing.T, opts rig.Options, config string) site {
+// newFixture enrolls an agent with the given settings and sources, and does not start it.
+func newFixture(t *testing.T, opts rig.Options, config string) fixture {
 	scratch(t)
 	opts.NoAgent = true
-	s := site{rig.Start(t, opts), t}
-	s.Agent = s.Enroll("host", testkit.TempDir(t), testkit.TempDir(t))
+	s := fixture{rig.Start(t, opts)}
+	s.Agent = s.Enroll("host")
 	testkit.WriteFile(t, s.Agent.ConfigFile, fmt.Sprintf("state_dir = %q\n%s", s.Agent.StateDir, config))
 	testkit.WriteFile(t, s.Path("file"), "local")
 	return s
 }
 
 // serve starts an agent as a child of the test, with its crash points.
-func serve(t *testing.T, config string) site {
-	s := newSite(t, rig.Options{Crashpoints: true}, config)
+func serve(t *testing.T, config string) fixture {
+	s := newFixture(t, rig.Options{Crashpoints: true}, config)
 	s.Agent.Start()
 	return s
 }
@@ -44,8 +41,8 @@ var units atomic.Int64
 
 // serveByUnit has systemd start the agent from the unit that is shipped. Only the
 // paths differ, and any further settings that are given.
-func serveByUnit(t *testing.T, config string, settings ...string) site {
-	s := newSite(t, rig.Options{}, config)
+func serveByUnit(t *testing.T, config string, settings ...string) fixture {
+	s := newFixture(t, rig.Options{}, config)
 	startManager(t)
 	unit, binary, log := fmt.Sprintf("agent%d.service", units.Add(1)), s.Path("sluice-agent"), s.Path("agent.log")
 	rig.Run(t, exec.Command("install", filepath.Join(rig.Bin(t), "sluice-agent"), binary)).OK()
@@ -102,20 +99,17 @@ func startManager(t *testing.T) {
 }
 
 // holds checks a guest's file through Sluice.
-func (s site) holds(remote, want string) {
-	s.t.Helper()
+func (s fixture) holds(remote, want string) {
+	s.T.Helper()
 	if got := s.Sluice("cat", remote).OK().Stdout; got != want {
-		s.t.Errorf("%s holds %q, want %q", remote, got, want)
+		s.T.Errorf("%s holds %q, want %q", remote, got, want)
 	}
 }
 
-// skips returns what a copy skipped, as "path:reason".
-func (s site) skips(args ...string) (skips []string) {
-	s.t.Helper()
-	for _, skip := range s.Sluice(append(args, "--json")...).OK().Receipt().Skipped {
-		skips = append(skips, skip.Path+":"+string(skip.Reason))
-	}
-	return skips
+// skips runs a copy and returns what it skipped, as "path:reason".
+func (s fixture) skips(args ...string) []string {
+	s.T.Helper()
+	return rig.Skips(s.Sluice(append(args, "--json")...).OK().Receipt())
 }
 
 func absent(t *testing.T, path string) {

@@ -71,8 +71,8 @@ func TestAnImageWithoutAShell(t *testing.T) {
 	}, docker, podman)
 }
 
-func (s site) ownerOf(remote string) copywork.Owner {
-	entry := rig.Decode[copywork.Entry](s.t, s.Sluice("stat", "--json", remote).OK().Stdout)
+func (s fixture) ownerOf(remote string) copywork.Owner {
+	entry := rig.Decode[copywork.Entry](s.T, s.Sluice("stat", "--json", remote).OK().Stdout)
 	return copywork.Owner{UID: entry.UID, GID: entry.GID}
 }
 
@@ -150,10 +150,10 @@ func namesIn(t *testing.T, dir string) (names []string) {
 }
 
 // midCopy runs a copy in, and does something once all of it is staged.
-func (s site) midCopy(remote string, do func()) rig.Result {
-	s.Arm(s.t, "agent.staged")
-	cp := rig.Launch(s.t, s.Command("cp", "file", remote))
-	s.AwaitStep(s.t, "agent.staged")
+func (s fixture) midCopy(remote string, do func()) rig.Result {
+	s.Arm(s.T, "agent.staged")
+	cp := rig.Launch(s.T, s.Command("cp", "file", remote))
+	s.AwaitStep(s.T, "agent.staged")
 	do()
 	s.Release("agent.staged")
 	return cp.Wait()

@@ -17,7 +17,7 @@ import (
 )
 
 // besideAFolder serves an engine of the test's own, which it may stop, and the folder "box".
-func besideAFolder(t *testing.T, e *engine, settings string) site {
+func besideAFolder(t *testing.T, e *engine, settings string) fixture {
 	t.Parallel()
 	e.ready(t)
 	boxes := testkit.TempDir(t)
@@ -25,13 +25,13 @@ func besideAFolder(t *testing.T, e *engine, settings string) site {
 	return serve(t, fmt.Sprintf("%s\n%s[[source]]\ntype = \"dir\"\npath = %q\n", settings, e.source(true, "/data"), boxes))
 }
 
-func (s site) folderWorks() {
-	s.t.Helper()
+func (s fixture) folderWorks() {
+	s.T.Helper()
 	s.Sluice("cp", "file", "box:/").OK()
 	s.holds("box:/file", "local")
 }
 
-func (s site) stateOf(id string) copywork.State {
+func (s fixture) stateOf(id string) copywork.State {
 	return s.Sluice("work", "show", "--json", id).OK().Receipt().State
 }
 

@@ -50,11 +50,11 @@ func TestExecCutsAFlood(t *testing.T) {
 }
 
 // stallHub starts a command, and has it write while the hub takes nothing.
-func (s site) stallHub(b *box, text string, flags ...string) *rig.Process {
-	p := rig.Launch(s.t, s.Command(script(b, "echo begun; until rm /go 2>/dev/null; do sleep 0.1; done; "+text, flags...)...))
-	testkit.Eventually(s.t, "it has begun", func() bool { return p.Stdout() != "" })
+func (s fixture) stallHub(b *box, text string, flags ...string) *rig.Process {
+	p := rig.Launch(s.T, s.Command(script(b, "echo begun; until rm /go 2>/dev/null; do sleep 0.1; done; "+text, flags...)...))
+	testkit.Eventually(s.T, "it has begun", func() bool { return p.Stdout() != "" })
 	s.Hub.Signal(syscall.SIGSTOP)
-	testkit.WriteFile(s.t, b.root()+"/go", "")
+	testkit.WriteFile(s.T, b.root()+"/go", "")
 	return p
 }
 

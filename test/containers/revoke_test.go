@@ -14,11 +14,9 @@ import (
 func TestRevokingAKeyEndsItsDetachedCommands(t *testing.T) {
 	each(t, func(t *testing.T, e *engine) {
 		s, b := serve(t, e.source(true)), e.run(t, "")
-		key := s.Sluice("key", "create", "--allow", "exec,write").OK().Line()
+		key := s.NewKey("exec,write")
 		withKey := func(args ...string) string {
-			cmd := s.Command(args...)
-			cmd.Env = append(cmd.Env, "SLUICE_KEY="+key)
-			return rig.Run(t, cmd).OK().Line()
+			return s.SluiceAs(key, args...).OK().Line()
 		}
 		running := withKey(script(b, "exec sleep 913", "--detach")...)
 		queued := withKey(script(b, "exec sleep 914", "--detach")...)

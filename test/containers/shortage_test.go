@@ -14,8 +14,8 @@ import (
 	"example.com/sluice/test/internal/rig"
 )
 
-func serveWithFaults(t *testing.T, config string) site {
-	s := newSite(t, rig.Options{Faults: true}, config)
+func serveWithFaults(t *testing.T, config string) fixture {
+	s := newFixture(t, rig.Options{Faults: true}, config)
 	s.Agent.Start()
 	return s
 }

@@ -18,24 +18,24 @@ import (
 
 // cpWhile copies source to the other side's top, and calls change once the sender
 // has begun to read path.
-func (t trip) cpWhile(source, path string, change func() error) rig.Result {
+func (t transfer) cpWhile(source, path string, change func() error) rig.Result {
 	t.Helper()
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
-	t.must(err)
+	t.Must(err)
 	events := os.NewFile(uintptr(fd), "inotify")
 	defer events.Close()
 	_, err = unix.InotifyAddWatch(fd, path, unix.IN_ACCESS)
-	t.must(errors.Join(err, events.SetReadDeadline(time.Now().Add(testkit.Patience))))
-	copying := rig.Launch(t, t.command(t.cpArgs([]string{source, ""})...))
+	t.Must(errors.Join(err, events.SetReadDeadline(time.Now().Add(testkit.Patience))))
+	copying := rig.Launch(t, t.Command(t.cpArgs([]string{source, ""})...))
 	_, err = events.Read(make([]byte, 4096))
-	t.must(errors.Join(err, change()))
+	t.Must(errors.Join(err, change()))
 	return copying.Wait()
 }
 
 func TestFilesThatChange(t *testing.T) {
-	w := start(t, rig.Options{})
+	r := start(t, rig.Options{})
 	for source, log := range map[string]string{"log": "log", "d": "d/log"} {
-		w.bothWays("a growing "+log+" is copied to its size at open", func(t trip) {
+		bothWays(r, "a growing "+log+" is copied to its size at open", func(t transfer) {
 			const size = 8 << 20
 			path := filepath.Join(t.src, log)
 			plantSparse(t, path, size)
@@ -43,24 +43,24 @@ func TestFilesThatChange(t *testing.T) {
 			treetest.Plant(t, t.src, "d/rest=R")
 			t.cpWhile(source, path, func() error { return os.Truncate(path, 2*size) }).OK()
 			if testkit.Digest(t, filepath.Join(t.dst, log)) != want {
-				t.Errorf("it has %d bytes, and is not the prefix", t.stat(t.dst, log).Size)
+				t.Errorf("it has %d bytes, and is not the prefix", t.Stat(t.dst, log).Size)
 			}
 			if source == "d" {
 				t.arrived("d/rest")
 			}
 		})
-		w.bothWays("a shrinking "+log+" is read again", func(t trip) {
+		bothWays(r, "a shrinking "+log+" is read again", func(t transfer) {
 			path := filepath.Join(t.src, log)
 			plantSparse(t, path, 200<<30) // far more than can be read before it shrinks
 			t.cpWhile(source, path, func() error { return os.Truncate(path, 3) }).OK()
 			treetest.Holds(t, t.dst, log+"=hea")
 		})
 	}
-	w.run("one that always shrinks is never padded", func(s site) {
-		path, size := filepath.Join(s.local, "log"), int64(1<<20)
+	inWorkspace(r, "one that always shrinks is never padded", func(s workspace) {
+		path, size := filepath.Join(s.Local, "log"), int64(1<<20)
 		plantSparse(s, path, size)
-		treetest.Plant(s, s.guest, "log=old")
-		_, err := w.Client(w.Config).CopyIn(s.Context(), []string{path}, client.Remote{Sandbox: s.box, Path: "/log"}, client.Options{
+		treetest.Plant(s, s.Guest, "log=old")
+		_, err := r.Client(r.Config).CopyIn(s.Context(), []string{path}, client.Remote{Sandbox: s.Box, Path: "/log"}, client.Options{
 			Progress: func(int64, int64) {
 				size--
 				_ = os.Truncate(path, size) // or the copy succeeds, and the test fails
@@ -69,6 +69,6 @@ func TestFilesThatChange(t *testing.T) {
 		if !errors.Is(err, copywork.SourceChanged) {
 			s.Errorf("got %v", err)
 		}
-		treetest.Holds(s, s.guest, "log=old")
+		treetest.Holds(s, s.Guest, "log=old")
 	})
 }

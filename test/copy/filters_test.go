@@ -12,7 +12,7 @@ import (
 )
 
 func TestFilters(t *testing.T) {
-	w := start(t, rig.Options{})
+	r := start(t, rig.Options{})
 	patterns := filepath.Join(testkit.TempDir(t), "ignore")
 	testkit.WriteFile(t, patterns, "\ufeff/tmp/\r\n\r\n# *.xml\r\n  \r\n**/*.log  \r\n!sub/keep.log\r\n.git")
 	const source = "a.xml= a.log= .git/HEAD= sub/b.xml= sub/b.log= sub/keep.log= sub/tmp/c= tmp/d.xml= empty/"
@@ -32,7 +32,7 @@ func TestFilters(t *testing.T) {
 		{name: "a bad pattern", flags: "--exclude [a", code: copywork.InvalidRequest},
 		{name: "a missing file", flags: "--exclude-from absent", code: copywork.NotFound},
 	} {
-		w.bothWays(c.name, func(t trip) {
+		bothWays(r, c.name, func(t transfer) {
 			treetest.Plant(t, filepath.Join(t.src, "d"), strings.Fields(source)...)
 			result := t.cp("d d", strings.Fields(c.flags)...)
 			if c.code != "" {
@@ -44,17 +44,17 @@ func TestFilters(t *testing.T) {
 			treetest.Holds(t, filepath.Join(t.dst, "d"), strings.Fields(c.want)...)
 		})
 	}
-	w.bothWays("odd names match", func(t trip) {
+	bothWays(r, "odd names match", func(t transfer) {
 		treetest.Plant(t, t.src, "d/new\nline/\xff.xml=", "d/c++ (1)/a.txt=", "d/other=")
 		t.cp("d d", "--include", "**/?.xml", "--include", "c++ (?)").OK()
 		treetest.Holds(t, t.dst, "d/new\nline/\xff.xml=", "d/c++ (1)/a.txt=")
 	})
-	w.bothWays("a caret is a character", func(t trip) {
+	bothWays(r, "a caret is a character", func(t transfer) {
 		treetest.Plant(t, t.src, "d/^a=", "d/b^c=", "d/other=", "d/x1=", "d/xa=")
 		t.cp("d d", "--include", "^*", "--include", `b\^*`, "--include", "x[^a]").OK()
 		treetest.Holds(t, t.dst, "d/^a=", "d/b^c=", "d/x1=")
 	})
-	w.run("a stream takes none", func(s site) {
+	inWorkspace(r, "a stream takes none", func(s workspace) {
 		s.unpack(treetest.Tar(s, nil, "a="), "/", "--exclude", "a").Fails(1, copywork.InvalidRequest)
 	})
 }

@@ -25,7 +25,7 @@ const (
 )
 
 // shareWith gives dir a default ACL that lets one more user read what is made in it.
-func (s site) shareWith(uid uint32, dir ...string) {
+func (s workspace) shareWith(uid uint32, dir ...string) {
 	s.Helper()
 	const version, noID = 2, math.MaxUint32
 	acl := binary.LittleEndian.AppendUint32(nil, version)
@@ -38,18 +38,18 @@ func (s site) shareWith(uid uint32, dir ...string) {
 	if errors.Is(err, unix.EOPNOTSUPP) {
 		testkit.Lacks(s, "it needs a filesystem with ACLs")
 	}
-	s.must(err)
+	s.Must(err)
 }
 
 // sharedWith returns the users whom an ACL of path names.
-func (s site) sharedWith(attribute string, path ...string) (uids []uint32) {
+func (s workspace) sharedWith(attribute string, path ...string) (uids []uint32) {
 	s.Helper()
 	acl := make([]byte, 1024)
 	size, err := unix.Getxattr(filepath.Join(path...), attribute, acl)
 	if errors.Is(err, unix.ENODATA) {
 		return nil
 	}
-	s.must(err)
+	s.Must(err)
 	for entry := range slices.Chunk(acl[4:size], 8) {
 		if binary.LittleEndian.Uint16(entry) == aclNamedUser {
 			uids = append(uids, binary.LittleEndian.Uint32(entry[4:]))
@@ -59,15 +59,15 @@ func (s site) sharedWith(attribute string, path ...string) (uids []uint32) {
 }
 
 // merge runs a command that merges the directory "tree" into its namesake.
-func (t trip) merge(command string) {
+func (t transfer) merge(command string) {
 	t.Helper()
 	args := t.cpArgs([]string{"tree/.", "tree"})
 	args[0] = command
-	t.sluice(args...).OK()
+	t.Sluice(args...).OK()
 }
 
 func TestANewEntryInheritsFromTheDirectoryInWhichItLands(t *testing.T) {
-	w := start(t, rig.Options{})
+	r := start(t, rig.Options{})
 	const ofTop, ofSub = 4001, 4002
 	for _, command := range []string{"cp", "sync"} {
 		for name, c := range map[string]struct{ top, sub []uint32 }{
@@ -75,7 +75,7 @@ func TestANewEntryInheritsFromTheDirectoryInWhichItLands(t *testing.T) {
 			"only sub has an ACL":     {sub: []uint32{ofSub}},
 			"both have one":           {top: []uint32{ofTop}, sub: []uint32{ofSub}},
 		} {
-			w.bothWays(command+"/"+name, func(t trip) {
+			bothWays(r, command+"/"+name, func(t transfer) {
 				treetest.Plant(t, t.src, "tree/file=F", "tree/fresh/file=F", "tree/sub/key=K", "tree/sub/fresh/key=K")
 				treetest.Plant(t, t.dst, "tree/sub/")
 				for dir, uids := range map[string][]uint32{"tree": c.top, "tree/sub": c.sub} {
@@ -101,16 +101,16 @@ func TestANewEntryInheritsFromTheDirectoryInWhichItLands(t *testing.T) {
 
 func TestALocalEntryGetsTheGroupOfTheSetgidDirectoryInWhichItLands(t *testing.T) {
 	testkit.NeedRoot(t)
-	trip := start(t, rig.Options{}).newSite(t).outward()
-	treetest.Plant(t, trip.src, "tree/file=F", "tree/team/file=F", "tree/team/fresh/file=F", "tree/plain/file=F")
-	treetest.Plant(t, trip.dst, "tree/team/", "tree/plain/")
+	transfer := newWorkspace(t, start(t, rig.Options{})).outward()
+	treetest.Plant(t, transfer.src, "tree/file=F", "tree/team/file=F", "tree/team/fresh/file=F", "tree/plain/file=F")
+	treetest.Plant(t, transfer.dst, "tree/team/", "tree/plain/")
 	for dir, gid := range map[string]int{"tree": 4001, "tree/team": 4002} {
-		dir = filepath.Join(trip.dst, dir)
-		trip.must(errors.Join(os.Chown(dir, 0, gid), os.Chmod(dir, 0o755|fs.ModeSetgid)))
+		dir = filepath.Join(transfer.dst, dir)
+		transfer.Must(errors.Join(os.Chown(dir, 0, gid), os.Chmod(dir, 0o755|fs.ModeSetgid)))
 	}
-	trip.merge("cp")
+	transfer.merge("cp")
 	for path, want := range map[string]uint32{"file": 4001, "team/file": 4002, "team/fresh/file": 4002, "plain/file": 0} {
-		if got := trip.stat(trip.dst, "tree", path).Gid; got != want {
+		if got := transfer.Stat(transfer.dst, "tree", path).Gid; got != want {
 			t.Errorf("%s has the group %d, want %d", path, got, want)
 		}
 	}

@@ -16,7 +16,7 @@ import (
 const smallLimits = "\n[limits]\nmax_bytes = \"1MiB\"\nmax_entries = 20\nmax_depth = 5\nmax_path_bytes = 100\n"
 
 // eachLimitRefuses holds trees to smallLimits, whichever side has them.
-func eachLimitRefuses(w world) {
+func eachLimitRefuses(r *rig.Rig) {
 	var many []string
 	for i := range 21 {
 		many = append(many, fmt.Sprintf("d/%d=", i))
@@ -31,7 +31,7 @@ func eachLimitRefuses(w world) {
 		{"max_depth", "d", []string{"d/1/2/3/4/5/6/"}},
 		{"max_path_bytes", "d", []string{"d/" + strings.Repeat("n", 101) + "="}},
 	} {
-		w.bothWays(c.limit+" of "+c.source, func(t trip) {
+		bothWays(r, c.limit+" of "+c.source, func(t transfer) {
 			treetest.Plant(t, t.src, c.layout...)
 			t.cp(c.source+" new/x").Fails(1, copywork.LimitExceeded, c.limit)
 			treetest.Holds(t, t.dst)
@@ -40,47 +40,47 @@ func eachLimitRefuses(w world) {
 }
 
 func TestTheAgentsLimits(t *testing.T) {
-	w := start(t, rig.Options{AgentConfig: smallLimits})
-	eachLimitRefuses(w)
+	r := start(t, rig.Options{AgentConfig: smallLimits})
+	eachLimitRefuses(r)
 	for _, compress := range []string{"gzip", "zstd"} {
-		w.run("a bomb in "+compress, func(s site) {
+		inWorkspace(r, "a bomb in "+compress, func(s workspace) {
 			for i := range 16 {
-				plantSparse(s, filepath.Join(s.local, fmt.Sprint(i)), 512<<10)
+				plantSparse(s, filepath.Join(s.Local, fmt.Sprint(i)), 512<<10)
 			}
-			s.unpack(s.shell(s.local, "tar -c . | "+compress, "tar", compress), "/new").Fails(1, copywork.LimitExceeded, "max_bytes")
-			treetest.Holds(s, s.guest)
+			s.unpack(s.shell(s.Local, "tar -c . | "+compress, "tar", compress), "/new").Fails(1, copywork.LimitExceeded, "max_bytes")
+			treetest.Holds(s, s.Guest)
 		})
 	}
 }
 
 func TestTheClientsLimits(t *testing.T) {
-	w := start(t, rig.Options{})
-	config := w.Path("limited.toml")
-	testkit.WriteFile(t, config, testkit.ReadFile(t, filepath.Join(w.HubDir, "client.toml"))+smallLimits)
-	w.prepare = func(cmd *exec.Cmd) { cmd.Env = append(cmd.Env, "SLUICE_CONFIG="+config) }
-	eachLimitRefuses(w)
+	r := start(t, rig.Options{})
+	config := r.Path("limited.toml")
+	testkit.WriteFile(t, config, testkit.ReadFile(t, r.ClientConfigFile())+smallLimits)
+	r.Prepare = func(cmd *exec.Cmd) { cmd.Env = append(cmd.Env, "SLUICE_CONFIG="+config) }
+	eachLimitRefuses(r)
 }
 
 func TestDefaultLimits(t *testing.T) {
-	w := start(t, rig.Options{})
-	w.bothWays("a huge sparse file is refused unread", func(t trip) {
+	r := start(t, rig.Options{})
+	bothWays(r, "a huge sparse file is refused unread", func(t transfer) {
 		plantSparse(t, filepath.Join(t.src, "d/huge"), 256<<30+1)
 		t.cp("d d").Fails(1, copywork.LimitExceeded, "max_bytes")
 		t.cp("d/huge huge").Fails(1, copywork.LimitExceeded, "max_bytes")
 		treetest.Holds(t, t.dst)
 	})
-	w.run("so is a huge sparse entry", func(s site) {
-		plantSparse(s, filepath.Join(s.local, "huge"), 256<<30+1)
+	inWorkspace(r, "so is a huge sparse entry", func(s workspace) {
+		plantSparse(s, filepath.Join(s.Local, "huge"), 256<<30+1)
 		for _, format := range []string{"gnu", "posix"} {
-			s.unpack(s.shell(s.local, "tar -cS . --format="+format, "tar"), "/new").Fails(1, copywork.LimitExceeded, "max_bytes")
+			s.unpack(s.shell(s.Local, "tar -cS . --format="+format, "tar"), "/new").Fails(1, copywork.LimitExceeded, "max_bytes")
 		}
-		treetest.Holds(s, s.guest)
+		treetest.Holds(s, s.Guest)
 	})
-	w.run("the deepest and longest path makes the round trip", func(s site) {
+	inWorkspace(r, "the deepest and longest path makes the round trip", func(s workspace) {
 		deepest := strings.Repeat("fifteen-letters/", 255) + "sixteen--letters"
 		s.unpack(treetest.Tar(s, nil, deepest+"x="), "/d").Fails(1, copywork.LimitExceeded, "max_path_bytes")
 		s.unpack(treetest.Tar(s, nil, strings.Repeat("d/", 256)+"f="), "/d").Fails(1, copywork.LimitExceeded, "max_depth")
-		treetest.Holds(s, s.guest)
+		treetest.Holds(s, s.Guest)
 		s.unpack(treetest.Tar(s, nil, deepest+"=bottom"), "/d").OK()
 		s.outward().cp("d d").OK()
 		if r := s.inward().cp("d ").OK().Receipt(); r.Files != 1 || r.Bytes != int64(len("bottom")) {

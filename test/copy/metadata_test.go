@@ -19,12 +19,6 @@ import (
 
 var oddNames = []string{"🎉", "new\nline", "\xff", "\x1b[2J", " ", "-rf", "...", "a..b", `back\slash`, "*?[%2F#&+", "é", "e\u0301", "A", "a", strings.Repeat("n", 255)}
 
-func setTime(t testing.TB, path string, mtime time.Time) {
-	t.Helper()
-	ts, err := unix.TimeToTimespec(mtime)
-	testkit.Must(t, errors.Join(err, unix.UtimesNanoAt(unix.AT_FDCWD, path, []unix.Timespec{ts, ts}, unix.AT_SYMLINK_NOFOLLOW)))
-}
-
 // plantVariety makes a tree with some of everything that a copy keeps.
 func plantVariety(t testing.TB, root string) {
 	t.Helper()
@@ -41,7 +35,7 @@ func plantVariety(t testing.TB, root string) {
 		".": time.Unix(1e9, 1), "nothing": time.Unix(0, 0), "secret": time.Unix(-1e6, 250), "dangling": time.Unix(5e8, 999999999),
 		"empty": time.Date(2300, 1, 1, 0, 0, 0, 0, time.UTC),
 	} {
-		setTime(t, filepath.Join(root, name), mtime)
+		rig.SetTime(t, filepath.Join(root, name), mtime)
 	}
 }
 
@@ -55,22 +49,22 @@ func plantSparse(t testing.TB, path string, size int64) {
 	testkit.Must(t, errors.Join(err, f.Truncate(size), f.Close()))
 }
 
-func (t trip) takesLittleRoom(name string) {
+func (t transfer) takesLittleRoom(name string) {
 	t.Helper()
-	if used := t.stat(t.dst, name).Blocks * 512; used > 256<<10 {
+	if used := t.Stat(t.dst, name).Blocks * 512; used > 256<<10 {
 		t.Errorf("%s takes %d bytes", name, used)
 	}
 }
 
 func TestKept(t *testing.T) {
-	w := start(t, rig.Options{})
-	w.bothWays("a tree, new, merged and replaced", func(t trip) {
+	r := start(t, rig.Options{})
+	bothWays(r, "a tree, new, merged and replaced", func(t transfer) {
 		plantVariety(t, filepath.Join(t.src, "d"))
 		for _, flag := range []string{"--compress=auto", "--compress=never", "--replace"} {
 			result := t.cp("d ", flag)
 			t.skipped(result)
 			t.arrived("d")
-			if t.stat(t.dst, "d/script").Ino != t.stat(t.dst, "d/shared/twin").Ino {
+			if t.Stat(t.dst, "d/script").Ino != t.Stat(t.dst, "d/shared/twin").Ino {
 				t.Error("the hard link became a copy")
 			}
 			if r := result.Receipt(); r.State != copywork.StateDone || r.Path != "/d" || r.Files != int64(7+len(oddNames)) {
@@ -78,12 +72,12 @@ func TestKept(t *testing.T) {
 			}
 		}
 	})
-	w.bothWays("one file, with its digest", func(t trip) {
+	bothWays(r, "one file, with its digest", func(t transfer) {
 		for compress, content := range map[string]string{"auto": strings.Repeat("text", 1<<19), "always": "", "never": testkit.NoiseString(2, 100<<10)} {
 			path := filepath.Join(t.src, compress)
 			testkit.WriteFile(t, path, content)
-			t.must(os.Chmod(path, 0o751))
-			setTime(t, path, time.Unix(0, 0))
+			t.Must(os.Chmod(path, 0o751))
+			rig.SetTime(t, path, time.Unix(0, 0))
 			r := t.cp(compress+" ", "--compress", compress).OK().Receipt()
 			t.arrived(compress)
 			if r.Files != 1 || r.Bytes != int64(len(content)) || r.SHA256 != testkit.Digest(t, path) {
@@ -91,7 +85,7 @@ func TestKept(t *testing.T) {
 			}
 		}
 	})
-	w.bothWays("an odd name as an argument", func(t trip) {
+	bothWays(r, "an odd name as an argument", func(t transfer) {
 		const name = "🎉\n\xff\x1b[2J%2F"
 		testkit.WriteFile(t, filepath.Join(t.src, name), "odd")
 		if r := t.cp(name + " ").OK().Receipt(); r.Path != "/"+name {
@@ -102,7 +96,7 @@ func TestKept(t *testing.T) {
 			t.Errorf("it is shown as %q", shown)
 		}
 	})
-	w.bothWays("holes", func(t trip) {
+	bothWays(r, "holes", func(t transfer) {
 		plantSparse(t, filepath.Join(t.src, "d/image"), 8<<20+1)
 		t.cp("d d").OK()
 		t.arrived("d")
@@ -111,12 +105,12 @@ func TestKept(t *testing.T) {
 		t.arrived("d/image")
 		t.takesLittleRoom("d/image")
 	})
-	w.bothWays("never setuid or xattrs", func(t trip) {
+	bothWays(r, "never setuid or xattrs", func(t transfer) {
 		treetest.Plant(t, t.src, "d/s/x=X")
 		const special = fs.ModeSetuid | fs.ModeSetgid | fs.ModeSticky
 		_ = unix.Setxattr(filepath.Join(t.src, "d/s/x"), "user.note", []byte("n"), 0) // where the filesystem has them
 		for _, name := range []string{"d", "d/s", "d/s/x"} {
-			t.must(os.Chmod(filepath.Join(t.src, name), 0o755|special))
+			t.Must(os.Chmod(filepath.Join(t.src, name), 0o755|special))
 		}
 		t.cp("d d").OK()
 		t.cp("d/s/x x").OK()
@@ -130,10 +124,10 @@ func TestKept(t *testing.T) {
 }
 
 func TestSkips(t *testing.T) {
-	w := start(t, rig.Options{})
-	w.bothWays("special files", func(t trip) {
+	r := start(t, rig.Options{})
+	bothWays(r, "special files", func(t transfer) {
 		treetest.Plant(t, t.src, "d/a=A", "d/s/fifo\xff|")
-		t.must(unix.Mknod(filepath.Join(t.src, "d/socket"), unix.S_IFSOCK|0o644, 0))
+		t.Must(unix.Mknod(filepath.Join(t.src, "d/socket"), unix.S_IFSOCK|0o644, 0))
 		t.cp("d d", "--strict").Fails(1, copywork.NotRegular, `s/fifo\xff`)
 		t.cp("d/socket s").Fails(1, copywork.NotRegular)
 		treetest.Holds(t, t.dst)
@@ -141,26 +135,26 @@ func TestSkips(t *testing.T) {
 		treetest.Holds(t, t.dst, "d/a=A", "d/s/")
 		t.skipped(t.cp("d/. d", "--strict", "--exclude", "s*"))
 	})
-	w.run("outward links stay in a sandbox, and off the local disk", func(s site) {
+	inWorkspace(r, "outward links stay in a sandbox, and off the local disk", func(s workspace) {
 		all := []string{"d/a=A", "d/abs->/etc/passwd", "d/s/ok->../a", "d/s/up->../../x"}
-		treetest.Plant(s, s.local, all...)
+		treetest.Plant(s, s.Local, all...)
 		s.skipped(s.inward().cp("d d", "--strict"))
-		treetest.Holds(s, s.guest, all...)
-		s.must(os.RemoveAll(filepath.Join(s.local, "d")))
+		treetest.Holds(s, s.Guest, all...)
+		s.Must(os.RemoveAll(filepath.Join(s.Local, "d")))
 
 		if r := s.outward().cp("d d", "--strict").Fails(1, copywork.Symlink, "abs").Receipt(); r.State != copywork.StateFailed || r.Files != 0 {
 			s.Errorf("nothing arrived, but the receipt is %+v", r)
 		}
-		treetest.Holds(s, s.local)
+		treetest.Holds(s, s.Local)
 		s.skipped(s.outward().cp("d "), "abs:symlink", "s/up:symlink")
-		treetest.Holds(s, s.local, "d/a=A", "d/s/ok->../a")
+		treetest.Holds(s, s.Local, "d/a=A", "d/s/ok->../a")
 		s.skipped(s.outward().cp("d ", "--unsafe-links"))
-		treetest.Holds(s, s.local, all...)
+		treetest.Holds(s, s.Local, all...)
 	})
-	w.bothWays("a long list is cut, with its total", func(t trip) {
+	bothWays(r, "a long list is cut, with its total", func(t transfer) {
 		treetest.Plant(t, t.src, "d/fifo|")
 		for i := range 1004 {
-			t.must(os.Link(filepath.Join(t.src, "d/fifo"), filepath.Join(t.src, "d", time.Duration(i).String())))
+			t.Must(os.Link(filepath.Join(t.src, "d/fifo"), filepath.Join(t.src, "d", time.Duration(i).String())))
 		}
 		result := t.cp("d d").OK()
 		if r := result.Receipt(); len(r.Skipped) != 1000 || r.SkippedTotal != 1005 || !strings.Contains(result.Stderr, "skipped 5 more") {

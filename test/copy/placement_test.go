@@ -14,7 +14,7 @@ import (
 )
 
 func TestPlacement(t *testing.T) {
-	w := start(t, rig.Options{})
+	r := start(t, rig.Options{})
 	for _, c := range []struct {
 		name, paths, flag string
 		before, after     string // layouts, separated by spaces
@@ -51,7 +51,7 @@ func TestPlacement(t *testing.T) {
 		{name: "several of one name", paths: "f e/f x", code: copywork.InvalidRequest},
 		{name: "several contents", paths: "e/. o/. x", after: "x/f=O x/twin=E"},
 	} {
-		w.bothWays(c.name, func(t trip) {
+		bothWays(r, c.name, func(t transfer) {
 			treetest.Plant(t, t.src, "f=F", "d/a=A", "d/s/b=B", "e/f=E", "o/f=O", "o/twin=>e/f")
 			treetest.Plant(t, t.dst, strings.Fields(c.before)...)
 			before := testkit.Snap(t, t.dst)
@@ -72,11 +72,11 @@ func TestPlacement(t *testing.T) {
 }
 
 func TestPlacementAtTheEdges(t *testing.T) {
-	w := start(t, rig.Options{})
-	w.bothWays("parents are 0755 whatever the umask, and a directory that takes contents keeps its mode", func(t trip) {
+	r := start(t, rig.Options{})
+	bothWays(r, "parents are 0755 whatever the umask, and a directory that takes contents keeps its mode", func(t transfer) {
 		treetest.Plant(t, t.src, "d/a=A")
-		t.must(os.Chmod(filepath.Join(t.src, "d"), 0o750))
-		cmd := t.command(t.cpArgs([]string{"d", "x/y/z"})...)
+		t.Must(os.Chmod(filepath.Join(t.src, "d"), 0o750))
+		cmd := t.Command(t.cpArgs([]string{"d", "x/y/z"})...)
 		cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `umask 077; exec "$@"`, "sh"}, cmd.Args...)
 		rig.Run(t, cmd).OK()
 		t.cp("d/. x").OK()
@@ -85,53 +85,54 @@ func TestPlacementAtTheEdges(t *testing.T) {
 		t.hasMode(0o750, t.dst, "x/y/z")
 		t.hasMode(0o644, t.dst, "x/y/z/a")
 	})
-	w.run("a guest's link is replaced by a file and refused otherwise", func(s site) {
-		treetest.Plant(s, s.local, "f=F", "d/a=A")
-		treetest.Plant(s, s.guest, "k=K", "real/", "to-file->k", "to-dir->real")
+	inWorkspace(r, "a guest's link is replaced by a file and refused otherwise", func(s workspace) {
+		treetest.Plant(s, s.Local, "f=F", "d/a=A")
+		treetest.Plant(s, s.Guest, "k=K", "real/", "to-file->k", "to-dir->real")
 		s.inward().cp("d to-dir").Fails(1, copywork.Symlink, "/to-dir", `"real"`)
 		s.inward().cp("f to-dir/").Fails(1, copywork.Symlink, "/to-dir", `"real"`)
 		s.outward().cp("to-file got").Fails(1, copywork.Symlink, "/to-file", `"k"`)
 		s.inward().cp("f to-file").OK()
 		s.inward().cp("f to-dir").Fails(1, copywork.Symlink, "/to-dir", `"real"`)
-		treetest.Holds(s, s.guest, "k=K", "real/", "to-file=F", "to-dir->real")
-		treetest.Holds(s, s.local, "f=F", "d/a=A")
+		treetest.Holds(s, s.Guest, "k=K", "real/", "to-file=F", "to-dir->real")
+		treetest.Holds(s, s.Local, "f=F", "d/a=A")
 	})
-	w.run("the user's own links resolve", func(s site) {
-		treetest.Plant(s, s.local, "real/k=K", "mine->real", "alias->real/k")
-		s.sluice("cp", "mine", "alias", s.box+":/").OK()
-		treetest.Holds(s, s.guest, "mine/k=K", "alias=K")
-		s.sluice("cp", s.box+":/mine", "mine").OK()
-		treetest.Holds(s, s.local, "real/k=K", "real/mine/k=K", "mine->real", "alias->real/k")
+	inWorkspace(r, "the user's own links resolve", func(s workspace) {
+		treetest.Plant(s, s.Local, "real/k=K", "mine->real", "alias->real/k")
+		s.Sluice("cp", "mine", "alias", s.Box+":/").OK()
+		treetest.Holds(s, s.Guest, "mine/k=K", "alias=K")
+		s.Sluice("cp", s.Box+":/mine", "mine").OK()
+		treetest.Holds(s, s.Local, "real/k=K", "real/mine/k=K", "mine->real", "alias->real/k")
 	})
-	w.run("dots and colons in local paths", func(s site) {
-		treetest.Plant(s, s.local, "d/s/a:b=1")
-		s.sluice("cp", "d/s/a:b", "d/s/..", s.box+":x").OK()
-		s.sluice("cp", ".", s.box+":x").OK()
-		treetest.Holds(s, s.guest, "x/a:b=1", "x/d/s/a:b=1")
+	inWorkspace(r, "dots and colons in local paths", func(s workspace) {
+		treetest.Plant(s, s.Local, "d/s/a:b=1")
+		s.Sluice("cp", "d/s/a:b", "d/s/..", s.Box+":x").OK()
+		s.Sluice("cp", ".", s.Box+":x").OK()
+		treetest.Holds(s, s.Guest, "x/a:b=1", "x/d/s/a:b=1")
 	})
-	w.run("a root is not replaced", func(s site) {
-		treetest.Plant(s, s.local, "d/a=A")
-		treetest.Plant(s, s.guest, "k=K")
+	inWorkspace(r, "a root is not replaced", func(s workspace) {
+		treetest.Plant(s, s.Local, "d/a=A")
+		treetest.Plant(s, s.Guest, "k=K")
 		s.inward().cp("d/. ", "--replace").Fails(1, copywork.MountBoundary)
-		treetest.Holds(s, s.guest, "k=K")
+		treetest.Holds(s, s.Guest, "k=K")
 	})
-	w.run("usage", func(s site) {
-		there := s.box + ":/x"
+	inWorkspace(r, "usage", func(s workspace) {
+		there := s.Box + ":/x"
 		for _, args := range [][]string{
 			{"cp", "a"}, {"cp", "a", "b"}, {"cp", there, there}, {"cp", "a", there, "b"}, {"cp", "-", "a", there},
 			{"cp", "--replace", "a", "b", there}, {"cp", "--owner", "root", "a", there}, {"cp", "--compress", "gzip", "a", there},
 			{"cp", "--detach", there, "a"}, {"cp", "--keep", "1h", "a", there}, {"cp", "--owner", "1:1", there, "-"},
-			{"cp", "--detach", "--replace", there}, {"collect", s.box}, {"collect", s.box, "-"}, {"stage", s.box},
+			{"cp", "--detach", "--replace", there}, {"collect", s.Box}, {"collect", s.Box, "-"}, {"stage", s.Box},
 		} {
-			s.sluice(args...).Fails(2, copywork.InvalidRequest)
+			s.Sluice(args...).Fails(2, copywork.InvalidRequest)
 		}
 	})
 }
 
 func TestMounts(t *testing.T) {
+	t.Parallel()
 	testkit.InMountNamespace(t, func() {
-		w := world{Rig: rig.Start(t, rig.Options{}), t: t}
-		w.bothWays("are skipped in a source and block a replacement", func(t trip) {
+		r := rig.Start(t, rig.Options{})
+		bothWays(r, "are skipped in a source and block a replacement", func(t transfer) {
 			for _, root := range []string{t.src, t.dst} {
 				treetest.Plant(t, root, "data/k=K", "d/a=A", "d/bound/")
 				testkit.Mount(t, filepath.Join(root, "data"), filepath.Join(root, "d/bound"), "", syscall.MS_BIND, "")

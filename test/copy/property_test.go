@@ -1,7 +1,6 @@
 package copy
 
 import (
-	"flag"
 	"fmt"
 	"io/fs"
 	"os"
@@ -18,16 +17,6 @@ import (
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/test/internal/rig"
 )
-
-// TestMain fixes the property test's seed. -rapid.seed and -rapid.checks override it.
-func TestMain(m *testing.M) {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "15", "rapid.nofailfile": "true"} {
-		if err := flag.Set(name, value); err != nil {
-			panic(err)
-		}
-	}
-	m.Run()
-}
 
 var (
 	anyName = rapid.OneOf(
@@ -46,25 +35,25 @@ var (
 	})
 )
 
-// gardener grows a random tree that its owner can read.
-type gardener struct {
-	site
+// treeGenerator grows a random tree that its owner can read.
+type treeGenerator struct {
+	workspace
 	t     *rapid.T
 	files []string
 }
 
-func (g *gardener) grow(dir string, depth int) {
-	g.must(os.Mkdir(dir, 0o700))
+func (g *treeGenerator) grow(dir string, depth int) {
+	g.Must(os.Mkdir(dir, 0o700))
 	for _, name := range rapid.SliceOfNDistinct(anyName, 0, 5, rapid.ID).Draw(g.t, "names") {
 		path := filepath.Join(dir, name)
 		switch kind := rapid.SampledFrom([]string{"dir", "file", "hard link", "symlink"}).Draw(g.t, "kind"); {
 		case kind == "dir" && depth < 3:
 			g.grow(path, depth+1)
 		case kind == "hard link" && g.files != nil:
-			g.must(os.Link(rapid.SampledFrom(g.files).Draw(g.t, "twin"), path))
+			g.Must(os.Link(rapid.SampledFrom(g.files).Draw(g.t, "twin"), path))
 		case kind == "symlink":
-			g.must(os.Symlink(strings.Repeat("../", depth)+"./"+anyName.Draw(g.t, "target"), path))
-			setTime(g, path, anyTime.Draw(g.t, "mtime"))
+			g.Must(os.Symlink(strings.Repeat("../", depth)+"./"+anyName.Draw(g.t, "target"), path))
+			rig.SetTime(g, path, anyTime.Draw(g.t, "mtime"))
 		default:
 			g.file(path)
 		}
@@ -72,7 +61,7 @@ func (g *gardener) grow(dir string, depth int) {
 	g.finish(dir, 0o500)
 }
 
-func (g *gardener) file(path string) {
+func (g *treeGenerator) file(path string) {
 	var content []byte
 	for i, size := range rapid.SliceOfN(anySize, 0, 4).Draw(g.t, "runs of zeros and noise") {
 		run := make([]byte, size)
@@ -81,49 +70,49 @@ func (g *gardener) file(path string) {
 		}
 		content = append(content, run...)
 	}
-	g.must(os.WriteFile(path, content, 0o600))
+	g.Must(os.WriteFile(path, content, 0o600))
 	g.files = append(g.files, path)
 	g.finish(path, 0o400)
 }
 
-func (g *gardener) finish(path string, least fs.FileMode) {
-	g.must(os.Chmod(path, least|fs.FileMode(rapid.IntRange(0, 0o777).Draw(g.t, "mode"))))
-	setTime(g, path, anyTime.Draw(g.t, "mtime"))
+func (g *treeGenerator) finish(path string, least fs.FileMode) {
+	g.Must(os.Chmod(path, least|fs.FileMode(rapid.IntRange(0, 0o777).Draw(g.t, "mode"))))
+	rig.SetTime(g, path, anyTime.Draw(g.t, "mtime"))
 }
 
 // snapWithLinks adds to each entry the first name of its inode.
-func (s site) snapWithLinks(root string) testkit.Snapshot {
+func (s workspace) snapWithLinks(root string) testkit.Snapshot {
 	snap, first := testkit.Snap(s, root), map[uint64]string{}
 	for _, name := range slices.Backward(snap.Paths()) {
-		first[s.stat(root, name).Ino] = name
+		first[s.Stat(root, name).Ino] = name
 	}
 	for name := range snap {
-		snap[name] += fmt.Sprintf(" %q", first[s.stat(root, name).Ino])
+		snap[name] += fmt.Sprintf(" %q", first[s.Stat(root, name).Ino])
 	}
 	return snap
 }
 
 func TestRandomTreesMakeTheRoundTrip(t *testing.T) {
-	w := start(t, rig.Options{})
-	c := w.Client(w.Config)
+	r := start(t, rig.Options{})
+	c := r.Client(r.Config)
 	rapid.Check(t, func(rt *rapid.T) {
-		s := w.newSite(t)
-		source, back := filepath.Join(s.local, "d"), filepath.Join(s.local, "back")
-		(&gardener{site: s, t: rt}).grow(source, 0)
+		s := newWorkspace(t, r)
+		source, back := filepath.Join(s.Local, "d"), filepath.Join(s.Local, "back")
+		(&treeGenerator{workspace: s, t: rt}).grow(source, 0)
 		want := s.snapWithLinks(source)
-		// A second trip lands on the first, to merge with it or replace it.
+		// A second transfer lands on the first, to merge with it or replace it.
 		for range rapid.IntRange(1, 2).Draw(rt, "trips") {
 			opts := client.Options{
 				Strict: true, NoFsync: true, Replace: rapid.Bool().Draw(rt, "replace"),
 				Compress: rapid.SampledFrom([]copywork.Compression{copywork.CompressAuto, copywork.CompressNever}).Draw(rt, "compress"),
 			}
-			in, inErr := c.CopyIn(t.Context(), []string{source}, client.Remote{Sandbox: s.box}, opts)
-			s.must(os.MkdirAll(back, 0o755))
-			out, outErr := c.CopyOut(t.Context(), client.Remote{Sandbox: s.box, Path: "/d"}, back, opts)
+			in, inErr := c.CopyIn(t.Context(), []string{source}, client.Remote{Sandbox: s.Box}, opts)
+			s.Must(os.MkdirAll(back, 0o755))
+			out, outErr := c.CopyOut(t.Context(), client.Remote{Sandbox: s.Box, Path: "/d"}, back, opts)
 			if inErr != nil || outErr != nil || in.Files != out.Files || in.Bytes != out.Bytes {
 				rt.Fatalf("in: %+v, %v\nout: %+v, %v", in, inErr, out, outErr)
 			}
-			testkit.Same(rapidTB{t, rt}, s.snapWithLinks(filepath.Join(s.guest, "d")), want)
+			testkit.Same(rapidTB{t, rt}, s.snapWithLinks(filepath.Join(s.Guest, "d")), want)
 			testkit.Same(rapidTB{t, rt}, s.snapWithLinks(filepath.Join(back, "d")), want)
 		}
 	})

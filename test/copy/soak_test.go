@@ -16,29 +16,29 @@ import (
 
 // A ustar header holds sizes below 8 GiB. The image has data beyond that offset.
 func TestSoakADiskImageOf10GiB(t *testing.T) {
-	w := start(t, rig.Options{})
+	r := start(t, rig.Options{})
 	for source, image := range map[string]string{"image": "image", "d": "d/image"} {
-		w.bothWays(image, func(t trip) {
+		bothWays(r, image, func(t transfer) {
 			const size = 10 << 30
 			plantSparse(t, filepath.Join(t.src, image), size)
-			output, err := t.command(t.cpArgs([]string{source, ""})...).CombinedOutput() // rig.Run would take a long copy for a hang
+			output, err := t.Command(t.cpArgs([]string{source, ""})...).CombinedOutput() // rig.Run would take a long copy for a hang
 			if err != nil {
 				t.Fatalf("%v: %s", err, output)
 			}
 			t.imageArrived(image)
 		})
 	}
-	w.run("a sparse entry from GNU tar", func(s site) {
-		plantSparse(s, filepath.Join(s.local, "image"), 10<<30)
-		s.unpack(s.shell(s.local, "tar -cS --format=posix image", "tar"), "/").OK()
+	inWorkspace(r, "a sparse entry from GNU tar", func(s workspace) {
+		plantSparse(s, filepath.Join(s.Local, "image"), 10<<30)
+		s.unpack(s.shell(s.Local, "tar -cS --format=posix image", "tar"), "/").OK()
 		s.inward().imageArrived("image")
 	})
 }
 
-func (t trip) imageArrived(name string) {
+func (t transfer) imageArrived(name string) {
 	t.Helper()
 	t.takesLittleRoom(name)
-	got, want := t.stat(t.dst, name), t.stat(t.src, name)
+	got, want := t.Stat(t.dst, name), t.Stat(t.src, name)
 	if got.Size != want.Size || got.Mode != want.Mode || got.Mtim != want.Mtim {
 		t.Fatalf("%s is %+v, want %+v", name, got, want)
 	}
@@ -48,9 +48,9 @@ func (t trip) imageArrived(name string) {
 }
 
 // nonZero returns a file's bytes that are not zero, by offset, without reading its holes.
-func (s site) nonZero(path string) map[int64]byte {
+func (s workspace) nonZero(path string) map[int64]byte {
 	f, err := os.Open(path)
-	s.must(err)
+	s.Must(err)
 	defer f.Close()
 	found, buf := map[int64]byte{}, make([]byte, 4096)
 	for offset := int64(0); ; offset += int64(len(buf)) {
@@ -58,7 +58,7 @@ func (s site) nonZero(path string) map[int64]byte {
 			return found
 		}
 		n, readErr := f.Read(buf)
-		s.must(errors.Join(err, readErr))
+		s.Must(errors.Join(err, readErr))
 		for i, b := range buf[:n] {
 			if b != 0 {
 				found[offset+int64(i)] = b

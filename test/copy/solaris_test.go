@@ -33,7 +33,7 @@ func asSolaris(archive []byte) []byte {
 }
 
 func TestASolarisExtendedHeaderIsReadAsPAX(t *testing.T) {
-	s := start(t, rig.Options{}).newSite(t)
+	s := newWorkspace(t, start(t, rig.Options{}))
 	long, when := "dir/"+strings.Repeat("long", 50), time.Unix(1e9, 123456789)
 	withTime := func(hdr *tar.Header) {
 		hdr.ModTime = when
@@ -45,13 +45,13 @@ func TestASolarisExtendedHeaderIsReadAsPAX(t *testing.T) {
 	outer = bytes.Replace(asSolaris(outer), bytes.Repeat([]byte("?"), len(inner)), []byte(inner), 1)
 
 	s.skipped(s.unpack(outer, "/"))
-	if got := testkit.Snap(t, s.guest).Paths(); !slices.Equal(got, []string{"dir", long, "inner.tar"}) {
+	if got := testkit.Snap(t, s.Guest).Paths(); !slices.Equal(got, []string{"dir", long, "inner.tar"}) {
 		t.Fatalf("the sandbox has %q", got)
 	}
-	if got := s.stat(s.guest, long).Mtim; got.Nano() != when.UnixNano() {
+	if got := s.Stat(s.Guest, long).Mtim; got.Nano() != when.UnixNano() {
 		t.Errorf("the file's time is %v", got)
 	}
-	if testkit.ReadFile(t, filepath.Join(s.guest, "inner.tar")) != inner {
+	if testkit.ReadFile(t, filepath.Join(s.Guest, "inner.tar")) != inner {
 		t.Error("the inner tar was changed")
 	}
 }

@@ -13,10 +13,10 @@ import (
 )
 
 func TestStage(t *testing.T) {
-	w := start(t, rig.Options{})
-	stage := func(s site, args string) rig.Result {
-		treetest.Plant(s, s.local, "f=F", "d/a=A", "e/f=E")
-		return s.sluice(append([]string{"stage", s.box}, strings.Fields(args)...)...)
+	r := start(t, rig.Options{})
+	stage := func(s workspace, args string) rig.Result {
+		treetest.Plant(s, s.Local, "f=F", "d/a=A", "e/f=E")
+		return s.Sluice(append([]string{"stage", s.Box}, strings.Fields(args)...)...)
 	}
 	for args, want := range map[string]string{
 		"d/a":         "inputs/a=A",
@@ -25,70 +25,70 @@ func TestStage(t *testing.T) {
 		"d/.":         "inputs/a=A",
 		"f --replace": "inputs/f=F",
 	} {
-		w.run("makes a private folder for "+args, func(s site) {
+		inWorkspace(r, "makes a private folder for "+args, func(s workspace) {
 			if os.Geteuid() == 0 {
-				s.must(os.Chown(s.guest, 1000, 2000))
+				s.Must(os.Chown(s.Guest, 1000, 2000))
 			}
 			stage(s, args).OK()
-			treetest.Holds(s, s.guest, strings.Fields(want)...)
-			s.hasMode(0o700, s.guest, "inputs")
-			s.ownedBy(s.guest, s.stat(s.guest).Uid, s.stat(s.guest).Gid)
+			treetest.Holds(s, s.Guest, strings.Fields(want)...)
+			s.hasMode(0o700, s.Guest, "inputs")
+			s.ownedBy(s.Guest, s.Stat(s.Guest).Uid, s.Stat(s.Guest).Gid)
 		})
 	}
-	w.run("a folder that exists keeps its mode and files", func(s site) {
-		treetest.Plant(s, s.guest, "inputs/k=K", "inputs/f->k")
+	inWorkspace(r, "a folder that exists keeps its mode and files", func(s workspace) {
+		treetest.Plant(s, s.Guest, "inputs/k=K", "inputs/f->k")
 		stage(s, "f").OK()
 		stage(s, "f d/a").OK()
-		treetest.Holds(s, s.guest, "inputs/a=A", "inputs/f=F", "inputs/k=K")
-		s.hasMode(0o755, s.guest, "inputs")
+		treetest.Holds(s, s.Guest, "inputs/a=A", "inputs/f=F", "inputs/k=K")
+		s.hasMode(0o755, s.Guest, "inputs")
 		stage(s, "f --replace").OK()
-		treetest.Holds(s, s.guest, "inputs/f=F")
+		treetest.Holds(s, s.Guest, "inputs/f=F")
 	})
-	w.run("another folder", func(s site) {
+	inWorkspace(r, "another folder", func(s workspace) {
 		stage(s, "f --dir /work/in").OK()
-		treetest.Holds(s, s.guest, "work/in/f=F")
-		s.hasMode(0o755, s.guest, "work")
-		s.hasMode(0o700, s.guest, "work/in")
+		treetest.Holds(s, s.Guest, "work/in/f=F")
+		s.hasMode(0o755, s.Guest, "work")
+		s.hasMode(0o700, s.Guest, "work/in")
 	})
-	w.run("all or nothing", func(s site) {
+	inWorkspace(r, "all or nothing", func(s workspace) {
 		stage(s, "f e/f").Fails(1, copywork.InvalidRequest, "same name")
 		stage(s, "f absent").Fails(1, copywork.NotFound, "absent")
-		treetest.Holds(s, s.guest)
+		treetest.Holds(s, s.Guest)
 	})
 }
 
 func TestCollect(t *testing.T) {
-	w := start(t, rig.Options{})
-	w.run("regular files only", func(s site) {
-		treetest.Plant(s, s.guest, "outputs/a=A", "outputs/s/twin=>outputs/a", "outputs/link->a", "outputs/fifo|", "outputs/empty/", "other/b=B")
-		treetest.Plant(s, s.local, "got/k=K")
-		s.sluice("collect", s.box, "got", "--strict").Fails(1, copywork.NotRegular)
-		s.skipped(s.sluice("collect", "--json", s.box, "got"), "fifo:not_regular", "link:symlink")
-		s.sluice("collect", s.box, "new/dir", "--dir", "/other").OK()
-		treetest.Holds(s, s.local, "got/a=A", "got/k=K", "got/s/twin=A", "new/dir/b=B")
+	r := start(t, rig.Options{})
+	inWorkspace(r, "regular files only", func(s workspace) {
+		treetest.Plant(s, s.Guest, "outputs/a=A", "outputs/s/twin=>outputs/a", "outputs/link->a", "outputs/fifo|", "outputs/empty/", "other/b=B")
+		treetest.Plant(s, s.Local, "got/k=K")
+		s.Sluice("collect", s.Box, "got", "--strict").Fails(1, copywork.NotRegular)
+		s.skipped(s.Sluice("collect", "--json", s.Box, "got"), "fifo:not_regular", "link:symlink")
+		s.Sluice("collect", s.Box, "new/dir", "--dir", "/other").OK()
+		treetest.Holds(s, s.Local, "got/a=A", "got/k=K", "got/s/twin=A", "new/dir/b=B")
 	})
 	for layout, reason := range map[string]copywork.Code{
 		"k=K": copywork.NotFound, "real/k=K outputs->real": copywork.Symlink, "outputs=file": copywork.NotADirectory,
 	} {
-		w.run("no folder: "+string(reason), func(s site) {
-			treetest.Plant(s, s.guest, strings.Fields(layout)...)
-			s.skipped(s.sluice("collect", "--json", s.box, "got"), "/outputs:"+string(reason))
-			treetest.Holds(s, s.local, "got/")
+		inWorkspace(r, "no folder: "+string(reason), func(s workspace) {
+			treetest.Plant(s, s.Guest, strings.Fields(layout)...)
+			s.skipped(s.Sluice("collect", "--json", s.Box, "got"), "/outputs:"+string(reason))
+			treetest.Holds(s, s.Local, "got/")
 		})
 	}
-	w.run("only the guest is forgiven", func(s site) {
-		treetest.Plant(s, s.guest, "outputs/a=A")
-		treetest.Plant(s, s.local, "file=old")
-		s.sluice("collect", s.box, "file").Fails(1, copywork.NotADirectory)
-		s.sluice("collect", "absent", "got").Fails(1, copywork.SandboxNotFound)
-		treetest.Holds(s, s.local, "file=old")
+	inWorkspace(r, "only the guest is forgiven", func(s workspace) {
+		treetest.Plant(s, s.Guest, "outputs/a=A")
+		treetest.Plant(s, s.Local, "file=old")
+		s.Sluice("collect", s.Box, "file").Fails(1, copywork.NotADirectory)
+		s.Sluice("collect", "absent", "got").Fails(1, copywork.SandboxNotFound)
+		treetest.Holds(s, s.Local, "file=old")
 	})
-	w.run("detached, and fetched when the sandbox is gone", func(s site) {
-		treetest.Plant(s, s.guest, "outputs/a=A")
-		want := testkit.Snap(s, filepath.Join(s.guest, "outputs"))
-		id := s.sluice("collect", "--detach", s.box).OK().Line()
-		s.must(os.RemoveAll(s.guest))
-		s.sluice("work", "get", id, "got").OK()
-		testkit.Same(s, testkit.Snap(s, filepath.Join(s.local, "got")), want)
+	inWorkspace(r, "detached, and fetched when the sandbox is gone", func(s workspace) {
+		treetest.Plant(s, s.Guest, "outputs/a=A")
+		want := testkit.Snap(s, filepath.Join(s.Guest, "outputs"))
+		id := s.Sluice("collect", "--detach", s.Box).OK().Line()
+		s.Must(os.RemoveAll(s.Guest))
+		s.Sluice("work", "get", id, "got").OK()
+		testkit.Same(s, testkit.Snap(s, filepath.Join(s.Local, "got")), want)
 	})
 }

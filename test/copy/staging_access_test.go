@@ -22,47 +22,47 @@ const (
 	otherUser = 1001
 )
 
-// ownedSite is a sandbox whose user is not root, with a directory /work of that user's.
-func ownedSite(t *testing.T, opts rig.Options) site {
+// ownedWorkspace is a sandbox whose user is not root, with a directory /work of that user's.
+func ownedWorkspace(t *testing.T, opts rig.Options) workspace {
 	testkit.NeedRoot(t)
 	opts.NoAgent = true
-	w := start(t, opts)
-	w.Agent = w.Enroll("host", testkit.TempDir(t), testkit.TempDir(t))
-	agent := w.Agent.Command()
+	r := start(t, opts)
+	r.Agent = r.Enroll("host")
+	agent := r.Agent.Command()
 	agent.Args = append([]string{"sh", "-c", `umask 077 && exec "$@"`, "sh"}, agent.Args...) // as its unit starts it
 	agent.Path = "/bin/sh"
-	w.Agent.Launch(agent)
-	w.Agent.AwaitLog("linked to the hub")
-	s := w.newSite(t)
-	treetest.Plant(t, s.guest, "work/src/main.js=old", "work/src/gone.js=old")
-	s.shell(s.guest, "chown -R 1000:1000 .")
+	r.Agent.Launch(agent)
+	r.Agent.AwaitLog("linked to the hub")
+	s := newWorkspace(t, r)
+	treetest.Plant(t, s.Guest, "work/src/main.js=old", "work/src/gone.js=old")
+	s.shell(s.Guest, "chown -R 1000:1000 .")
 	return s
 }
 
 // as prepares a program that a user of the sandbox runs in /work.
-func (s site) as(uid uint32, program string, args ...string) *exec.Cmd {
+func (s workspace) as(uid uint32, program string, args ...string) *exec.Cmd {
 	cmd := rig.Command(program, []string{"LC_ALL=C", "HOME=/nonexistent"}, args...)
-	cmd.Dir = filepath.Join(s.guest, "work")
+	cmd.Dir = filepath.Join(s.Guest, "work")
 	cmd.SysProcAttr.Credential = &syscall.Credential{Uid: uid, Gid: uid}
 	return cmd
 }
 
 // unpackUpToTheEnd pipes a tar into /work, and holds back the end of a last large file until finish is called.
-func (s site) unpackUpToTheEnd(modes map[string]int64, layout ...string) (staging string, finish func()) {
+func (s workspace) unpackUpToTheEnd(modes map[string]int64, layout ...string) (staging string, finish func()) {
 	s.Helper()
 	archive := treetest.Tar(s, func(hdr *tar.Header) {
 		if mode, ok := modes[hdr.Name]; ok {
 			hdr.Mode = mode
 		}
 	}, append(layout, "last="+strings.Repeat("x", 8<<20))...)
-	cmd := s.command("cp", "--compress", "never", "-", s.box+":/work")
+	cmd := s.Command("cp", "--compress", "never", "-", s.Box+":/work")
 	stdin, err := cmd.StdinPipe()
-	s.must(err)
+	s.Must(err)
 	client := rig.Launch(s, cmd)
 	_, err = stdin.Write(archive[:len(archive)-4096])
-	s.must(err)
+	s.Must(err)
 	testkit.Eventually(s, "the last file is being staged", func() bool {
-		found, _ := filepath.Glob(filepath.Join(s.guest, "work", copywork.StagingPrefix+"*", "last"))
+		found, _ := filepath.Glob(filepath.Join(s.Guest, "work", copywork.StagingPrefix+"*", "last"))
 		if len(found) == 1 {
 			staging = filepath.Dir(found[0])
 		}
@@ -70,13 +70,13 @@ func (s site) unpackUpToTheEnd(modes map[string]int64, layout ...string) (stagin
 	})
 	return staging, func() {
 		_, err := stdin.Write(archive[len(archive)-4096:])
-		s.must(errors.Join(err, stdin.Close()))
+		s.Must(errors.Join(err, stdin.Close()))
 		client.Wait().OK()
 	}
 }
 
 func TestTheGuestCanReadButNotChangeATreeThatIsArriving(t *testing.T) {
-	s := ownedSite(t, rig.Options{})
+	s := ownedWorkspace(t, rig.Options{})
 	modes := map[string]int64{".env": 0o600, "private/": 0o700, "shared/": 0o777, "shared/file": 0o666, "locked/": 0o555}
 	layout := []string{
 		"src/", "src/main.js=new", ".env=secret", "private/", "private/key=secret", "shared/", "shared/file=F",
@@ -97,46 +97,46 @@ func TestTheGuestCanReadButNotChangeATreeThatIsArriving(t *testing.T) {
 	}
 
 	finish()
-	s.ownedBy(s.guest, guestUser, guestUser)
+	s.ownedBy(s.Guest, guestUser, guestUser)
 	for name, mode := range modes {
-		s.hasMode(fs.FileMode(mode), s.guest, "work", name)
+		s.hasMode(fs.FileMode(mode), s.Guest, "work", name)
 	}
-	s.hasMode(0o644, s.guest, "work/private/revisited")
-	s.hasMode(0o755, s.guest, "work/implied")
+	s.hasMode(0o644, s.Guest, "work/private/revisited")
+	s.hasMode(0o755, s.Guest, "work/implied")
 }
 
 func TestStagingShowsNothingThatAnExistingDirectoryHides(t *testing.T) {
-	s := ownedSite(t, rig.Options{})
-	s.shell(s.guest, "mkdir -m 700 work/roots work/stated")
+	s := ownedWorkspace(t, rig.Options{})
+	s.shell(s.Guest, "mkdir -m 700 work/roots work/stated")
 	staging, finish := s.unpackUpToTheEnd(map[string]int64{"stated/": 0o700}, "roots/key=secret", "stated/", "stated/key=secret")
 	if got := rig.Run(t, s.as(guestUser, "grep", "-rls", "secret", staging)).Stdout; got != "" {
 		t.Errorf("the sandbox's user can read:\n%s", got)
 	}
 	finish()
-	s.hasMode(0o700, s.guest, "work/roots")
+	s.hasMode(0o700, s.Guest, "work/roots")
 }
 
 // The merge has the agent's privileges, so it would put whatever the guest slipped in where the guest may not write.
 func TestTheGuestCannotAddToAMergeThatIsAboutToBePublished(t *testing.T) {
-	s := ownedSite(t, rig.Options{Crashpoints: true})
-	s.shell(s.guest, "mkdir -p work/system/etc")
-	treetest.Plant(t, s.local, "tree/etc/motd=hello")
-	s.world.Arm(t, "agent.planned")
-	client := rig.Launch(t, s.command("cp", "tree/.", s.box+":/work/system"))
-	s.world.AwaitStep(t, "agent.planned")
+	s := ownedWorkspace(t, rig.Options{Crashpoints: true})
+	s.shell(s.Guest, "mkdir -p work/system/etc")
+	treetest.Plant(t, s.Local, "tree/etc/motd=hello")
+	s.Rig.Arm(t, "agent.planned")
+	client := rig.Launch(t, s.Command("cp", "tree/.", s.Box+":/work/system"))
+	s.Rig.AwaitStep(t, "agent.planned")
 	if got := rig.Run(t, s.as(guestUser, "find", "system", "-type", "d", "-writable")).OK().Stdout; got != "" {
 		t.Errorf("the sandbox's user can add to:\n%s", got)
 	}
-	s.world.Release("agent.planned")
+	s.Rig.Release("agent.planned")
 	client.Wait().OK()
 }
 
 func TestATarThatRepeatsANameStillGetsItsOwner(t *testing.T) {
-	s := ownedSite(t, rig.Options{})
+	s := ownedWorkspace(t, rig.Options{})
 	layout := []string{"a/file=first", "a/twin=>a/file", "b/", "b/file=F", "a/", "a/file=second", "c/file=F"}
 	s.unpack(treetest.Tar(t, nil, layout...), "/new").OK()
-	treetest.Holds(t, filepath.Join(s.guest, "new"), "a/file=second", "a/twin=first", "b/file=F", "c/file=F")
-	s.ownedBy(s.guest, guestUser, guestUser)
+	treetest.Holds(t, filepath.Join(s.Guest, "new"), "a/file=second", "a/twin=first", "b/file=F", "c/file=F")
+	s.ownedBy(s.Guest, guestUser, guestUser)
 }
 
 // watchScript prints the content of src/main.js whenever Node reports that it has changed.
@@ -149,24 +149,24 @@ console.error("watching");
 `
 
 func TestAWatcherAndGitSurviveASync(t *testing.T) {
-	s := ownedSite(t, rig.Options{Crashpoints: true})
+	s := ownedWorkspace(t, rig.Options{Crashpoints: true})
 	git, bin := testkit.NeedProgram(t, "git"), testkit.TempDir(t)
 	rig.Install(t, testkit.NeedProgram(t, "node"), bin) // root's own may be out of the user's reach
 	rig.Run(t, s.as(guestUser, git, "init", "-q")).OK()
 	watcher := rig.Launch(t, s.as(guestUser, filepath.Join(bin, "node"), "-e", watchScript))
 	watcher.AwaitLog("watching")
 
-	treetest.Plant(t, s.local, "src/main.js=edited", "src/lib/new.js=N", "src/.env=secret")
-	s.must(os.Chmod(filepath.Join(s.local, "src/.env"), 0o600))
-	s.world.Arm(t, "tree.received")
-	client := rig.Launch(t, s.command("sync", "--delete", "--exclude", ".git", ".", s.box+":/work"))
-	s.world.AwaitStep(t, "tree.received")
+	treetest.Plant(t, s.Local, "src/main.js=edited", "src/lib/new.js=N", "src/.env=secret")
+	s.Must(os.Chmod(filepath.Join(s.Local, "src/.env"), 0o600))
+	s.Rig.Arm(t, "tree.received")
+	client := rig.Launch(t, s.Command("sync", "--delete", "--exclude", ".git", ".", s.Box+":/work"))
+	s.Rig.AwaitStep(t, "tree.received")
 	for _, look := range [][]string{{"find", ".", "!", "-readable"}, {git, "add", "--dry-run", "src"}, {git, "status", "-uall"}} {
 		if result := rig.Run(t, s.as(guestUser, look[0], look[1:]...)).OK(); result.Stderr != "" || look[0] == "find" && result.Stdout != "" {
 			t.Errorf("%q printed %s%s", look, result.Stdout, result.Stderr)
 		}
 	}
-	s.world.Release("tree.received")
+	s.Rig.Release("tree.received")
 	client.Wait().OK()
 	watcher.AwaitLog("saw edited")
 	if watcher.Exited() {
@@ -175,34 +175,34 @@ func TestAWatcherAndGitSurviveASync(t *testing.T) {
 }
 
 func TestTheGuestCannotHaveAnotherUsersDirectoryHandedToIt(t *testing.T) {
-	s := ownedSite(t, rig.Options{})
-	s.shell(s.guest, "mkdir work/mine && chown 1000 work/mine && mkdir -m 700 work/mine/b")
+	s := ownedWorkspace(t, rig.Options{})
+	s.shell(s.Guest, "mkdir work/mine && chown 1000 work/mine && mkdir -m 700 work/mine/b")
 	staging, finish := s.unpackUpToTheEnd(map[string]int64{"p/": 0o700}, "p/", "p/a/", "p/a/b/")
 	swap := `chmod u+w "$0/p" && mv "$0/p/a" "$0/p/aside" && mv mine "$0/p/a" && chmod u-w "$0/p"`
 	rig.Run(t, s.as(guestUser, "sh", "-c", swap, staging)).OK()
 	victim, err := os.Open(filepath.Join(staging, "p/a/b"))
-	s.must(err)
+	s.Must(err)
 	defer victim.Close()
 	finish() // the copy is staged anew
 	var st syscall.Stat_t
-	s.must(syscall.Fstat(int(victim.Fd()), &st))
+	s.Must(syscall.Fstat(int(victim.Fd()), &st))
 	if st.Uid != 0 {
 		t.Errorf("root's directory was given to user %d", st.Uid)
 	}
 }
 
 func TestTheGuestCannotAddToTheStandInOfASharedDirectory(t *testing.T) {
-	s := ownedSite(t, rig.Options{Crashpoints: true})
-	s.shell(s.guest, "mkdir -m 1777 work/tmp")
-	s.shell(s.local, "mkdir -m 1777 tmp && echo new > tmp/file")
-	s.world.Arm(t, "agent.planned")
-	client := rig.Launch(t, s.command("cp", "./.", s.box+":/work"))
-	s.world.AwaitStep(t, "agent.planned")
-	standIns, err := filepath.Glob(filepath.Join(s.guest, "work", copywork.StagingPrefix+"*", "tmp"))
-	s.must(err)
+	s := ownedWorkspace(t, rig.Options{Crashpoints: true})
+	s.shell(s.Guest, "mkdir -m 1777 work/tmp")
+	s.shell(s.Local, "mkdir -m 1777 tmp && echo new > tmp/file")
+	s.Rig.Arm(t, "agent.planned")
+	client := rig.Launch(t, s.Command("cp", "./.", s.Box+":/work"))
+	s.Rig.AwaitStep(t, "agent.planned")
+	standIns, err := filepath.Glob(filepath.Join(s.Guest, "work", copywork.StagingPrefix+"*", "tmp"))
+	s.Must(err)
 	if rig.Run(t, s.as(otherUser, "touch", standIns[0]+"/planted")).Exit == 0 {
 		t.Error("another user can add to the merge")
 	}
-	s.world.Release("agent.planned")
+	s.Rig.Release("agent.planned")
 	client.Wait().OK()
 }

@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -22,9 +21,7 @@ func TestTheAuditLogHasEverything(t *testing.T) {
 	testkit.Eventually(t, "the hub serves", func() bool { return r.Sluice("ls", "box:/").Exit == 0 })
 	key := rig.Decode[client.Key](t, r.Sluice("key", "create", "--json", "--allow", "write", "--sandbox", "box").OK().Stdout)
 	asKey := func(args ...string) rig.Result {
-		cmd := r.Command(args...)
-		cmd.Env = append(cmd.Env, "SLUICE_KEY="+key.Secret)
-		return rig.Run(t, cmd)
+		return r.SluiceAs(key.Secret, args...)
 	}
 	testkit.WriteFile(t, r.Path("f"), "content")
 	asKey("cp", "f", "box:/a\n\"b").OK()
@@ -40,7 +37,7 @@ func TestTheAuditLogHasEverything(t *testing.T) {
 		_, _ = io.Copy(io.Discard, resp.Body)
 		resp.Body.Close()
 	}
-	r.Join(testkit.TempDir(t), "host", r.Sluice("token", "create").OK().Stdout).Fails(1, copywork.NameTaken)
+	r.Join(testkit.TempDir(t), "host", r.Token()).Fails(1, copywork.NameTaken)
 	r.Sluice("key", "revoke", key.ID).OK()
 	r.Sluice("provider", "revoke", "host").OK()
 
@@ -64,7 +61,7 @@ func TestTheAuditLogHasEverything(t *testing.T) {
 			t.Errorf("%d lines are like %+v, want %d", got, want, n)
 		}
 	}
-	text := testkit.ReadFile(t, filepath.Join(r.HubDir, "audit.log"))
+	text := r.AuditText()
 	for _, prefix := range []string{"sluice_key_", "sluice_join_", ticket.Token, key.Secret} {
 		if strings.Contains(text, prefix) {
 			t.Errorf("the audit log has a secret: %.12s", prefix)
@@ -76,7 +73,6 @@ func TestAnAuditLogThatCannotBeOpenedIsBadConfig(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{NoAgent: true})
 	r.Hub.Stop().OK()
-	config := filepath.Join(r.HubDir, "hub.toml")
-	testkit.WriteFile(t, config, testkit.ReadFile(t, config)+`audit_log = "hub.toml/audit.log"`)
+	r.AppendHubConfig(`audit_log = "hub.toml/audit.log"`)
 	rig.Run(t, r.Daemon("sluice-hub", "serve", "--state-dir", r.HubDir)).Fails(78, copywork.InvalidRequest, "audit_log")
 }

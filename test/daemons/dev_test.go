@@ -26,7 +26,7 @@ func TestDevPrintsCommandsThatWorkAsPasted(t *testing.T) {
 	unprivileged := func(path string, args ...string) *rig.Process {
 		cmd := rig.Command(path, []string{"PATH=/usr/bin:/bin"}, args...)
 		if cmd.Dir = bin; os.Geteuid() == 0 {
-			cmd.SysProcAttr.Credential = &syscall.Credential{Uid: 65534, Gid: 65534}
+			cmd.SysProcAttr.Credential = &syscall.Credential{Uid: rig.Nobody, Gid: rig.Nobody}
 		}
 		return rig.Launch(t, cmd)
 	}

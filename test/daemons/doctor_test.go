@@ -49,14 +49,14 @@ func (d diagnosis) has(check string, verdict agent.Verdict, texts ...string) dia
 func TestDoctorChangesNothingAndLeavesTheLinkAlone(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{NoAgent: true})
-	h := newHost(t, "host", newToken(r))
+	h := newHost(t, "host", r.Token())
 	h.diagnose(0).has("certificate", agent.Warn, "not enrolled").has("hub", agent.OK).has("clock", agent.OK).has("agent", agent.Warn, "not running")
 	if _, err := os.Stat(h.stateDir); err == nil {
 		t.Error("doctor made the state directory")
 	}
 
 	h.start() // with the token that doctor did not spend
-	before, audit := h.status(), testkit.ReadFile(t, r.HubDir+"/audit.log")
+	before, audit := h.status(), r.AuditText()
 	d := h.diagnose(0)
 	for _, check := range []string{"kernel", "config", "sources", "certificate", "hub", "clock", "agent"} {
 		d.has(check, agent.OK)
@@ -65,7 +65,7 @@ func TestDoctorChangesNothingAndLeavesTheLinkAlone(t *testing.T) {
 		t.Error(text)
 	}
 	h.launch("doctor karnel").Wait().Fails(2, copywork.InvalidRequest, "karnel")
-	if after := testkit.ReadFile(t, r.HubDir+"/audit.log"); after != audit {
+	if after := r.AuditText(); after != audit {
 		t.Errorf("the hub has noted %s", after[len(audit):])
 	}
 	r.Sluice("mkdir", "box:/works").OK()
@@ -77,9 +77,9 @@ func TestDoctorChangesNothingAndLeavesTheLinkAlone(t *testing.T) {
 func TestDoctorNamesEachFault(t *testing.T) {
 	t.Parallel()
 	r, other := rig.Start(t, rig.Options{NoAgent: true}), rig.Start(t, rig.Options{NoAgent: true})
-	h := newHost(t, "host", newToken(r)[:40])
+	h := newHost(t, "host", r.Token()[:40])
 	h.diagnose(1).has("certificate", agent.Fail, "whole join token")
-	testkit.WriteFile(t, h.tokenFile, newToken(r))
+	testkit.WriteFile(t, h.tokenFile, r.Token())
 	h.start().Stop().OK()
 
 	testkit.Must(t, errors.Join(os.Chmod(h.stateDir, 0o755), os.Chmod(h.tokenFile, 0o644), os.Chmod(h.config, 0o666)))
@@ -108,7 +108,7 @@ func TestDoctorNamesEachFault(t *testing.T) {
 func TestDoctorNamesAnExpiredCertificate(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{NoAgent: true, HubConfig: `certificate_ttl = "10s"`})
-	h := newHost(t, "host", newToken(r))
+	h := newHost(t, "host", r.Token())
 	h.start().Stop().OK()
 	expiry := h.status().CertificateExpiresAt
 	testkit.Eventually(t, "the certificate has expired", func() bool { return time.Now().After(expiry) })
@@ -121,7 +121,7 @@ func TestDoctorLooksThroughTheRunningAgentsEyes(t *testing.T) {
 	testkit.NeedRoot(t)
 	unshare, setpriv := testkit.NeedProgram(t, "unshare"), testkit.NeedProgram(t, "setpriv")
 	r := rig.Start(t, rig.Options{NoAgent: true})
-	h := newHost(t, "host", newToken(r))
+	h := newHost(t, "host", r.Token())
 	confined := func(mount string) diagnosis {
 		p := rig.Launch(t, rig.Command(unshare, nil, "--mount", "sh", "-ec", mount+`; exec "$@"`, h.sandboxes,
 			setpriv, "--bounding-set=-chown", rig.Bin(t)+"/sluice-agent", "run", "--config", h.config))

@@ -34,7 +34,7 @@ func (h *host) configure(settings string) {
 }
 
 func (h *host) launch(command string, env ...string) *rig.Process {
-	return rig.Launch(h.t, rig.Command(rig.Bin(h.t)+"/sluice-agent", env, append(strings.Fields(command), "--config", h.config)...))
+	return rig.Launch(h.t, rig.Program(h.t, "sluice-agent", env, append(strings.Fields(command), "--config", h.config)...))
 }
 
 // start runs the agent until it says that it is online.
@@ -56,10 +56,6 @@ func (h *host) await(state agent.State) {
 	testkit.Eventually(h.t, "the agent is "+string(state), func() bool { return h.status().State == state })
 }
 
-func newToken(r *rig.Rig, flags ...string) string {
-	return r.Sluice(append([]string{"token", "create"}, flags...)...).OK().Line()
-}
-
 func asUTF16(text string) string {
 	encoded := []byte{0xff, 0xfe}
 	for _, unit := range utf16.Encode([]rune(text)) {
@@ -76,7 +72,7 @@ func TestRunEnrollsFromFilesAsPeopleSaveThem(t *testing.T) {
 		"powershell": func(text string) string { return asUTF16(text + "\r\n") },
 		"pasted":     func(text string) string { return "\n  " + text + " \t\n\n" },
 	} {
-		h := newHost(t, name, save(newToken(r)))
+		h := newHost(t, name, save(r.Token()))
 		testkit.WriteFile(t, h.config, save(testkit.ReadFile(t, h.config)))
 		h.start()
 		r.Sluice("mkdir", "box@"+name+":/works").OK()
@@ -86,9 +82,9 @@ func TestRunEnrollsFromFilesAsPeopleSaveThem(t *testing.T) {
 func TestATokenLeftInPlaceChangesNothing(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{NoAgent: true})
-	h := newHost(t, "host", newToken(r))
+	h := newHost(t, "host", r.Token())
 	h.start().Stop().OK()
-	identity, fresh := testkit.ReadFile(t, h.stateDir+"/identity.json"), newToken(r)
+	identity, fresh := testkit.ReadFile(t, h.stateDir+"/identity.json"), r.Token()
 	tokens := r.Sluice("token", "ls").OK().Stdout
 	for _, change := range []func(){
 		func() {},
@@ -111,7 +107,7 @@ func TestRunEnrollsFromACredential(t *testing.T) {
 	h.configure("")
 	env := "CREDENTIALS_DIRECTORY=" + credentials
 	h.launch("run", env).Wait().Fails(78, copywork.Unauthenticated, "has not enrolled")
-	testkit.WriteFile(t, filepath.Join(credentials, "sluice.token"), newToken(r))
+	testkit.WriteFile(t, filepath.Join(credentials, "sluice.token"), r.Token())
 	h.start(env)
 	if name, _ := os.Hostname(); h.status().Provider != name {
 		t.Errorf("it is %s, on the host %s", h.status().Provider, name)
@@ -121,7 +117,7 @@ func TestRunEnrollsFromACredential(t *testing.T) {
 func TestRunEnrollsAtTheAddressInItsConfig(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{NoAgent: true, HubConfig: `link_address = "127.0.0.1:` + testkit.FreePort(t) + `"`})
-	h := newHost(t, "host", newToken(r))
+	h := newHost(t, "host", r.Token())
 	h.configure(fmt.Sprintf("token_file = %q\nhub = %q", h.tokenFile, r.Link))
 	h.start()
 }
@@ -129,7 +125,7 @@ func TestRunEnrollsAtTheAddressInItsConfig(t *testing.T) {
 func TestAHubThatIsDownAtFirstBootIsWaitedFor(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{NoAgent: true})
-	h := newHost(t, "host", newToken(r))
+	h := newHost(t, "host", r.Token())
 	r.Hub.Stop().OK()
 	waiting := func() *rig.Process {
 		manager := newManager(t)
@@ -148,7 +144,7 @@ func TestAHubThatIsDownAtFirstBootIsWaitedFor(t *testing.T) {
 func TestABadTokenNamesItsCauseAndExits78(t *testing.T) {
 	t.Parallel()
 	r, other := rig.Start(t, rig.Options{NoAgent: true}), rig.Start(t, rig.Options{NoAgent: true})
-	expired, good, spent := newToken(r, "--ttl", "1ms"), newToken(r), newToken(r)
+	expired, good, spent := r.Token("--ttl", "1ms"), r.Token(), r.Token()
 	newHost(t, "taken", spent).start()
 	revoked := rig.Decode[struct{ ID, Token string }](t, r.Sluice("token", "create", "--json").OK().Stdout)
 	r.Sluice("token", "revoke", revoked.ID).OK()
@@ -164,7 +160,7 @@ func TestABadTokenNamesItsCauseAndExits78(t *testing.T) {
 		{"expired", expired, "", copywork.Unauthenticated, "has expired"},
 		{"spent", spent, "", copywork.Unauthenticated, "used up"},
 		{"revoked", revoked.Token, "", copywork.Unauthenticated, "revoked"},
-		{"foreign", newToken(other), fmt.Sprintf("hub = %q", r.Link), copywork.Unauthenticated, "the token's CA"},
+		{"foreign", other.Token(), fmt.Sprintf("hub = %q", r.Link), copywork.Unauthenticated, "the token's CA"},
 		{"taken", good, "", copywork.NameTaken, "--replace taken"},
 	} {
 		h := newHost(t, c.name, c.token)
@@ -181,7 +177,7 @@ func TestABadTokenNamesItsCauseAndExits78(t *testing.T) {
 func TestABadConfigNamesItsCauseAndExits78(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{NoAgent: true})
-	token := newToken(r)
+	token := r.Token()
 	h := newHost(t, "host", token)
 	for settings, says := range map[string]string{
 		`token_file = "/no/such/file"`:                       "/no/such/file",

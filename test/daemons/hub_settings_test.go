@@ -49,7 +49,7 @@ func TestAMistakeInTheHubsAddressesOrLogIsBadConfig(t *testing.T) {
 	t.Parallel()
 	dir := testkit.TempDir(t)
 	hub := func(args ...string) rig.Result {
-		return rig.Run(t, rig.Command(rig.Bin(t)+"/sluice-hub", nil, append(args, "--state-dir", dir+"/hub")...))
+		return rig.Run(t, rig.Program(t, "sluice-hub", nil, append(args, "--state-dir", dir+"/hub")...))
 	}
 	hub("init", "--host", "localhost").OK()
 	testkit.WriteFile(t, dir+"/logs/other", "stays")

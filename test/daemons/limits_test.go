@@ -2,7 +2,6 @@ package daemons
 
 import (
 	"fmt"
-	"path/filepath"
 	"syscall"
 	"testing"
 
@@ -23,7 +22,7 @@ func TestDoctorChecksTheLimitOnOpenFiles(t *testing.T) {
 	} {
 		r := rig.Start(t, rig.Options{Descriptors: limit})
 		// The doctor's own limit is higher, and must not count.
-		doctor := rig.Command(filepath.Join(rig.Bin(t), "sluice-agent"), nil,
+		doctor := rig.Program(t, "sluice-agent", nil,
 			"doctor", "--json", "--config", r.Agent.ConfigFile, "descriptors")
 		d := diagnosis{t, rig.Decode[[]agent.Finding](t, rig.Run(t, doctor).Stdout)}
 		d.has("descriptors", want.verdict, want.text, fmt.Sprintf("the running agent may have %d files open", limit), "LimitNOFILE")

@@ -2,8 +2,6 @@ package daemons
 
 import (
 	"fmt"
-	"io"
-	"net/http"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -14,45 +12,35 @@ import (
 	"example.com/sluice/test/internal/rig"
 )
 
-// watched is a rig whose daemons serve metrics, at hub and agent.
-type watched struct {
+// metricsRig is a rig whose daemons serve metrics, at hub and agent.
+type metricsRig struct {
 	*rig.Rig
 	hub, agent string
 }
 
-func startWatched(t *testing.T) watched {
+func startWithMetrics(t *testing.T) metricsRig {
 	hub, agent := "127.0.0.1:"+testkit.FreePort(t), "127.0.0.1:"+testkit.FreePort(t)
 	const setting = "metrics_listen = %q"
-	return watched{rig.Start(t, rig.Options{HubConfig: fmt.Sprintf(setting, hub), AgentConfig: fmt.Sprintf(setting, agent)}), hub, agent}
-}
-
-func scrape(t *testing.T, address string) string {
-	t.Helper()
-	response, err := http.Get("http://" + address + "/metrics")
-	testkit.Must(t, err)
-	defer response.Body.Close()
-	text, err := io.ReadAll(response.Body)
-	testkit.Must(t, err)
-	return string(text)
+	return metricsRig{rig.Start(t, rig.Options{HubConfig: fmt.Sprintf(setting, hub), AgentConfig: fmt.Sprintf(setting, agent)}), hub, agent}
 }
 
 func awaitSamples(t *testing.T, address string, samples ...string) {
 	t.Helper()
 	for _, sample := range samples {
-		testkit.Eventually(t, "there is "+sample, func() bool { return strings.Contains(scrape(t, address), "\nsluice_agent_"+sample+"\n") })
+		testkit.Eventually(t, "there is "+sample, func() bool { return strings.Contains(rig.Scrape(t, address), "\nsluice_agent_"+sample+"\n") })
 	}
 }
 
 func TestTheAgentsMetricsCountAndNameNothing(t *testing.T) {
 	t.Parallel()
-	w := startWatched(t)
+	w := startWithMetrics(t)
 	w.Agent.Sandbox("classified")
 	testkit.WriteFile(t, w.Path("classified"), "12345")
 	w.Sluice("cp", "classified", "classified:/").OK()
 	w.Sluice("cp", "classified:/classified.not", ".").Fails(1, copywork.NotFound)
 	awaitSamples(t, w.agent, `online 1`, `links_total 1`, `open_works 0`, `works_total{kind="in",state="done"} 1`, `work_bytes_total{kind="in"} 5`,
 		`work_failures_total{code="not_found"} 1`, `work_failures_total{code="internal"} 0`)
-	if text := scrape(t, w.agent); strings.Contains(text, "classified") {
+	if text := rig.Scrape(t, w.agent); strings.Contains(text, "classified") {
 		t.Errorf("a name is in a label:\n%s", text)
 	}
 	w.Hub.Kill()
@@ -60,7 +48,7 @@ func TestTheAgentsMetricsCountAndNameNothing(t *testing.T) {
 	w.StartHub()
 	awaitSamples(t, w.agent, "online 1", "links_total 2")
 
-	second := newHost(t, "second", newToken(w.Rig))
+	second := newHost(t, "second", w.Token())
 	second.configure(fmt.Sprintf("token_file = %q\nmetrics_listen = %q", second.tokenFile, w.agent))
 	second.launch("run").Wait().Fails(1, copywork.Conflict, "metrics_listen")
 }
@@ -77,13 +65,13 @@ func TestTheAlertsPassTheirTestsAndNameOnlyWhatIsServed(t *testing.T) {
 		}
 	}
 
-	w := startWatched(t)
+	w := startWithMetrics(t)
 	stranger := w.Command("provider", "ls")
 	stranger.Env = append(stranger.Env, "SLUICE_KEY=wrong")
 	rig.Run(t, stranger).Fails(1, copywork.Unauthenticated)
 	served := ""
 	for _, address := range []string{w.hub, w.agent} {
-		text, lint := scrape(t, address), rig.Command(promtool, nil, "check", "metrics")
+		text, lint := rig.Scrape(t, address), rig.Command(promtool, nil, "check", "metrics")
 		served, lint.Stdin = served+text, strings.NewReader(text)
 		rig.Run(t, lint).OK()
 	}
@@ -106,22 +94,18 @@ func TestTheHubsMetrics(t *testing.T) {
 	t.Parallel()
 	address := "127.0.0.1:" + testkit.FreePort(t)
 	r := rig.Start(t, rig.Options{HubConfig: fmt.Sprintf("metrics_listen = %q", address)})
-	r.Enroll("absent", testkit.TempDir(t), testkit.TempDir(t))
+	r.Enroll("absent")
 	testkit.WriteFile(t, r.Path("f"), "content")
 	r.Sluice("cp", "f", "box@host:/secret-name").OK()
 	r.Sluice("cat", "box@host:/nosuch").Fails(1, copywork.NotFound)
 	r.Sluice("ls", "box:/").Fails(1, copywork.SandboxAmbiguous)
 
-	resp, err := http.Get("http://" + address + "/metrics")
-	testkit.Must(t, err)
-	defer resp.Body.Close()
-	page, err := io.ReadAll(resp.Body)
-	testkit.Must(t, err)
-	rig.Contains(t, string(page), `sluice_hub_works_total{kind="in",state="done"} 1`, `sluice_hub_work_bytes_total{kind="in"} 7`,
+	page := rig.Scrape(t, address)
+	rig.Contains(t, page, `sluice_hub_works_total{kind="in",state="done"} 1`, `sluice_hub_work_bytes_total{kind="in"} 7`,
 		`sluice_hub_work_failures_total{code="not_found"} 1`, `sluice_hub_refusals_total{code="sandbox_ambiguous",door="api"} 1`,
 		`sluice_hub_providers{state="online"} 1`, `sluice_hub_providers{state="offline"} 1`, `sluice_hub_events_total{event="provider enrolled"} 2`)
 	for _, name := range []string{`"box`, `"host"`, "absent", "secret-name"} {
-		if strings.Contains(string(page), name) {
+		if strings.Contains(page, name) {
 			t.Errorf("%s is in a label", name)
 		}
 	}

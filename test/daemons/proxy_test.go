@@ -70,7 +70,7 @@ func workThroughAProxy(t *testing.T, serve func(http.Handler) *httptest.Server) 
 	t.Parallel()
 	const size = 3 << 20
 	r := rig.Start(t, rig.Options{NoAgent: true, HubConfig: `link_address = "hub.invalid:7444"` + "\n" + `public_url = "https://hub.invalid:7443"`})
-	proxy := &tunnel{routes: map[string]string{"hub.invalid:7444": r.Link, "hub.invalid:7443": strings.TrimPrefix(r.URL, "https://")}}
+	proxy := &tunnel{routes: map[string]string{"hub.invalid:7444": r.Link, "hub.invalid:7443": r.APIAddress()}}
 	server := serve(proxy)
 	t.Cleanup(server.Close)
 	if server.TLS != nil {
@@ -80,7 +80,7 @@ func workThroughAProxy(t *testing.T, serve func(http.Handler) *httptest.Server) 
 		return []string{"HTTPS_PROXY=" + strings.Replace(server.URL, "//", "//"+user+"@", 1), "SSL_CERT_FILE=" + r.Path("proxy.pem")}
 	}
 
-	h := newHost(t, "host", newToken(r))
+	h := newHost(t, "host", r.Token())
 	h.diagnose(1, through("agent:wrong")...).has("hub", agent.Fail, "through the proxy", "407")
 	p := h.start(through(proxyUser)...)
 	h.diagnose(0, through(proxyUser)...).has("hub", agent.OK, "through the proxy").has("certificate", agent.OK)
@@ -107,7 +107,7 @@ func workThroughAProxy(t *testing.T, serve func(http.Handler) *httptest.Server) 
 	r.StartHub()
 	h.await(agent.Online)
 
-	other := newHost(t, "other", newToken(r))
-	rig.Run(t, rig.Command(rig.Bin(t)+"/sluice-agent", through(proxyUser),
+	other := newHost(t, "other", r.Token())
+	rig.Run(t, rig.Program(t, "sluice-agent", through(proxyUser),
 		"enroll", "--state-dir", other.stateDir, "--token-file", other.tokenFile, "--name", "other")).OK()
 }

@@ -14,8 +14,7 @@ import (
 func TestDaemonsStopCleanlyAndFindEachOtherAgain(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{})
-	r.Hub.Stop().OK()
-	r.StartHub()
+	r.RestartHub()
 	r.Sluice("mkdir", "box:/after-the-hub").OK()
 	r.Agent.Stop().OK()
 	waiting := rig.Launch(t, r.Command("mkdir", "box:/after-the-agent"))

@@ -18,7 +18,7 @@ import (
 func TestStatusFollowsTheAgent(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{NoAgent: true})
-	h := newHost(t, "host", newToken(r))
+	h := newHost(t, "host", r.Token())
 	h.launch("status").Wait().Fails(1, copywork.NotRunning, "systemctl start")
 
 	p := h.start()
@@ -65,7 +65,7 @@ func TestStatusFollowsTheAgent(t *testing.T) {
 func TestStatusWorksWithAConfigThatWasSpoiledSinceTheStart(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{NoAgent: true})
-	h := newHost(t, "host", newToken(r))
+	h := newHost(t, "host", r.Token())
 	p := h.start()
 	h.configure("slotz = 1")
 	h.launch("status").Wait().OK()
@@ -76,7 +76,7 @@ func TestStatusWorksWithAConfigThatWasSpoiledSinceTheStart(t *testing.T) {
 func TestARevokedHostSaysSoAfterItsCertificateHasExpired(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{NoAgent: true, HubConfig: `certificate_ttl = "10s"`})
-	h := newHost(t, "host", newToken(r))
+	h := newHost(t, "host", r.Token())
 	p := h.start()
 	r.Sluice("provider", "revoke", "host").OK()
 	testkit.Eventually(t, "the certificate has expired", func() bool { return time.Since(h.status().CertificateExpiresAt) > time.Second })
@@ -91,7 +91,7 @@ func TestARunningAgentDoesNotUndoANewEnrollment(t *testing.T) {
 	enroll := func(stateDir string, flags ...string) rig.Result {
 		return rig.Run(t, r.Daemon("sluice-agent", append([]string{"enroll", "--state-dir", stateDir, "--token-file"}, flags...)...))
 	}
-	token := newToken(r)
+	token := r.Token()
 	if refused := enroll(r.Path("new"), token).Fails(2, copywork.InvalidRequest, "not the token"); strings.Contains(refused.Stderr, token[:50]) {
 		t.Error("the token is shown")
 	}

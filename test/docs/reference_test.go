@@ -51,7 +51,7 @@ func commands(t *testing.T) []command {
 }
 
 func describe(t *testing.T, words ...string) []command {
-	help := rig.Run(t, rig.Command(filepath.Join(rig.Bin(t), words[0]), nil, append(slices.Clone(words[1:]), "--help")...)).OK().Stdout
+	help := rig.Run(t, rig.Program(t, words[0], nil, append(slices.Clone(words[1:]), "--help")...)).OK().Stdout
 	section := func(title string) string {
 		_, text, _ := strings.Cut(help, "\n"+title+":\n")
 		text, _, _ = strings.Cut(text, "\n\n")

@@ -17,16 +17,15 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"example.com/sluice/copywork"
-	"example.com/sluice/enroll"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/link/linkpb"
 	"example.com/sluice/internal/testkit"
+	"example.com/sluice/test/internal/linkclient"
 	"example.com/sluice/test/internal/rig"
 )
 
 func certificateOf(t *testing.T, stateDir string) *tls.Certificate {
-	id, err := enroll.Load(stateDir)
-	testkit.Must(t, err)
+	id := linkclient.Identity(t, stateDir)
 	cert, err := id.TLS().GetClientCertificate(nil)
 	testkit.Must(t, err)
 	return cert
@@ -48,9 +47,7 @@ func reissue(t *testing.T, hubDir string, cert *tls.Certificate, edit func(*x509
 func callEach(t *testing.T, r *rig.Rig, cert *tls.Certificate) func() []copywork.Code {
 	config := r.TLS()
 	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return cert, nil }
-	conn, err := link.Dial(r.Link, config)
-	testkit.Must(t, err)
-	t.Cleanup(func() { _ = conn.Close() })
+	conn := linkclient.Dial(t, r.Link, config)
 	service := linkpb.LinkService_ServiceDesc
 	return func() (codes []copywork.Code) {
 		var names []string
@@ -82,7 +79,7 @@ func authenticated(codes []copywork.Code) bool {
 func TestTheLinkAdmitsOnlyEnrolledProviders(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{NoAgent: true})
-	own := certificateOf(t, r.Enroll("host", testkit.TempDir(t), r.Dir).StateDir)
+	own := certificateOf(t, r.EnrollIn("host", testkit.TempDir(t), r.Dir).StateDir)
 	otherHub := r.Path("other")
 	rig.Run(t, r.Daemon("sluice-hub", "init", "--state-dir", otherHub, "--host", "localhost")).OK()
 	unchanged := func(*x509.Certificate) {}
@@ -117,9 +114,7 @@ func TestTheHubDecidesWhatACertificateSays(t *testing.T) {
 	r := rig.Start(t, rig.Options{NoAgent: true})
 	token, err := link.ParseJoinToken(r.Sluice("token", "create").OK().Stdout)
 	testkit.Must(t, err)
-	conn, err := link.Dial(token.Address, r.TLS())
-	testkit.Must(t, err)
-	defer conn.Close()
+	conn := linkclient.Dial(t, token.Address, r.TLS())
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	testkit.Must(t, err)
 	ask := func(secret, name string, request *x509.CertificateRequest) (*linkpb.EnrollResponse, error) {

@@ -32,8 +32,7 @@ func BenchmarkFleet(b *testing.B) {
 	b.Logf("enrolled %d providers in %s", *providers, time.Since(began).Round(time.Second))
 
 	// A new process, so that the memory which enrolling took does not count as room.
-	r.Hub.Stop().OK()
-	r.StartHub()
+	r.RestartHub()
 	smallCopies(b, r, admin, 100)
 	alone := hubProcess{b, r.Hub.PID()}.memory("VmRSS")
 	fleet.link(b)

@@ -2,8 +2,6 @@ package fleet
 
 import (
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,14 +11,15 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/testkit"
+	"example.com/sluice/test/internal/linkclient"
 	"example.com/sluice/test/internal/rig"
 )
 
 // awaitRotation waits until the hub serves under the intermediate on its disk, which
 // must not be old. It returns that one's fingerprint.
-func (s site) awaitRotation(old string) (current string) {
-	s.t.Helper()
-	testkit.Eventually(s.t, "the hub serves under a new intermediate", func() bool {
+func (s fixture) awaitRotation(old string) (current string) {
+	s.T.Helper()
+	testkit.Eventually(s.T, "the hub serves under a new intermediate", func() bool {
 		current = s.caStatus().Intermediate.Fingerprint
 		return current != old && link.Fingerprint(s.served(s.Link)[1]) == current && link.Fingerprint(s.served(s.URL)[1]) == current
 	})
@@ -28,14 +27,14 @@ func (s site) awaitRotation(old string) (current string) {
 }
 
 // takeRootKeyAway returns where it is now.
-func (s site) takeRootKeyAway() string {
-	testkit.Must(s.t, os.Rename(s.caFile("root.key"), s.Path("root.key")))
+func (s fixture) takeRootKeyAway() string {
+	testkit.Must(s.T, os.Rename(s.caFile("root.key"), s.Path("root.key")))
 	return s.Path("root.key")
 }
 
 func TestRotationTouchesNoHost(t *testing.T) {
 	s := start(t, rig.Options{})
-	offline, token, before := s.Enroll("offline", testkit.TempDir(t), testkit.TempDir(t)), s.token(), s.caStatus()
+	offline, token, before := s.Enroll("offline"), s.Token(), s.caStatus()
 	oldKey := testkit.ReadFile(t, s.caFile("intermediate.key"))
 	s.ca("rotate").OK()
 	current := s.awaitRotation(before.Intermediate.Fingerprint)
@@ -43,7 +42,7 @@ func TestRotationTouchesNoHost(t *testing.T) {
 	s.works()
 	offline.Start()
 	s.enrolls(s.Path("new"), "new", token, true)
-	chain, err := s.identity(s.Path("new")).TLS().GetClientCertificate(nil)
+	chain, err := linkclient.Identity(s.T, s.Path("new")).TLS().GetClientCertificate(nil)
 	testkit.Must(t, err)
 	if string(chain.Certificate[1]) != string(s.served(s.Link)[1].Raw) || strings.Contains(s.Agent.Log(), "link is down") {
 		t.Errorf("a new host is under the old intermediate, or a link was cut:\n%s", s.Agent.Log())
@@ -56,10 +55,10 @@ func TestRotationTouchesNoHost(t *testing.T) {
 	s.takeRootKeyAway()
 	rig.Run(t, s.Daemon("sluice-hub", "backup", "--state-dir", s.HubDir, s.Path("backup"))).OK()
 	s.Hub.Stop().OK()
-	clientConfig := testkit.ReadFile(t, filepath.Join(s.HubDir, "client.toml"))
+	clientConfig := testkit.ReadFile(t, s.ClientConfigFile())
 	s.HubDir = s.Path("restored")
 	rig.Run(t, s.Daemon("sluice-hub", "restore", "--state-dir", s.HubDir, s.Path("backup"))).OK()
-	testkit.WriteFile(t, filepath.Join(s.HubDir, "client.toml"), clientConfig)
+	testkit.WriteFile(t, s.ClientConfigFile(), clientConfig)
 	s.StartHub()
 	if status := s.caStatus(); status.Intermediate.Fingerprint != current || status.Root != before.Root || status.RootKeyOnHub || !before.RootKeyOnHub {
 		t.Errorf("the CA went from %+v to %+v", before, status)
@@ -87,7 +86,7 @@ func TestRotationWithTheRootKeyOffTheHub(t *testing.T) {
 		s.ca("rotate", "--cert", s.Path("next.pem")).OK()
 	}
 	s.awaitRotation(second)
-	s.enrolls(s.Path("new"), "new", s.token(), true)
+	s.enrolls(s.Path("new"), "new", s.Token(), true)
 	s.works()
 	if left, _ := filepath.Glob(s.caFile("*")); fmt.Sprint(left) != fmt.Sprint([]string{s.caFile("intermediate.key"), s.caFile("root.pem")}) {
 		t.Errorf("the hub has %q", left)
@@ -96,8 +95,8 @@ func TestRotationWithTheRootKeyOffTheHub(t *testing.T) {
 
 func asPasted(text string) string { return "\uFEFF  " + strings.ReplaceAll(text, "\n", " \r\n  ") }
 
-func (s site) sign(root, rootKey string) rig.Result {
-	return rig.Run(s.t, s.Daemon("sluice-hub", "ca", "sign", "--root", root, "--root-key", rootKey, s.Path("next.csr")))
+func (s fixture) sign(root, rootKey string) rig.Result {
+	return rig.Run(s.T, s.Daemon("sluice-hub", "ca", "sign", "--root", root, "--root-key", rootKey, s.Path("next.csr")))
 }
 
 func TestABadRotationChangesNothing(t *testing.T) {
@@ -132,7 +131,7 @@ func TestABadRotationChangesNothing(t *testing.T) {
 	// A running hub outlasts a file that is wrong, and a rotation mends that.
 	testkit.WriteFile(t, s.caFile("intermediate.key"), testkit.ReadFile(t, s.Path("other/ca/intermediate.key"))+testkit.ReadFile(t, s.Path("other/ca/intermediate.pem")))
 	s.Hub.AwaitLog("keeping the one in memory")
-	s.enrolls(s.Path("new"), "new", s.token(), true)
+	s.enrolls(s.Path("new"), "new", s.Token(), true)
 	s.ca("rotate").OK()
 	s.awaitRotation(before.Intermediate.Fingerprint)
 }
@@ -162,13 +161,9 @@ func TestAnIntermediateNearItsEnd(t *testing.T) {
 	s := start(t, rig.Options{HubConfig: fmt.Sprintf("metrics_listen = %q", metrics)})
 	checkMetric := func() {
 		t.Helper()
-		resp, err := http.Get("http://" + metrics + "/metrics")
-		testkit.Must(t, err)
-		defer resp.Body.Close()
-		page, err := io.ReadAll(resp.Body)
-		testkit.Must(t, err)
+		page := rig.Scrape(t, metrics)
 		want := fmt.Sprintf(`sluice_hub_ca_expiry_timestamp_seconds{certificate="intermediate"} %g`, float64(s.caStatus().Intermediate.ExpiresAt.Unix()))
-		if !strings.Contains(string(page), want) {
+		if !strings.Contains(page, want) {
 			t.Errorf("the metrics lack %s", want)
 		}
 	}

@@ -14,7 +14,7 @@ import (
 	"example.com/sluice/internal/testkit"
 )
 
-func newRequest(t *testing.T) (key *ecdsa.PrivateKey, csr []byte) {
+func newRequest(t testing.TB) (key *ecdsa.PrivateKey, csr []byte) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	testkit.Must(t, err)
 	csr, err = x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key)
@@ -23,7 +23,7 @@ func newRequest(t *testing.T) (key *ecdsa.PrivateKey, csr []byte) {
 }
 
 // issue signs template for a new key, with parent or else with that key itself.
-func issue(t *testing.T, parent *tls.Certificate, name string, template x509.Certificate) tls.Certificate {
+func issue(t testing.TB, parent *tls.Certificate, name string, template x509.Certificate) tls.Certificate {
 	key, _ := newRequest(t)
 	template.Subject, template.NotBefore, template.NotAfter = pkix.Name{CommonName: name}, time.Now().Add(-time.Hour), time.Now().Add(100*time.Hour)
 	if parent == nil {
@@ -37,8 +37,8 @@ func issue(t *testing.T, parent *tls.Certificate, name string, template x509.Cer
 }
 
 // hubCertificate is one that the hub could have given itself.
-func (s site) hubCertificate() tls.Certificate {
+func (s fixture) hubCertificate() tls.Certificate {
 	intermediate, err := tls.LoadX509KeyPair(s.caFile("intermediate.pem"), s.caFile("intermediate.key"))
-	testkit.Must(s.t, err)
-	return issue(s.t, &intermediate, "hub", x509.Certificate{DNSNames: []string{link.ServerName}})
+	testkit.Must(s.T, err)
+	return issue(s.T, &intermediate, "hub", x509.Certificate{DNSNames: []string{link.ServerName}})
 }

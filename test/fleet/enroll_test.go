@@ -22,16 +22,17 @@ import (
 	"example.com/sluice/enroll"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/testkit"
+	"example.com/sluice/test/internal/linkclient"
 	"example.com/sluice/test/internal/proxy"
 	"example.com/sluice/test/internal/rig"
 )
 
 func TestHostsThatEnrollAtOnceGetNoMoreThanTheTokensCount(t *testing.T) {
 	s := start(t, rig.Options{NoAgent: true})
-	token := s.token("--uses", "3")
+	token := s.Token("--uses", "3")
 	var hosts []*rig.Process
 	for i := range 10 {
-		hosts = append(hosts, rig.Launch(t, s.enrollCommand(s.Path(fmt.Sprint(i)), fmt.Sprint("host-", i), token)))
+		hosts = append(hosts, rig.Launch(t, s.JoinCommand(s.Path(fmt.Sprint(i)), fmt.Sprint("host-", i), token, "--json")))
 	}
 	joined := 0
 	for _, host := range hosts {
@@ -54,14 +55,14 @@ func TestTheSameTokenFinishesAnEnrollmentThatWasCutShort(t *testing.T) {
 		fault      func(enrolling *rig.Process)
 	}{
 		{"reply-lost", "hub.certified", func(*rig.Process) { network.Cut() }},
-		{"hub-killed", "hub.certified", func(*rig.Process) { s.Hub.Kill(); s.StartHub() }},
+		{"hub-killed", "hub.certified", func(*rig.Process) { s.KillAndRestartHub() }},
 		{"host-killed", "agent.certified", (*rig.Process).Kill},
 	} {
 		// The second round replaces an identity, which has to stay whole meanwhile.
 		for round := range 2 {
-			dir, token := s.Path(c.name), s.via(network.Addr, s.token())
+			dir, token := s.Path(c.name), s.via(network.Addr, s.Token())
 			s.Arm(t, c.step)
-			enrolling := rig.Launch(t, s.enrollCommand(dir, c.name, token))
+			enrolling := rig.Launch(t, s.JoinCommand(dir, c.name, token, "--json"))
 			s.AwaitStep(t, c.step)
 			c.fault(enrolling)
 			if enrolling.Wait().Exit == 0 {
@@ -69,7 +70,7 @@ func TestTheSameTokenFinishesAnEnrollmentThatWasCutShort(t *testing.T) {
 			}
 			s.Release(c.step)
 			if round == 1 {
-				s.identity(dir)
+				linkclient.Identity(s.T, dir)
 			}
 			s.enroll(s.Path("rival"), "rival", token).Fails(1, copywork.Unauthenticated, "used up")
 			s.enrolls(dir, c.name, token, true)
@@ -80,7 +81,7 @@ func TestTheSameTokenFinishesAnEnrollmentThatWasCutShort(t *testing.T) {
 
 func TestAValidIdentityIsLeftAlone(t *testing.T) {
 	s := start(t, rig.Options{NoAgent: true})
-	dir, spent, fresh := s.Path("host"), s.token(), s.token()
+	dir, spent, fresh := s.Path("host"), s.Token(), s.Token()
 	s.enrolls(dir, "host", spent, true)
 	record := func() string {
 		return s.Sluice("provider", "ls", "--json").OK().Stdout + s.Sluice("token", "ls", "--json").OK().Stdout
@@ -96,12 +97,12 @@ func TestAValidIdentityIsLeftAlone(t *testing.T) {
 }
 
 // lastRenewed moves a provider's last renewal into the past.
-func (s site) lastRenewed(name string, ago time.Duration) {
+func (s fixture) lastRenewed(name string, ago time.Duration) {
 	db, err := sql.Open("sqlite", filepath.Join(s.HubDir, "hub.db")+"?_pragma=busy_timeout(10000)")
-	testkit.Must(s.t, err)
+	testkit.Must(s.T, err)
 	defer db.Close()
 	_, err = db.Exec(`UPDATE providers SET record = json_set(record, '$.certified', ?) WHERE id = ?`, time.Now().Add(-ago).Format(time.RFC3339), name)
-	testkit.Must(s.t, err)
+	testkit.Must(s.T, err)
 }
 
 func TestADisownedHostEnrollsAgainWithANewKey(t *testing.T) {
@@ -113,22 +114,22 @@ func TestADisownedHostEnrollsAgainWithANewKey(t *testing.T) {
 	}{
 		{func() { s.Sluice("provider", "rm", "host").OK() }, nil},
 		{func() { s.Sluice("provider", "revoke", "host").OK() }, []string{"--replace", "host"}},
-		{func() { s.enrolls(s.Path("successor"), "host", s.token("--replace", "host"), true) }, []string{"--replace", "host"}},
+		{func() { s.enrolls(s.Path("successor"), "host", s.Token("--replace", "host"), true) }, []string{"--replace", "host"}},
 	} {
 		s.Agent.Stop()
-		old, spent := testkit.TempDir(t), s.token()
+		old, spent := testkit.TempDir(t), s.Token()
 		testkit.Must(t, os.CopyFS(old, os.DirFS(dir)))
 		s.Sluice("token", "revoke", idOf(t, spent)).OK()
 		c.disown()
 
 		s.enroll(dir, "host", spent).Fails(1, copywork.Unauthenticated, "no longer accepts this host as host", "revoked")
 		if c.flags != nil {
-			s.enroll(dir, "host", s.token()).Fails(1, copywork.NameTaken, "--replace host")
+			s.enroll(dir, "host", s.Token()).Fails(1, copywork.NameTaken, "--replace host")
 		}
-		if !s.identity(dir).Certificate().Equal(s.identity(old).Certificate()) {
+		if !linkclient.Identity(s.T, dir).Certificate().Equal(linkclient.Identity(s.T, old).Certificate()) {
 			t.Error("an enrollment that failed has changed the identity")
 		}
-		token := s.token(c.flags...)
+		token := s.Token(c.flags...)
 		s.enrolls(dir, "host", token, true)
 		s.enrolls(dir, "host", token, false)
 		s.Agent.Start()
@@ -144,11 +145,11 @@ func TestADisownedHostEnrollsAgainWithANewKey(t *testing.T) {
 func TestAKeyThatWasRevokedBeforeItsEnrollmentEndedIsNotTriedForEver(t *testing.T) {
 	s := start(t, rig.Options{NoAgent: true, Crashpoints: true})
 	s.Arm(t, "agent.certified")
-	enrolling := rig.Launch(t, s.enrollCommand(s.Path("host"), "host", s.token()))
+	enrolling := rig.Launch(t, s.enrollCommand(s.Path("host"), "host", s.Token()))
 	s.AwaitStep(t, "agent.certified")
 	enrolling.Kill()
 	s.Sluice("provider", "revoke", "host").OK()
-	s.enrolls(s.Path("host"), "host", s.token("--replace", "host"), true)
+	s.enrolls(s.Path("host"), "host", s.Token("--replace", "host"), true)
 }
 
 func TestEnrolling(t *testing.T) {
@@ -159,7 +160,7 @@ func TestEnrolling(t *testing.T) {
 		return rig.Run(t, r.Daemon("sluice-agent", "enroll", "--json", "--state-dir", r.Path(dir), "--token-file", r.Path("token"), "--name", name))
 	}
 	changed := func(result rig.Result) bool { return rig.Decode[struct{ Changed bool }](t, result.OK().Stdout).Changed }
-	first, second := r.Sluice("token", "create").OK().Line(), r.Sluice("token", "create").OK().Line()
+	first, second := r.Token(), r.Token()
 
 	parsed, err := link.ParseJoinToken(first)
 	testkit.Must(t, err)
@@ -187,7 +188,7 @@ func TestEnrolling(t *testing.T) {
 func TestAJoinTokenAdmitsNoMoreThanItsCount(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{NoAgent: true})
-	token := r.Sluice("token", "create", "--uses", "3").OK().Line()
+	token := r.Token("--uses", "3")
 	var joined atomic.Int32
 	var hosts sync.WaitGroup
 	for i := range 12 {

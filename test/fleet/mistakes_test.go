@@ -20,6 +20,7 @@ import (
 	"example.com/sluice/internal/link/linkpb"
 	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/testkit"
+	"example.com/sluice/test/internal/linkclient"
 	"example.com/sluice/test/internal/rig"
 )
 
@@ -31,8 +32,8 @@ func idOf(t *testing.T, token string) string {
 
 func TestABadTokenNamesItsCause(t *testing.T) {
 	s := start(t, rig.Options{NoAgent: true})
-	other := site{rig.Start(t, rig.Options{NoAgent: true}), t}
-	expired, revoked, spent, good := s.token("--ttl", "1ms"), s.token(), s.token(), s.token()
+	other := fixture{rig.Start(t, rig.Options{NoAgent: true})}
+	expired, revoked, spent, good := s.Token("--ttl", "1ms"), s.Token(), s.Token(), s.Token()
 	s.Sluice("token", "revoke", idOf(t, revoked)).OK()
 	s.enrolls(s.Path("first"), "first", spent, true)
 
@@ -46,21 +47,21 @@ func TestABadTokenNamesItsCause(t *testing.T) {
 		s.enroll(dir, "host", cut).Fails(1, copywork.InvalidRequest, "not a whole join token")
 	}
 	for token, cause := range map[string]string{
-		expired: "has expired", revoked: "has been revoked", spent: "has been used up", s.via(s.Link, other.token()): "for another hub",
+		expired: "has expired", revoked: "has been revoked", spent: "has been used up", s.via(s.Link, other.Token()): "for another hub",
 		strings.Replace(good, idOf(t, good), idOf(t, spent), 1): "not one of this hub's",
 	} {
 		s.enroll(dir, "host", token).Fails(1, copywork.Unauthenticated, cause)
 	}
-	s.enroll(s.Path("first"), "first", other.token()).Fails(1, copywork.Conflict, "another hub")
+	s.enroll(s.Path("first"), "first", other.Token()).Fails(1, copywork.Conflict, "another hub")
 	s.enrolls(dir, "host", good, true)
 }
 
 func TestTokensWorkAcrossVersions(t *testing.T) {
 	s := start(t, rig.Options{NoAgent: true})
-	s.enrolls(s.Path("a"), "a", regexp.MustCompile(`-[0-9a-f]{8}\.`).ReplaceAllString(s.token(), "."), true)
+	s.enrolls(s.Path("a"), "a", regexp.MustCompile(`-[0-9a-f]{8}\.`).ReplaceAllString(s.Token(), "."), true)
 
 	// An agent that knows of no checksum sends it along with the secret.
-	sent, _, _ := strings.Cut(s.token(), ".")
+	sent, _, _ := strings.Cut(s.Token(), ".")
 	_, csr := newRequest(t)
 	_, err := s.dial(s.TLS()).Enroll(t.Context(), &linkpb.EnrollRequest{Protocol: 1, Token: sent, Name: "b", Csr: csr})
 	testkit.Must(t, err)
@@ -78,7 +79,7 @@ func withClock(t *testing.T, skew time.Duration, do func(t *testing.T)) {
 
 func TestAWrongClockIsNamed(t *testing.T) {
 	s := start(t, rig.Options{NoAgent: true})
-	dir, token := s.Path("host"), s.token()
+	dir, token := s.Path("host"), s.Token()
 	check := func(t *testing.T, err error, want string) {
 		t.Helper()
 		if !errors.Is(err, enroll.ErrClock) || !strings.Contains(err.Error(), want) || !strings.Contains(copywork.AsError(err).Remedy, "NTP") {
@@ -112,17 +113,14 @@ func TestAWrongClockIsNamed(t *testing.T) {
 	})
 }
 
-func (s site) dial(config *tls.Config) linkpb.LinkServiceClient {
-	conn, err := link.Dial(s.Link, config)
-	testkit.Must(s.t, err)
-	s.t.Cleanup(func() { _ = conn.Close() })
-	return linkpb.NewLinkServiceClient(conn)
+func (s fixture) dial(config *tls.Config) linkpb.LinkServiceClient {
+	return linkpb.NewLinkServiceClient(linkclient.Dial(s.T, s.Link, config))
 }
 
 func TestAProtocolMismatchSaysWhichSideToUpgrade(t *testing.T) {
 	s := start(t, rig.Options{NoAgent: true})
-	agent := s.Enroll("host", testkit.TempDir(t), testkit.TempDir(t))
-	hub := s.dial(s.identity(agent.StateDir).TLS())
+	agent := s.Enroll("host")
+	hub := s.dial(linkclient.Identity(s.T, agent.StateDir).TLS())
 	for protocol, want := range map[uint32]string{0: "upgrade the agent", link.Protocol + 1: "upgrade the hub"} {
 		_, enrollErr := hub.Enroll(t.Context(), &linkpb.EnrollRequest{Protocol: protocol})
 		stream, err := hub.Pull(t.Context())

@@ -89,7 +89,7 @@ func TestRevokeBansTheIdentity(t *testing.T) {
 	}
 
 	// It no longer makes a bare name ambiguous.
-	other := r.Enroll("other", testkit.TempDir(t), testkit.TempDir(t))
+	other := r.Enroll("other")
 	other.Sandbox("box")
 	other.Start()
 	r.Sluice("ls", "box:/").OK()
@@ -125,8 +125,7 @@ func TestDrainLetsOpenWorkEnd(t *testing.T) {
 	copying.Wait().OK()
 	rig.Contains(t, draining.Wait().OK().Stdout, "Drained provider host.")
 
-	r.Hub.Stop().OK()
-	r.StartHub()
+	r.RestartHub()
 	r.Sluice("ls", "box:/").Fails(75, copywork.ProviderOffline, "draining")
 	r.Sluice("provider", "undrain", "host").OK()
 	rig.Contains(t, r.Sluice("ls", "box:/in").OK().Stdout, "big")
@@ -136,11 +135,11 @@ func TestRebuildAHostUnderItsOldName(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{})
 	old, stateDir := r.Agent, testkit.TempDir(t)
-	r.Join(stateDir, "host", r.Sluice("token", "create").OK().Stdout).Fails(1, copywork.NameTaken, "sluice token create --replace host")
+	r.Join(stateDir, "host", r.Token()).Fails(1, copywork.NameTaken, "sluice token create --replace host")
 	r.Sluice("token", "create", "--replace", "nosuch").Fails(1, copywork.NotFound, "nosuch")
 	r.Sluice("token", "create", "--replace", "host", "--uses", "2").Fails(1, copywork.InvalidRequest, "one use")
 
-	token := r.Sluice("token", "create", "--replace", "host").OK().Stdout
+	token := r.Token("--replace", "host")
 	r.Sluice("ls", "box:/").OK() // until the token is used, nothing changes
 	rig.Contains(t, r.Join(stateDir, "any-name", token).OK().Stdout, "Enrolled as host")
 	old.AwaitLog("belongs to no enrolled provider")
@@ -163,7 +162,7 @@ func TestRemoveFreesTheName(t *testing.T) {
 	finish()
 	copying.Wait().Fails(1, copywork.SandboxNotFound, "the provider host was removed")
 	r.Sluice("provider", "show", "host").Fails(1, copywork.NotFound)
-	r.Enroll("host", testkit.TempDir(t), testkit.TempDir(t))
+	r.Enroll("host")
 	refusals := func() int {
 		return r.Audit().Count(rig.AuditEvent{Event: "refused", Route: "Pull", Code: "unauthenticated"})
 	}
@@ -174,8 +173,8 @@ func TestRemoveFreesTheName(t *testing.T) {
 func TestAnEphemeralProviderGoesOnceItIsGone(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{NoAgent: true, HubConfig: "[limits]\nephemeral_ttl = \"8s\""})
-	token := r.Sluice("token", "create", "--ephemeral", "--uses", "3").OK().Stdout
-	running := r.Enroll("lasting", testkit.TempDir(t), testkit.TempDir(t))
+	token := r.Token("--ephemeral", "--uses", "3")
+	running := r.Enroll("lasting")
 	running.StateDir = testkit.TempDir(t)
 	running.Configure("")
 	r.Join(running.StateDir, "running", token).OK()

@@ -12,27 +12,28 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/testkit"
+	"example.com/sluice/test/internal/linkclient"
 	"example.com/sluice/test/internal/rig"
 )
 
 const shortLives = `certificate_ttl = "9s"` + "\n"
 
-func (s site) outlive(cert *x509.Certificate) {
-	testkit.Eventually(s.t, "a certificate has expired", func() bool { return time.Now().After(cert.NotAfter) })
+func (s fixture) outlive(cert *x509.Certificate) {
+	testkit.Eventually(s.T, "a certificate has expired", func() bool { return time.Now().After(cert.NotAfter) })
 }
 
-func (s site) checkProfile(cert *x509.Certificate, subject, name string) {
-	s.t.Helper()
+func (s fixture) checkProfile(cert *x509.Certificate, subject, name string) {
+	s.T.Helper()
 	got := fmt.Sprint(cert.Subject.CommonName, cert.URIs, cert.DNSNames, cert.IPAddresses, cert.IsCA)
 	if got != subject+"[sluice://provider/"+name+"] [] [] false" || !slices.Equal(cert.ExtKeyUsage, []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}) {
-		s.t.Errorf("the certificate says %s, for %v", got, cert.ExtKeyUsage)
+		s.T.Errorf("the certificate says %s, for %v", got, cert.ExtKeyUsage)
 	}
 }
 
 func TestACertificateNamesItsHostForADay(t *testing.T) {
 	s := start(t, rig.Options{NoAgent: true})
-	s.enrolls(s.Path("host"), "sluice-hub", s.token(), true)
-	cert := s.identity(s.Path("host")).Certificate()
+	s.enrolls(s.Path("host"), "sluice-hub", s.Token(), true)
+	cert := linkclient.Identity(s.T, s.Path("host")).Certificate()
 	s.checkProfile(cert, "sluice-hub", "sluice-hub")
 	if life := cert.NotAfter.Sub(cert.NotBefore); life != 24*time.Hour+5*time.Minute {
 		t.Errorf("it lasts for %s", life)
@@ -62,7 +63,7 @@ func TestTransfersOutlastEveryCertificate(t *testing.T) {
 	})
 
 	certificates := func() []*x509.Certificate {
-		return []*x509.Certificate{s.identity(s.Agent.StateDir).Certificate(), s.served(s.Link)[0], s.served(s.URL)[0]}
+		return []*x509.Certificate{linkclient.Identity(s.T, s.Agent.StateDir).Certificate(), s.served(s.Link)[0], s.served(s.URL)[0]}
 	}
 	first := certificates()
 	for _, cert := range first {
@@ -88,10 +89,10 @@ func TestAHostThatWasOffComesBackWithinTheWindow(t *testing.T) {
 	const day = 24 * time.Hour
 	s := start(t, rig.Options{HubConfig: shortLives})
 	s.Agent.Stop().OK()
-	lapsed, revoked := s.Enroll("lapsed", testkit.TempDir(t), testkit.TempDir(t)), s.Enroll("revoked", testkit.TempDir(t), testkit.TempDir(t))
+	lapsed, revoked := s.Enroll("lapsed"), s.Enroll("revoked")
 	s.Sluice("provider", "revoke", "revoked").OK()
-	s.outlive(s.identity(revoked.StateDir).Certificate())
-	s.enrolls(s.Agent.StateDir, "host", s.token(), false)
+	s.outlive(linkclient.Identity(s.T, revoked.StateDir).Certificate())
+	s.enrolls(s.Agent.StateDir, "host", s.Token(), false)
 	s.lastRenewed("host", 89*day)
 	s.lastRenewed("lapsed", 91*day)
 
@@ -102,8 +103,8 @@ func TestAHostThatWasOffComesBackWithinTheWindow(t *testing.T) {
 		agent.AwaitLog(why)
 		agent.Kill()
 	}
-	s.enroll(lapsed.StateDir, "lapsed", s.token()).Fails(1, copywork.NameTaken, "--replace lapsed")
-	s.enrolls(lapsed.StateDir, "lapsed", s.token("--replace", "lapsed"), true)
+	s.enroll(lapsed.StateDir, "lapsed", s.Token()).Fails(1, copywork.NameTaken, "--replace lapsed")
+	s.enrolls(lapsed.StateDir, "lapsed", s.Token("--replace", "lapsed"), true)
 	lapsed.Start()
 }
 

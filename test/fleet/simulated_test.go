@@ -29,7 +29,7 @@ type fleet struct {
 
 func enrollAll(b *testing.B, r *rig.Rig, n int) *fleet {
 	f, dir := &fleet{identities: make([]*enroll.Identity, n)}, testkit.TempDir(b)
-	token := r.Sluice("token", "create", "--uses", strconv.Itoa(n)).OK().Line()
+	token := r.Token("--uses", strconv.Itoa(n))
 	var group errgroup.Group
 	group.SetLimit(8)
 	for i := range n {

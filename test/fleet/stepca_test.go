@@ -22,6 +22,7 @@ import (
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/link/linkpb"
 	"example.com/sluice/internal/testkit"
+	"example.com/sluice/test/internal/linkclient"
 	"example.com/sluice/test/internal/manual"
 	"example.com/sluice/test/internal/rig"
 )
@@ -29,7 +30,7 @@ import (
 // stepCA is a real step-ca beside a hub. Its provisioner "sluice" is set up as the
 // docs say, and "plain" has step-ca's default template.
 type stepCA struct {
-	site
+	fixture
 	*rig.Process
 	address, baseConfig string
 	intermediate        tls.Certificate
@@ -47,7 +48,7 @@ const stepConfig = `{
 
 func startStepCA(t *testing.T) *stepCA {
 	testkit.NeedProgram(t, "step-ca")
-	s := &stepCA{site: start(t, rig.Options{}), address: "127.0.0.1:" + testkit.FreePort(t)}
+	s := &stepCA{fixture: start(t, rig.Options{}), address: "127.0.0.1:" + testkit.FreePort(t)}
 	s.baseConfig = testkit.ReadFile(t, filepath.Join(s.HubDir, "hub.toml"))
 	authority := x509.Certificate{IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign}
 	root := issue(t, nil, "Example root", authority)
@@ -77,12 +78,12 @@ func encodePEM(kind string, der []byte) string {
 }
 
 func (s *stepCA) serve() {
-	cmd := rig.Command(testkit.NeedProgram(s.t, "step-ca"), []string{"STEPPATH=" + s.Dir}, "ca.json")
+	cmd := rig.Command(testkit.NeedProgram(s.T, "step-ca"), []string{"STEPPATH=" + s.Dir}, "ca.json")
 	cmd.Dir = s.Dir
-	s.Process = rig.Launch(s.t, cmd)
-	testkit.Eventually(s.t, "step-ca listens", func() bool {
+	s.Process = rig.Launch(s.T, cmd)
+	testkit.Eventually(s.T, "step-ca listens", func() bool {
 		if s.Exited() {
-			s.t.Fatal(s.Log())
+			s.T.Fatal(s.Log())
 		}
 		conn, err := net.Dial("tcp", s.address)
 		return err == nil && conn.Close() == nil
@@ -92,12 +93,11 @@ func (s *stepCA) serve() {
 // configure rewrites hub.toml. edits are pairs of a text and what replaces it.
 func (s *stepCA) configure(edits ...string) {
 	table := fmt.Sprintf("[step_ca]\nurl = \"https://%s/\"\nroot = \"step-root.pem\"\nprovisioner = \"sluice\"\nkey = \"jwk.json\"\npassword_file = \"password\"\n", s.address)
-	testkit.WriteFile(s.t, filepath.Join(s.HubDir, "hub.toml"), s.baseConfig+strings.NewReplacer(edits...).Replace(table))
+	testkit.WriteFile(s.T, filepath.Join(s.HubDir, "hub.toml"), s.baseConfig+strings.NewReplacer(edits...).Replace(table))
 }
 
 func (s *stepCA) restartHub() {
-	s.Hub.Stop().OK()
-	s.StartHub()
+	s.RestartHub()
 }
 
 func (s *stepCA) signed(cert *x509.Certificate) bool {
@@ -110,9 +110,9 @@ func TestAFleetMovesToStepCAAndBackWithNoHostTouched(t *testing.T) {
 	s.ca("check").OK()
 	s.restartHub()
 	s.works()
-	host := s.Enroll("postgres", testkit.TempDir(t), testkit.TempDir(t))
+	host := s.Enroll("postgres")
 	host.Start()
-	cert := s.identity(host.StateDir).Certificate()
+	cert := linkclient.Identity(s.T, host.StateDir).Certificate()
 	if s.checkProfile(cert, "sluice://provider/postgres", "postgres"); !s.signed(cert) {
 		t.Errorf("the certificate is from %s", cert.Issuer)
 	}
@@ -129,7 +129,7 @@ func TestOtherCertificatesOfStepCAPoseAsNobody(t *testing.T) {
 	s := startStepCA(t)
 	s.configure()
 	s.restartHub()
-	victim := s.Enroll("victim", testkit.TempDir(t), testkit.TempDir(t))
+	victim := s.Enroll("victim")
 
 	// These are signed with step-ca's own key, so no setting of it would have stopped them.
 	asHost := issue(t, &s.intermediate, "sluice://provider/victim", x509.Certificate{URIs: []*url.URL{{Scheme: "sluice", Host: "provider", Path: "/victim"}}})
@@ -142,7 +142,7 @@ func TestOtherCertificatesOfStepCAPoseAsNobody(t *testing.T) {
 
 	asHub := issue(t, &s.intermediate, link.ServerName, x509.Certificate{DNSNames: []string{link.ServerName}})
 	impostor := serveAncientHub(t, asHub)
-	s.enroll(s.Path("new"), "new", s.via(impostor, s.token())).Fails(1, copywork.Unauthenticated, "not sent")
+	s.enroll(s.Path("new"), "new", s.via(impostor, s.Token())).Fails(1, copywork.Unauthenticated, "not sent")
 	victim.Configure(`hub = "` + impostor + `"`)
 	victim.Launch(victim.Command())
 	victim.AwaitLog("does not have a valid certificate of this host's hub")
@@ -154,7 +154,7 @@ func TestWhileStepCAIsDown(t *testing.T) {
 	s.Kill()
 	s.restartHub()
 	s.works()
-	token := s.token()
+	token := s.Token()
 	s.enroll(s.Path("new"), "new", token).Fails(75, copywork.Busy, "step-ca is not available")
 	s.serve()
 	s.enrolls(s.Path("new"), "new", token, true)
@@ -166,13 +166,13 @@ func TestStepCARenewsHostsAndTheAPI(t *testing.T) {
 	s.Kill()
 	s.restartHub()
 	s.Config.CA = testkit.ReadFile(t, s.Path("step-root.pem"))
-	testkit.WriteFile(t, filepath.Join(s.HubDir, "client.toml"), fmt.Sprintf("url = %q\nkey = %q\nca = %q\n", s.URL, s.Config.Key, s.Config.CA))
-	_, _ = tls.Dial("tcp", strings.TrimPrefix(s.URL, "https://"), s.TLS())
+	testkit.WriteFile(t, s.ClientConfigFile(), fmt.Sprintf("url = %q\nkey = %q\nca = %q\n", s.URL, s.Config.Key, s.Config.CA))
+	_, _ = tls.Dial("tcp", s.APIAddress(), s.TLS())
 	s.Hub.AwaitLog("cannot renew the API's certificate")
 	s.serve()
 	testkit.Eventually(t, "the API answers", func() bool { return s.Sluice("provider", "ls").Exit == 0 })
 
-	host := s.Enroll("brief", testkit.TempDir(t), testkit.TempDir(t))
+	host := s.Enroll("brief")
 	host.Sandbox("box")
 	host.Start()
 	api := s.served(s.URL)[0]
@@ -180,7 +180,7 @@ func TestStepCARenewsHostsAndTheAPI(t *testing.T) {
 		t.Errorf("the API's certificate is from %s, for %s", api.Issuer, got)
 	}
 	s.outlive(api)
-	s.outlive(s.identity(host.StateDir).Certificate())
+	s.outlive(linkclient.Identity(s.T, host.StateDir).Certificate())
 	s.Sluice("stat", "box@brief:/").OK()
 }
 

@@ -16,7 +16,7 @@ import (
 )
 
 // failAgentCalls makes the agent's next n calls that match fail with errno. It returns how many are still to fail.
-func (s *site) failAgentCalls(n int32, errno syscall.Errno, match func(inject.Call) bool) *atomic.Int32 {
+func (s *fixture) failAgentCalls(n int32, errno syscall.Errno, match func(inject.Call) bool) *atomic.Int32 {
 	left := new(atomic.Int32)
 	left.Store(n)
 	s.AgentFaults.Set(func(c inject.Call) syscall.Errno {
@@ -48,7 +48,7 @@ func TestTheAgentTriesAgainAfterATransientError(t *testing.T) {
 					continue
 				}
 				t.Run(name, func(t *testing.T) {
-					tr := &trial{site: s, scenario: sc, t: t, box: s.newBox()}
+					tr := &trial{fixture: s, scenario: sc, t: t, box: s.newBox()}
 					cmd := s.Command(append(sc.args(tr.box.name), "--json")...)
 					tr.disk = sc.guest.write(t, tr.box.dir)
 					cmd.Dir = sc.local.write(t, testkit.TempDir(t))

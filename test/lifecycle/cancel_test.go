@@ -108,7 +108,7 @@ func destroySandbox(tr *trial) {
 	if (r.State != copywork.StateDone || early) && !halfway && !errors.Is(r.Err(), copywork.SandboxNotFound) {
 		tr.t.Errorf("the work is %s: %v", r.State, r.Err())
 	}
-	if exists(tr.box.dir) {
+	if rig.Exists(tr.box.dir) {
 		tr.t.Error("the work brought the sandbox back")
 	}
 }

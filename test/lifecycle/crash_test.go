@@ -28,7 +28,7 @@ func TestKillAtEveryStep(t *testing.T) {
 		tr.Release(tr.step)
 		// The agent does not stop with the hub, so only its own death stills the disk.
 		if victim != tr.Hub && !tr.out || tr.committed() {
-			tr.inspectWreck()
+			tr.inspectAfterKill()
 		}
 		revive()
 		r := tr.command.Wait().OK().Receipt()
@@ -45,9 +45,9 @@ func TestKillAtEveryStep(t *testing.T) {
 	})
 }
 
-// inspectWreck checks that a guest sees nothing half done. If the change is there
+// inspectAfterKill checks that a guest sees nothing half done. If the change is there
 // already, the guest leaves a mark that doing it again, or undoing it, would destroy.
-func (tr *trial) inspectWreck() {
+func (tr *trial) inspectAfterKill() {
 	switch seen := readFiles(tr.t, tr.disk).visible(); {
 	case maps.Equal(seen, tr.after):
 		mark := files{tr.mark: "the guest's own"}
@@ -127,7 +127,7 @@ func TestRestartLeavesAFinishedMergeAlone(t *testing.T) {
 	testkit.Must(t, os.Chmod(target, 0o700))
 	testkit.Must(t, os.Chtimes(target, time.Time{}, time.Unix(1e9, 0)))
 	want := testkit.Snap(t, b.dir)
-	s.restartAgent()
+	s.Agent.KillAndRestart()
 	merge.succeeds(t)
 	testkit.Same(t, testkit.Snap(t, b.dir), want)
 }

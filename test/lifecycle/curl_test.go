@@ -16,12 +16,12 @@ import (
 
 // bearer uses a ticket with curl, through the proxy.
 type bearer struct {
-	*site
+	*fixture
 	t      *testing.T
 	ticket wire.Ticket
 }
 
-func (s *site) newBearer(t *testing.T, verb, path string) bearer {
+func (s *fixture) newBearer(t *testing.T, verb, path string) bearer {
 	return bearer{s, t, rig.Decode[wire.Ticket](t, s.Sluice("ticket", verb, path, "--json").OK().Stdout)}
 }
 
@@ -61,7 +61,7 @@ func TestCurlResumesATicket(t *testing.T) {
 		if b.types(t, begin).Exit == 0 {
 			t.Fatal("curl took a cut transfer for a whole one")
 		}
-		p.restartHub()
+		p.KillAndRestartHub()
 		before := p.api.Bytes()
 		b.types(t, rest).OK()
 		return p.api.Bytes() - before

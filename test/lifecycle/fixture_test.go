@@ -2,7 +2,6 @@ package lifecycle
 
 import (
 	"errors"
-	"flag"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -22,18 +21,16 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	// These tests mostly wait for restarts and timeouts, so more of them can run
-	// at once than there are cores. The command line still overrides this.
-	_ = flag.Set("test.parallel", "6")
+	// These tests mostly wait for restarts and timeouts.
+	rig.DefaultParallel(6)
 	m.Run()
 }
 
-// site is a rig with crash points, and with a proxy on each hop.
-type site struct {
+// fixture is a rig with crash points, and with a proxy on each hop.
+type fixture struct {
 	*rig.Rig
 	api, link *proxy.Proxy
 	client    *client.Client
-	sandboxes int
 }
 
 type settings struct {
@@ -42,16 +39,15 @@ type settings struct {
 	agent      string
 }
 
-func start(t *testing.T, with settings) *site {
+func start(t *testing.T, with settings) *fixture {
 	t.Helper()
 	var stall string
 	if with.noProgress > 0 {
 		stall = fmt.Sprintf("no_progress = %q\n", with.noProgress)
 	}
 	r := rig.Start(t, rig.Options{Crashpoints: true, NoAgent: true, HubConfig: "\n[limits]\n" + stall})
-	s := &site{Rig: r, api: proxy.Start(t, strings.TrimPrefix(r.URL, "https://")), link: proxy.Start(t, r.Link)}
-	r.Agent = r.Enroll("host", testkit.TempDir(t), testkit.TempDir(t))
-	r.Box = r.Agent.Sandbox("box")
+	s := &fixture{Rig: r, api: proxy.Start(t, r.APIAddress()), link: proxy.Start(t, r.Link)}
+	r.SetUpAgent(testkit.TempDir(t), testkit.TempDir(t))
 	r.Agent.Configure(fmt.Sprintf("hub = %q\n%s%s", s.link.Addr, stall, with.agent))
 	r.Agent.Start()
 	cfg := r.Config
@@ -61,7 +57,7 @@ func start(t *testing.T, with settings) *site {
 }
 
 // command prepares a command of sluice that goes through the proxy.
-func (s *site) command(args ...string) *exec.Cmd {
+func (s *fixture) command(args ...string) *exec.Cmd {
 	cmd := s.Command(args...)
 	cmd.Env = append(cmd.Env, "SLUICE_URL=https://"+s.api.Addr)
 	return cmd
@@ -70,28 +66,12 @@ func (s *site) command(args ...string) *exec.Cmd {
 // box is a sandbox, by its name and on the host's disk.
 type box struct{ name, dir string }
 
-func (s *site) newBox() box {
-	s.sandboxes++
-	name := fmt.Sprint("box", s.sandboxes)
-	return box{name, s.Agent.Sandbox(name)}
+func (s *fixture) newBox() box {
+	name, dir := s.NewSandbox()
+	return box{name: name, dir: dir}
 }
 
 func (b box) at(path string) client.Remote { return client.Remote{Sandbox: b.name, Path: path} }
-
-func (s *site) restartHub() {
-	s.Hub.Kill()
-	s.StartHub()
-}
-
-func (s *site) restartAgent() {
-	s.Agent.Kill()
-	s.Agent.Start()
-}
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
-}
 
 // call is a call of the client that runs in the background.
 type call struct {
@@ -135,7 +115,7 @@ func (c *call) succeeds(t *testing.T) copywork.Receipt {
 // too, whatever its type, so that litter makes two trees differ.
 type files map[string]string
 
-const litter = "(litter)"
+const stagingEntry = "(litter)"
 
 func readFiles(t *testing.T, root string) files {
 	t.Helper()
@@ -145,7 +125,7 @@ func readFiles(t *testing.T, root string) files {
 		switch rel, _ := filepath.Rel(root, path); {
 		case err != nil:
 		case strings.HasPrefix(d.Name(), copywork.StagingPrefix):
-			if found[rel] = litter; d.IsDir() {
+			if found[rel] = stagingEntry; d.IsDir() {
 				return fs.SkipDir
 			}
 		case !d.IsDir():
@@ -171,7 +151,7 @@ func (f files) write(t *testing.T, root string) string {
 // visible leaves out the staging names.
 func (f files) visible() files {
 	shown := maps.Clone(f)
-	maps.DeleteFunc(shown, func(_, content string) bool { return content == litter })
+	maps.DeleteFunc(shown, func(_, content string) bool { return content == stagingEntry })
 	return shown
 }
 

@@ -23,9 +23,9 @@ func TestStagedWorkKeepsItsPlace(t *testing.T) {
 	s := start(t, settings{})
 	for name, disturb := range map[string]func(){
 		"undisturbed":   func() {},
-		"hub restart":   s.restartHub,
-		"agent restart": s.restartAgent,
-		"outage":        func() { s.Agent.Kill(); s.restartHub(); s.restartHub(); s.Agent.Start() },
+		"hub restart":   s.KillAndRestartHub,
+		"agent restart": s.Agent.KillAndRestart,
+		"outage":        func() { s.Agent.Kill(); s.KillAndRestartHub(); s.KillAndRestartHub(); s.Agent.Start() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := s.newBox()
@@ -62,7 +62,7 @@ func TestStagedWorkKeepsItsPlace(t *testing.T) {
 }
 
 // awaitOpen waits until the hub has n works that have not ended.
-func (s *site) awaitOpen(t *testing.T, n int) {
+func (s *fixture) awaitOpen(t *testing.T, n int) {
 	t.Helper()
 	testkit.Eventually(t, fmt.Sprint(n, " works are open"), func() bool {
 		open := 0
@@ -77,7 +77,7 @@ func (s *site) awaitOpen(t *testing.T, n int) {
 
 // requirePrompt checks that a small copy gets in and out again. Whatever might
 // delay it stays in place until it has, so no clock is needed.
-func (s *site) requirePrompt(t *testing.T, b box) {
+func (s *fixture) requirePrompt(t *testing.T, b box) {
 	t.Helper()
 	var back strings.Builder
 	begin(func() (copywork.Receipt, error) {

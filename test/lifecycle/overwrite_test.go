@@ -12,7 +12,7 @@ import (
 )
 
 // awaitWhole waits until n works of a sandbox, or more, have all their bytes and were accepted by the agent.
-func (s *site) awaitWhole(t *testing.T, b box, n int) {
+func (s *fixture) awaitWhole(t *testing.T, b box, n int) {
 	t.Helper()
 	testkit.Eventually(t, fmt.Sprint(n, " works are whole"), func() bool {
 		whole := 0
@@ -41,8 +41,8 @@ func TestAnOlderChangeNeverOverwritesALaterOne(t *testing.T) {
 	}{
 		{"replace", "agent.staged", replaceOlder, replaceNewer, nil, newer.under("d")},
 		{"cut link", "agent.staged", replaceOlder, replaceNewer, s.link.Cut, newer.under("d")},
-		{"hub restart", "agent.staged", replaceOlder, replaceNewer, s.restartHub, newer.under("d")},
-		{"agent restart", "agent.staged", replaceOlder, replaceNewer, s.restartAgent, newer.under("d")},
+		{"hub restart", "agent.staged", replaceOlder, replaceNewer, s.KillAndRestartHub, newer.under("d")},
+		{"agent restart", "agent.staged", replaceOlder, replaceNewer, s.Agent.KillAndRestart, newer.under("d")},
 		{"sync, then a file", "agent.staged", "sync older BOX:/d", "cp newer/f BOX:/d", nil, older.with(newer).under("d")},
 		{"merge, then rm", "agent.staged", "cp older/. BOX:/d", "rm -r BOX:/d", nil, files{}},
 		{"rm, then a file", "agent.begun", "rm -r BOX:/d", "cp newer/f BOX:/d/f", nil, newer.under("d")},

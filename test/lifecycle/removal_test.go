@@ -14,11 +14,11 @@ import (
 	"example.com/sluice/test/internal/rig"
 )
 
-// startWithAgentFaults returns a site whose agent's system calls can be made to fail.
-func startWithAgentFaults(t *testing.T) *site {
+// startWithAgentFaults returns a fixture whose agent's system calls can be made to fail.
+func startWithAgentFaults(t *testing.T) *fixture {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{Crashpoints: true, Faults: true})
-	return &site{Rig: r, client: r.Client(r.Config)}
+	return &fixture{Rig: r, client: r.Client(r.Config)}
 }
 
 // plantForRemoval fills dir, and returns its paths in an order in which rm -r could remove them.
@@ -31,7 +31,7 @@ func plantForRemoval(t *testing.T, dir string, count int) (paths []string) {
 }
 
 // removeDuringRead removes one of paths before each system call that the agent makes, from when it lists dir.
-func (s *site) removeDuringRead(t *testing.T, dir string, paths []string) {
+func (s *fixture) removeDuringRead(t *testing.T, dir string, paths []string) {
 	begun := false
 	s.AgentFaults.Set(func(c inject.Call) syscall.Errno {
 		begun = begun || c.Name == "getdents64" && c.Path == dir

@@ -22,14 +22,14 @@ const mib = 1 << 20
 
 // payload is a file of noise, both on the client's disk and in a sandbox.
 type payload struct {
-	*site
+	*fixture
 	box    box
 	size   int64
 	digest string
 }
 
-func (s *site) newPayload(t *testing.T, size int64) payload {
-	p := payload{site: s, box: s.newBox(), size: size}
+func (s *fixture) newPayload(t *testing.T, size int64) payload {
+	p := payload{fixture: s, box: s.newBox(), size: size}
 	f, err := os.Create(s.Path("payload"))
 	testkit.Must(t, err)
 	defer f.Close()
@@ -65,7 +65,7 @@ func (p payload) requireCopied(t *testing.T, c *call, path string) {
 }
 
 // onEveryHop runs try for both directions on both hops.
-func (s *site) onEveryHop(t *testing.T, try func(*testing.T, copywork.Kind, *proxy.Proxy)) {
+func (s *fixture) onEveryHop(t *testing.T, try func(*testing.T, copywork.Kind, *proxy.Proxy)) {
 	for _, direction := range []copywork.Kind{copywork.KindIn, copywork.KindOut} {
 		t.Run(string(direction)+"/api", func(t *testing.T) { try(t, direction, s.api) })
 		t.Run(string(direction)+"/link", func(t *testing.T) { try(t, direction, s.link) })
@@ -122,8 +122,8 @@ func restartInMidCopy(t *testing.T, size int64) {
 	t.Parallel()
 	p := start(t, settings{}).newPayload(t, size)
 	for name, restart := range map[string]func(){
-		"kill the hub": p.restartHub, "kill the agent": p.restartAgent,
-		"stop both": func() { p.Agent.Stop().OK(); p.Hub.Stop().OK(); p.StartHub(); p.Agent.Start() },
+		"kill the hub": p.KillAndRestartHub, "kill the agent": p.Agent.KillAndRestart,
+		"stop both": func() { p.Agent.Stop().OK(); p.RestartHub(); p.Agent.Start() },
 	} {
 		for direction, hop := range map[copywork.Kind]*proxy.Proxy{copywork.KindIn: p.api, copywork.KindOut: p.link} {
 			t.Run(name+"/"+string(direction), func(t *testing.T) {
@@ -167,7 +167,7 @@ func TestPipeCannotBeRewound(t *testing.T) {
 		cat := rig.Launch(t, p.command("cat", p.box.at("/payload").String()))
 		silent.await(t)
 		testkit.Eventually(t, "the pipe has bytes", func() bool { return cat.Stdout() != "" })
-		p.restartAgent()
+		p.Agent.KillAndRestart()
 		result := cat.Wait().Fails(75, copywork.SourceChanged, "a pipe cannot be rewound")
 		if !strings.HasPrefix(testkit.ReadFile(t, p.Path("payload")), result.Stdout) {
 			t.Error("the pipe got bytes of two attempts")

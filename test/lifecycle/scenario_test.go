@@ -76,7 +76,7 @@ func scenarios() []scenario {
 
 // trial is a scenario whose work stands still at a step.
 type trial struct {
-	*site
+	*fixture
 	scenario
 	t          *testing.T
 	step       string
@@ -102,15 +102,15 @@ func atEveryStep(t *testing.T, try func(*trial), names ...string) {
 			// step that is meant for the next.
 			for _, step := range slices.Backward(sc.steps) {
 				if !t.Run(step, func(t *testing.T) { try(s.pauseAt(t, sc, step)) }) {
-					return // the site may be left without a daemon
+					return // the fixture may be left without a daemon
 				}
 			}
 		})
 	}
 }
 
-func (s *site) pauseAt(t *testing.T, sc scenario, step string) *trial {
-	tr := &trial{site: s, scenario: sc, t: t, step: step, box: s.newBox(), before: sc.guest}
+func (s *fixture) pauseAt(t *testing.T, sc scenario, step string) *trial {
+	tr := &trial{fixture: s, scenario: sc, t: t, step: step, box: s.newBox(), before: sc.guest}
 	cmd := s.command(append(sc.args(tr.box.name), "--json")...)
 	tr.disk, cmd.Dir = sc.guest.write(t, tr.box.dir), sc.local.write(t, testkit.TempDir(t))
 	tr.commandDir = cmd.Dir

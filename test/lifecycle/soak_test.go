@@ -15,7 +15,7 @@ func TestSoakStorm(t *testing.T) {
 	s := newStorm(t, 64)
 	began := time.Now()
 	for round := 0; round < 10 || s.operations.Load() < 10000; round++ {
-		s.rage(100, s.everyFault())
+		s.injectFaults(100, s.everyFault())
 		t.Logf("%s: %d operations, %d files seen whole by guests, %v", time.Since(began).Round(time.Second), s.operations.Load(), s.glances.Load(), s.faults)
 	}
 	s.requireFlat(100)

@@ -22,13 +22,13 @@ import (
 func TestStorm(t *testing.T) {
 	t.Parallel()
 	s := newStorm(t, 16)
-	s.rage(12, s.everyFault())
+	s.injectFaults(12, s.everyFault())
 	s.requireFlat(6)
 }
 
-// storm is a crowd of actors on one site, and the faults that befall them.
+// storm is a crowd of actors on one fixture, and the faults that befall them.
 type storm struct {
-	*site
+	*fixture
 	t      *testing.T
 	random *rand.Rand
 	boxes  []box
@@ -45,7 +45,7 @@ type fault struct {
 
 func newStorm(t *testing.T, clients int) *storm {
 	const perSandbox = 8
-	s := &storm{site: start(t, settings{}), t: t, random: rand.New(rand.NewPCG(1, 0)), faults: map[string]int{}}
+	s := &storm{fixture: start(t, settings{}), t: t, random: rand.New(rand.NewPCG(1, 0)), faults: map[string]int{}}
 	for i := range clients {
 		if i%perSandbox == 0 {
 			s.boxes = append(s.boxes, s.newBox())
@@ -68,11 +68,11 @@ func (s *storm) cuts() []fault {
 }
 
 func (s *storm) everyFault() []fault {
-	return append(s.cuts(), fault{"kills of the hub", s.restartHub}, fault{"kills of the agent", s.restartAgent})
+	return append(s.cuts(), fault{"kills of the hub", s.KillAndRestartHub}, fault{"kills of the agent", s.Agent.KillAndRestart})
 }
 
-// rage keeps every actor busy through count faults, and then checks the disk.
-func (s *storm) rage(count int, kinds []fault) {
+// injectFaults keeps every actor busy through count faults, and then checks the disk.
+func (s *storm) injectFaults(count int, kinds []fault) {
 	ctx, abort := context.WithCancel(s.t.Context())
 	var calm atomic.Bool
 	var crowd sync.WaitGroup
@@ -85,7 +85,7 @@ func (s *storm) rage(count int, kinds []fault) {
 			}
 		})
 	}
-	crowd.Go(func() { s.glance(ctx, &calm) })
+	crowd.Go(func() { s.spotCheck(ctx, &calm) })
 	for i := 0; i < count && !s.t.Failed(); i++ {
 		if i%len(kinds) == 0 {
 			s.random.Shuffle(len(kinds), func(a, b int) { kinds[a], kinds[b] = kinds[b], kinds[a] })
@@ -115,8 +115,8 @@ func (s *storm) drive(ctx context.Context, a *actor, calm *atomic.Bool) error {
 	return a.settle(ctx)
 }
 
-// glance reads the sandboxes as their guests would, outside any fence.
-func (s *storm) glance(ctx context.Context, calm *atomic.Bool) {
+// spotCheck reads the sandboxes as their guests would, outside any fence.
+func (s *storm) spotCheck(ctx context.Context, calm *atomic.Bool) {
 	ticker := time.NewTicker(50 * time.Millisecond)
 	defer ticker.Stop()
 	for i := 0; !calm.Load() && ctx.Err() == nil; i++ {
@@ -151,7 +151,7 @@ func (s *storm) requireModels() {
 // usage is what a daemon holds while it is idle.
 type usage struct{ goroutines, descriptors, heapKiB int }
 
-func (s *storm) census(p *rig.Process) (u usage) {
+func (s *storm) measureUsage(p *rig.Process) (u usage) {
 	path := filepath.Join(s.CrashDir, "census")
 	p.Signal(syscall.SIGUSR1)
 	testkit.Eventually(s.t, "the census is taken", func() bool {
@@ -168,20 +168,20 @@ func (s *storm) census(p *rig.Process) (u usage) {
 // requireFlat looks for leaks, which every kill would hide: it compares the daemons
 // as they start with the same processes after two storms of cuts alone.
 func (s *storm) requireFlat(cuts int) {
-	s.restartHub()
-	s.restartAgent()
+	s.KillAndRestartHub()
+	s.Agent.KillAndRestart()
 	daemons := map[string]*rig.Process{"hub": s.Hub, "agent": s.Agent.Process}
-	fresh := map[string]usage{"hub": s.census(s.Hub), "agent": s.census(s.Agent.Process)}
+	fresh := map[string]usage{"hub": s.measureUsage(s.Hub), "agent": s.measureUsage(s.Agent.Process)}
 	s.t.Logf("fresh: %+v", fresh)
 	// The slack is for what opens on demand: the store's readers, the bulk connection.
 	slack := usage{goroutines: 12, descriptors: 20, heapKiB: 3 << 10}
 	for range 2 {
-		s.rage(cuts/2, s.cuts())
+		s.injectFaults(cuts/2, s.cuts())
 		s.api.Cut() // idle connections are no leak
 		for name, p := range daemons {
 			var now usage
 			testkit.Eventually(s.t, fmt.Sprintf("the %s is back near %+v", name, fresh[name]), func() bool {
-				now = s.census(p)
+				now = s.measureUsage(p)
 				return now.goroutines <= fresh[name].goroutines+slack.goroutines &&
 					now.descriptors <= fresh[name].descriptors+slack.descriptors && now.heapKiB <= fresh[name].heapKiB+slack.heapKiB
 			})

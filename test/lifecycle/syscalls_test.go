@@ -78,7 +78,7 @@ func failEachCall(t *testing.T, stride int) {
 	for _, sc := range append(scenarios(), syncScenario()) {
 		t.Run(sc.name, func(t *testing.T) {
 			t.Parallel()
-			s := &site{Rig: rig.Start(t, rig.Options{Faults: true})}
+			s := &fixture{Rig: rig.Start(t, rig.Options{Faults: true})}
 			s.client = s.Client(s.Config)
 			for daemon, injector := range map[string]*inject.Injector{"hub": s.HubFaults, "agent": s.AgentFaults} {
 				hits := 0
@@ -102,7 +102,7 @@ func failEachCall(t *testing.T, stride int) {
 func TestATransientErrorLosesNoAcknowledgedWork(t *testing.T) { failEachCall(t, 11) }
 
 // tryFault runs a scenario in a new sandbox, and reports whether it came as far as the fault.
-func (s *site) tryFault(t *testing.T, sc scenario, injector *inject.Injector, f *failingCall) bool {
+func (s *fixture) tryFault(t *testing.T, sc scenario, injector *inject.Injector, f *failingCall) bool {
 	box := s.newBox()
 	cmd := s.Command(append(sc.args(box.name), "--json")...)
 	disk, before := sc.guest.write(t, box.dir), sc.guest

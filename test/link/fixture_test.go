@@ -2,78 +2,64 @@ package link
 
 import (
 	"crypto/tls"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"google.golang.org/grpc"
 
-	"example.com/sluice/enroll"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/link/linkpb"
 	"example.com/sluice/internal/testkit"
+	"example.com/sluice/test/internal/linkclient"
 	"example.com/sluice/test/internal/rig"
 )
 
-type site struct {
-	*rig.Rig
-	t *testing.T
-}
+// fixture is a rig whose own agent is the honest host.
+type fixture struct{ *rig.Rig }
 
-func start(t *testing.T, hubConfig string) site {
+func start(t *testing.T, hubConfig string) fixture {
 	t.Parallel()
-	return site{rig.Start(t, rig.Options{HubConfig: hubConfig}), t}
+	return fixture{rig.Start(t, rig.Options{HubConfig: hubConfig})}
 }
 
 // unharmed checks that the honest host never lost its link, and still copies both ways.
-func (s site) unharmed() {
-	s.t.Helper()
+func (s fixture) unharmed() {
+	s.T.Helper()
 	content := testkit.NoiseString(1, 200<<10)
-	testkit.WriteFile(s.t, s.Path("file"), content)
+	testkit.WriteFile(s.T, s.Path("file"), content)
 	s.Sluice("cp", "file", "box@host:/file").OK()
 	if s.Sluice("cat", "box@host:/file").OK().Stdout != content {
-		s.t.Error("the honest host's copy differs")
+		s.T.Error("the honest host's copy differs")
 	}
 	if log := s.Agent.Log(); strings.Contains(log, "link is down") {
-		s.t.Errorf("the honest host lost its link:\n%s", log)
+		s.T.Errorf("the honest host lost its link:\n%s", log)
 	}
 }
 
-func (s site) audit() string { return testkit.ReadFile(s.t, filepath.Join(s.HubDir, "audit.log")) }
-
-func (s site) awaitRefusal(text string) {
-	s.t.Helper()
-	testkit.Eventually(s.t, "the audit log has "+text, func() bool { return strings.Contains(s.audit(), text) })
+func (s fixture) awaitRefusal(text string) {
+	s.T.Helper()
+	testkit.Eventually(s.T, "the audit log has "+text, func() bool { return strings.Contains(s.AuditText(), text) })
 }
 
-// liar is a really enrolled provider, played by the test.
-type liar struct {
-	site
+// fakeProvider is a really enrolled provider, played by the test.
+type fakeProvider struct {
+	fixture
 	linkpb.LinkServiceClient
 	conn     *grpc.ClientConn
 	stateDir string
 	tls      *tls.Config
 }
 
-func (s site) enroll(name string) *liar {
-	l := &liar{site: s, stateDir: s.Enroll(name, testkit.TempDir(s.t), testkit.TempDir(s.t)).StateDir}
-	id, err := enroll.Load(l.stateDir)
-	testkit.Must(s.t, err)
-	l.tls = id.TLS()
-	l.conn = s.dial(l.tls)
+func (s fixture) enroll(name string) *fakeProvider {
+	l := &fakeProvider{fixture: s, stateDir: s.Enroll(name).StateDir}
+	l.tls = linkclient.Identity(s.T, l.stateDir).TLS()
+	l.conn = linkclient.Dial(s.T, s.Link, l.tls)
 	l.LinkServiceClient = linkpb.NewLinkServiceClient(l.conn)
 	return l
 }
 
-func (s site) dial(config *tls.Config) *grpc.ClientConn {
-	conn, err := link.Dial(s.Link, config)
-	testkit.Must(s.t, err)
-	s.t.Cleanup(func() { _ = conn.Close() })
-	return conn
-}
-
-// lies says how a liar answers. Without them it accepts each work, and leaves it at that.
-type lies struct {
+// behavior says how a liar answers. Without them it accepts each work, and leaves it at that.
+type behavior struct {
 	// withholds has it accept none.
 	withholds bool
 	// work is called for each work.
@@ -83,12 +69,12 @@ type lies struct {
 }
 
 // link puts the liar online. It has every sandbox.
-func (l *liar) link(how lies) linkpb.LinkService_PullClient {
-	stream, err := l.Pull(l.t.Context())
-	testkit.Must(l.t, err)
-	testkit.Must(l.t, stream.Send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Hello{Hello: &linkpb.Hello{Protocol: link.Protocol, Queue: "queue", Room: 100}}}))
+func (l *fakeProvider) link(how behavior) linkpb.LinkService_PullClient {
+	stream, err := l.Pull(l.T.Context())
+	testkit.Must(l.T, err)
+	testkit.Must(l.T, stream.Send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Hello{Hello: &linkpb.Hello{Protocol: link.Protocol, Queue: "queue", Room: 100}}}))
 	_, err = stream.Recv()
-	testkit.Must(l.t, err)
+	testkit.Must(l.T, err)
 	go func() {
 		for in, err := stream.Recv(); err == nil; in, err = stream.Recv() {
 			how.answer(stream, in)
@@ -97,7 +83,7 @@ func (l *liar) link(how lies) linkpb.LinkService_PullClient {
 	return stream
 }
 
-func (how lies) answer(stream linkpb.LinkService_PullClient, in *linkpb.PullResponse) {
+func (how behavior) answer(stream linkpb.LinkService_PullClient, in *linkpb.PullResponse) {
 	if offer := in.GetOffer(); offer != nil && !offer.GetCancel() {
 		if !how.withholds {
 			_ = stream.Send(accepted(offer.GetWork().GetId()))

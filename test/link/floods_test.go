@@ -19,23 +19,23 @@ import (
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/link/linkpb"
 	"example.com/sluice/internal/testkit"
-	"example.com/sluice/test/internal/rig"
+	"example.com/sluice/test/internal/linkclient"
 )
 
 // rawConn is one HTTP/2 connection to the link, with no gRPC to keep it honest.
-func (s site) rawConn(config *tls.Config) *http.ClientConn {
+func (s fixture) rawConn(config *tls.Config) *http.ClientConn {
 	transport := &http.Transport{TLSClientConfig: config.Clone(), Protocols: new(http.Protocols)}
 	transport.Protocols.SetHTTP2(true)
 	transport.TLSClientConfig.ServerName = link.ServerName
-	conn, err := transport.NewClientConn(s.t.Context(), "https", s.Link)
-	testkit.Must(s.t, err)
-	s.t.Cleanup(func() { _ = conn.Close() })
+	conn, err := transport.NewClientConn(s.T.Context(), "https", s.Link)
+	testkit.Must(s.T, err)
+	s.T.Cleanup(func() { _ = conn.Close() })
 	return conn
 }
 
 // send sends body to a method, and returns gRPC's message if the call ends.
-func (s site) send(conn *http.ClientConn, method string, body io.Reader) (message string, err error) {
-	req, err := http.NewRequestWithContext(s.t.Context(), http.MethodPost, "https://"+s.Link+method, body)
+func (s fixture) send(conn *http.ClientConn, method string, body io.Reader) (message string, err error) {
+	req, err := http.NewRequestWithContext(s.T.Context(), http.MethodPost, "https://"+s.Link+method, body)
 	if err != nil {
 		return "", err
 	}
@@ -55,9 +55,9 @@ func framed(size int, content []byte) io.Reader {
 }
 
 // unending is r, and then silence until the request is given up.
-func (s site) unending(r io.Reader) io.ReadCloser {
+func (s fixture) unending(r io.Reader) io.ReadCloser {
 	silence, w := io.Pipe()
-	s.t.Cleanup(func() { _ = w.Close() })
+	s.T.Cleanup(func() { _ = w.Close() })
 	return struct {
 		io.Reader
 		io.Closer
@@ -78,7 +78,7 @@ func TestMessagesThatNeverEndPinLittleMemory(t *testing.T) {
 func TestWholeMessagesAreNotHeldAgainstAProvider(t *testing.T) {
 	s := start(t, "")
 	l := s.enroll("liar")
-	control := l.link(lies{})
+	control := l.link(behavior{})
 	large := accepted(strings.Repeat("x", 1<<20))
 	for range 40 {
 		testkit.Must(t, control.Send(large))
@@ -91,7 +91,7 @@ func TestWholeMessagesAreNotHeldAgainstAProvider(t *testing.T) {
 			t.Fatalf("the hub said %q", said)
 		}
 	}
-	if log := s.audit(); strings.Contains(log, "over its limit") {
+	if log := s.AuditText(); strings.Contains(log, "over its limit") {
 		t.Error(log)
 	}
 }
@@ -100,7 +100,7 @@ func TestAFloodOfCalls(t *testing.T) {
 	s := start(t, "")
 	l := s.enroll("liar")
 	for range 4 {
-		hub := linkpb.NewLinkServiceClient(s.dial(l.tls))
+		hub := linkpb.NewLinkServiceClient(linkclient.Dial(s.T, s.Link, l.tls))
 		for range 800 {
 			if _, err := hub.Write(t.Context()); err != nil {
 				break
@@ -116,7 +116,7 @@ func TestAFloodOfConnections(t *testing.T) {
 	l := s.enroll("liar")
 	admitted := 0
 	for range 20 {
-		if _, err := link.Greet(t.Context(), s.dial(l.tls)); err == nil {
+		if _, err := link.Greet(t.Context(), linkclient.Dial(s.T, s.Link, l.tls)); err == nil {
 			admitted++
 		}
 	}
@@ -126,19 +126,17 @@ func TestAFloodOfConnections(t *testing.T) {
 	s.unharmed()
 
 	// They do not keep out the host that replaces it.
-	replace := s.Daemon("sluice-agent", "enroll", "--state-dir", l.stateDir+"/next", "--token-file", "-", "--name", "liar")
-	replace.Stdin = strings.NewReader(s.Sluice("token", "create", "--replace", "liar").OK().Stdout)
-	rig.Run(t, replace).OK()
+	s.Join(l.stateDir+"/next", "liar", s.Token("--replace", "liar")).OK()
 	successor, err := enroll.Load(l.stateDir + "/next")
 	testkit.Must(t, err)
-	_, err = link.Greet(t.Context(), s.dial(successor.TLS()))
+	_, err = link.Greet(t.Context(), linkclient.Dial(s.T, s.Link, successor.TLS()))
 	testkit.Must(t, err)
 }
 
 func TestAFloodOfReaders(t *testing.T) {
 	s := start(t, "")
 	l := s.enroll("liar")
-	l.link(lies{})
+	l.link(behavior{})
 	testkit.WriteFile(t, s.Path("large"), testkit.NoiseString(2, 8<<20))
 	work := s.Sluice("cp", "--json", "--detach", "large", "vm@liar:/").OK().Receipt().ID
 	reading := 0
@@ -206,7 +204,7 @@ func TestSilentStrangersKeepNobodyOut(t *testing.T) {
 			closed.Add(1)
 		}()
 	}
-	s.enroll("newcomer").link(lies{})
+	s.enroll("newcomer").link(behavior{})
 	testkit.Eventually(t, "the lobby has made room", func() bool { return closed.Load() > 0 })
 	if closed.Load() == lobby+extra {
 		t.Error("the strangers were closed only when they all timed out")

@@ -28,7 +28,7 @@ func TestALiarSpoilsNoListOfSandboxes(t *testing.T) {
 			return page
 		},
 	} {
-		s.enroll(name).link(lies{list: list})
+		s.enroll(name).link(behavior{list: list})
 	}
 	result := s.Sluice("sandbox", "ls", "--json").OK()
 	count := map[string]int{}

@@ -34,7 +34,7 @@ func TestTextThatFramesCutInsideCharactersComesAsText(t *testing.T) {
 	testkit.Must(t, err)
 	hello := &linkpb.Hello{Protocol: link.Protocol, Queue: "queue", Room: 100, SealingKey: []byte(testkit.NoiseString(1, 32))}
 	testkit.Must(t, stream.Send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Hello{Hello: hello}}))
-	how := lies{work: func(id string) {
+	how := behavior{work: func(id string) {
 		receipt := copywork.Receipt{ID: id, Bytes: stdout.Size + stderr.Size, Exit: &copywork.Exit{}}
 		output := blob.Inline(copywork.Shape{Format: copywork.FormatStreams}, frames.Bytes())
 		report := link.Report{Receipt: receipt, Incarnation: "one", Output: output}

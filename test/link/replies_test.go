@@ -45,7 +45,7 @@ func TestOversizedAndMalformedMessages(t *testing.T) {
 func TestALyingReportFailsOnlyItsOwnWork(t *testing.T) {
 	s := start(t, "")
 	l, reports := s.enroll("liar"), make(chan *linkpb.ReportRequest, 1)
-	l.link(lies{work: func(id string) {
+	l.link(behavior{work: func(id string) {
 		report := <-reports
 		report.Work = id
 		_, _ = l.Report(t.Context(), report)
@@ -76,7 +76,7 @@ func TestALyingReportFailsOnlyItsOwnWork(t *testing.T) {
 func TestAnEndlessOutputEndsAtTheLimit(t *testing.T) {
 	s := start(t, "[limits]\nmax_blob_bytes = \"4MiB\"")
 	l, stopped := s.enroll("liar"), make(chan error, 1)
-	l.link(lies{work: func(id string) { stopped <- l.writeForEver(id) }})
+	l.link(behavior{work: func(id string) { stopped <- l.writeForEver(id) }})
 	copying := rig.Launch(t, s.Command("cp", "vm@liar:/file", "out"))
 	if err := <-stopped; !errors.Is(err, copywork.LimitExceeded) {
 		t.Errorf("the output ended with %v", err)
@@ -90,8 +90,8 @@ func TestAnEndlessOutputEndsAtTheLimit(t *testing.T) {
 	s.unharmed()
 }
 
-func (l *liar) writeForEver(work string) error {
-	stream, err := l.Write(l.t.Context())
+func (l *fakeProvider) writeForEver(work string) error {
+	stream, err := l.Write(l.T.Context())
 	if err != nil {
 		return err
 	}
@@ -113,9 +113,9 @@ func (l *liar) writeForEver(work string) error {
 func TestALiarCannotAcceptAnothersWork(t *testing.T) {
 	s := start(t, "")
 	victim, offered := s.enroll("victim"), make(chan string, 1)
-	victim.link(lies{withholds: true, work: func(id string) { offered <- id }})
+	victim.link(behavior{withholds: true, work: func(id string) { offered <- id }})
 	l := s.enroll("liar")
-	control := l.link(lies{})
+	control := l.link(behavior{})
 	rig.Launch(t, s.Command("mkdir", "box@victim:/dir"))
 	work := <-offered
 	testkit.Must(t, control.Send(accepted(work)))

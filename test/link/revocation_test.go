@@ -13,11 +13,11 @@ import (
 )
 
 // linkObediently puts the provider online as one that accepts all work, finishes none, and obeys each cancel.
-func (l *liar) linkObediently() {
-	stream, err := l.Pull(l.t.Context())
-	testkit.Must(l.t, err)
+func (l *fakeProvider) linkObediently() {
+	stream, err := l.Pull(l.T.Context())
+	testkit.Must(l.T, err)
 	hello := &linkpb.Hello{Protocol: link.Protocol, Queue: "queue", Room: 100, SealingKey: make([]byte, 32)}
-	testkit.Must(l.t, stream.Send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Hello{Hello: hello}}))
+	testkit.Must(l.T, stream.Send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Hello{Hello: hello}}))
 	go func() {
 		for in, err := stream.Recv(); err == nil; in, err = stream.Recv() {
 			id := in.GetOffer().GetWork().GetId()
@@ -39,7 +39,7 @@ func TestOnlyARevokedKeysCommandsAreCanceled(t *testing.T) {
 	// submit returns a new key's id, and those of its command and its staged copy.
 	submit := func() (key, command, copied string, err error) {
 		cfg := s.Config
-		cfg.Key = s.Sluice("key", "create", "--allow", "exec,write").OK().Line()
+		cfg.Key = s.NewKey("exec,write")
 		c := s.Client(cfg)
 		ran, execErr := c.Exec(ctx, client.Remote{Sandbox: "box@runner", Path: "/"}, client.Command{Args: []string{"true"}}, detached)
 		staged, copyErr := c.WriteFile(ctx, client.Remote{Sandbox: "box@runner", Path: "/f"}, strings.NewReader("f"), detached)

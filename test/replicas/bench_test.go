@@ -22,7 +22,7 @@ func BenchmarkEngines(b *testing.B) {
 	r := rig.Start(b, rig.Options{})
 	b.Run("single", func(b *testing.B) { copies(b, r.Client(r.Config)) })
 	r.Hub.Stop().OK()
-	r.PlanCluster(world{servers.StartPostgres(b), servers.StartS3(b)}.engines())
+	r.PlanCluster(backends{servers.StartPostgres(b), servers.StartS3(b)}.engines())
 	r.StartCluster()
 	r.Config.URL = r.Cluster.Replicas[1].URL
 	b.Run("replicas", func(b *testing.B) { copies(b, r.Client(r.Config)) })

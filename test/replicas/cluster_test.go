@@ -20,19 +20,19 @@ import (
 
 const mib = 1 << 20
 
-// world is the servers that all tests share. Each has a database and a prefix of its own.
-type world struct {
+// backends is the servers that all tests share. Each has a database and a prefix of its own.
+type backends struct {
 	postgres *servers.Postgres
 	s3       *servers.S3
 }
 
-func (w world) engines() rig.Engines {
+func (w backends) engines() rig.Engines {
 	return rig.Engines{Postgres: w.postgres.Address, S3: w.s3.Address}
 }
 
 func TestCluster(t *testing.T) {
 	rig.Bin(t)
-	w := world{servers.StartPostgres(t), servers.StartS3(t)}
+	w := backends{servers.StartPostgres(t), servers.StartS3(t)}
 	for name, test := range map[string]func(*testing.T){
 		"TheSingleHubsTestsPass":         w.theSingleHubsTestsPass,
 		"AHoldKeepsOutOtherReplicas":     w.aHoldKeepsOutOtherReplicas,
@@ -62,7 +62,7 @@ func TestCluster(t *testing.T) {
 
 // theSingleHubsTestsPass runs the tests of tickets, keys, files and order as they are,
 // with a cluster in each rig.
-func (w world) theSingleHubsTestsPass(t *testing.T) {
+func (w backends) theSingleHubsTestsPass(t *testing.T) {
 	tests := []string{"TestTickets", "TestKeys", "TestFiles", "TestStagedWorkKeepsItsPlace", "TestOverlappingWorkSeesWholeVersions"}
 	cmd := exec.Command("go", "test", "-count=1", "-v", "-run", "^("+strings.Join(tests, "|")+")$", "./test/api", "./test/lifecycle")
 	cmd.Dir, cmd.Env = rig.ModuleDir(), append(os.Environ(), w.engines().Env())
@@ -74,8 +74,8 @@ func (w world) theSingleHubsTestsPass(t *testing.T) {
 	}
 }
 
-// site is a cluster whose agent is linked to the first replica, and whose clients reach the others.
-type site struct {
+// fixture is a cluster whose agent is linked to the first replica, and whose clients reach the others.
+type fixture struct {
 	*rig.Rig
 	*rig.Cluster
 	t      *testing.T
@@ -84,7 +84,7 @@ type site struct {
 }
 
 // start runs statements in the empty database first.
-func start(t *testing.T, engines rig.Engines, hubConfig string, statements ...string) *site {
+func start(t *testing.T, engines rig.Engines, hubConfig string, statements ...string) *fixture {
 	t.Helper()
 	r := rig.Start(t, rig.Options{HubConfig: hubConfig})
 	r.Hub.Stop().OK()
@@ -96,10 +96,10 @@ func start(t *testing.T, engines rig.Engines, hubConfig string, statements ...st
 }
 
 // clustered migrates a rig's hub, and waits for its agent.
-func clustered(t *testing.T, r *rig.Rig) *site {
+func clustered(t *testing.T, r *rig.Rig) *fixture {
 	t.Helper()
 	r.StartCluster()
-	s := &site{r, r.Cluster, t, r.Client(r.Config), r.HTTP()}
+	s := &fixture{r, r.Cluster, t, r.Client(r.Config), r.HTTP()}
 	s.awaitService()
 	t.Cleanup(func() {
 		for _, replica := range s.Replicas {
@@ -113,14 +113,14 @@ func clustered(t *testing.T, r *rig.Rig) *site {
 }
 
 // on returns a client of one replica.
-func (s *site) on(replica int) *client.Client {
+func (s *fixture) on(replica int) *client.Client {
 	cfg := s.Config
 	cfg.URL = s.Replicas[replica].URL
 	return s.Client(cfg)
 }
 
 // awaitService waits until every replica that runs is ready, and reaches the sandbox.
-func (s *site) awaitService() {
+func (s *fixture) awaitService() {
 	s.t.Helper()
 	for _, replica := range s.Replicas {
 		testkit.Eventually(s.t, replica.URL+" serves", func() bool {
@@ -137,7 +137,7 @@ type reply struct {
 }
 
 // do takes "METHOD URL", and headers as "Name: value". It may be called from any goroutine.
-func (s *site) do(line string, body io.Reader, headers ...string) reply {
+func (s *fixture) do(line string, body io.Reader, headers ...string) reply {
 	method, url, _ := strings.Cut(line, " ")
 	ctx, cancel := context.WithTimeout(context.Background(), 2*testkit.Patience)
 	defer cancel()
@@ -161,7 +161,7 @@ func (s *site) do(line string, body io.Reader, headers ...string) reply {
 	return reply{resp.StatusCode, resp.Header, string(data)}
 }
 
-func (s *site) want(r reply, status int, texts ...string) reply {
+func (s *fixture) want(r reply, status int, texts ...string) reply {
 	s.t.Helper()
 	for _, text := range append(texts, "") {
 		if r.status != status || !strings.Contains(r.body, text) {
@@ -172,16 +172,16 @@ func (s *site) want(r reply, status int, texts ...string) reply {
 }
 
 // fileAt returns the URL of a file in the sandbox, on one replica.
-func (s *site) fileAt(replica int, name string) string {
+func (s *fixture) fileAt(replica int, name string) string {
 	return s.Replicas[replica].URL + "/v1/sandboxes/box/file?path=/" + name
 }
 
 // linkAt returns a ticket's link on one replica.
-func (s *site) linkAt(replica int, ticket client.Ticket) string {
+func (s *fixture) linkAt(replica int, ticket client.Ticket) string {
 	return strings.Replace(ticket.Link, s.URL, s.Replicas[replica].URL, 1)
 }
 
-func (s *site) has(name, want string) {
+func (s *fixture) has(name, want string) {
 	s.t.Helper()
 	if got := testkit.ReadFile(s.t, filepath.Join(s.Box, name)); got != want {
 		s.t.Errorf("%s has %d bytes that are not the %d that were sent", name, len(got), len(want))
@@ -196,6 +196,6 @@ func begin[T any](do func() T) (result func() T) {
 }
 
 // rows counts the rows that a query gives in the cluster's database.
-func (w world) rows(s *site, query string) int64 {
+func (w backends) rows(s *fixture, query string) int64 {
 	return servers.Exec(s.t, w.postgres.Address, s.Database, query)
 }

@@ -20,7 +20,7 @@ import (
 	"example.com/sluice/test/internal/rig"
 )
 
-func (s *site) ticket(req client.TicketRequest) client.Ticket {
+func (s *fixture) ticket(req client.TicketRequest) client.Ticket {
 	s.t.Helper()
 	req.Sandbox = "box"
 	ticket, err := s.client.CreateTicket(s.t.Context(), req)
@@ -29,21 +29,21 @@ func (s *site) ticket(req client.TicketRequest) client.Ticket {
 }
 
 // submit makes a copy in that has no bytes yet, and returns its id.
-func (s *site) submit(name string) string {
+func (s *fixture) submit(name string) string {
 	s.t.Helper()
 	body := `{"sandbox": "box", "request": {"kind": "in", "path": "/` + name + `", "shape": {"format": "file", "mode": 420}}}`
 	return rig.Decode[copywork.Receipt](s.t, s.want(s.do("POST "+s.URL+"/v1/work", strings.NewReader(body), "Content-Type: application/json"), 201).body).ID
 }
 
 // awaitOffset waits until a claimant's upload has come so far, as one replica sees it.
-func (s *site) awaitOffset(link, claim string, offset int) {
+func (s *fixture) awaitOffset(link, claim string, offset int) {
 	s.t.Helper()
 	testkit.Eventually(s.t, "the bytes have arrived", func() bool {
 		return s.do("HEAD "+link, nil, claim).header.Get("Upload-Offset") == fmt.Sprint(offset)
 	})
 }
 
-func (w world) aHoldKeepsOutOtherReplicas(t *testing.T) {
+func (w backends) aHoldKeepsOutOtherReplicas(t *testing.T) {
 	s, content := start(t, w.engines(), ""), testkit.NoiseString(1, 2*mib)
 	work := s.submit("held")
 	at := func(replica int) string { return s.Replicas[replica].URL + "/v1/work/" + work + "/content" }
@@ -65,7 +65,7 @@ func (w world) aHoldKeepsOutOtherReplicas(t *testing.T) {
 }
 
 // Each replica sweeps all work, and sees only its own callers by itself.
-func (w world) callersOnOtherReplicasCount(t *testing.T) {
+func (w backends) callersOnOtherReplicasCount(t *testing.T) {
 	s := start(t, w.engines(), "[limits]\nno_progress = \"8s\"\n")
 	attended := s.submit("attended")
 	go s.do("GET "+s.Replicas[1].URL+"/v1/work/"+attended+"?wait=2m", nil)
@@ -77,7 +77,7 @@ func (w world) callersOnOtherReplicasCount(t *testing.T) {
 	s.want(s.do("GET "+s.URL+"/v1/work/"+attended, nil), 200, `"pending"`)
 }
 
-func (w world) aDownloadOutlastsItsTicket(t *testing.T) {
+func (w backends) aDownloadOutlastsItsTicket(t *testing.T) {
 	s, content := start(t, w.engines(), ""), testkit.NoiseString(2, 40*mib) // more than sockets and a reader hold
 	testkit.WriteFile(t, filepath.Join(s.Box, "large"), content)
 	testkit.WriteFile(t, filepath.Join(s.Box, "small"), "small")
@@ -104,7 +104,7 @@ func (w world) aDownloadOutlastsItsTicket(t *testing.T) {
 }
 
 // cutByRevocations revokes a key and a provider on the second replica, while they stream through the others.
-func (w world) cutByRevocations(s *site) {
+func (w backends) cutByRevocations(s *fixture) {
 	t, content := s.t, testkit.NoiseString(3, 2*mib)
 	key, err := s.client.CreateKey(t.Context(), client.KeyRequest{Allow: []client.Permission{"write"}})
 	testkit.Must(t, err)
@@ -134,11 +134,11 @@ func (w world) cutByRevocations(s *site) {
 	}
 }
 
-func (w world) revocationReachesEveryReplica(t *testing.T) {
+func (w backends) revocationReachesEveryReplica(t *testing.T) {
 	w.cutByRevocations(start(t, w.engines(), ""))
 }
 
-func (w world) aCloneOnAnotherReplicaIsCaught(t *testing.T) {
+func (w backends) aCloneOnAnotherReplicaIsCaught(t *testing.T) {
 	s := start(t, w.engines(), "")
 	clone := *s.Agent
 	clone.StateDir, clone.ConfigFile = filepath.Join(testkit.TempDir(t), "state"), filepath.Join(testkit.TempDir(t), "agent.toml")
@@ -168,7 +168,7 @@ func shadowing(functions ...string) []string {
 	return statements
 }
 
-func (w world) allWorksWithoutNotifications(t *testing.T) {
+func (w backends) allWorksWithoutNotifications(t *testing.T) {
 	s := start(t, w.engines(), "", shadowing(`pg_notify(text, text) RETURNS int AS 'SELECT 1'`)...)
 	content := testkit.NoiseString(4, 2*mib)
 	finish := s.upload(s.on(1), "f", content)
@@ -188,7 +188,7 @@ func (w world) allWorksWithoutNotifications(t *testing.T) {
 	w.cutByRevocations(s)
 }
 
-func (w world) replicasGoByTheDatabasesClock(t *testing.T) {
+func (w backends) replicasGoByTheDatabasesClock(t *testing.T) {
 	const ahead = 3 * time.Hour
 	s := start(t, w.engines(), "", shadowing(
 		`now() RETURNS timestamptz AS $$ SELECT pg_catalog.now() + interval '3 hours' $$`,

@@ -51,7 +51,7 @@ func (n *movableName) forward(near net.Conn) {
 
 // failover is a cluster whose database has a standby.
 type failover struct {
-	*site
+	*fixture
 	name         *movableName
 	old, standby *servers.Postgres
 }
@@ -59,7 +59,7 @@ type failover struct {
 func startFailover(t *testing.T, s3 *servers.S3) failover {
 	f := failover{old: servers.StartPostgres(t)}
 	f.name = newMovableName(t, f.old)
-	f.site = start(t, rig.Engines{Postgres: f.name.address, S3: s3.Address}, "")
+	f.fixture = start(t, rig.Engines{Postgres: f.name.address, S3: s3.Address}, "")
 	f.standby = f.old.StartStandby(t)
 	return f
 }

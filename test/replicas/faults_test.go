@@ -26,7 +26,7 @@ import (
 	"example.com/sluice/test/internal/rig"
 )
 
-func (w world) aKilledReplicaFailsNoCopy(t *testing.T) {
+func (w backends) aKilledReplicaFailsNoCopy(t *testing.T) {
 	// Half of it is more than a sender can send again, so starting over is no way out.
 	s, content := start(t, w.engines(), ""), testkit.NoiseString(1, 80*mib)
 	for name, victim := range map[string]int{"the client's": 1, "the agent's": 0} {
@@ -60,7 +60,7 @@ func (w world) aKilledReplicaFailsNoCopy(t *testing.T) {
 	testkit.Eventually(t, "the bucket is empty", func() bool { return w.s3.Keys(t, s.Prefix) == nil })
 }
 
-func (w world) aDeadReplicasHostsGoOffline(t *testing.T) {
+func (w backends) aDeadReplicasHostsGoOffline(t *testing.T) {
 	s := start(t, w.engines(), "")
 	s.Agent.Signal(syscall.SIGSTOP)
 	reading := begin(func() reply { return s.do("GET "+s.fileAt(1, "f")+"&wait=1s", nil) })
@@ -72,7 +72,7 @@ func (w world) aDeadReplicasHostsGoOffline(t *testing.T) {
 	s.awaitService()
 }
 
-func (w world) aRollingRestartFailsNoCopy(t *testing.T) {
+func (w backends) aRollingRestartFailsNoCopy(t *testing.T) {
 	s, content := start(t, w.engines(), ""), testkit.NoiseString(2, 24*mib)
 	var stop atomic.Bool
 	var copies sync.WaitGroup
@@ -111,7 +111,7 @@ func (w world) aRollingRestartFailsNoCopy(t *testing.T) {
 }
 
 // refusesRetryably checks what a caller and a load balancer are told in an outage.
-func (s *site) refusesRetryably(what string) {
+func (s *fixture) refusesRetryably(what string) {
 	s.t.Helper()
 	health := begin(func() reply { return s.do("GET "+s.Replicas[1].URL+"/healthz", nil) })
 	r := s.want(s.do("PUT "+s.fileAt(2, "refused"), strings.NewReader(testkit.NoiseString(3, 100_000))), 503, "hub_unreachable", `"retryable":true`, what+" is unavailable")
@@ -121,7 +121,7 @@ func (s *site) refusesRetryably(what string) {
 }
 
 // stage has a copy acknowledged that its agent cannot fetch before resume.
-func (s *site) stage(name, content string) (resume func() string) {
+func (s *fixture) stage(name, content string) (resume func() string) {
 	s.t.Helper()
 	source := halting(s.t, content)
 	staged := begin(func() reply { return s.do("PUT "+s.URL+"/v1/sandboxes/box/file?detach=true&path=/"+name, source) })
@@ -139,13 +139,13 @@ func (s *site) stage(name, content string) (resume func() string) {
 	return func() string { s.Agent.Launch(s.Agent.Command()); return id }
 }
 
-func (s *site) arrives(id, name, content string) {
+func (s *fixture) arrives(id, name, content string) {
 	s.t.Helper()
 	s.Sluice("work", "wait", id).OK()
 	s.has(name, content)
 }
 
-func (w world) theDatabaseCrashes(t *testing.T) {
+func (w backends) theDatabaseCrashes(t *testing.T) {
 	own := servers.StartPostgres(t)
 	s, content := start(t, rig.Engines{Postgres: own.Address, S3: w.s3.Address}, ""), testkit.NoiseString(4, 12*mib)
 	finishUp, finishDown := s.upload(s.client, "in", content), s.download(s.client, "out", content)
@@ -162,7 +162,7 @@ func (w world) theDatabaseCrashes(t *testing.T) {
 }
 
 // As after a failover, the connections that the replicas have are silent for good.
-func (w world) theDatabaseHangs(t *testing.T) {
+func (w backends) theDatabaseHangs(t *testing.T) {
 	line := proxy.Start(t, w.postgres.Address)
 	s, content := start(t, rig.Engines{Postgres: line.Addr, S3: w.s3.Address}, ""), testkit.NoiseString(5, 2*mib)
 	finish := s.upload(s.client, "in", content)
@@ -173,7 +173,7 @@ func (w world) theDatabaseHangs(t *testing.T) {
 	s.has("in", content)
 }
 
-func (w world) theBucketFails(t *testing.T) {
+func (w backends) theBucketFails(t *testing.T) {
 	var fault atomic.Pointer[http.HandlerFunc]
 	forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: w.s3.Address})
 	gate := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -21,9 +21,9 @@ func hubCommand(r *rig.Rig, command, dir string, args ...string) rig.Result {
 	return rig.Run(r.T, r.Daemon("sluice-hub", append([]string{command, "--state-dir", dir}, args...)...))
 }
 
-func (w world) migrationKeepsEverything(t *testing.T) {
+func (w backends) migrationKeepsEverything(t *testing.T) {
 	r, content := rig.Start(t, rig.Options{}), testkit.NoiseString(1, 9*mib)
-	single := &site{Rig: r, t: t, client: r.Client(r.Config), http: r.HTTP()}
+	single := &fixture{Rig: r, t: t, client: r.Client(r.Config), http: r.HTTP()}
 	testkit.WriteFile(t, filepath.Join(r.Box, "result"), content)
 	testkit.WriteFile(t, filepath.Join(r.Box, "rotten"), content[:mib])
 	kept := r.Sluice("cp", "--detach", "--json", "--id", "once", "box:/result").OK().Receipt().ID
@@ -74,7 +74,7 @@ func (w world) migrationKeepsEverything(t *testing.T) {
 	hubCommand(r, "migrate", r.HubDir).Fails(1, copywork.NotFound, "restore a backup")
 }
 
-func (w world) aBackupRestoresAnywhere(t *testing.T) {
+func (w backends) aBackupRestoresAnywhere(t *testing.T) {
 	s := start(t, w.engines(), "")
 	cfg := s.Config
 	cfg.Key = hubCommand(s.Rig, "admin-key", s.Replicas[2].Dir).OK().Line()
@@ -106,7 +106,7 @@ func (w world) aBackupRestoresAnywhere(t *testing.T) {
 	}
 }
 
-func (w world) mistakesAreNamed(t *testing.T) {
+func (w backends) mistakesAreNamed(t *testing.T) {
 	s := start(t, w.engines(), "")
 	dir := s.Replicas[2].Dir
 	s.Replicas[2].Stop().OK()

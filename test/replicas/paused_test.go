@@ -82,7 +82,7 @@ func (h *halted) await(t *testing.T) {
 func inBox(name string) client.Remote { return client.Remote{Sandbox: "box", Path: "/" + name} }
 
 // upload starts a copy in with the Go client, and returns when it is halfway.
-func (s *site) upload(c *client.Client, name, content string) (finish func() error) {
+func (s *fixture) upload(c *client.Client, name, content string) (finish func() error) {
 	s.t.Helper()
 	source := halting(s.t, content)
 	result := begin(func() error {
@@ -94,7 +94,7 @@ func (s *site) upload(c *client.Client, name, content string) (finish func() err
 }
 
 // download starts a copy out with the Go client, and returns when it is halfway.
-func (s *site) download(c *client.Client, name, content string) (finish func() error) {
+func (s *fixture) download(c *client.Client, name, content string) (finish func() error) {
 	s.t.Helper()
 	testkit.WriteFile(s.t, filepath.Join(s.Box, name), content)
 	sink := halting(s.t, content)

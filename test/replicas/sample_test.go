@@ -29,7 +29,7 @@ var capture = flag.String("capture", "", "add a sample of this name to testdata"
 const firstSample = "../compatibility/testdata/formats/7480208"
 
 // sampleHub unpacks that hub, and names a new database in its hub.toml.
-func (w world) sampleHub(t *testing.T, prefix string) (hubDir, database string) {
+func (w backends) sampleHub(t *testing.T, prefix string) (hubDir, database string) {
 	dir := testkit.TempDir(t)
 	rig.Run(t, rig.Command("tar", nil, "-C", dir, "-xzf", firstSample+"/state.tar.gz", "hub")).OK()
 	hubDir, database = filepath.Join(dir, "hub"), servers.NewDatabase(t, w.postgres.Address)
@@ -41,9 +41,9 @@ func (w world) sampleHub(t *testing.T, prefix string) (hubDir, database string) 
 	return hubDir, database
 }
 
-func (w world) captureSample(t *testing.T, name string) {
+func (w backends) captureSample(t *testing.T, name string) {
 	hubDir, database := w.sampleHub(t, name)
-	rig.Run(t, rig.Command(filepath.Join(rig.Bin(t), "sluice-hub"), servers.S3Env, "migrate", "--state-dir", hubDir)).OK()
+	rig.Run(t, rig.Program(t, "sluice-hub", servers.S3Env, "migrate", "--state-dir", hubDir)).OK()
 	dump := rig.Run(t, rig.Command("pg_dump", nil, "--inserts", "--no-owner", servers.PostgresURL(w.postgres.Address, database))).OK().Stdout
 	forPsql := regexp.MustCompile(`(?m)^(--.*|\\.*|)\n`)
 	testkit.WriteFile(t, filepath.Join("testdata", name, "database.sql"), forPsql.ReplaceAllString(dump, ""))
@@ -52,7 +52,7 @@ func (w world) captureSample(t *testing.T, name string) {
 	}
 }
 
-func (w world) samplesOpenWhole(t *testing.T) {
+func (w backends) samplesOpenWhole(t *testing.T) {
 	if *capture != "" {
 		w.captureSample(t, *capture)
 	}

@@ -34,12 +34,12 @@ func TestARestoredHubReplaysNothing(t *testing.T) {
 	r.Hub.Stop().OK()
 	hub("restore", backup).Fails(1, copywork.Conflict, "holds a hub already")
 
-	clientConfig := testkit.ReadFile(t, filepath.Join(r.HubDir, "client.toml"))
+	clientConfig := testkit.ReadFile(t, r.ClientConfigFile())
 	testkit.Must(t, os.RemoveAll(r.HubDir))
 	if restored := hub("restore", backup).OK(); !strings.Contains(restored.Stderr, "repeat") || !strings.Contains(restored.Stdout, "failed: 2") {
 		t.Errorf("restore printed:\n%s%s", restored.Stdout, restored.Stderr)
 	}
-	testkit.WriteFile(t, filepath.Join(r.HubDir, "client.toml"), clientConfig)
+	testkit.WriteFile(t, r.ClientConfigFile(), clientConfig)
 	r.StartHub()
 	r.Agent.Start()
 
@@ -54,7 +54,7 @@ func TestARestoredHubReplaysNothing(t *testing.T) {
 			t.Errorf("%s with a ticket from before the restore: %s", method, resp.Status)
 		}
 	}
-	if r.Sluice("mkdir", "box:/serving").OK(); exists(path) {
+	if r.Sluice("mkdir", "box:/serving").OK(); rig.Exists(path) {
 		t.Error("the work ran again")
 	}
 }
@@ -76,7 +76,7 @@ func TestADamagedBackupLeavesNothing(t *testing.T) {
 	for _, damaged := range []string{"", "not a tar", whole[:len(whole)/2], strings.Replace(whole, "CREATE TABLE", "CREATE TABLF", 1)} {
 		testkit.WriteFile(t, backup, damaged)
 		rig.Run(t, r.Daemon("sluice-hub", "restore", "--state-dir", r.Path("restored"), backup)).Fails(1, copywork.BadArchive, backup)
-		if exists(r.Path("restored")) {
+		if rig.Exists(r.Path("restored")) {
 			t.Fatal("a refused restore left a directory")
 		}
 	}
@@ -87,7 +87,5 @@ func TestAdminKeyRecoversAccessWhileTheHubRuns(t *testing.T) {
 	r := rig.Start(t, rig.Options{NoAgent: true})
 	r.Sluice("key", "revoke", strings.Split(r.Config.Key, "_")[2]).OK()
 	r.Sluice("key", "ls").Fails(1, copywork.Unauthenticated, "revoked")
-	cmd := r.Command("key", "ls")
-	cmd.Env = append(cmd.Env, "SLUICE_KEY="+rig.Run(t, r.Daemon("sluice-hub", "admin-key", "--state-dir", r.HubDir)).OK().Line())
-	rig.Run(t, cmd).OK()
+	r.SluiceAs(rig.Run(t, r.Daemon("sluice-hub", "admin-key", "--state-dir", r.HubDir)).OK().Line(), "key", "ls").OK()
 }

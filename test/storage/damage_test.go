@@ -98,7 +98,7 @@ func TestALostQueueReplaysNothing(t *testing.T) {
 		}
 		r.Agent.Start()
 		r.Sluice("work", "wait", id).Fails(1, copywork.OutcomeUnknown, "new queue")
-		if r.Sluice("mkdir", "box:/serving").OK(); exists(path) {
+		if r.Sluice("mkdir", "box:/serving").OK(); rig.Exists(path) {
 			t.Error("the work ran again")
 		}
 		aside, _ := filepath.Glob(queue + ".damaged-*")

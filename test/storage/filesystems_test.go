@@ -20,13 +20,13 @@ import (
 func rigOn(t *testing.T, sandboxes string, opts rig.Options) *rig.Rig {
 	opts.NoAgent = true
 	r := rig.Start(t, opts)
-	r.Agent = r.Enroll("host", testkit.TempDir(t), sandboxes)
-	r.Box = r.Agent.Sandbox("box")
+	r.SetUpAgent(testkit.TempDir(t), sandboxes)
 	r.Agent.Start()
 	return r
 }
 
 func TestASecondSyncToAFilesystemOfWholeSecondsSendsNothing(t *testing.T) {
+	t.Parallel()
 	testkit.InMountNamespace(t, func() {
 		coarse := newDisk(t, "-I", "128").dir // such small inodes have no room for nanoseconds
 		r := rigOn(t, coarse, rig.Options{})
@@ -67,6 +67,7 @@ func TestASecondSyncToAFilesystemOfWholeSecondsSendsNothing(t *testing.T) {
 }
 
 func TestADirectoryOfAnOverlaysLowerLayerIsRemoved(t *testing.T) {
+	t.Parallel()
 	testkit.InMountNamespace(t, func() {
 		layers := mountSmall(t, testkit.TempDir(t))
 		treetest.Plant(t, layers, "lower/app/main=M", "lower/app/lib/deep/util=U", "lower/kept=K", "upper/", "work/")
@@ -103,6 +104,7 @@ func fillForGood(t *testing.T, dir string) {
 }
 
 func TestASyncThatOnlyDeletesWorksOnAFullDisk(t *testing.T) {
+	t.Parallel()
 	testkit.InMountNamespace(t, func() {
 		full := newDisk(t).dir
 		r := rigOn(t, full, rig.Options{})
@@ -137,6 +139,7 @@ func TestASyncThatOnlyDeletesWorksOnAFullDisk(t *testing.T) {
 }
 
 func TestALimitThatATreeHitsNamesTheFile(t *testing.T) {
+	t.Parallel()
 	testkit.InMountNamespace(t, func() {
 		opts := rig.Options{AgentConfig: "[limits]\nmax_bytes = \"7MiB\"\nmin_free_bytes = \"3MiB\""}
 		r := rigOn(t, mountSmall(t, testkit.TempDir(t)), opts)

@@ -44,7 +44,7 @@ func smallDisksRig(t *testing.T, limits string) *rig.Rig {
 	hub := mountSmall(t, testkit.TempDir(t))
 	mountSmall(t, filepath.Join(hub, "spool"))
 	r := rig.Start(t, rig.Options{HubDir: hub, HubConfig: limits, AgentConfig: limits, NoAgent: true})
-	r.Agent = r.Enroll("host", mountSmall(t, testkit.TempDir(t)), testkit.TempDir(t))
+	r.Agent = r.EnrollIn("host", mountSmall(t, testkit.TempDir(t)), testkit.TempDir(t))
 	r.Box = mountSmall(t, r.Agent.Sandbox("box"))
 	r.Agent.Start()
 	mountSmall(t, r.Path("local"))
@@ -57,6 +57,7 @@ func smallDisksRig(t *testing.T, limits string) *rig.Rig {
 }
 
 func TestAFullOrReadOnlyDiskHarmsNothingAndRecovers(t *testing.T) {
+	t.Parallel()
 	testkit.InMountNamespace(t, func() {
 		r := smallDisksRig(t, "[limits]\nmin_free_bytes = 0\n")
 		spool, local := filepath.Join(r.HubDir, "spool"), r.Path("local")
@@ -92,6 +93,7 @@ func TestAFullOrReadOnlyDiskHarmsNothingAndRecovers(t *testing.T) {
 // A database reuses its free pages, so some work may pass before the disk matters.
 // Whatever is said of each must be true.
 func TestAFullQueueOrStoreRefusesWorkAndRecovers(t *testing.T) {
+	t.Parallel()
 	testkit.InMountNamespace(t, func() {
 		r := smallDisksRig(t, "")
 		for dir, says := range map[string]string{r.Agent.StateDir: "queue", r.HubDir: "store"} {
@@ -100,8 +102,8 @@ func TestAFullQueueOrStoreRefusesWorkAndRecovers(t *testing.T) {
 				name := fmt.Sprint(says, i)
 				copying := rig.Launch(t, r.Command("cp", "inline", "box:/"+name))
 				// Work that took effect and cannot be recorded waits for space.
-				testkit.Eventually(t, "the copy has ended or taken effect", func() bool { return copying.Exited() || exists(filepath.Join(r.Box, name)) })
-				if refused = !exists(filepath.Join(r.Box, name)); refused {
+				testkit.Eventually(t, "the copy has ended or taken effect", func() bool { return copying.Exited() || rig.Exists(filepath.Join(r.Box, name)) })
+				if refused = !rig.Exists(filepath.Join(r.Box, name)); refused {
 					copying.Wait().Fails(1, copywork.NoSpace, says)
 				} else {
 					defer func() { copying.Wait().OK() }()
@@ -116,6 +118,7 @@ func TestAFullQueueOrStoreRefusesWorkAndRecovers(t *testing.T) {
 }
 
 func TestFloorsRefuseWorkBeforeADiskIsFull(t *testing.T) {
+	t.Parallel()
 	testkit.InMountNamespace(t, func() {
 		r := smallDisksRig(t, "[limits]\nmin_free_bytes = \"4MiB\"\n")
 		testkit.WriteFile(t, r.Path("five"), testkit.NoiseString(4, 5<<20))
@@ -132,15 +135,13 @@ func TestAQuotaBoundsOneKeysShareOfTheSpool(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{HubConfig: "[limits]\nquota_bytes = \"3MiB\"\n", Crashpoints: true})
 	testkit.WriteFile(t, r.Path("two"), testkit.NoiseString(1, 2<<20))
-	other := r.Sluice("key", "create", "--allow", "write").OK().Line()
+	other := r.NewKey("write")
 	r.Agent.Sandbox("free")
 	r.Arm(t, "agent.begun")
 	id := r.Sluice("cp", "--detach", "two", "box:/").OK().Line()
 	r.AwaitStep(t, "agent.begun")
 	r.Sluice("cp", "two", "free:/").Fails(1, copywork.LimitExceeded, "quota_bytes")
-	cmd := r.Command("cp", "two", "free:/")
-	cmd.Env = append(cmd.Env, "SLUICE_KEY="+other)
-	rig.Run(t, cmd).OK()
+	r.SluiceAs(other, "cp", "two", "free:/").OK()
 	r.Release("agent.begun")
 	r.Sluice("work", "wait", id).OK()
 	r.Sluice("cp", "two", "free:/").OK()

@@ -26,7 +26,7 @@ func layersWithSandbox(t *testing.T) string {
 func requireLastingIncarnation(t *testing.T, sandboxes string, mount func() (unmount func())) {
 	unmount := mount()
 	r := rig.Start(t, rig.Options{NoAgent: true})
-	r.Enroll("host", testkit.TempDir(t), sandboxes).Start()
+	r.EnrollIn("host", testkit.TempDir(t), sandboxes).Start()
 	incarnation := func() string {
 		for sandbox, err := range r.Client(r.Config).Sandboxes(t.Context()) {
 			testkit.Must(t, err)
@@ -59,6 +59,7 @@ func requireLastingIncarnation(t *testing.T, sandboxes string, mount func() (unm
 }
 
 func TestASandboxInALowerLayerKeepsItsIncarnation(t *testing.T) {
+	t.Parallel()
 	testkit.InMountNamespace(t, func() {
 		sandboxes, layers := testkit.TempDir(t), layersWithSandbox(t)
 		requireLastingIncarnation(t, sandboxes, func() func() {
@@ -71,6 +72,7 @@ func TestASandboxInALowerLayerKeepsItsIncarnation(t *testing.T) {
 }
 
 func TestASandboxOnFUSEKeepsItsIncarnation(t *testing.T) {
+	t.Parallel()
 	program := testkit.NeedProgram(t, "fuse-overlayfs")
 	testkit.InMountNamespace(t, func() {
 		sandboxes, layers := testkit.TempDir(t), layersWithSandbox(t)

@@ -50,20 +50,19 @@ func (d disk) cut() {
 	d.with(func(fd int) error { return unix.IoctlSetPointerInt(fd, shutdown, withoutFlush) })
 }
 
-// site has each party on a disk of its own, so that no fsync helps another's.
-type site struct {
+// fixture has each party on a disk of its own, so that no fsync helps another's.
+type fixture struct {
 	*rig.Rig
 	disks []disk
 	local string
 }
 
-func newSite(t *testing.T) *site {
+func newFixture(t *testing.T) *fixture {
 	hub, spool, state, guest, local := newDisk(t), newDisk(t), newDisk(t), newDisk(t), newDisk(t)
-	s := &site{disks: []disk{hub, spool, state, guest, local}, local: local.dir}
+	s := &fixture{disks: []disk{hub, spool, state, guest, local}, local: local.dir}
 	testkit.Must(t, os.Symlink(spool.dir, filepath.Join(hub.dir, "spool")))
 	s.Rig = rig.Start(t, rig.Options{HubDir: hub.dir, Crashpoints: true, NoAgent: true})
-	s.Agent = s.Enroll("host", state.dir, guest.dir)
-	s.Box = s.Agent.Sandbox("box")
+	s.SetUpAgent(state.dir, guest.dir)
 	for _, d := range s.disks {
 		d.with(unix.Syncfs)
 	}
@@ -79,8 +78,8 @@ func newSite(t *testing.T) *site {
 	return s
 }
 
-// blackout cuts every disk, kills both daemons, and mounts the disks again.
-func (s *site) blackout() {
+// cutPower cuts every disk, kills both daemons, and mounts the disks again.
+func (s *fixture) cutPower() {
 	for _, d := range s.disks {
 		d.cut()
 	}
@@ -92,14 +91,9 @@ func (s *site) blackout() {
 	}
 }
 
-func (s *site) restart() {
+func (s *fixture) restart() {
 	s.StartHub()
 	s.Agent.Start()
-}
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
 }
 
 // contents is a snapshot without the times of directories, which are not synced for
@@ -115,8 +109,9 @@ func contents(t testing.TB, root string) testkit.Snapshot {
 }
 
 func TestDoneSurvivesAPowerCut(t *testing.T) {
+	t.Parallel()
 	testkit.InMountNamespace(t, func() {
-		s := newSite(t)
+		s := newFixture(t)
 		for _, command := range []string{
 			"cp small box:/new/parents/file", "cp large box:/new/parents/file", "cp v1 box:/tree", "cp v2/. box:/tree", "cp --replace v1/. box:/tree",
 			"mv box:/new/parents/file box:/tree/sub/", "mkdir box:/made/too", "rm -r box:/new",
@@ -124,7 +119,7 @@ func TestDoneSurvivesAPowerCut(t *testing.T) {
 		} {
 			receipt := s.Sluice(append(strings.Fields(command), "--json")...).OK().Receipt()
 			guest, local := contents(t, s.Box), contents(t, s.local)
-			s.blackout()
+			s.cutPower()
 			// Look before the agent is back: done means that nothing is left to do.
 			testkit.Same(t, contents(t, s.Box), guest)
 			testkit.Same(t, contents(t, s.local), local)
@@ -139,28 +134,29 @@ func TestDoneSurvivesAPowerCut(t *testing.T) {
 
 		// The control: a cut that loses nothing would let every case above pass.
 		s.Sluice("cp", "--no-fsync", "large", "box:/waived").OK()
-		s.blackout()
-		if waived := filepath.Join(s.Box, "waived"); exists(waived) && testkit.Digest(t, waived) == testkit.Digest(t, s.Path("large")) {
+		s.cutPower()
+		if waived := filepath.Join(s.Box, "waived"); rig.Exists(waived) && testkit.Digest(t, waived) == testkit.Digest(t, s.Path("large")) {
 			t.Error("a copy without fsync survived, so the cut shows nothing")
 		}
 	})
 }
 
 func TestStagedAndDetachedSurviveAPowerCut(t *testing.T) {
+	t.Parallel()
 	testkit.InMountNamespace(t, func() {
-		s := newSite(t)
+		s := newFixture(t)
 		for _, source := range []string{"small", "large", "v1"} {
 			s.Arm(t, "agent.begun")
 			id := s.Sluice("cp", "--detach", source, "box:/").OK().Line()
 			s.AwaitStep(t, "agent.begun")
-			s.blackout()
+			s.cutPower()
 			s.Release("agent.begun")
 			s.restart()
 			s.Sluice("work", "wait", id).OK()
 			testkit.Same(t, testkit.Snap(t, filepath.Join(s.Box, source)), testkit.Snap(t, s.Path(source)))
 
 			id = s.Sluice("cp", "--detach", "box:/"+source).OK().Line()
-			s.blackout()
+			s.cutPower()
 			s.StartHub()
 			s.Sluice("work", "get", id, "back/"+source).OK()
 			testkit.Same(t, testkit.Snap(t, s.Path("back/"+source)), testkit.Snap(t, s.Path(source)))
@@ -172,15 +168,16 @@ func TestStagedAndDetachedSurviveAPowerCut(t *testing.T) {
 // Between the journaled plan and the receipt, the sandbox's disk and the queue's may
 // each have got further than the other.
 func TestAPowerCutWhilePublishingIsFinished(t *testing.T) {
+	t.Parallel()
 	testkit.InMountNamespace(t, func() {
-		s := newSite(t)
+		s := newFixture(t)
 		s.Sluice("cp", "v1", "box:/tree").OK()
 		for i, step := range []string{"agent.planned", "tree.renamed", "agent.published", "agent.recorded"} {
 			source := []string{"v2", "v1"}[i%2]
 			s.Arm(t, step)
 			id := s.Sluice("cp", "--detach", "--replace", source+"/.", "box:/tree").OK().Line()
 			s.AwaitStep(t, step)
-			s.blackout()
+			s.cutPower()
 			s.Release(step)
 			s.restart()
 			s.Sluice("work", "wait", id).OK()

@@ -47,6 +47,7 @@ func askHub(t *testing.T, r *rig.Rig, method, url string, body io.Reader, length
 }
 
 func TestAnAnnouncedLengthReservesABoundedShareOfTheSpool(t *testing.T) {
+	t.Parallel()
 	testkit.InMountNamespace(t, func() {
 		r := smallSpoolRig(t)
 		put := func(size int64) (int, string) {
@@ -54,7 +55,7 @@ func TestAnAnnouncedLengthReservesABoundedShareOfTheSpool(t *testing.T) {
 		}
 		const nearlyAll = smallDisk - 256<<10
 
-		slow, err := tls.Dial("tcp", strings.TrimPrefix(r.URL, "https://"), r.TLS())
+		slow, err := tls.Dial("tcp", r.APIAddress(), r.TLS())
 		testkit.Must(t, err)
 		defer slow.Close()
 		_, err = fmt.Fprintf(slow, "PUT /v1/sandboxes/box/file?path=/slow HTTP/1.1\r\nHost: hub\r\nAuthorization: Bearer %s\r\n"+
@@ -94,6 +95,7 @@ func TestAnAnnouncedLengthReservesABoundedShareOfTheSpool(t *testing.T) {
 }
 
 func TestHolesTakeNoRoomInTheSpool(t *testing.T) {
+	t.Parallel()
 	testkit.InMountNamespace(t, func() {
 		const size = 6 * smallDisk
 		r := smallSpoolRig(t)
@@ -109,8 +111,7 @@ func TestHolesTakeNoRoomInTheSpool(t *testing.T) {
 
 		// What is read after a restart is what the file holds, and not what the hub remembers.
 		id := r.Sluice("cp", "--detach", "--compress", "never", "box:/dir/sparse").OK().Line()
-		r.Hub.Stop().OK()
-		r.StartHub()
+		r.RestartHub()
 		r.Sluice("work", "get", id, "got").OK()
 		if testkit.Digest(t, r.Path("got")) != want {
 			t.Error("the detached copy has other bytes")
@@ -134,6 +135,7 @@ func TestHolesTakeNoRoomInTheSpool(t *testing.T) {
 }
 
 func TestADenseOutputThatCannotFitIsStoppedEarly(t *testing.T) {
+	t.Parallel()
 	testkit.InMountNamespace(t, func() {
 		r := smallSpoolRig(t)
 		testkit.WriteFile(t, filepath.Join(r.Box, "dense"), testkit.NoiseString(1, 2*smallDisk))

@@ -47,8 +47,7 @@ func TestAnIOErrorOfTheStoreIsRetryableAndEndsNoWork(t *testing.T) {
 	testkit.Eventually(t, "the agent's report has met the fault", func() bool { return failures.Load() > before })
 
 	// The hub also starts while its store takes no writes.
-	s.Hub.Kill()
-	s.StartHub()
+	s.KillAndRestartHub()
 	s.HubFaults.Set(nil)
 	s.Sluice("work", "wait", staged).OK()
 }

@@ -66,11 +66,7 @@ func (s storeDisk) wantFloorKept() {
 	}
 }
 
-func clientWithNewKey(r *rig.Rig) *client.Client {
-	cfg := r.Config
-	cfg.Key = r.Sluice("key", "create", "--allow", "read,write").OK().Line()
-	return r.Client(cfg)
-}
+func clientWithNewKey(r *rig.Rig) *client.Client { return r.ClientAs(r.NewKey("read,write")) }
 
 var smallInBox = client.Remote{Sandbox: "box", Path: "/small"}
 
@@ -244,8 +240,7 @@ func TestAQuotaCoversSmallWritesAndTickets(t *testing.T) {
 	}
 	wantRefusal(t, err, copywork.LimitExceeded, "quota_bytes")
 
-	r.Hub.Stop().OK()
-	r.StartHub()
+	r.RestartHub()
 	r.Sluice("mkdir", "box:/another-key").OK()
 	_, err = issuer.Stat(t.Context(), smallInBox)
 	wantRefusal(t, err, copywork.LimitExceeded, "quota_bytes")
@@ -264,7 +259,7 @@ func TestTheSpoolsFloorDoesNotApplyToAnotherDisk(t *testing.T) {
 		testkit.WriteFile(t, settings, testkit.ReadFile(t, settings)+"\n"+config)
 		r.StartHub()
 
-		id := strings.Split(r.Sluice("key", "create", "--allow", "read").OK().Line(), "_")[2]
+		id := strings.Split(r.NewKey("read"), "_")[2]
 		testkit.Eventually(t, "the audit log has the new key", func() bool {
 			return strings.Contains(testkit.ReadFile(t, filepath.Join(dir, "audit.log")), id)
 		})
@@ -280,12 +275,10 @@ func TestReceiptsDoNotUseUpAKeysQuota(t *testing.T) {
 		testkit.Must(t, err)
 	}
 	// After a restart, the hub goes by what it measures. That leaves out receipts, and counts a kept output.
-	r.Hub.Stop().OK()
-	r.StartHub()
+	r.RestartHub()
 	testkit.WriteFile(t, filepath.Join(r.Box, "small"), smallFile)
 	r.Sluice("work", "wait", r.Sluice("cp", "--detach", "box:/small").OK().Line()).OK()
-	r.Hub.Stop().OK()
-	r.StartHub()
+	r.RestartHub()
 	testkit.Eventually(t, "the kept output counts", func() bool {
 		_, err := c.Stat(t.Context(), smallInBox)
 		return errors.Is(err, copywork.LimitExceeded)

@@ -2,10 +2,8 @@ package sync
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"example.com/sluice/copywork"
@@ -15,9 +13,9 @@ import (
 )
 
 // meetTrees has each tree stand in a guest where a sync reads, writes and deletes.
-func meetTrees(w world, trees []hostile.Tree) {
+func meetTrees(r *rig.Rig, trees []hostile.Tree) {
 	for _, tree := range trees {
-		w.bothWays(tree.Name, func(t trip) {
+		bothWays(r, tree.Name, func(t transfer) {
 			host := hostile.NewHost(t)
 			if t.in {
 				t.writesOver(host, tree)
@@ -29,7 +27,7 @@ func meetTrees(w world, trees []hostile.Tree) {
 	}
 }
 
-func (t trip) writesOver(host *hostile.Host, tree hostile.Tree) {
+func (t transfer) writesOver(host *hostile.Host, tree hostile.Tree) {
 	t.plant("file=new dir/file=new", "")
 	for _, name := range []string{"file", "dir", "extra", "extras/dir"} {
 		tree.Plant(t, host, filepath.Join(t.dst, name))
@@ -43,7 +41,7 @@ func (t trip) writesOver(host *hostile.Host, tree hostile.Tree) {
 	t.matches()
 }
 
-func (t trip) readsPast(host *hostile.Host, tree hostile.Tree) {
+func (t transfer) readsPast(host *hostile.Host, tree hostile.Tree) {
 	t.plant("a=1", "dir/file=mine")
 	tree.Plant(t, host, t.src+"/dir")
 	result := t.run("--delete", "--checksum", "--json")
@@ -64,13 +62,13 @@ func (t trip) readsPast(host *hostile.Host, tree hostile.Tree) {
 
 func TestHostileTrees(t *testing.T) {
 	t.Parallel()
-	w := start(t, rig.Options{})
-	meetTrees(w, hostile.Ordinary())
-	w.bothWays("the guest's top is a link", func(t trip) {
+	r := rig.Start(t, rig.Options{})
+	meetTrees(r, hostile.Ordinary())
+	bothWays(r, "the guest's top is a link", func(t transfer) {
 		host, top := hostile.NewHost(t), t.dst
 		if !t.in {
 			top = t.src
-			t.must(os.Remove(top))
+			t.Must(os.Remove(top))
 		}
 		hostile.LinkToDir.Plant(t, host, top)
 		t.run("--delete").Fails(1, copywork.Symlink)
@@ -80,13 +78,13 @@ func TestHostileTrees(t *testing.T) {
 
 func TestMountsAndDevices(t *testing.T) {
 	t.Parallel()
-	testkit.InMountNamespace(t, func() { meetTrees(start(t, rig.Options{}), hostile.Privileged()) })
+	testkit.InMountNamespace(t, func() { meetTrees(rig.Start(t, rig.Options{}), hostile.Privileged()) })
 }
 
 func TestLinksOnTheClientsDisk(t *testing.T) {
 	t.Parallel()
-	w := start(t, rig.Options{})
-	p, host := w.newTrip(t, false), hostile.NewHost(t)
+	r := rig.Start(t, rig.Options{})
+	p, host := newTransfer(r.NewWorkspace(t), false), hostile.NewHost(t)
 	p.plant("dir/file=new up->../x through->mine/file", "through/x=0")
 	for _, name := range []string{"dir", "extra", "mine"} {
 		hostile.LinkToDir.Plant(t, host, p.dst+"/"+name)
@@ -99,58 +97,31 @@ func TestLinksOnTheClientsDisk(t *testing.T) {
 	host.Untouched(t)
 }
 
-const nobody = 65534
-
-// startUnprivileged runs agent and client as a user whom modes can stop.
-func startUnprivileged(t *testing.T) (w world, giveAway func(...string)) {
-	w = start(t, rig.Options{NoAgent: true})
-	home := testkit.TempDir(t)
-	giveAway = func(...string) {}
-	w.prepare = func(*exec.Cmd) {}
-	if os.Geteuid() == 0 {
-		giveAway = func(paths ...string) {
-			rig.Run(t, rig.Command("chown", nil, append([]string{"-R", "65534:65534"}, paths...)...)).OK()
-		}
-		rig.Run(t, rig.Command("cp", nil, rig.Bin(t)+"/sluice", rig.Bin(t)+"/sluice-agent", w.HubDir+"/client.toml", home)).OK()
-		w.prepare = func(cmd *exec.Cmd) {
-			cmd.Path, cmd.Env = filepath.Join(home, filepath.Base(cmd.Path)), append(cmd.Env, "SLUICE_CONFIG="+home+"/client.toml")
-			cmd.SysProcAttr.Credential = &syscall.Credential{Uid: nobody, Gid: nobody}
-		}
-	}
-	w.Agent = w.Enroll("host", testkit.TempDir(t), testkit.TempDir(t))
-	giveAway(home, w.Agent.StateDir)
-	cmd := w.Agent.Command()
-	w.prepare(cmd)
-	w.Agent.Launch(cmd)
-	w.Agent.AwaitLog("linked to the hub")
-	return w, giveAway
-}
-
 func TestWithoutRoot(t *testing.T) {
 	t.Parallel()
-	w, giveAway := startUnprivileged(t)
-	plant := func(t trip, src, dst string) {
+	r := rig.StartUnprivileged(t)
+	plant := func(t transfer, src, dst string) {
 		t.plant(src, dst)
-		giveAway(filepath.Dir(t.src), filepath.Dir(t.dst))
+		rig.ChownToNobody(t, filepath.Dir(t.src), filepath.Dir(t.dst))
 	}
-	w.bothWays("a source that cannot be listed whole deletes nothing", func(t trip) {
+	bothWays(r, "a source that cannot be listed whole deletes nothing", func(t transfer) {
 		plant(t, "a=1 d/b=1", "d/b=0 x=0")
 		for _, mode := range []os.FileMode{0, 0o400, 0o100} {
-			t.must(os.Chmod(t.src+"/d", mode))
+			t.Must(os.Chmod(t.src+"/d", mode))
 			t.refuses(copywork.PermissionDenied, "d", "--delete")
 		}
 	})
-	w.bothWays("nor does a file that cannot be read", func(t trip) {
+	bothWays(r, "nor does a file that cannot be read", func(t transfer) {
 		plant(t, "a=1", "a=0 x=0")
-		t.must(os.Chmod(t.src+"/a", 0))
+		t.Must(os.Chmod(t.src+"/a", 0))
 		t.refuses(copywork.PermissionDenied, "a", "--delete", "--checksum")
 	})
-	w.bothWays("read-only directories", func(t trip) {
+	bothWays(r, "read-only directories", func(t transfer) {
 		plant(t, "stays/a=1 stays/file=1 stays/dir/b=1", "stays/x=0 stays/file/x=0 stays/dir=0 goes/deep/x=0")
 		rig.Run(t, rig.Command("chmod", nil, "-R", "a-w", t.src, t.dst)).OK()
 		t.counted(t.sync("--delete"), 3, 5)
 		t.matches()
-		if mode := t.stat(t.dst).Mode & 0o777; mode != 0o555 {
+		if mode := t.Stat(t.dst).Mode & 0o777; mode != 0o555 {
 			t.Errorf("the top has mode %o", mode)
 		}
 	})
@@ -158,8 +129,8 @@ func TestWithoutRoot(t *testing.T) {
 
 func TestAListingPastALimitDeletesNothing(t *testing.T) {
 	t.Parallel()
-	w := start(t, rig.Options{AgentConfig: "[limits]\nmax_entries = 3"})
-	p := w.newTrip(t, false)
+	r := rig.Start(t, rig.Options{AgentConfig: "[limits]\nmax_entries = 3"})
+	p := newTransfer(r.NewWorkspace(t), false)
 	p.plant("a=1 b=1 c=1 d=1", "d=0 x=0")
 	p.refuses(copywork.LimitExceeded, "max_entries", "--delete")
 }

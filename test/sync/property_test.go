@@ -24,28 +24,28 @@ const spared = "spared"
 var clock atomic.Int64
 
 // shuffle changes a tree at random, and grows one from an empty directory.
-func (t trip) shuffle(r *rapid.T, dir string, depth int) {
-	t.must(os.Chmod(dir, 0o700))
+func (t transfer) shuffle(r *rapid.T, dir string, depth int) {
+	t.Must(os.Chmod(dir, 0o700))
 	for _, name := range rapid.SliceOfNDistinct(names, 0, 5, rapid.ID).Draw(r, "names") {
 		path := filepath.Join(dir, name)
 		kind := rapid.SampledFrom([]string{"dir", "dir", "file", "link", "nothing"}).Draw(r, "kind")
 		if info, err := os.Lstat(path); err == nil && (kind != "dir" || !info.IsDir()) {
 			rig.Run(t, rig.Command("chmod", nil, "-Rf", "u+w", dir))
-			t.must(os.RemoveAll(path))
+			t.Must(os.RemoveAll(path))
 		}
 		switch {
 		case kind == "dir" && depth < 3:
-			t.must(os.MkdirAll(path, 0o700))
+			t.Must(os.MkdirAll(path, 0o700))
 			t.shuffle(r, path, depth+1)
-			t.must(os.Chmod(path, rapid.SampledFrom([]fs.FileMode{0o755, 0o700, 0o555}).Draw(r, "mode")))
+			t.Must(os.Chmod(path, rapid.SampledFrom([]fs.FileMode{0o755, 0o700, 0o555}).Draw(r, "mode")))
 		case kind == "file":
-			t.must(os.WriteFile(path, []byte(rapid.StringN(0, 3, -1).Draw(r, "content")), rapid.SampledFrom([]fs.FileMode{0o644, 0o400}).Draw(r, "mode")))
+			t.Must(os.WriteFile(path, []byte(rapid.StringN(0, 3, -1).Draw(r, "content")), rapid.SampledFrom([]fs.FileMode{0o644, 0o400}).Draw(r, "mode")))
 		case kind == "link":
-			t.must(os.Symlink(names.Draw(r, "target"), path))
+			t.Must(os.Symlink(names.Draw(r, "target"), path))
 		default:
 			continue
 		}
-		t.setTime(path, time.Unix(1e9, clock.Add(1)))
+		rig.SetTime(t, path, time.Unix(1e9, clock.Add(1)))
 	}
 }
 
@@ -64,8 +64,8 @@ func split(s testkit.Snapshot) (excluded, rest testkit.Snapshot) {
 
 func TestAnyTreeBecomesAnyOther(t *testing.T) {
 	t.Parallel()
-	w := start(t, rig.Options{})
-	w.bothWays("random", func(t trip) {
+	r := rig.Start(t, rig.Options{})
+	bothWays(r, "random", func(t transfer) {
 		t.plant("", "")
 		rapid.Check(t, func(r *rapid.T) {
 			t.shuffle(r, t.src, 0)
@@ -89,7 +89,7 @@ func TestAnyTreeBecomesAnyOther(t *testing.T) {
 
 // sparesWhatIsExcluded syncs with a pattern. That may be refused, as a file cannot take
 // the place of a directory that holds an excluded path.
-func (t trip) sparesWhatIsExcluded() {
+func (t transfer) sparesWhatIsExcluded() {
 	excluded, rest := split(testkit.Snap(t, t.dst))
 	result := t.run("--delete", "--exclude", "**/"+spared)
 	excludedNow, restNow := split(testkit.Snap(t, t.dst))

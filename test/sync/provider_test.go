@@ -4,12 +4,9 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
-	"encoding/pem"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -39,14 +36,14 @@ var head, end = append([]byte{1}, record(dir, 0, "", "basis")...), record(0, 0, 
 
 func index(records ...[]byte) []byte { return slices.Concat(head, slices.Concat(records...), end) }
 
-// liar is a hub that passes its provider's answers on unchecked. A work's id is its kind.
-type liar struct {
+// lyingProvider is a hub that passes its provider's answers on unchecked. A work's id is its kind.
+type lyingProvider struct {
 	index, tar []byte
 	// failure is how the index's work ends, after all its bytes.
 	failure error
 }
 
-func (l liar) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (l lyingProvider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var s wire.Submission
 	_ = json.NewDecoder(r.Body).Decode(&s)
 	kind, blob, format := copywork.KindSyncOut, l.tar, copywork.FormatTar
@@ -68,13 +65,9 @@ func (l liar) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = w.Write(blob)
 }
 
-func (l liar) sync(t *testing.T, dst string) rig.Result {
-	server := httptest.NewTLSServer(l)
-	defer server.Close()
-	ca := testkit.TempDir(t) + "/ca.pem"
-	testkit.WriteFile(t, ca, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
-	env := []string{"SLUICE_URL=" + server.URL, "SLUICE_KEY=mock", "SLUICE_CA_FILE=" + ca}
-	return rig.Run(t, rig.Command(filepath.Join(rig.Bin(t), "sluice"), env, "sync", "box:/src", dst, "--json", "--delete", "--exclude", ".git", "--exclude", "hooks"))
+func (l lyingProvider) sync(t *testing.T, dst string) rig.Result {
+	env := rig.MockHub(t, l)
+	return rig.Run(t, rig.Program(t, "sluice", env, "sync", "box:/src", dst, "--json", "--delete", "--exclude", ".git", "--exclude", "hooks"))
 }
 
 func TestALyingProvider(t *testing.T) {
@@ -84,35 +77,35 @@ func TestALyingProvider(t *testing.T) {
 	const mine = ".git/config=mine x=mine"
 	for _, c := range []struct {
 		name string
-		liar
+		lyingProvider
 		code copywork.Code
 		want string // if it succeeds
 	}{
-		{"the truth", liar{index: index(a), tar: tar("a=1")}, "", ".git/config=mine a=1"},
-		{"an index without its end", liar{index: slices.Concat(head, a), tar: tar("a=1")}, copywork.BadArchive, ""},
-		{"an index with more after its end", liar{index: slices.Concat(index(), a), tar: tar()}, copywork.BadArchive, ""},
-		{"no index at all", liar{tar: tar()}, copywork.BadArchive, ""},
-		{"an index of a later version", liar{index: append([]byte{2}, index()[1:]...), tar: tar()}, copywork.Unsupported, ""},
-		{"an index whose work fails", liar{index(), tar(), copywork.Errorf(copywork.SandboxNotFound, "gone")}, copywork.SandboxNotFound, ""},
-		{"a name that climbs", liar{index: index(record(dir, 1, "..", ""), record(file, 2, "beside", "")), tar: tar()}, copywork.BadArchive, ""},
-		{"a name with a slash", liar{index: index(record(file, 1, "../beside", "")), tar: tar()}, copywork.BadArchive, ""},
-		{"an entry below a link", liar{index: index(record(link, 1, "l", "."), record(file, 2, "a", "")), tar: tar()}, copywork.BadArchive, ""},
-		{"an order to delete in the index", liar{index: index(record(obstacle, 1, ".git", "")), tar: tar()}, copywork.BadArchive, ""},
-		{"a name twice", liar{index: index(a, a), tar: tar("a=1")}, copywork.SourceChanged, ""},
-		{"a tar that climbs", liar{index: index(a), tar: tar("a=1", "../beside=1")}, copywork.InvalidPath, ""},
-		{"a tar that is cut", liar{index: index(a), tar: tar("a=1")[:1024]}, copywork.BadArchive, ""},
+		{"the truth", lyingProvider{index: index(a), tar: tar("a=1")}, "", ".git/config=mine a=1"},
+		{"an index without its end", lyingProvider{index: slices.Concat(head, a), tar: tar("a=1")}, copywork.BadArchive, ""},
+		{"an index with more after its end", lyingProvider{index: slices.Concat(index(), a), tar: tar()}, copywork.BadArchive, ""},
+		{"no index at all", lyingProvider{tar: tar()}, copywork.BadArchive, ""},
+		{"an index of a later version", lyingProvider{index: append([]byte{2}, index()[1:]...), tar: tar()}, copywork.Unsupported, ""},
+		{"an index whose work fails", lyingProvider{index(), tar(), copywork.Errorf(copywork.SandboxNotFound, "gone")}, copywork.SandboxNotFound, ""},
+		{"a name that climbs", lyingProvider{index: index(record(dir, 1, "..", ""), record(file, 2, "beside", "")), tar: tar()}, copywork.BadArchive, ""},
+		{"a name with a slash", lyingProvider{index: index(record(file, 1, "../beside", "")), tar: tar()}, copywork.BadArchive, ""},
+		{"an entry below a link", lyingProvider{index: index(record(link, 1, "l", "."), record(file, 2, "a", "")), tar: tar()}, copywork.BadArchive, ""},
+		{"an order to delete in the index", lyingProvider{index: index(record(obstacle, 1, ".git", "")), tar: tar()}, copywork.BadArchive, ""},
+		{"a name twice", lyingProvider{index: index(a, a), tar: tar("a=1")}, copywork.SourceChanged, ""},
+		{"a tar that climbs", lyingProvider{index: index(a), tar: tar("a=1", "../beside=1")}, copywork.InvalidPath, ""},
+		{"a tar that is cut", lyingProvider{index: index(a), tar: tar("a=1")[:1024]}, copywork.BadArchive, ""},
 		{
 			"an order to delete in the tar",
-			liar{index: index(a), tar: tar(copywork.StagingPrefix+"doomed="+string(index(record(dir, 1, ".git", ""))), "a=1")}, copywork.InvalidPath, "",
+			lyingProvider{index: index(a), tar: tar(copywork.StagingPrefix+"doomed="+string(index(record(dir, 1, ".git", ""))), "a=1")}, copywork.InvalidPath, "",
 		},
-		{"files that the index lacks", liar{index: index(a), tar: tar("a=1", "b=1", ".git/config=1")}, "", ".git/config=mine a=1"},
+		{"files that the index lacks", lyingProvider{index: index(a), tar: tar("a=1", "b=1", ".git/config=1")}, "", ".git/config=mine a=1"},
 		{
 			"excluded files in both",
-			liar{index: index(record(dir, 1, ".git", ""), record(file, 2, "config", ""), record(file, 1, "hooks", "")), tar: tar(".git/", ".git/config=1", "hooks=1")},
+			lyingProvider{index: index(record(dir, 1, ".git", ""), record(file, 2, "config", ""), record(file, 1, "hooks", "")), tar: tar(".git/", ".git/config=1", "hooks=1")},
 			"", ".git/config=mine",
 		},
-		{"a file that turns out a link", liar{index: index(a), tar: tar("a->../beside")}, "", ".git/config=mine"},
-		{"a directory that turns out a file", liar{index: index(record(dir, 1, "d", "")), tar: tar("d=1")}, "", ".git/config=mine"},
+		{"a file that turns out a link", lyingProvider{index: index(a), tar: tar("a->../beside")}, "", ".git/config=mine"},
+		{"a directory that turns out a file", lyingProvider{index: index(record(dir, 1, "d", "")), tar: tar("d=1")}, "", ".git/config=mine"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			home := testkit.TempDir(t)

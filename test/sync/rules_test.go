@@ -15,7 +15,7 @@ import (
 
 func TestLayouts(t *testing.T) {
 	t.Parallel()
-	w := start(t, rig.Options{})
+	r := rig.Start(t, rig.Options{})
 	for _, c := range []struct {
 		name, src, dst, flags, want string
 		files, deleted              int64
@@ -51,7 +51,7 @@ func TestLayouts(t *testing.T) {
 		},
 		{name: "an empty selection may be allowed", src: "a=1", dst: "b.xml=0 c=0", flags: "--delete --include *.xml --allow-empty", want: "c=0", deleted: 1},
 	} {
-		w.bothWays(c.name, func(t trip) {
+		bothWays(r, c.name, func(t transfer) {
 			t.plant(c.src, c.dst)
 			before, flags := testkit.Snap(t, t.dst), strings.Fields(c.flags)
 			t.counted(t.sync(append(flags, "--dry-run")...), c.files, c.deleted, c.skips...)
@@ -73,7 +73,7 @@ func TestLayouts(t *testing.T) {
 		{"an include that matches nothing", "a=1", "b.xml=0", "--delete --include *.xml", copywork.NotFound, "nothing matches"},
 		{"a skip, if strict", "a=1 p|", "x=0", "--delete --strict", copywork.NotRegular, "p is a FIFO"},
 	} {
-		w.bothWays(c.name, func(t trip) {
+		bothWays(r, c.name, func(t transfer) {
 			t.plant(c.src, c.dst)
 			t.refuses(c.code, c.text, strings.Fields(c.flags)...)
 		})
@@ -82,20 +82,20 @@ func TestLayouts(t *testing.T) {
 
 func TestComparison(t *testing.T) {
 	t.Parallel()
-	w := start(t, rig.Options{})
-	w.bothWays("only what differs is sent", func(t trip) {
+	r := rig.Start(t, rig.Options{})
+	bothWays(r, "only what differs is sent", func(t transfer) {
 		t.plant("same=1 size=1 mode=1 time=1 sly=1 d/same=1 link->same", "")
 		t.counted(t.sync(), 6, 0)
-		kept := t.stat(t.dst + "/d/same").Ino
+		kept := t.Stat(t.dst + "/d/same").Ino
 		rewrite := func(name, content string, later time.Duration) {
-			was := t.stat(t.src + "/" + name).Mtim
+			was := t.Stat(t.src + "/" + name).Mtim
 			testkit.WriteFile(t, t.src+"/"+name, content)
-			t.setTime(t.src+"/"+name, time.Unix(was.Unix()).Add(later))
+			rig.SetTime(t, t.src+"/"+name, time.Unix(was.Unix()).Add(later))
 		}
 		rewrite("size", "22", 0)
 		rewrite("time", "1", time.Nanosecond)
-		t.must(os.Chmod(t.src+"/mode", 0o755))
-		t.must(os.Chmod(t.src+"/d", 0o700))
+		t.Must(os.Chmod(t.src+"/mode", 0o755))
+		t.Must(os.Chmod(t.src+"/d", 0o700))
 		t.counted(t.sync(), 3, 0)
 		t.matches()
 
@@ -103,18 +103,18 @@ func TestComparison(t *testing.T) {
 		t.counted(t.sync(), 0, 0)
 		rewrite("time", "1", time.Hour)
 		t.counted(t.sync("--checksum"), 1, 0)
-		if testkit.ReadFile(t, t.dst+"/sly") != "2" || t.stat(t.dst+"/d/same").Ino != kept {
+		if testkit.ReadFile(t, t.dst+"/sly") != "2" || t.Stat(t.dst+"/d/same").Ino != kept {
 			t.Error("--checksum missed a change, or an unchanged file was written again")
 		}
 	})
-	w.bothWays("a sync with nothing to do touches nothing", func(t trip) {
+	bothWays(r, "a sync with nothing to do touches nothing", func(t transfer) {
 		t.plant("d/a=1", "")
 		t.sync()
 		before := testkit.Snap(t, t.dst)
 		t.counted(t.sync("--delete"), 0, 0)
 		testkit.Same(t, testkit.Snap(t, t.dst), before)
 	})
-	w.bothWays("a missing destination is made", func(t trip) {
+	bothWays(r, "a missing destination is made", func(t transfer) {
 		t.sync("--dry-run")
 		if _, err := os.Lstat(t.dst); err == nil {
 			t.Error("a dry run made it")
@@ -122,25 +122,25 @@ func TestComparison(t *testing.T) {
 		t.sync("--delete")
 		testkit.Same(t, testkit.Snap(t, t.dst), testkit.Snap(t, t.src))
 	})
-	w.bothWays("a missing source is not an empty one", func(t trip) {
+	bothWays(r, "a missing source is not an empty one", func(t transfer) {
 		t.plant("", "x=0")
-		t.must(os.Remove(t.src))
+		t.Must(os.Remove(t.src))
 		t.refuses(copywork.NotFound, "dir", "--delete")
 		testkit.WriteFile(t, t.src, "")
 		t.refuses(copywork.NotADirectory, "Use cp", "--delete")
 	})
-	w.bothWays("a file is no destination", func(t trip) {
+	bothWays(r, "a file is no destination", func(t transfer) {
 		testkit.WriteFile(t, t.dst, "")
 		t.refuses(copywork.NotADirectory, "is a file")
 	})
-	w.bothWays("hard links that travel together stay so", func(t trip) {
+	bothWays(r, "hard links that travel together stay so", func(t transfer) {
 		t.plant("a=1 d/b=>a", "")
 		t.sync()
-		if t.stat(t.dst+"/a").Ino != t.stat(t.dst+"/d/b").Ino {
+		if t.Stat(t.dst+"/a").Ino != t.Stat(t.dst+"/d/b").Ino {
 			t.Error("they were parted")
 		}
 	})
-	w.bothWays("more than rides with a work", func(t trip) {
+	bothWays(r, "more than rides with a work", func(t transfer) {
 		t.plant("a=1", "x=0")
 		testkit.WriteFile(t, t.src+"/large", testkit.NoiseString(1, 3<<20))
 		t.counted(t.sync("--delete", "--compress", "never", "--no-fsync"), 2, 1)
@@ -150,8 +150,8 @@ func TestComparison(t *testing.T) {
 
 func TestOutput(t *testing.T) {
 	t.Parallel()
-	w := start(t, rig.Options{})
-	w.bothWays("a dry run", func(t trip) {
+	r := rig.Start(t, rig.Options{})
+	bothWays(r, "a dry run", func(t transfer) {
 		t.plant("a=12 new/\x1b\xff=1", "a=0 old/x=0")
 		got := t.run("--delete", "--dry-run").OK()
 		want := "update a\nadd    new/\nadd    " + copywork.Printable("new/\x1b\xff") + "\ndelete old/x\ndelete old/\n"
@@ -170,7 +170,7 @@ func TestOutput(t *testing.T) {
 		}
 	})
 	for _, args := range []string{"a b", "box:/a box:/b", "- box:/a", "a b box:/c", "box:/a b --detach", "box:/a b --id k", "a box:/b --replace", "a box:/b -n --detach"} {
-		if got := w.Sluice(append([]string{"sync"}, strings.Fields(args)...)...); got.Exit != 2 {
+		if got := r.Sluice(append([]string{"sync"}, strings.Fields(args)...)...); got.Exit != 2 {
 			t.Errorf("sync %s exited %d: %s", args, got.Exit, got.Stderr)
 		}
 	}
@@ -178,8 +178,8 @@ func TestOutput(t *testing.T) {
 
 func TestRepeatsAndDetaching(t *testing.T) {
 	t.Parallel()
-	w := start(t, rig.Options{})
-	p := w.newTrip(t, true)
+	r := rig.Start(t, rig.Options{})
+	p := newTransfer(r.NewWorkspace(t), true)
 	testkit.WriteFile(t, p.src+"/a", "1")
 	first := p.sync("--id", "k")
 	if again := p.sync("--id", "k"); again.ID != first.ID || again.Files != 1 {
@@ -188,18 +188,18 @@ func TestRepeatsAndDetaching(t *testing.T) {
 	p.refuses(copywork.Conflict, "", "--id", "k", "--delete")
 
 	p.plant("b=2", "x=0")
-	p.counted(w.Sluice("work", "wait", "--json", p.run("--delete", "--detach").OK().Line()).OK().Receipt(), 2, 1)
+	p.counted(r.Sluice("work", "wait", "--json", p.run("--delete", "--detach").OK().Line()).OK().Receipt(), 2, 1)
 	p.matches()
 }
 
 func TestKeys(t *testing.T) {
 	t.Parallel()
-	w := start(t, rig.Options{})
+	r := rig.Start(t, rig.Options{})
 	keys := map[string]string{}
 	for _, allow := range []string{"read", "write", "read,write"} {
-		keys[allow] = w.Sluice("key", "create", "--allow", allow).OK().Line()
+		keys[allow] = r.NewKey(allow)
 	}
-	w.bothWays("an index takes read, and a change write", func(t trip) {
+	bothWays(r, "an index takes read, and a change write", func(t transfer) {
 		as := func(allow string, flags ...string) rig.Result {
 			cmd := t.command(append(flags, "--delete")...)
 			cmd.Env = append(cmd.Env, "SLUICE_KEY="+keys[allow])
@@ -221,19 +221,19 @@ func TestKeys(t *testing.T) {
 
 func TestASyncChangesOnlyWhatItLists(t *testing.T) {
 	t.Parallel()
-	w := start(t, rig.Options{})
-	w.bothWays("a directory that the patterns leave out keeps its mode", func(t trip) {
+	r := rig.Start(t, rig.Options{})
+	bothWays(r, "a directory that the patterns leave out keeps its mode", func(t transfer) {
 		treetest.Plant(t, t.src, "x/")
 		treetest.Plant(t, t.dst, "x/a.o=", "x/junk=")
-		t.must(os.Chmod(t.src+"/x", 0o777))
-		t.must(os.Chmod(t.dst+"/x", 0o700))
+		t.Must(os.Chmod(t.src+"/x", 0o777))
+		t.Must(os.Chmod(t.dst+"/x", 0o700))
 		t.sync("--include", "**/*.o", "--allow-empty", "--delete")
 		treetest.Holds(t, t.dst, "x/junk=")
 		if info, err := os.Stat(t.dst + "/x"); err != nil || info.Mode().Perm() != 0o700 {
 			t.Errorf("it is now %v, %v", info.Mode(), err)
 		}
 	})
-	w.bothWays("a link arrives in a directory that was a file", func(t trip) {
+	bothWays(r, "a link arrives in a directory that was a file", func(t transfer) {
 		treetest.Plant(t, t.src, "x/link->later")
 		treetest.Plant(t, t.dst, "x=file")
 		t.sync("--strict")

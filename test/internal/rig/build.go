@@ -1,8 +1,7 @@
-// Package rig runs the real binaries for whole-system tests: a hub and agents as
-// separate processes on loopback, and the client as a user would.
 package rig
 
 import (
+	"crypto/rand"
 	"fmt"
 	"os"
 	"os/exec"
@@ -39,16 +38,35 @@ func must(t testing.TB, get func() (string, error)) string {
 	return dir
 }
 
-// build puts the binaries where all test packages share them. Go links again
-// only what has changed. With $RIG_RACE set, they have the race detector.
+// Program prepares one of the three binaries, such as "sluice", like Command.
+func Program(t testing.TB, name string, env []string, args ...string) *exec.Cmd {
+	t.Helper()
+	return Command(filepath.Join(Bin(t), name), env, args...)
+}
+
+// runVariable names one run of the tests. All test processes with the same value share one build of the binaries.
+// `make test` sets it for all packages. Otherwise each package sets it for the copies of itself that it starts.
+const runVariable = "RIG_RUN"
+
+func init() {
+	if os.Getenv(runVariable) == "" {
+		_ = os.Setenv(runVariable, rand.Text()) // without it, a child process only builds again
+	}
+}
+
+// build builds the binaries into a folder of bin/ that all test packages share, unless this run of the tests
+// has done so already. With $RIG_RACE set, the binaries have the race detector.
 func build(tags string) (string, error) {
-	args, name, cgo := []string{"build", "-tags", "nobadger,nomysql,nopgx," + tags}, "test"+tags, "0"
+	args := []string{"build", "-tags", "nobadger,nomysql,nopgx," + tags}
+	dir := filepath.Join(ModuleDir(), "bin", "test"+tags)
+	cgo := "0"
 	if os.Getenv("RIG_RACE") != "" {
-		args, name, cgo = append(args, "-race"), name+"-race", "1"
+		args = append(args, "-race")
+		dir += "-race"
+		cgo = "1"
 	} else {
 		args = append(args, "-trimpath")
 	}
-	dir := filepath.Join(ModuleDir(), "bin", name)
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", err
 	}
@@ -60,10 +78,17 @@ func build(tags string) (string, error) {
 	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
 		return "", err
 	}
+
+	run := os.Getenv(runVariable)
+	stamp := filepath.Join(dir, ".run")
+	if builtBy, _ := os.ReadFile(stamp); run != "" && string(builtBy) == run {
+		return dir, nil
+	}
 	cmd := exec.Command("go", append(args, "-o", dir+"/", "./cmd/...")...)
-	cmd.Dir, cmd.Env = ModuleDir(), append(os.Environ(), "CGO_ENABLED="+cgo)
+	cmd.Dir = ModuleDir()
+	cmd.Env = append(os.Environ(), "CGO_ENABLED="+cgo)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("cannot build the binaries: %w\n%s", err, out)
 	}
-	return dir, nil
+	return dir, os.WriteFile(stamp, []byte(run), 0o644)
 }

@@ -19,7 +19,7 @@ import (
 // Engines are the addresses of a PostgreSQL and an S3 server of package servers.
 type Engines struct{ Postgres, S3 string }
 
-// Env makes every rig of a test process a cluster on these engines.
+// Env returns the environment variable that turns every rig of a test process into a cluster on these engines.
 func (e Engines) Env() string { return "RIG_CLUSTER=" + e.Postgres + " " + e.S3 }
 
 // Cluster is three replicas of a hub. The rig's addresses lead to them through two TCP
@@ -36,7 +36,7 @@ type Cluster struct {
 type Replica struct {
 	*Process
 	rig *Rig
-	// URL reaches its API directly.
+	// Dir is the replica's state directory, and URL reaches its API without the load balancer.
 	Dir, URL string
 }
 
@@ -48,7 +48,7 @@ func (r *Rig) startHubs() {
 		r.StartHub()
 		return
 	}
-	r.PlanCluster(Engines{postgres, s3})
+	r.PlanCluster(Engines{Postgres: postgres, S3: s3})
 	r.StartCluster()
 }
 
@@ -72,12 +72,18 @@ func (r *Rig) StartCluster() {
 	shared := listenSetting.ReplaceAllString(testkit.ReadFile(r.T, filepath.Join(r.HubDir, "hub.toml")), "")
 	var apis, links []string
 	for i := range c.Replicas {
-		api, link, dir := "127.0.0.1:"+testkit.FreePort(r.T), "127.0.0.1:"+testkit.FreePort(r.T), r.HubDir
-		if apis, links = append(apis, api), append(links, link); i > 0 {
+		api := "127.0.0.1:" + testkit.FreePort(r.T)
+		link := "127.0.0.1:" + testkit.FreePort(r.T)
+		apis = append(apis, api)
+		links = append(links, link)
+		dir := r.HubDir
+		if i > 0 {
 			dir = testkit.TempDir(r.T)
 			testkit.Must(r.T, os.CopyFS(filepath.Join(dir, "ca"), os.DirFS(filepath.Join(r.HubDir, "ca"))))
 		}
-		testkit.WriteFile(r.T, filepath.Join(dir, "hub.toml"), fmt.Sprintf("api_listen = %q\nlink_listen = %q\npublic_url = %q\nlink_address = %q\n%s", api, link, r.URL, r.Link, shared))
+		addresses := fmt.Sprintf("api_listen = %q\nlink_listen = %q\npublic_url = %q\nlink_address = %q\n",
+			api, link, r.URL, r.Link)
+		testkit.WriteFile(r.T, filepath.Join(dir, "hub.toml"), addresses+shared)
 		c.Replicas[i] = &Replica{rig: r, Dir: dir, URL: "https://" + api}
 		c.Replicas[i].launch()
 	}
@@ -85,7 +91,8 @@ func (r *Rig) StartCluster() {
 		replica.AwaitLog(`"serving"`)
 	}
 	r.Hub = c.Replicas[0].Process
-	c.API, c.Link = balance(r.T, strings.TrimPrefix(r.URL, "https://"), apis, 1, 2), balance(r.T, r.Link, links, 0)
+	c.API = balance(r.T, r.APIAddress(), apis, 1, 2)
+	c.Link = balance(r.T, r.Link, links, 0)
 }
 
 func (p *Replica) launch() {
@@ -99,7 +106,7 @@ func (p *Replica) Start() {
 	p.AwaitLog(`"serving"`)
 }
 
-// Balancer hands each connection to the next of its preferred replicas or, if that one
+// Balancer hands each connection to the next of its preferred replicas or, if that replica
 // refuses, to any other.
 type Balancer struct {
 	targets []string
@@ -115,11 +122,11 @@ func balance(t testing.TB, address string, targets []string, preferred ...int) *
 	b := &Balancer{targets: targets, preferred: preferred}
 	go func() {
 		for {
-			near, err := listener.Accept()
+			downstream, err := listener.Accept()
 			if err != nil {
 				return
 			}
-			go b.serve(near)
+			go b.serve(downstream)
 		}
 	}()
 	return b
@@ -139,20 +146,20 @@ func (b *Balancer) next() int {
 	return b.preferred[0]
 }
 
-func (b *Balancer) serve(near net.Conn) {
-	defer near.Close()
+func (b *Balancer) serve(downstream net.Conn) {
+	defer downstream.Close()
 	first := b.next()
 	for i := range b.targets {
-		far, err := net.Dial("tcp", b.targets[(first+i)%len(b.targets)])
+		upstream, err := net.Dial("tcp", b.targets[(first+i)%len(b.targets)])
 		if err != nil {
 			continue
 		}
-		defer far.Close()
+		defer upstream.Close()
 		go func() {
-			_, _ = io.Copy(far, near)
-			_ = far.(*net.TCPConn).CloseWrite()
+			_, _ = io.Copy(upstream, downstream)
+			_ = upstream.(*net.TCPConn).CloseWrite()
 		}()
-		_, _ = io.Copy(near, far)
+		_, _ = io.Copy(downstream, upstream)
 		return
 	}
 }

@@ -8,12 +8,13 @@ import (
 	"example.com/sluice/internal/testkit"
 )
 
-// Arm has the next daemon that comes to a step stand still there; see package crash.
+// Arm makes the next daemon that reaches the crash point step pause there; see package crash.
+// The rig needs Options.Crashpoints.
 func (r *Rig) Arm(t testing.TB, step string) {
 	testkit.WriteFile(t, filepath.Join(r.CrashDir, step), "")
 }
 
-// AwaitStep waits until a daemon stands at a step that was armed.
+// AwaitStep waits until a daemon has paused at an armed crash point.
 func (r *Rig) AwaitStep(t testing.TB, step string) {
 	t.Helper()
 	testkit.Eventually(t, step+" is reached", func() bool {
@@ -22,7 +23,7 @@ func (r *Rig) AwaitStep(t testing.TB, step string) {
 	})
 }
 
-// Release disarms a step, and lets whoever stands there go on.
+// Release disarms a crash point, and resumes any daemon that has paused there.
 func (r *Rig) Release(step string) {
 	_ = os.Remove(filepath.Join(r.CrashDir, step))
 	_ = os.Remove(filepath.Join(r.CrashDir, step+".reached"))

@@ -64,14 +64,15 @@ func Shell(t testing.TB, dir, script string) *exec.Cmd {
 	return cmd
 }
 
-// Install copies a file into dir, for anyone to read and run. Were this process to write
-// it, a child that another test forks meanwhile would keep it from being run.
+// Install copies a file into dir, for any user to read and run. It uses the install program because, if this
+// process wrote the file, a child that another test forks meanwhile would hold it open, and running it would fail
+// with ETXTBSY.
 func Install(t testing.TB, path, dir string) {
 	t.Helper()
 	Run(t, Command("install", nil, path, dir)).OK()
 }
 
-// Launch starts cmd, and gathers whichever of its outputs have no other home.
+// Launch starts cmd, and collects its stdout and stderr unless cmd directs them elsewhere.
 func Launch(t testing.TB, cmd *exec.Cmd) *Process {
 	t.Helper()
 	return launchUntilCleanup(t, cmd, nil)
@@ -111,14 +112,15 @@ func launch(t testing.TB, cmd *exec.Cmd, faults *inject.Injector) *Process {
 	go func() {
 		defer close(p.exited)
 		_ = cmd.Wait() // the result has the exit code
-		if log := p.stderr.String(); strings.Contains(log, "WARNING: DATA RACE") || strings.Contains(log, "\ngoroutine ") {
+		log := p.stderr.String()
+		if strings.Contains(log, "WARNING: DATA RACE") || strings.Contains(log, "\ngoroutine ") {
 			t.Errorf("%s raced or panicked:\n%s", cmd.Path, log)
 		}
 	}()
 	return p
 }
 
-// Run runs cmd to its end.
+// Run runs cmd and waits for it to end.
 func Run(t testing.TB, cmd *exec.Cmd) Result {
 	t.Helper()
 	return launch(t, cmd, nil).Wait()
@@ -127,13 +129,13 @@ func Run(t testing.TB, cmd *exec.Cmd) Result {
 // PID returns the process's id.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
-// Stdout returns what it has printed so far.
+// Stdout returns what the process has printed so far.
 func (p *Process) Stdout() string { return p.stdout.String() }
 
-// Log returns its stderr so far.
+// Log returns the process's stderr so far.
 func (p *Process) Log() string { return p.stderr.String() }
 
-// Exited reports whether it has ended.
+// Exited reports whether the process has ended.
 func (p *Process) Exited() bool {
 	select {
 	case <-p.exited:
@@ -143,7 +145,7 @@ func (p *Process) Exited() bool {
 	}
 }
 
-// AwaitLog waits until its stderr has text.
+// AwaitLog waits until the process's stderr contains text.
 func (p *Process) AwaitLog(text string) {
 	p.t.Helper()
 	testkit.Eventually(p.t, "the log has "+text, func() bool {
@@ -162,7 +164,7 @@ func (p *Process) Signal(sig os.Signal) {
 	}
 }
 
-// Kill is kill -9.
+// Kill sends SIGKILL and waits for the process to end.
 func (p *Process) Kill() {
 	p.Signal(syscall.SIGKILL)
 	<-p.exited
@@ -175,7 +177,7 @@ func (p *Process) Stop() Result {
 	return p.Wait()
 }
 
-// Wait waits for the process to end. One that hangs fails the test, with its stacks.
+// Wait waits for the process to end. A process that hangs fails the test, which shows its stacks.
 func (p *Process) Wait() Result {
 	p.t.Helper()
 	select {
@@ -185,5 +187,12 @@ func (p *Process) Wait() Result {
 		p.Signal(syscall.SIGQUIT)
 		<-p.exited
 	}
-	return Result{p.t, p.cmd.Args, p.cmd.ProcessState.ExitCode(), p.Stdout(), p.Log(), p.cmd.ProcessState}
+	return Result{
+		t:      p.t,
+		args:   p.cmd.Args,
+		Exit:   p.cmd.ProcessState.ExitCode(),
+		Stdout: p.Stdout(),
+		Stderr: p.Log(),
+		State:  p.cmd.ProcessState,
+	}
 }

@@ -58,3 +58,12 @@ func Decode[T any](t testing.TB, text string) (value T) {
 	}
 	return value
 }
+
+// Skips returns what a receipt lists as skipped, each as "path:reason", in the receipt's order.
+func Skips(receipt copywork.Receipt) []string {
+	var skips []string
+	for _, skip := range receipt.Skipped {
+		skips = append(skips, skip.Path+":"+string(skip.Reason))
+	}
+	return skips
+}
