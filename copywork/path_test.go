@@ -15,7 +15,8 @@ var (
 		`a\b`: `/a\b`, `a\.\b`: `/a\.\b`, "\xff/\n": "/\xff/\n", "x" + StagingPrefix: "/x" + StagingPrefix,
 	}
 	badPaths = []string{
-		"..", "/..", "../a", "a/..", "a/../a", `..\a`, `a\..`, `a\..\b`, `a/b\../c`, "a\x00", "\x00/a", StagingPrefix + "1", "a/" + StagingPrefix + "/b",
+		"..", "/..", "../a", "a/..", "a/../a", `..\a`, `a\..`, `a\..\b`, `a/b\../c`, "a\x00", "\x00/a",
+		StagingPrefix + "1", "a/" + StagingPrefix + "/b",
 	}
 )
 
@@ -115,13 +116,15 @@ func FuzzParsePath(f *testing.F) {
 func checkParts(t *testing.T, p Path) {
 	var joined, decoded Path
 	for _, name := range p.Names() {
-		if again, err := ParseName(name.String()); err != nil || again != name || name.IsZero() || !joined.Contains(p) || p.Contains(joined) {
+		again, err := ParseName(name.String())
+		if err != nil || again != name || name.IsZero() || !joined.Contains(p) || p.Contains(joined) {
 			t.Fatalf("%q has the name %q below %q: %v", p, name, joined, err)
 		}
 		joined = joined.Join(name)
 	}
 	data, err := json.Marshal(p)
-	if err = errors.Join(err, json.Unmarshal(data, &decoded)); err != nil || decoded != p || joined != p || p.Dir().Join(p.Base()) != p {
+	err = errors.Join(err, json.Unmarshal(data, &decoded))
+	if err != nil || decoded != p || joined != p || p.Dir().Join(p.Base()) != p {
 		t.Fatalf("%q is %q when joined and %q through JSON: %v", p, joined, decoded, err)
 	}
 }

@@ -22,7 +22,11 @@ func TestPrintable(t *testing.T) {
 }
 
 func TestErrorsAreSafeToPrint(t *testing.T) {
-	for _, err := range []*Error{Errorf(NotFound, "%s", "\x1b"), Errorf(NotFound, "x").Within("\x1b"), AsError(errors.New("\x1b"))} {
+	for _, err := range []*Error{
+		Errorf(NotFound, "%s", "\x1b"),
+		Errorf(NotFound, "x").Within("\x1b"),
+		AsError(errors.New("\x1b")),
+	} {
 		if !strings.Contains(err.Message, `\x1b`) {
 			t.Errorf("got %q", err.Message)
 		}

@@ -8,6 +8,9 @@ import (
 )
 
 func TestRequestCheck(t *testing.T) {
+	setuid := Shape{Format: FormatFile, Mode: new(fs.FileMode(0o4755))}
+	noGroup := Placement{Owner: &Owner{GID: math.MaxUint32}}
+	tooMany := Selection{Exclude: make([]string, maxPatterns+1)}
 	for name, c := range map[string]struct {
 		req  Request
 		want error
@@ -16,10 +19,10 @@ func TestRequestCheck(t *testing.T) {
 		"unknown kind":      {Request{Kind: "teleport"}, Unsupported},
 		"no format":         {Request{Kind: KindIn}, InvalidRequest},
 		"negative size":     {Request{Kind: KindOut, MaxBytes: -1}, InvalidRequest},
-		"setuid":            {Request{Kind: KindIn, Shape: Shape{Format: FormatFile, Mode: new(fs.FileMode(0o4755))}}, InvalidRequest},
-		"the owner -1":      {Request{Kind: KindMkdir, Placement: Placement{Owner: &Owner{GID: math.MaxUint32}}}, InvalidRequest},
+		"setuid":            {Request{Kind: KindIn, Shape: setuid}, InvalidRequest},
+		"the owner -1":      {Request{Kind: KindMkdir, Placement: noGroup}, InvalidRequest},
 		"other compression": {Request{Kind: KindOut, Selection: Selection{Compress: "xz"}}, InvalidRequest},
-		"too many patterns": {Request{Kind: KindOut, Selection: Selection{Exclude: make([]string, maxPatterns+1)}}, LimitExceeded},
+		"too many patterns": {Request{Kind: KindOut, Selection: tooMany}, LimitExceeded},
 	} {
 		if err := c.req.Check(); !errors.Is(err, c.want) {
 			t.Errorf("%s: %v, want %v", name, err, c.want)

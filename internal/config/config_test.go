@@ -61,7 +61,8 @@ func TestLoadTakesAFileHoweverItWasSaved(t *testing.T) {
 
 func TestLoadSaysWhereAndQuotesNoSecret(t *testing.T) {
 	for content, want := range map[string]string{
-		"\r\nkye = 'hunter2'":           `line 2: unknown key "kye" The keys allowed there are key, text, size, wait, source.`,
+		"\r\nkye = 'hunter2'": `line 2: unknown key "kye" The keys allowed there are key, text, size, wait, source.`,
+
 		"[[source]]\npth = 'hunter2'":   `line 2: unknown key "source.pth" The keys allowed there are path.`,
 		"\n\nkey = hunter2":             "some.toml, line 3",
 		"key = 'hunter2":                "some.toml, line 1",
@@ -77,7 +78,8 @@ func TestLoadSaysWhereAndQuotesNoSecret(t *testing.T) {
 		if !errors.Is(err, copywork.InvalidRequest) {
 			t.Fatalf("%q: got %v", content, err)
 		}
-		if got := err.Error() + " " + copywork.AsError(err).Remedy; !strings.Contains(got, want) || strings.Contains(got, "hunter2") {
+		got := err.Error() + " " + copywork.AsError(err).Remedy
+		if !strings.Contains(got, want) || strings.Contains(got, "hunter2") {
 			t.Errorf("%q: got %q, want %q", content, got, want)
 		}
 	}

@@ -17,7 +17,12 @@ func TestFilesThatWereJoinedWithTheirByteOrderMarks(t *testing.T) {
 		bigEndian    = "\xfe\xff\x00a\x00\n"
 	)
 	path := filepath.Join(t.TempDir(), "joined")
-	for _, joined := range []string{utf8 + utf8, utf8 + "\uFEFF" + utf8, littleEndian + littleEndian, bigEndian + bigEndian} {
+	for _, joined := range []string{
+		utf8 + utf8,
+		utf8 + "\uFEFF" + utf8,
+		littleEndian + littleEndian,
+		bigEndian + bigEndian,
+	} {
 		testkit.WriteFile(t, path, joined)
 		if lines, err := config.ReadLines(path); err != nil || !slices.Equal(lines, []string{"a", "a", ""}) {
 			t.Errorf("%q gave %q, %v", joined, lines, err)

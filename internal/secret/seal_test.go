@@ -34,7 +34,8 @@ func TestASealedEnvironmentOpensForOneHostAndOneWork(t *testing.T) {
 
 // A command may wait in a queue across an upgrade. This sample is never changed.
 func TestVersionOneOfASealOpens(t *testing.T) {
-	sealed, err := hex.DecodeString("01abb35b1b3c4ce80c2d4094cb8416a3ff550754f10637f2e0f1bc8150e0a43560fc3e7702533e5850a31bbc768a32df8f1f15c101ac38")
+	sealed, err := hex.DecodeString("01abb35b1b3c4ce80c2d4094cb8416a3ff550754f10637f2e0f1bc8150e0a" +
+		"43560fc3e7702533e5850a31bbc768a32df8f1f15c101ac38")
 	testkit.Must(t, err)
 	opener, err := NewOpener(bytes.Repeat([]byte{1}, 32))
 	testkit.Must(t, err)

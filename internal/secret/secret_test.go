@@ -32,7 +32,8 @@ func TestTokenNamesARecordOfItsOwnKindOnly(t *testing.T) {
 
 func TestTokenDoesNotPrint(t *testing.T) {
 	token := Mint(Key, "id")
-	if text := fmt.Sprintf("%v %s %q %#v %+v", token, token, token, token, struct{ T Token }{token}); strings.Contains(text, "sluice_") {
+	text := fmt.Sprintf("%v %s %q %#v %+v", token, token, token, token, struct{ T Token }{token})
+	if strings.Contains(text, "sluice_") {
 		t.Errorf("it printed as %s", text)
 	}
 }

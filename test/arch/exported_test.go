@@ -47,7 +47,8 @@ func exportedNames(t *testing.T) (lines []string) {
 		path, file, _ := strings.Cut(strings.TrimSpace(line), " ")
 		compiled[path] = file
 	}
-	imports := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(compiled[path]) })
+	openCompiled := func(path string) (io.ReadCloser, error) { return os.Open(compiled[path]) }
+	imports := importer.ForCompiler(token.NewFileSet(), "gc", openCompiled)
 	for path := range compiled {
 		if !strings.HasPrefix(path, module) || strings.Contains(path, "/internal/") || strings.Contains(path, "/cmd/") {
 			continue
@@ -79,7 +80,8 @@ func describe(name string, object types.Object) (lines []string) {
 		lines = append(lines, name+" struct")
 		for i := range fields.NumFields() {
 			if f := fields.Field(i); f.Exported() {
-				lines = append(lines, strings.TrimSpace(fmt.Sprintf("%s.%s %s %s", name, f.Name(), typeText(f.Type()), fields.Tag(i))))
+				line := fmt.Sprintf("%s.%s %s %s", name, f.Name(), typeText(f.Type()), fields.Tag(i))
+				lines = append(lines, strings.TrimSpace(line))
 			}
 		}
 	} else {
