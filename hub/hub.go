@@ -15,6 +15,7 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/broker"
+	"example.com/sluice/hub/internal/cluster"
 	"example.com/sluice/hub/internal/fleet"
 	"example.com/sluice/hub/internal/httpapi"
 	"example.com/sluice/hub/internal/linkapi"
@@ -65,8 +66,9 @@ func Run(ctx context.Context, cfg Config, opts Options) error {
 		return err
 	}
 	defer db.Close()
+	replicas := cluster.Single()
 	if cfg.isReplica() {
-		if err := db.Join(ctx); err != nil {
+		if replicas, err = cluster.Join(ctx, db); err != nil {
 			return err
 		}
 	}
@@ -80,7 +82,7 @@ func Run(ctx context.Context, cfg Config, opts Options) error {
 		return err
 	}
 	defer linkListener.Close()
-	return serve(ctx, cfg, opts, db, apiListener, linkListener)
+	return serve(ctx, cfg, opts, db, replicas, apiListener, linkListener)
 }
 
 // listen also writes back the address that it got.
@@ -96,7 +98,7 @@ func listen(ctx context.Context, key string, address *string) (net.Listener, err
 	return listener, nil
 }
 
-func serve(ctx context.Context, cfg Config, opts Options, db *store.Store, apiListener, linkListener net.Listener) error {
+func serve(ctx context.Context, cfg Config, opts Options, db *store.Store, replicas cluster.Cluster, apiListener, linkListener net.Listener) error {
 	at := Addresses{URL: cfg.apiURL(), Link: cmp.Or(cfg.LinkAddress, cfg.reachedAt(cfg.LinkListen))}
 	authority, err := cfg.keepAuthority(opts.Log)
 	if err != nil {
@@ -116,8 +118,8 @@ func serve(ctx context.Context, cfg Config, opts Options, db *store.Store, apiLi
 	events := monitor.New(opts.Log, audit)
 	events.LimitRefusals(audit.roomForRefusal)
 	db.Limit(store.Limits{Quota: int64(cfg.Limits.QuotaBytes), FreeFloor: cfg.floorOf(cfg.StateDir)})
-	providers, keys := fleet.New(db, authority.CA, at.Link, db.Now), auth.New(db, db.Now)
-	work, err := broker.New(ctx, broker.Parts{Store: db, Spool: blobs, Fleet: providers, Keys: keys, Limits: cfg.Limits.forBroker(), Now: db.Now, Log: opts.Log, Monitor: events})
+	providers, keys := fleet.New(db, replicas, authority.CA, at.Link, db.Now), auth.New(db, replicas, db.Now)
+	work, err := broker.New(ctx, broker.Parts{Store: db, Cluster: replicas, Spool: blobs, Fleet: providers, Keys: keys, Limits: cfg.Limits.forBroker(), Now: db.Now, Log: opts.Log, Monitor: events})
 	if err != nil {
 		return err
 	}
@@ -127,7 +129,10 @@ func serve(ctx context.Context, cfg Config, opts Options, db *store.Store, apiLi
 		CertificateTTL: time.Duration(cfg.CertificateTTL), Version: opts.Version, Log: opts.Log, Monitor: events,
 	})
 
-	defer keepInTouch(ctx, db.Peers(), opts.Log)()
+	stopCluster := replicas.Start(ctx, func(err error) {
+		opts.Log.Warn("the store or the spool has failed; trying again", zap.Error(err))
+	})
+	defer stopCluster()
 	group, running := errgroup.WithContext(ctx)
 	if cfg.MetricsListen != "" {
 		listener, err := listen(ctx, "metrics_listen", &cfg.MetricsListen)

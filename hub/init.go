@@ -14,6 +14,7 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/ca"
+	"example.com/sluice/hub/internal/cluster"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/durable"
 	"example.com/sluice/internal/wire"
@@ -124,7 +125,7 @@ func AdminKey(ctx context.Context, stateDir string) (string, error) {
 }
 
 func addAdminKey(ctx context.Context, db *store.Store) (secret string, err error) {
-	key, err := auth.New(db, db.Now).Create(ctx, auth.Operator, wire.KeyRequest{Name: "admin", Allow: []wire.Permission{wire.Admin}}, "")
+	key, err := auth.New(db, cluster.Single(), db.Now).Create(ctx, auth.Operator, wire.KeyRequest{Name: "admin", Allow: []wire.Permission{wire.Admin}}, "")
 	return key.Secret, err
 }
 

@@ -9,13 +9,12 @@ import (
 	"os"
 	"sync"
 
-	"example.com/sluice/hub/internal/work"
-
 	"golang.org/x/sync/errgroup"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/spool"
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/config"
 	"example.com/sluice/internal/durable"
 	"example.com/sluice/internal/secret"

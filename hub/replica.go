@@ -7,8 +7,6 @@ import (
 	"path"
 	"time"
 
-	"go.uber.org/zap"
-
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/ca"
 	"example.com/sluice/hub/internal/disk"
@@ -121,19 +119,4 @@ func (c Config) openBucket(ctx context.Context, db *store.Store, limits spool.Li
 		return nil, err
 	}
 	return spool.OpenBucket(ctx, db, spool.Location{URL: c.Spool, Endpoint: c.S3Endpoint, Region: c.S3Region, Role: c.S3Role}, home.ID, limits)
-}
-
-// keepInTouch runs a replica's dealings with the others until stop, which comes only
-// when it has drained.
-func keepInTouch(ctx context.Context, peers *store.Peers, log *zap.Logger) (stop func()) {
-	if peers == nil {
-		return func() {}
-	}
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		peers.Run(ctx, func(err error) { log.Warn("the store or the spool has failed; trying again", zap.Error(err)) })
-	}()
-	return func() { cancel(); <-stopped }
 }

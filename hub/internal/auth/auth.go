@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/cluster"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/wire"
@@ -17,26 +18,19 @@ import (
 // Keys is the hub's API keys.
 type Keys struct {
 	store    *store.Store
+	cluster  cluster.Cluster
 	now      func() time.Time
 	sessions Sessions
 }
 
-// New returns the keys in s.
-func New(s *store.Store, now func() time.Time) *Keys {
-	k := &Keys{store: s, now: now}
-	if peers := s.Peers(); peers != nil {
-		peers.Every("cut off revoked keys", store.Poll, k.cutRevoked, store.Revoked)
-	}
+// New returns the keys that s stores.
+func New(s *store.Store, c cluster.Cluster, now func() time.Time) *Keys {
+	k := &Keys{store: s, cluster: c, now: now}
+	c.RegisterKeys(cluster.KeyHooks{
+		InUse:   k.sessions.Credentials,
+		Revoked: func(id string) { k.sessions.Cut(id, errRevoked) },
+	})
 	return k
-}
-
-// cutRevoked ends the requests of the keys that another replica has revoked.
-func (k *Keys) cutRevoked(ctx context.Context) error {
-	revoked, err := k.store.Peers().RevokedKeys(ctx, k.sessions.Credentials())
-	for _, id := range revoked {
-		k.sessions.Cut(id, errRevoked)
-	}
-	return err
 }
 
 const keyRemedy = "Check key in client.toml, or SLUICE_KEY. An admin makes keys with `sluice key create`."
@@ -157,6 +151,6 @@ func (k *Keys) Revoke(ctx context.Context, id string) (wire.Key, error) {
 		return wire.Key{}, err
 	}
 	k.sessions.Cut(id, errRevoked)
-	k.store.Peers().Publish(store.Revoked, "")
+	k.cluster.Publish(store.Revoked, "")
 	return Key{key}.Describe(), nil
 }

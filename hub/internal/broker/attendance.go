@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/hub/internal/work"
 )
 
 // attendance knows which works have a caller, or had one lately.
@@ -118,4 +119,12 @@ func (a *attendance) hear(subjects []string, visits []store.Visit) {
 			v.seen = latest(v.seen, far.Until)
 		}
 	}
+}
+
+// callerSubjects returns the subjects under which a work's callers are tracked, or nil if they no longer matter.
+func callerSubjects(w work.Work) []string {
+	if w.Phase() == work.Finished && !w.Ticket.Claimed {
+		return nil
+	}
+	return []string{w.ID, bearerOf(w.ID)}
 }

@@ -8,17 +8,17 @@ import (
 	"errors"
 	"time"
 
-	"example.com/sluice/hub/internal/work"
-
 	"go.uber.org/zap"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/auth"
+	"example.com/sluice/hub/internal/cluster"
 	"example.com/sluice/hub/internal/fleet"
 	"example.com/sluice/hub/internal/monitor"
 	"example.com/sluice/hub/internal/spool"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/hub/internal/wake"
+	"example.com/sluice/hub/internal/work"
 )
 
 // Limits are the broker's times and sizes.
@@ -40,6 +40,7 @@ type Limits struct {
 // Parts is what a broker is made of.
 type Parts struct {
 	Store   *store.Store
+	Cluster cluster.Cluster
 	Spool   spool.Spool
 	Fleet   *fleet.Fleet
 	Keys    *auth.Keys
@@ -62,11 +63,18 @@ type Broker struct {
 
 // New takes up where the last run of the hub left off.
 func New(ctx context.Context, parts Parts) (*Broker, error) {
-	started, peers := parts.Now(), parts.Store.Peers()
-	b := &Broker{Parts: parts, callers: attendance{now: parts.Now, since: func() time.Time { return latest(started, peers.InTouch()) }}}
-	if peers != nil {
-		b.join(peers)
-	}
+	started := parts.Now()
+	b := &Broker{Parts: parts}
+	b.callers.now = parts.Now
+	b.callers.since = func() time.Time { return latest(started, b.Cluster.ConnectedSince()) }
+	b.Cluster.RegisterBroker(cluster.BrokerHooks{
+		WorkChanged:    b.signals.Signal,
+		AnyWorkChanged: b.signals.SignalAll,
+		CallerSubjects: callerSubjects,
+		LocalVisits:    b.callers.news,
+		MergeVisits:    b.callers.hear,
+		VisitRetention: b.Limits.NoProgress,
+	})
 	if err := b.Spool.Recover(ctx, b.Store); err != nil {
 		return nil, err
 	}
@@ -146,18 +154,17 @@ func (b *Broker) change(ctx context.Context, id string, transition func(w *work.
 	if w.Blob == nil {
 		b.delivered.forget(id)
 	}
-	link := b.Fleet.Presence(w.Provider).Link
 	switch {
 	case w.Cancel != before.Cancel && w.Seq > 0:
-		link.Poke(id)
+		b.Fleet.Notify(w.Provider, id)
 	case w.Seq != before.Seq:
-		link.Poke()
+		b.Fleet.Notify(w.Provider, "")
 	}
 	if before.Open() && !w.Open() {
 		b.Monitor.WorkEnded(w.Key, w.Request, w.CurrentReceipt(), w.Ended.Sub(w.Created))
 	}
 	b.signals.Signal(id)
-	b.Store.Peers().Publish(store.WorkChanged, id)
+	b.Cluster.Publish(store.WorkChanged, id)
 	return w, nil
 }
 

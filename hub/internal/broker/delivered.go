@@ -8,9 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"example.com/sluice/hub/internal/work"
-
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/hub/internal/work"
 )
 
 // A small output lives in its work's record. It stays there for no_progress after its caller has got it, because

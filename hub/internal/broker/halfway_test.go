@@ -9,10 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"example.com/sluice/hub/internal/work"
-
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/testkit"
 )

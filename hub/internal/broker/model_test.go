@@ -17,6 +17,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/auth"
+	"example.com/sluice/hub/internal/cluster"
 	"example.com/sluice/hub/internal/fleet"
 	"example.com/sluice/hub/internal/monitor"
 	"example.com/sluice/hub/internal/spool"
@@ -96,7 +97,14 @@ func (m *model) crashHub() {
 	blobs, err := spool.Open(filepath.Join(m.dir, "spool"), spool.Limits{Quota: 1 << 30})
 	testkit.Must(m.t, err)
 	m.hub, err = New(m.ctx(), Parts{
-		Store: m.db, Spool: blobs, Fleet: fleet.New(m.db, nil, "", m.now), Keys: auth.New(m.db, m.now), Limits: modelLimits, Now: m.now, Log: zap.NewNop(),
+		Store:   m.db,
+		Cluster: cluster.Single(),
+		Spool:   blobs,
+		Fleet:   fleet.New(m.db, cluster.Single(), nil, "", m.now),
+		Keys:    auth.New(m.db, cluster.Single(), m.now),
+		Limits:  modelLimits,
+		Now:     m.now,
+		Log:     zap.NewNop(),
 		Monitor: monitor.New(zap.NewNop(), io.Discard),
 	})
 	testkit.Must(m.t, err)
@@ -123,7 +131,7 @@ func (m *model) connect() {
 	var err error
 	l, m.detach, err = m.hub.Fleet.Attach(m.ctx(), modelProvider, fleet.Hello{Queue: fmt.Sprint(m.queue), Room: 1000})
 	testkit.Must(m.t, err)
-	m.feeder = &feeder{Broker: m.hub, link: l, agent: m}
+	m.feeder = m.hub.newFeeder(l, m)
 	clear(m.offers)
 	m.feed()
 }

@@ -7,14 +7,14 @@ import (
 	"slices"
 	"time"
 
-	"example.com/sluice/hub/internal/work"
-
 	"go.uber.org/zap"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/cluster"
 	"example.com/sluice/hub/internal/fleet"
 	"example.com/sluice/hub/internal/spool"
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/crash"
 	"example.com/sluice/internal/link"
@@ -31,10 +31,7 @@ type Agent interface {
 // Feed offers an agent its open work, in order, and then all that happens to it,
 // until the link ends.
 func (b *Broker) Feed(l *fleet.Link, agent Agent) error {
-	f := feeder{Broker: b, link: l, agent: agent}
-	if b.Store.Peers() != nil {
-		f.offered = map[string]mark{}
-	}
+	f := b.newFeeder(l, agent)
 	err := f.offerNew()
 	if err == nil {
 		err = agent.Synced()
@@ -45,8 +42,8 @@ func (b *Broker) Feed(l *fleet.Link, agent Agent) error {
 			if err = f.offerNew(); err == nil {
 				err = f.offerNews()
 			}
-		case <-f.review:
-			f.lookAgain()
+		case <-f.offers.ReviewDue():
+			l.MarkChanged(f.offers.Review()...)
 		case q := <-l.Queries:
 			err = agent.Ask(q)
 		case <-l.Context().Done():
@@ -65,14 +62,14 @@ func (b *Broker) Unlinked(ctx context.Context, provider string) {
 
 type feeder struct {
 	*Broker
-	link  *fleet.Link
-	agent Agent
-	sent  int64 // the last place in the order that was offered
+	link   *fleet.Link
+	agent  Agent
+	sent   int64 // the last place in the order that was offered
+	offers cluster.OfferTracker
+}
 
-	// On a replica, offered has what the agent was last told of its open work, and review
-	// says when to look at that again.
-	offered map[string]mark
-	review  <-chan time.Time
+func (b *Broker) newFeeder(l *fleet.Link, agent Agent) *feeder {
+	return &feeder{Broker: b, link: l, agent: agent, offers: b.Cluster.NewOfferTracker()}
 }
 
 func (f *feeder) offerNew() error {
@@ -91,14 +88,14 @@ func (f *feeder) offerNew() error {
 }
 
 func (f *feeder) offerNews() error {
-	for _, id := range f.link.TakeNews() {
+	for _, id := range f.link.TakeChanges() {
 		w, err := f.Store.Work(f.link.Context(), id)
 		// Open work further on in the order must wait its turn, which is coming.
 		if err == nil && (w.Seq <= f.sent || !w.Open()) {
 			err = f.offer(w)
 		}
 		if errors.Is(err, store.ErrNotFound) {
-			delete(f.offered, id)
+			f.offers.Forget(id)
 		} else if err != nil {
 			return err
 		}
@@ -117,7 +114,7 @@ func (f *feeder) offer(w work.Work) error {
 		return err
 	}
 	if !w.Open() && w.Cancel == nil {
-		delete(f.offered, w.ID)
+		f.offers.Forget(w.ID)
 		return nil
 	}
 	o := link.Offer{Work: w.Work, Seq: w.Seq, Staged: w.HoldsLaterWork(), Cancel: w.Cancel != nil}
@@ -130,7 +127,7 @@ func (f *feeder) offer(w work.Work) error {
 			o.Input = link.InputFlowing
 		}
 	}
-	if !f.isNews(w, o) {
+	if send := f.offers.Record(o, w.Open()); !send {
 		return nil
 	}
 	return f.agent.Offer(o)

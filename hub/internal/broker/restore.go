@@ -4,9 +4,8 @@ import (
 	"context"
 	"time"
 
-	"example.com/sluice/hub/internal/work"
-
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/hub/internal/work"
 )
 
 // AfterRestore makes a store from a backup safe to serve. Anything may have happened

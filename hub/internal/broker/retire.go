@@ -5,12 +5,11 @@ import (
 	"errors"
 	"time"
 
-	"example.com/sluice/hub/internal/work"
-
 	"go.uber.org/zap"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/hub/internal/work"
 )
 
 // RevokeProvider bans a provider, and fails its open work.

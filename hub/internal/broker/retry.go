@@ -5,12 +5,11 @@ import (
 	"errors"
 	"time"
 
-	"example.com/sluice/hub/internal/work"
-
 	"go.uber.org/zap"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/spool"
+	"example.com/sluice/hub/internal/work"
 )
 
 // An agent of any version repeats a transfer after the code hub_unreachable, and ends the work after any other code.

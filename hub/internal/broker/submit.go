@@ -5,12 +5,11 @@ import (
 	"context"
 	"time"
 
-	"example.com/sluice/hub/internal/work"
-
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/fleet"
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/crash"
 	"example.com/sluice/internal/secret"
@@ -147,7 +146,7 @@ func (b *Broker) enqueue(ctx context.Context, w work.Work, repeat store.Idempote
 		return "", err
 	}
 	crash.At("hub.submitted")
-	b.Fleet.Presence(w.Provider).Link.Poke()
+	b.Fleet.Notify(w.Provider, "")
 	return w.ID, nil
 }
 

@@ -6,13 +6,12 @@ import (
 	"errors"
 	"time"
 
-	"example.com/sluice/hub/internal/work"
-
 	"go.uber.org/zap"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/fleet"
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/hub/internal/work"
 )
 
 const (
@@ -56,12 +55,12 @@ func (b *Broker) Run(ctx context.Context) {
 func (b *Broker) sweep(ctx context.Context) error {
 	for ctx.Err() == nil {
 		now := b.Now()
-		horizon, ok := b.horizon(now)
+		horizon, ok := b.Cluster.Horizon(now)
 		if !ok {
 			return nil
 		}
 		due, err := b.Store.WorkDue(ctx, horizon, pageSize)
-		if err = cmp.Or(err, b.catchUp(ctx, due...)); err != nil {
+		if err = cmp.Or(err, b.Cluster.CatchUp(ctx, due)); err != nil {
 			return err
 		}
 		var forget []string

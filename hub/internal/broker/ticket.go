@@ -7,14 +7,13 @@ import (
 	"strings"
 	"time"
 
-	"example.com/sluice/hub/internal/work"
-
 	"go.uber.org/zap"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/fleet"
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/wire"
 )
@@ -187,7 +186,7 @@ type Pass struct {
 func (b *Broker) Inspect(ctx context.Context, bearer Bearer) (*Pass, error) {
 	w, err := b.load(ctx, bearer.ID, func(w work.Work) bool { return w.Ticket.Hash.Matches(bearer.Token) })
 	if err == nil && w.Ticket.Claimed {
-		err = b.catchUp(ctx, w) // a transfer on another replica keeps it alive too
+		err = b.Cluster.CatchUp(ctx, []work.Work{w}) // a transfer on another replica keeps it alive too
 	}
 	if err == nil && !b.admits(w, bearer, b.Now()) {
 		err = ErrNoTicket

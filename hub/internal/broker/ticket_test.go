@@ -11,16 +11,16 @@ import (
 	"testing"
 	"time"
 
-	"example.com/sluice/hub/internal/work"
-
 	"go.uber.org/zap"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/auth"
+	"example.com/sluice/hub/internal/cluster"
 	"example.com/sluice/hub/internal/fleet"
 	"example.com/sluice/hub/internal/monitor"
 	"example.com/sluice/hub/internal/spool"
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/secret"
@@ -57,7 +57,13 @@ func newTicketHub(t *testing.T) *ticketHub {
 	blobs, err := spool.Open(h.dir, spool.Limits{Quota: 1 << 20})
 	testkit.Must(t, err)
 	h.Broker, err = New(ctx, Parts{
-		Store: db, Spool: blobs, Fleet: fleet.New(db, nil, "", now), Keys: auth.New(db, now), Now: now, Log: zap.NewNop(),
+		Store:   db,
+		Cluster: cluster.Single(),
+		Spool:   blobs,
+		Fleet:   fleet.New(db, cluster.Single(), nil, "", now),
+		Keys:    auth.New(db, cluster.Single(), now),
+		Now:     now,
+		Log:     zap.NewNop(),
 		Monitor: monitor.New(zap.NewNop(), io.Discard),
 		Limits: Limits{
 			TicketTTL: ticketTTL, MaxTicketTTL: time.Hour, WorkTimeout: ticketWorkTimeout,

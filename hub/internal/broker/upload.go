@@ -81,7 +81,7 @@ func (b *Broker) beginUpload(ctx context.Context, w work.Work, part UploadPart) 
 		part.Length = rawLength(part.Shape)
 	}
 	part.Limit, part.TooLarge = b.UploadLimit(w)
-	part.OnFlow = func() { b.Fleet.Presence(w.Provider).Link.Poke(w.ID) }
+	part.OnFlow = func() { b.Fleet.Notify(w.Provider, w.ID) }
 	return b.Spool.Begin(ctx, w.ID, part)
 }
 

@@ -12,12 +12,14 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/ca"
+	"example.com/sluice/hub/internal/cluster"
 	"example.com/sluice/hub/internal/store"
 )
 
 // Fleet is the hub's providers.
 type Fleet struct {
 	store   *store.Store
+	cluster cluster.Cluster
 	ca      *ca.CA
 	address string // of the link, as hosts dial it
 	now     func() time.Time
@@ -25,18 +27,22 @@ type Fleet struct {
 	// sessions are the link's calls, by public key.
 	sessions auth.Sessions
 
-	replica *replica // nil for a single hub
-
 	mu       sync.Mutex
 	presence map[string]*Presence
 }
 
-// New returns the fleet in s. address goes into join tokens.
-func New(s *store.Store, authority *ca.CA, address string, now func() time.Time) *Fleet {
-	f := &Fleet{store: s, ca: authority, address: address, now: now, started: now(), presence: map[string]*Presence{}}
-	if peers := s.Peers(); peers != nil {
-		f.share(peers)
+// New returns the fleet that s stores. address goes into join tokens.
+func New(s *store.Store, c cluster.Cluster, authority *ca.CA, address string, now func() time.Time) *Fleet {
+	f := &Fleet{
+		store:    s,
+		cluster:  c,
+		ca:       authority,
+		address:  address,
+		now:      now,
+		started:  now(),
+		presence: map[string]*Presence{},
 	}
+	c.RegisterFleet(f.clusterHooks())
 	return f
 }
 

@@ -95,13 +95,13 @@ func (f *Fleet) Revoke(ctx context.Context, name string, remove bool) (store.Pro
 // cut ends the calls under a public key, on every replica.
 func (f *Fleet) cut(publicKey string, why error) {
 	f.sessions.Cut(publicKey, why)
-	f.store.Peers().Publish(store.Revoked, "")
+	f.cluster.Publish(store.Revoked, "")
 }
 
 // Forget removes a provider that has been revoked, and frees its name.
 func (f *Fleet) Forget(ctx context.Context, p store.Provider) error {
 	f.forgetPresence(p.Name)
-	defer f.store.Peers().Publish(store.ProviderRemoved, p.Name)
+	defer f.cluster.Publish(store.ProviderRemoved, p.Name)
 	return f.store.RemoveProvider(ctx, p.PublicKey)
 }
 

@@ -90,7 +90,7 @@ func (f *Fleet) askAll(ctx context.Context, providers []store.Provider, from pla
 		go func() {
 			ctx, cancel := context.WithTimeoutCause(ctx, listPatience, silent)
 			defer cancel()
-			l.found, l.err = link.list(ctx, l.from.sandbox, limit, key.SeesName)
+			l.found, l.err = link.listSandboxes(ctx, l.from.sandbox, limit, key.SeesName)
 			answer <- l
 		}()
 	}

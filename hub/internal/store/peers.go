@@ -106,8 +106,8 @@ func (p *Peers) InTouch() time.Time {
 	return p.since
 }
 
-// Lapsed returns the replicas whose lease has run out. One may yet come back.
-func (p *Peers) Lapsed(ctx context.Context) ([]string, error) {
+// ExpiredReplicas returns the replicas whose lease has run out. One may yet come back.
+func (p *Peers) ExpiredReplicas(ctx context.Context) ([]string, error) {
 	return column[string](ctx, p.store, `SELECT id FROM replicas WHERE expires <= now()`)
 }
 

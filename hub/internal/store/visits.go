@@ -14,8 +14,8 @@ type Visit struct {
 	Until time.Time
 }
 
-// NoteVisits records visits to this replica.
-func (p *Peers) NoteVisits(ctx context.Context, visits []Visit) error {
+// RecordVisits records visits to this replica.
+func (p *Peers) RecordVisits(ctx context.Context, visits []Visit) error {
 	subjects, until, present := make([]string, len(visits)), make([]int64, len(visits)), make([]bool, len(visits))
 	for i, v := range visits {
 		subjects[i], until[i], present[i] = v.Subject, v.Until.UnixMilli(), v.Present

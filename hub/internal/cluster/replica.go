@@ -1,0 +1,103 @@
+package cluster
+
+import (
+	"context"
+	"sync"
+
+	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/hub/internal/wake"
+)
+
+// replica is the Cluster of a hub that shares its store with others.
+type replica struct {
+	db     *store.Store
+	peers  *store.Peers
+	fleet  FleetHooks
+	broker BrokerHooks
+	// answers is signaled, under a question's id, when another replica has answered that question.
+	answers wake.Signals
+
+	// mu guards the fields below. It is held while the fleet's table of links is changed to match them,
+	// so the fleet must not call the cluster while it holds its own lock.
+	mu sync.Mutex
+	// links has the latest known record of each provider's link.
+	links map[string]store.Link
+	// expired lists, in sorted order, the replicas whose leases have run out. Their links do not count.
+	expired []string
+	// pendingDetaches has this replica's links that have ended, but that the store may still list.
+	// It maps a link's id to its provider.
+	pendingDetaches map[string]string
+}
+
+// Join makes this process one of the replicas that share db, which must be on PostgreSQL.
+func Join(ctx context.Context, db *store.Store) (Cluster, error) {
+	if err := db.Join(ctx); err != nil {
+		return nil, err
+	}
+	return &replica{
+		db:              db,
+		peers:           db.Peers(),
+		links:           map[string]store.Link{},
+		pendingDetaches: map[string]string{},
+	}, nil
+}
+
+func (r *replica) Start(ctx context.Context, onError func(error)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	running.Go(func() { r.peers.Run(ctx, onError) })
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+func (r *replica) Publish(topic store.Topic, subject string) { r.peers.Publish(topic, subject) }
+
+func (r *replica) RegisterKeys(keys KeyHooks) {
+	r.peers.Every("cut off revoked keys", store.Poll, func(ctx context.Context) error {
+		revoked, err := r.peers.RevokedKeys(ctx, keys.InUse())
+		for _, id := range revoked {
+			keys.Revoked(id)
+		}
+		return err
+	}, store.Revoked)
+}
+
+func (r *replica) RegisterFleet(fleet FleetHooks) {
+	r.fleet = fleet
+	r.mirrorLinks()
+	r.serveForwardedMessages()
+	r.peers.Subscribe(store.ProviderRemoved, fleet.Removed)
+	r.peers.Every("cut off revoked providers", store.Poll, r.findDistrustedProviders, store.Revoked)
+}
+
+func (r *replica) findDistrustedProviders(ctx context.Context) error {
+	publicKeys, err := r.peers.DistrustedKeys(ctx, r.fleet.PublicKeysInUse())
+	if err != nil {
+		return err
+	}
+	for _, publicKey := range publicKeys {
+		if err := r.fleet.Distrusted(ctx, publicKey); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *replica) RegisterBroker(broker BrokerHooks) {
+	r.broker = broker
+	r.peers.Subscribe(store.WorkChanged, broker.WorkChanged)
+	r.peers.Every("look for lost wake-ups", store.Poll, r.wakeEveryone)
+	r.shareCallers()
+}
+
+// wakeEveryone has all waiting callers, and all local links that have open work, read the store again.
+func (r *replica) wakeEveryone(ctx context.Context) error {
+	r.broker.AnyWorkChanged()
+	busy, err := r.peers.BusyProviders(ctx)
+	for _, provider := range busy {
+		r.fleet.NotifyLocal(provider)
+	}
+	return err
+}
