@@ -19,15 +19,15 @@ const (
 
 // largeSorts lets two listings at a time sort a large directory. If all shared the memory at once, each would have to
 // read its directory many times, and all would end later.
-var largeSorts = &turns{taken: make(chan struct{}, 2)}
+var largeSorts = &turnQueue{taken: make(chan struct{}, 2)}
 
-type turns struct {
+type turnQueue struct {
 	taken chan struct{}
 	ended atomic.Int64
 }
 
 // take waits for a turn. If the turns make no progress, it returns without one.
-func (t *turns) take(ctx context.Context) (end func(), err error) {
+func (t *turnQueue) take(ctx context.Context) (end func(), err error) {
 	for {
 		before := t.ended.Load()
 		select {
@@ -49,7 +49,7 @@ func (t *turns) take(ctx context.Context) (end func(), err error) {
 var errNeedsTurn = errors.New("the directory is large")
 
 // visitSorted calls visit for the names in dir, in order.
-func (r *nameRun) visitSorted(ctx context.Context, dir Dir, visit func(name string) error) error {
+func (r *nameBatch) visitSorted(ctx context.Context, dir Dir, visit func(name string) error) error {
 	err := r.visitInPasses(ctx, dir, visit)
 	if !errors.Is(err, errNeedsTurn) {
 		return err
@@ -67,9 +67,9 @@ func (r *nameRun) visitSorted(ctx context.Context, dir Dir, visit func(name stri
 }
 
 // visitInPasses reads dir as often as it takes. Each pass visits the lowest names that are still to come.
-func (r *nameRun) visitInPasses(ctx context.Context, dir Dir, visit func(name string) error) error {
+func (r *nameBatch) visitInPasses(ctx context.Context, dir Dir, visit func(name string) error) error {
 	for from := ""; ; {
-		next, err := r.gather(ctx, dir, from)
+		next, err := r.collect(ctx, dir, from)
 		if err == nil {
 			err = r.flush(ctx, visit)
 		}
@@ -80,9 +80,9 @@ func (r *nameRun) visitInPasses(ctx context.Context, dir Dir, visit func(name st
 	}
 }
 
-// gather collects as many of the lowest names, starting at from, as there is memory for. It returns the name at
+// collect collects as many of the lowest names, starting at from, as there is memory for. It returns the name at
 // which the next pass must start, or "" if it has collected all.
-func (r *nameRun) gather(ctx context.Context, dir Dir, from string) (next string, err error) {
+func (r *nameBatch) collect(ctx context.Context, dir Dir, from string) (next string, err error) {
 	var count int64
 	for name, err := range visibleNames(dir) {
 		if err = cmp.Or(err, context.Cause(ctx)); err != nil {
@@ -107,7 +107,7 @@ func (r *nameRun) gather(ctx context.Context, dir Dir, from string) (next string
 }
 
 // dropHighest forgets the highest quarter of the names, and returns the lowest of those.
-func (r *nameRun) dropHighest() string {
+func (r *nameBatch) dropHighest() string {
 	slices.Sort(r.names)
 	keep := len(r.names) / 4 * 3
 	lowest := r.names[keep]

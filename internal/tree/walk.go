@@ -26,8 +26,8 @@ type Walker struct {
 const (
 	// walkMemory is each walk's own memory, and the step in which it borrows more.
 	walkMemory = MemoryStep
-	// minRun is how many names a level may hold even if no memory is left.
-	minRun   = 256
+	// minBatch is how many names a level may hold even if no memory is left.
+	minBatch = 256
 	nameCost = 24 // a string's header and padding
 )
 
@@ -44,7 +44,7 @@ func NewSortedWalker(maxNames int64) Walker {
 
 // Each calls visit for the names in dir, except staging names.
 func (w *Walker) Each(ctx context.Context, dir Dir, visit func(name string) error) error {
-	run := &nameRun{walker: w, loan: Loan{from: w.shared}}
+	run := &nameBatch{walker: w, loan: Loan{from: w.shared}}
 	defer run.loan.Close()
 	defer run.clear()
 	if w.sortUpTo > 0 {
@@ -74,8 +74,8 @@ func visibleNames(dir Dir) iter.Seq2[string, error] {
 	}
 }
 
-// nameRun holds the names of one directory that are visited next.
-type nameRun struct {
+// nameBatch holds the names of one directory that are visited next.
+type nameBatch struct {
 	walker *Walker
 	names  []string
 	// size is the memory that names take. It is paid for by own, from the walker, and by loan.
@@ -84,7 +84,7 @@ type nameRun struct {
 }
 
 // add takes name, and reports whether there is room for another.
-func (r *nameRun) add(name string) bool {
+func (r *nameBatch) add(name string) bool {
 	r.names = append(r.names, name)
 	r.size += len(name) + nameCost
 	short := r.size - r.own - r.loan.amount
@@ -96,11 +96,11 @@ func (r *nameRun) add(name string) bool {
 		r.own += short
 		return true
 	}
-	return len(r.names) < minRun || r.loan.Grow(walkMemory)
+	return len(r.names) < minBatch || r.loan.Grow(walkMemory)
 }
 
 // flush visits the names in order, and forgets them.
-func (r *nameRun) flush(ctx context.Context, visit func(name string) error) error {
+func (r *nameBatch) flush(ctx context.Context, visit func(name string) error) error {
 	defer r.clear()
 	slices.Sort(r.names)
 	for _, name := range r.names {
@@ -114,7 +114,7 @@ func (r *nameRun) flush(ctx context.Context, visit func(name string) error) erro
 	return nil
 }
 
-func (r *nameRun) clear() {
+func (r *nameBatch) clear() {
 	r.walker.free += r.own
 	r.loan.Shrink(r.loan.amount)
 	r.names, r.size, r.own = nil, 0, 0

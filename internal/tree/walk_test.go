@@ -31,7 +31,7 @@ func (d *countdown) Names() iter.Seq2[string, error] {
 
 func TestAWalkSortsWithinItsBudgetAndLosesNothingBeyondIt(t *testing.T) {
 	const total = 1000
-	for own, mostHeld := range map[int]int{1 << 20: total, 0: minRun} {
+	for own, mostHeld := range map[int]int{1 << 20: total, 0: minBatch} {
 		w, dir := Walker{free: own, shared: &Budget{}}, &countdown{left: total}
 		var got []string
 		testkit.Must(t, w.Each(t.Context(), dir, func(name string) error {
@@ -75,7 +75,7 @@ func TestAListingIsSortedWholeWhateverMemoryItGets(t *testing.T) {
 	for _, c := range []struct{ memory, fewestPasses, mostPasses int }{
 		{64 << 20, 2, 2}, // the first pass stops on finding that the directory is large
 		{3 * walkMemory, 5, 7},
-		{0, total / minRun, 2 * total / minRun},
+		{0, total / minBatch, 2 * total / minBatch},
 	} {
 		shared := &Budget{total: c.memory}
 		w := Walker{shared: shared, sortUpTo: total}
@@ -96,7 +96,7 @@ func TestAListingIsSortedWholeWhateverMemoryItGets(t *testing.T) {
 
 func TestListingsWaitForATurnOnlyWhileTurnsEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		line, began := &turns{taken: make(chan struct{}, 1)}, time.Now()
+		line, began := &turnQueue{taken: make(chan struct{}, 1)}, time.Now()
 		var waiting sync.WaitGroup
 		for range 4 {
 			waiting.Go(func() {

@@ -14,14 +14,14 @@ import (
 // written. A directory gets its mode and time when the cursor leaves it, so a
 // read-only one can be filled, and memory depends on depth alone.
 type cursor struct {
-	root   level
-	stack  []level
-	syncer *fsync.Batcher
+	root    openLevel
+	stack   []openLevel
+	batcher *fsync.Batcher
 	// shield, while it is set, takes each finished entry in place of the syncer.
-	shield *shield
+	protection *writeProtection
 }
 
-type level struct {
+type openLevel struct {
 	dir  tree.Dir
 	path copywork.Path
 	// attr is what the directory is to end up with. revisited says that it has been left before, and that attr only
@@ -33,7 +33,7 @@ type level struct {
 	defaults tree.Defaults
 }
 
-func (c *cursor) top() level {
+func (c *cursor) top() openLevel {
 	if len(c.stack) == 0 {
 		return c.root
 	}
@@ -44,14 +44,14 @@ func (c *cursor) dir() tree.Dir       { return c.top().dir }
 func (c *cursor) path() copywork.Path { return c.top().path }
 
 // push enters a directory of the current one.
-func (c *cursor) push(l level) (err error) {
+func (c *cursor) push(l openLevel) (err error) {
 	parent := c.top()
 	if l.dir, err = parent.dir.OpenDir(l.path.Base().String()); err != nil {
 		return err
 	}
 	c.stack = append(c.stack, l)
-	if c.shield != nil && !l.revisited {
-		attr := shielded(l.attr, fs.ModeDir)
+	if c.protection != nil && !l.revisited {
+		attr := protectedAttr(l.attr, fs.ModeDir)
 		attr.KeepSharing = true
 		if err := setDirAttr(l.dir, attr); err != nil {
 			return err
@@ -66,8 +66,8 @@ func (c *cursor) push(l level) (err error) {
 func (c *cursor) pop() error {
 	left := c.top()
 	c.stack = c.stack[:len(c.stack)-1]
-	if c.shield == nil {
-		return errors.Join(left.dir.SetAttr(left.attr), c.syncer.Add(left.dir))
+	if c.protection == nil {
+		return errors.Join(left.dir.SetAttr(left.attr), c.batcher.Add(left.dir))
 	}
 	defer left.dir.Close()
 	if left.revisited {
@@ -77,9 +77,9 @@ func (c *cursor) pop() error {
 	if err != nil {
 		return err
 	}
-	entry := shieldedEntry{dir: left.path, id: info.ID, mode: left.attr.Mode, owner: left.attr.Owner}
-	c.shield.add(entry, left.path.String())
-	return left.dir.SetAttr(shielded(left.attr, fs.ModeDir))
+	entry := protectedEntry{dir: left.path, id: info.ID, mode: left.attr.Mode, owner: left.attr.Owner}
+	c.protection.add(entry, left.path.String())
+	return left.dir.SetAttr(protectedAttr(left.attr, fs.ModeDir))
 }
 
 // createFile makes a file in the current directory, readable by those who can read it once it has attr.
@@ -87,14 +87,14 @@ func (c *cursor) createFile(name string, attr tree.Attr) (tree.Writer, error) {
 	if isPublic(attr.Mode) {
 		return c.dir().Create(name, defaultFileMode)
 	}
-	if c.shield == nil {
+	if c.protection == nil {
 		return c.dir().Create(name, 0o600)
 	}
 	w, err := c.dir().Draft(name)
 	if err != nil {
 		return nil, err
 	}
-	if err = w.SetAttr(shielded(attr, 0)); err == nil {
+	if err = w.SetAttr(protectedAttr(attr, 0)); err == nil {
 		err = w.Link()
 	}
 	if err != nil {
@@ -106,20 +106,20 @@ func (c *cursor) createFile(name string, attr tree.Attr) (tree.Writer, error) {
 
 // finishFile takes over a file of the current directory that has all its bytes.
 func (c *cursor) finishFile(w tree.Writer, name string, attr tree.Attr) error {
-	if c.shield == nil {
-		return errors.Join(w.SetAttr(attr), c.syncer.Add(w))
+	if c.protection == nil {
+		return errors.Join(w.SetAttr(attr), c.batcher.Add(w))
 	}
-	c.shield.add(shieldedEntry{dir: c.path(), file: w, mode: attr.Mode, owner: attr.Owner}, name)
-	err := w.SetAttr(shielded(attr, 0))
-	if c.syncer.Enabled() {
+	c.protection.add(protectedEntry{dir: c.path(), file: w, mode: attr.Mode, owner: attr.Owner}, name)
+	err := w.SetAttr(protectedAttr(attr, 0))
+	if c.batcher.Enabled() {
 		w.StartSync()
 	}
 	return errors.Join(err, w.Suspend())
 }
 
-// retreat leaves every directory that does not hold path, and returns the names
+// leaveUntil leaves every directory that does not hold path, and returns the names
 // that lead on from there.
-func (c *cursor) retreat(path copywork.Path) ([]copywork.Name, error) {
+func (c *cursor) leaveUntil(path copywork.Path) ([]copywork.Name, error) {
 	for !c.path().Contains(path) {
 		if err := c.pop(); err != nil {
 			return nil, err
@@ -131,19 +131,19 @@ func (c *cursor) retreat(path copywork.Path) ([]copywork.Name, error) {
 	return path.Names()[len(c.stack):], nil
 }
 
-// lowerShield leaves every directory, and gives all entries so far their final attributes. Later entries get theirs
+// endProtection leaves every directory, and gives all entries so far their final attributes. Later entries get theirs
 // at once.
-func (c *cursor) lowerShield(ctx context.Context) error {
-	if c.shield == nil {
+func (c *cursor) endProtection(ctx context.Context) error {
+	if c.protection == nil {
 		return nil
 	}
-	if _, err := c.retreat(copywork.Path{}); err != nil {
+	if _, err := c.leaveUntil(copywork.Path{}); err != nil {
 		return err
 	}
-	shield := c.shield
-	c.shield = nil
+	shield := c.protection
+	c.protection = nil
 	defer shield.memory.Close()
-	return shield.handOver(ctx, c.root.dir, c.syncer)
+	return shield.applyFinalAttrs(ctx, c.root.dir, c.batcher)
 }
 
 // close leaves every directory and waits until all is durable.
@@ -151,8 +151,8 @@ func (c *cursor) close() (err error) {
 	for len(c.stack) > 0 {
 		err = errors.Join(err, c.pop())
 	}
-	if c.shield != nil {
-		c.shield.memory.Close()
+	if c.protection != nil {
+		c.protection.memory.Close()
 	}
-	return errors.Join(err, c.syncer.Wait())
+	return errors.Join(err, c.batcher.Wait())
 }

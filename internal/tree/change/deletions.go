@@ -11,12 +11,12 @@ import (
 	"example.com/sluice/internal/tree/internal/record"
 )
 
-// maxHeldList bounds a list of what to delete that is held in memory because the disk is full.
+// maxListInMemory bounds a list of what to delete that is held in memory because the disk is full.
 // It is enough for about 200,000 entries.
-const maxHeldList = 8 << 20
+const maxListInMemory = 8 << 20
 
-// bringsDeletions reports whether hdr, the first of a tar, is that of a sync's list of what to delete.
-func (s *Staged) bringsDeletions(hdr *tar.Header) bool {
+// isDeletionList reports whether hdr, the first of a tar, is that of a sync's list of what to delete.
+func (s *Staged) isDeletionList(hdr *tar.Header) bool {
 	return s.sync != nil && s.sync.MayDelete && hdr.Name == record.DeletionsEntry
 }
 
@@ -25,19 +25,19 @@ func (s *Staged) bringsDeletions(hdr *tar.Header) bool {
 func (s *Staged) receiveDeletions(list io.Reader, size int64) error {
 	at := s.v.Show(s.plan.Anchor)
 	var w tree.Writer
-	err := s.floor.take(size + 2*entryCost) // the list's inode, and the staging directory
+	err := s.floor.reserve(size + 2*entryCost) // the list's inode, and the staging directory
 	if err == nil {
-		w, err = s.anchor.Draft(doomedName(s.job.ID))
+		w, err = s.anchor.Draft(deletionsName(s.job.ID))
 	}
 	switch {
-	case isFull(err) && size <= maxHeldList:
+	case isFull(err) && size <= maxListInMemory:
 		s.sync.noRoom = s.v.Explain(at, err)
 		var held bytes.Buffer
 		_, err = s.checkDeletions(io.TeeReader(list, &held))
 		s.sync.list = held.Bytes()
 	case err == nil:
 		defer w.Close()
-		err = s.stageDeletions(w, list)
+		err = s.writeDeletions(w, list)
 	}
 	if err != nil {
 		return s.v.Explain(at, err)
@@ -57,7 +57,7 @@ func (s *Staged) checkDeletions(list io.Reader) (public bool, err error) {
 	return public, records.Finish()
 }
 
-func (s *Staged) stageDeletions(w tree.Writer, list io.Reader) error {
+func (s *Staged) writeDeletions(w tree.Writer, list io.Reader) error {
 	public, err := s.checkDeletions(io.TeeReader(list, io.NewOffsetWriter(w, 0)))
 	if err != nil {
 		return err
@@ -71,10 +71,10 @@ func (s *Staged) stageDeletions(w tree.Writer, list io.Reader) error {
 	if err := w.Link(); err != nil {
 		return err
 	}
-	if err := errors.Join(s.syncStaged(w), s.syncStaged(s.anchor)); err != nil {
+	if err := errors.Join(s.syncTemp(w), s.syncTemp(s.anchor)); err != nil {
 		return err
 	}
-	info, err := s.anchor.Lstat(doomedName(s.job.ID))
+	info, err := s.anchor.Lstat(deletionsName(s.job.ID))
 	if errors.Is(err, fs.ErrNotExist) {
 		return tree.ErrDisturbed
 	}
@@ -82,4 +82,4 @@ func (s *Staged) stageDeletions(w tree.Writer, list io.Reader) error {
 	return err
 }
 
-func doomedName(id string) string { return stagingName(id) + "-doomed" }
+func deletionsName(id string) string { return stagingName(id) + "-doomed" }

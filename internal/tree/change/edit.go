@@ -72,7 +72,7 @@ func planRemove(ctx context.Context, v tree.Volume, plan *Plan, receipt *copywor
 	if there.Mode.IsDir() && !req.Recursive {
 		return tree.IsDirectoryError(v.Show(req.Path), "Remove it with -r (over HTTP, recursive=true).")
 	}
-	doomed, err := survey(ctx, v, req.Path)
+	doomed, err := countRemovable(ctx, v, req.Path)
 	receipt.Files, receipt.Bytes = doomed.files, doomed.bytes
 	plan.Action, plan.Anchor, plan.ID = actRemove, req.Path.Dir(), there.ID
 	return err
@@ -85,7 +85,7 @@ var errRemoveInPlace = copywork.Errorf(copywork.Unsupported, "it cannot be remov
 // remove takes the target's name away in one step, and leaves the rest to Finish. Where the filesystem cannot do
 // that, it removes one entry after another.
 func remove(v tree.Volume, plan Plan, receipt *copywork.Receipt) error {
-	from, to := plan.ends()
+	from, to := plan.renameEnds()
 	if err := rename(v, plan, from, to); !errors.Is(err, errRemoveInPlace) {
 		return err
 	}

@@ -26,12 +26,12 @@ func Finish(v tree.Volume, plan Plan, published bool) error {
 	// Another work may be staging inside the tree that is being removed. It stops as
 	// soon as one of its directories has gone.
 	const maxTries = 5
-	err := clear(v, plan)
+	err := removeTemp(v, plan)
 	for tries := 1; err != nil && !transient.Is(err) && tries < maxTries; tries++ {
-		err = clear(v, plan)
+		err = removeTemp(v, plan)
 	}
 	if err != nil && !transient.Is(err) && published && (plan.Action == actRemove || plan.Action == actReplace) {
-		if name, files, hidden := uncover(v, plan); hidden == nil {
+		if name, files, hidden := exposeLeftovers(v, plan); hidden == nil {
 			return copywork.Errorf(copywork.Partial, "the old %s%s has lost its name, but could not all be removed (%v); the rest, with %d files, is in %s",
 				v.Prefix, plan.Target, err, files, tree.Join(v.Show(plan.Anchor), name)).WithRemedy("Mend the cause, and remove that.")
 		}
@@ -48,10 +48,10 @@ func Finish(v tree.Volume, plan Plan, published bool) error {
 		WithRemedy("Look for a name that starts with " + copywork.StagingPrefix + " beside or inside it.")
 }
 
-func clear(v tree.Volume, plan Plan) error {
+func removeTemp(v tree.Volume, plan Plan) error {
 	return v.WithDir(plan.Anchor, func(dir tree.Dir) error {
 		if plan.Deletions != nil {
-			if _, err := removeAll(dir, doomedName(plan.Work)); err != nil {
+			if _, err := removeAll(dir, deletionsName(plan.Work)); err != nil {
 				return err
 			}
 		}
@@ -66,9 +66,9 @@ func clear(v tree.Volume, plan Plan) error {
 	})
 }
 
-// uncover gives what is left of an old tree a name that commands can see.
-func uncover(v tree.Volume, plan Plan) (name string, files int64, err error) {
-	var left tally
+// exposeLeftovers gives what is left of an old tree a name that commands can see.
+func exposeLeftovers(v tree.Volume, plan Plan) (name string, files int64, err error) {
+	var left fileCount
 	name = "unremoved-" + plan.Work
 	err = v.WithDir(plan.Anchor, func(dir tree.Dir) error {
 		_ = left.add(context.Background(), dir, stagingName(plan.Work), "", 0) // it counts what it can see
@@ -83,7 +83,7 @@ func uncover(v tree.Volume, plan Plan) (name string, files int64, err error) {
 // Sweep removes whatever an interrupted run of work id left on the way to path. It returns only transient errors,
 // after which it may be repeated. Stage reports a name that stays taken for any other reason.
 func Sweep(v tree.Volume, id string, path copywork.Path) error {
-	return sweep(v, path, stagingName(id), parentName(id), doomedName(id))
+	return sweep(v, path, stagingName(id), parentName(id), deletionsName(id))
 }
 
 // sweep removes the hidden names from each directory on the way to path.

@@ -8,14 +8,14 @@ import (
 	"example.com/sluice/internal/tree"
 )
 
-// floor keeps a copy from filling a filesystem. It asks the filesystem again
+// spaceFloor keeps a copy from filling a filesystem. It asks the filesystem again
 // after every spaceCheckBytes, since others write there too.
-type floor struct {
+type spaceFloor struct {
 	dir     tree.Dir
 	keep    *config.Size
 	allowed int64
-	// taken is what the copy has used so far.
-	taken int64
+	// used is what the copy has used so far.
+	used int64
 }
 
 const (
@@ -23,19 +23,19 @@ const (
 	entryCost       = 4 << 10 // what an inode and its name are taken to need
 )
 
-func (f *floor) take(n int64) error {
+func (f *spaceFloor) reserve(n int64) error {
 	if n > f.allowed {
-		if err := f.renew(n); err != nil {
+		if err := f.refresh(n); err != nil {
 			return err
 		}
 	}
 	f.allowed -= n
-	f.taken += n
+	f.used += n
 	return nil
 }
 
-// renew asks the filesystem how much more may be written, and fails if that is less than n.
-func (f *floor) renew(n int64) error {
+// refresh asks the filesystem how much more may be written, and fails if that is less than n.
+func (f *spaceFloor) refresh(n int64) error {
 	free, total, err := f.dir.Space()
 	if err != nil {
 		return err
@@ -52,7 +52,7 @@ func (f *floor) renew(n int64) error {
 	// By the time that anyone runs df, what the copy wrote has been removed again. So the message gives that state.
 	return copywork.Errorf(copywork.NoSpace,
 		"the copy needs at least %s, but the filesystem has %s free without it, and %s must stay free (min_free_bytes)",
-		showSize(f.taken+n), showSize(min(free+f.taken, total)), showSize(keep)).
+		showSize(f.used+n), showSize(min(free+f.used, total)), showSize(keep)).
 		WithRemedy("Nothing was changed. Free some space, or copy less at once.")
 }
 

@@ -12,7 +12,7 @@ import (
 	"example.com/sluice/internal/tree/codec"
 )
 
-func (u *unpacker) symlink(dir tree.Dir, path copywork.Path, target string, attr tree.Attr) error {
+func (u *unpacker) createSymlink(dir tree.Dir, path copywork.Path, target string, attr tree.Attr) error {
 	if target == "" || strings.Contains(target, "\x00") {
 		return codec.BadArchive("the symlink %q in the tar has no valid target", tree.Relative(path))
 	}
@@ -21,15 +21,15 @@ func (u *unpacker) symlink(dir tree.Dir, path copywork.Path, target string, attr
 		return u.skip(path, tree.OutwardLinkError(path, target))
 	}
 	name := path.Base().String()
-	if err := u.claim(dir, name, func() error { return dir.Symlink(target, name, attr) }); err != nil || !guarded || !u.merges {
+	if err := u.createOrReplace(dir, name, func() error { return dir.Symlink(target, name, attr) }); err != nil || !guarded || !u.merges {
 		return err
 	}
 	return u.links.add(path)
 }
 
-// hardLink resolves its target inside the staging directory, so it can reach
+// createHardLink resolves its target inside the staging directory, so it can reach
 // only what this same copy wrote.
-func (u *unpacker) hardLink(dir tree.Dir, path copywork.Path, target string, attr tree.Attr) error {
+func (u *unpacker) createHardLink(dir tree.Dir, path copywork.Path, target string, attr tree.Attr) error {
 	from, err := copywork.ParsePath(target)
 	if err != nil {
 		return copywork.AsError(err).Within("in the tar, the hard link " + tree.Relative(path))
@@ -46,7 +46,7 @@ func (u *unpacker) hardLink(dir tree.Dir, path copywork.Path, target string, att
 	case from == path:
 		return nil // GNU tar, given one file twice
 	case original.Mode.Type() == fs.ModeSymlink:
-		return u.symlink(dir, path, original.LinkTarget, attr)
+		return u.createSymlink(dir, path, original.LinkTarget, attr)
 	}
 	parent, err := staging.OpenDir(from.Dir())
 	if err != nil {
@@ -54,7 +54,7 @@ func (u *unpacker) hardLink(dir tree.Dir, path copywork.Path, target string, att
 	}
 	defer staging.Release(parent)
 	name := path.Base().String()
-	if err := u.claim(dir, name, func() error { return parent.Link(from.Base().String(), dir, name) }); err != nil {
+	if err := u.createOrReplace(dir, name, func() error { return parent.Link(from.Base().String(), dir, name) }); err != nil {
 		return err
 	}
 	u.job.Receipt.Files++
@@ -63,15 +63,15 @@ func (u *unpacker) hardLink(dir tree.Dir, path copywork.Path, target string, att
 	return nil
 }
 
-// linkLog remembers the links of a merge on a Local volume. Each stays inside the
+// mergedLinks remembers the links of a merge on a Local volume. Each stays inside the
 // copy by its own text, but may lead out through a link that the destination had
 // already. That can be judged only when all have arrived.
-type linkLog struct {
+type mergedLinks struct {
 	paths []copywork.Path
 	bytes int
 }
 
-func (l *linkLog) add(path copywork.Path) error {
+func (l *mergedLinks) add(path copywork.Path) error {
 	const maxBytes = 64 << 20
 	const pathCost = 24 // a string's header and padding
 	if l.bytes += len(tree.Relative(path)) + pathCost; l.bytes > maxBytes {
@@ -82,8 +82,8 @@ func (l *linkLog) add(path copywork.Path) error {
 	return nil
 }
 
-// vet removes and reports the links that would lead out once they are merged.
-func (l *linkLog) vet(ctx context.Context, u *unpacker) error {
+// removeOutward removes and reports the links that would lead out once they are merged.
+func (l *mergedLinks) removeOutward(ctx context.Context, u *unpacker) error {
 	// A removal can uncover the destination's own link of that name, so look again.
 	for before := -1; before != len(l.paths); {
 		before = len(l.paths)

@@ -30,7 +30,7 @@ func withMergeDirs(v tree.Volume, plan Plan, use func(staged, target tree.Dir) e
 func checkMerge(ctx context.Context, v tree.Volume, plan Plan) error {
 	return withMergeDirs(v, plan, func(staged, target tree.Dir) error {
 		m := &merger{v: v, plan: plan}
-		if err := m.begin(staged); err != nil {
+		if err := m.noteReceiver(staged); err != nil {
 			return err
 		}
 		return m.check(ctx, staged, target, v.Show(plan.Target), 0)
@@ -46,7 +46,7 @@ func (m *merger) check(ctx context.Context, staged, target tree.Dir, at string, 
 			return err
 		}
 		below := tree.Join(at, name)
-		mine, there, err := m.meet(staged, target, name, below)
+		mine, there, err := m.lookupPair(staged, target, name, below)
 		if err == nil && mine.Mode.IsDir() && there.Mode.IsDir() {
 			err = withBoth(staged, target, name, func(staged, target tree.Dir) error { return m.check(ctx, staged, target, below, depth+1) })
 		}
@@ -58,9 +58,9 @@ func (m *merger) check(ctx context.Context, staged, target tree.Dir, at string, 
 	return nil
 }
 
-// meet describes the staged entry name and its namesake in target, and fails if the
+// lookupPair describes the staged entry name and its namesake in target, and fails if the
 // one may not take the other's place.
-func (m *merger) meet(staged, target tree.Dir, name, at string) (mine tree.Info, there tree.Entry, err error) {
+func (m *merger) lookupPair(staged, target tree.Dir, name, at string) (mine tree.Info, there tree.Entry, err error) {
 	if there, err = tree.LookupIn(target, name); err != nil {
 		return mine, there, err
 	}
@@ -69,7 +69,7 @@ func (m *merger) meet(staged, target tree.Dir, name, at string) (mine tree.Info,
 	}
 	// Only a directory that the receiver made to stand in for another user's may be merged into it. Any other was
 	// put into the staged tree by the guest, or the existing one has appeared since.
-	if mine.Mode.IsDir() && there.Mode.IsDir() && mine.UID != there.UID && mine.UID != m.receiver && !m.v.Local {
+	if mine.Mode.IsDir() && there.Mode.IsDir() && mine.UID != there.UID && mine.UID != m.receiverUID && !m.v.Local {
 		return mine, there, tree.ErrDisturbed
 	}
 	if m.plan.Action == actSync {
@@ -78,10 +78,10 @@ func (m *merger) meet(staged, target tree.Dir, name, at string) (mine tree.Info,
 	return mine, there, m.v.CheckFits(at, there, mine.Mode.IsDir())
 }
 
-// begin notes who owns the staging directory.
-func (m *merger) begin(staged tree.Dir) error {
+// noteReceiver notes who owns the staging directory.
+func (m *merger) noteReceiver(staged tree.Dir) error {
 	info, err := staged.Stat()
-	m.receiver = info.UID
+	m.receiverUID = info.UID
 	return err
 }
 
@@ -106,17 +106,17 @@ func merge(v tree.Volume, plan Plan, receipt *copywork.Receipt) error {
 		return err
 	}
 	m := &merger{v: v, plan: plan, receipt: receipt}
-	if receipt.Files >= crewedFiles {
-		m.crew = make(crew, crewSize)
+	if receipt.Files >= parallelMergeFiles {
+		m.workers = make(workerPool, mergeWorkers)
 	}
 	err := withMergeDirs(v, plan, func(staged, target tree.Dir) error {
-		if err := m.begin(staged); err != nil {
+		if err := m.noteReceiver(staged); err != nil {
 			return err
 		}
-		if err := makeWay(v, plan, staged, target); err != nil {
+		if err := emptyObstacles(v, plan, staged, target); err != nil {
 			return err
 		}
-		if err := m.level(staged, target, v.Show(plan.Target), 0); err != nil {
+		if err := m.moveAll(staged, target, v.Show(plan.Target), 0); err != nil {
 			return err
 		}
 		crash.At("tree.renamed")
@@ -125,7 +125,7 @@ func merge(v tree.Volume, plan Plan, receipt *copywork.Receipt) error {
 	if err == nil {
 		return nil
 	}
-	var left tally
+	var left fileCount
 	_ = v.WithDir(plan.Anchor, func(dir tree.Dir) error { return left.add(context.Background(), dir, stagingName(plan.Work), "", 0) })
 	total := receipt.Files
 	receipt.Files -= left.files
@@ -150,23 +150,23 @@ func unlockTarget(v tree.Volume, plan Plan) error {
 type merger struct {
 	v    tree.Volume
 	plan Plan
-	// receiver is the user who made the staged tree.
-	receiver uint32
-	crew     crew
-	mu       sync.Mutex // guards receipt
-	receipt  *copywork.Receipt
+	// receiverUID is the user who made the staged tree.
+	receiverUID uint32
+	workers     workerPool
+	mu          sync.Mutex // guards receipt
+	receipt     *copywork.Receipt
 }
 
 // A large merge moves several entries at once, as each directory waits for its own fsync.
-const crewedFiles, crewSize = 32, 8
+const parallelMergeFiles, mergeWorkers = 32, 8
 
-func (m *merger) level(staged, target tree.Dir, at string, depth int) error {
+func (m *merger) moveAll(staged, target tree.Dir, at string, depth int) error {
 	if depth > m.v.Limits.Depth {
 		return tree.ErrDisturbed
 	}
-	return drain(staged, m.crew, func(name string) error {
+	return drain(staged, m.workers, func(name string) error {
 		below := tree.Join(at, name)
-		if err := m.entry(staged, target, name, below, depth); err != nil {
+		if err := m.moveEntry(staged, target, name, below, depth); err != nil {
 			return m.v.Explain(below, err)
 		}
 		crash.At("tree.merging")
@@ -174,8 +174,8 @@ func (m *merger) level(staged, target tree.Dir, at string, depth int) error {
 	})
 }
 
-func (m *merger) entry(staged, target tree.Dir, name, at string, depth int) error {
-	mine, there, err := m.meet(staged, target, name, at)
+func (m *merger) moveEntry(staged, target tree.Dir, name, at string, depth int) error {
+	mine, there, err := m.lookupPair(staged, target, name, at)
 	if err == nil && there.Exists && there.Mode.IsDir() != mine.Mode.IsDir() {
 		err = displace(target, name, there)
 	}
@@ -184,7 +184,7 @@ func (m *merger) entry(staged, target tree.Dir, name, at string, depth int) erro
 	}
 	if !mine.Mode.IsDir() || !there.Mode.IsDir() {
 		err := staged.Rename(name, target, name, tree.Overwrite)
-		if !errors.Is(err, fs.ErrPermission) || !mine.Mode.IsDir() || !locked(mine.Mode) {
+		if !errors.Is(err, fs.ErrPermission) || !mine.Mode.IsDir() || !isLocked(mine.Mode) {
 			return err
 		}
 		// Without privilege, a read-only directory cannot change parents.
@@ -192,7 +192,7 @@ func (m *merger) entry(staged, target tree.Dir, name, at string, depth int) erro
 			return err
 		}
 	}
-	err = m.directory(staged, target, name, mine, at, depth)
+	err = m.mergeDir(staged, target, name, mine, at, depth)
 	if transient.Is(err) {
 		// The next try takes the directory's mode and time from the staged one, which this try has changed.
 		_ = restoreDir(staged, name, mine) // the error that led here matters more
@@ -200,16 +200,16 @@ func (m *merger) entry(staged, target tree.Dir, name, at string, depth int) erro
 	return err
 }
 
-// directory merges the staged directory name, which mine describes, into its namesake in target.
-func (m *merger) directory(staged, target tree.Dir, name string, mine tree.Info, at string, depth int) error {
+// mergeDir merges the staged directory name, which mine describes, into its namesake in target.
+func (m *merger) mergeDir(staged, target tree.Dir, name string, mine tree.Info, at string, depth int) error {
 	if err := errors.Join(unlockIfLocked(staged, name), unlockIfLocked(target, name)); err != nil {
 		return err
 	}
 	err := withBoth(staged, target, name, func(staged, target tree.Dir) error {
-		if err := m.level(staged, target, at, depth+1); err != nil {
+		if err := m.moveAll(staged, target, at, depth+1); err != nil {
 			return err
 		}
-		if err := m.adopt(target, mine, at); err != nil {
+		if err := m.copyDirAttr(target, mine, at); err != nil {
 			return err
 		}
 		return m.plan.sync(target)
@@ -240,15 +240,15 @@ func displace(dir tree.Dir, name string, there tree.Entry) error {
 	return remove(name)
 }
 
-// unstated is the time of a staged directory that only leads to other entries. The
+// implicitDirTime is the time of a staged directory that only leads to other entries. The
 // staged tree is all that a merge has to go by, so the mark must be in it. Any
 // filesystem can hold this time, and no real directory is likely to have it.
-var unstated = time.Date(1981, time.February, 3, 4, 5, 6, 0, time.UTC)
+var implicitDirTime = time.Date(1981, time.February, 3, 4, 5, 6, 0, time.UTC)
 
-// adopt gives a directory that existed the staged one's mode and time.
-func (m *merger) adopt(target tree.Dir, staged tree.Info, at string) error {
-	if staged.ModTime.Equal(unstated) {
-		if !locked(staged.Mode) {
+// copyDirAttr gives a directory that existed the staged one's mode and time.
+func (m *merger) copyDirAttr(target tree.Dir, staged tree.Info, at string) error {
+	if staged.ModTime.Equal(implicitDirTime) {
+		if !isLocked(staged.Mode) {
 			return nil
 		}
 		staged.ModTime = time.Time{}
@@ -268,7 +268,7 @@ func (m *merger) adopt(target tree.Dir, staged tree.Info, at string) error {
 
 func unlockIfLocked(parent tree.Dir, name string) error {
 	info, err := parent.Lstat(name)
-	if err != nil || !locked(info.Mode) {
+	if err != nil || !isLocked(info.Mode) {
 		return err
 	}
 	return parent.Unlock(name)

@@ -10,19 +10,19 @@ import (
 // Plan decides how to publish, and refuses now what would fail halfway. The
 // caller holds the fence on Target.
 func (s *Staged) Plan(ctx context.Context) (Plan, error) {
-	if err := s.checkStaged(); err != nil {
+	if err := s.checkUndisturbed(); err != nil {
 		return Plan{}, s.v.Wrap("write", s.plan.Target, err)
 	}
-	plan, err := s.choose(ctx)
+	plan, err := s.chooseAction(ctx)
 	return plan, s.v.Wrap("write", s.plan.Target, err)
 }
 
-// checkStaged fails with ErrDisturbed unless the copy is still where it was staged.
-func (s *Staged) checkStaged() error {
+// checkUndisturbed fails with ErrDisturbed unless the copy is still where it was staged.
+func (s *Staged) checkUndisturbed() error {
 	if s.plan.onlyDeletes {
 		return s.checkAnchor()
 	}
-	info, err := s.anchor.Lstat(s.name())
+	info, err := s.anchor.Lstat(s.tempName())
 	if transient.Is(err) {
 		return s.v.Explain(s.v.Show(s.plan.Anchor), err)
 	}
@@ -32,7 +32,7 @@ func (s *Staged) checkStaged() error {
 	return s.checkAnchor()
 }
 
-func (s *Staged) choose(ctx context.Context) (Plan, error) {
+func (s *Staged) chooseAction(ctx context.Context) (Plan, error) {
 	plan, at := s.plan, s.v.Show(s.plan.Target)
 	there, err := s.v.Lookup(plan.Target)
 	if err != nil {
@@ -49,34 +49,34 @@ func (s *Staged) choose(ctx context.Context) (Plan, error) {
 	}
 	plan.Action = actPut
 	if !s.isTree() {
-		if s.named {
+		if s.namedByCaller {
 			if err := checkNotLinkToDirectory(s.v, plan.Target, there); err != nil {
 				return plan, err
 			}
 		}
-		return plan, s.keepMode(there)
+		return plan, s.inheritMode(there)
 	}
-	if locked(s.top.Mode) {
+	if isLocked(s.top.Mode) {
 		plan.Top = &s.top
 	}
 	switch {
 	case !there.Exists:
-		return plan, s.handOverTop()
+		return plan, s.applyTopAttr()
 	case s.placement.Replace:
 		plan.Action = actReplace
-		if _, err := survey(ctx, s.v, plan.Target); err != nil {
+		if _, err := countRemovable(ctx, s.v, plan.Target); err != nil {
 			return plan, err
 		}
-		return plan, s.handOverTop()
+		return plan, s.applyTopAttr()
 	}
 	// A directory that exists keeps its owner.
 	plan.Action, plan.Top = actMerge, nil
 	if s.sync != nil {
 		plan.Action = actSync
 	}
-	if s.toNamesake() {
+	if s.takesSourceAttrs() {
 		plan.Top = &tree.Attr{Mode: s.top.Mode, ModTime: s.top.ModTime}
-	} else if locked(there.Mode) {
+	} else if isLocked(there.Mode) {
 		plan.Top = &tree.Attr{Mode: there.Mode.Perm()}
 	}
 	if plan.onlyDeletes {
@@ -85,26 +85,26 @@ func (s *Staged) choose(ctx context.Context) (Plan, error) {
 	return plan, checkMerge(ctx, s.v, plan)
 }
 
-// keepMode gives a file that came with no mode that of the file which it replaces. That is known only inside the
+// inheritMode gives a file that came with no mode that of the file which it replaces. That is known only inside the
 // fence, because the file may have been made or changed while the copy arrived.
-func (s *Staged) keepMode(there tree.Entry) error {
+func (s *Staged) inheritMode(there tree.Entry) error {
 	attr := s.topAttr(there)
 	if attr.Mode == s.top.Mode {
 		return nil
 	}
 	if err := s.anchor.Resume(s.file); err != nil {
-		return s.explainStaging(err)
+		return s.explainTemp(err)
 	}
 	defer s.file.Close()
 	if err := s.file.SetAttr(attr); err != nil {
-		return s.explainStaging(err)
+		return s.explainTemp(err)
 	}
 	s.top = attr
-	return s.explainStaging(s.syncStaged(s.file))
+	return s.explainTemp(s.syncTemp(s.file))
 }
 
-// explainStaging explains an error about something that was staged, and must therefore exist.
-func (s *Staged) explainStaging(err error) error {
+// explainTemp explains an error about something that was staged, and must therefore exist.
+func (s *Staged) explainTemp(err error) error {
 	switch {
 	case err == nil:
 		return nil
@@ -114,23 +114,23 @@ func (s *Staged) explainStaging(err error) error {
 	return s.v.Explain(s.v.Show(s.plan.Target), err)
 }
 
-// handOverTop gives the staging directory the attributes of the tree's top, once it is known to become that top.
+// applyTopAttr gives the staging directory the attributes of the tree's top, once it is known to become that top.
 // The staging directory of a merge never becomes writable for the guest, who could otherwise have the merge put
 // files where the guest may not write.
-func (s *Staged) handOverTop() error {
-	root, err := s.anchor.OpenDir(s.name())
+func (s *Staged) applyTopAttr() error {
+	root, err := s.anchor.OpenDir(s.tempName())
 	if err != nil {
-		return s.explainStaging(err)
+		return s.explainTemp(err)
 	}
 	defer root.Close()
 	if err := requireID(root, s.plan.ID); err != nil {
-		return s.explainStaging(err)
+		return s.explainTemp(err)
 	}
 	// The top stays open to its owner until Finish, so that it can be moved.
 	open := s.top
 	open.Mode |= ownerAll
 	if err := root.SetAttr(open); err != nil {
-		return s.explainStaging(err)
+		return s.explainTemp(err)
 	}
-	return s.explainStaging(s.syncStaged(root))
+	return s.explainTemp(s.syncTemp(root))
 }

@@ -27,8 +27,8 @@ type pruner struct {
 	receipt *copywork.Receipt
 }
 
-// withDoomed runs use on the plan's list, if it has one.
-func withDoomed(v tree.Volume, plan Plan, receipt *copywork.Receipt, use func(pruner) error) error {
+// withDeletions runs use on the plan's list, if it has one.
+func withDeletions(v tree.Volume, plan Plan, receipt *copywork.Receipt, use func(pruner) error) error {
 	read := func(list io.Reader) error {
 		p := pruner{v, plan, record.NewReader(list, v.Limits), receipt}
 		if err := use(p); err != nil {
@@ -37,13 +37,13 @@ func withDoomed(v tree.Volume, plan Plan, receipt *copywork.Receipt, use func(pr
 		return p.list.Finish()
 	}
 	switch {
-	case plan.heldList != nil:
-		return read(bytes.NewReader(plan.heldList))
+	case plan.deletionsInMemory != nil:
+		return read(bytes.NewReader(plan.deletionsInMemory))
 	case plan.Deletions == nil:
 		return nil
 	}
 	return v.WithDir(plan.Anchor, func(anchor tree.Dir) error {
-		file, info, err := anchor.Open(doomedName(plan.Work))
+		file, info, err := anchor.Open(deletionsName(plan.Work))
 		if err == nil {
 			defer file.Close()
 		}
@@ -57,12 +57,12 @@ func withDoomed(v tree.Volume, plan Plan, receipt *copywork.Receipt, use func(pr
 	})
 }
 
-// makeWay comes before the merge, and empties the directories whose places it will give to files.
-func makeWay(v tree.Volume, plan Plan, staged, target tree.Dir) error {
-	return withDoomed(v, plan, new(copywork.Receipt), func(p pruner) error { return p.makeWay(staged, target, "", 1) })
+// emptyObstacles comes before the merge, and empties the directories whose places it will give to files.
+func emptyObstacles(v tree.Volume, plan Plan, staged, target tree.Dir) error {
+	return withDeletions(v, plan, new(copywork.Receipt), func(p pruner) error { return p.emptyObstacles(staged, target, "", 1) })
 }
 
-func (p pruner) makeWay(staged, target tree.Dir, prefix string, depth int) error {
+func (p pruner) emptyObstacles(staged, target tree.Dir, prefix string, depth int) error {
 	for r := range p.list.Level(depth) {
 		if r.Kind != record.Passage && r.Kind != record.Obstacle {
 			continue
@@ -72,9 +72,9 @@ func (p pruner) makeWay(staged, target tree.Dir, prefix string, depth int) error
 		switch {
 		case err != nil: // nothing is staged for it, or not any more
 		case r.Kind == record.Passage:
-			err = withBoth(staged, target, r.Name, func(staged, target tree.Dir) error { return p.makeWay(staged, target, rel, depth+1) })
+			err = withBoth(staged, target, r.Name, func(staged, target tree.Dir) error { return p.emptyObstacles(staged, target, rel, depth+1) })
 		case !mine.Mode.IsDir():
-			err = p.enter(target, r, func(dir tree.Dir) error { return p.level(dir, rel, depth+1) })
+			err = p.withDir(target, r, func(dir tree.Dir) error { return p.deleteListed(dir, rel, depth+1) })
 		}
 		if err != nil && !isGone(err) {
 			return p.v.Explain(rel, err)
@@ -85,9 +85,9 @@ func (p pruner) makeWay(staged, target tree.Dir, prefix string, depth int) error
 
 // prune comes after the merge, and counts what has gone.
 func prune(v tree.Volume, plan Plan, receipt *copywork.Receipt) error {
-	err := withDoomed(v, plan, receipt, func(p pruner) error {
+	err := withDeletions(v, plan, receipt, func(p pruner) error {
 		return v.WithDir(plan.Target, func(target tree.Dir) error {
-			if err := p.level(target, "", 1); err != nil {
+			if err := p.deleteListed(target, "", 1); err != nil {
 				return err
 			}
 			crash.At("tree.pruned")
@@ -106,11 +106,11 @@ func isGone(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, tree.ErrSymlink)
 }
 
-// level deletes in dir. If that is nil it has gone already, and all in it counts as deleted.
-func (p pruner) level(dir tree.Dir, prefix string, depth int) error {
+// deleteListed deletes in dir. If that is nil it has gone already, and all in it counts as deleted.
+func (p pruner) deleteListed(dir tree.Dir, prefix string, depth int) error {
 	for r := range p.list.Level(depth) {
 		rel := tree.Join(prefix, r.Name)
-		switch err := p.entry(dir, r, rel, depth); {
+		switch err := p.deleteEntry(dir, r, rel, depth); {
 		case errors.Is(err, fs.ErrExist), errors.Is(err, tree.ErrMount):
 			why := copywork.Errorf(copywork.Conflict, "%s was not deleted, because it changed during the sync", rel)
 			p.receipt.AddSkips(1, copywork.Skip{Path: rel, Reason: why.Code, Detail: why.Message})
@@ -124,8 +124,8 @@ func (p pruner) level(dir tree.Dir, prefix string, depth int) error {
 	return nil
 }
 
-// entry fails with fs.ErrExist if what has the name is not what was listed.
-func (p pruner) entry(dir tree.Dir, r record.Record, rel string, depth int) (err error) {
+// deleteEntry fails with fs.ErrExist if what has the name is not what was listed.
+func (p pruner) deleteEntry(dir tree.Dir, r record.Record, rel string, depth int) (err error) {
 	var there tree.Entry
 	if dir != nil {
 		there, err = tree.LookupIn(dir, r.Name)
@@ -134,13 +134,13 @@ func (p pruner) entry(dir tree.Dir, r record.Record, rel string, depth int) (err
 	case err != nil:
 		return err
 	case !there.Exists, r.Kind == record.Obstacle && !there.Mode.IsDir():
-		return p.level(nil, rel, depth+1)
+		return p.deleteListed(nil, rel, depth+1)
 	case r.Kind == record.Obstacle:
 		return nil // what was to take its place did not come
 	case r.Kind.IsDir() != there.Mode.IsDir(), !r.Kind.IsDir() && r.Inode != there.ID.Inode:
 		return fs.ErrExist
 	case r.Kind.IsDir():
-		err = p.directory(dir, r, rel, depth)
+		err = p.deleteDir(dir, r, rel, depth)
 	default:
 		err = dir.Remove(r.Name)
 	}
@@ -150,7 +150,7 @@ func (p pruner) entry(dir tree.Dir, r record.Record, rel string, depth int) (err
 	return err
 }
 
-func (p pruner) directory(parent tree.Dir, r record.Record, rel string, depth int) error {
+func (p pruner) deleteDir(parent tree.Dir, r record.Record, rel string, depth int) error {
 	// A directory that is to go may have to stay after all.
 	restore := func(dir tree.Dir) error {
 		err := dir.SetAttr(tree.Attr{Mode: r.Mode.Perm(), ModTime: r.ModTime, KeepSharing: true})
@@ -159,8 +159,8 @@ func (p pruner) directory(parent tree.Dir, r record.Record, rel string, depth in
 		}
 		return errors.Join(err, p.plan.sync(dir))
 	}
-	err := p.enter(parent, r, func(dir tree.Dir) error {
-		if err := p.level(dir, rel, depth+1); err != nil || r.Kind != record.Passage {
+	err := p.withDir(parent, r, func(dir tree.Dir) error {
+		if err := p.deleteListed(dir, rel, depth+1); err != nil || r.Kind != record.Passage {
 			return err
 		}
 		return restore(dir)
@@ -169,13 +169,13 @@ func (p pruner) directory(parent tree.Dir, r record.Record, rel string, depth in
 		return err
 	}
 	if err = parent.RemoveDir(r.Name); errors.Is(err, fs.ErrExist) {
-		return cmp.Or(p.enter(parent, r, restore), err)
+		return cmp.Or(p.withDir(parent, r, restore), err)
 	}
 	return err
 }
 
-// enter runs use on the directory that r names, which it first makes writable.
-func (p pruner) enter(parent tree.Dir, r record.Record, use func(tree.Dir) error) error {
+// withDir runs use on the directory that r names, which it first makes writable.
+func (p pruner) withDir(parent tree.Dir, r record.Record, use func(tree.Dir) error) error {
 	if err := unlockIfLocked(parent, r.Name); transient.Is(err) { // if another error matters, the next step meets it
 		return err
 	}

@@ -37,8 +37,8 @@ type Plan struct {
 	// The fields below are not journaled. They serve a client, which never resumes, and an agent whose sandbox has
 	// a full disk. If that agent is killed, it finds nothing staged, and the outcome is unknown.
 
-	// heldList is the list of what a sync deletes, if it is not staged.
-	heldList []byte
+	// deletionsInMemory is the list of what a sync deletes, if it is not staged.
+	deletionsInMemory []byte
 	// onlyDeletes says that nothing at all is staged.
 	onlyDeletes bool
 }
@@ -55,23 +55,23 @@ const (
 	actMkdir   action = "mkdir"
 )
 
-// slot is a name in a directory. Unlike a Path it can be a staging name.
-type slot struct {
+// location is a name in a directory. Unlike a Path it can be a staging name.
+type location struct {
 	dir  copywork.Path
 	name string
 }
 
-func slotOf(path copywork.Path) slot { return slot{path.Dir(), path.Base().String()} }
-func (p Plan) staging() slot         { return slot{p.Anchor, stagingName(p.Work)} }
+func locationOf(path copywork.Path) location { return location{path.Dir(), path.Base().String()} }
+func (p Plan) staging() location             { return location{p.Anchor, stagingName(p.Work)} }
 
-func (p Plan) ends() (from, to slot) {
+func (p Plan) renameEnds() (from, to location) {
 	switch p.Action {
 	case actRemove:
-		return slotOf(p.Target), p.staging()
+		return locationOf(p.Target), p.staging()
 	case actMove:
-		return slotOf(p.Source), slotOf(p.Target)
+		return locationOf(p.Source), locationOf(p.Target)
 	default:
-		return p.staging(), slotOf(p.Target)
+		return p.staging(), locationOf(p.Target)
 	}
 }
 
@@ -113,8 +113,8 @@ func publish(v tree.Volume, plan Plan, receipt *copywork.Receipt, resumed bool) 
 		}
 		return prune(v, plan, receipt)
 	}
-	from, to := plan.ends()
-	pending, err := holds(v, from, plan.ID)
+	from, to := plan.renameEnds()
+	pending, err := hasInode(v, from, plan.ID)
 	switch {
 	case err != nil:
 		return err
@@ -132,7 +132,7 @@ func publish(v tree.Volume, plan Plan, receipt *copywork.Receipt, resumed bool) 
 	case plan.merges():
 		return errChangedSince
 	}
-	renamed, err := holds(v, to, plan.ID)
+	renamed, err := hasInode(v, to, plan.ID)
 	switch {
 	case err != nil:
 		return err
@@ -161,8 +161,8 @@ func (p Plan) verb() string {
 	}
 }
 
-// holds reports whether the inode id has the name s. It fails only if it cannot tell.
-func holds(v tree.Volume, s slot, id tree.FileID) (bool, error) {
+// hasInode reports whether the inode id has the name s. It fails only if it cannot tell.
+func hasInode(v tree.Volume, s location, id tree.FileID) (bool, error) {
 	var info tree.Info
 	err := v.WithDir(s.dir, func(dir tree.Dir) (err error) {
 		info, err = dir.Lstat(s.name)
@@ -174,7 +174,7 @@ func holds(v tree.Volume, s slot, id tree.FileID) (bool, error) {
 	return err == nil && info.ID == id, nil
 }
 
-func rename(v tree.Volume, plan Plan, from, to slot) error {
+func rename(v tree.Volume, plan Plan, from, to location) error {
 	mode := tree.Overwrite
 	if plan.Action == actReplace {
 		mode = tree.Exchange

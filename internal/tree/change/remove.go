@@ -20,23 +20,23 @@ const (
 	maxPasses = 64
 )
 
-// tally counts regular files and their bytes.
-type tally struct{ files, bytes int64 }
+// fileCount counts regular files and their bytes.
+type fileCount struct{ files, bytes int64 }
 
-func (t *tally) count(info tree.Info) {
+func (t *fileCount) count(info tree.Info) {
 	if info.Mode.IsRegular() {
 		t.files++
 		t.bytes += info.Size
 	}
 }
 
-// survey counts what is at path, and fails if a mount would block its removal.
-func survey(ctx context.Context, v tree.Volume, path copywork.Path) (t tally, err error) {
+// countRemovable counts what is at path, and fails if a mount would block its removal.
+func countRemovable(ctx context.Context, v tree.Volume, path copywork.Path) (t fileCount, err error) {
 	err = v.WithDir(path.Dir(), func(dir tree.Dir) error { return t.add(ctx, dir, path.Base().String(), v.Show(path), 0) })
 	return t, err
 }
 
-func (t *tally) add(ctx context.Context, parent tree.Dir, name, at string, depth int) error {
+func (t *fileCount) add(ctx context.Context, parent tree.Dir, name, at string, depth int) error {
 	info, err := parent.Lstat(name)
 	if errors.Is(err, tree.ErrMount) {
 		return copywork.Errorf(copywork.MountBoundary, "%s is another mount", at).WithRemedy("Unmount it first.")
@@ -45,7 +45,7 @@ func (t *tally) add(ctx context.Context, parent tree.Dir, name, at string, depth
 		return err
 	}
 	if depth > 0 && strings.HasPrefix(name, copywork.StagingPrefix) {
-		t = new(tally) // it is another work's
+		t = new(fileCount) // it is another work's
 	}
 	t.count(info)
 	if !info.Mode.IsDir() || depth >= maxOpenLevels {
@@ -72,7 +72,7 @@ func (t *tally) add(ctx context.Context, parent tree.Dir, name, at string, depth
 
 // drain calls take, which moves or removes an entry, until dir is empty. Some
 // filesystems skip entries of a directory that changes while it is listed.
-func drain(dir tree.Dir, helpers crew, take func(name string) error) error {
+func drain(dir tree.Dir, helpers workerPool, take func(name string) error) error {
 	for range maxPasses {
 		if took, err := helpers.each(dir.Names(), take); err != nil || !took {
 			return err
@@ -82,20 +82,20 @@ func drain(dir tree.Dir, helpers crew, take func(name string) error) error {
 }
 
 // removeAll removes name and all below it, and counts what it removed.
-func removeAll(parent tree.Dir, name string) (tally, error) {
+func removeAll(parent tree.Dir, name string) (fileCount, error) {
 	var r remover
 	for {
-		r.hoisted = false
-		if err := r.remove(parent, name, 0); err == nil || !r.hoisted {
-			return r.tally, err
+		r.movedUp = false
+		if err := r.remove(parent, name, 0); err == nil || !r.movedUp {
+			return r.fileCount, err
 		}
 	}
 }
 
 type remover struct {
-	tally
+	fileCount
 	top     tree.Dir
-	hoisted bool
+	movedUp bool
 }
 
 func (r *remover) remove(parent tree.Dir, name string, depth int) error {
@@ -107,7 +107,7 @@ func (r *remover) remove(parent tree.Dir, name string, depth int) error {
 			r.count(info)
 		}
 	default:
-		if locked(info.Mode) {
+		if isLocked(info.Mode) {
 			_ = parent.Unlock(name) // if this matters, the next step says so
 		}
 		err = r.removeDir(parent, name, depth)
@@ -122,7 +122,7 @@ func (r *remover) removeDir(parent tree.Dir, name string, depth int) error {
 	if depth >= maxOpenLevels {
 		// Too deep to hold open: lift it to the top, where a later pass finds it.
 		err := parent.Rename(name, r.top, rand.Text(), tree.Overwrite)
-		r.hoisted = r.hoisted || err == nil
+		r.movedUp = r.movedUp || err == nil
 		return err
 	}
 	dir, err := parent.OpenDir(name)

@@ -32,12 +32,12 @@ type Staged struct {
 	merges   bool
 	// file is the staged file of a copy that is not a tree. It is suspended.
 	file tree.Writer
-	// named says that the caller named the target itself, and not the directory that holds it.
-	named bool
-	top   tree.Attr
-	meter tree.Meter
-	floor floor
-	sync  *syncState // nil for a copy
+	// namedByCaller says that the caller named the target itself, and not the directory that holds it.
+	namedByCaller bool
+	top           tree.Attr
+	meter         tree.Meter
+	floor         spaceFloor
+	sync          *syncState // nil for a copy
 }
 
 // Stage receives blob for dst. It reads to the end of blob, which must fail
@@ -66,12 +66,12 @@ func (s *Staged) receive(ctx context.Context, dst copywork.Path, blob io.Reader)
 	return s, nil
 }
 
-func (s *Staged) isTree() bool { return s.shape.Format == copywork.FormatTar }
-func (s *Staged) name() string { return stagingName(s.job.ID) }
+func (s *Staged) isTree() bool     { return s.shape.Format == copywork.FormatTar }
+func (s *Staged) tempName() string { return stagingName(s.job.ID) }
 
-// toNamesake reports whether the target stands for the source directory itself, and
+// takesSourceAttrs reports whether the target stands for the source directory itself, and
 // so takes its mode and time, or is just where the contents go.
-func (s *Staged) toNamesake() bool { return !s.placement.Name.IsZero() && s.shape.Mode != nil }
+func (s *Staged) takesSourceAttrs() bool { return !s.placement.Name.IsZero() && s.shape.Mode != nil }
 
 // Target returns the path that the copy will have.
 func (s *Staged) Target() copywork.Path { return s.plan.Target }
@@ -91,20 +91,20 @@ func (s *Staged) locate(dst copywork.Path) error {
 	s.job.Receipt.Path = target.String()
 	s.plan = Plan{Work: s.job.ID, Target: target, Owner: cmp.Or(p.Owner, s.v.Owner), NoSync: p.NoFsync, Private: p.Private && !s.isTree()}
 	s.existing = there
-	s.named = target == dst
+	s.namedByCaller = target == dst
 	s.merges = there.Mode.IsDir() && !replace
 	s.top = s.topAttr(there)
 
 	// A merge stages inside its target, which may be all that is writable, unless
 	// the target is read-only as an earlier copy of the same tree would have left it.
 	near := target.Dir()
-	if s.merges && (!locked(there.Mode) || !locked(s.top.Mode) && !s.toNamesake()) {
+	if s.merges && (!isLocked(there.Mode) || !isLocked(s.top.Mode) && !s.takesSourceAttrs()) {
 		near = target
 	}
 	if s.anchor, s.plan.Anchor, err = s.v.Descend(near); err != nil {
 		return err
 	}
-	s.floor = floor{dir: s.anchor, keep: s.v.Limits.FreeFloor}
+	s.floor = spaceFloor{dir: s.anchor, keep: s.v.Limits.FreeFloor}
 	info, err := s.anchor.Stat()
 	if err != nil {
 		s.Close()
@@ -146,7 +146,7 @@ func (s *Staged) receiveFile(ctx context.Context, blob io.Reader) error {
 	if s.shape.Size > int64(s.v.Limits.Bytes) {
 		return s.meter.AddBytes(s.shape.Size)
 	}
-	w, err := s.anchor.Draft(s.name())
+	w, err := s.anchor.Draft(s.tempName())
 	if err != nil {
 		return s.v.Explain(s.v.Show(s.plan.Anchor), err)
 	}
@@ -162,9 +162,9 @@ func (s *Staged) receiveFile(ctx context.Context, blob io.Reader) error {
 	if s.shape.Zstd {
 		from = io.TeeReader(content, digest)
 	}
-	size, err := s.fill(ctx, w, from, s.meter.AddBytes)
+	size, err := s.writeContent(ctx, w, from, s.meter.AddBytes)
 	if err == nil {
-		err = s.sealFile(w)
+		err = s.finishFile(w)
 	}
 	if err != nil {
 		return s.v.Explain(at, err)
@@ -173,11 +173,11 @@ func (s *Staged) receiveFile(ctx context.Context, blob io.Reader) error {
 	if s.shape.Zstd {
 		s.job.Receipt.SHA256 = hex.EncodeToString(digest.Sum(nil))
 	}
-	return s.noteStaged()
+	return s.recordTempID()
 }
 
-// sealFile links before it syncs, so that the link count is durable too.
-func (s *Staged) sealFile(w tree.Writer) error {
+// finishFile links before it syncs, so that the link count is durable too.
+func (s *Staged) finishFile(w tree.Writer) error {
 	crash.At("tree.received")
 	if err := w.SetAttr(s.top); err != nil {
 		return err
@@ -185,7 +185,7 @@ func (s *Staged) sealFile(w tree.Writer) error {
 	if err := w.Link(); err != nil {
 		return err
 	}
-	if err := s.syncStaged(w); err != nil {
+	if err := s.syncTemp(w); err != nil {
 		return err
 	}
 	s.file = w
@@ -204,7 +204,7 @@ func (s *Staged) receiveTree(ctx context.Context, blob io.Reader) error {
 		return err
 	}
 	if s.sync != nil {
-		s.plan.heldList = s.sync.list
+		s.plan.deletionsInMemory = s.sync.list
 		if first == nil && s.sync.list != nil {
 			s.plan.onlyDeletes = true
 			return nil
@@ -214,10 +214,10 @@ func (s *Staged) receiveTree(ctx context.Context, blob io.Reader) error {
 		}
 	}
 	at := s.v.Show(s.plan.Anchor)
-	if err := s.anchor.Mkdir(s.name(), defaultDirMode); err != nil {
+	if err := s.anchor.Mkdir(s.tempName(), defaultDirMode); err != nil {
 		return s.v.Explain(at, err)
 	}
-	root, err := s.anchor.OpenDir(s.name())
+	root, err := s.anchor.OpenDir(s.tempName())
 	if err != nil {
 		return s.v.Explain(at, err)
 	}
@@ -226,33 +226,33 @@ func (s *Staged) receiveTree(ctx context.Context, blob io.Reader) error {
 		return err
 	}
 	crash.At("tree.received")
-	if err := s.syncStaged(root); err != nil {
+	if err := s.syncTemp(root); err != nil {
 		return s.v.Explain(at, err)
 	}
-	if err := s.noteStaged(); err != nil {
+	if err := s.recordTempID(); err != nil {
 		return err
 	}
-	return s.explainStaging(requireID(root, s.plan.ID))
+	return s.explainTemp(requireID(root, s.plan.ID))
 }
 
-// syncStaged makes a part of the staging area durable. Unlike a failure of Plan.sync, its failure may be transient,
+// syncTemp makes a part of the staging area durable. Unlike a failure of Plan.sync, its failure may be transient,
 // because the next attempt stages everything anew.
-func (s *Staged) syncStaged(part fsync.File) error {
+func (s *Staged) syncTemp(part fsync.File) error {
 	if s.plan.NoSync {
 		return nil
 	}
 	return part.Sync()
 }
 
-// noteStaged makes the staging name durable and remembers its inode, by which
+// recordTempID makes the staging name durable and remembers its inode, by which
 // Publish knows after a crash whether the rename happened.
-func (s *Staged) noteStaged() error {
-	info, err := s.anchor.Lstat(s.name())
+func (s *Staged) recordTempID() error {
+	info, err := s.anchor.Lstat(s.tempName())
 	if errors.Is(err, fs.ErrNotExist) || err == nil && (info.Mode.IsDir() != s.isTree() || info.Mode&^fs.ModeDir&fs.ModeType != 0) {
 		return tree.ErrDisturbed
 	}
 	if err == nil {
-		err = s.syncStaged(s.anchor)
+		err = s.syncTemp(s.anchor)
 	}
 	if err != nil {
 		return s.v.Explain(s.v.Show(s.plan.Anchor), err)
@@ -263,9 +263,9 @@ func (s *Staged) noteStaged() error {
 
 // Discard removes what was staged, wherever its directory has been moved to.
 func (s *Staged) Discard() {
-	_, _ = removeAll(s.anchor, s.name()) // the failure that led here matters more
+	_, _ = removeAll(s.anchor, s.tempName()) // the failure that led here matters more
 	if s.sync != nil {
-		_ = s.anchor.Remove(doomedName(s.job.ID))
+		_ = s.anchor.Remove(deletionsName(s.job.ID))
 	}
 	s.Close()
 }

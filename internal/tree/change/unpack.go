@@ -19,12 +19,12 @@ type unpacker struct {
 	*Staged
 	archive *codec.Archive
 	cursor  cursor
-	links   linkLog
+	links   mergedLinks
 	special map[copywork.Path]fs.FileMode
-	// dropped is the last directory that was skipped. What is in it goes with it.
-	dropped *copywork.Path
-	// hidden says that the staging directory is closed to all but the receiver.
-	hidden bool
+	// skippedDir is the last directory that was skipped. What is in it goes with it.
+	skippedDir *copywork.Path
+	// rootClosed says that the staging directory is closed to all but the receiver.
+	rootClosed bool
 }
 
 // errCollides marks a name that a Local filesystem takes for an earlier one.
@@ -38,10 +38,10 @@ var errRepeated = errors.New("is repeated")
 // firstEntry returns the first header that is not a sync's list of what to delete, or nil if there is none.
 func (u *unpacker) firstEntry() (*tar.Header, error) {
 	hdr, err := u.nextEntry()
-	if hdr == nil || !u.bringsDeletions(hdr) {
+	if hdr == nil || !u.isDeletionList(hdr) {
 		return hdr, err
 	}
-	if err := u.admit(hdr); err != nil {
+	if err := u.checkLimits(hdr); err != nil {
 		return nil, err
 	}
 	if err := u.receiveDeletions(u.archive, hdr.Size); err != nil {
@@ -61,13 +61,13 @@ func (u *unpacker) nextEntry() (*tar.Header, error) {
 
 // unpack writes the entry first, and all after it, into root.
 func (u *unpacker) unpack(ctx context.Context, root tree.Dir, first *tar.Header) error {
-	u.cursor = cursor{root: level{dir: root}, syncer: fsync.NewBatcher(u.plan.NoSync)}
+	u.cursor = cursor{root: openLevel{dir: root}, batcher: fsync.NewBatcher(u.plan.NoSync)}
 	if !u.plan.NoSync {
-		u.cursor.syncer.UseBulk(u.anchor, u.name())
+		u.cursor.batcher.UseBulk(u.anchor, u.tempName())
 	}
-	err := u.explainStaging(u.prepareRoot())
+	err := u.explainTemp(u.prepareRoot())
 	if err == nil {
-		err = u.entries(ctx, first)
+		err = u.unpackEntries(ctx, first)
 	}
 	if closeErr := u.cursor.close(); err == nil && closeErr != nil {
 		return u.v.Explain(u.v.Show(u.plan.Target), closeErr)
@@ -75,27 +75,27 @@ func (u *unpacker) unpack(ctx context.Context, root tree.Dir, first *tar.Header)
 	return err
 }
 
-func (u *unpacker) entries(ctx context.Context, hdr *tar.Header) (err error) {
+func (u *unpacker) unpackEntries(ctx context.Context, hdr *tar.Header) (err error) {
 	for hdr != nil {
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}
-		if err := u.entry(ctx, hdr); err != nil {
+		if err := u.unpackEntry(ctx, hdr); err != nil {
 			return err
 		}
 		if hdr, err = u.nextEntry(); err != nil {
 			return err
 		}
 	}
-	if err := u.links.vet(ctx, u); err != nil {
+	if err := u.links.removeOutward(ctx, u); err != nil {
 		return err
 	}
-	return u.explainStaging(u.cursor.lowerShield(ctx))
+	return u.explainTemp(u.cursor.endProtection(ctx))
 }
 
-func (u *unpacker) entry(ctx context.Context, hdr *tar.Header) error {
+func (u *unpacker) unpackEntry(ctx context.Context, hdr *tar.Header) error {
 	const typeVolumeLabel = 'V'
-	if err := u.admit(hdr); err != nil {
+	if err := u.checkLimits(hdr); err != nil {
 		return err
 	}
 	if hdr.Typeflag == tar.TypeXGlobalHeader || hdr.Typeflag == typeVolumeLabel {
@@ -111,19 +111,19 @@ func (u *unpacker) entry(ctx context.Context, hdr *tar.Header) error {
 	if !u.sync.accepts(path, hdr) {
 		return nil
 	}
-	if u.dropped != nil && u.dropped.Contains(path) {
+	if u.skippedDir != nil && u.skippedDir.Contains(path) {
 		return u.skip(path, copywork.Errorf(copywork.Conflict, "%s is in a directory that was skipped", tree.Relative(path)))
 	}
 	err = u.create(ctx, path, hdr)
 	repeated := errors.Is(err, errRepeated)
-	if repeated || err == nil && u.cursor.shield != nil && !u.cursor.shield.hasRoom() {
-		err = u.explainStaging(u.cursor.lowerShield(ctx))
+	if repeated || err == nil && u.cursor.protection != nil && !u.cursor.protection.hasRoom() {
+		err = u.explainTemp(u.cursor.endProtection(ctx))
 	}
 	if repeated && err == nil {
 		err = u.create(ctx, path, hdr)
 	}
-	if why := u.skippable(path, err); why != nil {
-		u.dropped = &path
+	if why := u.skipReason(path, err); why != nil {
+		u.skippedDir = &path
 		return u.skip(path, why)
 	}
 	if errors.Is(err, copywork.NoSpace) { // the floor's refusal, which names no file
@@ -135,8 +135,8 @@ func (u *unpacker) entry(ctx context.Context, hdr *tar.Header) error {
 	return nil
 }
 
-// admit holds an entry to the limits before anything is made of it.
-func (u *unpacker) admit(hdr *tar.Header) error {
+// checkLimits holds an entry to the limits before anything is made of it.
+func (u *unpacker) checkLimits(hdr *tar.Header) error {
 	// Headers beyond what two long paths need count as content, or a flood of them
 	// would be a bomb that no limit sees.
 	const freeHeaderBytes = 16 << 10
@@ -154,7 +154,7 @@ func (u *unpacker) admit(hdr *tar.Header) error {
 	return nil
 }
 
-func (u *unpacker) skippable(path copywork.Path, err error) *copywork.Error {
+func (u *unpacker) skipReason(path copywork.Path, err error) *copywork.Error {
 	switch {
 	case errors.Is(err, errCollides):
 		return copywork.Errorf(copywork.Conflict, "%s collides with another name on this filesystem", tree.Relative(path))
@@ -177,9 +177,9 @@ func (u *unpacker) create(ctx context.Context, path copywork.Path, hdr *tar.Head
 			return codec.BadArchive("the tar has an entry named %q that is not a directory", hdr.Name)
 		}
 		u.top = attr
-		return u.showRoot()
+		return u.setRootAccess()
 	}
-	if err := u.floor.take(entryCost); err != nil {
+	if err := u.floor.reserve(entryCost); err != nil {
 		return err
 	}
 	dir, err := u.enter(path.Dir())
@@ -188,13 +188,13 @@ func (u *unpacker) create(ctx context.Context, path copywork.Path, hdr *tar.Head
 	}
 	switch hdr.Typeflag {
 	case tar.TypeDir, typeDumpDir:
-		return u.directory(dir, path, attr)
+		return u.createDir(dir, path, attr)
 	case tar.TypeReg, tar.TypeCont, tar.TypeGNUSparse:
-		return u.file(ctx, dir, path, attr)
+		return u.createFile(ctx, dir, path, attr)
 	case tar.TypeSymlink:
-		return u.symlink(dir, path, hdr.Linkname, attr)
+		return u.createSymlink(dir, path, hdr.Linkname, attr)
 	case tar.TypeLink:
-		return u.hardLink(dir, path, hdr.Linkname, attr)
+		return u.createHardLink(dir, path, hdr.Linkname, attr)
 	}
 	return u.skipSpecial(path, hdr.FileInfo().Mode())
 }
@@ -211,8 +211,8 @@ func (u *unpacker) skipSpecial(path copywork.Path, mode fs.FileMode) error {
 	return u.skip(path, tree.NotRegularError(tree.Relative(path), mode|fs.ModeIrregular))
 }
 
-// claim runs create. If an earlier entry has the name, the later one wins.
-func (u *unpacker) claim(dir tree.Dir, name string, create func() error) error {
+// createOrReplace runs create. If an earlier entry has the name, the later one wins.
+func (u *unpacker) createOrReplace(dir tree.Dir, name string, create func() error) error {
 	err := create()
 	if !errors.Is(err, fs.ErrExist) {
 		return err
@@ -220,7 +220,7 @@ func (u *unpacker) claim(dir tree.Dir, name string, create func() error) error {
 	if u.v.Local {
 		return errCollides
 	}
-	if u.cursor.shield != nil {
+	if u.cursor.protection != nil {
 		return errRepeated
 	}
 	gone, err := removeAll(dir, name)
@@ -232,17 +232,17 @@ func (u *unpacker) claim(dir tree.Dir, name string, create func() error) error {
 	return create()
 }
 
-func (u *unpacker) file(ctx context.Context, dir tree.Dir, path copywork.Path, attr tree.Attr) error {
+func (u *unpacker) createFile(ctx context.Context, dir tree.Dir, path copywork.Path, attr tree.Attr) error {
 	name := path.Base().String()
 	var w tree.Writer
-	err := u.claim(dir, name, func() (err error) {
+	err := u.createOrReplace(dir, name, func() (err error) {
 		w, err = u.cursor.createFile(name, attr)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	size, err := u.fill(ctx, w, u.archive, func(int64) error { return nil }) // the header was metered
+	size, err := u.writeContent(ctx, w, u.archive, func(int64) error { return nil }) // the header was metered
 	if err != nil {
 		_ = w.Close()
 		return err

@@ -20,9 +20,9 @@ func (u *unpacker) prepareRoot() error {
 	if err != nil {
 		return err
 	}
-	u.cursor.shield = newShield(info, u.plan.Owner)
+	u.cursor.protection = newWriteProtection(info, u.plan.Owner)
 	if u.merges {
-		existing, err := u.existingDir(copywork.Path{})
+		existing, err := u.findExistingDir(copywork.Path{})
 		if err != nil {
 			return err
 		}
@@ -35,16 +35,16 @@ func (u *unpacker) prepareRoot() error {
 			return err
 		}
 	}
-	return u.showRoot()
+	return u.setRootAccess()
 }
 
-// showRoot lets those users into the staging directory who will be let into the top of the tree.
-func (u *unpacker) showRoot() error {
+// setRootAccess lets those users into the staging directory who will be let into the top of the tree.
+func (u *unpacker) setRootAccess() error {
 	final := tree.Attr{Mode: u.top.Mode, Owner: u.plan.Owner}
 	if u.merges {
 		final.Owner = u.standInOwner(u.existing.Info)
 	}
-	if u.merges && !u.toNamesake() {
+	if u.merges && !u.takesSourceAttrs() {
 		final.Mode = u.existing.Mode.Perm()
 		if u.plan.Anchor == u.plan.Target {
 			final.Mode = defaultDirMode // the target itself keeps out whom it should
@@ -52,11 +52,11 @@ func (u *unpacker) showRoot() error {
 	}
 	attr := tree.Attr{Mode: ownerAll}
 	switch {
-	case u.hidden:
+	case u.rootClosed:
 	case isPublic(final.Mode | fs.ModeDir):
 		attr.Mode = defaultDirMode
-	case u.cursor.shield != nil && final.Owner != nil:
-		attr = shielded(final, fs.ModeDir)
+	case u.cursor.protection != nil && final.Owner != nil:
+		attr = protectedAttr(final, fs.ModeDir)
 	}
 	attr.KeepSharing = true
 	return setDirAttr(u.cursor.root.dir, attr)
@@ -78,8 +78,8 @@ type existingDir struct {
 	defaults tree.Defaults
 }
 
-// existingDir describes the directory that the target has at a path of the staged tree, if any.
-func (u *unpacker) existingDir(path copywork.Path) (e existingDir, err error) {
+// findExistingDir describes the directory that the target has at a path of the staged tree, if any.
+func (u *unpacker) findExistingDir(path copywork.Path) (e existingDir, err error) {
 	whole := u.inTarget(path)
 	there, err := u.v.Lookup(whole)
 	if err == nil && there.Mode.IsDir() {
@@ -105,16 +105,16 @@ func (u *unpacker) inTarget(path copywork.Path) copywork.Path {
 }
 
 // newLevel describes a directory of the cursor's current one. stated is nil for a parent that the tar left out.
-func (u *unpacker) newLevel(path copywork.Path, stated *tree.Attr) (level, error) {
+func (u *unpacker) newLevel(path copywork.Path, stated *tree.Attr) (openLevel, error) {
 	parent := u.cursor.top()
-	l := level{path: path, attr: tree.Attr{Mode: defaultDirMode, Owner: u.plan.Owner}, defaults: parent.defaults}
+	l := openLevel{path: path, attr: tree.Attr{Mode: defaultDirMode, Owner: u.plan.Owner}, defaults: parent.defaults}
 	if stated != nil {
 		l.attr = *stated
 	}
 	if !parent.merges {
 		return l, nil
 	}
-	existing, err := u.existingDir(path)
+	existing, err := u.findExistingDir(path)
 	if err != nil || !existing.exists {
 		return l, err
 	}
@@ -123,37 +123,37 @@ func (u *unpacker) newLevel(path copywork.Path, stated *tree.Attr) (level, error
 	l.attr.Owner = u.standInOwner(existing.Info)
 	if stated == nil { // the tar says nothing about it, so it must stay as it is
 		l.attr.Mode = existing.Mode.Perm()
-		l.attr.ModTime = unstated
+		l.attr.ModTime = implicitDirTime
 	}
 	// A stand-in has no sticky bit. Anyone could put a file in this one, and have it replace another user's.
-	ownedByUser := u.cursor.shield != nil && l.attr.Owner != nil
-	if l.attr.Mode&0o002 != 0 && !ownedByUser && !u.hidden {
-		u.hidden = true
-		return l, u.showRoot()
+	ownedByUser := u.cursor.protection != nil && l.attr.Owner != nil
+	if l.attr.Mode&0o002 != 0 && !ownedByUser && !u.rootClosed {
+		u.rootClosed = true
+		return l, u.setRootAccess()
 	}
 	return l, nil
 }
 
 // mkdir makes the directory of a level. One that is to be private is made so, unless it has an owner to let in
 // first; see setDirAttr.
-func (u *unpacker) mkdir(l level) error {
+func (u *unpacker) mkdir(l openLevel) error {
 	mode := ownerAll
-	if isPublic(l.attr.Mode|fs.ModeDir) || u.cursor.shield != nil && l.attr.Owner != nil {
+	if isPublic(l.attr.Mode|fs.ModeDir) || u.cursor.protection != nil && l.attr.Owner != nil {
 		mode = defaultDirMode
 	}
 	return u.cursor.dir().Mkdir(l.path.Base().String(), mode)
 }
 
-// directory makes and enters a directory that the tar lists.
-func (u *unpacker) directory(dir tree.Dir, path copywork.Path, attr tree.Attr) error {
+// createDir makes and enters a directory that the tar lists.
+func (u *unpacker) createDir(dir tree.Dir, path copywork.Path, attr tree.Attr) error {
 	l, err := u.newLevel(path, &attr)
 	if err != nil {
 		return err
 	}
 	name := path.Base().String()
-	err = u.claim(dir, name, func() error {
+	err = u.createOrReplace(dir, name, func() error {
 		err := u.mkdir(l)
-		if !errors.Is(err, fs.ErrExist) || u.v.Local || u.cursor.shield != nil {
+		if !errors.Is(err, fs.ErrExist) || u.v.Local || u.cursor.protection != nil {
 			return err
 		}
 		info, statErr := dir.Lstat(name)
@@ -170,7 +170,7 @@ func (u *unpacker) directory(dir tree.Dir, path copywork.Path, attr tree.Attr) e
 
 // enter moves the cursor to path, making the parents that the tar left out.
 func (u *unpacker) enter(path copywork.Path) (tree.Dir, error) {
-	missing, err := u.cursor.retreat(path)
+	missing, err := u.cursor.leaveUntil(path)
 	if err != nil {
 		return nil, err
 	}
@@ -198,11 +198,11 @@ func (u *unpacker) enterParent(name copywork.Name) error {
 	case staged.Exists:
 		l.attr = tree.Attr{Mode: staged.Mode.Perm(), ModTime: staged.ModTime}
 		l.revisited = true
-		if locked(staged.Mode) && u.cursor.shield == nil { // a receiver with a shield may override modes
+		if isLocked(staged.Mode) && u.cursor.protection == nil { // a receiver with a shield may override modes
 			err = dir.Unlock(name.String())
 		}
 	default:
-		if err = errors.Join(u.meter.AddEntry(at.String()), u.floor.take(entryCost)); err == nil {
+		if err = errors.Join(u.meter.AddEntry(at.String()), u.floor.reserve(entryCost)); err == nil {
 			err = u.mkdir(l)
 		}
 	}

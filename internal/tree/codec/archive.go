@@ -42,8 +42,8 @@ var formats = []struct {
 // when the blob below it has ended well too.
 type Archive struct {
 	io.Closer
-	source  *witness
-	allowed *io.LimitedReader
+	input   *trackedReader
+	limited *io.LimitedReader
 	headers *solarisHeaders
 	tar     *tar.Reader
 	// HeaderBytes is what the headers of the current entry took.
@@ -51,18 +51,18 @@ type Archive struct {
 }
 
 func OpenArchive(blob io.Reader) (*Archive, error) {
-	content, err := sniff(blob)
+	content, err := detectFormat(blob)
 	if err != nil {
 		return nil, err
 	}
-	a := &Archive{Closer: content, source: &witness{r: content}}
-	a.allowed = &io.LimitedReader{R: a.source}
-	a.headers = &solarisHeaders{r: a.allowed}
+	a := &Archive{Closer: content, input: &trackedReader{r: content}}
+	a.limited = &io.LimitedReader{R: a.input}
+	a.headers = &solarisHeaders{r: a.limited}
 	a.tar = tar.NewReader(a.headers)
 	return a, nil
 }
 
-func sniff(blob io.Reader) (io.ReadCloser, error) {
+func detectFormat(blob io.Reader) (io.ReadCloser, error) {
 	r := bufio.NewReaderSize(blob, 4<<10)
 	head, err := r.Peek(blockSize)
 	if err != nil && !errors.Is(err, io.EOF) {
@@ -89,50 +89,50 @@ func (a *Archive) Next() (*tar.Header, error) {
 	if _, err := io.Copy(io.Discard, a); err != nil {
 		return nil, err
 	}
-	a.allowed.N = maxBetweenEntries
+	a.limited.N = maxBetweenEntries
 	a.headers.expected = true
 	hdr, err := a.tar.Next()
 	a.headers.expected = false
 	switch {
-	case a.allowed.N == 0:
-		return nil, tooMuchBetween()
+	case a.limited.N == 0:
+		return nil, tooManyHeaderBytes()
 	case err == nil || errors.Is(err, tar.ErrInsecurePath): // names are checked later, and more strictly
-		a.HeaderBytes, a.allowed.N = maxBetweenEntries-a.allowed.N, math.MaxInt64
+		a.HeaderBytes, a.limited.N = maxBetweenEntries-a.limited.N, math.MaxInt64
 		return hdr, nil
-	case errors.Is(err, io.EOF) && !a.source.ended && a.source.err == nil:
+	case errors.Is(err, io.EOF) && !a.input.ended && a.input.err == nil:
 		return nil, a.drain()
 	}
-	return nil, a.blame(err)
+	return nil, a.explain(err)
 }
 
 // Read reads the current entry.
 func (a *Archive) Read(p []byte) (int, error) {
 	n, err := a.tar.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
-		err = a.blame(err)
+		err = a.explain(err)
 	}
 	return n, err
 }
 
 // drain reads the padding, so that the checksums below the tar get their say.
 func (a *Archive) drain() error {
-	n, err := skipZeros(a.allowed)
+	n, err := skipZeros(a.limited)
 	switch {
 	case errors.Is(err, errTrailing):
 		return BadArchive("there is more data after the end of the tar")
-	case a.allowed.N == 0:
-		return tooMuchBetween()
+	case a.limited.N == 0:
+		return tooManyHeaderBytes()
 	case errors.Is(err, io.EOF) && n%blockSize != 0:
-		return a.blame(err)
+		return a.explain(err)
 	}
 	return err
 }
 
-func (a *Archive) blame(err error) error {
+func (a *Archive) explain(err error) error {
 	switch {
-	case a.source.err != nil:
-		return a.source.err
-	case a.source.ended:
+	case a.input.err != nil:
+		return a.input.err
+	case a.input.ended:
 		return BadArchive("the tar is cut short, or is not a tar")
 	case errors.Is(err, tar.ErrFieldTooLong):
 		return copywork.Errorf(copywork.LimitExceeded, "a tar header is longer than the limit of 1 MiB")
@@ -140,6 +140,6 @@ func (a *Archive) blame(err error) error {
 	return BadArchive("this is not a tar, or it is damaged: %v", err)
 }
 
-func tooMuchBetween() error {
+func tooManyHeaderBytes() error {
 	return copywork.Errorf(copywork.LimitExceeded, "the tar has more than the limit of %d bytes of headers or padding in a row", maxBetweenEntries)
 }

@@ -41,11 +41,11 @@ func openZstd(r io.Reader) (io.ReadCloser, error) {
 
 func openGzip(r io.Reader) (io.ReadCloser, error) { return gzip.NewReader(r) }
 
-// padded reads a compressed stream that zeros may follow, as bsdtar writes one to
+// paddedStream reads a compressed stream that zeros may follow, as bsdtar writes one to
 // a pipe. The decoders cannot tell a few zeros from a cut, so a header's worth is
 // always added: a whole stream then ends at a header that is none, and a cut one
 // cannot, since it has used some of them up.
-type padded struct {
+type paddedStream struct {
 	io.ReadCloser
 	rest io.Reader
 }
@@ -54,11 +54,11 @@ func allowPadding(open opener, headerSize int) opener {
 	return func(r io.Reader) (io.ReadCloser, error) {
 		rest := bufio.NewReader(io.MultiReader(r, bytes.NewReader(zeros[:headerSize])))
 		content, err := open(rest)
-		return padded{content, rest}, err
+		return paddedStream{content, rest}, err
 	}
 }
 
-func (p padded) Read(buf []byte) (int, error) {
+func (p paddedStream) Read(buf []byte) (int, error) {
 	n, err := p.ReadCloser.Read(buf)
 	switch {
 	case errors.Is(err, io.EOF):
@@ -89,31 +89,31 @@ func skipZeros(r io.Reader) (total int64, err error) {
 // decoder blames each failure on the right party: the transfer or the stream.
 type decoder struct {
 	io.ReadCloser
-	source *witness
-	name   string
+	input *trackedReader
+	name  string
 }
 
 func decode(r io.Reader, name string, open opener) (io.ReadCloser, error) {
-	d := &decoder{source: &witness{r: r}, name: name}
+	d := &decoder{input: &trackedReader{r: r}, name: name}
 	var err error
-	if d.ReadCloser, err = open(d.source); err != nil {
-		return nil, d.blame(err)
+	if d.ReadCloser, err = open(d.input); err != nil {
+		return nil, d.explain(err)
 	}
 	return d, nil
 }
 
 func (d *decoder) Read(p []byte) (int, error) {
 	n, err := d.ReadCloser.Read(p)
-	if err != nil && (!errors.Is(err, io.EOF) || d.source.err != nil) {
-		err = d.blame(err)
+	if err != nil && (!errors.Is(err, io.EOF) || d.input.err != nil) {
+		err = d.explain(err)
 	}
 	return n, err
 }
 
-func (d *decoder) blame(err error) error {
+func (d *decoder) explain(err error) error {
 	switch {
-	case d.source.err != nil:
-		return d.source.err
+	case d.input.err != nil:
+		return d.input.err
 	case transient.IsShortage(err):
 		return err
 	case errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded):
@@ -123,14 +123,14 @@ func (d *decoder) blame(err error) error {
 	return BadArchive("the %s stream is cut short or damaged: %v", d.name, err)
 }
 
-// witness remembers how its reader ended, which the layers above it blur.
-type witness struct {
+// trackedReader remembers how its reader ended, which the layers above it blur.
+type trackedReader struct {
 	r     io.Reader
 	err   error // a failure
 	ended bool  // a read found no bytes left
 }
 
-func (w *witness) Read(p []byte) (int, error) {
+func (w *trackedReader) Read(p []byte) (int, error) {
 	n, err := w.r.Read(p)
 	switch {
 	case !errors.Is(err, io.EOF):

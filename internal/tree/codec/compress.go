@@ -20,11 +20,11 @@ import (
 // sender cannot tell whether the hop beyond it is slow. What shrinks less is compressed
 // only while the sender's own hop is.
 type Compressor struct {
-	w      io.Writer
-	always bool
-	now    func() time.Time
-	next   *segment
-	queue  []*segment // being compressed, oldest first
+	w       io.Writer
+	always  bool
+	now     func() time.Time
+	filling *segment
+	queue   []*segment // being compressed, oldest first
 	// shrinking says that the latest segment shrank by half, so the next needs no samples.
 	shrinking atomic.Bool
 	// sent and waited describe the latest writes.
@@ -40,8 +40,8 @@ type segment struct {
 const (
 	segmentSize    = 512 << 10
 	maxCompressors = 4
-	// fastLine is the rate in bytes a second from which sending beats compressing a little.
-	fastLine = 100 << 20
+	// fastNetwork is the rate in bytes a second from which sending beats compressing a little.
+	fastNetwork = 100 << 20
 )
 
 var (
@@ -60,7 +60,7 @@ func NewCompressor(w io.Writer, always bool) *Compressor {
 
 func (c *Compressor) Write(p []byte) (int, error) {
 	for rest := p; len(rest) > 0; {
-		if c.next != nil && len(c.next.plain) == segmentSize {
+		if c.filling != nil && len(c.filling.plain) == segmentSize {
 			if err := c.start(min(runtime.GOMAXPROCS(0), maxCompressors)); err != nil {
 				return 0, err
 			}
@@ -76,18 +76,18 @@ func (c *Compressor) Write(p []byte) (int, error) {
 func (c *Compressor) Close() error { return c.start(0) }
 
 func (c *Compressor) current() *segment {
-	if c.next == nil {
-		c.next = segments.Get().(*segment)
-		c.next.plain = c.next.plain[:0]
+	if c.filling == nil {
+		c.filling = segments.Get().(*segment)
+		c.filling.plain = c.filling.plain[:0]
 	}
-	return c.next
+	return c.filling
 }
 
 // start hands the current segment on, and writes the oldest until only some are left.
 func (c *Compressor) start(left int) error {
-	s, slow := c.current(), c.waited > time.Duration(c.sent)*time.Second/fastLine
+	s, slow := c.current(), c.waited > time.Duration(c.sent)*time.Second/fastNetwork
 	s.ready.Go(func() { c.encode(s, slow) })
-	for c.next, c.queue = nil, append(c.queue, s); len(c.queue) > left; c.queue = c.queue[1:] {
+	for c.filling, c.queue = nil, append(c.queue, s); len(c.queue) > left; c.queue = c.queue[1:] {
 		if err := c.write(c.queue[0]); err != nil {
 			return err
 		}

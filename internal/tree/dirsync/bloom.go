@@ -8,22 +8,22 @@ import (
 	"example.com/sluice/copywork"
 )
 
-// bloom is a set of paths of bounded size: a count of probes, and then bits. It never
+// bloomFilter is a set of paths of bounded size: a count of probes, and then bits. It never
 // misses a member. The fuller it is, the more it takes for members, and for a sync that
 // only means files that are sent needlessly: about one in a hundred at 200,000 members.
-type bloom []byte
+type bloomFilter []byte
 
 const maxProbes = 24
 
-func newBloom(members int) bloom {
+func newBloomFilter(members int) bloomFilter {
 	const bytesEach = 8
-	b := make(bloom, min(1+bytesEach*(members+8), copywork.MaxWanted))
+	b := make(bloomFilter, min(1+bytesEach*(members+8), copywork.MaxWanted))
 	// The best count is ln 2 times the bits for each member.
 	b[0] = byte(min(max(8*len(b)*7/10/max(members, 1), 1), maxProbes))
 	return b
 }
 
-func (b bloom) probes(rel string) iter.Seq2[uint64, byte] {
+func (b bloomFilter) probes(rel string) iter.Seq2[uint64, byte] {
 	return func(yield func(uint64, byte) bool) {
 		sum, bits := sha256.Sum256([]byte(rel)), 8*uint64(len(b)-1)
 		at, step := binary.BigEndian.Uint64(sum[:]), binary.BigEndian.Uint64(sum[8:])
@@ -37,13 +37,13 @@ func (b bloom) probes(rel string) iter.Seq2[uint64, byte] {
 	}
 }
 
-func (b bloom) add(rel string) {
+func (b bloomFilter) add(rel string) {
 	for i, mask := range b.probes(rel) {
 		b[i] |= mask
 	}
 }
 
-func (b bloom) has(rel string) bool {
+func (b bloomFilter) has(rel string) bool {
 	if len(b) < 2 {
 		return false
 	}

@@ -30,22 +30,22 @@ type Diff struct {
 	// Receipt has the counts that a sync would end with, and what the source's index skipped.
 	Receipt copywork.Receipt
 
-	rules    Rules
-	filter   filter.Filter
-	src, dst *Index
-	wanted   int
-	doomed   []byte // records; see pruner
+	rules     Rules
+	filter    filter.Filter
+	src, dst  *Index
+	wanted    int
+	deletions []byte // records; see pruner
 }
 
-// verdict is what a diff has made of a node.
-type verdict uint8
+// decision is what a diff has made of a node.
+type decision uint8
 
 const (
-	ignored verdict = iota
+	ignored decision = iota
 	unchanged
-	wanted  // in the source: it is to be sent
-	doomed  // in the destination: it is to go
-	thinned // in the destination: a directory that stays, with something doomed below it
+	wanted       // in the source: it is to be sent
+	toDelete     // in the destination: it is to go
+	hasDeletions // in the destination: a directory that stays, with something doomed below it
 )
 
 // Compare uses up two indexes. Whatever src claims, nothing is written or deleted that
@@ -64,41 +64,43 @@ func Compare(src, dst *Index, rules Rules) (*Diff, error) {
 	if rules.DryRun {
 		d.Receipt.Changes = []copywork.Change{}
 	}
-	if err := d.level(&src.top, &dst.top, ""); err != nil {
+	if err := d.compareChildren(&src.top, &dst.top, ""); err != nil {
 		return nil, err
 	}
 	if d.Receipt.Deleted > 0 {
-		d.doomed = record.AppendEnd(appendDoomed(record.Append(nil, 0, record.Record{Kind: record.Passage}), &dst.top, 1))
+		d.deletions = record.AppendEnd(appendDeletions(record.Append(nil, 0, record.Record{Kind: record.Passage}), &dst.top, 1))
 	}
 	return d, nil
 }
 
 // Empty reports whether the destination matches already.
-func (d *Diff) Empty() bool { return d.wanted == 0 && d.doomed == nil && d.dst.top.Kind == record.Dir }
+func (d *Diff) Empty() bool {
+	return d.wanted == 0 && d.deletions == nil && d.dst.top.Kind == record.Dir
+}
 
-// level compares two directories. dst is nil if there is none.
-func (d *Diff) level(src, dst *node, prefix string) error {
+// compareChildren compares two directories. dst is nil if there is none.
+func (d *Diff) compareChildren(src, dst *node, prefix string) error {
 	for i := range src.children {
 		from := &src.children[i]
-		if err := d.entry(from, dst.child(from.Name), tree.Join(prefix, from.Name)); err != nil {
+		if err := d.compareEntry(from, dst.child(from.Name), tree.Join(prefix, from.Name)); err != nil {
 			return err
 		}
 	}
 	if dst == nil || !d.rules.Sync.Delete {
 		return nil
 	}
-	has := d.names(src)
+	has := d.nameTest(src)
 	for i := range dst.children {
 		if extra := &dst.children[i]; !has(extra.Name) {
-			d.doom(extra, tree.Join(prefix, extra.Name))
+			d.markForDeletion(extra, tree.Join(prefix, extra.Name))
 		}
 	}
 	return nil
 }
 
-// names returns a test for the names that keep their namesakes from being deleted. A
+// nameTest returns a test for the names that keep their namesakes from being deleted. A
 // name that was skipped is among them.
-func (d *Diff) names(src *node) func(string) bool {
+func (d *Diff) nameTest(src *node) func(string) bool {
 	if !d.rules.Windows {
 		return func(name string) bool { c := src.child(name); return c != nil && c.Kind != record.Excluded }
 	}
@@ -109,11 +111,11 @@ func (d *Diff) names(src *node) func(string) bool {
 	return func(name string) bool { return folded[strings.ToUpper(name)] }
 }
 
-func (d *Diff) entry(src, dst *node, rel string) error {
+func (d *Diff) compareEntry(src, dst *node, rel string) error {
 	if dst == nil || !dst.Kind.Selected() {
-		d.judgeAgain(src, rel)
+		d.reapplyFilter(src, rel)
 	}
-	if why := d.unsendable(src, rel); why != nil {
+	if why := d.skipReason(src, rel); why != nil {
 		return d.skip(rel, why)
 	}
 	switch {
@@ -121,7 +123,7 @@ func (d *Diff) entry(src, dst *node, rel string) error {
 		return nil
 	case dst == nil || dst.Kind == record.Vanished:
 		dst = nil
-	case dst.Kind >= record.Excluded && !src.holdsSelected():
+	case dst.Kind >= record.Excluded && !src.containsSelected():
 		return nil
 	case dst.Kind == record.Mount:
 		return tree.Volume{}.Explain(rel, tree.ErrMount).Within("in the destination").WithRemedy("Nothing was changed. Exclude it.")
@@ -129,21 +131,21 @@ func (d *Diff) entry(src, dst *node, rel string) error {
 		return d.skip(rel, copywork.Errorf(copywork.Conflict, "%s would take the place of a file that the patterns leave out", rel))
 	}
 	if src.Kind.IsDir() {
-		return d.directory(src, dst, rel)
+		return d.compareDir(src, dst, rel)
 	}
 	if d.same(src, dst) {
-		src.verdict = unchanged
+		src.decision = unchanged
 		return nil
 	}
-	d.want(src, dst, rel)
+	d.markWanted(src, dst, rel)
 	if dst != nil && dst.Kind.IsDir() {
-		return d.makeWay(dst, rel)
+		return d.markObstacle(dst, rel)
 	}
 	return nil
 }
 
-// judgeAgain applies the patterns where the destination's own index has not.
-func (d *Diff) judgeAgain(src *node, rel string) {
+// reapplyFilter applies the patterns where the destination's own index has not.
+func (d *Diff) reapplyFilter(src *node, rel string) {
 	switch send, descend := d.filter.Match(rel); {
 	case send || !src.Kind.Selected() && descend:
 	case descend && src.Kind.IsDir():
@@ -153,17 +155,17 @@ func (d *Diff) judgeAgain(src *node, rel string) {
 	}
 }
 
-func (n *node) holdsSelected() bool {
+func (n *node) containsSelected() bool {
 	for i := range n.children {
-		if n.children[i].holdsSelected() {
+		if n.children[i].containsSelected() {
 			return true
 		}
 	}
 	return n.Kind.Selected()
 }
 
-// unsendable says why an entry of the source is skipped, if it is.
-func (d *Diff) unsendable(src *node, rel string) *copywork.Error {
+// skipReason says why an entry of the source is skipped, if it is.
+func (d *Diff) skipReason(src *node, rel string) *copywork.Error {
 	switch src.Kind {
 	case record.Special:
 		return tree.NotRegularError(rel, src.Mode|fs.ModeIrregular)
@@ -189,36 +191,36 @@ func (d *Diff) skip(rel string, why *copywork.Error) error {
 	return tree.Job{Receipt: &d.Receipt}.Skip(d.rules.Selection.Strict, rel, why)
 }
 
-// directory sends a directory if it differs, or if anything is sent into it, since that changes its time.
+// compareDir sends a directory if it differs, or if anything is sent into it, since that changes its time.
 // If entries are only deleted from it, the list of what to delete gives it its time. So a sync that only deletes
 // has nothing to stage, and works on a full disk.
-func (d *Diff) directory(src, dst *node, rel string) error {
+func (d *Diff) compareDir(src, dst *node, rel string) error {
 	var namesake *node
 	if dst != nil && dst.Kind.IsDir() {
 		namesake = dst
 	}
 	if src.Kind == record.Dir && !d.same(src, dst) {
-		d.want(src, dst, rel)
+		d.markWanted(src, dst, rel)
 	}
 	sends, deletes := d.wanted, d.Receipt.Deleted
-	err := d.level(src, namesake, rel)
+	err := d.compareChildren(src, namesake, rel)
 	thins := d.Receipt.Deleted > deletes
 	onlyThins := thins && d.wanted == sends && (src.Kind != record.Dir || src.Mode == dst.Mode)
 	if thins {
-		if dst.verdict = thinned; src.Kind == record.Dir { // else the patterns leave it out
+		if dst.decision = hasDeletions; src.Kind == record.Dir { // else the patterns leave it out
 			dst.Mode, dst.ModTime = src.Mode, src.ModTime
 		}
 	}
 	switch {
-	case src.verdict == wanted && onlyThins:
-		src.verdict = unchanged
+	case src.decision == wanted && onlyThins:
+		src.decision = unchanged
 		d.wanted--
-	case src.verdict == wanted:
+	case src.decision == wanted:
 	case d.wanted > sends:
-		src.verdict = wanted
+		src.decision = wanted
 		d.wanted++
 	case namesake != nil:
-		src.verdict = unchanged
+		src.decision = unchanged
 	}
 	return err
 }
@@ -227,7 +229,7 @@ func (d *Diff) same(src, dst *node) bool {
 	if dst == nil || src.Kind != dst.Kind || src.Size != dst.Size || src.Text != dst.Text {
 		return false
 	}
-	modeBits, tick := fs.ModePerm, d.dst.tick
+	modeBits, tick := fs.ModePerm, d.dst.timeResolution
 	if d.rules.Windows {
 		modeBits, tick = 0o200, max(tick, 100*time.Nanosecond)
 	}
@@ -240,17 +242,17 @@ func (d *Diff) same(src, dst *node) bool {
 	return src.ModTime.Truncate(tick).Equal(dst.ModTime.Truncate(tick))
 }
 
-func (d *Diff) want(src, dst *node, rel string) {
-	src.verdict = wanted
+func (d *Diff) markWanted(src, dst *node, rel string) {
+	src.decision = wanted
 	d.wanted++
 	if src.Kind == record.File {
 		d.Receipt.Files++
 		d.Receipt.Bytes += src.Size
 	}
 	if dst == nil {
-		d.note(copywork.ActionAdd, src, rel)
+		d.listChange(copywork.ActionAdd, src, rel)
 	} else {
-		d.note(copywork.ActionUpdate, src, rel)
+		d.listChange(copywork.ActionUpdate, src, rel)
 	}
 }
 
@@ -258,59 +260,59 @@ var entryTypes = map[record.Kind]copywork.EntryType{
 	record.File: copywork.TypeFile, record.Link: copywork.TypeSymlink, record.Special: copywork.TypeSpecial, record.Dir: copywork.TypeDir,
 }
 
-func (d *Diff) note(action copywork.Action, n *node, rel string) {
+func (d *Diff) listChange(action copywork.Action, n *node, rel string) {
 	if d.rules.DryRun {
 		d.Receipt.Changes = append(d.Receipt.Changes, copywork.Change{Action: action, Path: rel, Type: entryTypes[n.Kind], Size: n.Size})
 	}
 }
 
-// doom marks for deletion what the patterns select at and below n, and reports whether that is all.
-func (d *Diff) doom(n *node, rel string) bool {
+// markForDeletion marks for deletion what the patterns select at and below n, and reports whether that is all.
+func (d *Diff) markForDeletion(n *node, rel string) bool {
 	before := d.Receipt.Deleted
-	if d.doomChildren(n, rel) && n.Kind.Selected() {
-		n.verdict = doomed
+	if d.markChildrenForDeletion(n, rel) && n.Kind.Selected() {
+		n.decision = toDelete
 		d.Receipt.Deleted++
-		d.note(copywork.ActionDelete, n, rel)
+		d.listChange(copywork.ActionDelete, n, rel)
 	} else if d.Receipt.Deleted > before {
-		n.verdict = thinned
+		n.decision = hasDeletions
 	}
-	return n.verdict == doomed
+	return n.decision == toDelete
 }
 
-func (d *Diff) doomChildren(n *node, rel string) bool {
+func (d *Diff) markChildrenForDeletion(n *node, rel string) bool {
 	all := true
 	for i := range n.children {
-		all = d.doom(&n.children[i], tree.Join(rel, n.children[i].Name)) && all
+		all = d.markForDeletion(&n.children[i], tree.Join(rel, n.children[i].Name)) && all
 	}
 	return all
 }
 
-// makeWay empties a directory whose place a file or link is to take.
-func (d *Diff) makeWay(dir *node, rel string) error {
+// markObstacle empties a directory whose place a file or link is to take.
+func (d *Diff) markObstacle(dir *node, rel string) error {
 	const problem = "%s is a directory in the destination but not in the source, and "
 	switch {
 	case len(dir.children) == 0:
 		return nil
 	case !d.rules.Sync.Delete:
 		return copywork.Errorf(copywork.IsADirectory, problem+"is not empty", rel).WithRemedy("Nothing was changed. --delete replaces it with all that is in it.")
-	case !d.doomChildren(dir, rel):
+	case !d.markChildrenForDeletion(dir, rel):
 		return copywork.Errorf(copywork.IsADirectory, problem+"holds a mount or an excluded path", rel).WithRemedy("Nothing was changed. Remove it, or exclude it.")
 	}
-	dir.Kind, dir.verdict = record.Obstacle, doomed
+	dir.Kind, dir.decision = record.Obstacle, toDelete
 	return nil
 }
 
-func appendDoomed(out []byte, dir *node, depth int) []byte {
+func appendDeletions(out []byte, dir *node, depth int) []byte {
 	for i := range dir.children {
 		n := &dir.children[i]
-		if n.verdict == ignored {
+		if n.decision == ignored {
 			continue
 		}
 		r := record.Record{Name: n.Name, Kind: n.Kind, Mode: n.Mode, ModTime: n.ModTime, Inode: n.Inode}
-		if n.verdict == thinned {
+		if n.decision == hasDeletions {
 			r.Kind = record.Passage
 		}
-		out = appendDoomed(record.Append(out, depth, r), n, depth+1)
+		out = appendDeletions(record.Append(out, depth, r), n, depth+1)
 	}
 	return out
 }

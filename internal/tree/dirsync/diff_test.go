@@ -15,7 +15,7 @@ import (
 func TestBloomMissesNothing(t *testing.T) {
 	const strangers = 20_000
 	for members, mostMistaken := range map[int]int{0: 0, 100: 0, 30_000: 0, 200_000: strangers / 100} {
-		b := newBloom(members)
+		b := newBloomFilter(members)
 		for i := range members {
 			b.add(strconv.Itoa(i))
 		}
@@ -89,8 +89,8 @@ func FuzzIndex(f *testing.F) {
 				t.Fatal(err)
 			}
 		}
-		if d.doomed != nil {
-			testkit.Must(t, record.NewReader(bytes.NewReader(d.doomed), limits).Finish())
+		if d.deletions != nil {
+			testkit.Must(t, record.NewReader(bytes.NewReader(d.deletions), limits).Finish())
 		}
 	})
 }

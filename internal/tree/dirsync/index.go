@@ -18,13 +18,13 @@ type Index struct {
 	top node
 	// matched says that the patterns selected something.
 	matched bool
-	// tick is the step in which the filesystem keeps times, as far as the index shows.
-	tick time.Duration
+	// timeResolution is the step in which the filesystem keeps times, as far as the index shows.
+	timeResolution time.Duration
 }
 
-// tickOf returns the coarsest step of a real filesystem's clock that the time t fits: a second on ext3 and many
+// resolutionOf returns the coarsest step of a real filesystem's clock that the time t fits: a second on ext3 and many
 // network filesystems, 10 ms on exFAT, 100 ns on NTFS.
-func tickOf(t time.Time) time.Duration {
+func resolutionOf(t time.Time) time.Duration {
 	for _, tick := range []time.Duration{time.Second, 10 * time.Millisecond, time.Millisecond, time.Microsecond, 100} {
 		if !t.IsZero() && time.Duration(t.Nanosecond())%tick == 0 {
 			return tick
@@ -35,7 +35,7 @@ func tickOf(t time.Time) time.Duration {
 
 type node struct {
 	record.Record
-	verdict  verdict
+	decision decision
 	children []node // in order of name
 }
 
@@ -71,7 +71,7 @@ func Scan(ctx context.Context, v tree.Volume, req copywork.Request) (*Index, err
 
 func buildIndex(in io.Reader, limits tree.Limits) (*Index, error) {
 	r := record.NewReader(in, limits)
-	x := &Index{top: node{Record: r.Top}, tick: tickOf(r.Top.ModTime)}
+	x := &Index{top: node{Record: r.Top}, timeResolution: resolutionOf(r.Top.ModTime)}
 	x.top.children = x.read(r, 1)
 	if err := r.Finish(); err != nil {
 		return nil, err
@@ -86,7 +86,7 @@ func (x *Index) read(r *record.Reader, depth int) (nodes []node) {
 		}
 		x.matched = x.matched || rec.Kind.Selected()
 		if rec.Kind.Selected() {
-			x.tick = min(x.tick, tickOf(rec.ModTime))
+			x.timeResolution = min(x.timeResolution, resolutionOf(rec.ModTime))
 		}
 		nodes = append(nodes, node{Record: rec, children: x.read(r, depth+1)})
 	}

@@ -34,7 +34,7 @@ func scan(ctx context.Context, v tree.Volume, job tree.Job, req copywork.Request
 		return err
 	}
 	s := scanner{v: v, job: job, filter: f, checksum: req.Sync.Checksum, w: w, meter: tree.Meter{Limits: v.Limits}, walker: tree.NewWalker()}
-	if err := s.top(ctx, req); err != nil {
+	if err := s.scanTop(ctx, req); err != nil {
 		return v.Wrap("read", req.Path, err)
 	}
 	_, err = w.Write(record.AppendEnd(s.pending))
@@ -52,7 +52,7 @@ type scanner struct {
 	pending  []byte
 }
 
-func (s *scanner) top(ctx context.Context, req copywork.Request) error {
+func (s *scanner) scanTop(ctx context.Context, req copywork.Request) error {
 	there, err := s.v.Lookup(req.Path)
 	switch {
 	case err != nil:
@@ -71,7 +71,7 @@ func (s *scanner) top(ctx context.Context, req copywork.Request) error {
 		if err != nil {
 			return err
 		}
-		return s.level(ctx, dir, "", 1)
+		return s.scanDir(ctx, dir, "", 1)
 	})
 }
 
@@ -83,15 +83,15 @@ func (s *scanner) emit(depth int, r record.Record) (err error) {
 	return err
 }
 
-func (s *scanner) level(ctx context.Context, dir tree.Dir, prefix string, depth int) error {
-	err := s.walker.Each(ctx, dir, func(name string) error { return s.entry(ctx, dir, name, tree.Join(prefix, name), depth) })
+func (s *scanner) scanDir(ctx context.Context, dir tree.Dir, prefix string, depth int) error {
+	err := s.walker.Each(ctx, dir, func(name string) error { return s.scanEntry(ctx, dir, name, tree.Join(prefix, name), depth) })
 	if tree.RemovedWhileOpen(err) {
 		return copywork.Errorf(copywork.SourceChanged, "%s/ was removed while it was being listed", prefix).WithRemedy("Nothing was changed. Try again.")
 	}
 	return err
 }
 
-func (s *scanner) entry(ctx context.Context, dir tree.Dir, name, rel string, depth int) error {
+func (s *scanner) scanEntry(ctx context.Context, dir tree.Dir, name, rel string, depth int) error {
 	if err := s.meter.AddEntry(rel); err != nil {
 		return err
 	}
@@ -119,7 +119,7 @@ func (s *scanner) entry(ctx context.Context, dir tree.Dir, name, rel string, dep
 	if err := s.emit(depth, r); err != nil || !r.Kind.IsDir() {
 		return err
 	}
-	return s.level(ctx, below, rel, depth+1)
+	return s.scanDir(ctx, below, rel, depth+1)
 }
 
 func (s *scanner) describe(dir tree.Dir, name, rel string) (record.Record, error) {

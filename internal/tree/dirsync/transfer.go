@@ -37,7 +37,7 @@ func (d *Diff) RequestIn(path copywork.Path, p copywork.Placement) copywork.Requ
 
 // RequestOut returns the work that fetches the changes from the guest's directory at path.
 func (d *Diff) RequestOut(path copywork.Path) copywork.Request {
-	paths := newBloom(d.wanted)
+	paths := newBloomFilter(d.wanted)
 	d.src.top.eachWanted("", func(_ *node, rel string) bool { paths.add(rel); return true })
 	return copywork.Request{Kind: copywork.KindSyncOut, Path: path, Selection: d.selection(), Sync: copywork.Sync{Basis: d.src.Basis(), Wanted: paths}}
 }
@@ -45,7 +45,7 @@ func (d *Diff) RequestOut(path copywork.Path) copywork.Request {
 // eachWanted descends where visit returns true.
 func (n *node) eachWanted(prefix string, visit func(n *node, rel string) bool) {
 	for i := range n.children {
-		if c := &n.children[i]; c.verdict == wanted {
+		if c := &n.children[i]; c.decision == wanted {
 			if rel := tree.Join(prefix, c.Name); visit(c, rel) {
 				c.eachWanted(rel, visit)
 			}
@@ -55,8 +55,8 @@ func (n *node) eachWanted(prefix string, visit func(n *node, rel string) bool) {
 
 // Open opens the changes of a sync in, which are in the directory item.
 func (t *Transfer) Open(ctx context.Context, item pack.Item) (*pack.Source, error) {
-	subset := pack.Subset{Pick: t.pick, Deletions: t.diff.doomed}
-	s, err := openPart(ctx, t.diff.selection(), item, t.diff.src.Basis(), subset)
+	subset := pack.Subset{Pick: t.pick, Deletions: t.diff.deletions}
+	s, err := openIndexed(ctx, t.diff.selection(), item, t.diff.src.Basis(), subset)
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +67,7 @@ func (t *Transfer) Open(ctx context.Context, item pack.Item) (*pack.Source, erro
 // pick reports whether the entry at rel is to be sent, and notes that the sender has come to it.
 func (t *Transfer) pick(rel string) bool {
 	n := t.diff.src.top.find(rel)
-	if n == nil || n.verdict != wanted {
+	if n == nil || n.decision != wanted {
 		return false
 	}
 	t.seen[n] = true
@@ -77,10 +77,10 @@ func (t *Transfer) pick(rel string) bool {
 // OpenWanted opens what a sync out asks for.
 func OpenWanted(ctx context.Context, v tree.Volume, req copywork.Request) (*pack.Source, error) {
 	req.Selection.Format, req.Selection.Directory, req.Selection.Measure = copywork.FormatTar, true, false
-	return openPart(ctx, req.Selection, pack.Item{Volume: v, Path: req.Path}, req.Sync.Basis, pack.Subset{Pick: bloom(req.Sync.Wanted).has})
+	return openIndexed(ctx, req.Selection, pack.Item{Volume: v, Path: req.Path}, req.Sync.Basis, pack.Subset{Pick: bloomFilter(req.Sync.Wanted).has})
 }
 
-func openPart(ctx context.Context, sel copywork.Selection, item pack.Item, indexed string, subset pack.Subset) (*pack.Source, error) {
+func openIndexed(ctx context.Context, sel copywork.Selection, item pack.Item, indexed string, subset pack.Subset) (*pack.Source, error) {
 	if err := item.Volume.CheckBasis(item.Path, indexed); err != nil {
 		return nil, item.Volume.Wrap("read", item.Path, err)
 	}
@@ -113,7 +113,7 @@ func StageIn(ctx context.Context, v tree.Volume, job tree.Job, req copywork.Requ
 
 // Stage is [change.Stage] for the answer to RequestOut.
 func (t *Transfer) Stage(ctx context.Context, v tree.Volume, job tree.Job, dst copywork.Path, p copywork.Placement, shape copywork.Shape, blob io.Reader) (*change.Staged, error) {
-	opts := change.SyncOptions{Basis: t.diff.dst.Basis(), Accept: t.accept, Deletions: t.diff.doomed}
+	opts := change.SyncOptions{Basis: t.diff.dst.Basis(), Accept: t.accept, Deletions: t.diff.deletions}
 	return change.StageSync(ctx, v, job, dst, p, shape, blob, opts)
 }
 
@@ -121,7 +121,7 @@ func (t *Transfer) Stage(ctx context.Context, v tree.Volume, job tree.Job, dst c
 // lets others through, and a provider can send what it likes.
 func (t *Transfer) accept(rel string, isDir bool) bool {
 	n := t.diff.src.top.find(rel)
-	if n == nil || n.verdict == ignored || n.Kind.IsDir() != isDir {
+	if n == nil || n.decision == ignored || n.Kind.IsDir() != isDir {
 		return false
 	}
 	t.seen[n] = true

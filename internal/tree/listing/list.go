@@ -71,10 +71,10 @@ func (l *lister) list(ctx context.Context, req copywork.Request) error {
 	case !there.Mode.IsDir():
 		return l.emit(req.Path.Base().String(), there)
 	}
-	return l.v.WithDir(req.Path, func(dir tree.Dir) error { return l.level(ctx, dir, "") })
+	return l.v.WithDir(req.Path, func(dir tree.Dir) error { return l.listDir(ctx, dir, "") })
 }
 
-func (l *lister) level(ctx context.Context, dir tree.Dir, prefix string) error {
+func (l *lister) listDir(ctx context.Context, dir tree.Dir, prefix string) error {
 	return l.walker.Each(ctx, dir, func(name string) error {
 		rel := tree.Join(prefix, name)
 		if err := l.meter.AddEntry(rel); err != nil {
@@ -100,7 +100,7 @@ func (l *lister) level(ctx context.Context, dir tree.Dir, prefix string) error {
 			return l.job.Skip(false, rel, l.v.Explain(rel, err))
 		}
 		defer below.Close()
-		err = l.level(ctx, below, rel)
+		err = l.listDir(ctx, below, rel)
 		if tree.RemovedWhileOpen(err) {
 			return l.job.Skip(false, rel, l.v.Explain(rel, err))
 		}

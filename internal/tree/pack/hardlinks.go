@@ -3,10 +3,10 @@ package pack
 import "example.com/sluice/internal/tree"
 
 const (
-	// linkBudget bounds the memory for files whose other names are still to
+	// maxLinkMemory bounds the memory for files whose other names are still to
 	// come. Beyond it, or beyond what can be borrowed, a file with several names is sent once for each.
-	linkBudget = 32 << 20
-	linkCost   = 96
+	maxLinkMemory = 32 << 20
+	linkCost      = 96
 )
 
 type inode struct {
@@ -20,7 +20,7 @@ type firstName struct {
 	left uint32
 }
 
-func (p *packer) remember(name string, info tree.Info) {
+func (p *packer) rememberName(name string, info tree.Info) {
 	if info.Links > 1 && !p.sel.RegularOnly && p.hasRoomForLink() {
 		p.links[inode{info.Device, info.ID}] = &firstName{name, info.Size, info.Links - 1}
 		p.linkBytes += len(name) + linkCost
@@ -28,7 +28,7 @@ func (p *packer) remember(name string, info tree.Info) {
 }
 
 func (p *packer) hasRoomForLink() bool {
-	if p.linkBytes >= linkBudget {
+	if p.linkBytes >= maxLinkMemory {
 		return false
 	}
 	return p.linkBytes < tree.MemoryStep+p.linkMemory.Amount() || p.linkMemory.Grow(tree.MemoryStep)

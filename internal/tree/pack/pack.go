@@ -25,14 +25,14 @@ type packer struct {
 	meter   tree.Meter
 	walker  tree.Walker
 	matched bool
-	// rivals are the earlier items that may have names of this one.
-	rivals []Item
-	// parents are the directories above the current entry that are not in the tar
+	// earlierSources are the earlier items that may have names of this one.
+	earlierSources []Item
+	// pendingParents are the directories above the current entry that are not in the tar
 	// yet, and go in only if something in them does.
-	parents    []*tar.Header
-	links      map[inode]*firstName
-	linkBytes  int
-	linkMemory tree.Loan
+	pendingParents []*tar.Header
+	links          map[inode]*firstName
+	linkBytes      int
+	linkMemory     tree.Loan
 }
 
 func (s *Source) pack(ctx context.Context, job tree.Job, w io.Writer) error {
@@ -41,21 +41,21 @@ func (s *Source) pack(ctx context.Context, job tree.Job, w io.Writer) error {
 	if w != nil {
 		p.tar = tar.NewWriter(w)
 	}
-	if err := p.sendDoomed(); err != nil {
+	if err := p.sendDeletions(); err != nil {
 		return err
 	}
 	var nameless []Item
 	for i, item := range s.items {
 		// The contents of a directory may share names with any other source, so a
 		// hard link across the two could lead to the wrong file.
-		if p.rivals = nameless; item.Name.IsZero() {
-			p.rivals, nameless = s.items[:i], append(nameless, item)
+		if p.earlierSources = nameless; item.Name.IsZero() {
+			p.earlierSources, nameless = s.items[:i], append(nameless, item)
 		}
 		if item.Name.IsZero() || p.item.Name.IsZero() {
 			p.links, p.linkBytes = map[inode]*firstName{}, 0
 		}
 		p.item, p.meter.Limits = item, item.Volume.Limits
-		if err := p.top(ctx); err != nil {
+		if err := p.packItem(ctx); err != nil {
 			return p.item.Volume.Wrap("read", p.item.Path, err)
 		}
 	}
@@ -68,7 +68,7 @@ func (s *Source) pack(ctx context.Context, job tree.Job, w io.Writer) error {
 	return p.tar.Close()
 }
 
-func (p *packer) top(ctx context.Context) error {
+func (p *packer) packItem(ctx context.Context) error {
 	v, path := p.item.Volume, p.item.Path
 	there, err := p.find(p.item)
 	var dir tree.Dir
@@ -78,20 +78,20 @@ func (p *packer) top(ctx context.Context) error {
 		dir, err = v.OpenDir(path.Dir())
 	}
 	if err != nil {
-		return p.unreadable(path.String(), err)
+		return p.skipOrFail(path.String(), err)
 	}
 	defer v.Release(dir)
-	if err := p.checkRivals("", there.Mode); err != nil {
+	if err := p.checkTypeClash("", there.Mode); err != nil {
 		return err
 	}
 	if there.Mode.IsDir() {
-		return p.directory(ctx, dir, "", there.Info, !p.filter.HasIncludes())
+		return p.packDir(ctx, dir, "", there.Info, !p.filter.HasIncludes())
 	}
 	if send, _ := p.filter.Match(p.item.Name.String()); !send {
 		return nil
 	}
 	p.matched = true
-	return p.file(ctx, dir, path.Base().String(), "", there.Info, nil)
+	return p.packFile(ctx, dir, path.Base().String(), "", there.Info, nil)
 }
 
 // name returns an entry's name in the tar, given its path below the item.
@@ -103,9 +103,9 @@ func (p *packer) skip(rel string, why *copywork.Error) error {
 	return p.job.Skip(p.sel.Strict, p.name(rel), why)
 }
 
-// unreadable handles an entry that could not be opened. One that changed or went
+// skipOrFail handles an entry that could not be opened. One that changed or went
 // while the walk was under way is a skip; so is any other, at best effort.
-func (p *packer) unreadable(rel string, err error) error {
+func (p *packer) skipOrFail(rel string, err error) error {
 	why := p.item.Volume.Explain(p.name(rel), err)
 	if transient.Is(why) {
 		return why
@@ -124,29 +124,29 @@ func (p *packer) unreadable(rel string, err error) error {
 	return why
 }
 
-func (p *packer) directory(ctx context.Context, dir tree.Dir, rel string, info tree.Info, send bool) error {
+func (p *packer) packDir(ctx context.Context, dir tree.Dir, rel string, info tree.Info, send bool) error {
 	if name := p.name(rel); name != "" {
 		hdr := header(tar.TypeDir, name+"/", info)
-		p.parents = append(p.parents, hdr)
+		p.pendingParents = append(p.pendingParents, hdr)
 		defer func() {
-			if n := len(p.parents); n > 0 && p.parents[n-1] == hdr {
-				p.parents = p.parents[:n-1]
+			if n := len(p.pendingParents); n > 0 && p.pendingParents[n-1] == hdr {
+				p.pendingParents = p.pendingParents[:n-1]
 			}
 		}()
 		if send && !p.sel.RegularOnly {
-			if err := p.write(); err != nil {
+			if err := p.writeHeaders(); err != nil {
 				return err
 			}
 		}
 	}
-	err := p.walker.Each(ctx, dir, func(name string) error { return p.entry(ctx, dir, name, tree.Join(rel, name)) })
+	err := p.walker.Each(ctx, dir, func(name string) error { return p.packEntry(ctx, dir, name, tree.Join(rel, name)) })
 	if tree.RemovedWhileOpen(err) {
-		return p.unreadable(rel, err)
+		return p.skipOrFail(rel, err)
 	}
 	return err
 }
 
-func (p *packer) entry(ctx context.Context, dir tree.Dir, name, rel string) error {
+func (p *packer) packEntry(ctx context.Context, dir tree.Dir, name, rel string) error {
 	if p.subset.Pick != nil && !p.subset.Pick(rel) {
 		return nil
 	}
@@ -154,48 +154,48 @@ func (p *packer) entry(ctx context.Context, dir tree.Dir, name, rel string) erro
 	if !send && !descend {
 		return nil
 	}
-	file, there, err := p.look(dir, name, send)
+	file, there, err := p.describe(dir, name, send)
 	if file != nil {
 		defer file.Close()
 	}
 	switch {
 	case transient.Is(err):
-		return p.unreadable(rel, err)
+		return p.skipOrFail(rel, err)
 	case !send && !there.Mode.IsDir() && !errors.Is(err, tree.ErrMount):
 		return nil
 	case err != nil:
-		return p.unreadable(rel, err)
+		return p.skipOrFail(rel, err)
 	}
 	if _, err := copywork.ParseName(name); err != nil {
 		return p.skip(rel, copywork.AsError(err))
 	}
-	if err := cmp.Or(p.meter.AddEntry(p.name(rel)), p.checkRivals(rel, there.Mode)); err != nil {
+	if err := cmp.Or(p.meter.AddEntry(p.name(rel)), p.checkTypeClash(rel, there.Mode)); err != nil {
 		return err
 	}
 	p.matched = p.matched || send
 	switch there.Mode.Type() {
 	case 0:
-		return p.file(ctx, dir, name, rel, there.Info, file)
+		return p.packFile(ctx, dir, name, rel, there.Info, file)
 	case fs.ModeDir:
 		below, err := dir.OpenDir(name)
 		if err != nil {
-			return p.unreadable(rel, err)
+			return p.skipOrFail(rel, err)
 		}
 		defer below.Close()
-		return p.directory(ctx, below, rel, there.Info, send)
+		return p.packDir(ctx, below, rel, there.Info, send)
 	case fs.ModeSymlink:
 		if p.sel.RegularOnly {
 			return p.skip(rel, p.item.Volume.SymlinkError(p.name(rel), there.LinkTarget))
 		}
 		hdr := header(tar.TypeSymlink, p.name(rel), there.Info)
 		hdr.Linkname = there.LinkTarget
-		return p.write(hdr)
+		return p.writeHeaders(hdr)
 	}
 	return p.skip(rel, tree.NotRegularError(p.name(rel), there.Mode))
 }
 
-// look describes an entry. Most are files to send, and opening one describes it too.
-func (p *packer) look(dir tree.Dir, name string, send bool) (tree.Reader, tree.Entry, error) {
+// describe describes an entry. Most are files to send, and opening one describes it too.
+func (p *packer) describe(dir tree.Dir, name string, send bool) (tree.Reader, tree.Entry, error) {
 	if send && p.tar != nil {
 		if file, info, err := dir.Open(name); err == nil {
 			return file, tree.Entry{Info: info, Exists: true}, nil
@@ -208,14 +208,14 @@ func (p *packer) look(dir tree.Dir, name string, send bool) (tree.Reader, tree.E
 	return nil, there, err
 }
 
-// file sends a regular file, which the caller may have opened.
-func (p *packer) file(ctx context.Context, dir tree.Dir, name, rel string, info tree.Info, file tree.Reader) (err error) {
+// packFile sends a regular file, which the caller may have opened.
+func (p *packer) packFile(ctx context.Context, dir tree.Dir, name, rel string, info tree.Info, file tree.Reader) (err error) {
 	if first := p.earlierName(info); first != nil {
 		hdr := header(tar.TypeLink, p.name(rel), info)
 		hdr.Linkname = first.name
 		p.count(first.size)
 		p.job.Advance(first.size)
-		return p.write(hdr)
+		return p.writeHeaders(hdr)
 	}
 	if p.tar == nil {
 		p.count(info.Size)
@@ -223,7 +223,7 @@ func (p *packer) file(ctx context.Context, dir tree.Dir, name, rel string, info 
 	}
 	if file == nil {
 		if file, info, err = dir.Open(name); err != nil {
-			return p.unreadable(rel, err)
+			return p.skipOrFail(rel, err)
 		}
 		defer file.Close()
 	}
@@ -232,14 +232,14 @@ func (p *packer) file(ctx context.Context, dir tree.Dir, name, rel string, info 
 	if err := p.meter.AddBytes(info.Size); err != nil {
 		return copywork.AsError(err).Within("at " + hdr.Name)
 	}
-	if err := p.write(hdr); err != nil {
+	if err := p.writeHeaders(hdr); err != nil {
 		return err
 	}
 	if err := tree.CopyContent(ctx, p.job, p.tar, file, info.Size); err != nil {
 		return p.item.Volume.Explain(hdr.Name, err)
 	}
 	p.count(info.Size)
-	p.remember(hdr.Name, info)
+	p.rememberName(hdr.Name, info)
 	return nil
 }
 
@@ -248,9 +248,9 @@ func (p *packer) count(size int64) {
 	p.job.Receipt.Bytes += size
 }
 
-// write writes the parents that are still owed, then headers.
-func (p *packer) write(headers ...*tar.Header) error {
-	headers, p.parents = append(p.parents, headers...), p.parents[:0]
+// writeHeaders writes the parents that are still owed, then headers.
+func (p *packer) writeHeaders(headers ...*tar.Header) error {
+	headers, p.pendingParents = append(p.pendingParents, headers...), p.pendingParents[:0]
 	if p.tar == nil {
 		return nil
 	}

@@ -26,11 +26,11 @@ func OpenSubset(ctx context.Context, sel copywork.Selection, item Item, subset S
 	return s, nil
 }
 
-func (p *packer) sendDoomed() error {
+func (p *packer) sendDeletions() error {
 	if p.subset.Deletions == nil {
 		return nil
 	}
-	err := p.write(&tar.Header{Typeflag: tar.TypeReg, Name: record.DeletionsEntry, Size: int64(len(p.subset.Deletions))})
+	err := p.writeHeaders(&tar.Header{Typeflag: tar.TypeReg, Name: record.DeletionsEntry, Size: int64(len(p.subset.Deletions))})
 	if err == nil {
 		_, err = p.tar.Write(p.subset.Deletions)
 	}

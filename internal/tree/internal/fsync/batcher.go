@@ -12,11 +12,11 @@ import (
 // A filesystem commits concurrent fsyncs together, which is several times faster than
 // one after another.
 type Batcher struct {
-	skip  bool
-	bulk  *bulk // nil if the filesystem has no use for it
-	batch []File
-	// roomy doubles the batches, since a bulk sync takes about as long for either size.
-	roomy bool
+	disabled bool
+	bulk     *bulkSyncer // nil if the filesystem has no use for it
+	batch    []File
+	// doubled doubles the batches, since a bulk sync takes about as long for either size.
+	doubled bool
 	// descriptors pays for the open files of both batches. The first ownDescriptors of each are free.
 	descriptors tree.Loan
 	// borrowed is what the batch before this one holds of descriptors.
@@ -32,26 +32,26 @@ type File interface {
 }
 
 const (
-	syncBatch   = 128 // two batches of descriptors are open at most
+	batchSize   = 128 // two batches of descriptors are open at most
 	syncWorkers = 16
 	// ownDescriptors is the size of a batch when the process has no descriptors to spare.
 	ownDescriptors = 2
 )
 
 func NewBatcher(skip bool) *Batcher {
-	return &Batcher{skip: skip, descriptors: tree.DescriptorBudget.NewLoan()}
+	return &Batcher{disabled: skip, descriptors: tree.DescriptorBudget.NewLoan()}
 }
 
 // UseBulk lets the batcher sync the whole filesystem of the directory name in place of each file. It must be called
 // before the first write, whose failure could otherwise be missed.
-func (s *Batcher) UseBulk(parent tree.Dir, name string) { s.bulk = newBulk(parent, name) }
+func (s *Batcher) UseBulk(parent tree.Dir, name string) { s.bulk = newBulkSyncer(parent, name) }
 
 // Enabled reports whether the batcher syncs files, and does not only close them.
-func (s *Batcher) Enabled() bool { return !s.skip }
+func (s *Batcher) Enabled() bool { return !s.disabled }
 
 // Add takes over f, to sync and close it. It returns any failure so far.
 func (s *Batcher) Add(f File) error {
-	if s.skip {
+	if s.disabled {
 		return f.Close()
 	}
 	s.batch = append(s.batch, f)
@@ -64,8 +64,8 @@ func (s *Batcher) Add(f File) error {
 // hasRoom reports whether the batch may take one more file. A batch takes at most half of what can be borrowed,
 // so that the next can fill while it is synced.
 func (s *Batcher) hasRoom() bool {
-	limit := syncBatch
-	if s.roomy {
+	limit := batchSize
+	if s.doubled {
 		limit *= 2
 	}
 	limit = min(limit, s.descriptors.Share()/2)
@@ -78,7 +78,7 @@ func (s *Batcher) flush() error {
 	s.descriptors.Shrink(s.borrowed)
 	s.borrowed = s.descriptors.Amount()
 	err, batch := s.err, s.batch
-	s.batch, s.roomy = nil, s.bulk.serves()
+	s.batch, s.doubled = nil, s.bulk.inUse()
 	s.wg.Go(func() {
 		done, err := s.bulk.sync(len(batch))
 		if !done {
@@ -87,7 +87,7 @@ func (s *Batcher) flush() error {
 		for _, f := range batch {
 			err = errors.Join(err, f.Close())
 		}
-		s.note(err)
+		s.recordError(err)
 	})
 	return err
 }
@@ -102,14 +102,14 @@ func (s *Batcher) syncEach(batch []File) {
 	for worker := range min(syncWorkers, len(batch)) {
 		workers.Go(func() {
 			for i := worker; i < len(batch); i += syncWorkers {
-				s.note(batch[i].Sync())
+				s.recordError(batch[i].Sync())
 			}
 		})
 	}
 	workers.Wait()
 }
 
-func (s *Batcher) note(err error) {
+func (s *Batcher) recordError(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.err == nil {

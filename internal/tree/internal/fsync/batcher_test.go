@@ -50,15 +50,15 @@ func (f *diskFile) Close() error {
 }
 
 func TestBulkSync(t *testing.T) {
-	const many = 20*syncBatch + 1
+	const many = 20*batchSize + 1
 	for _, c := range []struct {
 		name          string
 		disk          *disk
 		files, fsyncs int64
 		fails         error
 	}{
-		{"a few files do not wait for other tenants", &disk{}, syncBatch - 1, syncBatch - 1, nil},
-		{"many need no fsync of their own", &disk{takes: bulkPatience / 2}, many, 0, nil},
+		{"a few files do not wait for other tenants", &disk{}, batchSize - 1, batchSize - 1, nil},
+		{"many need no fsync of their own", &disk{takes: bulkTimeout / 2}, many, 0, nil},
 		{"unless the filesystem cannot promise that", &disk{err: errors.ErrUnsupported}, many, many, nil},
 		{"or another tenant keeps it busy", &disk{takes: time.Hour}, many, many, nil},
 		{"a failure is the copy's", &disk{err: syscall.EIO}, many, 0, syscall.EIO},
@@ -66,9 +66,9 @@ func TestBulkSync(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				d, began := c.disk, time.Now()
-				s := &Batcher{bulk: &bulk{dir: d}, descriptors: tree.NewBudget(1 << 20).NewLoan()}
+				s := &Batcher{bulk: &bulkSyncer{dir: d}, descriptors: tree.NewBudget(1 << 20).NewLoan()}
 				for range c.files {
-					if d.open.Add(1) > 4*syncBatch {
+					if d.open.Add(1) > 4*batchSize {
 						t.Fatal("too many descriptors are open")
 					}
 					_ = s.Add(&diskFile{disk: d, number: d.written.Add(1)}) // wait has it too

@@ -20,7 +20,7 @@ import (
 // An index, and a sync's list of what to delete, are a version and then records: the
 // top, all below it with parents first, and an end. A record is a run of varints and
 // of strings that have their length before them.
-const recordVersion = 1
+const formatVersion = 1
 
 // Record describes one name.
 type Record struct {
@@ -60,7 +60,7 @@ func (k Kind) Selected() bool { return k >= File && k <= Dir }
 // Append takes the depth of the record's name, which is 0 for the top.
 func Append(out []byte, depth int, r Record) []byte {
 	if depth == 0 && r.Kind != end {
-		out = append(out, recordVersion)
+		out = append(out, formatVersion)
 	}
 	for _, n := range [...]int64{int64(r.Kind), int64(depth), int64(r.Mode), r.Size, r.ModTime.Unix(), int64(r.ModTime.Nanosecond()), int64(r.Inode)} {
 		out = binary.AppendVarint(out, n)
@@ -76,30 +76,30 @@ func AppendEnd(out []byte) []byte { return Append(out, 0, Record{}) }
 // Reader trusts nothing that it reads. Its first failure ends all its levels, and
 // finish returns that.
 type Reader struct {
-	in     *bufio.Reader
-	limits tree.Limits
-	Top    Record
-	ahead  Record
-	depth  int   // of ahead
-	paths  []int // the length of the path at each depth above the next record
-	count  int64
-	budget int
-	err    error
+	in          *bufio.Reader
+	limits      tree.Limits
+	Top         Record
+	next        Record
+	depth       int   // of ahead
+	pathLengths []int // the length of the path at each depth above the next record
+	count       int64
+	bytesLeft   int
+	err         error
 }
 
 const (
-	// recordBudget bounds the paths and texts of all records together.
-	recordBudget = 512 << 20
-	MaxText      = 32 << 10
+	// maxTotalBytes bounds the paths and texts of all records together.
+	maxTotalBytes = 512 << 20
+	MaxText       = 32 << 10
 )
 
 var ErrMalformed = copywork.Errorf(copywork.BadArchive, "the list of files is malformed or cut short")
 
 func NewReader(in io.Reader, limits tree.Limits) *Reader {
-	r := &Reader{in: bufio.NewReaderSize(in, MaxText), limits: limits, budget: recordBudget, paths: []int{-1}}
+	r := &Reader{in: bufio.NewReaderSize(in, MaxText), limits: limits, bytesLeft: maxTotalBytes, pathLengths: []int{-1}}
 	version, err := r.in.ReadByte()
-	if r.Fail(err); err == nil && version != recordVersion {
-		r.Fail(copywork.Errorf(copywork.Unsupported, "the list of files has version %d, and this program knows only %d", version, recordVersion).
+	if r.Fail(err); err == nil && version != formatVersion {
+		r.Fail(copywork.Errorf(copywork.Unsupported, "the list of files has version %d, and this program knows only %d", version, formatVersion).
 			WithRemedy("Use the same release of Sluice on both sides."))
 	}
 	if r.Top, r.depth = r.decode(); r.depth != 0 || r.Top.Kind == end {
@@ -134,7 +134,7 @@ func (r *Reader) text() string {
 }
 
 func (r *Reader) decode() (rec Record, depth int) {
-	rec.Kind, depth = Kind(r.number(0, int64(BadName))), int(r.number(0, int64(len(r.paths))))
+	rec.Kind, depth = Kind(r.number(0, int64(BadName))), int(r.number(0, int64(len(r.pathLengths))))
 	rec.Mode, rec.Size = fs.FileMode(r.number(0, math.MaxUint32)), r.number(0, math.MaxInt64)
 	rec.ModTime = tree.ClampTime(time.Unix(r.number(math.MinInt64, math.MaxInt64), r.number(0, 999_999_999)))
 	rec.Inode = uint64(r.number(math.MinInt64, math.MaxInt64))
@@ -143,25 +143,25 @@ func (r *Reader) decode() (rec Record, depth int) {
 }
 
 func (r *Reader) advance() {
-	if r.ahead, r.depth = r.decode(); r.err == nil && (r.ahead.Kind != end || r.depth != 0) {
-		r.Fail(r.admit())
+	if r.next, r.depth = r.decode(); r.err == nil && (r.next.Kind != end || r.depth != 0) {
+		r.Fail(r.validate())
 	}
 	if r.err != nil {
-		r.ahead, r.depth = Record{}, 0
+		r.next, r.depth = Record{}, 0
 	}
 }
 
-func (r *Reader) admit() error {
-	rec := r.ahead
+func (r *Reader) validate() error {
+	rec := r.next
 	name, err := copywork.ParseName(rec.Name)
 	if r.depth == 0 || rec.Kind == end || (err != nil || name.IsZero()) && rec.Kind != BadName && rec.Kind != Excluded {
 		return ErrMalformed
 	}
-	length := r.paths[r.depth-1] + 1 + len(rec.Name)
-	if r.paths = r.paths[:r.depth]; rec.Kind.IsDir() {
-		r.paths = append(r.paths, length)
+	length := r.pathLengths[r.depth-1] + 1 + len(rec.Name)
+	if r.pathLengths = r.pathLengths[:r.depth]; rec.Kind.IsDir() {
+		r.pathLengths = append(r.pathLengths, length)
 	}
-	r.count, r.budget = r.count+1, r.budget-length-len(rec.Text)
+	r.count, r.bytesLeft = r.count+1, r.bytesLeft-length-len(rec.Text)
 	switch {
 	case r.count > r.limits.Entries:
 		return tree.LimitError("max_entries", "the tree has more than the limit of %d entries", r.limits.Entries)
@@ -169,8 +169,8 @@ func (r *Reader) admit() error {
 		return tree.LimitError("max_depth", "the tree goes beyond the depth limit of %d", r.limits.Depth)
 	case length > r.limits.PathBytes:
 		return tree.LimitError("max_path_bytes", "a path in the tree is longer than the limit of %d bytes", r.limits.PathBytes)
-	case r.budget < 0:
-		return copywork.Errorf(copywork.LimitExceeded, "the tree's paths take more than the limit of %d bytes", recordBudget).WithRemedy("Sync it in parts.")
+	case r.bytesLeft < 0:
+		return copywork.Errorf(copywork.LimitExceeded, "the tree's paths take more than the limit of %d bytes", maxTotalBytes).WithRemedy("Sync it in parts.")
 	}
 	return nil
 }
@@ -180,7 +180,7 @@ func (r *Reader) admit() error {
 func (r *Reader) Level(depth int) iter.Seq[Record] {
 	return func(yield func(Record) bool) {
 		for r.depth >= depth {
-			rec, mine := r.ahead, r.depth == depth
+			rec, mine := r.next, r.depth == depth
 			if r.advance(); mine && !yield(rec) {
 				return
 			}
@@ -191,7 +191,7 @@ func (r *Reader) Level(depth int) iter.Seq[Record] {
 // All yields the remaining records of every depth.
 func (r *Reader) All() iter.Seq[Record] {
 	return func(yield func(Record) bool) {
-		for r.depth > 0 && yield(r.ahead) {
+		for r.depth > 0 && yield(r.next) {
 			r.advance()
 		}
 	}

@@ -23,9 +23,9 @@ func isPublic(mode fs.FileMode) bool {
 	return mode&needed == needed
 }
 
-// shielded returns the attributes that an entry has while the tree arrives. A public entry stays the receiver's.
+// protectedAttr returns the attributes that an entry has while the tree arrives. A public entry stays the receiver's.
 // Any other must belong to its owner to be readable, and loses its write bits.
-func shielded(final tree.Attr, kind fs.FileMode) tree.Attr {
+func protectedAttr(final tree.Attr, kind fs.FileMode) tree.Attr {
 	attr := final
 	if isPublic(final.Mode | kind) {
 		attr.Owner = nil
@@ -51,16 +51,16 @@ func setDirAttr(dir tree.Dir, attr tree.Attr) error {
 	return dir.SetAttr(attr)
 }
 
-// shield remembers the entries that have yet to get their final attributes. A copy has one only if it gives its
+// writeProtection remembers the entries that have yet to get their final attributes. A copy has one only if it gives its
 // files to another user than the receiver and the guest's root.
-type shield struct {
+type writeProtection struct {
 	// entries has each directory after all that is in it.
-	entries []shieldedEntry
+	entries []protectedEntry
 	size    int
 	memory  tree.Loan
 }
 
-type shieldedEntry struct {
+type protectedEntry struct {
 	// dir is the directory itself, or the one that holds file.
 	dir  copywork.Path
 	file tree.Writer // suspended
@@ -70,27 +70,27 @@ type shieldedEntry struct {
 	owner *copywork.Owner
 }
 
-// newShield returns nil if a shield would protect the copy from nobody. root is the new staging directory.
-func newShield(root tree.Info, owner *copywork.Owner) *shield {
+// newWriteProtection returns nil if a shield would protect the copy from nobody. root is the new staging directory.
+func newWriteProtection(root tree.Info, owner *copywork.Owner) *writeProtection {
 	if owner == nil || owner.UID == root.UID || *owner == (copywork.Owner{}) {
 		return nil
 	}
-	return &shield{memory: tree.MemoryBudget.NewLoan()}
+	return &writeProtection{memory: tree.MemoryBudget.NewLoan()}
 }
 
-func (s *shield) add(entry shieldedEntry, name string) {
+func (s *writeProtection) add(entry protectedEntry, name string) {
 	const entrySize = 160 // with its Writer
 	s.entries = append(s.entries, entry)
 	s.size += entrySize + len(name)
 }
 
 // hasRoom reports whether there is memory for the entries that one more header of a tar may add.
-func (s *shield) hasRoom() bool {
+func (s *writeProtection) hasRoom() bool {
 	return s.size < tree.MemoryStep+s.memory.Amount() || s.memory.Grow(tree.MemoryStep)
 }
 
-// handOver gives the entries their final attributes, and passes each to the syncer.
-func (s *shield) handOver(ctx context.Context, root tree.Dir, durable *fsync.Batcher) error {
+// applyFinalAttrs gives the entries their final attributes, and passes each to the syncer.
+func (s *writeProtection) applyFinalAttrs(ctx context.Context, root tree.Dir, durable *fsync.Batcher) error {
 	staging := tree.Volume{Root: root}
 	dir, at := root, copywork.Path{}
 	defer func() { staging.Release(dir) }()
@@ -142,5 +142,5 @@ const (
 	ownerAll        fs.FileMode = 0o700
 )
 
-// locked reports whether a directory's mode keeps its own owner from changing it.
-func locked(mode fs.FileMode) bool { return mode&ownerAll != ownerAll }
+// isLocked reports whether a directory's mode keeps its own owner from changing it.
+func isLocked(mode fs.FileMode) bool { return mode&ownerAll != ownerAll }

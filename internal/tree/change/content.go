@@ -19,9 +19,9 @@ const (
 
 var zeroRun [holeSize]byte
 
-// fill copies r into the new file w and returns its size. admit may refuse each
+// writeContent copies r into the new file w and returns its size. admit may refuse each
 // run of bytes before it is written.
-func (s *Staged) fill(ctx context.Context, w tree.Writer, r io.Reader, admit func(int64) error) (int64, error) {
+func (s *Staged) writeContent(ctx context.Context, w tree.Writer, r io.Reader, admit func(int64) error) (int64, error) {
 	buf := buffer.Get()
 	defer buffer.Put(buf)
 	var size, written int64 // written is where the last data ended
@@ -34,7 +34,7 @@ func (s *Staged) fill(ctx context.Context, w tree.Writer, r io.Reader, admit fun
 			return 0, err
 		}
 		for start, end := nextData(buf[:n], 0); start < n; start, end = nextData(buf[:n], end) {
-			if err := s.floor.take(int64(end - start)); err != nil {
+			if err := s.floor.reserve(int64(end - start)); err != nil {
 				return 0, err
 			}
 			if _, err := w.WriteAt(buf[start:end], size+int64(start)); err != nil {

@@ -10,15 +10,15 @@ import (
 	"example.com/sluice/internal/tree"
 )
 
-// checkRivals refuses a file where an earlier source has a directory, and the reverse.
+// checkTypeClash refuses a file where an earlier source has a directory, and the reverse.
 // In a tar the later one would win, and a whole tree could be lost in silence.
-func (p *packer) checkRivals(rel string, mode fs.FileMode) error {
-	if len(p.rivals) == 0 || !travels(mode) {
+func (p *packer) checkTypeClash(rel string, mode fs.FileMode) error {
+	if len(p.earlierSources) == 0 || !isSendable(mode) {
 		return nil
 	}
 	name := p.name(rel)
-	for _, rival := range p.rivals {
-		path, there, err := p.namesake(rival, name)
+	for _, rival := range p.earlierSources {
+		path, there, err := p.findInEarlier(rival, name)
 		if err != nil {
 			return err
 		}
@@ -30,8 +30,8 @@ func (p *packer) checkRivals(rel string, mode fs.FileMode) error {
 	return nil
 }
 
-// namesake finds what an earlier source may have sent under a name.
-func (p *packer) namesake(rival Item, name string) (path copywork.Path, there tree.Entry, err error) {
+// findInEarlier finds what an earlier source may have sent under a name.
+func (p *packer) findInEarlier(rival Item, name string) (path copywork.Path, there tree.Entry, err error) {
 	below := name
 	if top := rival.Name.String(); top != "" {
 		var first string
@@ -47,10 +47,10 @@ func (p *packer) namesake(rival Item, name string) (path copywork.Path, there tr
 		return path, tree.Entry{}, err
 	}
 	send, descend := p.filter.Match(cmp.Or(below, name))
-	if err != nil || !travels(there.Mode) || !send && (!there.Mode.IsDir() || !descend && below != "") {
+	if err != nil || !isSendable(there.Mode) || !send && (!there.Mode.IsDir() || !descend && below != "") {
 		return path, tree.Entry{}, nil //nolint:nilerr // what cannot be looked at was not sent
 	}
 	return path, there, nil
 }
 
-func travels(mode fs.FileMode) bool { return mode.Type()&^(fs.ModeDir|fs.ModeSymlink) == 0 }
+func isSendable(mode fs.FileMode) bool { return mode.Type()&^(fs.ModeDir|fs.ModeSymlink) == 0 }

@@ -6,12 +6,12 @@ import (
 	"sync/atomic"
 )
 
-// crew lends goroutines to a walk that mostly waits for the disk. The nil crew has none.
-type crew chan struct{}
+// workerPool lends goroutines to a walk that mostly waits for the disk. The nil crew has none.
+type workerPool chan struct{}
 
 // each calls visit for names, on the caller's goroutine while no other is free. It stops
 // at a failure, and returns only when all its calls have.
-func (c crew) each(names iter.Seq2[string, error], visit func(name string) error) (visited bool, err error) {
+func (c workerPool) each(names iter.Seq2[string, error], visit func(name string) error) (visited bool, err error) {
 	var running sync.WaitGroup
 	var failure atomic.Pointer[error]
 	note := func(err error) {
