@@ -14,6 +14,15 @@ import (
 
 var generationPattern = regexp.MustCompile(`^[0-9a-z-]{1,64}$`)
 
+var knownFormats = []copywork.Format{
+	"",
+	copywork.FormatFile,
+	copywork.FormatTar,
+	copywork.FormatEntries,
+	copywork.FormatStreams,
+	copywork.FormatIndex,
+}
+
 func malformed(what string) error {
 	return copywork.Errorf(copywork.InvalidRequest, "the link carried a malformed %s", what)
 }
@@ -36,11 +45,12 @@ func DecodeShape(in *linkpb.Shape) (copywork.Shape, error) {
 	if in != nil && in.Mode != nil {
 		s.Mode = new(fs.FileMode(in.GetMode()).Perm())
 	}
-	if in.GetMtime() != nil {
-		s.ModTime = in.GetMtime().AsTime()
+	validTime := true
+	if mtime := in.GetMtime(); mtime != nil {
+		s.ModTime = mtime.AsTime()
+		validTime = mtime.IsValid()
 	}
-	known := slices.Contains([]copywork.Format{"", copywork.FormatFile, copywork.FormatTar, copywork.FormatEntries, copywork.FormatStreams, copywork.FormatIndex}, s.Format)
-	if !known || s.Size < 0 || in.GetMtime() != nil && !in.GetMtime().IsValid() {
+	if !slices.Contains(knownFormats, s.Format) || s.Size < 0 || !validTime {
 		return copywork.Shape{}, malformed("shape")
 	}
 	return s, nil
@@ -85,7 +95,11 @@ func decodeBlob(in *linkpb.Blob) (*blob.Sealed, error) {
 		return nil, err
 	}
 	b := &blob.Sealed{Seal: seal, Content: in.GetContent()}
-	if n := int64(len(b.Content)); n >= blob.InlineSize || b.IsInline() && n != b.Size || !b.IsInline() && n > 0 {
+	var wantSize int64 // only an inline blob has content
+	if b.IsInline() {
+		wantSize = b.Size
+	}
+	if size := int64(len(b.Content)); size != wantSize || size >= blob.InlineSize {
 		return nil, malformed("blob")
 	}
 	b.Shape, err = DecodeShape(in.GetShape())

@@ -10,30 +10,32 @@ import (
 	"example.com/sluice/internal/link/linkpb"
 )
 
-// TimeKey is the trailer in which the hub says when, by its clock, a call began.
+// TimeKey names the trailer in which the hub says when a call began, by the hub's clock.
 const TimeKey = "sluice-time"
 
 // SetTimeTrailer puts the hub's time into the trailer of the call that ctx belongs to.
 func SetTimeTrailer(ctx context.Context) {
-	_ = grpc.SetTrailer(ctx, metadata.Pairs(TimeKey, time.Now().UTC().Format(time.RFC3339Nano))) // the caller may have left
+	now := time.Now().UTC().Format(time.RFC3339Nano)
+	_ = grpc.SetTrailer(ctx, metadata.Pairs(TimeKey, now)) // fails if the caller has gone
 }
 
-// Greeting is what a hub says when it is asked for nothing.
+// Greeting is the hub's answer to [Greet].
 type Greeting struct {
-	// Provider is whom the hub takes the client certificate for, if one was shown.
+	// Provider is the provider that the client certificate belongs to. It is empty if no certificate was shown.
 	Provider string
-	// Time is the hub's, or zero if it is too old to tell.
+	// Time is the time by the hub's clock. It is zero if the hub's version is too old to send it.
 	Time time.Time
 }
 
-// Greet calls Enroll with no request for a certificate, which changes nothing on the
-// hub. The time may come with an error too.
-func Greet(ctx context.Context, conn *Conn) (g Greeting, err error) {
+// Greet calls Enroll without a certificate request, which changes nothing on the hub. The greeting's Time may be set
+// even if there is an error.
+func Greet(ctx context.Context, conn *Conn) (Greeting, error) {
 	var trailer metadata.MD
-	reply, err := linkpb.NewLinkServiceClient(conn).Enroll(ctx, &linkpb.EnrollRequest{Protocol: Protocol}, grpc.Trailer(&trailer))
+	client := linkpb.NewLinkServiceClient(conn)
+	reply, err := client.Enroll(ctx, &linkpb.EnrollRequest{Protocol: Protocol}, grpc.Trailer(&trailer))
+	greeting := Greeting{Provider: reply.GetProvider()}
 	for _, text := range trailer.Get(TimeKey) {
-		g.Time, _ = time.Parse(time.RFC3339Nano, text)
+		greeting.Time, _ = time.Parse(time.RFC3339Nano, text)
 	}
-	g.Provider = reply.GetProvider()
-	return g, FromStatus(err)
+	return greeting, FromStatus(err)
 }

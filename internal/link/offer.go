@@ -10,72 +10,147 @@ import (
 	"example.com/sluice/internal/link/linkpb"
 )
 
-// Input says how far the blob of a copy in has come.
+// Input says how much of a work's input blob has reached the hub.
 type Input = linkpb.Input
 
 // The states of an input.
 const (
-	InputReady   = linkpb.Input_INPUT_UNSPECIFIED
+	// InputReady means that the hub has the whole blob, or that the work needs none.
+	InputReady = linkpb.Input_INPUT_UNSPECIFIED
+	// InputWaiting means that the hub is waiting for the caller's bytes.
 	InputWaiting = linkpb.Input_INPUT_WAITING
+	// InputFlowing means that the caller is uploading the blob.
 	InputFlowing = linkpb.Input_INPUT_FLOWING
 )
 
-// Offer is a work, and how it stands at the hub.
+// Offer is a work together with its state on the hub. The hub sends a work's offer again when that state changes.
 type Offer struct {
-	Work   copywork.Work
-	Seq    int64
-	Input  Input
+	Work copywork.Work
+	// Seq is the work's place in the order of its provider's work.
+	Seq   int64
+	Input Input
+	// Staged says that the work must run before all work of its sandbox that has a higher Seq.
 	Staged bool
+	// Cancel asks the agent to cancel the work.
 	Cancel bool
+	// Inline is the work's input, if that is small enough to travel with the offer.
 	Inline *blob.Sealed
 }
 
 // Encode returns the offer's wire form.
 func (o Offer) Encode() *linkpb.Offer {
-	w, r := o.Work, o.Work.Request
 	return &linkpb.Offer{
-		Seq: o.Seq, Input: o.Input, Staged: o.Staged, Cancel: o.Cancel, Inline: encodeBlob(o.Inline),
-		Work: &linkpb.CopyWork{
-			Id: w.ID, Sandbox: w.Sandbox, Incarnation: w.Incarnation, Queue: w.Queue, Expires: timestamppb.New(w.Expires),
-			Kind: string(r.Kind), Path: []byte(r.Path.String()), To: []byte(r.To.String()), Recursive: r.Recursive, MaxBytes: r.MaxBytes,
-			Shape: EncodeShape(r.Shape), Selection: encodeSelection(r.Selection), Placement: encodePlacement(r.Placement),
-			Sync: encodeSync(r.Sync), Command: encodeCommand(r.Command),
-		},
+		Work:   encodeWork(o.Work),
+		Seq:    o.Seq,
+		Input:  o.Input,
+		Staged: o.Staged,
+		Cancel: o.Cancel,
+		Inline: encodeBlob(o.Inline),
 	}
 }
 
-// DecodeOffer checks everything again that the hub should have checked. The
-// work's id is filled in even on failure, so that a refusal can name it.
+// DecodeOffer undoes [Offer.Encode], and repeats every check that the hub should have made. The work's id is filled in
+// even on failure, so that the agent's refusal can name the work.
 func DecodeOffer(in *linkpb.Offer) (Offer, error) {
-	w := in.GetWork()
-	o := Offer{
-		Seq: in.GetSeq(), Input: in.GetInput(), Staged: in.GetStaged(), Cancel: in.GetCancel(),
-		Work: copywork.Work{ID: w.GetId(), Sandbox: w.GetSandbox(), Incarnation: w.GetIncarnation(), Queue: w.GetQueue(), Expires: w.GetExpires().AsTime()},
+	work := in.GetWork()
+	request, requestErr := decodeRequest(work)
+	inline, inlineErr := decodeBlob(in.GetInline())
+	offer := Offer{
+		Work: copywork.Work{
+			ID:          work.GetId(),
+			Sandbox:     work.GetSandbox(),
+			Incarnation: work.GetIncarnation(),
+			Queue:       work.GetQueue(),
+			Expires:     work.GetExpires().AsTime(),
+			Request:     request,
+		},
+		Seq:    in.GetSeq(),
+		Input:  in.GetInput(),
+		Staged: in.GetStaged(),
+		Cancel: in.GetCancel(),
+		Inline: inline,
 	}
-	r := &o.Work.Request
-	r.Kind, r.Recursive, r.Selection = copywork.Kind(w.GetKind()), w.GetRecursive(), decodeSelection(w.GetSelection())
-	r.MaxBytes, r.Sync, r.Command = w.GetMaxBytes(), decodeSync(w.GetSync()), decodeCommand(w.GetCommand())
-	var errs [5]error
-	r.Path, errs[0] = copywork.ParsePath(string(w.GetPath()))
-	r.To, errs[1] = copywork.ParsePath(string(w.GetTo()))
-	r.Shape, errs[2] = DecodeShape(w.GetShape())
-	r.Placement, errs[3] = decodePlacement(w.GetPlacement())
-	o.Inline, errs[4] = decodeBlob(in.GetInline())
-	return o, errors.Join(copywork.CheckLabel("work id", w.GetId()), copywork.CheckLabel("sandbox name", w.GetSandbox()), errors.Join(errs[:]...), r.Check())
+	return offer, errors.Join(
+		copywork.CheckLabel("work id", work.GetId()),
+		copywork.CheckLabel("sandbox name", work.GetSandbox()),
+		requestErr,
+		inlineErr,
+		request.Check(),
+	)
+}
+
+func encodeWork(work copywork.Work) *linkpb.CopyWork {
+	request := work.Request
+	return &linkpb.CopyWork{
+		Id:          work.ID,
+		Sandbox:     work.Sandbox,
+		Incarnation: work.Incarnation,
+		Queue:       work.Queue,
+		Expires:     timestamppb.New(work.Expires),
+
+		Kind:      string(request.Kind),
+		Path:      []byte(request.Path.String()),
+		To:        []byte(request.To.String()),
+		Recursive: request.Recursive,
+		MaxBytes:  request.MaxBytes,
+		Shape:     EncodeShape(request.Shape),
+		Selection: encodeSelection(request.Selection),
+		Placement: encodePlacement(request.Placement),
+		Sync:      encodeSync(request.Sync),
+		Command:   encodeCommand(request.Command),
+	}
+}
+
+// decodeRequest returns as much of the request as it can, even with an error.
+func decodeRequest(in *linkpb.CopyWork) (copywork.Request, error) {
+	path, pathErr := copywork.ParsePath(string(in.GetPath()))
+	to, toErr := copywork.ParsePath(string(in.GetTo()))
+	shape, shapeErr := DecodeShape(in.GetShape())
+	placement, placementErr := decodePlacement(in.GetPlacement())
+	request := copywork.Request{
+		Kind:      copywork.Kind(in.GetKind()),
+		Path:      path,
+		To:        to,
+		Recursive: in.GetRecursive(),
+		MaxBytes:  in.GetMaxBytes(),
+		Shape:     shape,
+		Selection: decodeSelection(in.GetSelection()),
+		Placement: placement,
+		Sync:      decodeSync(in.GetSync()),
+		Command:   decodeCommand(in.GetCommand()),
+	}
+	return request, errors.Join(pathErr, toErr, shapeErr, placementErr)
 }
 
 func encodeSelection(s copywork.Selection) *linkpb.Selection {
 	return &linkpb.Selection{
-		Format: string(s.Format), Directory: s.Directory, Named: s.Named, Include: s.Include, Exclude: s.Exclude, AllowEmpty: s.AllowEmpty,
-		RegularOnly: s.RegularOnly, BestEffort: s.BestEffort, Strict: s.Strict, Compress: string(s.Compress), Measure: s.Measure,
+		Format:      string(s.Format),
+		Directory:   s.Directory,
+		Named:       s.Named,
+		Include:     s.Include,
+		Exclude:     s.Exclude,
+		AllowEmpty:  s.AllowEmpty,
+		RegularOnly: s.RegularOnly,
+		BestEffort:  s.BestEffort,
+		Strict:      s.Strict,
+		Compress:    string(s.Compress),
+		Measure:     s.Measure,
 	}
 }
 
-func decodeSelection(s *linkpb.Selection) copywork.Selection {
+func decodeSelection(in *linkpb.Selection) copywork.Selection {
 	return copywork.Selection{
-		Format: copywork.Format(s.GetFormat()), Directory: s.GetDirectory(), Named: s.GetNamed(), Include: s.GetInclude(), Exclude: s.GetExclude(),
-		AllowEmpty: s.GetAllowEmpty(), RegularOnly: s.GetRegularOnly(), BestEffort: s.GetBestEffort(), Strict: s.GetStrict(),
-		Compress: copywork.Compression(s.GetCompress()), Measure: s.GetMeasure(),
+		Format:      copywork.Format(in.GetFormat()),
+		Directory:   in.GetDirectory(),
+		Named:       in.GetNamed(),
+		Include:     in.GetInclude(),
+		Exclude:     in.GetExclude(),
+		AllowEmpty:  in.GetAllowEmpty(),
+		RegularOnly: in.GetRegularOnly(),
+		BestEffort:  in.GetBestEffort(),
+		Strict:      in.GetStrict(),
+		Compress:    copywork.Compression(in.GetCompress()),
+		Measure:     in.GetMeasure(),
 	}
 }
 
@@ -83,23 +158,42 @@ func encodeSync(s copywork.Sync) *linkpb.Sync {
 	return &linkpb.Sync{Checksum: s.Checksum, Delete: s.Delete, Basis: s.Basis, Wanted: s.Wanted}
 }
 
-func decodeSync(s *linkpb.Sync) copywork.Sync {
-	return copywork.Sync{Checksum: s.GetChecksum(), Delete: s.GetDelete(), Basis: s.GetBasis(), Wanted: s.GetWanted()}
+func decodeSync(in *linkpb.Sync) copywork.Sync {
+	return copywork.Sync{
+		Checksum: in.GetChecksum(),
+		Delete:   in.GetDelete(),
+		Basis:    in.GetBasis(),
+		Wanted:   in.GetWanted(),
+	}
 }
 
 func encodePlacement(p copywork.Placement) *linkpb.Placement {
-	out := &linkpb.Placement{Name: []byte(p.Name.String()), Directory: p.Directory, Replace: p.Replace, Private: p.Private, Strict: p.Strict, NoFsync: p.NoFsync}
+	out := &linkpb.Placement{
+		Name:      []byte(p.Name.String()),
+		Directory: p.Directory,
+		Replace:   p.Replace,
+		Private:   p.Private,
+		Strict:    p.Strict,
+		NoFsync:   p.NoFsync,
+	}
 	if p.Owner != nil {
 		out.Owner = &linkpb.Owner{Uid: p.Owner.UID, Gid: p.Owner.GID}
 	}
 	return out
 }
 
-func decodePlacement(p *linkpb.Placement) (copywork.Placement, error) {
-	name, err := copywork.ParseName(string(p.GetName()))
-	out := copywork.Placement{Name: name, Directory: p.GetDirectory(), Replace: p.GetReplace(), Private: p.GetPrivate(), Strict: p.GetStrict(), NoFsync: p.GetNoFsync()}
-	if owner := p.GetOwner(); owner != nil {
-		out.Owner = &copywork.Owner{UID: owner.GetUid(), GID: owner.GetGid()}
+func decodePlacement(in *linkpb.Placement) (copywork.Placement, error) {
+	name, err := copywork.ParseName(string(in.GetName()))
+	placement := copywork.Placement{
+		Name:      name,
+		Directory: in.GetDirectory(),
+		Replace:   in.GetReplace(),
+		Private:   in.GetPrivate(),
+		Strict:    in.GetStrict(),
+		NoFsync:   in.GetNoFsync(),
 	}
-	return out, err
+	if owner := in.GetOwner(); owner != nil {
+		placement.Owner = &copywork.Owner{UID: owner.GetUid(), GID: owner.GetGid()}
+	}
+	return placement, err
 }

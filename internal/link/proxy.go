@@ -28,8 +28,9 @@ func withProxy(proxy *url.URL, address string) grpc.DialOption {
 		if err != nil {
 			return nil, err
 		}
-		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-		if err := askForTunnel(conn, proxy, address); err != nil {
+		stopWatching := context.AfterFunc(ctx, func() { _ = conn.Close() })
+		defer stopWatching()
+		if err := requestTunnel(conn, proxy, address); err != nil {
 			_ = conn.Close()
 			return nil, err
 		}
@@ -38,23 +39,31 @@ func withProxy(proxy *url.URL, address string) grpc.DialOption {
 }
 
 func dialProxy(ctx context.Context, proxy *url.URL) (net.Conn, error) {
-	at := func(usualPort string) string {
-		return net.JoinHostPort(proxy.Hostname(), cmp.Or(proxy.Port(), usualPort))
+	address := func(defaultPort string) string {
+		return net.JoinHostPort(proxy.Hostname(), cmp.Or(proxy.Port(), defaultPort))
 	}
 	switch proxy.Scheme {
 	case "http":
-		return new(net.Dialer).DialContext(ctx, "tcp", at("80"))
+		return new(net.Dialer).DialContext(ctx, "tcp", address("80"))
 	case "https":
-		return new(tls.Dialer).DialContext(ctx, "tcp", at("443"))
+		return new(tls.Dialer).DialContext(ctx, "tcp", address("443"))
 	}
 	return nil, fmt.Errorf("HTTPS_PROXY must start with http:// or https://, not %s://", proxy.Scheme)
 }
 
-// askForTunnel reads nothing beyond the answer, since the hub says nothing until it is greeted.
-func askForTunnel(conn net.Conn, proxy *url.URL, address string) error {
-	req := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: address}, Host: address, Header: http.Header{}}
-	if password, _ := proxy.User.Password(); proxy.User != nil {
-		req.Header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(proxy.User.Username()+":"+password)))
+// requestTunnel sends a CONNECT request, and reads the answer. Its buffered reader cannot swallow any of the hub's
+// bytes, because the hub sends nothing until the agent has begun the TLS handshake.
+func requestTunnel(conn net.Conn, proxy *url.URL, address string) error {
+	req := &http.Request{
+		Method: http.MethodConnect,
+		URL:    &url.URL{Opaque: address},
+		Host:   address,
+		Header: http.Header{},
+	}
+	if proxy.User != nil {
+		password, _ := proxy.User.Password()
+		credentials := base64.StdEncoding.EncodeToString([]byte(proxy.User.Username() + ":" + password))
+		req.Header.Set("Proxy-Authorization", "Basic "+credentials)
 	}
 	if err := req.Write(conn); err != nil {
 		return err

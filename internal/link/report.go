@@ -6,7 +6,7 @@ import (
 	"example.com/sluice/internal/link/linkpb"
 )
 
-// Report is how a work ended, as its agent saw it.
+// Report is how a work ended, as its agent saw it. The agent's queue stores reports as JSON.
 type Report struct {
 	Receipt     copywork.Receipt `json:"receipt"`
 	Incarnation string           `json:"incarnation,omitempty"`
@@ -15,48 +15,79 @@ type Report struct {
 }
 
 const (
-	maxReportedPath = 64 << 10
-	maxIncarnation  = 512
+	maxReportedPathSize = 64 << 10
+	maxIncarnationSize  = 512
 )
 
 // Encode returns the report's wire form.
 func (r Report) Encode() *linkpb.ReportRequest {
-	c := r.Receipt
+	receipt := r.Receipt
 	out := &linkpb.ReportRequest{
-		Work: c.ID, Incarnation: r.Incarnation, Path: []byte(c.Path), Files: c.Files, Bytes: c.Bytes, Deleted: c.Deleted, Sha256: c.SHA256,
-		SkippedTotal: c.SkippedTotal, Error: EncodeError(c.Error), Output: encodeBlob(r.Output), Exit: encodeExit(c.Exit),
-		Warning: tame(c.Warning),
+		Work:         receipt.ID,
+		Incarnation:  r.Incarnation,
+		Path:         []byte(receipt.Path),
+		Files:        receipt.Files,
+		Bytes:        receipt.Bytes,
+		Deleted:      receipt.Deleted,
+		Sha256:       receipt.SHA256,
+		SkippedTotal: receipt.SkippedTotal,
+		Error:        EncodeError(receipt.Error),
+		Output:       encodeBlob(r.Output),
+		Exit:         encodeExit(receipt.Exit),
+		Warning:      sanitize(receipt.Warning),
 	}
-	for _, s := range c.Skipped {
-		out.Skipped = append(out.Skipped, &linkpb.Skip{Path: []byte(s.Path), Reason: string(s.Reason), Detail: tame(s.Detail)})
+	for _, skip := range receipt.Skipped {
+		out.Skipped = append(out.Skipped, &linkpb.Skip{
+			Path:   []byte(skip.Path),
+			Reason: string(skip.Reason),
+			Detail: sanitize(skip.Detail),
+		})
 	}
 	return out
 }
 
-// DecodeReport bounds everything that a provider says.
+// DecodeReport undoes [Report.Encode]. A provider is not trusted, so every value is checked or bounded.
 func DecodeReport(in *linkpb.ReportRequest) (Report, error) {
-	if min(in.GetFiles(), in.GetBytes(), in.GetDeleted(), in.GetSkippedTotal()) < 0 || len(in.GetPath()) > maxReportedPath || !blob.ValidDigest(in.GetSha256()) {
+	hasNegativeCount := min(in.GetFiles(), in.GetBytes(), in.GetDeleted(), in.GetSkippedTotal()) < 0
+	if hasNegativeCount || len(in.GetPath()) > maxReportedPathSize || !blob.ValidDigest(in.GetSha256()) {
 		return Report{}, malformed("report")
 	}
-	c := copywork.Receipt{ID: in.GetWork(), Path: string(in.GetPath()), Files: in.GetFiles(), Bytes: in.GetBytes(), Deleted: in.GetDeleted(), SHA256: in.GetSha256()}
-	skips := make([]copywork.Skip, 0, len(in.GetSkipped()))
-	for _, s := range in.GetSkipped() {
-		skips = append(skips, copywork.Skip{Path: string(s.GetPath()), Reason: decodeCode(s.GetReason()), Detail: tame(s.GetDetail())})
+	receipt := copywork.Receipt{
+		ID:      in.GetWork(),
+		Path:    string(in.GetPath()),
+		Files:   in.GetFiles(),
+		Bytes:   in.GetBytes(),
+		Deleted: in.GetDeleted(),
+		SHA256:  in.GetSha256(),
+		Error:   DecodeError(in.GetError()),
+		Exit:    decodeExit(in.GetExit()),
+		Warning: sanitize(in.GetWarning()),
 	}
-	c.AddSkips(in.GetSkippedTotal(), skips...)
-	c.Error, c.Exit = DecodeError(in.GetError()), decodeExit(in.GetExit())
-	c.Warning = tame(in.GetWarning())
-	c.End(c.Err())
+	receipt.AddSkips(in.GetSkippedTotal(), decodeSkips(in.GetSkipped())...)
+	receipt.End(receipt.Err()) // derives the state from the error
+
 	output, err := decodeBlob(in.GetOutput())
 	if err == nil {
 		err = CheckIncarnation(in.GetIncarnation())
 	}
-	return Report{c, in.GetIncarnation(), output}, err
+	return Report{Receipt: receipt, Incarnation: in.GetIncarnation(), Output: output}, err
 }
 
-// CheckIncarnation bounds a provider's text for an incarnation.
+func decodeSkips(in []*linkpb.Skip) []copywork.Skip {
+	skips := make([]copywork.Skip, 0, len(in))
+	for _, skip := range in {
+		skips = append(skips, copywork.Skip{
+			Path:   string(skip.GetPath()),
+			Reason: decodeCode(skip.GetReason()),
+			Detail: sanitize(skip.GetDetail()),
+		})
+	}
+	return skips
+}
+
+// CheckIncarnation refuses an incarnation that is too long, or that is not safe to print.
 func CheckIncarnation(s string) error {
-	if len(s) > maxIncarnation || s != copywork.Printable(s) {
+	if len(s) > maxIncarnationSize || s != copywork.Printable(s) {
 		return malformed("incarnation")
 	}
 	return nil

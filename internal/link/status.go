@@ -47,8 +47,8 @@ func ToStatus(err error) error {
 	return st.Err()
 }
 
-// FromStatus undoes ToStatus. A status that the hub did not explain is a failure
-// of the connection.
+// FromStatus undoes ToStatus. A status without the hub's error in its details comes from gRPC itself, and counts as
+// a failure of the connection.
 func FromStatus(err error) error {
 	if err == nil {
 		return nil
@@ -69,25 +69,29 @@ func FromStatus(err error) error {
 		WithRemedy("Check that the hub is running, and that this host can reach its link port.")
 }
 
-// EncodeError accepts nil.
+// EncodeError returns an error's wire form, or nil for nil.
 func EncodeError(e *copywork.Error) *linkpb.Error {
 	if e == nil {
 		return nil
 	}
-	return &linkpb.Error{Code: string(e.Code), Message: tame(e.Message), Remedy: tame(e.Remedy)}
+	return &linkpb.Error{Code: string(e.Code), Message: sanitize(e.Message), Remedy: sanitize(e.Remedy)}
 }
 
-// DecodeError accepts nil.
+// DecodeError undoes EncodeError, and makes the peer's text safe to print.
 func DecodeError(e *linkpb.Error) *copywork.Error {
 	if e == nil {
 		return nil
 	}
-	return &copywork.Error{Code: decodeCode(e.GetCode()), Message: tame(e.GetMessage()), Remedy: tame(e.GetRemedy())}
+	return &copywork.Error{
+		Code:    decodeCode(e.GetCode()),
+		Message: sanitize(e.GetMessage()),
+		Remedy:  sanitize(e.GetRemedy()),
+	}
 }
 
 var codePattern = regexp.MustCompile(`^[a-z_]{1,40}$`)
 
-// decodeCode lets through the codes of later versions, and nothing stranger.
+// decodeCode accepts any well-formed code, because a later version may have codes that this build does not know.
 func decodeCode(code string) copywork.Code {
 	if !codePattern.MatchString(code) {
 		return copywork.Internal
@@ -95,9 +99,9 @@ func decodeCode(code string) copywork.Code {
 	return copywork.Code(code)
 }
 
-// tame bounds a peer's text and makes it safe to print. The middle is what goes,
-// since a message ends with its cause.
-func tame(text string) string {
+// sanitize shortens a peer's text and makes it safe to print. It cuts out the middle of a long text, because an error
+// message ends with its cause.
+func sanitize(text string) string {
 	const half = 8 << 10
 	if len(text) > 2*half {
 		text = text[:half] + "..." + text[len(text)-half:]

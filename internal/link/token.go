@@ -14,10 +14,10 @@ import (
 	"example.com/sluice/internal/secret"
 )
 
-// JoinToken is all that a host needs in order to enroll. Its text is
-// SECRET-CHECK.FINGERPRINT.ADDRESS. CHECK is a checksum of the address, since a token
-// that lost its end could otherwise still name a port. The first tokens had none, and
-// the first agents take it for a part of the secret.
+// JoinToken holds everything that a host needs in order to enroll. Its text is SECRET-CHECK.FINGERPRINT.ADDRESS.
+//
+// CHECK is a checksum of ADDRESS. Without it, a token that lost its last characters could still name a valid port. The
+// earliest tokens have no CHECK, and the earliest agents send CHECK to the hub as if it were a part of the secret.
 type JoinToken struct {
 	Secret secret.Token
 	// Fingerprint is the SHA-256 of the root certificate, in hex.
@@ -32,7 +32,7 @@ func Fingerprint(cert *x509.Certificate) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// Reveal returns the token as one word.
+// Reveal returns the token's text, which includes the secret and has no spaces.
 func (t JoinToken) Reveal() string {
 	address := base64.RawURLEncoding.EncodeToString([]byte(t.Address))
 	return t.Secret.Reveal() + "-" + checksum(address) + "." + t.Fingerprint + "." + address
@@ -40,26 +40,42 @@ func (t JoinToken) Reveal() string {
 
 func checksum(text string) string { return fmt.Sprintf("%08x", crc32.ChecksumIEEE([]byte(text))) }
 
-// JoinSecret returns the secret in what an agent sends as its token.
+// JoinSecret returns the secret from the token field of an enrollment, without any CHECK that follows the secret.
 func JoinSecret(sent string) secret.Token {
 	plain, _, _ := strings.Cut(sent, "-")
 	return secret.Token(plain)
 }
 
-// ParseJoinToken reads what Reveal wrote, with any space or quotes around it.
+// ParseJoinToken undoes [JoinToken.Reveal]. It ignores spaces and quotes around the text.
 func ParseJoinToken(text string) (JoinToken, error) {
-	bad := copywork.Errorf(copywork.InvalidRequest, "this is not a whole join token").
-		WithRemedy("Copy all of it, or make one with `sluice token create`; it is one line that starts with sluice_join_.")
-	parts := strings.Split(strings.Trim(strings.TrimSpace(text), `"'`), ".")
-	if len(parts) != 3 || secret.Token(parts[0]).ID(secret.Join) == "" || len(parts[1]) != 2*sha256.Size {
-		return JoinToken{}, bad
+	token, ok := parseJoinToken(strings.Trim(strings.TrimSpace(text), `"'`))
+	if !ok {
+		const remedy = "Copy all of it, or make one with `sluice token create`; " +
+			"it is one line that starts with sluice_join_."
+		return JoinToken{}, copywork.Errorf(copywork.InvalidRequest, "this is not a whole join token").WithRemedy(remedy)
 	}
-	if _, check, has := strings.Cut(parts[0], "-"); has && check != checksum(parts[2]) {
-		return JoinToken{}, bad
+	return token, nil
+}
+
+func parseJoinToken(text string) (token JoinToken, ok bool) {
+	parts := strings.Split(text, ".")
+	if len(parts) != 3 {
+		return JoinToken{}, false
 	}
-	address, err := base64.RawURLEncoding.DecodeString(parts[2])
-	if _, port, splitErr := net.SplitHostPort(string(address)); err != nil || splitErr != nil || port == "" {
-		return JoinToken{}, bad
+	secretAndCheck, fingerprint, encodedAddress := parts[0], parts[1], parts[2]
+	if secret.Token(secretAndCheck).ID(secret.Join) == "" || len(fingerprint) != 2*sha256.Size {
+		return JoinToken{}, false
 	}
-	return JoinToken{JoinSecret(parts[0]), parts[1], string(address)}, nil
+	_, check, hasCheck := strings.Cut(secretAndCheck, "-")
+	if hasCheck && check != checksum(encodedAddress) {
+		return JoinToken{}, false
+	}
+	address, err := base64.RawURLEncoding.DecodeString(encodedAddress)
+	if err != nil {
+		return JoinToken{}, false
+	}
+	if _, port, err := net.SplitHostPort(string(address)); err != nil || port == "" {
+		return JoinToken{}, false
+	}
+	return JoinToken{Secret: JoinSecret(secretAndCheck), Fingerprint: fingerprint, Address: string(address)}, true
 }
