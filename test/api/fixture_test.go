@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
+	"encoding/json"
 	"io"
 	"net/http"
 	"os"
@@ -49,7 +50,34 @@ func start(t *testing.T, opts rig.Options) *hub {
 	for _, schema := range h.document.Components.Schemas { // so that a field which is not documented fails
 		schema.Value.AdditionalProperties.Has = new(false)
 	}
+	code := h.document.Components.Schemas["Code"].Value // Clients must accept any code, but the hub sends only these.
+	code.Enum = code.Extensions["x-extensible-enum"].([]any)
 	return h
+}
+
+// The validator needs a decoder for each content type that has a schema.
+func init() {
+	openapi3filter.RegisterBodyDecoder("application/x-tar", openapi3filter.FileBodyDecoder)
+	openapi3filter.RegisterBodyDecoder("application/zstd", openapi3filter.FileBodyDecoder)
+	openapi3filter.RegisterBodyDecoder("application/jsonl", decodeJSONLines)
+}
+
+// decodeJSONLines returns an exec's lines as an array. A download stays bytes, since it may be only a range.
+func decodeJSONLines(
+	body io.Reader, header http.Header, schema *openapi3.SchemaRef, encoding openapi3filter.EncodingFn,
+) (any, error) {
+	if !schema.Value.Type.Is("array") {
+		return openapi3filter.FileBodyDecoder(body, header, schema, encoding)
+	}
+	lines := []any{}
+	for decoder := json.NewDecoder(body); decoder.More(); {
+		var line any
+		if err := decoder.Decode(&line); err != nil {
+			return nil, err
+		}
+		lines = append(lines, line)
+	}
+	return lines, nil
 }
 
 func (h *hub) conforms(req *http.Request, r reply) error {

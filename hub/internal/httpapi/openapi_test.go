@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"reflect"
@@ -80,10 +81,53 @@ func TestDocumentHasEveryFieldOfEveryRequest(t *testing.T) {
 	}
 }
 
+func documentedCodes(t *testing.T) (codes []copywork.Code) {
+	t.Helper()
+	values, _ := loadDocument(t).Components.Schemas["Code"].Value.Extensions["x-extensible-enum"].([]any)
+	if len(values) == 0 {
+		t.Fatal("the document lists no codes")
+	}
+	for _, value := range values {
+		codes = append(codes, copywork.Code(value.(string)))
+	}
+	return codes
+}
+
+func TestDocumentAllowsAnUnknownCode(t *testing.T) {
+	testkit.Must(t, loadDocument(t).Components.Schemas["Code"].Value.VisitJSON("added_later"))
+}
+
+func TestDocumentDescribesEachLineOfAnExec(t *testing.T) {
+	schema := loadDocument(t).Components.Schemas["ExecLines"].Value
+	validate := func(line any) error {
+		data, err := json.Marshal([]any{line})
+		testkit.Must(t, err)
+		var lines any
+		testkit.Must(t, json.Unmarshal(data, &lines))
+		return schema.VisitJSON(lines)
+	}
+	for _, line := range []any{
+		wire.Output{},
+		wire.Output{Stdout: "text"},
+		wire.Output{Stderr: "text"},
+		wire.Output{StdoutB64: []byte{0xff}},
+		wire.Output{StderrB64: []byte{0}},
+		copywork.Receipt{ID: "w", Kind: copywork.KindExec, State: copywork.StateDone, Exit: &copywork.Exit{Code: 3}},
+	} {
+		if err := validate(line); err != nil {
+			t.Errorf("%+v is not as documented: %v", line, err)
+		}
+	}
+	for _, line := range []string{`"text"`, `{"stdout":1}`, `{"stdout":"a","stderr":"b"}`, `{"id":"w"}`} {
+		if validate(json.RawMessage(line)) == nil {
+			t.Errorf("the document allows the line %s", line)
+		}
+	}
+}
+
 func TestGuideGivesEachCodeItsStatus(t *testing.T) {
 	guide := testkit.ReadFile(t, "../../../docs/errors.md")
-	for _, value := range loadDocument(t).Components.Schemas["Code"].Value.Enum {
-		code := copywork.Code(value.(string))
+	for _, code := range documentedCodes(t) {
 		row := fmt.Sprintf("(?m)^\\|[^|]*`%s`[^|]*\\| %d \\|", string(code), statusOf(code))
 		if !regexp.MustCompile(row).MatchString(guide) {
 			t.Errorf("docs/errors.md has no row like %s", row)
