@@ -22,76 +22,114 @@ var mayImport = map[string]string{
 	"copywork": "",
 	"guestfs":  "golang.org/x/sys/ internal/posixacl",
 	"queue":    "go.etcd.io/bbolt/ internal/durable",
-	"enroll":   "internal/crash internal/link/ internal/secret internal/durable",
-	"client":   "internal/tlsbatch internal/tree internal/localfs internal/blob internal/wire internal/config internal/secret",
+	"enroll":   "internal/crash internal/durable internal/link/ internal/secret",
+	"client": `internal/blob internal/config internal/localfs internal/secret internal/tlsbatch
+		internal/tree/ internal/wire`,
 
-	"agent": "google.golang.org/grpc/mem agent/internal/ internal/secret queue enroll guestfs internal/link/ internal/blob internal/tree internal/config internal/crash " +
-		"internal/durable internal/metrics golang.org/x/sys/ github.com/prometheus/client_golang/ github.com/dustin/go-humanize " +
-		"go.uber.org/zap google.golang.org/grpc/metadata google.golang.org/grpc",
-	"agent/internal/runner": "agent/internal/source internal/secret guestfs internal/tree internal/blob internal/config internal/crash",
-	"agent/internal/source": "agent/internal/engine internal/symlink guestfs internal/crash github.com/pelletier/go-toml/ golang.org/x/sys/",
-	"agent/internal/engine": "guestfs",
+	"agent": `agent/internal/ enroll guestfs queue internal/blob internal/config internal/crash
+		internal/durable internal/link/ internal/metrics internal/secret internal/tree
+		github.com/prometheus/client_golang/ go.uber.org/zap/ google.golang.org/grpc`,
+	"agent/internal/command":   "agent/internal/container agent/internal/proc internal/crash golang.org/x/sys/",
+	"agent/internal/container": "guestfs",
+	"agent/internal/doctor": `agent/internal/sched agent/internal/source enroll internal/config internal/link
+		github.com/dustin/go-humanize/ golang.org/x/sys/`,
+	"agent/internal/engine": "agent/internal/container agent/internal/owner guestfs",
+	"agent/internal/guard":  "guestfs github.com/pelletier/go-toml/",
+	"agent/internal/owner":  "agent/internal/container agent/internal/proc guestfs",
+	"agent/internal/pin": `agent/internal/container agent/internal/guard agent/internal/owner agent/internal/proc
+		guestfs internal/symlink`,
+	"agent/internal/proc": "github.com/moby/sys/mountinfo golang.org/x/sys/",
+	"agent/internal/runner": `agent/internal/source guestfs internal/blob internal/config internal/crash
+		internal/secret internal/tree/`,
+	"agent/internal/sched": "agent/internal/runner agent/internal/source internal/blob internal/link",
+	"agent/internal/source": `agent/internal/command agent/internal/container agent/internal/engine
+		agent/internal/guard agent/internal/pin agent/internal/proc guestfs`,
 
-	"hub":                  "internal/secret hub/internal/ internal/link internal/wire internal/config internal/durable go.uber.org/zap golang.org/x/sync/ gopkg.in/natefinch/lumberjack.v2",
-	"hub/internal/monitor": "internal/wire internal/metrics go.uber.org/zap/ github.com/prometheus/client_golang/",
-	"hub/internal/httpapi": "hub/internal/budget internal/tlsbatch hub/internal/monitor hub/internal/broker hub/internal/fleet hub/internal/auth hub/internal/spool hub/internal/store " +
-		"internal/wire internal/blob internal/secret internal/config go.uber.org/zap",
-	"hub/internal/linkapi": "hub/internal/budget internal/crash hub/internal/monitor hub/internal/broker hub/internal/fleet hub/internal/spool internal/link/ internal/wire internal/blob internal/secret " +
-		"go.uber.org/zap google.golang.org/grpc/",
-	"hub/internal/broker": "hub/internal/wake hub/internal/monitor hub/internal/fleet hub/internal/auth hub/internal/spool hub/internal/store " +
-		"internal/link internal/wire internal/blob internal/secret internal/crash go.uber.org/zap",
-	"hub/internal/fleet":  "hub/internal/wake hub/internal/auth hub/internal/ca hub/internal/store internal/link internal/wire internal/secret",
-	"hub/internal/auth":   "hub/internal/store internal/wire internal/secret",
-	"hub/internal/spool":  "hub/internal/budget hub/internal/disk hub/internal/store hub/internal/wake github.com/minio/minio-go/ golang.org/x/sync/ internal/blob internal/config internal/durable golang.org/x/sys/",
-	"hub/internal/store":  "hub/internal/disk internal/config github.com/jackc/pgx/ internal/blob internal/secret modernc.org/sqlite/ github.com/pressly/goose/",
-	"hub/internal/ca":     "internal/config internal/durable github.com/smallstep/certificates/ go.step.sm/crypto/",
+	"hub": `hub/internal/ internal/config internal/durable internal/link internal/secret
+		internal/wire go.uber.org/zap/ golang.org/x/sync/ gopkg.in/natefinch/lumberjack.v2`,
+	"hub/internal/auth": "hub/internal/cluster hub/internal/store internal/secret internal/wire",
+	"hub/internal/broker": `hub/internal/auth hub/internal/cluster hub/internal/fleet hub/internal/monitor
+		hub/internal/spool hub/internal/store hub/internal/wake hub/internal/work internal/blob
+		internal/crash internal/link internal/secret internal/wire go.uber.org/zap/`,
 	"hub/internal/budget": "",
-	"hub/internal/disk":   "internal/config",
-	"internal/tlsbatch":   "",
-	"hub/internal/wake":   "",
+	"hub/internal/ca":     `internal/config internal/durable github.com/smallstep/certificates/ go.step.sm/crypto/`,
+	"hub/internal/cluster": `hub/internal/store hub/internal/wake hub/internal/work internal/link internal/secret
+		internal/wire`,
+	"hub/internal/disk": "internal/config",
+	"hub/internal/fleet": `hub/internal/auth hub/internal/ca hub/internal/cluster hub/internal/store internal/link
+		internal/secret internal/wire`,
+	"hub/internal/httpapi": `hub/internal/auth hub/internal/broker hub/internal/budget hub/internal/fleet
+		hub/internal/monitor hub/internal/work internal/blob internal/config internal/secret
+		internal/tlsbatch internal/wire go.uber.org/zap/`,
+	"hub/internal/linkapi": `hub/internal/broker hub/internal/budget hub/internal/fleet hub/internal/monitor
+		hub/internal/spool internal/blob internal/crash internal/link/ internal/wire
+		go.uber.org/zap/ golang.org/x/time/rate google.golang.org/grpc/`,
+	"hub/internal/monitor": "internal/metrics internal/wire github.com/prometheus/client_golang/ go.uber.org/zap/",
+	"hub/internal/spool": `hub/internal/budget hub/internal/store hub/internal/wake hub/internal/work internal/blob
+		internal/config internal/durable github.com/minio/minio-go/ golang.org/x/sync/
+		golang.org/x/sys/`,
+	"hub/internal/store": `hub/internal/disk hub/internal/work internal/blob internal/config internal/secret
+		github.com/jackc/pgx/ github.com/pressly/goose/ golang.org/x/time/rate modernc.org/sqlite/`,
+	"hub/internal/wake": "",
+	"hub/internal/work": "internal/blob internal/link internal/secret internal/wire",
 
-	"internal/tree": "internal/config internal/crash github.com/klauspost/compress/ github.com/moby/patternmatcher " +
-		"internal/symlink github.com/dustin/go-humanize",
-	"internal/localfs":     "internal/tree internal/posixacl golang.org/x/sys/",
-	"internal/posixacl":    "golang.org/x/sys/",
-	"internal/blob":        "",
-	"internal/link":        "internal/tlsbatch internal/link/linkpb internal/blob internal/secret google.golang.org/",
-	"internal/link/linkpb": "google.golang.org/",
-	"internal/wire":        "internal/config",
-	"internal/secret":      "",
-	"internal/config":      "github.com/pelletier/go-toml/ github.com/dustin/go-humanize golang.org/x/text/",
-	"internal/durable":     "",
-	"internal/symlink":     "",
-	"internal/op":          "",
-	"internal/capability":  "",
+	"internal/tree": "internal/config internal/tree/internal/buffer",
+	"internal/tree/change": `internal/config internal/crash internal/symlink internal/tree internal/tree/codec
+		internal/tree/internal/ github.com/dustin/go-humanize/`,
+	"internal/tree/codec": `internal/tree internal/tree/internal/ github.com/dustin/go-humanize/
+		github.com/klauspost/compress/`,
+	"internal/tree/dirsync": `internal/tree internal/tree/change internal/tree/codec internal/tree/pack
+		internal/tree/internal/`,
+	"internal/tree/listing":         "internal/tree",
+	"internal/tree/pack":            "internal/tree internal/tree/codec internal/tree/internal/",
+	"internal/tree/internal/buffer": "",
+	"internal/tree/internal/filter": "github.com/moby/patternmatcher",
+	"internal/tree/internal/fsync":  "internal/tree",
+	"internal/tree/internal/record": "internal/tree",
+
 	"internal/backoff":     "github.com/cenkalti/backoff/",
-	"internal/transient":   "",
+	"internal/blob":        "",
+	"internal/capability":  "",
+	"internal/config":      "github.com/pelletier/go-toml/ github.com/dustin/go-humanize/ golang.org/x/text/",
 	"internal/crash":       "",
-	"internal/metrics":     "github.com/prometheus/client_golang/ go.uber.org/zap golang.org/x/net/netutil",
+	"internal/durable":     "",
+	"internal/link":        "internal/blob internal/link/ internal/secret google.golang.org/",
+	"internal/link/grpcx":  "internal/blob internal/tlsbatch google.golang.org/",
+	"internal/link/linkpb": "google.golang.org/",
+	"internal/localfs":     "internal/posixacl internal/tree golang.org/x/sys/",
+	"internal/metrics":     "github.com/prometheus/client_golang/ go.uber.org/zap/ golang.org/x/net/netutil",
+	"internal/op":          "",
+	"internal/posixacl":    "golang.org/x/sys/",
+	"internal/secret":      "",
+	"internal/symlink":     "",
+	"internal/tlsbatch":    "",
+	"internal/transient":   "",
+	"internal/wire":        "internal/config",
 
-	"cmd/internal/cli":    "golang.org/x/term github.com/spf13/",
-	"cmd/internal/daemon": "cmd/internal/cli github.com/spf13/cobra go.uber.org/zap/ golang.org/x/term github.com/coreos/go-systemd/",
-	"cmd/sluice":          "client cmd/internal/cli internal/wire internal/config github.com/spf13/ github.com/dustin/go-humanize/ golang.org/x/term golang.org/x/sys/",
-	"cmd/sluice-agent":    "agent enroll cmd/internal/ internal/config github.com/spf13/cobra go.uber.org/zap",
-	"cmd/sluice-hub": "hub agent enroll client cmd/internal/ internal/config internal/durable " +
-		"github.com/spf13/cobra go.uber.org/zap golang.org/x/sync/",
+	"cmd/internal/cli": "github.com/spf13/ golang.org/x/term",
+	"cmd/internal/daemon": `cmd/internal/cli github.com/coreos/go-systemd/ github.com/spf13/cobra go.uber.org/zap/
+		golang.org/x/term`,
+	"cmd/sluice": `client cmd/internal/cli internal/config internal/wire github.com/spf13/
+		github.com/dustin/go-humanize/ golang.org/x/sys/ golang.org/x/term`,
+	"cmd/sluice-agent": "agent enroll cmd/internal/ internal/config github.com/spf13/cobra go.uber.org/zap/",
+	"cmd/sluice-hub": `agent client enroll hub cmd/internal/ internal/config internal/durable
+		github.com/spf13/cobra go.uber.org/zap/ golang.org/x/sync/`,
 }
 
-// mustNotImport names what the table above cannot: parts of the standard library.
+// mustNotImport lists the parts of the standard library that some packages may not import.
 var mustNotImport = map[string]string{
-	// These reach files only through a Dir, so they can ask for nothing unconfined.
-	"internal/tree":         "os os/ path/filepath",
+	// These packages reach files only through a Dir, so they cannot open anything outside a sandbox.
+	"internal/tree/":        "os os/ path/filepath",
 	"agent/internal/runner": "os os/ path/filepath",
 	"copywork":              "os os/ net net/",
-	// The agent can be embedded, and runs no helper near a guest's files.
-	"agent":                 "os/signal os/exec os/user",
-	"agent/internal/source": "os/signal os/exec os/user",
-	"guestfs":               "os/ path/filepath",
+	// The agent can be embedded in another program, and never starts a helper program near a guest's files.
+	"agent/":  "os/signal os/exec os/user",
+	"guestfs": "os/ path/filepath",
 }
 
 // mustNotReach holds for indirect imports too.
 var mustNotReach = map[string]string{
-	"hub":              "internal/tree guestfs", // it never looks inside the bytes
+	"hub":              "internal/tree/ guestfs", // The hub never looks inside the bytes that it carries.
 	"cmd/sluice":       "guestfs google.golang.org/grpc/",
 	"cmd/sluice-agent": "hub/ github.com/smallstep/ modernc.org/",
 }
@@ -100,6 +138,15 @@ func covers(rules, path string) bool {
 	return slices.ContainsFunc(strings.Fields(rules), func(rule string) bool {
 		return rule == path || strings.HasSuffix(rule, "/") && strings.HasPrefix(path+"/", rule)
 	})
+}
+
+func isForbidden(importer, path string) bool {
+	for importers, forbidden := range mustNotImport {
+		if covers(importers, importer) && covers(forbidden, path) {
+			return true
+		}
+	}
+	return false
 }
 
 func isStandard(path string) bool {
@@ -137,7 +184,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		}
 		for _, path := range imports {
 			short := strings.TrimPrefix(path, module)
-			if covers(mustNotImport[name], path) || !isStandard(path) && !covers(allowed, short) {
+			if isForbidden(name, path) || !isStandard(path) && !covers(allowed, short) {
 				t.Errorf("%s may not import %s", name, short)
 			}
 		}
