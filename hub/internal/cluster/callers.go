@@ -33,7 +33,7 @@ func (r *replica) shareCallers() {
 	})
 }
 
-func (r *replica) ConnectedSince() time.Time { return r.peers.InTouch() }
+func (r *replica) ConnectedSince() time.Time { return r.peers.ReachableSince() }
 
 // Horizon lags behind now, so that the other replicas have had time to record the callers that they had by then.
 func (r *replica) Horizon(now time.Time) (horizon time.Time, ok bool) {

@@ -9,23 +9,23 @@ import (
 	"example.com/sluice/internal/blob"
 )
 
-// Blob is what replicas know of a blob in their bucket. It exists for as long as its
-// work is Spooled, and is sealed when its work says so: one commit decides for both.
+// Blob is the record of a blob in the replicas' bucket. It exists for as long as its work is Spooled. Only the work's
+// record says whether the blob is sealed, so one commit changes the work and seals the blob.
 type Blob struct {
 	Head BlobHead `json:"head"`
 	// Folder holds the objects of the current generation. It is "" until a writer has
 	// begun, and no folder is used twice.
 	Folder string `json:"folder"`
 	Size   int64  `json:"size"`
-	// Charged is what it counts for in its owner's quota.
+	// Charged is how many bytes the blob counts for in its owner's quota.
 	Charged int64 `json:"charged"`
-	// Holder has the hold until HeldUntil. It is "" once the last has let go, at that time.
+	// Holder is the writer that has the hold, until HeldUntil. If Holder is "", the hold was released at HeldUntil.
 	Holder    string    `json:"holder,omitempty"`
 	HeldUntil time.Time `json:"held_until"`
 	Flowed    bool      `json:"flowed,omitempty"`
 	Frozen    bool      `json:"frozen,omitempty"`
 
-	// Sealed is from its work.
+	// Sealed is copied from the work's record.
 	Sealed *blob.Sealed `json:"-"`
 	// Appended is set by an edit that adds a segment.
 	Appended *Segment `json:"-"`
@@ -58,27 +58,29 @@ func (s *Store) Blob(ctx context.Context, id string) (Blob, error) {
 	return b, err
 }
 
-// blob reads the work first, so that the bytes of any seal that it sees are there.
+// blob reads the work before the blob's record. If the work says that the blob is sealed, the record therefore has
+// all of its bytes.
 func (s *Store) blob(ctx context.Context, q querier, id string) (b Blob, owner string, err error) {
-	w, err := first(s.works(ctx, q, `SELECT record FROM work WHERE id = ? AND spooled = 1`, id))
+	w, err := first(s.works(ctx, q, `SELECT record FROM work WHERE id = ? AND spooled = 1`+q.forUpdate(), id))
 	if err != nil {
 		return b, "", err
 	}
-	b, err = one[Blob](ctx, q, `SELECT record FROM blobs WHERE id = ?`, id)
-	if errors.Is(err, ErrNotFound) { // not begun, or dropped meanwhile?
+	b, err = one[Blob](ctx, q, `SELECT record FROM blobs WHERE id = ?`+q.forUpdate(), id)
+	if errors.Is(err, ErrNotFound) {
+		// Either no writer has begun, or the blob was dropped between the two queries.
 		_, err = first(column[string](ctx, q, `SELECT id FROM work WHERE id = ? AND spooled = 1`, id))
 	}
 	b.Sealed = w.Blob
 	return b, w.BlobOwner(), err
 }
 
-// OverQuota says that a change would charge an owner with too much.
+// OverQuota says that a change would take an owner over its quota.
 type OverQuota struct{ Owner string }
 
 func (e OverQuota) Error() string { return e.Owner + " is over its quota" }
 
-// ChangeBlob edits a work's blob as it stands, atomically, and keeps its owner within
-// a quota. A new Folder drops the segments of the old one.
+// ChangeBlob edits a work's blob atomically, and keeps its owner within a quota. If the edit sets a new Folder, the
+// segments of the old folder are dropped.
 func (s *Store) ChangeBlob(ctx context.Context, id string, quota int64, edit func(*Blob) error) (b Blob, err error) {
 	err = s.transact(ctx, func(ctx context.Context, tx transaction) error {
 		before, owner, err := s.blob(ctx, tx, id)
@@ -100,7 +102,8 @@ func (s *Store) ChangeBlob(ctx context.Context, id string, quota int64, edit fun
 			}
 		}
 		err = put(ctx, tx, b, `INSERT INTO blobs (record, id, owner, charged, folder) VALUES (?, ?, ?, ?, ?)
-			ON CONFLICT (id) DO UPDATE SET record = excluded.record, charged = excluded.charged`, id, owner, b.Charged, b.Folder)
+			ON CONFLICT (id) DO UPDATE SET record = excluded.record, charged = excluded.charged`,
+			id, owner, b.Charged, b.Folder)
 		if err != nil || b.Appended == nil {
 			return err
 		}
@@ -115,7 +118,8 @@ func checkQuota(ctx context.Context, tx transaction, id, owner string, room int6
 		return err
 	}
 	var used int64
-	err := tx.query(ctx, into(&used), `SELECT coalesce(sum(charged), 0)::bigint FROM blobs JOIN work USING (id) WHERE owner = ? AND id <> ? AND spooled = 1`, owner, id)
+	err := tx.query(ctx, into(&used), `SELECT coalesce(sum(charged), 0)::bigint FROM blobs JOIN work USING (id)
+		WHERE owner = ? AND id <> ? AND spooled = 1`, owner, id)
 	if err == nil && used > room {
 		return OverQuota{owner}
 	}
@@ -124,16 +128,18 @@ func checkQuota(ctx context.Context, tx transaction, id, owner string, room int6
 
 // Segments returns, in order, up to limit of a folder's segments from an offset on.
 func (s *Store) Segments(ctx context.Context, folder string, offset int64, limit int) ([]Segment, error) {
-	return all[Segment](ctx, s, `SELECT record FROM segments WHERE folder = ? AND finish > ? ORDER BY finish`+limited, folder, offset, limit)
+	return all[Segment](ctx, s, `SELECT record FROM segments WHERE folder = ? AND finish > ? ORDER BY finish`+limitClause, folder, offset, limit)
 }
 
 // DropBlobs forgets up to limit blobs that their works no longer have, and returns their folders.
 func (s *Store) DropBlobs(ctx context.Context, limit int) ([]string, error) {
 	return column[string](ctx, s, `DELETE FROM blobs WHERE id IN (SELECT id FROM blobs
-		WHERE NOT EXISTS (SELECT FROM work WHERE work.id = blobs.id AND spooled = 1)`+limited+` FOR UPDATE SKIP LOCKED) RETURNING folder`, limit)
+		WHERE NOT EXISTS (SELECT FROM work WHERE work.id = blobs.id AND spooled = 1)`+limitClause+`
+		FOR UPDATE SKIP LOCKED) RETURNING folder`, limit)
 }
 
-// UnusedFolders returns those of some folders that are no blob's.
+// UnusedFolders returns those of the given folders that belong to no blob.
 func (s *Store) UnusedFolders(ctx context.Context, folders []string) ([]string, error) {
-	return column[string](ctx, s, `SELECT name FROM unnest(?::text[]) name WHERE NOT EXISTS (SELECT FROM blobs WHERE folder = name)`, folders)
+	return column[string](ctx, s, `SELECT name FROM unnest(?::text[]) name
+		WHERE NOT EXISTS (SELECT FROM blobs WHERE folder = name)`, folders)
 }

@@ -22,14 +22,14 @@ func (s *Store) Snapshot(ctx context.Context, path string) error {
 	return errors.Join(file.fill(ctx, s), file.Close())
 }
 
-// Home says whose database a PostgreSQL one is, so that no other hub uses it.
+// Home says which hub a PostgreSQL database belongs to, so that no other hub uses it.
 type Home struct {
 	// ID is the hub's folder in its bucket.
 	ID string `json:"id"`
-	// Root is the fingerprint of the root that its hosts trust, and Spool its bucket and prefix.
+	// Root is the fingerprint of the root certificate that the hub's hosts trust. Spool is its bucket and prefix.
 	Root  string `json:"root"`
 	Spool string `json:"spool"`
-	// Ready is set once all of the hub has arrived.
+	// Ready is set once the hub's records and blobs have all been moved in.
 	Ready bool `json:"ready"`
 }
 
@@ -38,24 +38,26 @@ func (s *Store) Home(ctx context.Context) (Home, error) {
 	return one[Home](ctx, s, `SELECT record FROM home`)
 }
 
-// ChangeHome edits the Home as it stands, which at first is the zero one.
+// ChangeHome edits the Home atomically. A database without a Home starts from the zero value.
 func (s *Store) ChangeHome(ctx context.Context, edit func(*Home) error) (h Home, err error) {
 	err = s.transact(ctx, func(ctx context.Context, tx transaction) (err error) {
 		if err := tx.lock(ctx, "home"); err != nil {
 			return err
 		}
-		if h, err = one[Home](ctx, tx, `SELECT record FROM home`); err != nil && !errors.Is(err, ErrNotFound) {
+		h, err = one[Home](ctx, tx, `SELECT record FROM home`+tx.forUpdate())
+		if err != nil && !errors.Is(err, ErrNotFound) {
 			return err
 		}
 		if err := edit(&h); err != nil {
 			return err
 		}
-		return put(ctx, tx, h, `INSERT INTO home (record) VALUES (?) ON CONFLICT (one) DO UPDATE SET record = excluded.record`)
+		return put(ctx, tx, h, `INSERT INTO home (record) VALUES (?)
+			ON CONFLICT (one) DO UPDATE SET record = excluded.record`)
 	})
 	return h, err
 }
 
-// Import makes a PostgreSQL database hold the records of another, and no others.
+// Import replaces all records of a PostgreSQL database with those of another store.
 func (s *Store) Import(ctx context.Context, from *Store) error {
 	if err := s.change(ctx, `TRUNCATE keys, tokens, providers, work, repeats, blobs, segments`); err != nil {
 		return err
@@ -63,7 +65,7 @@ func (s *Store) Import(ctx context.Context, from *Store) error {
 	return s.fill(ctx, from)
 }
 
-// tables lists what both engines have, with the columns.
+// tables lists the tables that both engines have, with their columns.
 var tables = map[string]string{
 	"keys":      "id, record",
 	"tokens":    "id, record",
@@ -72,19 +74,19 @@ var tables = map[string]string{
 	"repeats":   "key_id, label, fingerprint, record_id, expires",
 }
 
-// fill copies one moment of another database into empty tables.
+// fill copies a snapshot of another store into empty tables.
 func (s *Store) fill(ctx context.Context, from *Store) error {
-	moment, err := from.snapshot(ctx)
+	snapshot, err := from.snapshot(ctx)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = moment.Rollback() }() // it only read
+	defer func() { _ = snapshot.Rollback() }() // it only read
 	for table, columns := range tables {
-		if err := s.fillTable(ctx, moment, table, columns); err != nil {
+		if err := s.fillTable(ctx, snapshot, table, columns); err != nil {
 			return err
 		}
 	}
-	// Agents remember the places of their work, so the order goes on from the last one given.
+	// Agents remember the sequence numbers of their work, so the sequence must continue from the last number given.
 	var last int64
 	err = from.transact(ctx, func(ctx context.Context, tx transaction) (err error) {
 		last, err = tx.nextSeq(ctx)
@@ -113,16 +115,24 @@ func (s *Store) fillTable(ctx context.Context, from *sql.Tx, table, columns stri
 		defer func() { values = nil }()
 		return s.change(ctx, `INSERT INTO `+table+` (`+columns+`) VALUES `+strings.Join(tuples, ", "), values...)
 	}
-	for err == nil && rows.Next() {
-		row, pointers := make([]any, width), make([]any, width)
+	for rows.Next() {
+		row := make([]any, width)
+		pointers := make([]any, width)
 		for i := range row {
 			pointers[i] = &row[i]
 		}
-		if err = rows.Scan(pointers...); err == nil {
-			if values = append(values, row...); len(values) == batch*width {
-				err = flush()
+		if err := rows.Scan(pointers...); err != nil {
+			return err
+		}
+		values = append(values, row...)
+		if len(values) == batch*width {
+			if err := flush(); err != nil {
+				return err
 			}
 		}
 	}
-	return errors.Join(err, rows.Err(), flush())
+	if err := rows.Err(); err != nil {
+		return err
+	}
+	return flush()
 }

@@ -36,7 +36,7 @@ type Token struct {
 	Credential
 	Uses int `json:"uses"`
 	Used int `json:"used"`
-	// Replace names the provider whose place its bearer takes.
+	// Replace names the provider that a host replaces when it enrolls with this token.
 	Replace   string `json:"replace,omitempty"`
 	Ephemeral bool   `json:"ephemeral,omitempty"`
 }
@@ -61,14 +61,14 @@ func (s *Store) Tokens() Credentials[Token, *Token] {
 	return Credentials[Token, *Token]{s, "tokens", secret.Join}
 }
 
-// Issue stores record under a new id and mints its secret. For a repeat, it gives
-// the earlier record a fresh secret instead, which voids the old one.
-func (c Credentials[T, P]) Issue(ctx context.Context, record T, repeat IdempotencyKey) (T, secret.Token, error) {
+// Issue stores record under a new id and mints its secret. If the idempotency key was used before, Issue gives the
+// earlier record a new secret instead, which invalidates the old secret.
+func (c Credentials[T, P]) Issue(ctx context.Context, record T, idempotency IdempotencyKey) (T, secret.Token, error) {
 	var token secret.Token
 	base := P(&record).credential()
 	base.ID = secret.NewID()
 	err := c.store.transact(ctx, func(ctx context.Context, tx transaction) error {
-		earlier, err := repeat.claim(ctx, tx, base.ID)
+		earlier, err := idempotency.register(ctx, tx, base.ID)
 		if err == nil && earlier != "" {
 			record, err = c.get(ctx, tx, earlier)
 		} else if err == nil {
@@ -91,7 +91,7 @@ func (c Credentials[T, P]) Get(ctx context.Context, id string) (T, error) {
 
 // List returns up to limit records whose ids sort after the given one.
 func (c Credentials[T, P]) List(ctx context.Context, after string, limit int) ([]T, error) {
-	return all[T](ctx, c.store, `SELECT record FROM `+c.table+` WHERE id > ? ORDER BY id`+limited, after, limit)
+	return all[T](ctx, c.store, `SELECT record FROM `+c.table+` WHERE id > ? ORDER BY id`+limitClause, after, limit)
 }
 
 // Revoke marks a record as revoked, unless it is already.
@@ -109,10 +109,10 @@ func (c Credentials[T, P]) Revoke(ctx context.Context, id string, now time.Time)
 }
 
 func (c Credentials[T, P]) get(ctx context.Context, q querier, id string) (T, error) {
-	return one[T](ctx, q, `SELECT record FROM `+c.table+` WHERE id = ?`, id)
+	return one[T](ctx, q, `SELECT record FROM `+c.table+` WHERE id = ?`+q.forUpdate(), id)
 }
 
 func (c Credentials[T, P]) put(ctx context.Context, tx transaction, record T) error {
-	return put(ctx, tx, record, `INSERT INTO `+c.table+` (record, id) VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET record = excluded.record`,
-		P(&record).credential().ID)
+	return put(ctx, tx, record, `INSERT INTO `+c.table+` (record, id) VALUES (?, ?)
+		ON CONFLICT (id) DO UPDATE SET record = excluded.record`, P(&record).credential().ID)
 }

@@ -18,9 +18,9 @@ func TestSQLiteNeedsNoFurtherDescriptor(t *testing.T) {
 	add(t, s, newWork())
 	// Each snapshot keeps one connection of the pool busy.
 	for range s.engine.(*sqliteEngine).readers.Stats().MaxOpenConnections {
-		moment, err := s.snapshot(t.Context())
+		snapshot, err := s.snapshot(t.Context())
 		testkit.Must(t, err)
-		defer func() { _ = moment.Rollback() }()
-		testkit.Must(t, moment.QueryRowContext(t.Context(), `SELECT id FROM work`).Scan(new(string)))
+		defer func() { _ = snapshot.Rollback() }()
+		testkit.Must(t, snapshot.QueryRowContext(t.Context(), `SELECT id FROM work`).Scan(new(string)))
 	}
 }

@@ -9,18 +9,18 @@ import (
 	"sync/atomic"
 )
 
-// groupCommit lets transactions that arrive together share one of SQLite's, and so
-// one fsync. They take turns, and whoever finds nobody waiting commits for all. So a
-// lone transaction waits for nothing, and groups grow only as the disk falls behind.
+// groupCommit lets transactions that arrive together share one SQLite transaction, and so one fsync. They run one at
+// a time, and the member that finds no other waiting commits the whole group. A lone transaction therefore waits for
+// nothing, and groups grow only as the disk falls behind.
 type groupCommit struct {
-	conn    statements // a pool of one
+	conn    statements // the writer, a pool of one connection
 	waiting atomic.Int64
 
 	turn sync.Mutex
 	open *group // nil between groups
 }
 
-// maxGroup bounds how long the first of a group waits for the last.
+// maxGroup limits the members of a group, and so how long the first member waits for the commit.
 const maxGroup = 64
 
 type group struct {
@@ -30,8 +30,8 @@ type group struct {
 	err     error // set before ended is closed
 }
 
-// atomically returns once the group has ended, even if do has failed or changed
-// nothing: it may have read what an earlier member wrote.
+// atomically returns only once the group has ended, even if do failed or changed nothing, because do may have read
+// what an earlier member wrote and has not yet committed.
 func (c *groupCommit) atomically(ctx context.Context, do func(context.Context, transaction) error) error {
 	g, err := c.takeTurn(ctx, do)
 	if g == nil {
@@ -60,10 +60,11 @@ func (c *groupCommit) takeTurn(ctx context.Context, do func(context.Context, tra
 	return m.group, cmp.Or(do(ctx, m), m.failed)
 }
 
-// passOn leaves the group open for the next in line, or ends it.
+// passOn leaves the group open if another transaction is waiting to join it, and otherwise ends it.
 func (c *groupCommit) passOn(ctx context.Context, broken error) {
 	g := c.open
-	if g.members++; broken == nil && g.members < maxGroup && c.waiting.Load() > 0 {
+	g.members++
+	if broken == nil && g.members < maxGroup && c.waiting.Load() > 0 {
 		return
 	}
 	c.end(ctx, broken)
@@ -72,7 +73,8 @@ func (c *groupCommit) passOn(ctx context.Context, broken error) {
 // end commits the open group, unless it is broken.
 func (c *groupCommit) end(ctx context.Context, broken error) {
 	g := c.open
-	if g.err = broken; g.err == nil {
+	g.err = broken
+	if g.err == nil {
 		g.err = c.conn.exec(ctx, `COMMIT`)
 	}
 	if g.err != nil {
@@ -96,8 +98,8 @@ func (c *groupCommit) betweenGroups(ctx context.Context, do func() error) error 
 type member struct {
 	conn  *statements
 	group *group
-	// wrote says that it has something to undo, and saved that it has a savepoint
-	// for that. The first to write needs none, which spares SQLite a copy of each page.
+	// wrote says that the member has changes to undo if it fails, and saved says that it has a savepoint for that.
+	// The first member to write needs no savepoint, which spares SQLite a copy of each page.
 	wrote, saved bool
 	// failed is the first error from SQLite, which may have rolled back the whole group.
 	failed error
@@ -116,13 +118,15 @@ func (m *member) exec(ctx context.Context, statement string, args ...any) error 
 		m.saved = m.failed == nil
 	}
 	if m.failed == nil {
-		m.wrote, m.failed = true, m.conn.exec(ctx, statement, args...)
+		m.wrote = true
+		m.failed = m.conn.exec(ctx, statement, args...)
 	}
 	return m.failed
 }
 
-// lock has nothing to do, since members take turns.
+// lock and forUpdate have nothing to do, since members run one at a time.
 func (*member) lock(context.Context, string) error { return nil }
+func (*member) forUpdate() string                  { return "" }
 
 func (m *member) nextSeq(ctx context.Context) (seq int64, err error) {
 	if err := m.exec(ctx, `UPDATE sequence SET last = last + 1`); err != nil {
@@ -136,9 +140,10 @@ func (m *member) setSeq(ctx context.Context, last int64) error {
 	return m.exec(ctx, `UPDATE sequence SET last = ?`, last)
 }
 
-// leave keeps or undoes what the member wrote. An error says that the group is lost.
+// leave keeps or undoes what the member wrote. If it returns an error, the whole group's changes are lost.
 func (m *member) leave(ctx context.Context, outcome error) error {
-	if m.failed != nil && m.conn.exec(ctx, `BEGIN`) == nil { // it fails while the group's transaction lives
+	// BEGIN succeeds only if SQLite has already rolled back the group's transaction.
+	if m.failed != nil && m.conn.exec(ctx, `BEGIN`) == nil {
 		return m.failed
 	}
 	switch keep := outcome == nil; {
@@ -150,7 +155,7 @@ func (m *member) leave(ctx context.Context, outcome error) error {
 		m.group.written = true
 		return nil
 	case m.saved:
-		return cmp.Or(m.conn.exec(ctx, `ROLLBACK TO member`), m.conn.exec(ctx, `RELEASE member`))
+		return errors.Join(m.conn.exec(ctx, `ROLLBACK TO member`), m.conn.exec(ctx, `RELEASE member`))
 	}
-	return cmp.Or(m.conn.exec(ctx, `ROLLBACK`), m.conn.exec(ctx, `BEGIN IMMEDIATE`))
+	return errors.Join(m.conn.exec(ctx, `ROLLBACK`), m.conn.exec(ctx, `BEGIN IMMEDIATE`))
 }

@@ -14,9 +14,9 @@ import (
 // IdempotencyWindow is how long an idempotency key is remembered.
 const IdempotencyWindow = 24 * time.Hour
 
-// IdempotencyKey recognises a request that was made before. The zero IdempotencyKey never does.
+// IdempotencyKey recognises a request that was made before. The zero value matches no request.
 type IdempotencyKey struct {
-	// Spent is the id of an earlier record whose place the request may take.
+	// Spent is the id of an earlier record that this request may replace, because it failed and can be retried.
 	Spent string
 
 	key         string
@@ -25,7 +25,7 @@ type IdempotencyKey struct {
 	now         time.Time
 }
 
-// NewIdempotencyKey describes a request that key made under an idempotency label.
+// NewIdempotencyKey describes a request that the API key made with label as its Idempotency-Key header.
 func NewIdempotencyKey[T any](key, label string, now time.Time, request T) (IdempotencyKey, error) {
 	if label == "" {
 		return IdempotencyKey{}, nil
@@ -35,18 +35,18 @@ func NewIdempotencyKey[T any](key, label string, now time.Time, request T) (Idem
 	return IdempotencyKey{key: key, label: sum[:], fingerprint: sha256.Sum256(data), now: now}, err
 }
 
-// Lookup returns the id of the record that the same request made, or "".
+// Lookup returns the id of the record that an earlier copy of the request made, or "" if there is none.
 func (s *Store) Lookup(ctx context.Context, r IdempotencyKey) (string, error) {
-	return r.recall(ctx, s)
+	return r.lookup(ctx, s)
 }
 
-func (r IdempotencyKey) recall(ctx context.Context, q querier) (id string, err error) {
+func (r IdempotencyKey) lookup(ctx context.Context, q querier) (id string, err error) {
 	if r.label == nil {
 		return "", nil
 	}
 	var fingerprint []byte
-	err = q.query(ctx, into(&id, &fingerprint), `SELECT record_id, fingerprint FROM repeats WHERE key_id = ? AND label = ? AND expires > ?`,
-		r.key, r.label, r.now.UnixMilli())
+	err = q.query(ctx, into(&id, &fingerprint), `SELECT record_id, fingerprint FROM repeats
+		WHERE key_id = ? AND label = ? AND expires > ?`, r.key, r.label, r.now.UnixMilli())
 	if err == nil && id != "" && !bytes.Equal(fingerprint, r.fingerprint[:]) {
 		return "", copywork.Errorf(copywork.Conflict, "this idempotency key was used for %s, with other parameters", id).
 			WithRemedy("Repeat that request exactly, or use a new --id (over HTTP, Idempotency-Key).")
@@ -54,20 +54,21 @@ func (r IdempotencyKey) recall(ctx context.Context, q querier) (id string, err e
 	return id, err
 }
 
-// claim returns the id of an earlier record, or notes id as this request's and
-// returns "".
-func (r IdempotencyKey) claim(ctx context.Context, tx transaction, id string) (earlier string, err error) {
+// register returns the id of the record that an earlier copy of the request made. If there is none, it stores id as
+// this request's record and returns "".
+func (r IdempotencyKey) register(ctx context.Context, tx transaction, id string) (earlier string, err error) {
 	if r.label == nil {
 		return "", nil
 	}
 	if err := tx.lock(ctx, "repeat "+r.key+hex.EncodeToString(r.label)); err != nil {
 		return "", err
 	}
-	if earlier, err = r.recall(ctx, tx); err != nil || earlier != "" && earlier != r.Spent {
+	earlier, err = r.lookup(ctx, tx)
+	if err != nil || earlier != "" && earlier != r.Spent {
 		return earlier, err
 	}
-	return "", tx.exec(ctx, `INSERT INTO repeats VALUES (?, ?, ?, ?, ?)
-		ON CONFLICT (key_id, label) DO UPDATE SET fingerprint = excluded.fingerprint, record_id = excluded.record_id, expires = excluded.expires`,
+	return "", tx.exec(ctx, `INSERT INTO repeats VALUES (?, ?, ?, ?, ?) ON CONFLICT (key_id, label) DO UPDATE
+		SET fingerprint = excluded.fingerprint, record_id = excluded.record_id, expires = excluded.expires`,
 		r.key, r.label, r.fingerprint[:], id, r.now.Add(IdempotencyWindow).UnixMilli())
 }
 

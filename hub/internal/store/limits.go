@@ -49,8 +49,8 @@ type charge struct{ stored, reserved int64 }
 func (c charge) plus(d charge) charge { return charge{c.stored + d.stored, c.reserved + d.reserved} }
 func (c charge) negated() charge      { return charge{-c.stored, -c.reserved} }
 
-// chargeOf describes w as it was last read or written. A bare receipt is free, because its key can do nothing to be rid
-// of it, and would be locked out until it expires. [Store.measure] must count the same works.
+// chargeOf returns what w counts for, as it was last read or written. A bare receipt is free: a key cannot delete its
+// receipts, so charging for them would lock the key out until they expire. [Store.measure] must count the same works.
 func chargeOf(w work.Work) charge {
 	if !w.Open() && (w.Blob == nil || len(w.Blob.Content) == 0) {
 		return charge{}
@@ -159,13 +159,13 @@ func (s *Store) measure(ctx context.Context) error {
 	s.usage.mu.Lock()
 	s.usage.recent = ledger{}
 	s.usage.mu.Unlock()
-	moment, err := s.snapshot(ctx)
+	snapshot, err := s.snapshot(ctx)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = moment.Rollback() }() // it only read
+	defer func() { _ = snapshot.Rollback() }() // it only read
 	var measured ledger
-	err = eachRow(ctx, moment, func(rows *sql.Rows) error {
+	err = eachRow(ctx, snapshot, func(rows *sql.Rows) error {
 		var key string
 		var works, bytes int64
 		err := rows.Scan(&key, &works, &bytes)
@@ -176,13 +176,13 @@ func (s *Store) measure(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = eachRow(ctx, moment, func(rows *sql.Rows) error {
+	err = eachRow(ctx, snapshot, func(rows *sql.Rows) error {
 		var record sql.RawBytes
 		var w work.Work
 		if err := rows.Scan(&record); err != nil {
 			return err
 		}
-		err := s.memo.decode(record, &w)
+		err := s.workCache.decode(record, &w)
 		measured.add(w.Key, charge{reserved: chargeOf(w).reserved})
 		return err
 	}, `SELECT record FROM work WHERE open = 1 AND seq > 0 AND spooled = 1`)
@@ -207,12 +207,13 @@ func eachRow(ctx context.Context, tx *sql.Tx, scan func(*sql.Rows) error, query 
 }
 
 // Maintain measures each key's usage, and gives unused space back to the disk, until ctx ends. The store must have
-// limits. complain is told of each task's failures, at most once a minute.
-func (s *Store) Maintain(ctx context.Context, complain func(error)) {
+// limits. Maintain calls onError for each task that fails, at most once a minute.
+func (s *Store) Maintain(ctx context.Context, onError func(error)) {
 	var running sync.WaitGroup
 	if e, ok := s.engine.(*sqliteEngine); ok {
 		reclaim := func(ctx context.Context) error { return e.reclaim(ctx, s.limits.FreeFloor) }
-		running.Go(func() { chore{what: "shrink the store", every: time.Second, do: reclaim}.repeat(ctx, complain) })
+		shrink := periodicTask{what: "shrink the store", interval: time.Second, do: reclaim}
+		running.Go(func() { shrink.run(ctx, onError) })
 	}
 	var next time.Time
 	measure := func(ctx context.Context) error {
@@ -226,6 +227,6 @@ func (s *Store) Maintain(ctx context.Context, complain func(error)) {
 		next = began.Add(min(restFactor*time.Since(began), time.Hour))
 		return err
 	}
-	chore{what: "measure the store", every: Poll, do: measure}.repeat(ctx, complain)
+	periodicTask{what: "measure the store", interval: Poll, do: measure}.run(ctx, onError)
 	running.Wait()
 }

@@ -9,10 +9,10 @@ import (
 	"example.com/sluice/internal/capability"
 )
 
-// Link says where a provider is linked.
+// Link says which replica a provider is connected to.
 type Link struct {
 	Provider string `json:"provider"`
-	// Replica is "" if it is offline.
+	// Replica is "" if the provider is offline.
 	Replica string `json:"replica"`
 	ID      string `json:"id"`
 	Hello   Hello  `json:"hello"`
@@ -20,7 +20,7 @@ type Link struct {
 	Version int64 `json:"version"`
 }
 
-// Hello is what an agent says of itself, and where it calls from.
+// Hello is what an agent says about itself when it connects, together with its address.
 type Hello struct {
 	Version string `json:"version"`
 	Queue   string `json:"queue"`
@@ -58,24 +58,23 @@ func (p *Peers) Link(ctx context.Context, provider string) (Link, error) {
 
 // LinksSince returns at least the links whose change was committed after a time.
 func (p *Peers) LinksSince(ctx context.Context, t time.Time) ([]Link, error) {
-	// A row bears the time at which its transaction began.
-	return p.links(ctx, `SELECT`+linkColumns+`FROM links WHERE changed > ?`, t.Add(-2*patience))
+	// A row has the time at which its transaction began, which may be well before its commit.
+	return p.links(ctx, `SELECT`+linkColumns+`FROM links WHERE changed > ?`, t.Add(-2*queryTimeout))
 }
 
-// Attach links a provider to this replica, if l.Version is still its version. If not,
-// the error is ErrNotFound.
+// Attach links a provider to this replica. It returns ErrNotFound if the provider's link has changed since l.Version.
 func (p *Peers) Attach(ctx context.Context, l Link) (Link, error) {
 	hello, err := json.Marshal(l.Hello)
 	if err != nil {
 		return l, err
 	}
-	return p.announce(first(p.links(ctx, `INSERT INTO links (provider, replica, id, hello) VALUES (?, ?, ?, ?) ON CONFLICT (provider) DO UPDATE
+	return p.announce(first(p.links(ctx, `INSERT INTO links (provider, replica, id, hello) VALUES (?, ?, ?, ?)
+		ON CONFLICT (provider) DO UPDATE
 		SET replica = excluded.replica, id = excluded.id, hello = excluded.hello, version = DEFAULT, changed = DEFAULT
 		WHERE links.version = ? RETURNING`+linkColumns, l.Provider, p.ID, l.ID, string(hello), l.Version)))
 }
 
-// Detach takes a provider offline, if the link with this id is still its link. If not,
-// the error is ErrNotFound.
+// Detach takes a provider offline. It returns ErrNotFound if another link has replaced the link with this id.
 func (p *Peers) Detach(ctx context.Context, provider, id string) (Link, error) {
 	return p.announce(first(p.links(ctx, `UPDATE links SET replica = '', version = DEFAULT, changed = DEFAULT
 		WHERE provider = ? AND id = ? RETURNING`+linkColumns, provider, id)))
@@ -83,8 +82,8 @@ func (p *Peers) Detach(ctx context.Context, provider, id string) (Link, error) {
 
 func (p *Peers) announce(l Link, err error) (Link, error) {
 	if err == nil {
-		news, _ := json.Marshal(l) // it holds only strings and numbers
-		p.Publish(LinkChanged, string(news))
+		subject, _ := json.Marshal(l) // a Link holds only strings and numbers
+		p.Publish(LinkChanged, string(subject))
 	}
 	return l, err
 }

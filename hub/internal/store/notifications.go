@@ -8,20 +8,20 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// Topic is a kind of news. News only makes things prompt: it can be lost, so whatever it
-// says is also in a table, which its hearers poll.
+// Topic is a kind of notification between replicas. A notification can be lost, so it only shortens a wait: the same
+// fact is also in a table, which the subscribers poll.
 type Topic string
 
-// The topics, each with its subject.
+// The comment beside each topic says what the subject of its notifications is.
 const (
-	WorkChanged     Topic = "work"     // its id
-	BlobChanged     Topic = "blob"     // its work's id
-	Poked           Topic = "poke"     // a provider, and the ids of works of which it has news
+	WorkChanged     Topic = "work"     // the work's id
+	BlobChanged     Topic = "blob"     // the id of the blob's work
+	Poked           Topic = "poke"     // a provider's name, and the ids of its works that have changed
 	LinkChanged     Topic = "link"     // a Link, in JSON
 	Asked           Topic = "asked"    // the replica that has a question to take
 	Answered        Topic = "answered" // the question's id
-	Revoked         Topic = "revoked"  // none: a key or a provider has been
-	ProviderRemoved Topic = "removed"  // its name
+	Revoked         Topic = "revoked"  // empty; some key or provider has been revoked
+	ProviderRemoved Topic = "removed"  // the provider's name
 )
 
 const (
@@ -30,8 +30,8 @@ const (
 	maxPayload = 8000
 )
 
-// Publish passes news to the other replicas, soon, unless it is lost. Call it after the
-// commit that it is about. It never waits, and p may be nil.
+// Publish queues a notification for the other replicas. Call it after the commit that it is about. It never blocks:
+// it drops the notification if the queue is full. p may be nil.
 func (p *Peers) Publish(topic Topic, subject string) {
 	if p == nil {
 		return
@@ -42,13 +42,13 @@ func (p *Peers) Publish(topic Topic, subject string) {
 	}
 }
 
-// Subscribe has news of the other replicas passed to hear, which must not wait.
-func (p *Peers) Subscribe(topic Topic, hear func(subject string)) {
-	p.hearers[topic] = append(p.hearers[topic], hear)
+// Subscribe makes Run call handle for each notification that another replica publishes. handle must not block.
+func (p *Peers) Subscribe(topic Topic, handle func(subject string)) {
+	p.subscribers[topic] = append(p.subscribers[topic], handle)
 }
 
-// send notifies outside of the transactions that made the news. A commit that notifies
-// holds one lock for the whole server, and would hold it through its fsync.
+// send delivers the queued notifications, outside the transactions that caused them. In PostgreSQL, a commit that
+// notifies takes one lock for the whole server, and would hold that lock through its fsync.
 func (p *Peers) send(ctx context.Context) {
 	for {
 		select {
@@ -57,7 +57,8 @@ func (p *Peers) send(ctx context.Context) {
 			for range len(p.outbox) {
 				lines = append(lines, <-p.outbox)
 			}
-			_ = p.store.query(ctx, into(new(int)), `SELECT count(pg_notify(?, payload)) FROM unnest(?::text[]) payload`, channel, pack(p.ID, lines)) // the poll makes up for it
+			// If this fails, the subscribers find the changes when they next poll.
+			_ = p.store.query(ctx, into(new(int)), `SELECT count(pg_notify(?, payload)) FROM unnest(?::text[]) payload`, channel, pack(p.ID, lines))
 		case <-ctx.Done():
 			if len(p.outbox) == 0 {
 				return
@@ -66,7 +67,7 @@ func (p *Peers) send(ctx context.Context) {
 	}
 }
 
-// pack puts lines into as few payloads as hold them, each under the sender's name.
+// pack puts lines into as few payloads as possible. The first line of each payload is the sender's id.
 func pack(sender string, lines []string) (payloads []string) {
 	var payload strings.Builder
 	for _, line := range lines {
@@ -85,7 +86,7 @@ func pack(sender string, lines []string) (payloads []string) {
 	return append(payloads, payload.String())
 }
 
-// listen hears news on a connection of its own, until that fails or is retired.
+// listen receives notifications on a connection of its own, until the connection fails or is retired.
 func (p *Peers) listen(ctx context.Context) error {
 	conn, err := p.engine.connect(ctx)
 	if err != nil {
@@ -96,12 +97,12 @@ func (p *Peers) listen(ctx context.Context) error {
 	defer stop()
 	defer context.AfterFunc(serverEpochOf(conn), stop)()
 	for err == nil {
-		// Repeating it does nothing, but shows whether a silent connection is alive.
-		step, cancel := context.WithTimeout(current, patience)
+		// Repeating LISTEN changes nothing, but shows whether a silent connection is still alive.
+		step, cancel := context.WithTimeout(current, queryTimeout)
 		_, err = conn.Exec(step, `LISTEN `+channel)
 		cancel()
 		if err == nil {
-			err = p.hearAwhile(current, conn)
+			err = p.receiveForOneLease(current, conn)
 		}
 	}
 	if retired(conn) {
@@ -110,22 +111,26 @@ func (p *Peers) listen(ctx context.Context) error {
 	return p.engine.explain(err)
 }
 
-func (p *Peers) hearAwhile(ctx context.Context, conn *pgx.Conn) error {
-	awhile, cancel := context.WithTimeout(ctx, Lease)
+// receiveForOneLease passes notifications to their subscribers, and returns nil after the length of a lease.
+func (p *Peers) receiveForOneLease(ctx context.Context, conn *pgx.Conn) error {
+	period, cancel := context.WithTimeout(ctx, Lease)
 	defer cancel()
 	for {
-		n, err := conn.WaitForNotification(awhile)
+		notification, err := conn.WaitForNotification(period)
 		if pgconn.Timeout(err) {
 			return ctx.Err()
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
-		if sender, lines, _ := strings.Cut(n.Payload, "\n"); sender != p.ID {
-			for line := range strings.SplitSeq(lines, "\n") {
-				topic, subject, _ := strings.Cut(line, " ")
-				for _, hear := range p.hearers[Topic(topic)] {
-					hear(subject)
-				}
+		sender, lines, _ := strings.Cut(notification.Payload, "\n")
+		if sender == p.ID {
+			continue
+		}
+		for line := range strings.SplitSeq(lines, "\n") {
+			topic, subject, _ := strings.Cut(line, " ")
+			for _, handle := range p.subscribers[Topic(topic)] {
+				handle(subject)
 			}
 		}
 	}

@@ -2,45 +2,45 @@ package store
 
 import (
 	"context"
-	"fmt"
+	"slices"
 	"sync"
 	"time"
 
 	"example.com/sluice/internal/secret"
 )
 
-// The pace at which replicas keep each other informed.
+// These intervals set the pace at which replicas keep each other informed.
 const (
-	// Beat is how often a replica renews its lease, and says who is calling on it.
+	// Beat is how often a replica renews its lease, and records which callers it is serving.
 	Beat = time.Second
-	// Lease is how long a replica, or anything that it holds, outlasts its last word.
+	// Lease is how long a replica, and anything that it holds, counts as alive after its last renewal.
 	Lease = 10 * time.Second
 	// Poll is how often a replica looks for what a lost notification would have told it.
 	Poll = 3 * time.Second
 )
 
-// Peers is one replica's way to the others, all of which leads through PostgreSQL.
-// Register with Subscribe and Keep before Run.
+// Peers connects one replica to the others. Replicas communicate only through PostgreSQL.
+// All calls of Subscribe and Every must come before Run.
 type Peers struct {
 	// ID names this run of this replica.
-	ID      string
-	store   *Store
-	engine  *postgresEngine
-	hearers map[Topic][]func(subject string)
-	chores  []chore
-	outbox  chan string
+	ID          string
+	store       *Store
+	engine      *postgresEngine
+	subscribers map[Topic][]func(subject string)
+	tasks       []periodicTask
+	outbox      chan string
 
 	mu sync.Mutex
-	// The database's clock said told when this process's said read.
-	told, read time.Time
-	since      time.Time // zero while the database does not answer
-	beatErr    error     // why the latest renewal of the lease failed, or nil
+	// The database's clock read databaseTime at the moment when this process's clock read localTime.
+	databaseTime, localTime time.Time
+	since                   time.Time // when the unbroken run of renewals began, or zero if the latest renewal failed
+	beatErr                 error     // why the latest renewal of the lease failed, or nil
 }
 
 // Join makes this process a replica. It needs PostgreSQL.
 func (s *Store) Join(ctx context.Context) error {
 	const backlog = 1 << 14
-	p := &Peers{ID: secret.NewID(), store: s, engine: s.engine.(*postgresEngine), hearers: map[Topic][]func(string){}, outbox: make(chan string, backlog)}
+	p := &Peers{ID: secret.NewID(), store: s, engine: s.engine.(*postgresEngine), subscribers: map[Topic][]func(string){}, outbox: make(chan string, backlog)}
 	s.peers = p
 	p.Every("renew the replica's lease", Beat, p.beat)
 	p.Every("find the primary database", Lease, p.engine.findPrimary)
@@ -51,8 +51,8 @@ func (s *Store) Join(ctx context.Context) error {
 // Peers returns nil unless this process is a replica.
 func (s *Store) Peers() *Peers { return s.peers }
 
-// Now is the hub's clock, in UTC. Replicas all go by the database's: each reads it at
-// every beat, and counts on from there with a clock that cannot be set.
+// Now is the hub's clock, in UTC. All replicas use the database's clock: each reads it whenever it renews its lease,
+// and adds the time that its own monotonic clock has counted since.
 func (s *Store) Now() time.Time {
 	p := s.peers
 	if p == nil {
@@ -60,14 +60,15 @@ func (s *Store) Now() time.Time {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.told.Add(time.Since(p.read))
+	return p.databaseTime.Add(time.Since(p.localTime))
 }
 
 func (p *Peers) beat(ctx context.Context) error {
-	var told time.Time
-	asked := time.Now()
-	err := p.store.query(ctx, into(&told), `INSERT INTO replicas VALUES (?, clock_timestamp() + ? * interval '1 ms')
-		ON CONFLICT (id) DO UPDATE SET expires = excluded.expires RETURNING clock_timestamp()`, p.ID, Lease.Milliseconds())
+	var databaseTime time.Time
+	start := time.Now()
+	err := p.store.query(ctx, into(&databaseTime), `INSERT INTO replicas VALUES (?, clock_timestamp() + ? * interval '1 ms')
+		ON CONFLICT (id) DO UPDATE SET expires = excluded.expires
+		RETURNING clock_timestamp()`, p.ID, Lease.Milliseconds())
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.beatErr = err
@@ -75,10 +76,11 @@ func (p *Peers) beat(ctx context.Context) error {
 		p.since = time.Time{}
 		return err
 	}
-	if p.since.IsZero() || time.Since(p.read) > Lease/2 {
-		p.since = told.UTC()
+	if p.since.IsZero() || time.Since(p.localTime) > Lease/2 {
+		p.since = databaseTime.UTC()
 	}
-	p.told, p.read = told.UTC(), asked.Add(time.Since(asked)/2)
+	p.databaseTime = databaseTime.UTC()
+	p.localTime = start.Add(time.Since(start) / 2) // the middle of the round trip
 	return nil
 }
 
@@ -92,110 +94,101 @@ func (p *Peers) leaseError() error {
 	return p.beatErr
 }
 
-// InTouch returns since when this replica has reached the database without a break, or
-// the present if it does not. Nobody is blamed for an absence before that. p may be nil.
-func (p *Peers) InTouch() time.Time {
+// ReachableSince returns the time from which this replica has reached the database without a break. It returns the
+// current time if the database is unreachable now. p may be nil.
+func (p *Peers) ReachableSince() time.Time {
 	if p == nil {
 		return time.Time{}
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if silence := time.Since(p.read); p.since.IsZero() || silence > Lease/2 {
-		return p.told.Add(silence)
+	if silence := time.Since(p.localTime); p.since.IsZero() || silence > Lease/2 {
+		return p.databaseTime.Add(silence)
 	}
 	return p.since
 }
 
-// ExpiredReplicas returns the replicas whose lease has run out. One may yet come back.
+// ExpiredReplicas returns the replicas whose lease has run out. Such a replica may still renew its lease later.
 func (p *Peers) ExpiredReplicas(ctx context.Context) ([]string, error) {
 	return column[string](ctx, p.store, `SELECT id FROM replicas WHERE expires <= now()`)
 }
 
-// tidy drops what replicas have left behind.
+// tidy deletes the rows that expired replicas, removed providers and abandoned questions have left behind.
 func (p *Peers) tidy(ctx context.Context) error {
 	return p.store.transact(ctx, func(ctx context.Context, tx transaction) error {
-		err := tx.lock(ctx, "tidy")
+		if err := tx.lock(ctx, "tidy"); err != nil {
+			return err
+		}
 		for _, statement := range []string{
 			`WITH gone AS (DELETE FROM replicas WHERE expires < now() - interval '1 hour' RETURNING id)
-				UPDATE links SET replica = '', version = DEFAULT, changed = DEFAULT WHERE replica IN (SELECT id FROM gone)`,
-			`DELETE FROM links WHERE changed < now() - interval '1 hour' AND NOT EXISTS (SELECT FROM providers WHERE providers.id = provider)`,
+				UPDATE links SET replica = '', version = DEFAULT, changed = DEFAULT
+				WHERE replica IN (SELECT id FROM gone)`,
+			`DELETE FROM links WHERE changed < now() - interval '1 hour'
+				AND NOT EXISTS (SELECT FROM providers WHERE providers.id = provider)`,
 			`DELETE FROM questions WHERE asked < now() - interval '1 minute'`,
 		} {
-			if err == nil {
-				err = tx.exec(ctx, statement)
+			if err := tx.exec(ctx, statement); err != nil {
+				return err
 			}
 		}
-		return err
+		return nil
 	})
 }
 
-type chore struct {
-	what  string
-	every time.Duration
-	do    func(context.Context) error
-	now   chan struct{}
-}
-
-// Every has Run call do at once, at every interval, and whenever there is news on one
-// of the topics. It returns a function that asks for another call soon.
-func (p *Peers) Every(what string, every time.Duration, do func(context.Context) error, topics ...Topic) (hurry func()) {
-	c := chore{what, every, do, make(chan struct{}, 1)}
-	p.chores = append(p.chores, c)
-	hurry = func() {
-		select {
-		case c.now <- struct{}{}:
-		default:
-		}
-	}
+// Every makes Run call do at once, then at every interval, and whenever another replica publishes on one of the
+// topics. what completes "cannot ..." in the error for a failed call. The returned function asks for an early call.
+func (p *Peers) Every(what string, interval time.Duration, do func(context.Context) error, topics ...Topic) (runSoon func()) {
+	task := periodicTask{what: what, interval: interval, do: do, wake: make(chan struct{}, 1)}
+	p.tasks = append(p.tasks, task)
 	for _, topic := range topics {
-		p.Subscribe(topic, func(string) { hurry() })
+		p.Subscribe(topic, func(string) { task.runSoon() })
 	}
-	return hurry
+	return task.runSoon
 }
 
-// Run carries the news and does the chores until ctx ends, and then gives up the lease.
-// complain is told of each chore's failures, at most once a minute.
-func (p *Peers) Run(ctx context.Context, complain func(error)) {
+// Run sends and receives notifications and runs the periodic tasks until ctx ends. It then gives up the lease.
+// It calls onError for each task that fails, at most once a minute.
+func (p *Peers) Run(ctx context.Context, onError func(error)) {
 	p.Every("listen to the other replicas", Beat/4, p.listen)
 	var running sync.WaitGroup
 	running.Go(func() { p.send(ctx) })
-	for _, c := range p.chores {
-		running.Go(func() { c.repeat(ctx, complain) })
+	for _, task := range p.tasks {
+		running.Go(func() { task.run(ctx, onError) })
 	}
 	running.Wait()
-	_ = p.store.change(ctx, `UPDATE replicas SET expires = now() WHERE id = ?`, p.ID) // or it runs out
+	// If this fails, the lease runs out by itself.
+	_ = p.store.change(ctx, `UPDATE replicas SET expires = now() WHERE id = ?`, p.ID)
 }
 
-func (c chore) repeat(ctx context.Context, complain func(error)) {
-	ticker := time.NewTicker(c.every)
-	defer ticker.Stop()
-	var complained time.Time
-	for ctx.Err() == nil {
-		if err := c.do(ctx); err != nil && ctx.Err() == nil && time.Since(complained) > time.Minute {
-			complained = time.Now()
-			complain(fmt.Errorf("cannot %s: %w", c.what, err))
-		}
-		select {
-		case <-ctx.Done():
-		case <-ticker.C:
-		case <-c.now:
+// RevokedKeys returns those of the given API keys that have been revoked.
+func (p *Peers) RevokedKeys(ctx context.Context, ids []string) ([]string, error) {
+	keys, err := all[Key](ctx, p.store, `SELECT record FROM keys WHERE id = ANY(?)`, ids)
+	var revoked []string
+	for _, key := range keys {
+		if !key.Revoked.IsZero() {
+			revoked = append(revoked, key.ID)
 		}
 	}
+	return revoked, err
 }
 
-// RevokedKeys returns those of some API keys that have been revoked.
-func (p *Peers) RevokedKeys(ctx context.Context, ids []string) ([]string, error) {
-	return column[string](ctx, p.store, `SELECT id FROM keys WHERE id = ANY(?) AND `+isRevoked, ids)
-}
-
-// DistrustedKeys returns those of some public keys that belong to a revoked provider, or to none.
+// DistrustedKeys returns those of the given public keys that belong to a revoked provider, or to no provider.
 func (p *Peers) DistrustedKeys(ctx context.Context, publicKeys []string) ([]string, error) {
-	return column[string](ctx, p.store, `SELECT wanted FROM unnest(?::text[]) wanted LEFT JOIN providers ON public_key = wanted
-		WHERE id IS NULL OR `+isRevoked, publicKeys)
+	// A replica may have thousands of providers, so only these two fields are decoded.
+	type trust struct {
+		PublicKey string    `json:"public_key"`
+		Revoked   time.Time `json:"revoked"`
+	}
+	providers, err := all[trust](ctx, p.store, `SELECT record FROM providers WHERE public_key = ANY(?)`, publicKeys)
+	if err != nil {
+		return nil, err
+	}
+	trusted := make(map[string]bool, len(providers))
+	for _, provider := range providers {
+		trusted[provider.PublicKey] = provider.Revoked.IsZero()
+	}
+	return slices.DeleteFunc(slices.Clone(publicKeys), func(key string) bool { return trusted[key] }), nil
 }
-
-// isRevoked finds the field without parsing the record. Inside a string, the quotes would be escaped.
-const isRevoked = `strpos(record, '"revoked":"') > 0`
 
 // BusyProviders returns the providers that have open work in their order.
 func (p *Peers) BusyProviders(ctx context.Context) ([]string, error) {

@@ -23,10 +23,9 @@ import (
 )
 
 const (
-	// patience bounds each query and each transaction, so that a database that is slow
-	// looks like one that is down.
-	patience = 5 * time.Second
-	poolSize = 16
+	// queryTimeout bounds each query and each transaction, so that a slow database is treated like one that is down.
+	queryTimeout = 5 * time.Second
+	poolSize     = 16
 )
 
 // postgresEngine is a database that several hubs share.
@@ -56,7 +55,8 @@ func parseURL(address string) (*pgx.ConnConfig, error) {
 	}
 	config, err := pgx.ParseConfig(address)
 	if err != nil {
-		return nil, errors.New("PostgreSQL's client refuses the URL or a PG* variable; check the port, sslmode, and the files that they name")
+		return nil, errors.New("PostgreSQL's client refuses the URL or a PG* variable; " +
+			"check the port, sslmode, and the files that they name")
 	}
 	if !u.Query().Has("application_name") {
 		config.RuntimeParams["application_name"] = "sluice-hub"
@@ -72,7 +72,7 @@ func OpenPostgres(ctx context.Context, address string) (*Store, error) {
 		return nil, err
 	}
 	if config.ConnectTimeout == 0 {
-		config.ConnectTimeout = patience
+		config.ConnectTimeout = queryTimeout
 	}
 	if config.ValidateConnect == nil {
 		config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
@@ -88,18 +88,19 @@ func OpenPostgres(ctx context.Context, address string) (*Store, error) {
 	return &Store{engine: e}, nil
 }
 
-// setUpSession overrides what a server may have been given for other users: commits
-// are durable, and each statement sees all that was committed before it. A hub that
-// freezes or is cut off for longer than timeout loses its locks. A timeout of 0 is none.
+// setUpSession overrides the server's defaults, which may have been chosen for other programs. It makes commits
+// durable, and lets each statement see all that was committed before it. A hub that freezes or is cut off for longer
+// than timeout loses its locks. A timeout of 0 means no timeout.
 func setUpSession(ctx context.Context, conn *pgx.Conn, timeout time.Duration) error {
 	_, err := conn.Exec(ctx, fmt.Sprintf(`SET default_transaction_isolation = 'read committed';
 		SET statement_timeout = %[1]d; SET idle_in_transaction_session_timeout = %[1]d;
-		SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'`, timeout.Milliseconds()))
+		SELECT set_config('synchronous_commit', 'on', false)
+		WHERE current_setting('synchronous_commit') = 'off'`, timeout.Milliseconds()))
 	return err
 }
 
 func (e *postgresEngine) setUpPooled(ctx context.Context, conn *pgx.Conn) error {
-	if err := setUpSession(ctx, conn, patience); err != nil {
+	if err := setUpSession(ctx, conn, queryTimeout); err != nil {
 		return errors.Join(err, conn.Close(ctx))
 	}
 	if err := e.register(ctx, conn); err != nil {
@@ -131,7 +132,7 @@ func (*postgresEngine) capacity(context.Context, transaction, *Limits) (capacity
 	return unlimited, nil
 }
 
-// ping locks no row, but a server that is read-only refuses it.
+// ping runs a query that locks no row, but that a read-only server refuses.
 func (e *postgresEngine) ping(ctx context.Context) error {
 	_, err := column[string](ctx, e, `SELECT id FROM keys WHERE false FOR KEY SHARE`)
 	return err
@@ -140,8 +141,10 @@ func (e *postgresEngine) ping(ctx context.Context) error {
 // Close closes the database.
 func (e *postgresEngine) Close() error { return e.pool.Close() }
 
+func (*postgresEngine) forUpdate() string { return "" }
+
 func (e *postgresEngine) query(ctx context.Context, scan func(*sql.Rows) error, statement string, args ...any) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), queryTimeout)
 	defer cancel()
 	rows, err := e.pool.QueryContext(ctx, numbered(statement), asText(args)...)
 	if err != nil {
@@ -153,7 +156,7 @@ func (e *postgresEngine) query(ctx context.Context, scan func(*sql.Rows) error, 
 // atomically cannot tell whether a commit whose answer is lost took effect. Its
 // caller gets ErrUnavailable, and every transition may be repeated.
 func (e *postgresEngine) atomically(ctx context.Context, do func(context.Context, transaction) error) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	tx, err := e.pool.BeginTx(ctx, nil)
 	if err != nil {
@@ -166,14 +169,14 @@ func (e *postgresEngine) atomically(ctx context.Context, do func(context.Context
 	return e.explain(tx.Commit())
 }
 
-const unhurried = `SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0`
+const liftTimeouts = `SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0`
 
 func (e *postgresEngine) snapshot(ctx context.Context) (*sql.Tx, error) {
 	tx, err := e.pool.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelRepeatableRead, ReadOnly: true})
 	if err != nil {
 		return nil, e.explain(err)
 	}
-	if _, err := tx.ExecContext(ctx, unhurried); err != nil {
+	if _, err := tx.ExecContext(ctx, liftTimeouts); err != nil {
 		return nil, errors.Join(e.explain(err), tx.Rollback())
 	}
 	return tx, nil
@@ -184,10 +187,9 @@ type postgresTx struct {
 	tx     *sql.Tx
 }
 
+func (postgresTx) forUpdate() string { return " FOR UPDATE" }
+
 func (t postgresTx) query(ctx context.Context, scan func(*sql.Rows) error, statement string, args ...any) error {
-	if strings.HasPrefix(statement, "SELECT record ") {
-		statement += " FOR UPDATE"
-	}
 	rows, err := t.tx.QueryContext(ctx, numbered(statement), asText(args)...)
 	if err != nil {
 		return t.engine.explain(err)
@@ -217,16 +219,17 @@ func (t postgresTx) setSeq(ctx context.Context, last int64) error {
 
 var (
 	parameter  = regexp.MustCompile(`\?[0-9]*`)
-	translated sync.Map // of statements, by their text with question marks
+	translated sync.Map // maps each statement to its numbered form
 )
 
-// numbered writes a statement's parameters as PostgreSQL wants them.
+// numbered rewrites the parameters ? and ?1 as $1, which is the only form that PostgreSQL accepts.
 func numbered(statement string) string {
 	known, ok := translated.Load(statement)
 	if !ok {
 		n := 0
 		known = parameter.ReplaceAllStringFunc(statement, func(mark string) string {
-			if n++; mark == "?" {
+			n++
+			if mark == "?" {
 				return "$" + strconv.Itoa(n)
 			}
 			return "$" + mark[1:]
@@ -257,9 +260,9 @@ func asText(args []any) []any {
 	return args
 }
 
-// passing lists the starts of the SQLSTATE codes that say nothing against the statement:
-// connections, standbys, logins, deadlocks, resources, locks, shutdowns and I/O.
-var passing = []string{"08", readOnlyTransaction, "25P03", "28", "3D", "40", "53", "55", "57", "58"}
+// transientStates lists the prefixes of the SQLSTATE codes that do not mean that the statement was wrong. They are
+// about connections, standbys, logins, deadlocks, resources, locks, shutdowns and I/O.
+var transientStates = []string{"08", readOnlyTransaction, "25P03", "28", "3D", "40", "53", "55", "57", "58"}
 
 const readOnlyTransaction = "25006"
 
@@ -269,10 +272,10 @@ func (e *postgresEngine) explain(err error) error {
 		return nil
 	}
 	refusal, refused := errors.AsType[*pgconn.PgError](err)
-	errno, systemic := errors.AsType[syscall.Errno](err)
+	errno, hasErrno := errors.AsType[syscall.Errno](err)
 	cause := "the connection to the database failed"
 	switch {
-	case refused && !slices.ContainsFunc(passing, func(code string) bool { return strings.HasPrefix(refusal.Code, code) }):
+	case refused && !slices.ContainsFunc(transientStates, func(code string) bool { return strings.HasPrefix(refusal.Code, code) }):
 		return copywork.Errorf(copywork.Internal, "the hub's store failed: %v", err)
 	case refused && refusal.Code == readOnlyTransaction:
 		e.retire()
@@ -281,7 +284,7 @@ func (e *postgresEngine) explain(err error) error {
 		cause = "the database is read-only"
 	case refused:
 		cause = "the database answered with SQLSTATE " + refusal.Code
-	case systemic:
+	case hasErrno:
 		cause = errno.Error()
 	case pgconn.Timeout(err) || errors.Is(err, context.DeadlineExceeded):
 		cause = "the database did not answer in time"
@@ -289,13 +292,14 @@ func (e *postgresEngine) explain(err error) error {
 	return unavailable(cause, err.Error())
 }
 
-// explainOpening is for the operator, who may see the cause.
+// explainOpening describes a failure to open the store. Only the operator sees it, so it includes the driver's text.
 func explainOpening(err error) error {
 	if errors.Is(err, copywork.Unsupported) {
 		return err
 	}
 	code := copywork.HubUnreachable
-	if cause, ok := errors.AsType[*pgconn.PgError](err); ok && slices.Contains([]string{"28", "3D", "3F", "42"}, cause.Code[:2]) {
+	accessClasses := []string{"28", "3D", "3F", "42"} // a bad login, no such database or schema, or no permission
+	if cause, ok := errors.AsType[*pgconn.PgError](err); ok && slices.Contains(accessClasses, cause.Code[:2]) {
 		code = copywork.PermissionDenied
 	}
 	return copywork.Errorf(code, "cannot open the store: %s", strings.Join(strings.Fields(err.Error()), " ")).

@@ -78,7 +78,7 @@ func (e *postgresEngine) connect(ctx context.Context) (*pgx.Conn, error) {
 	if err != nil {
 		return nil, e.explain(err)
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	if err := e.register(ctx, conn); err != nil {
 		return nil, e.explain(errors.Join(err, conn.Close(ctx)))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"encoding/json"
 	"errors"
 	"time"
 
@@ -19,18 +20,18 @@ type Provider struct {
 	// Token is the id of the join token that it used.
 	Token     string `json:"token,omitempty"`
 	Ephemeral bool   `json:"ephemeral,omitempty"`
-	// Certified is when its latest certificate was issued, and Expires when that ends.
+	// Certified is when its latest certificate was issued, and Expires is when that certificate expires.
 	Certified time.Time `json:"certified"`
 	Expires   time.Time `json:"expires,omitzero"`
 	Seen      time.Time `json:"seen,omitzero"`
 	Version   string    `json:"version,omitempty"`
 	Address   string    `json:"address,omitempty"`
-	// Drained and Revoked are when it stopped being given work, and being trusted.
+	// Drained is when the provider stopped being given work, and Revoked is when it stopped being trusted.
 	Drained time.Time `json:"drained,omitzero"`
 	Revoked time.Time `json:"revoked,omitzero"`
 	// Removing says that it was revoked in order to be removed, which happens once its work has ended.
 	Removing bool `json:"removing,omitempty"`
-	// Clashed is when a second host last showed its key, from ClashAddress.
+	// Clashed is when a second host last connected with the same key, from ClashAddress.
 	Clashed      time.Time `json:"clashed,omitzero"`
 	ClashAddress string    `json:"clash_address,omitempty"`
 }
@@ -38,15 +39,16 @@ type Provider struct {
 // ErrNameTaken says that a provider with another key has the name.
 var ErrNameTaken = errors.New("the name is taken")
 
-// Enroll adds a provider and counts one use of a join token, if admit accepts
-// that token as it stands. If the key has enrolled meanwhile, it returns that
-// provider and uses nothing. A token that replaces a provider decides the name.
-func (s *Store) Enroll(ctx context.Context, p Provider, tokenID string, admit func(Token) error) (Provider, error) {
+// Enroll adds a provider and counts one use of a join token, if checkToken accepts the stored token. If the provider's
+// key has enrolled in the meantime, Enroll returns that provider and does not use the token. If the token replaces a
+// provider, the new provider takes that name.
+func (s *Store) Enroll(ctx context.Context, p Provider, tokenID string, checkToken func(Token) error) (Provider, error) {
 	err := s.transact(ctx, func(ctx context.Context, tx transaction) error {
 		if err := tx.lock(ctx, "enrollment"); err != nil {
 			return err
 		}
-		if known, err := one[Provider](ctx, tx, selectProviderByKey, p.PublicKey); !errors.Is(err, ErrNotFound) {
+		known, err := one[Provider](ctx, tx, selectProviderByKey+tx.forUpdate(), p.PublicKey)
+		if !errors.Is(err, ErrNotFound) {
 			p = known
 			return err
 		}
@@ -54,20 +56,25 @@ func (s *Store) Enroll(ctx context.Context, p Provider, tokenID string, admit fu
 		if err != nil && !errors.Is(err, ErrNotFound) {
 			return err
 		}
-		if err := admit(token); err != nil {
+		if err := checkToken(token); err != nil {
 			return err
 		}
-		p.Name, p.Token, p.Ephemeral = cmp.Or(token.Replace, p.Name), token.ID, token.Ephemeral
-		switch _, err := one[Provider](ctx, tx, selectProvider, p.Name); {
+		p.Name = cmp.Or(token.Replace, p.Name)
+		p.Token = token.ID
+		p.Ephemeral = token.Ephemeral
+		switch _, err := one[Provider](ctx, tx, selectProvider+tx.forUpdate(), p.Name); {
 		case err == nil && token.Replace == "":
 			return ErrNameTaken
 		case err != nil && !errors.Is(err, ErrNotFound):
 			return err
 		}
 		token.Used++
-		return errors.Join(s.Tokens().put(ctx, tx, token),
-			put(ctx, tx, p, `INSERT INTO providers (record, id, public_key) VALUES (?, ?, ?)
-				ON CONFLICT (id) DO UPDATE SET record = excluded.record, public_key = excluded.public_key`, p.Name, p.PublicKey))
+		if err := s.Tokens().put(ctx, tx, token); err != nil {
+			return err
+		}
+		return put(ctx, tx, p, `INSERT INTO providers (record, id, public_key) VALUES (?, ?, ?)
+			ON CONFLICT (id) DO UPDATE SET record = excluded.record, public_key = excluded.public_key`,
+			p.Name, p.PublicKey)
 	})
 	return p, err
 }
@@ -89,13 +96,13 @@ func (s *Store) ProviderByKey(ctx context.Context, publicKey string) (Provider, 
 
 // Providers returns up to limit providers whose names sort after the given one.
 func (s *Store) Providers(ctx context.Context, after string, limit int) ([]Provider, error) {
-	return all[Provider](ctx, s, `SELECT record FROM providers WHERE id > ? ORDER BY id`+limited, after, limit)
+	return all[Provider](ctx, s, `SELECT record FROM providers WHERE id > ? ORDER BY id`+limitClause, after, limit)
 }
 
 // ChangeProvider edits a provider's record, unless edit fails.
 func (s *Store) ChangeProvider(ctx context.Context, name string, edit func(*Provider) error) (p Provider, err error) {
 	err = s.transact(ctx, func(ctx context.Context, tx transaction) (err error) {
-		if p, err = one[Provider](ctx, tx, selectProvider, name); err != nil {
+		if p, err = one[Provider](ctx, tx, selectProvider+tx.forUpdate(), name); err != nil {
 			return err
 		}
 		if err := edit(&p); err != nil {
@@ -113,14 +120,28 @@ func (s *Store) RemoveProvider(ctx context.Context, publicKey string) error {
 
 // UnfinishedBans returns the revoked providers that are still to be removed, or still have open work.
 func (s *Store) UnfinishedBans(ctx context.Context) ([]Provider, error) {
-	// The patterns find a field without parsing the record. Inside a string, the quotes would be escaped.
-	return all[Provider](ctx, s, `SELECT record FROM providers WHERE record LIKE '%"revoked":"%'
-		AND (record LIKE '%"removing":true%' OR EXISTS (SELECT 1 FROM work WHERE open = 1 AND provider = providers.id))`)
+	var unfinished []Provider
+	err := s.query(ctx, func(rows *sql.Rows) error {
+		var record sql.RawBytes
+		var hasOpenWork bool
+		if err := rows.Scan(&record, &hasOpenWork); err != nil {
+			return err
+		}
+		var p Provider
+		if err := json.Unmarshal(record, &p); err != nil {
+			return err
+		}
+		if !p.Revoked.IsZero() && (p.Removing || hasOpenWork) {
+			unfinished = append(unfinished, p)
+		}
+		return nil
+	}, `SELECT record, EXISTS (SELECT 1 FROM work WHERE open = 1 AND provider = providers.id) FROM providers`)
+	return unfinished, err
 }
 
 // OpenWorkOf returns, in order of id, a provider's work that has not ended.
 func (s *Store) OpenWorkOf(ctx context.Context, provider, after string, limit int) ([]work.Work, error) {
-	return s.works(ctx, s, `SELECT record FROM work WHERE open = 1 AND provider = ? AND id > ? ORDER BY id`+limited, provider, after, limit)
+	return s.works(ctx, s, `SELECT record FROM work WHERE open = 1 AND provider = ? AND id > ? ORDER BY id`+limitClause, provider, after, limit)
 }
 
 // QueueDepths counts the open, enqueued work of the providers from first to last.
@@ -132,5 +153,6 @@ func (s *Store) QueueDepths(ctx context.Context, first, last string) (map[string
 		err := rows.Scan(&provider, &depth)
 		depths[provider] = depth
 		return err
-	}, `SELECT provider, count(*) FROM work WHERE open = 1 AND provider BETWEEN ? AND ? AND seq > 0 GROUP BY provider`, first, last)
+	}, `SELECT provider, count(*) FROM work
+		WHERE open = 1 AND provider BETWEEN ? AND ? AND seq > 0 GROUP BY provider`, first, last)
 }

@@ -18,7 +18,7 @@ func TestAMigrationMayTakeLongerThanAQuery(t *testing.T) {
 	servers.Exec(t, server.Address, database, fmt.Sprintf(`
 		CREATE FUNCTION dawdle() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(%f); END';
 		CREATE EVENT TRIGGER dawdle ON ddl_command_start WHEN TAG IN ('CREATE SEQUENCE') EXECUTE FUNCTION dawdle()`,
-		1.1*patience.Seconds()))
+		1.1*queryTimeout.Seconds()))
 	s, err := OpenPostgres(t.Context(), servers.PostgresURL(server.Address, database))
 	testkit.Must(t, err)
 	defer s.Close()

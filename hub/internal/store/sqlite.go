@@ -24,7 +24,7 @@ import (
 
 // sqliteEngine is a database in one file. It has one connection that writes.
 type sqliteEngine struct {
-	statements // of the readers
+	statements // runs queries on the pool of readers
 	groupCommit
 	readers, writer *sql.DB
 	path            string
@@ -148,7 +148,7 @@ func (e *sqliteEngine) snapshot(ctx context.Context) (*sql.Tx, error) {
 // statements runs each statement on a pool, and compiles it only once.
 type statements struct {
 	db       *sql.DB
-	prepared sync.Map // of *sql.Stmt, by their text
+	prepared sync.Map // maps each statement's text to its *sql.Stmt
 }
 
 func (s *statements) prepare(ctx context.Context, statement string) (*sql.Stmt, error) {
@@ -164,6 +164,8 @@ func (s *statements) prepare(ctx context.Context, statement string) (*sql.Stmt, 
 	}
 	return known.(*sql.Stmt), nil
 }
+
+func (*statements) forUpdate() string { return "" }
 
 func (s *statements) query(ctx context.Context, scan func(*sql.Rows) error, statement string, args ...any) error {
 	ctx = context.WithoutCancel(ctx)

@@ -159,7 +159,8 @@ func (e *sqliteEngine) dropFreePages(ctx context.Context, f footprint) (tried bo
 // and its cost follows the pages in use, so it waits until those are at most half of the file.
 func (e *sqliteEngine) rebuild(ctx context.Context, f footprint) (tried bool, err error) {
 	const largestInMemory, retryAfter = 64 << 20, 10 * time.Second
-	live, scratch := f.logical-f.unused, "MEMORY"
+	live := f.logical - f.unused
+	scratch := "MEMORY"
 	need := live // for the WAL
 	if live > largestInMemory {
 		scratch, need = "FILE", 2*live

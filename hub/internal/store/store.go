@@ -1,6 +1,8 @@
-// Package store holds all of the hub's SQL. Each method that changes anything is
-// one transaction, and is on disk when it returns. The same methods and statements
-// serve SQLite, for one hub, and PostgreSQL, for several.
+// Package store holds all of the hub's SQL. Each method that changes anything is one transaction, which is on disk
+// when the method returns. The same methods and statements serve SQLite, for a single hub, and PostgreSQL, for
+// several replicas.
+//
+// Most rows hold one record in JSON, beside the few columns that queries filter on.
 package store
 
 import (
@@ -58,22 +60,22 @@ func (unavailableError) Is(target error) bool { return target == error(ErrUnavai
 // Store is the hub's database.
 type Store struct {
 	engine
-	memo   memo
-	peers  *Peers
-	limits *Limits // nil if there are none
-	usage  usage
-	// dueLost says that a call of MakeDue has failed, and has not been made up for.
-	dueLost atomic.Bool
-	// failed is when a transaction last failed for a reason that may pass.
-	failed atomic.Pointer[time.Time]
+	workCache workCache
+	peers     *Peers
+	limits    *Limits // nil if there are none
+	usage     usage
+	// makeDueFailed says that a call of MakeDue has failed, and that RetryMakeDue has not yet repeated it.
+	makeDueFailed atomic.Bool
+	// lastFailure is when a transaction last failed with ErrUnavailable.
+	lastFailure atomic.Pointer[time.Time]
 }
 
 // engine is what differs between the databases.
 type engine interface {
 	querier
-	// atomically calls do once, and commits unless that fails.
+	// atomically calls do once inside a transaction, and commits unless do fails.
 	atomically(ctx context.Context, do func(context.Context, transaction) error) error
-	// snapshot begins a transaction that reads one moment, for as long as that takes.
+	// snapshot begins a read-only transaction that has no timeout, and sees the database as it was at one moment.
 	snapshot(ctx context.Context) (*sql.Tx, error)
 	// capacity says how much the database may grow under some limits, which may be nil.
 	capacity(ctx context.Context, tx transaction, limits *Limits) (capacity, error)
@@ -83,17 +85,21 @@ type engine interface {
 
 // querier is an engine or a transaction. Statements take ? or ?1 for a parameter.
 type querier interface {
-	// query calls scan for each row. A query is short, and interrupting it would cost
-	// its connection, so it runs to its end.
+	// query calls scan for each row. It ignores the cancellation of ctx, because queries are short and interrupting
+	// one would close its connection.
 	query(ctx context.Context, scan func(*sql.Rows) error, statement string, args ...any) error
+	// forUpdate returns the clause that makes a SELECT lock its rows until the transaction ends. A transaction must
+	// append the clause to each SELECT whose result decides what it writes. The clause is empty outside a
+	// transaction, and in SQLite, which runs one writer at a time.
+	forUpdate() string
 }
 
-// transaction has each record that it reads with SELECT record to itself, until it ends.
+// transaction is a querier that can also write.
 type transaction interface {
 	querier
 	exec(ctx context.Context, statement string, args ...any) error
-	// lock keeps out other transactions that lock the same subject. It guards what is
-	// not one record: a count, an order, or that there is no such record yet.
+	// lock waits for other transactions that have locked the same subject. It guards what a row lock cannot: a count,
+	// an order, or the absence of a record.
 	lock(ctx context.Context, subject string) error
 	// nextSeq returns a number higher than any that it returned for a committed transaction.
 	nextSeq(ctx context.Context) (int64, error)
@@ -103,7 +109,7 @@ type transaction interface {
 //go:embed migrations
 var migrations embed.FS
 
-// upgrade makes or upgrades the tables. A database from a later version is refused untouched.
+// upgrade makes or upgrades the tables. It refuses a database from a later version, without changing it.
 func upgrade(ctx context.Context, db *sql.DB, dialect goose.Dialect, folder, name string) error {
 	files, err := fs.Sub(migrations, "migrations/"+folder)
 	if err != nil {
@@ -134,38 +140,38 @@ func (s *Store) Ping(ctx context.Context) error {
 }
 
 // AvailableSince returns the time from which the store has taken writes without a break. Callers and providers cannot
-// make themselves known while it does not, so nobody is blamed for an absence before that time.
+// record their presence while the store is down, so no timeout for their absence starts before that time.
 func (s *Store) AvailableSince() time.Time {
-	since := s.peers.InTouch()
-	if failed := s.failed.Load(); failed != nil && failed.After(since) {
+	since := s.peers.ReachableSince()
+	if failed := s.lastFailure.Load(); failed != nil && failed.After(since) {
 		return *failed
 	}
 	return since
 }
 
-// transact runs to its end even if the caller leaves, so that whoever made a
-// change always learns that it was made.
+// transact runs a transaction to its end even if ctx is canceled, so that the caller always learns whether the change
+// was made.
 func (s *Store) transact(ctx context.Context, do func(context.Context, transaction) error) error {
 	err := s.atomically(context.WithoutCancel(ctx), do)
 	switch {
 	case errors.Is(err, ErrUnchanged):
 		return nil
 	case errors.Is(err, ErrUnavailable):
-		s.failed.Store(new(s.Now()))
+		s.lastFailure.Store(new(s.Now()))
 	}
 	return err
 }
 
-// change is a transaction of one statement.
+// change runs one statement in a transaction of its own.
 func (s *Store) change(ctx context.Context, statement string, args ...any) error {
 	return s.transact(ctx, func(ctx context.Context, tx transaction) error { return tx.exec(ctx, statement, args...) })
 }
 
-// limited ends a query that takes a limit. Given a bare parameter there, SQLite
-// would compile the statement anew for each use.
-const limited = ` LIMIT CAST(? AS BIGINT)`
+// limitClause ends a query that takes a limit. Without the cast, SQLite would compile the statement again for each
+// use.
+const limitClause = ` LIMIT CAST(? AS BIGINT)`
 
-// scanRows calls scan for each row of a query's result. explain is for the engine's errors.
+// scanRows calls scan for each row of a query's result, and passes the engine's own errors through explain.
 func scanRows(rows *sql.Rows, scan func(*sql.Rows) error, explain func(error) error) error {
 	defer rows.Close()
 	for rows.Next() {
@@ -176,7 +182,7 @@ func scanRows(rows *sql.Rows, scan func(*sql.Rows) error, explain func(error) er
 	return explain(rows.Err())
 }
 
-// into scans a query's only row.
+// into returns a scan function that stores the columns of a query's only row.
 func into(columns ...any) func(*sql.Rows) error {
 	return func(rows *sql.Rows) error { return rows.Scan(columns...) }
 }
@@ -206,17 +212,21 @@ func decoded[T any](ctx context.Context, q querier, decode func([]byte, *T) erro
 	return records, nil
 }
 
+// all returns the records, in JSON, that a query selects.
 func all[T any](ctx context.Context, q querier, query string, args ...any) ([]T, error) {
-	return decoded(ctx, q, func(data []byte, record *T) error { return json.Unmarshal(data, record) }, query, args...)
+	decode := func(data []byte, record *T) error { return json.Unmarshal(data, record) }
+	return decoded(ctx, q, decode, query, args...)
 }
 
+// one returns the first record that a query selects, or ErrNotFound.
 func one[T any](ctx context.Context, q querier, query string, args ...any) (T, error) {
 	return first(all[T](ctx, q, query, args...))
 }
 
-func first[T any](records []T, err error) (record T, _ error) {
+func first[T any](records []T, err error) (T, error) {
 	if len(records) == 0 {
-		return record, cmp.Or(err, ErrNotFound)
+		var zero T
+		return zero, cmp.Or(err, ErrNotFound)
 	}
 	return records[0], nil
 }
@@ -230,7 +240,7 @@ func put[T any](ctx context.Context, tx transaction, record T, statement string,
 	return tx.exec(ctx, statement, append([]any{string(data)}, args...)...)
 }
 
-// flag is a truth value as both engines store it.
+// flag returns a boolean as the integer that both engines store.
 func flag(set bool) int64 {
 	if set {
 		return 1

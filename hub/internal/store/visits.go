@@ -6,22 +6,28 @@ import (
 	"time"
 )
 
-// Visit says that a subject has a caller, or had one.
+// Visit says that a caller is waiting on a subject, such as a work, or was waiting on it.
 type Visit struct {
 	Subject string
 	Present bool
-	// Until is when the caller left. While it is present, it is the end of a lease.
+	// Until is when the caller left. While the caller is present, Until is the end of a lease.
 	Until time.Time
 }
 
 // RecordVisits records visits to this replica.
 func (p *Peers) RecordVisits(ctx context.Context, visits []Visit) error {
-	subjects, until, present := make([]string, len(visits)), make([]int64, len(visits)), make([]bool, len(visits))
+	subjects := make([]string, len(visits))
+	until := make([]int64, len(visits))
+	present := make([]bool, len(visits))
 	for i, v := range visits {
-		subjects[i], until[i], present[i] = v.Subject, v.Until.UnixMilli(), v.Present
+		subjects[i] = v.Subject
+		until[i] = v.Until.UnixMilli()
+		present[i] = v.Present
 	}
-	return p.store.change(ctx, `INSERT INTO visits (replica, subject, until, present) SELECT ?, * FROM unnest(?::text[], ?::bigint[], ?::boolean[])
-		ON CONFLICT (subject, replica) DO UPDATE SET until = excluded.until, present = excluded.present`, p.ID, subjects, until, present)
+	return p.store.change(ctx, `INSERT INTO visits (replica, subject, until, present)
+		SELECT ?, * FROM unnest(?::text[], ?::bigint[], ?::boolean[])
+		ON CONFLICT (subject, replica) DO UPDATE SET until = excluded.until, present = excluded.present`,
+		p.ID, subjects, until, present)
 }
 
 // Visits returns the visits that subjects have had on the other replicas.
@@ -39,5 +45,6 @@ func (p *Peers) Visits(ctx context.Context, subjects []string) (visits []Visit, 
 
 // ForgetVisits drops the visits that ended before a time.
 func (p *Peers) ForgetVisits(ctx context.Context, before time.Time) error {
-	return p.store.change(ctx, `DELETE FROM visits WHERE ctid IN (SELECT ctid FROM visits WHERE until < ? FOR UPDATE SKIP LOCKED)`, before.UnixMilli())
+	return p.store.change(ctx, `DELETE FROM visits
+		WHERE ctid IN (SELECT ctid FROM visits WHERE until < ? FOR UPDATE SKIP LOCKED)`, before.UnixMilli())
 }

@@ -12,18 +12,18 @@ import (
 
 // Load counts open work.
 type Load struct {
-	// Provider and Sandbox count what is enqueued.
+	// Provider and Sandbox count the open work that has a place in the order, on the provider and in the sandbox.
 	Provider, Sandbox int
-	// Unclaimed counts what is not, in that sandbox. It is set only for a new work that is not either.
+	// Unclaimed counts the sandbox's unused upload tickets. It is set only when the new work is an upload ticket.
 	Unclaimed int
 }
 
-// AddWork stores w if admit accepts the load that it would join. For a repeat, it
+// AddWork stores w if checkLoad accepts the load that w would join. If the idempotency key was used before, AddWork
 // returns the earlier work instead. If the store has no room for w, the error is a [Refusal].
-func (s *Store) AddWork(ctx context.Context, w work.Work, repeat IdempotencyKey, admit func(Load) error) (work.Work, error) {
+func (s *Store) AddWork(ctx context.Context, w work.Work, idempotency IdempotencyKey, checkLoad func(Load) error) (work.Work, error) {
 	var charged charge
 	err := s.transact(ctx, func(ctx context.Context, tx transaction) error {
-		earlier, err := repeat.claim(ctx, tx, w.ID)
+		earlier, err := idempotency.register(ctx, tx, w.ID)
 		if err == nil && earlier != "" {
 			w, err = s.work(ctx, tx, earlier)
 		}
@@ -35,12 +35,13 @@ func (s *Store) AddWork(ctx context.Context, w work.Work, repeat IdempotencyKey,
 		}
 		load, err := loadOf(ctx, tx, w)
 		if err == nil && w.Seq == 0 {
-			err = tx.query(ctx, into(&load.Unclaimed), `SELECT count(*) FROM work WHERE open = 1 AND provider = ? AND seq = 0 AND sandbox = ?`, w.Provider, w.Sandbox)
+			err = tx.query(ctx, into(&load.Unclaimed), `SELECT count(*) FROM work
+				WHERE open = 1 AND provider = ? AND seq = 0 AND sandbox = ?`, w.Provider, w.Sandbox)
 		}
 		if err != nil {
 			return err
 		}
-		if err := admit(load); err != nil {
+		if err := checkLoad(load); err != nil {
 			return err
 		}
 		record, err := s.encode(ctx, tx, &w)
@@ -64,11 +65,12 @@ func (s *Store) LoadOf(ctx context.Context, w work.Work) (Load, error) { return 
 
 func loadOf(ctx context.Context, q querier, w work.Work) (load Load, err error) {
 	err = q.query(ctx, into(&load.Provider, &load.Sandbox),
-		`SELECT count(*), count(*) FILTER (WHERE sandbox = ?) FROM work WHERE open = 1 AND provider = ? AND seq > 0`, w.Sandbox, w.Provider)
+		`SELECT count(*), count(*) FILTER (WHERE sandbox = ?) FROM work
+		WHERE open = 1 AND provider = ? AND seq > 0`, w.Sandbox, w.Provider)
 	return load, err
 }
 
-// ChangeWork applies one transition to a work as it stands, atomically.
+// ChangeWork applies one transition to the stored work, atomically.
 func (s *Store) ChangeWork(ctx context.Context, id string, edit func(*work.Work) error) (w work.Work, err error) {
 	var growth charge
 	err = s.transact(ctx, func(ctx context.Context, tx transaction) (err error) {
@@ -89,8 +91,8 @@ func (s *Store) ChangeWork(ctx context.Context, id string, edit func(*work.Work)
 	return w, err
 }
 
-// lockOrder keeps a provider's order as it is until the commit. So its work becomes
-// visible in the order of Seq, and a reader that has seen one has missed no earlier one.
+// lockOrder keeps other transactions from adding to a provider's order until this one commits. The provider's works
+// therefore become visible in order of Seq, and a reader that has seen one work has missed no earlier work.
 func lockOrder(ctx context.Context, tx transaction, provider string) error {
 	return tx.lock(ctx, "order "+provider)
 }
@@ -105,13 +107,14 @@ func (s *Store) encode(ctx context.Context, tx transaction, w *work.Work) (recor
 			return "", err
 		}
 	}
-	record, err = s.memo.encode(*w)
+	record, err = s.workCache.encode(*w)
 	w.RecordSize = int64(len(record))
 	return record, err
 }
 
 func insertWork(ctx context.Context, tx transaction, w work.Work, record string) error {
-	return tx.exec(ctx, `INSERT INTO work (record, id, key_id, provider, sandbox, seq, open, spooled, due) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+	return tx.exec(ctx, `INSERT INTO work (record, id, key_id, provider, sandbox, seq, open, spooled, due)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)`,
 		record, w.ID, w.Key, w.Provider, w.Sandbox, w.Seq, flag(w.Open()), flag(w.Spooled()), w.Due.UnixMilli())
 }
 
@@ -127,7 +130,8 @@ func (s *Store) updateWork(ctx context.Context, tx transaction, w *work.Work) er
 // ForgetWork deletes works that have ended.
 func (s *Store) ForgetWork(ctx context.Context, ids []string) error {
 	return s.transact(ctx, func(ctx context.Context, tx transaction) error {
-		for _, id := range slices.Sorted(slices.Values(ids)) { // two sweepers must not wait for each other
+		// Sorting makes two sweepers lock rows in the same order, so that they cannot deadlock.
+		for _, id := range slices.Sorted(slices.Values(ids)) {
 			if err := tx.exec(ctx, `DELETE FROM work WHERE id = ? AND open = 0`, id); err != nil {
 				return err
 			}
@@ -137,11 +141,11 @@ func (s *Store) ForgetWork(ctx context.Context, ids []string) error {
 }
 
 func (s *Store) works(ctx context.Context, q querier, query string, args ...any) ([]work.Work, error) {
-	return decoded(ctx, q, s.memo.decode, query, args...)
+	return decoded(ctx, q, s.workCache.decode, query, args...)
 }
 
 func (s *Store) work(ctx context.Context, q querier, id string) (work.Work, error) {
-	return first(s.works(ctx, q, `SELECT record FROM work WHERE id = ?`, id))
+	return first(s.works(ctx, q, `SELECT record FROM work WHERE id = ?`+q.forUpdate(), id))
 }
 
 // Work returns the work with this id.
@@ -151,12 +155,12 @@ func (s *Store) Work(ctx context.Context, id string) (work.Work, error) {
 
 // WorkToOffer returns a provider's open work after a place in the order.
 func (s *Store) WorkToOffer(ctx context.Context, provider string, afterSeq int64, limit int) ([]work.Work, error) {
-	return s.works(ctx, s, `SELECT record FROM work WHERE open = 1 AND provider = ? AND seq > ? ORDER BY seq`+limited, provider, afterSeq, limit)
+	return s.works(ctx, s, `SELECT record FROM work WHERE open = 1 AND provider = ? AND seq > ? ORDER BY seq`+limitClause, provider, afterSeq, limit)
 }
 
 // WorkDue returns work that the sweeper should look at.
 func (s *Store) WorkDue(ctx context.Context, now time.Time, limit int) ([]work.Work, error) {
-	return s.works(ctx, s, `SELECT record FROM work WHERE due <= ? ORDER BY due`+limited, now.UnixMilli(), limit)
+	return s.works(ctx, s, `SELECT record FROM work WHERE due <= ? ORDER BY due`+limitClause, now.UnixMilli(), limit)
 }
 
 // EachSpooled calls do, in order of id, for each work that may have a blob in the spool.
@@ -175,30 +179,31 @@ func (s *Store) EachSpooled(ctx context.Context, do func(work.Work) error) error
 	}
 }
 
-// WorkUnfinished returns the ids of the work that is open or still has a file in
-// the spool: a key's, or with "" everyone's.
+// WorkUnfinished returns the ids of a key's work that is open or still has a blob in the spool. If key is "", it
+// returns those of all keys.
 func (s *Store) WorkUnfinished(ctx context.Context, key string) ([]string, error) {
 	return column[string](ctx, s, `SELECT id FROM work WHERE open = 1 AND ?1 IN ('', key_id)
 		UNION SELECT id FROM work WHERE spooled = 1 AND ?1 IN ('', key_id)`, key)
 }
 
-// WorkBefore returns work from the newest back: a key's, or with "" everyone's.
-// before is an id, or "" to start.
+// WorkBefore returns a key's work, newest first, starting below the id before. If key is "", it returns the work of
+// all keys. If before is "", it starts at the newest work.
 func (s *Store) WorkBefore(ctx context.Context, key, before string, limit int) ([]work.Work, error) {
 	if before == "" {
 		before = "~"
 	}
 	if key == "" {
-		return s.works(ctx, s, `SELECT record FROM work WHERE id < ? ORDER BY id DESC`+limited, before, limit)
+		return s.works(ctx, s, `SELECT record FROM work WHERE id < ? ORDER BY id DESC`+limitClause, before, limit)
 	}
-	return s.works(ctx, s, `SELECT record FROM work WHERE key_id = ? AND id < ? ORDER BY id DESC`+limited, key, before, limit)
+	return s.works(ctx, s, `SELECT record FROM work WHERE key_id = ? AND id < ? ORDER BY id DESC`+limitClause, key, before, limit)
 }
 
-// MakeDue brings forward the sweeper's look at open work: a provider's, or with
-// "" everyone's. If it fails, [Store.RetryMakeDue] makes up for it.
+// MakeDue makes the sweeper look at a provider's open work in its next pass. If provider is "", that applies to all
+// open work. If MakeDue fails, [Store.RetryMakeDue] repeats it.
 func (s *Store) MakeDue(ctx context.Context, provider string) error {
 	err := s.transact(ctx, func(ctx context.Context, tx transaction) error {
-		if err := tx.lock(ctx, "due"); err != nil { // two of these could wait for each other's rows
+		// Without the lock, two of these updates could deadlock on each other's rows.
+		if err := tx.lock(ctx, "due"); err != nil {
 			return err
 		}
 		if provider == "" {
@@ -207,14 +212,14 @@ func (s *Store) MakeDue(ctx context.Context, provider string) error {
 		return tx.exec(ctx, `UPDATE work SET due = 0 WHERE open = 1 AND provider = ?`, provider)
 	})
 	if err != nil {
-		s.dueLost.Store(true)
+		s.makeDueFailed.Store(true)
 	}
 	return err
 }
 
 // RetryMakeDue makes all open work due, if a call of MakeDue has failed since it last did.
 func (s *Store) RetryMakeDue(ctx context.Context) error {
-	if !s.dueLost.Swap(false) {
+	if !s.makeDueFailed.Swap(false) {
 		return nil
 	}
 	return s.MakeDue(ctx, "")
@@ -234,7 +239,8 @@ func (s *Store) KeysWithOrderedWork(ctx context.Context) ([]KeyWithWork, error) 
 		keys = append(keys, key)
 		return err
 	}, `SELECT keys.record, busy.last FROM keys
-		JOIN (SELECT key_id || '' AS id, max(seq) AS last FROM work WHERE open = 1 AND seq > 0 GROUP BY 1) busy USING (id)`)
+		JOIN (SELECT key_id || '' AS id, max(seq) AS last FROM work WHERE open = 1 AND seq > 0 GROUP BY 1) busy
+		USING (id)`)
 	return keys, err
 }
 

@@ -9,29 +9,28 @@ import (
 	"example.com/sluice/hub/internal/work"
 )
 
-// memo remembers the works that were encoded lately, since each is read many times in
-// its short life and decoding is most of a read's cost. It is keyed by the whole record,
-// so it is never stale. Works that come from it share what they point to: an edit
-// replaces a Blob or an Error, and never changes one.
-type memo struct {
+// workCache remembers the works that were encoded recently, because each work is read many times in its short life
+// and decoding is most of a read's cost. The key is the whole record, so an entry is never stale. Works that come from
+// the cache share their pointers, so an edit must replace a Blob or an Error, and never change one in place.
+type workCache struct {
 	mu           sync.Mutex
 	young, older map[string]*work.Work
 	bytes        int // of the young records
 }
 
 const (
-	memoBytes = 2 << 20
-	// memoLife keeps an idle hub from holding the records, and small files, of old work.
-	memoLife = 2 * time.Second
+	workCacheBytes = 2 << 20
+	// workCacheLifetime keeps an idle hub from holding the records, and small files, of old work.
+	workCacheLifetime = 2 * time.Second
 )
 
-func (m *memo) forget() {
+func (m *workCache) forget() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.young, m.older = nil, nil
 }
 
-func (m *memo) encode(w work.Work) (string, error) {
+func (m *workCache) encode(w work.Work) (string, error) {
 	data, err := json.Marshal(w)
 	if err != nil {
 		return "", err
@@ -41,16 +40,19 @@ func (m *memo) encode(w work.Work) (string, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.young == nil {
-		time.AfterFunc(memoLife, m.forget)
+		time.AfterFunc(workCacheLifetime, m.forget)
 	}
-	if m.bytes += len(record); m.young == nil || m.bytes > memoBytes {
-		m.young, m.older, m.bytes = map[string]*work.Work{}, m.young, len(record)
+	m.bytes += len(record)
+	if m.young == nil || m.bytes > workCacheBytes {
+		m.older = m.young
+		m.young = map[string]*work.Work{}
+		m.bytes = len(record)
 	}
 	m.young[record] = &w
 	return record, nil
 }
 
-func (m *memo) decode(record []byte, w *work.Work) error {
+func (m *workCache) decode(record []byte, w *work.Work) error {
 	m.mu.Lock()
 	known := m.young[string(record)]
 	if known == nil {
