@@ -18,8 +18,8 @@ import (
 	"example.com/sluice/queue"
 )
 
-// takeOffer gives a work its place on the scheduler at once, and acknowledges it only
-// when it is in the queue. After an error, the link must be made again for the hub to repeat the offer.
+// takeOffer gives a work its place in the scheduler at once, but acknowledges the work only once it is in the queue.
+// If takeOffer returns an error, the agent must reconnect, which makes the hub repeat the offer.
 func (a *agent) takeOffer(ctx context.Context, hub *control, in *linkpb.Offer) error {
 	offer, err := link.DecodeOffer(in)
 	state, open := a.scheduler.Lookup(offer.Work.ID)
@@ -35,7 +35,7 @@ func (a *agent) takeOffer(ctx context.Context, hub *control, in *linkpb.Offer) e
 		a.scheduler.Update(offer, hub.acknowledge)
 		return nil
 	case err == nil:
-		err = a.admit(offer, open)
+		err = a.checkOffer(offer, open)
 	}
 	j := a.scheduler.AddOffered(offer)
 	if err != nil {
@@ -48,7 +48,7 @@ func (a *agent) takeOffer(ctx context.Context, hub *control, in *linkpb.Offer) e
 		if work, err := a.accept(ctx, offer); err == nil {
 			crash.At("agent.accepted")
 			a.scheduler.Bound(j, work)
-		} else if ctx.Err() == nil { // otherwise the next start is offered it again
+		} else if ctx.Err() == nil { // If the agent is stopping, the hub offers the work again after the next start.
 			a.scheduler.Finish(j)
 			a.refuse(ctx, work, err)
 		}
@@ -56,7 +56,7 @@ func (a *agent) takeOffer(ctx context.Context, hub *control, in *linkpb.Offer) e
 	return nil
 }
 
-// reportAgain answers the offer of a work that has ended with how it ended.
+// reportAgain repeats the report of a work that has already ended, and says whether there was such a work.
 func (a *agent) reportAgain(ctx context.Context, id string) (ended bool, _ error) {
 	record, err := a.queue.Get(id)
 	if errors.Is(err, queue.ErrUnknown) {
@@ -78,8 +78,8 @@ func (a *agent) reportAgain(ctx context.Context, id string) (ended bool, _ error
 	return true, nil
 }
 
-// admit refuses what needs no look at the sandbox.
-func (a *agent) admit(offer link.Offer, open int) error {
+// checkOffer returns any reason to refuse an offer that can be found without looking at the sandbox.
+func (a *agent) checkOffer(offer link.Offer, open int) error {
 	switch {
 	case offer.Cancel:
 		return sched.ErrCanceled
@@ -93,7 +93,7 @@ func (a *agent) admit(offer link.Offer, open int) error {
 	return a.scheduler.CheckMemory(offer.Work)
 }
 
-// accept binds a new work to its sandbox's incarnation and commits it. The work's caller is waiting for that.
+// accept binds a new work to its sandbox's incarnation, and commits the work to the queue.
 func (a *agent) accept(ctx context.Context, offer link.Offer) (copywork.Work, error) {
 	work := offer.Work
 	err := a.lookUp(ctx, work.Sandbox, func() (err error) {
@@ -121,9 +121,9 @@ func (a *agent) accept(ctx context.Context, offer link.Offer) (copywork.Work, er
 	return work, queueError(err)
 }
 
-// refuse journals the refusal, so that an offer which crosses it cannot be accepted
-// behind its back. If the queue cannot be written, the scheduler stands in for it until
-// the hub has heard.
+// refuse reports that a work is refused. It journals the refusal first, so that a repeated offer which crosses the
+// report is not accepted after all. If the queue cannot be written, the scheduler remembers the refusal until the hub
+// has the report.
 func (a *agent) refuse(ctx context.Context, work copywork.Work, why error) {
 	a.log.Info("refused work", zap.String("work", work.ID), zap.String("sandbox", work.Sandbox), zap.Error(why))
 	report := reportOf(work, failure(work, why))

@@ -1,7 +1,9 @@
-// Package agent runs the Sluice agent: it dials the hub, commits each work to
-// its queue, and runs it in a sandbox. It listens on nothing unless metrics are
-// asked for, and touches nothing process-wide, so it can be embedded in another
-// program. It needs Linux.
+// Package agent runs the Sluice agent, which dials the hub, commits each work to its queue, and runs the work in a
+// sandbox. It listens on no port unless metrics are configured, and changes no process-wide state, so it can be
+// embedded in another program. It needs Linux.
+//
+// A work passes through session.go (the link), accept.go (the queue), package sched (when it runs), worker.go (its
+// run and report), and package runner (what it does in the sandbox).
 package agent
 
 import (
@@ -33,8 +35,8 @@ type Options struct {
 	// Ready, if set, is called once the agent has started, whether or not its hub
 	// can be reached.
 	Ready func()
-	// Alive, if set, is called every second, unless the agent's scheduler is stuck.
-	// Neither a guest's filesystem nor the hub can hold it up.
+	// Alive, if set, is called every second, unless the agent's scheduler is stuck. It suits a watchdog, because
+	// neither a guest's filesystem nor the hub can delay it.
 	Alive func()
 	// Online, if set, is called each time the link comes up.
 	Online func()
@@ -81,7 +83,7 @@ func Run(ctx context.Context, cfg Config, opts Options) error {
 	a.fitSlots()
 	a.metrics = newMeters(a)
 	// An agent waits for its hub as long as the work lasts.
-	policy := blob.Policy{Stall: time.Duration(cfg.NoProgress), Patience: 1<<63 - 1}
+	policy := blob.Policy{Stall: time.Duration(cfg.NoProgress), Outage: 1<<63 - 1}
 	a.runner = &runner.Runner{Sources: sources, Limits: cfg.Limits, Policy: policy, MaxOutput: int64(cfg.MaxOutputBytes)}
 	// The queue's lock also keeps two agents from enrolling at once.
 	if err := runner.Retry(ctx, false, a.openQueue); err != nil {
@@ -118,7 +120,7 @@ func (a *agent) openQueue() (err error) {
 	return nil
 }
 
-// supervise runs serve, and beside it all that tells others how the agent is.
+// supervise runs serve, together with the watchdog, the status file and the metrics.
 func (a *agent) supervise(outer context.Context, serve func(context.Context) error) error {
 	ctx, stop := context.WithCancelCause(context.WithoutCancel(outer))
 	defer stop(runner.ErrStopped)
@@ -132,10 +134,10 @@ func (a *agent) supervise(outer context.Context, serve func(context.Context) err
 		return err
 	}
 
-	// These outlast ctx, since a long publish may have to finish first.
+	// These keep running after ctx has ended, because a long publish may have to finish before the agent exits.
 	watching, stopWatching := context.WithCancel(context.WithoutCancel(outer))
 	var watchers sync.WaitGroup
-	watchers.Go(func() { a.pulse(watching) })
+	watchers.Go(func() { a.watchdog(watching) })
 	watchers.Go(func() { a.keepStatus(watching) })
 	if metrics != nil {
 		watchers.Go(func() { a.serveMetrics(watching, metrics) })
@@ -172,7 +174,7 @@ func (a *agent) serve(ctx context.Context, identity *enroll.Identity, token stri
 	}
 	a.health.identified(identity)
 	a.log.Info("starting", zap.String("provider", identity.Provider), zap.String("hub", identity.Address), zap.String("version", a.opts.Version))
-	ready() // before recovery, which waits on guests' disks
+	ready() // Recovery can wait a long time for guests' disks, so readiness is announced first.
 	if err := a.recover(ctx); err != nil {
 		return err
 	}
@@ -184,9 +186,9 @@ func (a *agent) serve(ctx context.Context, identity *enroll.Identity, token stri
 	return err
 }
 
-// pulse shows that work can still be scheduled: it needs the scheduler's lock, which is
-// never held across I/O.
-func (a *agent) pulse(ctx context.Context) {
+// watchdog calls Alive every second, for as long as it can take the scheduler's lock. That lock is never held across
+// I/O, so only a deadlock stops the calls.
+func (a *agent) watchdog(ctx context.Context) {
 	if a.opts.Alive == nil {
 		return
 	}
@@ -211,7 +213,7 @@ func (a *agent) noteRenewal(err error) {
 	a.log.Info("renewed the certificate")
 }
 
-// expire keeps the queue file bounded.
+// expire regularly deletes old receipts from the queue, which keeps its file from growing.
 func (a *agent) expire(ctx context.Context) {
 	for {
 		if err := a.queue.Expire(time.Now()); err != nil {

@@ -15,31 +15,31 @@ type Config struct {
 	// StateDir holds the identity and the queue.
 	StateDir string   `toml:"state_dir"`
 	Sources  []Source `toml:"source"`
-	// Hub is the link's host and port, if not those in the join token.
+	// Hub is the host and port of the hub's link. The default is the address in the join token.
 	Hub string `toml:"hub"`
 	// TokenFile holds a join token. It is read only while the host has no identity.
 	TokenFile string `toml:"token_file"`
-	// Name is the provider name to ask for then: the host name.
+	// Name is the provider name to ask for when enrolling. The default is the host name.
 	Name string `toml:"name"`
-	// MetricsListen is where Prometheus metrics are served, over plain HTTP: nowhere.
+	// MetricsListen is where Prometheus metrics are served, over plain HTTP. By default they are not served.
 	MetricsListen string `toml:"metrics_listen"`
-	// Slots is how many works run at once: 32.
+	// Slots is how many works run at once. The default is 32.
 	Slots int `toml:"slots"`
-	// Room is how many works may be open at once: 4096.
+	// Room is how many works may be open at once. The default is 4096.
 	Room int `toml:"room"`
-	// NoProgress is how long a connection to the hub may stall: 60 seconds.
+	// NoProgress is how long a connection to the hub may stall. The default is 60 seconds.
 	NoProgress Duration `toml:"no_progress"`
-	// MaxOutputBytes is how much of each stream of a command is kept: 64 MiB.
+	// MaxOutputBytes is how much of each stream of a command is kept. The default is 64 MiB.
 	MaxOutputBytes Size   `toml:"max_output_bytes"`
 	Limits         Limits `toml:"limits"`
 
-	path string // of the file that this came from
+	path string // the file that this config was read from
 }
 
 // Source says where to find sandboxes.
 type Source struct {
-	// Type is "dir": each folder in Path is a sandbox. Or "single": Path is the sandbox
-	// Name. Or "docker": each container that has Label, at the Docker or Podman on Socket.
+	// Type is "dir", "single" or "docker". With "dir", each folder in Path is a sandbox. With "single", Path is one
+	// sandbox called Name. With "docker", each container that has Label at the Docker or Podman on Socket is one.
 	Type   string `toml:"type"`
 	Path   string `toml:"path"`
 	Name   string `toml:"name"`

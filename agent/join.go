@@ -30,8 +30,8 @@ func (c Config) checkEnrollment() error {
 	return nil
 }
 
-// credentials returns the host's identity, or else the token with which to get one.
-// A host that has enrolled never reads its token again, so that may be spent or gone.
+// credentials returns the host's identity, or else the token with which to enroll. A host that has enrolled never
+// reads its token again, so the token may be used up or deleted.
 func (c Config) credentials() (_ *enroll.Identity, token string, _ error) {
 	identity, err := enroll.Load(c.StateDir)
 	if c.TokenFile == "" || !errors.Is(err, copywork.Unauthenticated) {
@@ -56,15 +56,14 @@ func (c Config) redirect(identity *enroll.Identity) {
 	identity.Address = cmp.Or(c.Hub, identity.Address)
 }
 
-// join enrolls, and waits out all that may pass: a hub that is not up yet, or a clock
-// that is not set yet. It calls waiting before it does. It returns neither an
-// identity nor an error if ctx ends first.
+// join enrolls the host. It retries after any failure that may pass, such as a hub that is not up yet or a clock that
+// is not set yet, and calls waiting before each retry. If ctx ends first, it returns neither an identity nor an error.
 func (a *agent) join(ctx context.Context, token string, waiting func()) (*enroll.Identity, error) {
-	name, token, err := a.cfg.application(token)
+	name, token, err := a.cfg.enrollmentInputs(token)
 	if err != nil {
 		return nil, err
 	}
-	var lastComplaint time.Time
+	var lastWarning time.Time
 	for delays := (backoff.Backoff{Min: 20 * time.Millisecond, Max: 15 * time.Second}); ; {
 		identity, _, err := enroll.Join(ctx, a.cfg.StateDir, token, name)
 		switch {
@@ -73,10 +72,10 @@ func (a *agent) join(ctx context.Context, token string, waiting func()) (*enroll
 			return identity, nil
 		case ctx.Err() != nil:
 			return nil, nil //nolint:nilerr // to be stopped is no failure
-		case !mayPass(err):
+		case !isTransientJoinError(err):
 			return nil, err
-		case time.Since(lastComplaint) > time.Minute:
-			lastComplaint = time.Now()
+		case time.Since(lastWarning) > time.Minute:
+			lastWarning = time.Now()
 			a.log.Warn("cannot enroll yet; retrying", zap.Error(copywork.AsError(err)))
 		}
 		a.health.down(err)
@@ -85,8 +84,8 @@ func (a *agent) join(ctx context.Context, token string, waiting func()) (*enroll
 	}
 }
 
-// application returns the name to ask for, and the token as it is to be used.
-func (c Config) application(token string) (name, _ string, _ error) {
+// enrollmentInputs returns the name to ask for, and the token with the configured address of the hub, if there is one.
+func (c Config) enrollmentInputs(token string) (name, _ string, _ error) {
 	parsed, err := link.ParseJoinToken(token)
 	if name = c.Name; err == nil && name == "" {
 		name, err = os.Hostname()
@@ -95,7 +94,7 @@ func (c Config) application(token string) (name, _ string, _ error) {
 	return name, parsed.Reveal(), err
 }
 
-func mayPass(err error) bool {
+func isTransientJoinError(err error) bool {
 	code := copywork.AsError(err).Code
 	return code.Retryable() || code == copywork.Internal || transient.Is(err) || errors.Is(err, enroll.ErrClock)
 }

@@ -9,12 +9,12 @@ import (
 	"example.com/sluice/copywork"
 )
 
-// journal keeps one work's progress in the queue. Each of its writes may be repeated, and is after a transient error.
+// journal keeps one work's progress in the queue. Each write is safe to repeat, and is repeated after a transient error.
 type journal struct {
 	agent *agent
 	work  copywork.Work
-	// patient is that of the work's task.
-	patient bool
+	// unattended is the Unattended of the work's task.
+	unattended bool
 }
 
 func (j journal) Commit(c runner.Commitment) error {
@@ -23,7 +23,7 @@ func (j journal) Commit(c runner.Commitment) error {
 		return queueError(err)
 	}
 	ctx := j.agent.ctx
-	err = runner.Retry(ctx, j.patient, func() error { return j.agent.queue.SavePlan(j.work.ID, data) })
+	err = runner.Retry(ctx, j.unattended, func() error { return j.agent.queue.SavePlan(j.work.ID, data) })
 	if err == nil {
 		return nil
 	}
@@ -37,19 +37,19 @@ func (j journal) Commit(c runner.Commitment) error {
 
 func (j journal) Record(result runner.Result) {
 	if result.Output.IsInline() && !j.work.Request.Kind.Writes() {
-		return // it has changed nothing and nobody has seen its output, so it can run again
+		return // A read has changed nothing, and nobody has seen this output yet, so it can simply run again.
 	}
 	data, err := json.Marshal(reportOf(j.work, result))
 	if err == nil {
-		err = runner.Retry(j.agent.ctx, j.patient, func() error { return j.agent.queue.SaveReport(j.work.ID, data) })
+		err = runner.Retry(j.agent.ctx, j.unattended, func() error { return j.agent.queue.SaveReport(j.work.ID, data) })
 	}
 	if err != nil {
 		j.agent.log.Error("cannot journal a receipt", zap.String("work", j.work.ID), zap.Error(err))
 	}
 }
 
-func (j journal) Settle() {
-	err := runner.Retry(j.agent.ctx, j.patient, func() error { return j.agent.queue.SavePlan(j.work.ID, nil) })
+func (j journal) DropPlan() {
+	err := runner.Retry(j.agent.ctx, j.unattended, func() error { return j.agent.queue.SavePlan(j.work.ID, nil) })
 	if err != nil {
 		j.agent.log.Warn("cannot journal that a plan is carried out", zap.String("work", j.work.ID), zap.Error(err))
 	}

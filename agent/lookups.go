@@ -11,20 +11,20 @@ import (
 const (
 	maxLookups        = 16
 	maxSandboxLookups = 4
-	// slowLookup is after how long a lookup stops counting, so that sandboxes that hang hold up no others.
-	// Package source bounds such calls for each sandbox, and ends them.
+	// slowLookup is how long a lookup counts against the limits, so that sandboxes that hang do not delay others.
+	// Package source limits such calls for each sandbox, and ends them.
 	slowLookup = 500 * time.Millisecond
 )
 
-// lookups bounds how many sandboxes are opened at once by what has no slot: offers that are being bound, the hub's
-// queries, and tidying up. The zero value is ready to use.
+// lookups limits how many sandboxes are opened at once outside a slot, which happens when an offer is bound, a query is
+// answered, or a work is cleaned up. The zero value is ready to use.
 type lookups struct {
 	mu        sync.Mutex
 	all       chan struct{}
-	bySandbox map[string]*lookupLine
+	bySandbox map[string]*sandboxPermits
 }
 
-type lookupLine struct {
+type sandboxPermits struct {
 	permits chan struct{}
 	users   int
 }
@@ -51,23 +51,23 @@ func (l *lookups) do(ctx context.Context, sandbox string, lookup func() error) e
 	return lookup()
 }
 
-func (l *lookups) join(sandbox string) *lookupLine {
+func (l *lookups) join(sandbox string) *sandboxPermits {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.all == nil {
 		l.all = make(chan struct{}, maxLookups)
-		l.bySandbox = map[string]*lookupLine{}
+		l.bySandbox = map[string]*sandboxPermits{}
 	}
 	line := l.bySandbox[sandbox]
 	if line == nil {
-		line = &lookupLine{permits: make(chan struct{}, maxSandboxLookups)}
+		line = &sandboxPermits{permits: make(chan struct{}, maxSandboxLookups)}
 		l.bySandbox[sandbox] = line
 	}
 	line.users++
 	return line
 }
 
-func (l *lookups) leave(sandbox string, line *lookupLine) {
+func (l *lookups) leave(sandbox string, line *sandboxPermits) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	line.users--

@@ -25,9 +25,9 @@ type unfinished struct {
 	commitment *runner.Commitment
 }
 
-// recover puts all open work on the scheduler, and finishes what had committed, ahead of
-// all other work in its sandbox. It does one sandbox after another, so that a work
-// which kills the agent takes no other with it, but waits only a head start in all.
+// recover adds all open work to the scheduler. It finishes the work that had committed, before any other work in the
+// same sandbox. It takes one sandbox at a time, so that a work which crashes the agent is the only one blamed, but it
+// waits no longer than sched.HeadStart in total.
 func (a *agent) recover(ctx context.Context) error {
 	records, err := a.queue.Unretired()
 	if err != nil {
@@ -36,7 +36,7 @@ func (a *agent) recover(ctx context.Context) error {
 	bySandbox := map[string][]unfinished{}
 	for _, record := range records {
 		if record.Plan == nil && record.Report == nil {
-			a.scheduler.AddQueued(record.Work, record.Crashes() >= suspectCrashes)
+			a.scheduler.AddQueued(record.Work, record.Crashes() >= quarantineCrashes)
 			continue
 		}
 		u, err := readRecord(record)
@@ -49,10 +49,10 @@ func (a *agent) recover(ctx context.Context) error {
 	waiting, stop := context.WithTimeout(ctx, sched.HeadStart)
 	defer stop()
 	for _, works := range bySandbox {
-		settled := make(chan struct{})
-		a.tasks.Go(func() { a.resumeAll(ctx, works, sync.OnceFunc(func() { close(settled) })) })
+		yielded := make(chan struct{})
+		a.tasks.Go(func() { a.resumeAll(ctx, works, sync.OnceFunc(func() { close(yielded) })) })
 		select {
-		case <-settled:
+		case <-yielded:
 		case <-waiting.Done():
 		}
 	}
@@ -70,13 +70,13 @@ func readRecord(record queue.Record) (u unfinished, err error) {
 	return u, err
 }
 
-// resumeAll calls settle when it is done, or has to wait before it tries again.
-func (a *agent) resumeAll(ctx context.Context, works []unfinished, settle func()) {
-	defer settle()
+// resumeAll finishes one sandbox's works. It calls yield when it is done, and whenever it has to wait for a retry.
+func (a *agent) resumeAll(ctx context.Context, works []unfinished, yield func()) {
+	defer yield()
 	for _, u := range works {
 		result, again := a.resume(ctx, u)
 		for again != nil {
-			settle()
+			yield()
 			if ctx.Err() != nil {
 				return
 			}
@@ -104,12 +104,12 @@ func (a *agent) resume(ctx context.Context, u unfinished) (runner.Result, *runne
 	}
 	// If the run cannot be counted, finishing the change still matters more.
 	counted, _, beginErr := a.queue.Begin(u.work.ID)
-	if beginErr == nil && poisonous(counted) {
+	if beginErr == nil && crashedTooOften(counted) {
 		return a.giveUp(u.work, recorded), nil
 	}
 	task := runner.Task{
 		Work: u.work, Journal: journal{a, u.work, true}, Agent: ctx,
-		Backoff: u.backoff, Patient: time.Now().Before(u.work.Expires),
+		Backoff: u.backoff, Unattended: time.Now().Before(u.work.Expires),
 	}
 	result, again := a.runner.Resume(task, *u.commitment, recorded)
 	if beginErr == nil {

@@ -18,12 +18,12 @@ import (
 	"example.com/sluice/internal/transient"
 )
 
-// stayLinked keeps a control stream open until ctx ends. It gives up only if another
-// host has this identity: a clone that kept trying would take turns with it.
+// stayLinked keeps a control stream open until ctx ends. It gives up only if another host has the same identity,
+// because two hosts that both kept reconnecting would keep replacing each other.
 func (a *agent) stayLinked(ctx context.Context) error {
 	const maxBackoff, steady = 2 * time.Second, 10 * time.Second
 	delays := backoff.Backoff{Min: 20 * time.Millisecond, Max: maxBackoff}
-	var lastComplaint time.Time
+	var lastWarning time.Time
 	for {
 		began := time.Now()
 		wasUp, err := a.session(ctx)
@@ -35,12 +35,11 @@ func (a *agent) stayLinked(ctx context.Context) error {
 		if errors.Is(err, copywork.NameTaken) {
 			return err
 		}
-		if wasUp || time.Since(lastComplaint) > time.Minute {
-			lastComplaint = time.Now()
+		if wasUp || time.Since(lastWarning) > time.Minute {
+			lastWarning = time.Now()
 			a.log.Warn("the link is down; reconnecting", zap.Error(err))
 		}
-		// A link that the network cut comes back at once. One that the hub ended may
-		// well be ended again.
+		// After a network failure, reconnect at once. If the hub ended a young link, it may do so again, so back off.
 		if time.Since(began) > steady || wasUp && errors.Is(err, copywork.HubUnreachable) {
 			delays.Reset()
 		}
@@ -54,7 +53,7 @@ type control struct {
 	stream linkpb.LinkService_PullClient
 }
 
-// send needs no result: a failed Send ends the stream, and the next Recv says why.
+// send ignores errors, because a failed Send ends the stream and the next Recv returns the reason.
 func (c *control) send(req *linkpb.PullRequest) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -65,8 +64,8 @@ func (c *control) acknowledge(work copywork.Work) {
 	c.send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Accepted{Accepted: &linkpb.Accepted{Work: work.ID, Incarnation: work.Incarnation}}})
 }
 
-// session never waits for a sandbox or its source, so that one which hangs holds up
-// no other.
+// session serves one control stream until it fails. It never waits for a sandbox or its source, so that a sandbox that
+// hangs does not delay the others.
 func (a *agent) session(agentCtx context.Context) (wasUp bool, err error) {
 	ctx, cancel := context.WithCancel(agentCtx)
 	defer cancel()

@@ -19,7 +19,7 @@ import (
 	"example.com/sluice/enroll"
 )
 
-// State is how an agent stands with its hub.
+// State says whether an agent is running, and whether it is linked to its hub.
 type State string
 
 // The states of an agent.
@@ -28,11 +28,11 @@ const (
 	Enrolling State = "enrolling"
 	Offline   State = "offline"
 	Online    State = "online"
-	// Silent is an agent that holds its state directory, but has stopped saying how it is.
+	// Silent is an agent that has locked its state directory, but has stopped updating its status.
 	Silent State = "silent"
 )
 
-// Status is what an agent last said of itself.
+// Status is the latest status that an agent wrote.
 type Status struct {
 	State State `json:"state"`
 	// Since is when it came into that state, if that is known.
@@ -46,12 +46,12 @@ type Status struct {
 
 	Version string `json:"version,omitempty"`
 	PID     int    `json:"pid,omitempty"`
-	// OpenWorks counts those that the hub has no report of, RunningWorks among them.
+	// OpenWorks counts the works for which the hub has no report yet. They include the RunningWorks.
 	OpenWorks    int `json:"open_works"`
 	RunningWorks int `json:"running_works"`
 }
 
-// An agent listens on nothing and has its queue locked, so it speaks through a file.
+// An agent listens on no port and keeps its queue locked, so it publishes its status in a file.
 const (
 	statusFile    = "status.json"
 	statusVersion = 1
@@ -64,7 +64,7 @@ type storedStatus struct {
 	Status
 }
 
-// ReadStatus says how the agent with this config is, without disturbing it.
+// ReadStatus returns the status of the agent with this config, without disturbing that agent.
 func ReadStatus(cfg Config) (Status, error) {
 	running, err := isLocked(filepath.Join(cfg.StateDir, queueFile))
 	if err != nil {
@@ -82,10 +82,10 @@ func ReadStatus(cfg Config) (Status, error) {
 	return s, nil
 }
 
-// stoppedSince returns the status of an agent that is not running, and said last what it did.
+// stoppedSince returns the status of an agent that is not running. last is the status that it wrote last.
 func (c Config) stoppedSince(last Status) Status {
 	s := Status{State: Stopped, Hub: last.Hub, Version: last.Version, OpenWorks: last.OpenWorks}
-	if last.State == Stopped { // or else it had no time to say why
+	if last.State == Stopped { // Otherwise the agent was killed before it could write why it stopped.
 		s.Since, s.Error = last.Since, last.Error
 	}
 	identity, _, err := c.credentials()
@@ -96,7 +96,7 @@ func (c Config) stoppedSince(last Status) Status {
 	if c.TokenFile == "" && s.Error != nil {
 		err = nil // it may have had its token from systemd
 	}
-	// What keeps an agent from starting at all leaves no trace in the file.
+	// An error that keeps an agent from starting at all is never written to the file, so it is looked for here.
 	if err = cmp.Or(c.checkStart(), err); err != nil {
 		s.Error = copywork.AsError(err)
 	}
@@ -119,8 +119,8 @@ func (s Status) Err() error {
 	return copywork.Errorf(copywork.HubUnreachable, "the agent has not reached its hub yet").WithRemedy("Try again shortly.")
 }
 
-// isLocked asks for a shared lock and lets go of it at once. An agent that is just
-// starting waits that long.
+// isLocked reports whether another process has locked a file. It holds a shared lock for a moment, which only delays
+// an agent that is just starting.
 func isLocked(path string) (bool, error) {
 	f, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -136,8 +136,7 @@ func isLocked(path string) (bool, error) {
 	return false, err
 }
 
-// readStatusFile takes a file that is missing, or that a power cut has damaged, for
-// one that says nothing.
+// readStatusFile returns the zero Status if the file is missing, or was damaged by a power cut.
 func readStatusFile(path string) (_ Status, written time.Time, _ error) {
 	info, statErr := os.Stat(path)
 	data, err := os.ReadFile(path)
@@ -156,7 +155,7 @@ func readStatusFile(path string) (_ Status, written time.Time, _ error) {
 	return Status{}, written, nil
 }
 
-// health is how a running agent stands with its hub.
+// health is a running agent's current status.
 type health struct {
 	// changed wakes the writer of the status file.
 	changed chan struct{}
@@ -166,8 +165,8 @@ type health struct {
 	mu       sync.Mutex
 	status   Status
 	identity *enroll.Identity
-	// disowned is why the hub refuses to renew the certificate, if it does.
-	disowned error
+	// renewalRefusal is why the hub refuses to renew the certificate, if it does.
+	renewalRefusal error
 }
 
 func newHealth(version string) *health {
@@ -192,8 +191,8 @@ func (h *health) set(state State, why error) {
 		state = Enrolling
 	}
 	// Once the certificate has expired, the link learns only that its handshake fails.
-	if state == Offline && h.disowned != nil {
-		why = h.disowned
+	if state == Offline && h.renewalRefusal != nil {
+		why = h.renewalRefusal
 	}
 	h.enter(state, why)
 }
@@ -201,8 +200,8 @@ func (h *health) set(state State, why error) {
 func (h *health) renewed(err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.disowned = nil; errors.Is(err, copywork.Forbidden) || errors.Is(err, copywork.Expired) || errors.Is(err, copywork.Unauthenticated) {
-		h.disowned = err
+	if h.renewalRefusal = nil; errors.Is(err, copywork.Forbidden) || errors.Is(err, copywork.Expired) || errors.Is(err, copywork.Unauthenticated) {
+		h.renewalRefusal = err
 	}
 }
 
@@ -231,7 +230,7 @@ func (a *agent) status() Status {
 	return s
 }
 
-// keepStatus keeps the status file within a second of the truth until ctx ends.
+// keepStatus rewrites the status file within a second of each change, until ctx ends.
 func (a *agent) keepStatus(ctx context.Context) {
 	var last Status
 	var written time.Time

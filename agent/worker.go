@@ -21,15 +21,15 @@ import (
 )
 
 const (
-	// maxCrashes is how often a work may be running when its agent dies.
+	// maxCrashes is how often the agent may crash while a work is running, before the work is failed.
 	maxCrashes = 5
-	// suspectCrashes is after how many it is run apart from other work; see scheduler.
-	suspectCrashes = 2
-	// replayMargin is how long a receipt outlives its work's expiry, after which
-	// the work would be refused anyway. It allows for a clock that is set back.
+	// quarantineCrashes is the number of crashes after which a work is run apart from other work. See package sched.
+	quarantineCrashes = 2
+	// replayMargin is how long a receipt is kept after its work has expired. An expired work is refused anyway, so
+	// the margin only allows for a clock that is set back.
 	replayMargin = time.Hour
-	// readMargin is how long the receipt of a read is kept. To repeat a read does no harm, so
-	// the receipt only has to answer an offer that crossed the report.
+	// readMargin is how long the receipt of a read is kept. Repeating a read does no harm, so the receipt only has to
+	// answer an offer that crossed the report.
 	readMargin = time.Minute
 )
 
@@ -77,8 +77,8 @@ func (a *agent) run(ctx context.Context, run *sched.Run) (runner.Result, *runner
 	task := runner.Task{
 		Work: work, Run: record.Runs, Input: a.hub.source(work.ID), Journal: journal{a, work, run.Staged},
 		Agent: a.ctx, Turn: run, Backoff: run.RetryPolicy, StageInFence: run.StageInFence,
-		// A caller who waits would rather hear what is wrong. Staged work was promised.
-		Patient: run.Staged,
+		// A caller who is waiting would rather hear what is wrong. Staged work has no caller, and must be carried out.
+		Unattended: run.Staged,
 	}
 	task.Output = func(ctx context.Context, hold blob.Hold, shape copywork.Shape) (blob.Conn, int64, error) {
 		run.AcknowledgeNow() // its caller can start to read
@@ -87,11 +87,11 @@ func (a *agent) run(ctx context.Context, run *sched.Run) (runner.Result, *runner
 	if run.Inline != nil {
 		task.Input = run.Inline.Source
 	}
-	if poisonous(record) {
+	if crashedTooOften(record) {
 		abort(copywork.Errorf(copywork.Internal, "the agent crashed %d times while running this work", maxCrashes).
 			WithRemedy("The work changed nothing and will not run again. See the agent's log."))
 	}
-	if record.Crashes() > 2*maxCrashes { // even tidying up after it is deadly
+	if record.Crashes() > 2*maxCrashes { // Even cleaning up after this work crashes the agent.
 		return failure(work, context.Cause(ctx)), nil
 	}
 	return a.runner.Run(ctx, task)
@@ -110,8 +110,8 @@ func (a *agent) begin(run *sched.Run) (queue.Record, error) {
 	return record, err
 }
 
-// poisonous is asked after Begin has counted the run that is about to start.
-func poisonous(r queue.Record) bool { return r.Crashes() > maxCrashes }
+// crashedTooOften must be called after Begin has counted the run that is about to start.
+func crashedTooOften(r queue.Record) bool { return r.Crashes() > maxCrashes }
 
 // conclude delivers a result, then retires its work.
 func (a *agent) conclude(ctx context.Context, work copywork.Work, result runner.Result) {
@@ -124,7 +124,7 @@ func (a *agent) conclude(ctx context.Context, work copywork.Work, result runner.
 	if result.Untidy && !a.tidy(ctx, work) {
 		return
 	}
-	// Only a hub that was restored asks again, and its copy of an output is gone.
+	// Only a hub that was restored from a backup offers the work again, and such a hub no longer has the output.
 	if report.Output != nil {
 		gone := copywork.Errorf(copywork.Expired, "the work's output was delivered before, and is not kept")
 		report = reportOf(work, failure(work, gone))
@@ -152,7 +152,7 @@ func (a *agent) tidy(ctx context.Context, work copywork.Work) bool {
 	return true
 }
 
-// retire keeps report as the answer to any later offer of the work.
+// retire ends a work in the queue, and keeps report as the answer to any later offer of that work.
 func (a *agent) retire(work copywork.Work, report link.Report) error {
 	data, err := json.Marshal(report)
 	if err != nil {
@@ -165,8 +165,8 @@ func (a *agent) retire(work copywork.Work, report link.Report) error {
 	return a.queue.Retire(work.ID, data, until)
 }
 
-// deliver repeats a report until the hub has it, or has no use for it. It
-// returns false if the agent stopped first.
+// deliver repeats a report until the hub has accepted it, or has refused it for good. It returns false if the agent
+// stopped first.
 func (a *agent) deliver(ctx context.Context, report link.Report) bool {
 	for delays := (backoff.Backoff{Min: 20 * time.Millisecond, Max: 2 * time.Second}); ; {
 		err := a.hub.report(ctx, report)

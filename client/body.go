@@ -10,7 +10,7 @@ import (
 	"example.com/sluice/internal/tlsbatch"
 )
 
-// writeBuffer is how much the transport may hold back of a write.
+// writeBuffer is how much of a write the transport may keep in its buffer.
 const writeBuffer = 8 << 10
 
 // body is a request's body that is still being written. Unlike a pipe, it lets the
@@ -21,10 +21,10 @@ type body struct {
 	pieces chan []byte
 	taken  chan error
 	conn   atomic.Pointer[tlsbatch.Conn]
-	rest   []byte // of a piece, for Read
+	rest   []byte // the part of a piece that Read has not returned yet
 }
 
-// newBody also returns the context for the body's request.
+// newBody returns a body, and the context to use for its request.
 func newBody(ctx context.Context) (*body, context.Context) {
 	b := &body{pieces: make(chan []byte), taken: make(chan error, 1)}
 	b.ctx, b.stop = context.WithCancelCause(ctx)
@@ -49,8 +49,8 @@ func (b *body) send(p []byte) error {
 // end says that there are no more pieces.
 func (b *body) end() { close(b.pieces) }
 
-// next hands one piece to take. The transport does not give a request up while it
-// waits for the body, so the wait ends with the context.
+// next passes one piece to take. The transport does not cancel a request while it waits for the body, so this wait
+// must end with the context.
 func (b *body) next(take func([]byte) error) error {
 	select {
 	case p, more := <-b.pieces:
@@ -74,7 +74,7 @@ func (b *body) WriteTo(w io.Writer) (total int64, err error) {
 			return err
 		})
 	}
-	if err == io.EOF { //nolint:errorlint // only next's own means the end
+	if err == io.EOF { //nolint:errorlint // Only next's own io.EOF means the end of the body.
 		err = nil
 	}
 	return total, err

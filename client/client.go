@@ -1,8 +1,7 @@
 // Package client is the Go client of a Sluice hub, for Linux, macOS and Windows.
 //
-// Every call that makes work resumes cut connections, verifies SHA-256 end to
-// end, and is safe against its own retries. Canceling its context cancels the
-// work, and the receipt then says what really happened.
+// Every call that submits work resumes broken connections, verifies SHA-256 end to end, and never takes effect twice
+// because of its own retries. Canceling a call's context cancels its work, and the receipt then says what happened.
 //
 // Every error of its own is a [*copywork.Error], and matches its code:
 //
@@ -54,12 +53,15 @@ func New(cfg Config) (*Client, error) {
 	if cfg.Wait != nil {
 		c.wait = *cfg.Wait
 	}
-	c.policy = blob.Policy{Stall: cmp.Or(time.Duration(cfg.NoProgress), time.Minute), Patience: max(time.Duration(c.wait), defaultWait)}
+	c.policy = blob.Policy{
+		Stall:  cmp.Or(time.Duration(cfg.NoProgress), time.Minute),
+		Outage: max(time.Duration(c.wait), defaultWait),
+	}
 	transport, err := newTransport(c.url, cfg.CA)
 	if err != nil {
 		return nil, err
 	}
-	// The API never redirects, and a key is not sent anywhere else.
+	// The API never redirects, and following a redirect could send the key to another server.
 	c.http = &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	c.limits, err = cfg.Limits.WithDefaults()
 	return c, err
@@ -92,7 +94,7 @@ func newTransport(hub, ca string) (*http.Transport, error) {
 		DialContext: dial, TLSHandshakeTimeout: connectTimeout,
 		MaxIdleConnsPerHost: 128, IdleConnTimeout: time.Minute, WriteBufferSize: writeBuffer,
 	}
-	// The hub's CA says nothing of a proxy, which is judged by the system's roots.
+	// An HTTPS proxy is verified against the system's roots, and not against the hub's CA.
 	if address, err := url.Parse(hub); err == nil {
 		if proxy, _ := transport.Proxy(&http.Request{URL: address}); proxy != nil && proxy.Scheme == "https" {
 			transport.DialTLSContext = (&tls.Dialer{NetDialer: &net.Dialer{Timeout: connectTimeout}}).DialContext

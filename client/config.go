@@ -17,9 +17,9 @@ type Config struct {
 	Key string `toml:"key"`
 	// CA is the hub's root certificate in PEM form. If empty, the system's are trusted.
 	CA string `toml:"ca,omitempty,multiline"`
-	// Wait is how long an offline provider is waited for: 30 seconds if nil.
+	// Wait is how long to wait for an offline provider. If it is nil, that is 30 seconds.
 	Wait *Duration `toml:"wait,omitempty"`
-	// NoProgress is how long a connection may stall before it is replaced: 60 seconds.
+	// NoProgress is how long a connection may stall before it is replaced. The default is 60 seconds.
 	NoProgress Duration `toml:"no_progress,omitempty"`
 	// Limits bounds what one copy reads from, or writes to, the local disk.
 	Limits Limits `toml:"limits,omitempty"`
@@ -32,9 +32,9 @@ type (
 	Duration = config.Duration
 )
 
-// LoadConfig reads the file at path. With "" it does as the sluice command does: it
-// reads $SLUICE_CONFIG, else sluice/client.toml in the user's config folder, and
-// lets $SLUICE_URL, $SLUICE_KEY and $SLUICE_CA_FILE override that.
+// LoadConfig reads the file at path. If path is "", it does what the sluice command does. It reads the file that
+// $SLUICE_CONFIG names, or else sluice/client.toml in the user's config folder, and lets $SLUICE_URL, $SLUICE_KEY and
+// $SLUICE_CA_FILE override the file.
 func LoadConfig(path string) (cfg Config, err error) {
 	if path != "" {
 		err = config.Load(path, &cfg)
@@ -70,5 +70,6 @@ func loadDefault() (cfg Config, err error) {
 		return cfg, nil
 	}
 	return cfg, copywork.Errorf(copywork.InvalidRequest, "no hub is configured: there is no %s", path).
-		WithRemedy("Set SLUICE_CONFIG to the client.toml that `sluice-hub init` or `sluice-hub dev` wrote, or set SLUICE_URL and SLUICE_KEY.")
+		WithRemedy("Set SLUICE_CONFIG to the client.toml that `sluice-hub init` or `sluice-hub dev` wrote, " +
+			"or set SLUICE_URL and SLUICE_KEY.")
 }

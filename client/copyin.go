@@ -47,13 +47,13 @@ func (c *Client) copyIn(ctx context.Context, paths []string, dst Remote, opts Op
 	defer sources.close()
 	req := copywork.Request{Kind: copywork.KindIn, Path: to.Path, Placement: opts.placement(to.directory || stage || len(paths) > 1)}
 	req.Placement.Private = stage
-	// One source travels without its name, so that the receiver can give it another.
+	// A single source is sent without its name, so that the receiver can give it another name.
 	if one := &sources.items[0]; len(paths) == 1 && (!stage || !one.Path.IsRoot() && !opts.Replace) {
 		req.Placement.Name, one.Name = one.Name, copywork.Name{}
 	} else {
 		sel.Format = copywork.FormatTar
 	}
-	u := &upload{Client: c, submission: wire.Submission{Sandbox: dst.Sandbox, Request: req, Source: opts.source(paths...)}, opts: opts}
+	u := &upload{Client: c, submission: wire.Submission{Sandbox: dst.Sandbox, Request: req, Source: opts.sourceDigest(paths...)}, opts: opts}
 	u.produce = func(ctx context.Context, w *blob.Writer, tally *copywork.Receipt) error {
 		src, err := pack.Open(ctx, sel, sources.items...)
 		if err != nil {
@@ -66,9 +66,8 @@ func (c *Client) copyIn(ctx context.Context, paths []string, dst Remote, opts Op
 	return u.run(ctx)
 }
 
-// WriteFile copies r to the file dst. Unless r can seek, an upload survives only
-// those cuts that lose less than 32 MiB, and a Read that is under way when the
-// copy fails may end after WriteFile has returned.
+// WriteFile copies r to the file dst. If r cannot seek, the upload can resume after a broken connection only if less
+// than 32 MiB was lost. In that case a Read that is under way when the copy fails may return after WriteFile has.
 func (c *Client) WriteFile(ctx context.Context, dst Remote, r io.Reader, opts Options) (copywork.Receipt, error) {
 	if err := opts.check("WriteFile"); err != nil {
 		return copywork.Receipt{}, err
@@ -96,18 +95,18 @@ func (c *Client) write(ctx context.Context, dst Remote, r io.Reader, shape copyw
 	u.produce = func(ctx context.Context, w *blob.Writer, _ *copywork.Receipt) error {
 		w.Describe(shape)
 		if rewind == nil {
-			return copyUntil(ctx, counting{w, opts.counter(0)}, r)
+			return copyUntil(ctx, countingWriter{w, opts.counter(0)}, r)
 		}
 		if err := rewind(); err != nil {
 			return err
 		}
-		_, err := io.Copy(counting{w, opts.counter(0)}, r)
+		_, err := io.Copy(countingWriter{w, opts.counter(0)}, r)
 		return err
 	}
 	return u.run(ctx)
 }
 
-// rewinder returns a way back to where r is now, or nil if there is none.
+// rewinder returns a function that seeks r back to its current position, or nil if r cannot seek.
 func rewinder(r io.Reader) func() error {
 	seeker, ok := r.(io.Seeker)
 	if !ok {
@@ -123,7 +122,7 @@ func rewinder(r io.Reader) func() error {
 	}
 }
 
-// copyUntil is io.Copy that ends with ctx, even while r has nothing to give.
+// copyUntil is like io.Copy, but returns when ctx ends, even while a read of r is blocked.
 func copyUntil(ctx context.Context, w io.Writer, r io.Reader) error {
 	from, to := io.Pipe()
 	defer from.Close()
@@ -137,13 +136,13 @@ func copyUntil(ctx context.Context, w io.Writer, r io.Reader) error {
 	return cmp.Or(context.Cause(ctx), err)
 }
 
-// counting reports what is written through it, if it has someone to tell.
-type counting struct {
+// countingWriter calls add, if it is set, with the size of each write.
+type countingWriter struct {
 	w   io.Writer
 	add func(int64)
 }
 
-func (c counting) Write(p []byte) (int, error) {
+func (c countingWriter) Write(p []byte) (int, error) {
 	n, err := c.w.Write(p)
 	if c.add != nil {
 		c.add(int64(n))

@@ -43,7 +43,7 @@ func (c *Client) Collect(ctx context.Context, src Remote, dst string, opts Optio
 	return c.copyOut(ctx, src.Sandbox, req, name, dst, opts)
 }
 
-// requestOut also returns the name that the source has at its destination.
+// requestOut returns the request for a copy out, and the name that the source will have at its destination.
 func requestOut(src Remote, opts Options) (req copywork.Request, name copywork.Name, err error) {
 	from, pathErr := src.parse()
 	sel, selErr := opts.selection()
@@ -59,18 +59,18 @@ func (c *Client) copyOut(ctx context.Context, sandbox string, req copywork.Reque
 		if opts.Compress != copywork.CompressAlways {
 			req.Selection.Compress = copywork.CompressNever
 		}
-		return c.ask(ctx, wire.Submission{Sandbox: sandbox, Request: req}, opts, consumer{})
+		return c.submitAndRead(ctx, wire.Submission{Sandbox: sandbox, Request: req}, opts, consumer{})
 	}
 	if opts.ID != "" {
 		opts.Keep = cmp.Or(opts.Keep, time.Hour)
 	}
-	return c.land(ctx, dst, name, opts, func(to consumer) (copywork.Receipt, error) {
-		return c.ask(ctx, wire.Submission{Sandbox: sandbox, Request: req}, opts, to)
+	return c.copyToDisk(ctx, dst, name, opts, func(to consumer) (copywork.Receipt, error) {
+		return c.submitAndRead(ctx, wire.Submission{Sandbox: sandbox, Request: req}, opts, to)
 	})
 }
 
-// land stages what get delivers, and publishes it at dst.
-func (c *Client) land(ctx context.Context, dst string, name copywork.Name, opts Options, get func(consumer) (copywork.Receipt, error)) (copywork.Receipt, error) {
+// copyToDisk stages the output that get delivers, and publishes it at dst.
+func (c *Client) copyToDisk(ctx context.Context, dst string, name copywork.Name, opts Options, get func(consumer) (copywork.Receipt, error)) (copywork.Receipt, error) {
 	target, err := c.openTarget(dst, opts)
 	if err != nil {
 		return copywork.Receipt{}, err
@@ -78,7 +78,7 @@ func (c *Client) land(ctx context.Context, dst string, name copywork.Name, opts 
 	defer target.Root.Close()
 	placement := opts.placement(target.directory)
 	placement.Name = name
-	return target.land(ctx, func(job tree.Job, shape copywork.Shape, in io.Reader) (*change.Staged, error) {
+	return target.receive(ctx, func(job tree.Job, shape copywork.Shape, in io.Reader) (*change.Staged, error) {
 		job.Progress = opts.counter(shape.Size)
 		return change.Stage(ctx, target.Volume, job, target.path, placement, shape, in)
 	}, get)
@@ -86,7 +86,8 @@ func (c *Client) land(ctx context.Context, dst string, name copywork.Name, opts 
 
 type stager func(tree.Job, copywork.Shape, io.Reader) (*change.Staged, error)
 
-func (target localTarget) land(ctx context.Context, stage stager, get func(consumer) (copywork.Receipt, error)) (copywork.Receipt, error) {
+// receive stages the output that get delivers, and publishes it in the target once all of it has been verified.
+func (target localTarget) receive(ctx context.Context, stage stager, get func(consumer) (copywork.Receipt, error)) (copywork.Receipt, error) {
 	var local copywork.Receipt
 	var staged *change.Staged
 	r, err := get(consumer{consume: func(shape copywork.Shape, in io.Reader) (err error) {
@@ -95,7 +96,7 @@ func (target localTarget) land(ctx context.Context, stage stager, get func(consu
 		return err
 	}})
 	if staged == nil {
-		r.Files, r.Bytes, r.Deleted = 0, 0, 0 // whatever the agent sent, none of it is here
+		r.Files, r.Bytes, r.Deleted = 0, 0, 0 // Nothing has reached the local disk.
 		return r, err
 	}
 	var plan change.Plan
@@ -108,7 +109,8 @@ func (target localTarget) land(ctx context.Context, stage stager, get func(consu
 	} else {
 		staged.Close()
 		err = change.Publish(target.Volume, plan, &local, false)
-		err = cmp.Or(err, change.Finish(target.Volume, plan, err == nil))
+		finishErr := change.Finish(target.Volume, plan, err == nil)
+		err = cmp.Or(err, finishErr)
 	}
 	// The receipt that the caller gets describes the caller's own disk.
 	r.Files, r.Bytes, r.Deleted = local.Files, local.Bytes, local.Deleted
@@ -143,7 +145,7 @@ func (c *Client) read(ctx context.Context, src Remote, format copywork.Format, w
 	if format == copywork.FormatTar && opts.Compress != copywork.CompressAlways {
 		req.Selection.Compress = copywork.CompressNever // so that the receipt's digest is that of w's bytes
 	}
-	return c.ask(ctx, wire.Submission{Sandbox: src.Sandbox, Request: req}, opts, writeTo(w, opts))
+	return c.submitAndRead(ctx, wire.Submission{Sandbox: src.Sandbox, Request: req}, opts, writeTo(w, opts))
 }
 
 func writeTo(w io.Writer, opts Options) consumer {
@@ -153,7 +155,7 @@ func writeTo(w io.Writer, opts Options) consumer {
 			return err
 		}
 		defer plain.Close()
-		_, err = io.CopyBuffer(counting{w, opts.counter(shape.Size)}, plain, make([]byte, 128<<10))
+		_, err = io.CopyBuffer(countingWriter{w, opts.counter(shape.Size)}, plain, make([]byte, 128<<10))
 		return err
 	}}
 }
@@ -172,7 +174,7 @@ func (c *Client) Fetch(ctx context.Context, id, dst string, opts Options) (copyw
 	if err != nil {
 		return r, err
 	}
-	return c.land(ctx, dst, from.name(), opts, func(to consumer) (copywork.Receipt, error) {
+	return c.copyToDisk(ctx, dst, from.name(), opts, func(to consumer) (copywork.Receipt, error) {
 		return c.fetchKept(ctx, r, to, opts)
 	})
 }

@@ -26,14 +26,14 @@ type consumer struct {
 	consume func(copywork.Shape, io.Reader) error
 }
 
-// ask submits work that answers with a blob, and hands that to to.
-func (c *Client) ask(ctx context.Context, s wire.Submission, opts Options, to consumer) (copywork.Receipt, error) {
+// submitAndRead submits a work that has an output, and passes that output to the consumer.
+func (c *Client) submitAndRead(ctx context.Context, s wire.Submission, opts Options, to consumer) (copywork.Receipt, error) {
 	r, small, err := c.submit(ctx, s, opts)
 	if err = cmp.Or(err, lacksOutput(r)); err != nil {
 		return r, err
 	}
 	if opts.Detach {
-		return c.settle(ctx, r)
+		return c.awaitReceipt(ctx, r)
 	}
 	var size int64
 	if small != nil {
@@ -45,15 +45,15 @@ func (c *Client) ask(ctx context.Context, s wire.Submission, opts Options, to co
 	if err != nil {
 		return c.abort(ctx, r, err)
 	}
-	// Under an ID, a repeat may come for the bytes. Otherwise free them now; the
-	// hub would in a minute, so a failure here is none of the copy's.
+	// With an ID, a repeated call may still ask for the bytes. Otherwise they are released now. A failure to release
+	// them does not matter, because the hub drops them by itself after a minute.
 	if opts.ID == "" && opts.Keep == 0 && size >= blob.InlineSize {
 		_, _ = callOnce[struct{}](ctx, c, request{method: http.MethodDelete, path: workPath(r.ID) + "/content", optional: true})
 	}
 	return r, r.Err()
 }
 
-// lacksOutput returns the failure of a work, unless it is a command that wrote something first.
+// lacksOutput returns the error of a work that failed, unless it is a command that wrote some output first.
 func lacksOutput(r copywork.Receipt) error {
 	if r.Kind == copywork.KindExec && r.Bytes > 0 {
 		return nil
@@ -70,7 +70,7 @@ func (c *Client) fetch(ctx context.Context, r copywork.Receipt, to consumer) (co
 	defer context.AfterFunc(ctx, func() { stop(contextError(ctx)) })()
 
 	d := &download{Client: c, path: workPath(r.ID) + "/content", stop: stop, delays: backoff.Backoff{Min: 20 * time.Millisecond, Max: 200 * time.Millisecond}}
-	leave := c.attend(ctx, r.ID)
+	leave := c.keepAlive(ctx, r.ID)
 	_, err := blob.Receiver{Source: d.connect, Policy: c.policy, Once: to.once}.Receive(receiving, to.consume)
 	leave()
 	if err != nil {
@@ -80,9 +80,9 @@ func (c *Client) fetch(ctx context.Context, r copywork.Receipt, to consumer) (co
 	return r, d.size, cmp.Or(err, r.Err())
 }
 
-// attend sends heartbeats for a work until leave. The hub hangs up on a consumer
-// that pauses, and without them would soon take the client for gone and drop the output.
-func (c *Client) attend(ctx context.Context, id string) (leave func()) {
+// keepAlive sends heartbeats for a work until leave is called. The hub disconnects a consumer that pauses. Without
+// heartbeats, it would then conclude that the client has gone, and drop the output.
+func (c *Client) keepAlive(ctx context.Context, id string) (leave func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var beats sync.WaitGroup
 	beats.Go(func() {
@@ -149,7 +149,7 @@ func (d *download) connect(ctx context.Context, generation string, offset int64)
 	d.size = offset
 	stream := &blob.Stream{Generation: resp.Header.Get(wire.HeaderGeneration), Body: downloadBody{resp.Body, d}}
 	stream.Seal = func() (blob.Seal, error) { return d.seal(ctx, resp, offset) }
-	// Only the hub may ask for more patience, because only the hub puts an end to the wait.
+	// Only the hub's own 204 means "wait", because only the hub guarantees that the wait will end.
 	if resp.StatusCode == http.StatusNoContent && resp.Header.Get(wire.HeaderWork) != "" {
 		err = blob.ErrNotYet
 	} else if json.Unmarshal([]byte(resp.Header.Get(wire.HeaderShape)), &stream.Shape) != nil {
@@ -163,8 +163,8 @@ func (d *download) connect(ctx context.Context, generation string, offset int64)
 	return stream, nil
 }
 
-// seal finds the sender's word on the blob: in the headers if it was whole already,
-// else in the trailer, else, since proxies drop trailers, by asking again.
+// seal returns the blob's size and digest. They are in the headers if the blob was already whole, and otherwise in
+// the trailer. If a proxy has dropped the trailer, seal asks the hub with a HEAD.
 func (d *download) seal(ctx context.Context, resp *http.Response, offset int64) (blob.Seal, error) {
 	digest, size := resp.Header.Get(wire.HeaderDigest), offset+resp.ContentLength
 	if trailed := resp.Trailer.Get(wire.HeaderDigest); trailed != "" {

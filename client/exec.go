@@ -24,23 +24,25 @@ type Command struct {
 	Stdout, Stderr io.Writer
 }
 
-// Exec runs a command, at most once, with dir as its working directory. A command
-// that fails is no error here: the receipt's Exit says how it ended. With Detach,
-// Exec returns once the command is ahead of all later work, and FetchOutput gets
-// what it wrote.
+// Exec runs a command at most once, with dir as its working directory. A command that fails is not an error of Exec:
+// the receipt's Exit says how it ended. With Detach, Exec returns once the command is certain to run before any later
+// work in its sandbox, and FetchOutput gets its output.
 func (c *Client) Exec(ctx context.Context, dir Remote, cmd Command, opts Options) (copywork.Receipt, error) {
 	if err := opts.check("Exec"); err != nil {
 		return copywork.Receipt{}, err
 	}
 	path, err := dir.parse()
 	req := copywork.Request{Kind: copywork.KindExec, Path: path.Path, Command: &copywork.Command{Args: cmd.Args, Env: cmd.Env, Timeout: cmd.Timeout}}
-	if err = cmp.Or(err, req.Check()); err != nil { // JSON would change what is not UTF-8
+	if err == nil {
+		err = req.Check() // Check before encoding, because JSON would change text that is not UTF-8.
+	}
+	if err != nil {
 		return copywork.Receipt{}, err
 	}
 	if opts.ID != "" {
 		opts.Keep = cmp.Or(opts.Keep, time.Hour)
 	}
-	return c.ask(ctx, wire.Submission{Sandbox: dir.Sandbox, Request: req, Env: cmd.Env}, opts, unframeTo(cmd.Stdout, cmd.Stderr))
+	return c.submitAndRead(ctx, wire.Submission{Sandbox: dir.Sandbox, Request: req, Env: cmd.Env}, opts, unframeTo(cmd.Stdout, cmd.Stderr))
 }
 
 // FetchOutput writes what a detached command has written, and follows it to its end.

@@ -49,7 +49,7 @@ func (c *Client) entries(ctx context.Context, kind copywork.Kind, remote Remote,
 		return copywork.Receipt{}, err
 	}
 	req := copywork.Request{Kind: kind, Path: path.Path, Recursive: opts.Recursive, Selection: copywork.Selection{Directory: path.directory}}
-	return c.ask(ctx, wire.Submission{Sandbox: remote.Sandbox, Request: req}, opts, consumer{once: true, consume: func(_ copywork.Shape, in io.Reader) error {
+	return c.submitAndRead(ctx, wire.Submission{Sandbox: remote.Sandbox, Request: req}, opts, consumer{once: true, consume: func(_ copywork.Shape, in io.Reader) error {
 		lines := bufio.NewScanner(in)
 		lines.Buffer(nil, 128<<10)
 		for lines.Scan() {
@@ -111,5 +111,5 @@ func (c *Client) edit(ctx context.Context, kind copywork.Kind, subject Remote, n
 	if err != nil {
 		return r, err
 	}
-	return c.settle(ctx, r)
+	return c.awaitReceipt(ctx, r)
 }

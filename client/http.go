@@ -22,9 +22,9 @@ type request struct {
 	method, path string
 	query        url.Values
 	body         []byte
-	// idempotency is made up for a POST that has none.
+	// idempotency is the Idempotency-Key. A POST that has none is given a random one.
 	idempotency string
-	// header holds what an older hub may ignore.
+	// header holds further headers. They carry what an older hub must be able to ignore.
 	header http.Header
 	// midway says that work is under way, so that a hub which is down is waited for.
 	midway bool
@@ -41,8 +41,8 @@ func post[T any](path string, value T) request {
 
 const maxReply = 16 << 20
 
-// call makes a request until the hub answers it. A hub that was never reached is
-// given up on quickly: nothing can have happened, and someone may be waiting.
+// call repeats a request until the hub answers it. If no connection was ever made, call gives up quickly, because
+// nothing can have happened yet and a person may be waiting.
 func call[T any](ctx context.Context, c *Client, r request) (reply T, err error) {
 	const quickly = 500 * time.Millisecond
 	if r.method == http.MethodPost {

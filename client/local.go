@@ -15,8 +15,7 @@ import (
 	"example.com/sluice/internal/tree/pack"
 )
 
-// The paths that a user types for their own machine resolve as usual. Below
-// them, no link is followed.
+// A local path that a user gives is resolved as usual, links included. No link below that path is followed.
 
 // realPath returns an absolute path without links. It cleans nothing beforehand,
 // since "link/.." is not ".".
@@ -195,8 +194,8 @@ func splitExisting(path string) (existing, rest string, err error) {
 	}
 }
 
-// stepBack roots a volume above a path that exists, so that it can be replaced.
-// A mount point, or a directory in an unreadable one, has to be the root itself.
+// stepBack returns the parent of an existing path, as the root of a volume in which that path can be replaced. For a
+// mount point, or a directory whose parent is unreadable, it returns the path itself as the root.
 func stepBack(path string) (dir, name string, err error) {
 	dir, name = filepath.Dir(path), filepath.Base(path)
 	parent, err := localfs.Open(dir)

@@ -24,7 +24,7 @@ type Remote struct {
 
 func (r Remote) String() string { return r.Sandbox + ":" + r.Path }
 
-// guestPath is a Remote's path, with what its ending says.
+// guestPath is a Remote's path, together with the meaning of a final "/" or "/.".
 type guestPath struct {
 	copywork.Path
 	directory, contents bool
@@ -47,6 +47,9 @@ func (p guestPath) name() copywork.Name {
 
 // Options adjusts a call. A call that cannot honour an option, and whose result would be wrong without it, fails with
 // [copywork.InvalidRequest] before it does anything. An option that makes no difference to a call is accepted.
+//
+// Options serves the calls that exist today, and gains no further fields. Each new call has a small option type of its
+// own, so that the compiler refuses an option that the call cannot honour.
 type Options struct {
 	// Include and Exclude are .dockerignore patterns, relative to the source.
 	// Excludes win. An Include that matches nothing fails, unless AllowEmpty.
@@ -55,15 +58,15 @@ type Options struct {
 	AllowEmpty       bool
 	// Replace swaps a directory whole instead of merging into it. A sync refuses it.
 	Replace bool
-	// Delete has a sync remove what its source lacks, but nothing excluded or skipped.
+	// Delete makes a sync remove what its source lacks, except for what is excluded or skipped.
 	// A copy that can merge directories refuses it.
 	Delete bool
-	// Checksum has a sync compare SHA-256 in place of modification times.
+	// Checksum makes a sync compare files by SHA-256 instead of by modification time.
 	Checksum bool
-	// DryRun has a sync change nothing, and list in its receipt what it would. Any
-	// other transfer or change refuses it.
+	// DryRun makes a sync change nothing, and list in its receipt what it would change. Any other transfer or change
+	// refuses it.
 	DryRun bool
-	// Owner gets the new files, in place of the sandbox's user. Exec refuses it.
+	// Owner is given the new files, instead of the sandbox's user. Exec refuses it.
 	Owner *copywork.Owner
 	// Mode is the mode of the file that WriteFile writes. If it is nil, an existing file keeps its mode, and a new
 	// file gets 0644. The other calls that copy to a disk refuse it, and so does Mkdir.
@@ -78,15 +81,15 @@ type Options struct {
 	NoFsync bool
 	// UnsafeLinks keeps links that could lead out of a tree on the local disk.
 	UnsafeLinks bool
-	// ID makes a repeat, for 24 hours, join or return the same work.
+	// ID is an idempotency key. For 24 hours, a call with the same ID joins or returns the same work.
 	ID string
-	// Detach returns once a copy in is staged, or a copy out is on the hub. The
-	// latter writes nothing locally; Fetch gets it, for as long as Keep says.
+	// Detach makes a call return once a copy in is staged, or once a copy out is on the hub. A detached copy out
+	// writes nothing locally. Fetch gets its output, for as long as Keep says.
 	// ReadFile and ReadArchive refuse it if they are given a writer, which would stay empty.
 	Detach bool
 	Keep   time.Duration
-	// Progress, if set, is told how many bytes of files have passed, and of how
-	// many, or 0 if that is not known. It starts again if the copy does.
+	// Progress, if set, is called with the bytes of file content copied so far, and with their total, which is 0 if
+	// it is not known. The count starts again if the copy does.
 	Progress func(done, total int64)
 }
 
@@ -100,14 +103,14 @@ func (o Options) selection() (copywork.Selection, error) {
 		return sel, copywork.Errorf(copywork.InvalidRequest, "a pattern to include is empty").WithRemedy("Leave it out to copy everything.")
 	}
 	if err := (copywork.Request{Kind: copywork.KindOut, Selection: sel}).Check(); err != nil {
-		return sel, err // the matcher would print its own complaint of what is not UTF-8
+		return sel, err // Check first, because the matcher would print its own complaint about text that is not UTF-8.
 	}
 	return sel, pack.CheckPatterns(sel)
 }
 
-// source stands for the parameters of an upload that only its sender sees, so that an ID
-// which is used again with other ones is a conflict.
-func (o Options) source(paths ...string) string {
+// sourceDigest returns a digest of an upload's paths and patterns, which the hub never sees. With it, the hub can
+// refuse an ID that is used again for other files.
+func (o Options) sourceDigest(paths ...string) string {
 	if o.ID == "" {
 		return ""
 	}

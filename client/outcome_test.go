@@ -50,7 +50,7 @@ func TestACommandThatADeadlineEndsMatchesTheDeadline(t *testing.T) {
 	defer cancel()
 
 	// The code stays canceled, because a command that has started is not safe to retry.
-	_, err := c.settle(ctx, copywork.Receipt{ID: "work", State: copywork.StateRunning})
+	_, err := c.awaitReceipt(ctx, copywork.Receipt{ID: "work", State: copywork.StateRunning})
 	if !errors.Is(err, context.DeadlineExceeded) || !errors.Is(err, copywork.Canceled) {
 		t.Errorf("the error is %v [%s]", err, copywork.AsError(err).Code)
 	}

@@ -30,7 +30,7 @@ func (c *Client) Provider(ctx context.Context, name string) (Provider, error) {
 	return c.onProvider(ctx, http.MethodGet, name, "")
 }
 
-// DrainProvider gives a provider no new work. What is open goes on.
+// DrainProvider stops new work from going to a provider. Its open work continues.
 func (c *Client) DrainProvider(ctx context.Context, name string) (Provider, error) {
 	return c.onProvider(ctx, http.MethodPost, name, "/drain")
 }
@@ -65,8 +65,8 @@ func (c *Client) RevokeProvider(ctx context.Context, name string) (Provider, err
 
 // RemoveProvider revokes a host, and frees its name.
 func (c *Client) RemoveProvider(ctx context.Context, name string) error {
-	// A removal whose answer was lost is repeated, and then finds no provider. Only a look beforehand tells that from
-	// a wrong name.
+	// A removal whose answer was lost is repeated, and then finds no provider. Only a lookup beforehand can tell that
+	// case from a wrong name.
 	_, lookErr := c.Provider(ctx, name)
 	if errors.Is(lookErr, copywork.HubUnreachable) {
 		return lookErr

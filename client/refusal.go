@@ -19,10 +19,11 @@ import (
 )
 
 // This file turns a failed request into an error. The retry loops repeat a request whose error is hub_unreachable.
-// That is safe for every request: a POST has an idempotency key or sets a state, and an upload resumes at the hub's offset.
+// That is safe for every request: a POST has an idempotency key or sets a state, and an upload resumes at the hub's
+// offset.
 
-// errSettled says that a work needs no more of its caller's bytes. Its receipt says why.
-var errSettled = errors.New("the work has settled")
+// errNeedsNoBytes says that a work needs no more of its caller's bytes. Its receipt says why.
+var errNeedsNoBytes = errors.New("the work has settled")
 
 func (c *Client) unreachable(err error) error {
 	if urlErr, ok := errors.AsType[*url.Error](err); ok {
@@ -59,7 +60,7 @@ func (c *Client) refusal(ctx context.Context, r request, resp *http.Response) er
 	case isProblem && hasCode:
 		return c.hubRefusal(r, resp.StatusCode, problem)
 	case isProblem && r.method == http.MethodHead && !isTransientStatus(resp.StatusCode):
-		return errSettled
+		return errNeedsNoBytes
 	case isProblem, isTransientStatus(resp.StatusCode):
 		if !r.optional {
 			c.waitAsAsked(ctx, resp.Header.Get("Retry-After"))

@@ -37,11 +37,11 @@ func (c *Client) SyncIn(ctx context.Context, src string, dst Remote, opts Option
 		return sides.conclude(copywork.KindSyncIn, nil, err)
 	}
 	diff, err := dirsync.Compare(sides.local, sides.guest, rules)
-	// A work that may be asked for again, or waited for, has to exist.
+	// With an ID or Detach, the caller needs a work to refer to, even if there is nothing to send.
 	if err != nil || opts.DryRun || diff.Empty() && opts.ID == "" && !opts.Detach {
 		return sides.conclude(copywork.KindSyncIn, diff, err)
 	}
-	u := &upload{Client: c, submission: wire.Submission{Sandbox: dst.Sandbox, Request: diff.RequestIn(to.Path, opts.placement(true)), Source: opts.source(src)}, opts: opts}
+	u := &upload{Client: c, submission: wire.Submission{Sandbox: dst.Sandbox, Request: diff.RequestIn(to.Path, opts.placement(true)), Source: opts.sourceDigest(src)}, opts: opts}
 	u.produce = func(ctx context.Context, w *blob.Writer, tally *copywork.Receipt) error {
 		transfer := diff.Transfer()
 		changes, err := transfer.Open(ctx, item)
@@ -88,8 +88,8 @@ func (c *Client) SyncOut(ctx context.Context, src Remote, dst string, opts Optio
 		transfer, job.Progress = diff.Transfer(), opts.counter(diff.Receipt.Bytes)
 		return transfer.Stage(ctx, target.Volume, job, target.path, opts.placement(true), shape, in)
 	}
-	return target.land(ctx, stage, func(to consumer) (copywork.Receipt, error) {
-		r, err := c.ask(ctx, wire.Submission{Sandbox: src.Sandbox, Request: diff.RequestOut(from.Path)}, Options{}, to)
+	return target.receive(ctx, stage, func(to consumer) (copywork.Receipt, error) {
+		r, err := c.submitAndRead(ctx, wire.Submission{Sandbox: src.Sandbox, Request: diff.RequestOut(from.Path)}, Options{}, to)
 		if err != nil {
 			return r, err
 		}
@@ -102,7 +102,7 @@ func (o Options) rules() (dirsync.Rules, error) {
 	return dirsync.Rules{Selection: sel, Sync: copywork.Sync{Checksum: o.Checksum, Delete: o.Delete}, DryRun: o.DryRun}, err
 }
 
-// indexRequest lets a destination be missing, but not a source.
+// indexRequest returns the request to list one side of a sync. A destination may be missing, but a source may not.
 func indexRequest(path copywork.Path, rules dirsync.Rules, isSource bool) copywork.Request {
 	sel := copywork.Selection{Include: rules.Selection.Include, Exclude: rules.Selection.Exclude, Directory: isSource}
 	return copywork.Request{Kind: copywork.KindIndex, Path: path, Selection: sel, Sync: copywork.Sync{Checksum: rules.Sync.Checksum}}
@@ -126,7 +126,7 @@ func (c *Client) index(ctx context.Context, v tree.Volume, local copywork.Reques
 			stop(err)
 		}
 	}()
-	x.receipt, err = c.ask(both, wire.Submission{Sandbox: sandbox, Request: guest}, Options{}, consumer{consume: func(shape copywork.Shape, in io.Reader) (err error) {
+	x.receipt, err = c.submitAndRead(both, wire.Submission{Sandbox: sandbox, Request: guest}, Options{}, consumer{consume: func(shape copywork.Shape, in io.Reader) (err error) {
 		if x.guest, err = dirsync.ReadIndex(in, shape, c.limits); err != nil {
 			return copywork.AsError(err).Within("cannot read " + sandbox + ":" + guest.Path.String())
 		}
@@ -139,7 +139,7 @@ func (c *Client) index(ctx context.Context, v tree.Volume, local copywork.Reques
 	return x, typed(ctx, context.Cause(both))
 }
 
-// conclude ends a sync that makes no second work.
+// conclude returns the receipt of a sync that ends after its index, without a transfer.
 func (x indexes) conclude(kind copywork.Kind, diff *dirsync.Diff, err error) (copywork.Receipt, error) {
 	var r copywork.Receipt
 	if x.receipt.ID == "" {

@@ -15,7 +15,7 @@ import (
 	"example.com/sluice/internal/wire"
 )
 
-// replayChunks covers what socket buffers and a proxy can swallow in a cut.
+// replayChunks is how many chunks are kept for sending again. It exceeds what socket buffers and a proxy can lose.
 const replayChunks = 32
 
 // upload is one copy in.
@@ -52,7 +52,7 @@ func (u *upload) run(ctx context.Context) (copywork.Receipt, error) {
 		u.submission.Inline = &wire.Inline{Content: sealed.Content, SHA256: sealed.SHA256, Skips: u.skips()}
 		u.receipt, _, err = u.submit(ctx, u.submission, u.opts)
 	}
-	if errors.Is(err, errSettled) || errors.Is(context.Cause(sending), errSettled) {
+	if errors.Is(err, errNeedsNoBytes) || errors.Is(context.Cause(sending), errNeedsNoBytes) {
 		stop(nil)
 		u.watcher.Wait()
 		err = u.refresh(ctx)
@@ -60,15 +60,15 @@ func (u *upload) run(ctx context.Context) (copywork.Receipt, error) {
 	if err != nil {
 		return u.abort(ctx, u.receipt, err)
 	}
-	return u.settle(ctx, u.receipt)
+	return u.awaitReceipt(ctx, u.receipt)
 }
 
 func (u *upload) skips() wire.Skips {
 	return wire.Skips{Skipped: u.tally.Skipped, SkippedTotal: u.tally.SkippedTotal}
 }
 
-// open submits the work, and watches it so that a refusal stops the sending at
-// once, even while the source has nothing to give.
+// open submits the work, and starts to watch it. If the work fails, the watcher stops the upload at once, even while
+// a read of the source is blocked.
 func (u *upload) open(ctx, sending context.Context, stop context.CancelCauseFunc, shape copywork.Shape) (err error) {
 	u.submission.Request.Shape = shape
 	if u.receipt, _, err = u.submit(ctx, u.submission, u.opts); err != nil {
@@ -76,18 +76,18 @@ func (u *upload) open(ctx, sending context.Context, stop context.CancelCauseFunc
 	}
 	opened := u.receipt
 	if opened.State != copywork.StatePending {
-		return errSettled
+		return errNeedsNoBytes
 	}
 	u.watcher.Go(func() {
 		if r, err := u.poll(sending, opened); err == nil {
 			u.ended = r
-			stop(errSettled)
+			stop(errNeedsNoBytes)
 		}
 	})
 	return nil
 }
 
-// refresh gets the receipt of a work that wants no more bytes.
+// refresh gets the receipt of a work that needs no more bytes.
 func (u *upload) refresh(ctx context.Context) error {
 	if u.ended.ID != "" {
 		u.receipt = u.ended
@@ -97,7 +97,7 @@ func (u *upload) refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A refused HEAD has no body to say why. Waiting for such a work would never end.
+	// A refused HEAD has no body that says why. If the work still needs bytes, waiting for it would never end.
 	if u.receipt = r; r.State == copywork.StatePending {
 		return u.unreachable(errors.New("it would not say how far the upload has come"))
 	}
@@ -115,7 +115,7 @@ func (u *upload) connect(ctx context.Context, hold blob.Hold, shape copywork.Sha
 		}
 		_ = resp.Body.Close()
 		if resp.Header.Get(wire.HeaderComplete) == "?1" {
-			return nil, 0, errSettled
+			return nil, 0, errNeedsNoBytes
 		}
 		if resp.Header.Get(wire.HeaderGeneration) == hold.Generation() {
 			r.method = http.MethodPatch

@@ -29,7 +29,7 @@ func (c *Client) receipt(ctx context.Context, id string, r request) (copywork.Re
 	return call[copywork.Receipt](ctx, c, r)
 }
 
-// Work returns how a work stands. That it failed is not an error here.
+// Work returns a work's current receipt. A work that has failed is not an error of this call.
 func (c *Client) Work(ctx context.Context, id string) (copywork.Receipt, error) {
 	return c.receipt(ctx, id, request{method: http.MethodGet})
 }
@@ -53,7 +53,7 @@ func (c *Client) Wait(ctx context.Context, id string) (copywork.Receipt, error) 
 	return r, r.Err()
 }
 
-// poll returns the last receipt that it saw, even with an error.
+// poll waits until a work has ended. Even with an error, it returns the latest receipt that it saw.
 func (c *Client) poll(ctx context.Context, r copywork.Receipt) (copywork.Receipt, error) {
 	query := url.Values{"wait": {c.longPoll()}}
 	delays := backoff.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
@@ -74,16 +74,17 @@ func (c *Client) poll(ctx context.Context, r copywork.Receipt) (copywork.Receipt
 	return r, nil
 }
 
-// longPoll is short enough for a proxy's usual timeout, and for the client's own.
+// longPoll returns how long the hub may hold a request. It is below a proxy's usual timeout, and the client's own.
 func (c *Client) longPoll() string { return min(20*time.Second, c.policy.Stall/2).String() }
 
-// Cancel asks that a work end. Its agent decides, so the receipt may say that it
-// is done, or, while the provider is offline, that it has not ended yet.
+// Cancel asks for a work to be canceled. The work's agent decides whether that is still possible. The receipt may
+// therefore say that the work is done or, if the provider is offline, that it has not ended yet.
 func (c *Client) Cancel(ctx context.Context, id string) (copywork.Receipt, error) {
 	return c.receipt(ctx, id, request{method: http.MethodDelete})
 }
 
-// submit outlasts ctx for a moment: only the answer tells which work to cancel.
+// submit sends a work to the hub. It keeps waiting for a moment after ctx ends, because only the hub's answer gives the
+// id of the work that must be canceled.
 func (c *Client) submit(ctx context.Context, s wire.Submission, opts Options) (copywork.Receipt, *wire.SmallOutput, error) {
 	const grace = 1500 * time.Millisecond
 	if ctx.Err() != nil {
@@ -97,23 +98,22 @@ func (c *Client) submit(ctx context.Context, s wire.Submission, opts Options) (c
 	if r.idempotency = opts.ID; url.PathEscape(opts.ID) != opts.ID {
 		r.idempotency = "hex:" + hex.EncodeToString([]byte(opts.ID)) // not all text survives in a header
 	}
-	patient, stop := context.WithCancelCause(context.WithoutCancel(ctx))
+	extended, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer stop(nil)
 	defer context.AfterFunc(ctx, func() {
 		time.AfterFunc(grace, func() { stop(copywork.AsError(contextError(ctx)).Within("the hub had not answered")) })
 	})()
 	var sent atomic.Bool
-	patient = httptrace.WithClientTrace(patient, &httptrace.ClientTrace{WroteHeaders: func() { sent.Store(true) }})
-	answer, err := call[wire.Submitted](patient, c, r)
+	extended = httptrace.WithClientTrace(extended, &httptrace.ClientTrace{WroteHeaders: func() { sent.Store(true) }})
+	answer, err := call[wire.Submitted](extended, c, r)
 	if err == nil {
 		return answer.Receipt, answer.Output, nil
 	}
-	abandoned := patient.Err() != nil
+	abandoned := extended.Err() != nil
 	if abandoned {
-		err = context.Cause(patient)
+		err = context.Cause(extended)
 	}
-	// A change that is whole in its request runs without its client. Only under an ID
-	// is it safe to call that worth retrying.
+	// A change whose request has all its bytes runs even without its client. Retrying it is safe only with an ID.
 	whole := s.Request.Kind.Writes() && (!s.Request.Kind.Uploads() || s.Inline != nil)
 	unanswered := abandoned || errors.Is(err, copywork.HubUnreachable) && opts.ID == ""
 	if unanswered && whole && sent.Load() {
@@ -123,9 +123,9 @@ func (c *Client) submit(ctx context.Context, s wire.Submission, opts Options) (c
 	return copywork.Receipt{}, nil, err
 }
 
-// settle waits for the receipt that a call promises: staged if it is a detached
-// change, else final.
-func (c *Client) settle(ctx context.Context, r copywork.Receipt) (copywork.Receipt, error) {
+// awaitReceipt waits for the receipt that a call promises. That is the staged receipt for a detached change, and
+// otherwise the final one.
+func (c *Client) awaitReceipt(ctx context.Context, r copywork.Receipt) (copywork.Receipt, error) {
 	if r.State == copywork.StateStaged {
 		return r, nil
 	}
@@ -136,8 +136,7 @@ func (c *Client) settle(ctx context.Context, r copywork.Receipt) (copywork.Recei
 	return r, r.Err()
 }
 
-// abort cancels a work that the client cannot see through because of cause, and
-// returns what really became of it.
+// abort cancels a work that the client cannot complete because of cause, and returns what became of the work.
 func (c *Client) abort(ctx context.Context, r copywork.Receipt, cause error) (copywork.Receipt, error) {
 	why := copywork.AsError(typed(ctx, cause))
 	if r.ID == "" {
@@ -170,12 +169,12 @@ func (c *Client) abort(ctx context.Context, r copywork.Receipt, cause error) (co
 	case !r.State.Ended() && r.Kind.Writes() && !errors.Is(cancelErr, copywork.NotFound):
 		return r, why.WithRemedy("The work has not ended, as far as is known here. `sluice work wait " + r.ID + "` tells how it does.")
 	}
-	if !r.State.Ended() && r.Kind.Writes() { // as after a restore
+	if !r.State.Ended() && r.Kind.Writes() { // The hub has forgotten the work, for example after a restore.
 		why = causedBy(why, copywork.Errorf(copywork.OutcomeUnknown, "the hub no longer knows work %s", r.ID).
 			WithRemedy("Look at the path to see whether it took effect."))
 	}
 	r.End(why)
-	r.Files, r.Bytes, r.SHA256 = 0, 0, "" // the agent may have read what never got here
+	r.Files, r.Bytes, r.SHA256 = 0, 0, "" // The agent's counts may include bytes that never arrived here.
 	return r, r.Err()
 }
 

@@ -14,13 +14,13 @@ import (
 
 const callTimeout = 30 * time.Second
 
-// visit is one connection to the hub, for a call or two.
-type visit struct {
+// hubConn is a short-lived connection to the hub, for one or two calls.
+type hubConn struct {
 	ctx  context.Context
 	conn *link.Conn
 }
 
-func withHub(ctx context.Context, address string, config *tls.Config, do func(visit) error) error {
+func withHub(ctx context.Context, address string, config *tls.Config, do func(hubConn) error) error {
 	conn, err := link.Dial(address, config)
 	if err != nil {
 		return err
@@ -28,13 +28,13 @@ func withHub(ctx context.Context, address string, config *tls.Config, do func(vi
 	defer conn.Close()
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return do(visit{ctx, conn})
+	return do(hubConn{ctx, conn})
 }
 
-func (v visit) greet() (link.Greeting, error) { return link.Greet(v.ctx, v.conn) }
+func (v hubConn) greet() (link.Greeting, error) { return link.Greet(v.ctx, v.conn) }
 
-// request asks the hub for a certificate for key. A key that it knows needs no token or name.
-func (v visit) request(key *ecdsa.PrivateKey, token, name string) (*linkpb.EnrollResponse, error) {
+// request asks the hub for a certificate for key. If the hub already knows the key, token and name may be empty.
+func (v hubConn) request(key *ecdsa.PrivateKey, token, name string) (*linkpb.EnrollResponse, error) {
 	csr, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key)
 	if err != nil {
 		return nil, err

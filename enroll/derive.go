@@ -5,8 +5,8 @@ import (
 	"crypto/sha256"
 )
 
-// Derive returns 32 secret bytes for a purpose. They are the same for as long as
-// the host keeps its key, and tell nothing of it.
+// Derive returns 32 secret bytes for a purpose. They stay the same for as long as the host keeps its key, and reveal
+// nothing about that key.
 func (id *Identity) Derive(purpose string) ([]byte, error) {
 	key, err := id.key.Bytes()
 	if err != nil {

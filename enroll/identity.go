@@ -84,7 +84,8 @@ func Load(stateDir string) (*Identity, error) {
 	s, err := read(stateDir)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && len(s.Chain) == 0 {
 		return nil, copywork.Errorf(copywork.Unauthenticated, "this host has not enrolled: %s holds no identity", stateDir).
-			WithRemedy("Run `sluice-agent enroll --state-dir " + copywork.Printable(stateDir) + " --token-file FILE` with a token from `sluice token create`.")
+			WithRemedy("Run `sluice-agent enroll --state-dir " + copywork.Printable(stateDir) +
+				" --token-file FILE` with a token from `sluice token create`.")
 	}
 	if err != nil {
 		return nil, err
@@ -109,7 +110,7 @@ type credential struct {
 	tls.Certificate
 	// expires is earlier than the leaf says if its intermediate ends first.
 	expires time.Time
-	// unwanted has a value once the hub has asked for a certificate of another CA.
+	// unwanted gets a value when a handshake shows that the hub no longer accepts this certificate's CA.
 	unwanted chan struct{}
 }
 

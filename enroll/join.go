@@ -16,10 +16,9 @@ import (
 	"example.com/sluice/internal/link/linkpb"
 )
 
-// Join enrolls this host with the hub that token names, asking for name. If the
-// host has enrolled with that hub already, nothing changes and changed is false,
-// unless the hub says that it no longer accepts that identity: then the host joins
-// with a new key. After any failure, Join can be repeated with the same token.
+// Join enrolls this host with the hub that token names, and asks for name. If the host has already enrolled with that
+// hub, nothing changes and changed is false. If the hub says that it no longer accepts that identity, the host joins
+// again with a new key. After any failure, Join can be repeated with the same token.
 func Join(ctx context.Context, stateDir, token, name string) (id *Identity, changed bool, err error) {
 	parsed, err := link.ParseJoinToken(token)
 	if err != nil {
@@ -33,7 +32,7 @@ func Join(ctx context.Context, stateDir, token, name string) (id *Identity, chan
 	case link.Fingerprint(id.root) != parsed.Fingerprint:
 		err = copywork.Errorf(copywork.Conflict, "%s holds an identity from another hub, as %s", stateDir, id.Provider).
 			WithRemedy("Use another state directory, or empty this one to leave that hub.")
-	case !id.disowned(ctx, parsed.Address):
+	case !id.rejectedByHub(ctx, parsed.Address):
 		return id, false, nil
 	default:
 		if err = join(ctx, stateDir, parsed, name); err != nil && !errors.Is(err, ErrClock) {
@@ -47,24 +46,24 @@ func Join(ctx context.Context, stateDir, token, name string) (id *Identity, chan
 	return id, err == nil, err
 }
 
-// disowned reports whether the hub itself says that the identity is no good. A hub
-// that is down, or a wrong clock, says nothing of the kind.
-func (id *Identity) disowned(ctx context.Context, address string) bool {
+// rejectedByHub reports whether the hub itself says that it no longer accepts the identity. A hub that is down, or a
+// wrong clock, does not count as a rejection.
+func (id *Identity) rejectedByHub(ctx context.Context, address string) bool {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout/3)
 	defer cancel()
-	err := withHub(ctx, address, id.TLS(), func(hub visit) error {
+	err := withHub(ctx, address, id.TLS(), func(hub hubConn) error {
 		_, err := hub.greet()
 		return err
 	})
 	if err == nil {
 		return false
 	}
-	// Perhaps only the certificate has expired. The key decides.
+	// Perhaps only the certificate has expired, so ask whether the hub still accepts the key.
 	_, err = id.prove(ctx, address, id.pin())
 	return errors.Is(err, copywork.Unauthenticated) || keyIsDead(err)
 }
 
-// keyIsDead reports whether the hub knows a key as revoked or lapsed.
+// keyIsDead reports whether err says that a key has been revoked, or has gone unused for too long.
 func keyIsDead(err error) bool {
 	return errors.Is(err, copywork.Forbidden) || errors.Is(err, copywork.Expired)
 }
@@ -82,7 +81,7 @@ func join(ctx context.Context, stateDir string, token link.JoinToken, name strin
 	}
 	j := joining{stored: s, stateDir: stateDir, token: token, name: name, pin: &pin{fingerprint: token.Fingerprint}}
 	if err = j.try(ctx); keyIsDead(err) {
-		// An earlier try got as far as the hub, and what it made there is gone since.
+		// An earlier attempt enrolled this key, and that provider has since been revoked or has lapsed.
 		*j.newKey() = nil
 		err = j.try(ctx)
 	}
@@ -98,8 +97,8 @@ type joining struct {
 	pin      *pin
 }
 
-// newKey is where the key that is joining is kept. An identity that it is to
-// replace stays whole until the hub has answered.
+// newKey returns the field that holds the key which is enrolling. An existing identity keeps its own key until the hub
+// has accepted the new one.
 func (s *stored) newKey() *[]byte {
 	if len(s.Chain) > 0 {
 		return &s.NextKey
@@ -113,7 +112,7 @@ func (j *joining) try(ctx context.Context) error {
 		return err
 	}
 	var reply *linkpb.EnrollResponse
-	err = withHub(ctx, j.token.Address, j.pin.config(), func(hub visit) error {
+	err = withHub(ctx, j.token.Address, j.pin.config(), func(hub hubConn) error {
 		// The first hubs refuse a greeting as an invalid request.
 		hello, err := hub.greet()
 		if err == nil || errors.Is(err, copywork.InvalidRequest) {
@@ -139,8 +138,8 @@ func (j *joining) try(ctx context.Context) error {
 	}.write(j.stateDir)
 }
 
-// ensureKey saves the key before the hub sees it. If the reply is lost, the hub
-// then knows this host again by its key.
+// ensureKey returns the key to enroll. It saves a new key before the hub sees it, so that if the hub's reply is lost,
+// the hub recognises the host by the same key in the next attempt.
 func (j *joining) ensureKey() (*ecdsa.PrivateKey, error) {
 	der := j.newKey()
 	if len(*der) > 0 {

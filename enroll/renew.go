@@ -13,9 +13,8 @@ import (
 	"example.com/sluice/internal/transient"
 )
 
-// KeepFresh renews the certificate at about two thirds of its life, or at once if
-// that has passed or the hub no longer takes its CA, until ctx ends. It tells note
-// how each attempt went.
+// KeepFresh renews the certificate until ctx ends, and passes the result of each attempt to note. It renews at about
+// two thirds of the certificate's life, or at once if the hub no longer accepts the certificate's CA.
 func (id *Identity) KeepFresh(ctx context.Context, note func(error)) {
 	jitter := rand.Float64()
 	delays := backoff.Backoff{Min: time.Second, Max: time.Minute}
@@ -54,16 +53,16 @@ func (id *Identity) awaitDue(ctx context.Context, jitter float64) bool {
 	}
 }
 
-// due spreads the renewals of hosts that enrolled together over two hours of a day.
-// jitter is from 0 to 1.
+// due returns when to renew. jitter, from 0 to 1, spreads the renewals of hosts that enrolled together. For a
+// certificate that lasts a day, the spread is two hours.
 func (c *credential) due(jitter float64) time.Time {
 	from := c.Leaf.NotBefore
 	return from.Add(time.Duration(float64(c.expires.Sub(from)) * (0.62 + 0.08*jitter)))
 }
 
-// prove gets a certificate by the key, not by the old one, which may have expired.
+// prove gets a new certificate by proving the key. It does not show the old certificate, which may have expired.
 func (id *Identity) prove(ctx context.Context, address string, pin *pin) (reply *linkpb.EnrollResponse, err error) {
-	err = withHub(ctx, address, pin.config(), func(hub visit) error {
+	err = withHub(ctx, address, pin.config(), func(hub hubConn) error {
 		reply, err = hub.request(id.key, "", "")
 		return err
 	})
@@ -84,7 +83,7 @@ func (id *Identity) renew(ctx context.Context) error {
 	return id.save(reply.GetChain())
 }
 
-// save leaves alone a state directory that has been emptied, or enrolled anew, meanwhile.
+// save stores a new chain, unless the state directory has been emptied or enrolled again in the meantime.
 func (id *Identity) save(chain [][]byte) error {
 	s, err := read(id.stateDir)
 	if transient.Is(err) {

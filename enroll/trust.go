@@ -12,11 +12,11 @@ import (
 	"example.com/sluice/internal/link"
 )
 
-// ErrClock is in the chain of an error that comes from this host and its hub
-// disagreeing about the time. Nothing else need be wrong, and the token was not used.
+// ErrClock matches an error that arose because this host's clock and its hub's disagree. Nothing else need be wrong,
+// and the token was not used.
 var ErrClock = errors.New("the clocks disagree")
 
-// clockError shows as its refusal alone.
+// clockError is a refusal that also matches ErrClock.
 type clockError struct{ refusal *copywork.Error }
 
 func (e clockError) Error() string   { return e.refusal.Error() }
@@ -26,8 +26,8 @@ func wrongClock(format string, args ...any) error {
 	return clockError{copywork.Errorf(copywork.Unauthenticated, format, args...).WithRemedy("Set the clock that is wrong, here or on the hub, and keep it set with NTP.")}
 }
 
-// checkClock allows as much as the hub backdates a certificate. A host that is
-// further out would enroll well enough, and then fail at certain hours of each day.
+// checkClock allows a difference as large as the hub's backdating of certificates. A host with a larger difference
+// would enroll, and then fail after each renewal.
 func checkClock(hub time.Time) error {
 	const tolerance = 5 * time.Minute
 	ahead, way := time.Since(hub), "ahead of"
@@ -40,8 +40,8 @@ func checkClock(hub time.Time) error {
 	return wrongClock("this host's clock is %s %s the hub's, which says %s", ahead.Abs().Round(time.Minute), way, hub.Format(time.RFC3339))
 }
 
-// pin trusts one root. A host that is joining has only its fingerprint, and finds it
-// at the end of the hub's chain.
+// pin trusts one root certificate. A host that is enrolling knows only the root's fingerprint, and takes the root from
+// the end of the hub's chain.
 type pin struct {
 	fingerprint string
 
@@ -64,8 +64,8 @@ func (p *pin) config() *tls.Config {
 	}
 }
 
-// explain returns why the pin refused the server, which gRPC passes on only as text,
-// or else err.
+// explain returns the pin's own error if it refused the server, and otherwise err. gRPC would pass that error on only
+// as text.
 func (p *pin) explain(err error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()

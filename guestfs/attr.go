@@ -16,7 +16,7 @@ var ErrOwner = errors.New("cannot change the owner")
 
 // Attr is what can be set on a new file or on a directory.
 type Attr struct {
-	// Mode gives the permission bits. Setuid and its kin are never set.
+	// Mode gives the permission bits. The setuid, setgid and sticky bits are never taken from it.
 	Mode fs.FileMode
 	// ModTime is left as it is if zero.
 	ModTime time.Time

@@ -67,7 +67,7 @@ func (d *Dir) OpenDir(name string) (*Dir, error) {
 // Close releases the directory.
 func (d *Dir) Close() error { return closeOnce(&d.fd) }
 
-// closeOnce keeps a second Close from hitting whoever has the number next.
+// closeOnce keeps a second Close from closing another file that has been given the same number.
 func closeOnce(fd *int) error {
 	err := unix.Close(*fd)
 	*fd = -1

@@ -82,7 +82,7 @@ func newRoot(fd int) (*Dir, error) {
 
 func (v *view) show(info Info) Info {
 	info.UID, info.GID = v.UIDs.toGuest(info.UID), v.GIDs.toGuest(info.GID)
-	// A directory of a lower layer is born again at the first change in it.
+	// On an overlay, a directory of a lower layer gets a new birth time at the first change in it.
 	if v.filesystem == unix.OVERLAYFS_SUPER_MAGIC && info.Mode.IsDir() {
 		info.Birth = 0
 	}

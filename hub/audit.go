@@ -19,7 +19,7 @@ const (
 	defaultAuditBytes = 10 << 30
 )
 
-// auditLog is a file that rotates by itself, a tenth of its limit at a time, and that does not fill its disk.
+// auditLog is the audit log's file. It rotates at a tenth of its limit, and never fills its disk.
 type auditLog struct {
 	file  *lumberjack.Logger
 	floor *Size
@@ -27,7 +27,7 @@ type auditLog struct {
 
 func (c Config) openAuditLog(log *zap.Logger) (*auditLog, error) {
 	const files = 10
-	// The logger would move aside whatever it cannot open, a directory too.
+	// lumberjack would rename anything that it cannot open, even a directory.
 	if info, err := os.Stat(c.AuditLog); err == nil && !info.Mode().IsRegular() {
 		return nil, config.Invalid("audit_log", "%s is not a regular file", c.AuditLog)
 	}
@@ -38,7 +38,7 @@ func (c Config) openAuditLog(log *zap.Logger) (*auditLog, error) {
 	}
 	limit = cmp.Or(int64(c.Limits.AuditBytes), limit)
 	file := &lumberjack.Logger{Filename: c.AuditLog, MaxSize: int(limit / files >> 20), MaxBackups: files - 1}
-	// The logger's own errors do not say whether they may pass. It tries again with each line.
+	// lumberjack's errors do not say whether they are transient. It tries to open the file again for each line.
 	if transient.Is(openErr) {
 		log.Warn("cannot open the audit log yet", zap.Error(openErr))
 	} else if _, err := file.Write(nil); err != nil {

@@ -11,15 +11,15 @@ import (
 	"example.com/sluice/internal/link"
 )
 
-// What an operator does to a hub's CA. All of it needs only the hub's disk, and works
-// while the hub runs. Keys, certificates and requests are passed as PEM text.
+// This file has what an operator can do to a hub's CA. Each function needs only the hub's disk, and works while the
+// hub runs. Keys, certificates and requests are passed as PEM text.
 
 // CAStatus describes a hub's own CA.
 type CAStatus struct {
 	Root         CACertificate `json:"root"`
 	Intermediate CACertificate `json:"intermediate"`
-	// RotateAt is when the intermediate is due. If RootKeyOnHub, a running hub then
-	// rotates it; if not, it warns.
+	// RotateAt is when the intermediate should be replaced. At that time a running hub rotates it if RootKeyOnHub is
+	// set, and otherwise logs a warning.
 	RotateAt     time.Time `json:"rotate_at"`
 	RootKeyOnHub bool      `json:"root_key_on_hub"`
 }
@@ -67,8 +67,7 @@ func AcceptIntermediate(stateDir, certificate string) error {
 	return ca.Accept(filepath.Join(stateDir, caDir), certificate)
 }
 
-// CheckCA has a certificate signed as for a host, by whichever CA cfg names, and
-// throws it away.
+// CheckCA checks that the CA which cfg names can sign a host's certificate. It discards the certificate.
 func CheckCA(ctx context.Context, cfg Config) error {
 	cfg, err := cfg.prepare()
 	if err != nil {

@@ -21,7 +21,7 @@ type StepCA struct {
 	Provisioner  string `toml:"provisioner"`
 	Key          string `toml:"key"`
 	PasswordFile string `toml:"password_file"`
-	// API has it sign the API's certificate too. Clients must then trust its root.
+	// API makes the step-ca sign the API's certificate too. Clients must then trust its root.
 	API bool `toml:"api"`
 }
 

@@ -22,9 +22,9 @@ import (
 	"example.com/sluice/internal/transient"
 )
 
-// A backup is a tar of the store, the CA and hub.toml, and last a manifest with the
-// SHA-256 of each. It has no blobs, and no API key in the clear. A replica's store is
-// written out as SQLite, so every backup restores as a single hub.
+// A backup is a tar of the store, the CA and hub.toml, followed by a manifest with the SHA-256 of each file. It has no
+// blobs, and no API key in plain text. A replica's store is written out as SQLite, so every backup restores as a
+// single hub.
 const (
 	backupVersion = 1
 	manifestFile  = "manifest.json"
@@ -105,7 +105,7 @@ func mayReplace(stateDir, file string) (bool, error) {
 	case name == "":
 		return true, nil
 	case name == storeFile || name == storeFile+"-shm":
-		// To open and close one of these would drop the locks that this process holds on it.
+		// Opening and closing one of these files would drop the locks that this process holds on it.
 		return false, nil
 	}
 	return isTar(file)
@@ -128,7 +128,7 @@ func nameInState(stateDir string, info os.FileInfo) (found string, err error) {
 	return found, err
 }
 
-// isTar tells an earlier backup from the hub's own files.
+// isTar reports whether a file is a tar, which distinguishes an earlier backup from the hub's own files.
 func isTar(path string) (bool, error) {
 	f, err := os.Open(path)
 	if err != nil {
@@ -192,10 +192,10 @@ type Restored struct {
 	FailedWork int `json:"failed_work"`
 }
 
-// Restore makes a hub in stateDir, which must not hold one, from a backup. Work that
-// was open is failed, and tickets are void, so that nothing is replayed.
+// Restore makes a hub from a backup in stateDir, which must not hold a hub. It fails the work that was open and
+// invalidates all tickets, so that nothing is done twice.
 func Restore(ctx context.Context, stateDir, file string) (r Restored, err error) {
-	// A first pass writes nothing, so that a damaged backup leaves nothing.
+	// The first pass only verifies, so that a damaged backup leaves no files behind.
 	if _, err := readBackup(file, func(_ string, fill func(io.Writer) error) error { return fill(io.Discard) }); err != nil {
 		return r, err
 	}
@@ -230,7 +230,7 @@ func readBackup(file string, save func(name string, fill func(io.Writer) error) 
 	hdr, err := in.Next()
 	for ; err == nil && hdr.Name != manifestFile; hdr, err = in.Next() {
 		if !backedUp.MatchString(hdr.Name) {
-			continue // perhaps a later version's; the manifest will say
+			continue // This may be a file of a later version, which the manifest will show.
 		}
 		err := save(hdr.Name, func(w io.Writer) (err error) {
 			sums[hdr.Name], err = copyHashed(w, in)

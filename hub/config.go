@@ -26,37 +26,37 @@ type Config struct {
 	// APIListen and LinkListen are ":7443" and ":7444". Port 0 picks a free one.
 	APIListen  string `toml:"api_listen"`
 	LinkListen string `toml:"link_listen"`
-	// PublicURL and LinkAddress go into tickets and join tokens, if Host and the
-	// listening ports would not do.
+	// PublicURL and LinkAddress go into tickets and join tokens. Set them if clients and hosts cannot reach the hub
+	// at Host and the listening ports.
 	PublicURL   string `toml:"public_url"`
 	LinkAddress string `toml:"link_address"`
 	// TLSCert and TLSKey name PEM files for the API, in place of the hub's own CA.
 	TLSCert     string   `toml:"tls_cert"`
 	TLSKey      string   `toml:"tls_key"`
 	CORSOrigins []string `toml:"cors_origins"`
-	// MetricsListen is where Prometheus metrics are served, over plain HTTP: nowhere.
+	// MetricsListen is where Prometheus metrics are served, over plain HTTP. By default they are not served.
 	MetricsListen string `toml:"metrics_listen"`
-	// AuditLog is the audit log's file: audit.log in StateDir.
+	// AuditLog is the audit log's file. The default is audit.log in StateDir.
 	AuditLog string `toml:"audit_log"`
 	// Store and Spool make the hub one of several replicas. They are the URLs of a
 	// PostgreSQL database and of a folder in a bucket: postgres://… and s3://BUCKET/PREFIX.
 	Store string `toml:"store"`
 	Spool string `toml:"spool"`
-	// S3Endpoint is the URL of the bucket's server: Amazon's. S3Region is asked of it.
+	// S3Endpoint is the URL of the bucket's server, by default Amazon's. Without S3Region, the server is asked for it.
 	S3Endpoint string `toml:"s3_endpoint"`
 	S3Region   string `toml:"s3_region"`
 	// S3Role takes the bucket's credentials from the role of the pod, task or instance,
 	// and not from the environment or the shared credentials file.
 	S3Role bool `toml:"s3_role"`
-	// Drain is how long a replica that is told to stop lets its requests go on: 25 seconds.
+	// Drain is how long a replica that is told to stop lets its requests continue. The default is 25 seconds.
 	Drain Duration `toml:"drain"`
-	// CertificateTTL is the life of the certificates that the hub signs: 24 hours.
+	// CertificateTTL is how long the certificates that the hub signs are valid. The default is 24 hours.
 	CertificateTTL Duration `toml:"certificate_ttl"`
 	StepCA         StepCA   `toml:"step_ca"`
 	Limits         Limits   `toml:"limits"`
 }
 
-// Limits is the [limits] table.
+// Limits is the [limits] table. The comment on each field gives its default.
 type Limits struct {
 	TicketTTL    Duration `toml:"ticket_ttl"`     // 5 minutes
 	MaxTicketTTL Duration `toml:"max_ticket_ttl"` // 7 days
@@ -127,7 +127,7 @@ func unreadable(key string, err error) error {
 	return config.Invalid(key, "%v", err)
 }
 
-// prepare fills in the defaults and checks the result.
+// prepare fills in the defaults, and checks the result.
 func (c Config) prepare() (_ Config, err error) {
 	const day = Duration(24 * time.Hour)
 	c.APIListen, c.LinkListen = cmp.Or(c.APIListen, ":7443"), cmp.Or(c.LinkListen, ":7444")
@@ -179,7 +179,8 @@ func (c Config) check() error {
 	case samePort(c.APIListen, c.LinkListen), samePort(c.MetricsListen, c.APIListen), samePort(c.MetricsListen, c.LinkListen):
 		return config.Invalid("api_listen, link_listen and metrics_listen", "each needs a port of its own")
 	case c.Limits.MaxTicketTransfers < 2:
-		return config.Invalid("limits.max_ticket_transfers", "it cannot be less than 2, or a transfer could not resume while its old connection lingers")
+		return config.Invalid("limits.max_ticket_transfers",
+			"it cannot be less than 2, or a transfer could not resume while its old connection lingers")
 	case c.Limits.AuditBytes != 0 && c.Limits.AuditBytes < minAuditBytes:
 		return config.Invalid("limits.audit_bytes", "it cannot be less than 10MiB")
 	case c.CertificateTTL < Duration(3*time.Second):
@@ -202,7 +203,7 @@ func checkAddress(key, address string) error {
 	return nil
 }
 
-// cleanOrigins writes origins as a browser does.
+// cleanOrigins returns the origins in the form that a browser sends in its Origin header.
 func cleanOrigins(origins []string) (clean []string, err error) {
 	for _, origin := range origins {
 		origin = strings.ToLower(strings.TrimRight(strings.TrimSpace(origin), "/"))
@@ -230,7 +231,7 @@ func (c Config) path(name string) string { return filepath.Join(c.StateDir, name
 
 // reachedAt returns Host with the port of a listening address.
 func (c Config) reachedAt(listen string) string {
-	_, port, _ := net.SplitHostPort(listen) // check saw any error
+	_, port, _ := net.SplitHostPort(listen) // check has refused a malformed address.
 	return net.JoinHostPort(c.Host, port)
 }
 

@@ -33,8 +33,8 @@ type Options struct {
 	Version string
 	// Ready, if set, is called once both ports are listening.
 	Ready func(Addresses)
-	// Alive, if set, is called every second from then on, unless the hub is stuck.
-	// Neither its store nor a peer can hold it up.
+	// Alive, if set, is called every second after Ready, unless the hub is stuck. It suits a watchdog, because neither
+	// the store nor a peer can delay it.
 	Alive func()
 }
 
@@ -56,7 +56,7 @@ func Run(ctx context.Context, cfg Config, opts Options) error {
 	if err := cfg.requireHub(); err != nil {
 		return err
 	}
-	unlock, err := durable.Lock(cfg.StateDir, "hub") // two would sweep each other's spool
+	unlock, err := durable.Lock(cfg.StateDir, "hub") // Two hubs would delete each other's blobs.
 	if err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func Run(ctx context.Context, cfg Config, opts Options) error {
 	return serve(ctx, cfg, opts, db, replicas, apiListener, linkListener)
 }
 
-// listen also writes back the address that it got.
+// listen listens on address, and replaces it by the actual address, which differs if its port was 0.
 func listen(ctx context.Context, key string, address *string) (net.Listener, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", *address)
 	if transient.Is(err) {
@@ -119,7 +119,17 @@ func serve(ctx context.Context, cfg Config, opts Options, db *store.Store, repli
 	events.LimitRefusals(audit.roomForRefusal)
 	db.Limit(store.Limits{Quota: int64(cfg.Limits.QuotaBytes), FreeFloor: cfg.floorOf(cfg.StateDir)})
 	providers, keys := fleet.New(db, replicas, authority.CA, at.Link, db.Now), auth.New(db, replicas, db.Now)
-	work, err := broker.New(ctx, broker.Parts{Store: db, Cluster: replicas, Spool: blobs, Fleet: providers, Keys: keys, Limits: cfg.Limits.forBroker(), Now: db.Now, Log: opts.Log, Monitor: events})
+	work, err := broker.New(ctx, broker.Parts{
+		Store:   db,
+		Cluster: replicas,
+		Spool:   blobs,
+		Fleet:   providers,
+		Keys:    keys,
+		Limits:  cfg.Limits.forBroker(),
+		Now:     db.Now,
+		Log:     opts.Log,
+		Monitor: events,
+	})
 	if err != nil {
 		return err
 	}
@@ -157,7 +167,7 @@ func serve(ctx context.Context, cfg Config, opts Options, db *store.Store, repli
 		return nil
 	})
 	opts.Log.Info("serving", zap.String("url", at.URL), zap.String("link", at.Link), zap.String("version", opts.Version))
-	go pulse(running, providers, opts.Alive)
+	go watchdog(running, providers, opts.Alive)
 	if opts.Ready != nil {
 		opts.Ready(at)
 	}

@@ -1,7 +1,6 @@
 package hub
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,8 +22,8 @@ import (
 // InitOptions describes a new hub.
 type InitOptions struct {
 	StateDir string
-	// Host is the name or address by which the hub is reached. If it is a loopback
-	// one, the hub listens on nothing else.
+	// Host is the name or address by which the hub is reached. If it is a loopback address, the hub listens only on
+	// that address.
 	Host string
 	// A port of 0 is chosen anew at each start.
 	APIPort, LinkPort int
@@ -49,9 +48,9 @@ func Init(ctx context.Context, opts InitOptions) error {
 	return create(cfg.StateDir, func(draft string) error { return cfg.initialize(ctx, draft) })
 }
 
-// create has fill write a new hub's files, and its store under the name draft. The
-// store gets its real name last. Until then nothing depends on the directory, so
-// a command that was cut short can simply be run again.
+// create calls fill to write a new hub's files. fill must write the store to the path draft, and create gives the
+// store its real name last. Until then the directory does not count as a hub, so a command that was interrupted can
+// simply be run again.
 func create(stateDir string, fill func(draft string) error) error {
 	if err := durable.MkdirAll(stateDir); err != nil {
 		return err
@@ -69,7 +68,7 @@ func create(stateDir string, fill func(draft string) error) error {
 		return copywork.Errorf(copywork.Conflict, "%s has a hub's CA, but no store", stateDir).WithRemedy("Move the directory aside, then restore a backup or start anew.")
 	}
 	for _, journal := range []string{draft + "-wal", draft + "-shm", final + "-wal", final + "-shm"} {
-		// It is of another database, and SQLite would apply it to this one.
+		// Such a journal belongs to another database, and SQLite would apply it to this one.
 		if err := os.Remove(journal); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
@@ -80,7 +79,10 @@ func create(stateDir string, fill func(draft string) error) error {
 	if err := fill(draft); err != nil {
 		return err
 	}
-	return cmp.Or(os.Rename(draft, final), durable.SyncDir(stateDir))
+	if err := os.Rename(draft, final); err != nil {
+		return err
+	}
+	return durable.SyncDir(stateDir)
 }
 
 func (c Config) initialize(ctx context.Context, draft string) error {
@@ -129,7 +131,7 @@ func addAdminKey(ctx context.Context, db *store.Store) (secret string, err error
 	return key.Secret, err
 }
 
-// storeOf opens a hub's store for a command. Only a replica's needs its hub.toml.
+// storeOf opens a hub's store for a command. It reads hub.toml only if the hub is a replica.
 func storeOf(ctx context.Context, stateDir string) (_ *store.Store, err error) {
 	var cfg Config
 	if cfg.StateDir, err = filepath.Abs(stateDir); err == nil && !exists(cfg.path(storeFile)) {

@@ -30,9 +30,9 @@ type Migrated struct {
 	Damaged []string `json:"damaged,omitempty"`
 }
 
-// Migrate moves a single hub, which must be stopped, to the store and the spool that
-// cfg names. Hosts, keys, tickets, open work and kept outputs all stay good. A run that
-// was cut short can be repeated. The old store is kept, as hub.db.migrated.
+// Migrate moves a single hub, which must be stopped, to the store and the spool that cfg names. Hosts, keys, tickets,
+// open work and kept outputs all stay valid. An interrupted run can be repeated. The old store is kept as
+// hub.db.migrated.
 func Migrate(ctx context.Context, cfg Config) (m Migrated, err error) {
 	if cfg, err = cfg.prepare(); err != nil {
 		return m, err
@@ -54,7 +54,7 @@ func Migrate(ctx context.Context, cfg Config) (m Migrated, err error) {
 	defer db.Close()
 	source := cfg.path(storeFile)
 	if !exists(source) {
-		source = cfg.path(migratedFile) // the last run got that far
+		source = cfg.path(migratedFile) // An earlier run has already renamed the store.
 	}
 	if home, err := db.ChangeHome(ctx, func(h *store.Home) error { return cfg.claimHome(h, source) }); err != nil || home.Ready {
 		return Migrated{Already: err == nil}, err
@@ -63,9 +63,12 @@ func Migrate(ctx context.Context, cfg Config) (m Migrated, err error) {
 		m, err = cfg.move(ctx, db, old)
 		return err
 	})
-	// The single hub ends before the replicas can begin, so that the two never both serve.
+	// The single hub's store is renamed before the replicas' is marked ready, so that the two can never both serve.
 	if err == nil {
-		err = cmp.Or(os.Rename(source, cfg.path(migratedFile)), durable.SyncDir(cfg.StateDir))
+		err = os.Rename(source, cfg.path(migratedFile))
+	}
+	if err == nil {
+		err = durable.SyncDir(cfg.StateDir)
 	}
 	if err == nil {
 		_, err = db.ChangeHome(ctx, func(h *store.Home) error { h.Ready = true; return nil })
@@ -76,7 +79,7 @@ func Migrate(ctx context.Context, cfg Config) (m Migrated, err error) {
 	return m, err
 }
 
-// claimHome makes a database this hub's, unless a hub lives in it.
+// claimHome marks a database as this hub's, unless it already holds a hub.
 func (c Config) claimHome(h *store.Home, source string) error {
 	if h.ID != "" {
 		if err := c.checkHome(*h); err != nil {
@@ -85,13 +88,16 @@ func (c Config) claimHome(h *store.Home, source string) error {
 	}
 	switch {
 	case h.Ready && source == c.path(storeFile):
-		return copywork.Errorf(copywork.Conflict, "the database that store names holds this hub already, and %s would replace what has happened there", source).
+		const message = "the database that store names holds this hub already, and %s would replace what has happened there"
+		return copywork.Errorf(copywork.Conflict, message, source).
 			WithRemedy("To go back to that file, give store a new, empty database. To add a replica, remove the file.")
 	case h.Ready:
 		return store.ErrUnchanged
-	case source != c.path(storeFile) && (h.ID == "" || !exists(source)): // a store that has moved elsewhere is out of date
+	case source != c.path(storeFile) && (h.ID == "" || !exists(source)):
+		// A store that has been migrated to another database is out of date.
 		return copywork.Errorf(copywork.NotFound, "%s has no single hub's store to move", c.StateDir).
-			WithRemedy("Run this where the hub has run so far. To move replicas to another database, restore a backup of them and migrate that.")
+			WithRemedy("Run this where the hub has run so far. " +
+				"To move replicas to another database, restore a backup of them and migrate that.")
 	}
 	own, err := c.home()
 	own.ID = cmp.Or(h.ID, secret.NewID())
@@ -101,16 +107,19 @@ func (c Config) claimHome(h *store.Home, source string) error {
 
 // move copies the records, and then the blobs.
 func (c Config) move(ctx context.Context, db, old *store.Store) (m Migrated, err error) {
-	unlimited := spool.Limits{Quota: math.MaxInt64} // all of it was admitted once
+	unlimited := spool.Limits{Quota: math.MaxInt64} // These blobs were within the limits when they arrived.
 	bucket, err := c.openBucket(ctx, db, unlimited)
 	if err != nil {
 		return m, err
 	}
 	directory, err := spool.Open(c.path(spoolDir), unlimited)
-	if err == nil {
-		err = cmp.Or(directory.Recover(ctx, old), db.Import(ctx, old))
-	}
 	if err != nil {
+		return m, err
+	}
+	if err := directory.Recover(ctx, old); err != nil {
+		return m, err
+	}
+	if err := db.Import(ctx, old); err != nil {
 		return m, err
 	}
 	const atOnce = 8

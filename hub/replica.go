@@ -1,7 +1,6 @@
 package hub
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"path"
@@ -19,7 +18,7 @@ import (
 // This file chooses the engines: SQLite and a directory for one hub, or PostgreSQL and
 // a bucket for a replica.
 
-// defaultDrain ends in time for Kubernetes, which waits 30 seconds.
+// defaultDrain is shorter than the 30 seconds after which Kubernetes kills a pod.
 const defaultDrain = Duration(25 * time.Second)
 
 func (c Config) isReplica() bool { return c.Store != "" }
@@ -28,7 +27,8 @@ func (c Config) isReplica() bool { return c.Store != "" }
 func (c Config) checkEngines() error {
 	switch {
 	case (c.Store == "") != (c.Spool == ""):
-		return config.Invalid("store and spool", "give both or neither: replicas share a database and a bucket, and one hub needs none")
+		return config.Invalid("store and spool",
+			"give both or neither: replicas share a database and a bucket, and one hub needs none")
 	case !c.isReplica() && (c.S3Endpoint+c.S3Region != "" || c.S3Role || c.Drain != 0):
 		return config.Invalid("store and spool", "s3_endpoint, s3_region, s3_role and drain are for a replica, which needs these two")
 	case !c.isReplica():
@@ -46,7 +46,7 @@ func (c Config) checkEngines() error {
 	return nil
 }
 
-// openStore opens the store of a hub that is whole. c has been prepared.
+// openStore opens the store of a hub that has been fully initialized or migrated. c must have been prepared.
 func (c Config) openStore(ctx context.Context) (*store.Store, error) {
 	if err := c.requireHub(); err != nil {
 		return nil, err
@@ -67,13 +67,16 @@ func (c Config) openStore(ctx context.Context) (*store.Store, error) {
 		err = copywork.Errorf(copywork.InvalidRequest, "the database that store names holds no hub").
 			WithRemedy("Check store in hub.toml, or run `sluice-hub migrate` to its end where the hub has run so far.")
 	}
-	if err = cmp.Or(err, c.checkHome(home)); err != nil {
+	if err == nil {
+		err = c.checkHome(home)
+	}
+	if err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
 	return db, nil
 }
 
-// home returns what a database must say of itself to be this hub's.
+// home returns the record that a database must have in order to be this hub's.
 func (c Config) home() (store.Home, error) {
 	root, _, err := ca.Read(c.path(caDir))
 	if err != nil {

@@ -31,7 +31,7 @@ directory, and uses no network. It exits 0 only if the agent is online.`,
 	}
 	path := configFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		// An agent may be running whose config has been spoiled since.
+		// The config may have been broken since the agent started, so a bad config does not mean that it is stopped.
 		cfg, configErr := agent.LoadConfig(*path)
 		if !filepath.IsAbs(cfg.StateDir) {
 			return cli.BadConfig(configErr)

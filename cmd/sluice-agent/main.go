@@ -43,7 +43,9 @@ is safe: a host that has enrolled stays as it is.`,
 				return err
 			}
 			if cmd.Flags().Changed("name") && identity.Provider != name {
-				fmt.Fprintf(os.Stderr, "sluice-agent: this host is %s, not %s. To rename it, stop the agent and empty its state directory first.\n", identity.Provider, copywork.Printable(name))
+				const format = "sluice-agent: this host is %s, not %s. " +
+					"To rename it, stop the agent and empty its state directory first.\n"
+				fmt.Fprintf(os.Stderr, format, identity.Provider, copywork.Printable(name))
 			}
 			return printEnrolled(cmd, identity, changed)
 		},

@@ -18,8 +18,8 @@ import (
 	"example.com/sluice/copywork"
 )
 
-// lasting lists the failures that a restart would only meet again.
-var lasting = []copywork.Code{
+// permanentFailures lists the failures that a restart would not fix.
+var permanentFailures = []copywork.Code{
 	copywork.Unauthenticated, copywork.Forbidden, copywork.Expired, copywork.NameTaken, copywork.Unsupported, copywork.InvalidRequest,
 	copywork.NotADirectory,
 }
@@ -53,7 +53,7 @@ It exits 78 if its config or its token is bad, or if it has neither identity nor
 		limitMemory(cfg)
 		ready := func() { daemon.Ready(cmd.Context()) }
 		err = agent.Run(cmd.Context(), cfg, agent.Options{Log: logger(), Version: cli.Version(), Ready: ready, Alive: daemon.Watchdog()})
-		if err != nil && slices.Contains(lasting, copywork.AsError(err).Code) {
+		if err != nil && slices.Contains(permanentFailures, copywork.AsError(err).Code) {
 			return cli.BadConfig(err)
 		}
 		return err

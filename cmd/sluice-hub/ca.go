@@ -53,7 +53,7 @@ func printCA(cmd *cobra.Command, stateDir string) error {
 
 func caRotateCommand() *cobra.Command {
 	var stateDir, rootKey, certificate string
-	var ttl life
+	var ttl ttlFlag
 	cmd := &cobra.Command{
 		Use:   "rotate --state-dir DIR",
 		Short: "Replace the intermediate, with no host touched",
@@ -111,7 +111,7 @@ the root key, and the answer back here. Neither holds a secret.`,
 
 func caSignCommand() *cobra.Command {
 	var root, rootKey string
-	var ttl life
+	var ttl ttlFlag
 	cmd := &cobra.Command{
 		Use:     "sign --root FILE --root-key FILE REQUEST",
 		Short:   "Answer a request, on the machine that has the root key",
@@ -172,15 +172,15 @@ func caTemplateCommand() *cobra.Command {
 	}
 }
 
-func signingFlags(cmd *cobra.Command, rootKey *string, ttl *life) {
+func signingFlags(cmd *cobra.Command, rootKey *string, ttl *ttlFlag) {
 	cmd.Flags().StringVar(rootKey, "root-key", "", "the file of the root's key, or - for stdin; it is not stored")
 	cmd.Flags().Var(ttl, "ttl", "how long the intermediate lasts, such as 90d (default 365d)")
 }
 
-// life is a flag for a duration, which may be in days.
-type life config.Duration
+// ttlFlag is a flag for a duration, which may be in days.
+type ttlFlag config.Duration
 
-func (l *life) Set(text string) error {
+func (l *ttlFlag) Set(text string) error {
 	if err := (*config.Duration)(l).UnmarshalText([]byte(text)); err != nil {
 		return err
 	}
@@ -190,8 +190,8 @@ func (l *life) Set(text string) error {
 	return nil
 }
 
-func (*life) String() string { return "" }
-func (*life) Type() string   { return "duration" }
+func (*ttlFlag) String() string { return "" }
+func (*ttlFlag) Type() string   { return "duration" }
 
 // readFiles returns the text of each file, of stdin for "-", and "" for no name.
 func readFiles(paths ...string) (texts []string, err error) {

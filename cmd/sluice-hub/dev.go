@@ -73,7 +73,7 @@ func (d dev) run(ctx context.Context) error {
 	}
 	defer os.Remove(d.path("client.toml"))
 
-	// The hub outlives its agent, which would otherwise complain of losing it.
+	// The hub stops after its agent, which would otherwise log that it has lost the link.
 	group, running := errgroup.WithContext(ctx)
 	serving, stopHub := context.WithCancel(context.WithoutCancel(ctx))
 	ready := make(chan hub.Addresses, 1)
@@ -95,7 +95,7 @@ func (d dev) run(ctx context.Context) error {
 func (d dev) prepareHub(ctx context.Context) (hub.Config, error) {
 	cfg, err := hub.LoadConfig(d.path("hub"), "")
 	if err == nil {
-		_ = os.Remove(d.path("client.toml")) // of an earlier run, whose ports are gone
+		_ = os.Remove(d.path("client.toml")) // A file from an earlier run names ports that are no longer in use.
 	}
 	if !errors.Is(err, copywork.NotFound) {
 		return cfg, err
@@ -147,8 +147,8 @@ func (d dev) enroll(ctx context.Context, admin client.Config) error {
 	return err
 }
 
-// announce writes client.toml last, since its appearing says that all is ready.
-// curl gets the key from a file too, to keep it out of argv and shell history.
+// announce prints how to use the hub. It writes client.toml last, because scripts wait for that file to appear. curl
+// also gets the key from a file, which keeps the key out of argv and the shell's history.
 func (d dev) announce(admin client.Config) error {
 	caFile := hub.CAFile(d.path("hub"))
 	curlrc := fmt.Sprintf("cacert = %q\nheader = \"Authorization: Bearer %s\"\n", caFile, admin.Key)

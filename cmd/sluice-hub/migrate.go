@@ -34,7 +34,9 @@ cut short, run it again.`,
 			if m.Already {
 				return printResult(cmd, m, "The hub has moved already. Nothing was changed.")
 			}
-			return printResult(cmd, m, fmt.Sprintf("Moved, with %d blobs of %d bytes in all. Start the hub. A further replica needs a copy of hub.toml and of the folder ca.", m.Blobs, m.Bytes))
+			const format = "Moved, with %d blobs of %d bytes in all. Start the hub. " +
+				"A further replica needs a copy of hub.toml and of the folder ca."
+			return printResult(cmd, m, fmt.Sprintf(format, m.Blobs, m.Bytes))
 		},
 	}
 	stateDirFlag(cmd, &stateDir)

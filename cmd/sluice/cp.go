@@ -69,7 +69,8 @@ func checkCopy(args []string, f *workFlags) error {
 	case len(args) == 1:
 		return errors.New("DST is missing; the form is `sluice cp SRC... DST`, with one side as SANDBOX:PATH")
 	case isRemote(dst) == out || slices.ContainsFunc(sources, func(arg string) bool { return isRemote(arg) != out }):
-		return errors.New("either all sources or the destination must be SANDBOX:PATH, and the other side local; start a local name that has a colon with ./")
+		return errors.New("either all sources or the destination must be SANDBOX:PATH, and the other side local; " +
+			"start a local name that has a colon with ./")
 	case slices.Contains(args, "-") && len(args) > 2:
 		return errors.New("a copy with - takes one source")
 	case f.Replace && len(args) > 2:
@@ -93,7 +94,7 @@ func (f *workFlags) checkNoLocalCopy() error {
 	return nil
 }
 
-// checkSeveral refuses two sources of one name, as a copy in does.
+// checkSeveral refuses two sources with the same name, as a copy in does.
 func checkSeveral(sources []string) error {
 	taken := map[string]string{}
 	for _, source := range sources {
@@ -131,9 +132,14 @@ func copyOut(cmd *cobra.Command, c *client.Client, args []string, f *workFlags) 
 	if dst == "-" {
 		cmd.SetOut(os.Stderr) // stdout has the tar
 	}
-	undo, err := func() {}, checkSeveral(sources)
-	if err == nil && len(sources) > 1 {
-		undo, err = makeDirs(dst) // or a first tree would take its name
+	if err := checkSeveral(sources); err != nil {
+		return err
+	}
+	undo := func() {}
+	var err error
+	if len(sources) > 1 {
+		// The destination must exist first, or the first directory that is copied would take its name.
+		undo, err = makeDirs(dst)
 	}
 	if err != nil {
 		return err
@@ -144,7 +150,7 @@ func copyOut(cmd *cobra.Command, c *client.Client, args []string, f *workFlags) 
 				opts.ID += fmt.Sprintf("#%d", i)
 			}
 			if dst == "-" {
-				return c.ReadArchive(cmd.Context(), mustRemote(source), &impatient{ctx: cmd.Context(), out: os.Stdout}, opts)
+				return c.ReadArchive(cmd.Context(), mustRemote(source), &cancelableWriter{ctx: cmd.Context(), out: os.Stdout}, opts)
 			}
 			return c.CopyOut(cmd.Context(), mustRemote(source), dst, opts)
 		})

@@ -11,7 +11,7 @@ import (
 	"example.com/sluice/internal/config"
 )
 
-// envFlags are a command's environment. No error quotes an entry: it may be a secret.
+// envFlags are the flags that set a command's environment. No error quotes an entry, because it may be a secret.
 type envFlags struct{ entries, files []string }
 
 func (f *envFlags) add(cmd *cobra.Command) {
@@ -65,8 +65,8 @@ var (
 	quoted = regexp.MustCompile(`^(?:"(.*?)"|'(.*?)')(?:\s+#.*)?$`)
 )
 
-// cleanEntry takes from a line what is not part of its entry: a comment, "export",
-// stray spaces, and one pair of quotes around the value. Nothing is expanded.
+// cleanEntry returns a line's entry, without any comment, "export", stray spaces, or pair of quotes around the value.
+// It expands nothing.
 func cleanEntry(line string) (entry string, closed bool) {
 	line = export.ReplaceAllString(strings.TrimSpace(line), "")
 	name, value, given := strings.Cut(line, "=")

@@ -105,15 +105,15 @@ func (h helpUnless) Set(value string) error {
 	return h.Value.Set(value)
 }
 
-// relay shows a command's output and how it ended, and if asked exits as it did.
+// relay shows a command's output and how it ended. With exitAlike, it passes on the command's exit code.
 func relay(cmd *cobra.Command, run func(stdout, stderr io.Writer) (copywork.Receipt, error), exitAlike bool) error {
-	stdout, flushOut := guarded(cmd.Context(), os.Stdout)
-	stderr, flushErr := guarded(cmd.Context(), os.Stderr)
+	stdout, flushOut := guestOutput(cmd.Context(), os.Stdout)
+	stderr, flushErr := guestOutput(cmd.Context(), os.Stderr)
 	flushJSON := func() error { return nil }
 	if cli.JSON(cmd) {
 		stdout, stderr, flushJSON = wire.OutputStreams(func(out wire.Output) error { return cli.PrintJSON(os.Stdout, out) })
 	}
-	// A reader that leaves, as head does, must end the command and not just this process.
+	// If the reader of stdout leaves, as head does, the command in the sandbox must end too, and not only this process.
 	signal.Ignore(syscall.SIGPIPE)
 	var unread atomic.Bool
 	r, err := run(pipeWatch{stdout, &unread}, pipeWatch{stderr, &unread})
@@ -140,7 +140,7 @@ func (w pipeWatch) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// exitAs says what there is to say of a command's end, and passes its code on.
+// exitAs prints any notes on how a command ended, and passes its exit code on.
 func exitAs(r copywork.Receipt) error {
 	if r.Exit == nil {
 		return nil

@@ -71,7 +71,8 @@ func catCommand() *cobra.Command {
 			})
 			return conclude(cmd, r, err)
 		})
-	cmd.Long = "Print a file. At a terminal its control characters are shown as escapes; a pipe or a\nfile gets the exact bytes. With --json, the receipt goes to stderr."
+	cmd.Long = "Print a file. At a terminal its control characters are shown as escapes; a pipe or a\n" +
+		"file gets the exact bytes. With --json, the receipt goes to stderr."
 	return cmd
 }
 

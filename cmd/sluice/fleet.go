@@ -55,7 +55,7 @@ func tokenCommand() *cobra.Command {
 	return group("token", "Manage the tokens with which hosts enroll", create.Example, create,
 		listCommand("token", "List the join tokens", func(cmd *cobra.Command, c *client.Client) error {
 			return printAll(cmd, c.Tokens(cmd.Context()), "ID STATE USED EXPIRES EPHEMERAL REPLACES", func(t client.Token) []string {
-				state := standing(t.RevokedAt, t.ExpiresAt)
+				state := credentialState(t.RevokedAt, t.ExpiresAt)
 				if t.Used >= t.Uses {
 					state = "spent"
 				}
@@ -110,10 +110,10 @@ func keyRow(k client.Key) []string {
 	for i, p := range k.Allow {
 		allow[i] = string(p)
 	}
-	return []string{k.ID, standing(k.RevokedAt, k.ExpiresAt), strings.Join(allow, ","), cmp.Or(k.Sandbox, "*"), when(k.ExpiresAt), cmp.Or(k.Name, "-")}
+	return []string{k.ID, credentialState(k.RevokedAt, k.ExpiresAt), strings.Join(allow, ","), cmp.Or(k.Sandbox, "*"), when(k.ExpiresAt), cmp.Or(k.Name, "-")}
 }
 
-func standing(revoked, expires time.Time) string {
+func credentialState(revoked, expires time.Time) string {
 	switch {
 	case !revoked.IsZero():
 		return "revoked"

@@ -37,8 +37,8 @@ func (p *progress) update(done, total int64) {
 	p.drawn, p.width = now, len(line)
 }
 
-// progressLine never exceeds width, since a line that wraps cannot be redrawn. The
-// bar is the first thing to go.
+// progressLine returns a line no longer than width, because a line that wraps cannot be redrawn. On a narrow terminal
+// it leaves out the bar.
 func progressLine(done, total int64, elapsed time.Duration, width int) string {
 	const textWidth, minBar, maxBar = 60, 10, 40
 	rate := max(float64(done)/elapsed.Seconds(), 1)

@@ -73,7 +73,7 @@ func conclude(cmd *cobra.Command, r copywork.Receipt, err error) error {
 		return err
 	}
 	if err != nil && r.Error == nil {
-		r.Error = copywork.AsError(err) // the client's own failure, in work that stands otherwise
+		r.Error = copywork.AsError(err) // The client has failed, although the work has not.
 	}
 	return errors.Join(cli.Shown(err), cli.PrintJSON(cmd.OutOrStdout(), r))
 }

@@ -13,10 +13,10 @@ import (
 	"example.com/sluice/copywork"
 )
 
-// toStdout gives a guest's bytes to stdout, where they cannot steer a terminal.
-// Once there are any, JSON goes to stderr.
+// toStdout writes a guest's bytes to stdout, and escapes them if stdout is a terminal. Once stdout has such bytes, any
+// JSON output goes to stderr instead.
 func toStdout(cmd *cobra.Command, write func(io.Writer) error) error {
-	out, flush := guarded(cmd.Context(), os.Stdout)
+	out, flush := guestOutput(cmd.Context(), os.Stdout)
 	err := errors.Join(write(dataOut{cmd, out}), flush())
 	if err == nil {
 		cmd.SetOut(os.Stderr)
@@ -34,10 +34,10 @@ func (d dataOut) Write(p []byte) (int, error) {
 	return d.out.Write(p)
 }
 
-// guarded returns f, or if that is a terminal, a writer that escapes what could steer it.
-func guarded(ctx context.Context, f *os.File) (_ io.Writer, flush func() error) {
+// guestOutput returns a writer to f. If f is a terminal, the writer escapes control characters.
+func guestOutput(ctx context.Context, f *os.File) (_ io.Writer, flush func() error) {
 	if !isTerminal(f) {
-		return &impatient{ctx: ctx, out: f}, func() error { return nil }
+		return &cancelableWriter{ctx: ctx, out: f}, func() error { return nil }
 	}
 	from, to := io.Pipe()
 	shown := make(chan error, 1)
@@ -45,15 +45,16 @@ func guarded(ctx context.Context, f *os.File) (_ io.Writer, flush func() error) 
 	return to, func() error { return errors.Join(to.Close(), <-shown) }
 }
 
-// impatient lets a signal end a command whose reader has stopped reading.
-type impatient struct {
+// cancelableWriter returns from a blocked write when ctx ends, so that a signal can stop a command whose output nobody
+// is reading.
+type cancelableWriter struct {
 	ctx context.Context
 	out io.Writer
-	// held is its own copy, since a write that is left behind still reads it.
+	// held is a copy of the bytes, because an abandoned write may still read them after Write has returned.
 	held []byte
 }
 
-func (w *impatient) Write(p []byte) (int, error) {
+func (w *cancelableWriter) Write(p []byte) (int, error) {
 	if w.ctx.Err() != nil {
 		return 0, context.Cause(w.ctx)
 	}
@@ -74,8 +75,8 @@ func (w *impatient) Write(p []byte) (int, error) {
 	}
 }
 
-// escape copies text, keeping only tabs and line ends of its control characters.
-// It shows what it has before it waits for more.
+// escape copies text, and escapes all control characters except tabs and newlines. It flushes its output before it
+// waits for more input.
 func escape(w io.Writer, r io.Reader) error {
 	out := bufio.NewWriter(w)
 	runes := bufio.NewScanner(flushing{r, out})

@@ -1,9 +1,9 @@
-// Package blob moves a work's bytes over one hop, HTTP or gRPC alike. It keeps
-// offsets and digests, and resumes a dropped connection where it stopped.
+// Package blob moves a work's bytes between the hub and a client or an agent, over HTTP or gRPC alike. It tracks
+// offsets and digests, and resumes a broken connection where it stopped.
 //
-// Each run of a sender writes a generation of the blob. Bytes of two
-// generations are never joined: a receiver whose generation is replaced starts
-// over. A stream ends only at its seal; running out of bytes is an error.
+// Each time that a sender starts from the first byte, it writes a new generation of the blob. Bytes of two generations
+// are never joined, so a receiver whose generation is replaced starts over. A stream ends only at its seal, which
+// gives the size and the digest. A stream that ends without a seal is an error.
 package blob
 
 import (
@@ -20,7 +20,7 @@ import (
 const (
 	// ChunkSize keeps a gRPC message, envelope included, within a 1 MiB buffer.
 	ChunkSize = 1<<20 - 4<<10
-	// InlineSize is the size below which a blob rides with its work or receipt.
+	// InlineSize is the size below which a blob is sent in the same message as its work or receipt.
 	InlineSize = 64 << 10
 	// maxAttempts bounds the generations that one Send writes.
 	maxAttempts = 4
@@ -34,18 +34,17 @@ func GetChunk() *[ChunkSize]byte { return chunks.Get().(*[ChunkSize]byte) }
 // PutChunk returns a buffer to the pool.
 func PutChunk(c *[ChunkSize]byte) { chunks.Put(c) }
 
-// What the hub may answer, besides a [copywork.Error].
+// The hub may answer with these errors, as well as with a [copywork.Error].
 var (
 	ErrHeld   = errors.New("another writer holds the blob")
 	ErrStale  = errors.New("the blob has moved on to another generation")
 	ErrNotYet = errors.New("the blob has no bytes yet")
 )
 
-// Hold identifies a writer's connection. Of one writer's holds, the later evicts
-// the earlier.
+// Hold identifies a writer's connection. A writer's later hold evicts its earlier hold.
 type Hold struct {
 	Writer string `json:"writer"`
-	// Attempt counts the writer's runs from the first byte.
+	// Attempt counts how often the writer has started from the first byte.
 	Attempt uint32 `json:"attempt"`
 	// Try counts the connections of one attempt.
 	Try uint32 `json:"try"`
@@ -54,7 +53,7 @@ type Hold struct {
 // Generation names the bytes that this hold's attempt writes.
 func (h Hold) Generation() string { return h.Writer + "-" + strconv.FormatUint(uint64(h.Attempt), 10) }
 
-// Seal is a sender's word that a generation is whole.
+// Seal is a sender's declaration that a generation is complete.
 type Seal struct {
 	Generation string `json:"generation"`
 	Size       int64  `json:"size"`

@@ -20,7 +20,7 @@ import (
 )
 
 var (
-	policy  = blob.Policy{Stall: time.Minute, Patience: 30 * time.Second}
+	policy  = blob.Policy{Stall: time.Minute, Outage: 30 * time.Second}
 	errCut  = copywork.Errorf(copywork.HubUnreachable, "cut")
 	content = []byte(testkit.NoiseString(1, 5*blob.ChunkSize+123))
 )
@@ -90,7 +90,7 @@ func TestSend(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				hub, runs := &sink{fault: c.fault}, 0
-				policy := blob.Policy{Stall: 50 * time.Millisecond, Patience: c.patience}
+				policy := blob.Policy{Stall: 50 * time.Millisecond, Outage: c.patience}
 				sealed, err := blob.Sender{Sink: hub.connect, Policy: policy, Writer: "w", Window: 2, Once: c.pipe}.Send(t.Context(), func(w *blob.Writer) error {
 					runs++
 					_, err := w.Write(content)

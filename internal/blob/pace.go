@@ -2,9 +2,8 @@ package blob
 
 import "time"
 
-// Pace sizes a connection's messages by its speed: large where it is fast, and
-// small enough on a very slow line that each still passes within the deadline on
-// progress. The zero Pace starts small.
+// Pace sizes a connection's messages by its speed. Messages are large on a fast connection, and small enough on a very
+// slow one that each still arrives within the deadline on progress. The zero Pace starts small.
 type Pace struct{ size int }
 
 // Send passes the start of p to send, and returns how much that was.

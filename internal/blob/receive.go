@@ -12,8 +12,8 @@ import (
 	"example.com/sluice/copywork"
 )
 
-// Source opens a blob at an offset of a generation, or with "" at the start of
-// the current one. The connection lasts until ctx ends.
+// Source opens a blob at an offset of a generation. If generation is "", it opens the current generation at its start.
+// The connection lasts until ctx ends.
 type Source func(ctx context.Context, generation string, offset int64) (*Stream, error)
 
 // Stream is one connection from the hub's spool.
@@ -49,13 +49,13 @@ func (r Receiver) Receive(ctx context.Context, consume func(copywork.Shape, io.R
 		if err == nil {
 			err = consume(in.stream.Shape, in)
 		}
-		in.hangUp()
+		in.disconnect()
 		switch stale := errors.Is(in.err, ErrStale) || errors.Is(err, ErrStale); {
 		case stale && r.Once && in.offset > 0:
 			return "", copywork.Errorf(copywork.SourceChanged, "the sender had to start over after %d bytes, and a pipe cannot be rewound", in.offset).
 				WithRemedy("What was written is incomplete. Run the command again, or copy to a file, which can always start over.")
 		case stale:
-		case in.err != nil && !errors.Is(in.err, io.EOF): // consume saw it only through the layers between
+		case in.err != nil && !errors.Is(in.err, io.EOF): // consume may have wrapped or replaced this error.
 			return "", in.err
 		case err == nil && in.err == nil:
 			return "", copywork.Errorf(copywork.Internal, "the blob was not read to its end")
@@ -72,37 +72,37 @@ type reader struct {
 	offset     int64
 	digest     hash.Hash
 	stream     *Stream
-	line       *line
+	watchdog   *connWatchdog
 	err        error
 }
 
 func (r *reader) sum() string { return hex.EncodeToString(r.digest.Sum(nil)) }
 
 func (r *reader) connect() error {
-	r.line = newLine(r.ctx)
-	err := r.line.within(r.Policy.Stall, func() (err error) {
-		r.stream, err = r.Source(r.line.ctx, r.generation, r.offset)
+	r.watchdog = newConnWatchdog(r.ctx)
+	err := r.watchdog.within(r.Policy.Stall, func() (err error) {
+		r.stream, err = r.Source(r.watchdog.ctx, r.generation, r.offset)
 		return err
 	})
 	if err == nil && r.generation != "" && r.stream.Generation != r.generation {
 		err = ErrStale
 	}
 	if err != nil {
-		r.hangUp()
+		r.disconnect()
 		return err
 	}
 	r.generation = r.stream.Generation
 	return nil
 }
 
-func (r *reader) hangUp() {
+func (r *reader) disconnect() {
 	if r.stream != nil {
 		_ = r.stream.Body.Close()
 	}
-	if r.line != nil {
-		r.line.close()
+	if r.watchdog != nil {
+		r.watchdog.close()
 	}
-	r.stream, r.line = nil, nil
+	r.stream, r.watchdog = nil, nil
 }
 
 func (r *reader) Read(p []byte) (n int, err error) {
@@ -125,7 +125,7 @@ func (r *reader) Read(p []byte) (n int, err error) {
 
 // readStream reads once. Bytes that came with a dropped connection count.
 func (r *reader) readStream(p []byte) (n int, err error) {
-	err = r.line.within(r.Policy.Stall, func() (err error) {
+	err = r.watchdog.within(r.Policy.Stall, func() (err error) {
 		n, err = r.stream.Body.Read(p)
 		r.digest.Write(p[:n])
 		r.offset += int64(n)
@@ -137,7 +137,7 @@ func (r *reader) readStream(p []byte) (n int, err error) {
 	if err == nil || errors.Is(err, io.EOF) {
 		return n, err
 	}
-	r.hangUp()
+	r.disconnect()
 	// A sender that pauses is no outage: the hub answered, and will again.
 	if errors.Is(err, errStalled) || n > 0 && errors.Is(err, copywork.HubUnreachable) {
 		return n, nil

@@ -10,15 +10,15 @@ import (
 	"example.com/sluice/copywork"
 )
 
-// Policy says how long a hop waits for the hub.
+// Policy says how long a client or an agent waits for the hub.
 type Policy struct {
 	// Stall is how long a connection may show no progress before it is replaced.
 	Stall time.Duration
-	// Patience is how long the hub may stay unreachable.
-	Patience time.Duration
+	// Outage is how long the hub may stay unreachable.
+	Outage time.Duration
 }
 
-// Retry repeats try while the hub is unreachable, within the policy's patience.
+// Retry repeats try while the hub is unreachable, for as long as the policy allows.
 func (p Policy) Retry(ctx context.Context, try func() error) error {
 	delays := backoff.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
 	var since time.Time
@@ -35,7 +35,7 @@ func (p Policy) Retry(ctx context.Context, try func() error) error {
 			return err
 		case since.IsZero():
 			since = time.Now()
-		case time.Since(since) > p.Patience:
+		case time.Since(since) > p.Outage:
 			return err
 		}
 		if err := delays.Wait(ctx); err != nil {
@@ -44,8 +44,8 @@ func (p Policy) Retry(ctx context.Context, try func() error) error {
 	}
 }
 
-// line is the life of one connection: it ends when a step takes too long.
-type line struct {
+// connWatchdog holds the context of one connection, and cancels it when a step takes too long.
+type connWatchdog struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	timer  *time.Timer
@@ -54,15 +54,15 @@ type line struct {
 var errStalled = copywork.Errorf(copywork.HubUnreachable, "the connection to the hub stopped making progress").
 	WithRemedy("Check the network between here and the hub.")
 
-func newLine(ctx context.Context) *line {
-	l := &line{}
+func newConnWatchdog(ctx context.Context) *connWatchdog {
+	l := &connWatchdog{}
 	l.ctx, l.cancel = context.WithCancelCause(ctx)
 	l.timer = time.AfterFunc(time.Hour, func() { l.cancel(errStalled) })
 	l.timer.Stop()
 	return l
 }
 
-func (l *line) within(limit time.Duration, step func() error) error {
+func (l *connWatchdog) within(limit time.Duration, step func() error) error {
 	l.timer.Reset(limit)
 	err := step()
 	l.timer.Stop()
@@ -72,11 +72,11 @@ func (l *line) within(limit time.Duration, step func() error) error {
 	return err
 }
 
-func (l *line) close() { l.cancel(nil) }
+func (l *connWatchdog) close() { l.cancel(nil) }
 
-// Beating runs a wait that can be begun again, and calls beat each time that it has
-// lasted for every. So a peer, and the proxies on the way, can tell a wait from a death.
-func Beating[T any](ctx context.Context, every time.Duration, beat func() error, wait func(context.Context) (T, error)) (T, error) {
+// WithHeartbeat runs wait, which must be safe to interrupt and call again. It calls beat each time that the wait has
+// lasted for the interval every, so that a peer and any proxies can tell a long wait from a dead connection.
+func WithHeartbeat[T any](ctx context.Context, every time.Duration, beat func() error, wait func(context.Context) (T, error)) (T, error) {
 	for {
 		timed, cancel := context.WithTimeoutCause(ctx, every, ErrNotYet)
 		value, err := wait(timed)

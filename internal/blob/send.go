@@ -31,7 +31,7 @@ type Conn interface {
 type Sender struct {
 	Sink   Sink
 	Policy Policy
-	// Writer is the same for every run of this sender, and Run is higher each time.
+	// Writer identifies the sender, and stays the same when the sender is restarted. Run is higher after each restart.
 	Writer string
 	Run    uint32
 	// Window is how many chunks are kept for sending again after a cut. It should
@@ -39,15 +39,14 @@ type Sender struct {
 	Window int
 	// Once says that the source cannot be read twice.
 	Once bool
-	// Live says that someone is watching, so that even a few bytes are sent soon.
+	// Live says that someone is watching the output, so even a few bytes are sent promptly.
 	Live bool
 	// Spill, if set, is called once, when the blob turns out too large to be inline.
 	Spill func(copywork.Shape) error
 }
 
-// Send calls produce and delivers what it writes, or returns that inline if it
-// is small. It calls produce again if the source changed under it, or if the hub
-// lost more than the window holds.
+// Send calls produce, and delivers what it writes to the hub. If that is small, Send returns it inline instead. Send
+// calls produce again if the source changed while it was read, or if the hub lost more than the window holds.
 func (s Sender) Send(ctx context.Context, produce func(*Writer) error) (*Sealed, error) {
 	spooled := false
 	delays := backoff.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
@@ -76,19 +75,19 @@ type Writer struct {
 	sender Sender
 	digest hash.Hash
 
-	mu      sync.Mutex
-	shape   copywork.Shape
-	hold    Hold
-	window  [][]byte // the latest bytes, in chunks of which all but the last are full
-	base    int64    // the offset of window[0]
-	size    int64
-	sent    int64
-	kept    int64 // the most that the hub has said it has
-	pace    Pace
-	spooled bool
-	conn    Conn
-	line    *line
-	err     error
+	mu       sync.Mutex
+	shape    copywork.Shape
+	hold     Hold
+	window   [][]byte // the latest bytes, in chunks of which all but the last are full
+	base     int64    // the offset of window[0]
+	size     int64
+	sent     int64
+	kept     int64 // the most that the hub has said it has
+	pace     Pace
+	spooled  bool
+	conn     Conn
+	watchdog *connWatchdog
+	err      error
 }
 
 func (w *Writer) run(produce func(*Writer) error) (*Sealed, error) {
@@ -100,7 +99,7 @@ func (w *Writer) run(produce func(*Writer) error) (*Sealed, error) {
 	close(done)
 	flusher.Wait()
 	switch {
-	case w.err != nil: // produce saw it only through the layers between
+	case w.err != nil: // produce may have wrapped or replaced this error.
 		return nil, w.err
 	case err != nil:
 		return nil, err
@@ -114,7 +113,7 @@ func (w *Writer) run(produce func(*Writer) error) (*Sealed, error) {
 	return &Sealed{Seal: seal, Shape: w.shape}, nil
 }
 
-// flushUntil keeps a slow source's bytes moving before they fill a chunk.
+// flushUntil periodically sends the bytes of a slow source, which would otherwise wait until they fill a chunk.
 func (w *Writer) flushUntil(done <-chan struct{}) {
 	every, least := 250*time.Millisecond, int64(InlineSize)
 	if w.sender.Live {
@@ -161,7 +160,7 @@ func (w *Writer) Write(p []byte) (int, error) {
 	return n, w.err
 }
 
-// room returns the last chunk, which has space. A full window gives up its oldest.
+// room returns the window's last chunk, after making sure that it has space. A full window reuses its oldest chunk.
 func (w *Writer) room() *[]byte {
 	switch n := len(w.window); {
 	case n > 0 && len(w.window[n-1]) < ChunkSize:
@@ -175,8 +174,7 @@ func (w *Writer) room() *[]byte {
 	return &w.window[len(w.window)-1]
 }
 
-// flush sends what is unsent, then seal if there is one, over as many
-// connections as it takes.
+// flush sends the unsent bytes, and then the seal if there is one. It reconnects as often as necessary.
 func (w *Writer) flush(seal *Seal) error {
 	if !w.spooled && w.sender.Spill != nil {
 		if err := w.sender.Spill(w.shape); err != nil {
@@ -199,8 +197,8 @@ func (w *Writer) flush(seal *Seal) error {
 	}
 }
 
-// errAdvanced renews the policy's patience: a slow line that is cut again and again
-// is no outage, as long as the hub has more each time.
+// errAdvanced restarts the policy's limit on an outage. A slow connection that breaks again and again is not an outage,
+// as long as the hub has more bytes each time.
 var errAdvanced = errors.New("the hub has more than before")
 
 func (w *Writer) flushOnce(seal *Seal) error {
@@ -210,10 +208,10 @@ func (w *Writer) flushOnce(seal *Seal) error {
 	}
 	if err == nil && seal != nil {
 		// The hub may have buffers to drain and a large file to sync.
-		err = w.line.within(10*w.sender.Policy.Stall, func() error { return w.conn.End(*seal) })
+		err = w.watchdog.within(10*w.sender.Policy.Stall, func() error { return w.conn.End(*seal) })
 	}
 	if err != nil {
-		w.hangUp()
+		w.disconnect()
 	}
 	return err
 }
@@ -223,9 +221,9 @@ func (w *Writer) connect() error {
 		return nil
 	}
 	w.hold.Try++
-	w.line, w.pace = newLine(w.ctx), Pace{}
-	return w.line.within(w.sender.Policy.Stall, func() error {
-		conn, offset, err := w.sender.Sink(w.line.ctx, w.hold, w.shape)
+	w.watchdog, w.pace = newConnWatchdog(w.ctx), Pace{}
+	return w.watchdog.within(w.sender.Policy.Stall, func() error {
+		conn, offset, err := w.sender.Sink(w.watchdog.ctx, w.hold, w.shape)
 		if err != nil {
 			return err
 		}
@@ -240,21 +238,21 @@ func (w *Writer) connect() error {
 func (w *Writer) sendPiece() error {
 	at := w.sent - w.base
 	n, err := w.pace.Send(w.window[at/ChunkSize][at%ChunkSize:], func(p []byte) error {
-		return w.line.within(w.sender.Policy.Stall, func() error { return w.conn.Send(p) })
+		return w.watchdog.within(w.sender.Policy.Stall, func() error { return w.conn.Send(p) })
 	})
 	w.sent += int64(n)
 	return err
 }
 
-func (w *Writer) hangUp() {
-	if w.line != nil {
-		w.line.close()
+func (w *Writer) disconnect() {
+	if w.watchdog != nil {
+		w.watchdog.close()
 	}
-	w.conn, w.line = nil, nil
+	w.conn, w.watchdog = nil, nil
 }
 
 func (w *Writer) release() {
-	w.hangUp()
+	w.disconnect()
 	for _, chunk := range w.window {
 		PutChunk((*[ChunkSize]byte)(chunk[:ChunkSize]))
 	}

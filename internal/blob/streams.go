@@ -25,14 +25,14 @@ type Framer struct {
 	To     io.Writer
 	Stream byte
 	Limit  int64
-	// Size counts the bytes that were kept. Cut says that others were not.
+	// Size counts the bytes that were kept. Cut says that further bytes were dropped.
 	Size int64
 	Cut  bool
 	// Err is the first failure of To.
 	Err error
 }
 
-// Write never fails, since a command must not be ended by what becomes of its output.
+// Write never fails, because a failure to deliver the output must not end the command.
 func (f *Framer) Write(p []byte) (int, error) {
 	kept := p[:min(int64(len(p)), f.Limit-f.Size)]
 	f.Size, f.Cut = f.Size+int64(len(kept)), f.Cut || len(kept) < len(p)

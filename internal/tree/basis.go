@@ -6,11 +6,11 @@ import (
 	"example.com/sluice/copywork"
 )
 
-// Basis tells a directory from another of its name.
+// Basis returns text that tells a directory apart from a later directory with the same name.
 func Basis(id FileID) string { return fmt.Sprintf("%x-%x", id.Inode, id.Birth) }
 
-// CheckBasis fails if a directory was indexed and is no longer at path. The changes to
-// one tree, or to one incarnation, would make nonsense of another.
+// CheckBasis fails if the directory that was indexed is no longer at path. Changes that were computed for one
+// directory must not be applied to another.
 func (v Volume) CheckBasis(path copywork.Path, indexed string) error {
 	there, err := v.Lookup(path)
 	if err == nil && indexed != "" && (!there.Exists || Basis(there.ID) != indexed) {

@@ -8,7 +8,7 @@ import (
 	"example.com/sluice/internal/tree/internal/buffer"
 )
 
-// ErrShrank is explained with the file's path by whoever knows it.
+// ErrShrank says that a file became shorter while it was read. The caller adds the file's path.
 var ErrShrank = errors.New("shrank while it was being read")
 
 // CopyContent writes exactly size bytes of file, however the file has grown.

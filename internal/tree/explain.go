@@ -9,8 +9,7 @@ import (
 	"example.com/sluice/internal/transient"
 )
 
-// Show writes a path as the cause of an error. The error's start has named the
-// sandbox already.
+// Show formats a path for the cause of an error. It leaves out the sandbox, which the start of the error has named.
 func (v Volume) Show(path copywork.Path) string {
 	if v.Local {
 		return v.Prefix + path.String()

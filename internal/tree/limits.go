@@ -30,13 +30,14 @@ func (l Limits) WithDefaults() (Limits, error) {
 	return l, nil
 }
 
+// LimitError returns the error for a copy that exceeds a setting of the [limits] table.
 func LimitError(setting, format string, args ...any) *copywork.Error {
 	return copywork.Errorf(copywork.LimitExceeded, format+" (%s)", append(args, setting)...).
 		WithRemedy("Copy less at once, or raise " + setting + " under [limits].")
 }
 
 // CheckPath applies the limits on one slash-separated path.
-func (l Limits) CheckPath(path string) error {
+func CheckPath(l Limits, path string) error {
 	const shown = 60
 	path = strings.TrimPrefix(path, "/")
 	if len(path) > l.PathBytes {
@@ -58,7 +59,7 @@ func (m *Meter) AddEntry(path string) error {
 	if m.entries++; m.entries > m.Limits.Entries {
 		return LimitError("max_entries", "the copy has more than the limit of %d entries", m.Limits.Entries)
 	}
-	return m.Limits.CheckPath(path)
+	return CheckPath(m.Limits, path)
 }
 
 func (m *Meter) AddBytes(n int64) error {

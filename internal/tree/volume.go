@@ -91,7 +91,7 @@ func (v Volume) Lookup(path copywork.Path) (Entry, error) {
 	return f, nil
 }
 
-// Find is look for a path that must exist.
+// Find is Lookup for a path that must exist.
 func (v Volume) Find(path copywork.Path) (Entry, error) {
 	f, err := v.Lookup(path)
 	if err == nil && !f.Exists {

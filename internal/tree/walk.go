@@ -120,7 +120,7 @@ func (r *nameBatch) clear() {
 	r.names, r.size, r.own = nil, 0, 0
 }
 
-// RemovedWhileOpen reports whether an error of each says that the directory itself has been removed.
+// RemovedWhileOpen reports whether an error from [Walker.Each] says that the directory itself has been removed.
 func RemovedWhileOpen(err error) bool {
 	_, explained := errors.AsType[*copywork.Error](err) // an error about one of its entries
 	return !explained && errors.Is(err, fs.ErrNotExist)

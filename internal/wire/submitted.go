@@ -14,14 +14,15 @@ type Submitted struct {
 	Output  *SmallOutput
 }
 
-// SmallOutput is a blob that rides with its receipt.
+// SmallOutput is a small blob that is sent in the same answer as its receipt.
 type SmallOutput struct {
 	Shape   copywork.Shape `json:"shape"`
 	Content []byte         `json:"content,omitempty"`
 	SHA256  string         `json:"sha256"`
 }
 
-// MarshalJSON splices, since a receipt marshals itself and so cannot be embedded.
+// MarshalJSON adds the output to the receipt's JSON object. Embedding would not work, because the receipt's own
+// MarshalJSON would take over.
 func (s Submitted) MarshalJSON() ([]byte, error) {
 	receipt, err := json.Marshal(s.Receipt)
 	if err != nil || s.Output == nil {

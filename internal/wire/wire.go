@@ -64,8 +64,8 @@ type Submission struct {
 	Request copywork.Request `json:"request"`
 	// Inline carries the blob of a small copy in.
 	Inline *Inline `json:"inline,omitempty"`
-	// Source tells a repeat by where its bytes come from. It travels as a header, which
-	// an older hub ignores.
+	// Source says where the bytes come from, so that two different uploads cannot share an idempotency key. It is sent
+	// as a header, which an older hub ignores.
 	Source string `json:"-"`
 	// Env is the environment of a command, as NAME=VALUE.
 	Env []string `json:"env,omitempty"`
@@ -77,7 +77,7 @@ type Submission struct {
 	Wait *config.Duration `json:"wait,omitempty"`
 }
 
-// Inline is a blob that rides with its work.
+// Inline is a small blob that is sent in the same request as its work.
 type Inline struct {
 	Content []byte `json:"content"`
 	SHA256  string `json:"sha256,omitempty"`
@@ -113,9 +113,9 @@ type TicketRequest struct {
 	Wait      *config.Duration `json:"wait,omitempty"`
 }
 
-// HasDirection reports whether the request is for one of the two kinds of work that a ticket can stand for.
-func (r TicketRequest) HasDirection() bool {
-	return r.Direction == copywork.KindIn || r.Direction == copywork.KindOut
+// IsDirection reports whether kind is one of the two kinds of work that a ticket can stand for.
+func IsDirection(kind copywork.Kind) bool {
+	return kind == copywork.KindIn || kind == copywork.KindOut
 }
 
 // Ticket is the right to one transfer.

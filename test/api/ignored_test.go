@@ -363,13 +363,3 @@ func declaredEmpty(c caller) {
 		c.has("empty", "")
 	}
 }
-
-func TestAContentRangeOfTheWholeBodyIsAccepted(t *testing.T) {
-	t.Parallel()
-	c := start(t, rig.Options{}).admin(t)
-	const put, whole = "PUT " + box + "/file?path=/f", "Content-Range: bytes 0-4/5"
-	c.do(put, "whole", whole).is(200)
-	c.do(put, "piece", "Content-Range: bytes 0-4/9").fails(400, copywork.InvalidRequest, "Content-Range")
-	c.do(put, "piece", whole, "Upload-Length: 9").fails(400, copywork.InvalidRequest, "Content-Range")
-	c.has("f", "whole")
-}

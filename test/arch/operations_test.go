@@ -26,6 +26,7 @@ var mayNameKinds = []string{
 	handlersFile,
 	"hub/internal/httpapi/", // each route says which kind of work it submits
 	"internal/wire/",        // a ticket's direction is one of two kinds
+	"internal/tree/dirsync/transfer.go", // the client builds the requests of a sync here
 	"internal/testkit/",
 	"internal/tree/treetest/",
 }
@@ -49,18 +50,23 @@ func kindConstant(node ast.Node) string {
 	return ""
 }
 
-// namesAKind reports whether node is a kind's constant, compares a field Kind with a string, or switches on that field.
+// namesAKind reports whether node is a kind's constant, or compares a field Kind with a string.
 func namesAKind(node ast.Node) bool {
 	isKind := func(expr ast.Expr) bool {
 		selector, ok := expr.(*ast.SelectorExpr)
 		return ok && selector.Sel.Name == "Kind"
 	}
+	isString := func(expr ast.Expr) bool {
+		literal, ok := expr.(*ast.BasicLit)
+		return ok && literal.Kind == token.STRING
+	}
 	switch node := node.(type) {
 	case *ast.SwitchStmt:
-		return isKind(node.Tag)
+		return isKind(node.Tag) && slices.ContainsFunc(node.Body.List, func(clause ast.Stmt) bool {
+			return slices.ContainsFunc(clause.(*ast.CaseClause).List, isString)
+		})
 	case *ast.BinaryExpr:
-		literal, ok := node.Y.(*ast.BasicLit)
-		return ok && literal.Kind == token.STRING && isKind(node.X)
+		return isKind(node.X) && isString(node.Y)
 	}
 	return kindConstant(node) != ""
 }

@@ -145,7 +145,7 @@ func TestADisownedHostEnrollsAgainWithANewKey(t *testing.T) {
 func TestAKeyThatWasRevokedBeforeItsEnrollmentEndedIsNotTriedForEver(t *testing.T) {
 	s := start(t, rig.Options{NoAgent: true, Crashpoints: true})
 	s.Arm(t, "agent.certified")
-	enrolling := rig.Launch(t, s.enrollCommand(s.Path("host"), "host", s.Token()))
+	enrolling := rig.Launch(t, s.JoinCommand(s.Path("host"), "host", s.Token(), "--json"))
 	s.AwaitStep(t, "agent.certified")
 	enrolling.Kill()
 	s.Sluice("provider", "revoke", "host").OK()

@@ -11,7 +11,7 @@ import (
 	"example.com/sluice/agent/internal/container"
 )
 
-// Container is what the agent needs to know of one.
+// Container is the part of an engine's description of a container that the agent uses.
 type Container struct {
 	ID, Name string
 	State    struct {
@@ -99,7 +99,7 @@ type Summary struct {
 	Labels map[string]string
 }
 
-// Name leaves out the names that other containers have for this one.
+// Name returns the container's own name, and not an alias that a linked container has for it.
 func (s Summary) Name() string {
 	for _, name := range s.Names {
 		if name = strings.TrimPrefix(name, "/"); !strings.Contains(name, "/") {

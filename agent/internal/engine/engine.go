@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	// timeout bounds each call but the stream of a command.
+	// timeout bounds every call except the stream of a command's output.
 	timeout = 10 * time.Second
 	// slow is how long a call may take before the engine counts as stalled.
 	slow = time.Second
@@ -41,8 +41,8 @@ type Client struct {
 	facts atomic.Pointer[Facts]
 	// late counts the calls that are taking long.
 	late atomic.Int32
-	// hung is set from a call's timeout until a ping is answered. Meanwhile calls
-	// fail at once, except the one that holds probing.
+	// hung is set when a call times out, and cleared when a ping is answered. While it is set, one call at a time
+	// takes the lock probing and pings, and all other calls fail at once.
 	hung    atomic.Bool
 	probing sync.Mutex
 }
@@ -107,7 +107,7 @@ func (c *Client) send(ctx context.Context, method, path string, body any) (*http
 	return nil, container.Refusal{Status: resp.StatusCode, Message: reply.Message}
 }
 
-// failed explains an exchange that broke off.
+// failed explains why a request could not be completed.
 func (c *Client) failed(ctx context.Context, err error) error {
 	switch cause := context.Cause(ctx); {
 	case errors.Is(cause, errTimeout):
@@ -120,7 +120,7 @@ func (c *Client) failed(ctx context.Context, err error) error {
 		// This is the agent's own trouble, and says nothing about the engine.
 		return copywork.AsError(err).Within("cannot reach the container engine at " + c.socket)
 	}
-	c.facts.Store(nil) // it may come back as another version
+	c.facts.Store(nil) // The engine may come back as another version.
 	if outer, ok := errors.AsType[*url.Error](err); ok {
 		err = outer.Err
 	}
@@ -132,7 +132,8 @@ func (c *Client) failed(ctx context.Context, err error) error {
 			WithRemedy("Give the agent CAP_DAC_OVERRIDE, as its unit does, or add its user to the socket's group.")}
 	}
 	return container.Down{Why: copywork.Errorf(copywork.Busy, "the container engine at %s is down: %v", c.socket, err).
-		WithRemedy("Start it (for Podman, podman.socket), or correct the source's socket in the agent's config. Then try again.")}
+		WithRemedy("Start it (for Podman, podman.socket), or correct the source's socket in the agent's config. " +
+			"Then try again.")}
 }
 
 func (c *Client) errHung() error {

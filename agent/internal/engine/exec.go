@@ -35,10 +35,9 @@ func (c *Client) CreateExec(ctx context.Context, id, workdir string, args, env [
 	return &Exec{c, "/exec/" + url.PathEscape(reply.ID)}, nil
 }
 
-// Run starts the command, and copies its output until the engine ends that. The end
-// of ctx does not end the command. It is asked for once: net/http repeats a POST
-// only if none of it was sent. exited is asked, while a writer is slow, whether the
-// command's process has ended.
+// Run starts the command, and copies its output until the engine ends the stream. The command keeps running if ctx
+// ends. It is started at most once, because net/http repeats a POST only if none of it was sent. While a writer is
+// slow, Run calls exited to find out whether the command's process has ended.
 func (e *Exec) Run(ctx context.Context, stdout, stderr io.Writer, exited func() bool) error {
 	resp, err := e.start(ctx)
 	if err != nil {
@@ -101,7 +100,7 @@ func demultiplex(stream io.Reader, stdout, stderr io.Writer) error {
 	}
 }
 
-// State asks how the command stands.
+// State asks the engine whether the command is running, and for its exit code.
 func (e *Exec) State(ctx context.Context) (state container.ExecState, err error) {
 	err = e.client.call(ctx, http.MethodGet, e.path+"/json", nil, &state)
 	return state, err

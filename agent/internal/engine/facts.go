@@ -12,11 +12,11 @@ import (
 	"example.com/sluice/guestfs"
 )
 
-// The minor versions of API 1 against whose reference this package was checked. A
-// client must name one, and no single one will do: later engines drop the older ones.
+// These are the minor versions of API 1 whose reference this package was checked against. A client must name a
+// version, and no single version works everywhere, because later engines drop the older versions.
 const oldestAPI, newestAPI = 41, 57
 
-// factsTTL bounds how long a restart between two calls goes unnoticed.
+// factsTTL limits how long an engine's restart between two calls can go unnoticed.
 const factsTTL = time.Minute
 
 // Facts is what holds for all the containers of an engine.

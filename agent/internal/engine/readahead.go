@@ -10,10 +10,9 @@ import (
 // maxAhead is several times what the engines and their pipes hold of a command's output.
 const maxAhead = 8 << 20
 
-// readAhead takes the rest of a command's output off the engine's hands once the
-// command has ended, however slowly it is passed on. Docker drops what it could not
-// send within two seconds of the end, and until its last write is taken it can
-// neither stop nor remove that container.
+// readAhead buffers the rest of a command's output once the command has ended, however slowly the output is consumed.
+// Docker drops any output that it could not send within two seconds of the command's end. Until its last write has
+// been read, it also can neither stop nor remove the container.
 type readAhead struct {
 	mu    sync.Mutex
 	from  io.Reader

@@ -16,7 +16,8 @@ import (
 	"example.com/sluice/internal/tree/dirsync"
 )
 
-// copyIn stages outside the fence, so that an unfinished upload holds nobody up.
+// copyIn receives an upload and publishes it. It unpacks outside the fence, so that an unfinished upload delays no
+// other work.
 func (r *run) copyIn(ctx context.Context, unpack unpacker) error {
 	targets, err := r.locate()
 	if err != nil {
@@ -185,7 +186,7 @@ func asOutcomeUnknown(err error, resumed bool) error {
 		WithRemedy("The work will not run again. Look at the path to see whether it took effect.")
 }
 
-// finish tidies up after the receipt is journaled, because until then the
+// finish removes what the plan has left behind. It runs only after the receipt is journaled, because until then the
 // staging name is the evidence of how far the work had come.
 func (r *run) finish(plan change.Plan) {
 	done := r.result.Receipt.State == copywork.StateDone
@@ -197,9 +198,8 @@ func (r *run) finish(plan change.Plan) {
 	if err != nil && done {
 		r.record(err)
 	}
-	// Once the fence ends, the target is later work's. A restart must not set its
-	// mode and time again.
+	// Once the fence ends, later work may change the target. A restart must not set its mode and time again.
 	if plan.Top != nil {
-		r.Journal.Settle()
+		r.Journal.DropPlan()
 	}
 }

@@ -11,8 +11,8 @@ import (
 	"example.com/sluice/internal/tree/pack"
 )
 
-// exec runs a command. It takes no fence: the command is the guest's own doing, and
-// copies go on beside it.
+// exec runs a command. It does not enter the fence, because a command is like any other process of the guest, and
+// copies may run at the same time.
 func (r *run) exec(ctx context.Context) error {
 	cmd, err := r.checkCommand(ctx)
 	if err != nil {
@@ -22,7 +22,7 @@ func (r *run) exec(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	// From here on, no restart runs it.
+	// Once this commit is journaled, a restarted agent will not run the command again.
 	if err := r.Journal.Commit(Commitment{Receipt: r.result.Receipt}); err != nil {
 		return err
 	}
@@ -52,15 +52,14 @@ func (r *run) checkCommand(ctx context.Context) (cmd copywork.Command, err error
 	return cmd, copywork.Request{Kind: r.Work.Request.Kind, Command: &cmd}.Check()
 }
 
-// lastWords is how long a command's output may still be sent after its work was ended.
-const lastWords = 3 * time.Second
+// outputGrace is how long a command's output may still be sent after its work was ended.
+const outputGrace = 3 * time.Second
 
-// runCommand seals the output however the command ends, since that may be all there is
-// to tell what it did.
+// runCommand runs a command, and seals its output however it ends. The output may be the only record of what it did.
 func (r *run) runCommand(ctx context.Context, cmd copywork.Command) error {
 	sending, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer stop(nil)
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(lastWords, func() { stop(context.Cause(ctx)) }) })()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(outputGrace, func() { stop(context.Cause(ctx)) }) })()
 
 	var exit copywork.Exit
 	var execErr error
@@ -84,11 +83,14 @@ func (r *run) runCommand(ctx context.Context, cmd copywork.Command) error {
 	case errors.Is(context.Cause(ctx), ErrStopped):
 		return copywork.Errorf(copywork.Canceled, "the agent was stopped while the command ran, and the command has ended").WithRemedy(ran)
 	case errors.Is(context.Cause(ctx), copywork.Expired):
-		return copywork.Errorf(copywork.Expired, "the work expired while its command ran (work_timeout), and the command has ended").WithRemedy(ran)
+		const message = "the work expired while its command ran (work_timeout), and the command has ended"
+		return copywork.Errorf(copywork.Expired, message).WithRemedy(ran)
 	case ctx.Err() != nil:
-		return copywork.Errorf(copywork.Canceled, "the work was canceled while its command ran, and the command has ended").WithRemedy(ran)
+		const message = "the work was canceled while its command ran, and the command has ended"
+		return copywork.Errorf(copywork.Canceled, message).WithRemedy(ran)
 	case sendErr != nil:
-		return copywork.Errorf(copywork.Partial, "the command ran, and exited %d, but its output did not all reach the hub: %v", exit.Code, sendErr).WithRemedy(ran)
+		const message = "the command ran, and exited %d, but its output did not all reach the hub: %v"
+		return copywork.Errorf(copywork.Partial, message, exit.Code, sendErr).WithRemedy(ran)
 	}
 	return nil
 }

@@ -19,7 +19,7 @@ type Turn interface {
 	Yield(ctx context.Context, wait func() error) (yielded bool, err error)
 }
 
-// These errors end a run that has changed nothing, and have the scheduler start it again.
+// These errors end a run that has changed nothing, and make the scheduler start it again.
 var (
 	errNotItsTurn = errors.New("other work has the path")
 	errRestage    = errors.New("the upload has to be staged inside the fence")
@@ -45,7 +45,7 @@ func (r *run) beginRead(ctx context.Context) (end func(), err error) {
 
 // enterFence calls begin, and gives up the run's slot if that has to wait.
 func (r *run) enterFence(ctx context.Context, begin func(context.Context) (func(), error)) (end func(), err error) {
-	// With a context that has ended, the fence admits only a claim that need not wait.
+	// Given a context that has ended, the fence lets the run in only if it need not wait.
 	ended, cancel := context.WithCancel(ctx)
 	cancel()
 	if end, err = begin(ended); err == nil {

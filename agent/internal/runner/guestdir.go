@@ -10,7 +10,7 @@ import (
 	"example.com/sluice/internal/tree"
 )
 
-// guestDir is a guestfs.Dir as a tree.Dir. It only renames types and errors.
+// guestDir adapts a guestfs.Dir to the interface tree.Dir. It only converts types and errors.
 type guestDir struct{ dir *guestfs.Dir }
 
 var refusals = map[error]error{
@@ -22,13 +22,13 @@ var refusals = map[error]error{
 	guestfs.ErrOwner:      tree.ErrOwner,
 }
 
-// refusal is an error of guestfs that also matches its twin in tree.
+// refusal is an error of guestfs that also matches the equivalent error of package tree.
 type refusal struct {
 	error
-	twin error
+	equivalent error
 }
 
-func (r refusal) Unwrap() []error { return []error{r.error, r.twin} }
+func (r refusal) Unwrap() []error { return []error{r.error, r.equivalent} }
 
 func translate(err error) error {
 	if err == nil {

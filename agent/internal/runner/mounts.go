@@ -1,7 +1,6 @@
 package runner
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
 	"iter"
@@ -30,7 +29,7 @@ func rootFor(sandbox *source.Sandbox, access mountAccess) tree.Dir {
 	for i, m := range mounts {
 		switch {
 		case slices.ContainsFunc(access.reach, m.Path.Contains):
-		case m.Dir == nil: // a walk that comes upon it skips it, whatever the reason
+		case m.Dir == nil: // A walk that reaches this mount skips it, whatever the reason for its refusal.
 			mounts[i].Refusal = &copywork.Error{Code: copywork.MountBoundary, Message: m.Refusal.Message, Remedy: m.Refusal.Remedy}
 		case access.oneFilesystem:
 			mounts[i] = source.Mount{Path: m.Path, Refusal: copywork.Errorf(copywork.MountBoundary, "%s is another mount", m.Path).
@@ -47,8 +46,8 @@ func rootFor(sandbox *source.Sandbox, access mountAccess) tree.Dir {
 	return layout.join(guestDir{sandbox.Root}, copywork.Path{})
 }
 
-// checkMounts refuses what would move a mount point, or cross from one mount to
-// another. The kernel guards only the mount points of the agent's own namespace.
+// checkMounts refuses a work that would move a mount point, or move a file from one mount to another. The kernel would
+// not refuse the first, because it protects only the mount points of the agent's own namespace.
 func (r *run) checkMounts() error {
 	req, sandbox := r.Work.Request, r.sandbox
 	paths := r.reach()
@@ -78,7 +77,7 @@ func (r *run) checkMounts() error {
 	return nil
 }
 
-// layout is the mounts of a sandbox as one work meets them.
+// layout describes the mounts of a sandbox, as one work uses them.
 type layout struct {
 	mounts []source.Mount
 	// adds says that the work adds entries, and target is the mount that it adds them to, or the root.
@@ -103,8 +102,8 @@ func (l layout) join(dir tree.Dir, at copywork.Path) tree.Dir {
 	return &junction{dir, at, l}
 }
 
-// ways returns the names that are mounts or lead to one.
-func (j *junction) ways() (names []string) {
+// namesTowardMounts returns the names in this directory that are mounts, or that lead to a mount.
+func (j *junction) namesTowardMounts() (names []string) {
 	for _, m := range j.mounts {
 		if name := m.Path.Names()[len(j.at.Names())].String(); !slices.Contains(names, name) {
 			names = append(names, name)
@@ -132,7 +131,7 @@ func refused(m *source.Mount) error {
 
 // missing reports whether the engine has yet to make a directory that leads to a mount.
 func (j *junction) missing(name string, err error) bool {
-	return errors.Is(err, fs.ErrNotExist) && slices.Contains(j.ways(), name)
+	return errors.Is(err, fs.ErrNotExist) && slices.Contains(j.namesTowardMounts(), name)
 }
 
 func (j *junction) OpenDir(name string) (tree.Dir, error) {
@@ -170,7 +169,10 @@ func (j *junction) openMissing(name string, path copywork.Path) (tree.Dir, error
 		return dir, err
 	}
 	err = dir.SetAttr(tree.Attr{Mode: 0o755, Owner: &copywork.Owner{}})
-	if err = cmp.Or(err, j.Sync()); err != nil {
+	if err == nil {
+		err = j.Sync()
+	}
+	if err != nil {
 		_ = dir.Close()
 		_ = j.RemoveDir(name)
 		return nil, err
@@ -195,7 +197,7 @@ func (j *junction) Lstat(name string) (tree.Info, error) {
 // Names includes the mount points that the engine has yet to make.
 func (j *junction) Names() iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
-		unseen := j.ways()
+		unseen := j.namesTowardMounts()
 		for name, err := range j.Dir.Names() {
 			unseen = slices.DeleteFunc(unseen, func(way string) bool { return way == name })
 			if !yield(name, err) {

@@ -8,8 +8,8 @@ import (
 	"example.com/sluice/internal/tree"
 )
 
-// passage stands for a directory of a stopped container that cannot be reached, or
-// that its start will make. It only leads to the mounts below it.
+// passage stands in for a directory of a stopped container that cannot be reached, or that will be made when the
+// container starts. It is empty and read-only, and only leads to the mounts below it.
 type passage struct{}
 
 var errPassage = copywork.Errorf(copywork.NotRunning, "the container is not running, and the path is outside its mounts").

@@ -27,17 +27,17 @@ type Backoff struct {
 	firstShortage, firstDiskError time.Time
 }
 
-// Next returns how long to wait after err, or false if err is final. Patient work was promised to its caller, so it
-// waits out a shortage, or a container engine that is down, for as long as it lives.
-func (b *Backoff) Next(err error, patient bool) (time.Duration, bool) {
+// Next returns how long to wait after err, or false if err is final. Unattended work has no caller who could retry it,
+// so it waits out a shortage, or a container engine that is down, until it expires.
+func (b *Backoff) Next(err error, unattended bool) (time.Duration, bool) {
 	var again bool
 	switch {
 	case transient.IsShortage(err):
-		again = patient || within(&b.firstShortage, shortageTimeout)
+		again = unattended || within(&b.firstShortage, shortageTimeout)
 	case transient.Is(err):
 		again = within(&b.firstDiskError, diskTimeout)
 	case source.Unreachable(err):
-		again = patient
+		again = unattended
 	}
 	if !again {
 		return 0, false
@@ -60,15 +60,15 @@ func within(first *time.Time, timeout time.Duration) bool {
 }
 
 // Retry repeats step as [Backoff] allows or until ctx ends, and returns the step's last error.
-func Retry(ctx context.Context, patient bool, step func() error) error {
-	return retry(patient, func(delay time.Duration) error { return backoff.Sleep(ctx, delay) }, step)
+func Retry(ctx context.Context, unattended bool, step func() error) error {
+	return retry(unattended, func(delay time.Duration) error { return backoff.Sleep(ctx, delay) }, step)
 }
 
-func retry(patient bool, pause func(time.Duration) error, step func() error) error {
+func retry(unattended bool, pause func(time.Duration) error, step func() error) error {
 	var policy Backoff
 	for {
 		err := step()
-		delay, again := policy.Next(err, patient)
+		delay, again := policy.Next(err, unattended)
 		if !again || pause(delay) != nil {
 			return err
 		}

@@ -16,7 +16,7 @@ func TestHowLongEachErrorIsRetried(t *testing.T) {
 	floor := copywork.Errorf(copywork.NoSpace, "the disk is at min_free_bytes")
 	for _, c := range []struct {
 		err         error
-		patient     bool
+		unattended  bool
 		least, most time.Duration
 		code        copywork.Code
 	}{
@@ -30,9 +30,9 @@ func TestHowLongEachErrorIsRetried(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), life)
 			defer cancel()
 			began := time.Now()
-			err := Retry(ctx, c.patient, func() error { return copywork.AsError(c.err) })
+			err := Retry(ctx, c.unattended, func() error { return copywork.AsError(c.err) })
 			if took := time.Since(began); took < c.least || took > c.most || !errors.Is(err, c.code) {
-				t.Errorf("%v, patient %v: %v after %s", c.err, c.patient, err, took)
+				t.Errorf("%v, patient %v: %v after %s", c.err, c.unattended, err, took)
 			}
 		})
 	}

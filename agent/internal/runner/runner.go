@@ -1,5 +1,7 @@
-// Package runner runs one work of any kind: between the fence's begin and end,
-// through guestfs, journaling each step that a crash must not undo or repeat.
+// Package runner runs one work in its sandbox. It opens the sandbox, enters the fence, and calls the operation's
+// handler, which reaches files only through guestfs. It journals each step that a crash must not undo or repeat.
+//
+// Start reading at [Runner.Run], and at the table in handlers.go.
 package runner
 
 import (
@@ -45,13 +47,13 @@ type Task struct {
 	Input   blob.Source
 	Output  blob.Sink
 	Journal Journal
-	// Agent ends with ErrStopped, whatever else has ended the work by then.
+	// Agent is the agent's own context. It ends with ErrStopped, even if the work's context has ended earlier.
 	Agent context.Context
 	// Turn is nil for Resume, which has its sandbox to itself.
 	Turn Turn
-	// Backoff is shared by all the runs of the work. Patient is the argument of its Next.
-	Backoff *Backoff
-	Patient bool
+	// Backoff is shared by all the runs of the work. Unattended says that no caller is waiting for the work.
+	Backoff    *Backoff
+	Unattended bool
 	// StageInFence is set once an earlier run has asked for it.
 	StageInFence bool
 }
@@ -75,7 +77,7 @@ func (t Task) again(err error) *Again {
 	case errors.Is(err, errNotItsTurn):
 		return &Again{Cause: err, After: t.Backoff.longer()}
 	}
-	if delay, again := t.Backoff.Next(err, t.Patient); again {
+	if delay, again := t.Backoff.Next(err, t.Unattended); again {
 		return &Again{Cause: err, After: delay}
 	}
 	return nil
@@ -83,15 +85,15 @@ func (t Task) again(err error) *Again {
 
 // Journal makes a work's progress durable.
 type Journal interface {
-	// Commit comes before the first change. After it, the work cannot be canceled.
+	// Commit is called before the first change. After it, the work cannot be canceled.
 	Commit(Commitment) error
-	// Record comes after the last. The change stands even if it fails.
+	// Record is called after the last change. The change remains in effect even if Record fails.
 	Record(Result)
-	// Settle says that the plan must not be looked at again.
-	Settle()
+	// DropPlan says that the plan has been carried out, so a restart must not apply any of it again.
+	DropPlan()
 }
 
-// Commitment is a plan, and the receipt that it will earn.
+// Commitment is a plan, together with the receipt that the work gets if the plan succeeds.
 type Commitment struct {
 	Plan    change.Plan      `json:"plan"`
 	Receipt copywork.Receipt `json:"receipt"`
@@ -131,7 +133,7 @@ func newResult(w copywork.Work) Result {
 // Run runs a work that has no commitment yet. It either records the result, or returns an Again.
 func (r *Runner) Run(ctx context.Context, task Task) (Result, *Again) {
 	untidy := task.Run > 1 && task.Work.Request.Kind.Uploads()
-	err := r.stuck.admit(task.Work)
+	err := r.stuck.checkLimit(task.Work)
 	if _, found := handlers[task.Work.Request.Kind]; !found {
 		err = errNoHandler(task.Work.Request.Kind)
 	}
@@ -170,7 +172,7 @@ func (r *Runner) Run(ctx context.Context, task Task) (Result, *Again) {
 	return failed.result, nil
 }
 
-// inSandbox opens the sandbox even for a work that is canceled, to tidy up after it.
+// inSandbox opens the sandbox and calls do. It opens the sandbox even for a canceled work, which must be cleaned up.
 func (r *run) inSandbox(do func() error) (err error) {
 	req := r.Work.Request
 	access := mountAccess{
@@ -207,8 +209,8 @@ func (r *run) gone() error {
 	return nil
 }
 
-// admit refuses, before any bytes are spent, what the sandbox rules out.
-func (r *run) admit() error {
+// checkAllowed refuses a work that the sandbox's owner or mounts rule out, before any bytes are received.
+func (r *run) checkAllowed() error {
 	if r.usesSandboxOwner() && r.sandbox.NoOwner != nil {
 		return r.sandbox.NoOwner
 	}
@@ -224,7 +226,7 @@ func (r *run) dispatch(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	err := r.admit()
+	err := r.checkAllowed()
 	if err == nil {
 		err = r.handler.run(r, ctx)
 	}
@@ -235,7 +237,7 @@ func (r *run) dispatch(ctx context.Context) error {
 		// What made the run fail may also have kept it from removing what it had staged.
 		_ = r.sweep() // if this fails too, the run stays untidy
 	}
-	// A sandbox that is being removed breaks a copy in many ways. Name the cause.
+	// If the sandbox is being removed, a copy can fail in many ways. The removal is the cause to report.
 	return cmp.Or(r.gone(), err)
 }
 

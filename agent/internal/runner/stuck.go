@@ -9,15 +9,15 @@ import (
 	"example.com/sluice/copywork"
 )
 
-// No context ends a system call on a filesystem that hangs. So each run has a thread
-// that can be left behind, and a sandbox that has cost a few gets no more.
+// No context can interrupt a system call on a filesystem that hangs. Each run therefore has a goroutine that can be
+// abandoned, and a sandbox in which a few runs are stuck is given no more.
 const (
 	maxStuck = 4
 	// grace is how long a run may take to tidy up after its context has ended.
 	grace = 10 * time.Second
 )
 
-// stuck counts the runs that were left behind, by incarnation.
+// stuck counts the abandoned runs that have not returned, by incarnation.
 type stuck struct {
 	mu   sync.Mutex
 	runs map[string]int
@@ -36,7 +36,7 @@ func (s *stuck) add(incarnation string, n int) int {
 	return n
 }
 
-func (s *stuck) admit(w copywork.Work) error {
+func (s *stuck) checkLimit(w copywork.Work) error {
 	if n := s.add(w.Incarnation, 0); n >= maxStuck {
 		return copywork.Errorf(copywork.Busy, "%d earlier works hang in the filesystem of %s, which is the limit", n, w.Sandbox).
 			WithRemedy("Look for a FUSE or network mount that does not answer, or remove the sandbox.")
@@ -44,7 +44,7 @@ func (s *stuck) admit(w copywork.Work) error {
 	return nil
 }
 
-// gate keeps a run that was left behind from the journal, and so from publishing.
+// gate keeps an abandoned run from writing to the journal, and so from publishing.
 type gate struct {
 	Journal
 
@@ -52,13 +52,13 @@ type gate struct {
 	committed, closed bool
 }
 
-var errLeftBehind = errors.New("the work was given up")
+var errAbandoned = errors.New("the work was given up")
 
 func (g *gate) pass(committing bool, write func() error) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.closed {
-		return errLeftBehind
+		return errAbandoned
 	}
 	err := write()
 	g.committed = g.committed || committing && err == nil
@@ -70,9 +70,9 @@ func (g *gate) Commit(c Commitment) error {
 }
 
 func (g *gate) Record(r Result) { _ = g.pass(true, func() error { g.Journal.Record(r); return nil }) }
-func (g *gate) Settle()         { _ = g.pass(true, func() error { g.Journal.Settle(); return nil }) }
+func (g *gate) DropPlan()       { _ = g.pass(true, func() error { g.Journal.DropPlan(); return nil }) }
 
-// close fails if the run has committed, unless force is set.
+// close shuts the gate, and reports whether it did. Unless force is set, it leaves a run that has committed alone.
 func (g *gate) close(force bool) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -80,8 +80,8 @@ func (g *gate) close(force bool) bool {
 	return g.closed
 }
 
-// watch runs do, and returns false if it had to leave that behind. A run that has
-// committed is left only when the agent stops; the next start finishes it.
+// watch runs do, and returns false if it had to abandon it. A run that has committed is abandoned only when the agent
+// stops, and the agent's next start finishes it.
 func (r *run) watch(ctx context.Context, do func()) bool {
 	g, done := &gate{Journal: r.Journal}, make(chan struct{})
 	r.Journal = g
@@ -100,7 +100,7 @@ func (r *run) watch(ctx context.Context, do func()) bool {
 	return true
 }
 
-// outlasts waits for done, and reports whether that is still open a grace after ctx has ended.
+// outlasts waits for done. It reports whether done is still open when the time grace has passed since ctx ended.
 func outlasts(ctx context.Context, done chan struct{}) bool {
 	select {
 	case <-done:

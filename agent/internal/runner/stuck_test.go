@@ -14,7 +14,7 @@ type countingJournal struct{ writes *int }
 
 func (j countingJournal) Commit(Commitment) error { *j.writes++; return nil }
 func (j countingJournal) Record(Result)           { *j.writes++ }
-func (j countingJournal) Settle()                 { *j.writes++ }
+func (j countingJournal) DropPlan()               { *j.writes++ }
 
 func TestARunThatHangsIsLeftBehindAndCannotPublish(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -25,16 +25,16 @@ func TestARunThatHangsIsLeftBehindAndCannotPublish(t *testing.T) {
 		task := Task{Work: copywork.Work{Incarnation: "hung"}, Journal: countingJournal{&writes}, Agent: t.Context()}
 		for range maxStuck {
 			run := r.start(task)
-			if r.stuck.admit(task.Work) != nil || run.watch(canceled, func() { <-wake; _ = run.Journal.Commit(Commitment{}); run.record(nil) }) {
+			if r.stuck.checkLimit(task.Work) != nil || run.watch(canceled, func() { <-wake; _ = run.Journal.Commit(Commitment{}); run.record(nil) }) {
 				t.Fatal("the run was refused, or waited for")
 			}
 		}
-		if !errors.Is(r.stuck.admit(task.Work), copywork.Busy) || r.stuck.admit(copywork.Work{Incarnation: "other"}) != nil {
+		if !errors.Is(r.stuck.checkLimit(task.Work), copywork.Busy) || r.stuck.checkLimit(copywork.Work{Incarnation: "other"}) != nil {
 			t.Error("the limit is not that sandbox's alone")
 		}
 		close(wake)
 		synctest.Wait()
-		if err := r.stuck.admit(task.Work); writes != 0 || err != nil {
+		if err := r.stuck.checkLimit(task.Work); writes != 0 || err != nil {
 			t.Errorf("once they woke: %d writes to the journal, and %v", writes, err)
 		}
 	})

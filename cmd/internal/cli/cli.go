@@ -1,5 +1,4 @@
-// Package cli gives the three commands the same habits: flags, signals, errors
-// and exit codes.
+// Package cli makes the three commands handle flags, signals, errors and exit codes in the same way.
 package cli
 
 import (
@@ -55,18 +54,18 @@ func Usage(format string, args ...any) error {
 	return exit{copywork.Errorf(copywork.InvalidRequest, format, args...), exitUsage}
 }
 
-// BadConfig marks a daemon's error as one that a restart will not mend.
+// BadConfig marks a daemon's error as one that a restart will not fix.
 func BadConfig(err error) error { return exit{err, exitBadConfig} }
 
-// Status ends a command, in silence, with the exit code of a program that it ran.
+// Status is an error that ends a command with the exit code of a program that it ran, and prints nothing.
 type Status int
 
 func (s Status) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 const relaysKey = "relays"
 
-// Relays marks a command that exits as a program did. Its own failures are then
-// all 125, which programs rarely use.
+// Relays marks a command that passes on a program's exit code. All of the command's own failures then exit with 125,
+// which programs rarely use.
 func Relays(cmd *cobra.Command) { cmd.Annotations = map[string]string{relaysKey: "yes"} }
 
 // Failed gives an error the exit code of a plain failure, even if it is worth retrying.
@@ -125,8 +124,8 @@ func untilSignal() context.Context {
 	return ctx
 }
 
-// prepare notes when a command really starts, since all that cobra refuses before
-// then is a mistake of usage. It also makes a group refuse an unknown subcommand.
+// prepare makes each command set started when it begins to run. Any error before that is a usage error. prepare also
+// makes a group of commands refuse an unknown subcommand.
 func prepare(cmd *cobra.Command, started *bool) {
 	if run := cmd.RunE; run != nil {
 		checkCommandLine(cmd)
@@ -214,8 +213,7 @@ func PrintJSON[T any](w io.Writer, value T) error {
 	return err
 }
 
-// MarshalJSON also escapes the characters that JSON allows raw, but that can
-// steer a terminal.
+// MarshalJSON is json.Marshal, but also escapes the characters that JSON allows and that can control a terminal.
 func MarshalJSON[T any](value T) (string, error) {
 	data, err := json.Marshal(value)
 	var safe strings.Builder

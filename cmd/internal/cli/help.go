@@ -9,8 +9,8 @@ import (
 	"golang.org/x/term"
 )
 
-// fitHelp has help fit a terminal that is narrower than it was written for. Usage
-// lines and examples stay whole, so that they can be pasted.
+// fitHelp wraps help texts to the terminal's width. It does not wrap usage lines or examples, so that they can be
+// pasted.
 func fitHelp(root *cobra.Command) {
 	plain := root.HelpFunc()
 	root.SetHelpFunc(func(cmd *cobra.Command, args []string) {
@@ -45,17 +45,24 @@ func fit(help string, width int) string {
 	return strings.Join(sections, "\n\n") + "\n"
 }
 
-// wrap breaks prose at a readable length, and a row of a list under its last column,
-// or below its first if there is too little room beside that.
+// wrap wraps one line of help. It wraps prose at a readable length. It wraps a row of a list within its last column, or
+// below its first column if the last would be too narrow.
 func wrap(line string, width int) string {
 	const readable, narrowest, indent = 88, 30, "        "
 	head, margin := "", ""
 	if column := strings.LastIndex(line, "  "); column < 0 {
 		width = min(width, readable)
-	} else if head, line, margin = line[:column+2], line[column+2:], strings.Repeat(" ", column+2); len(head+line) <= width {
-		return head + line
-	} else if width-len(margin) < narrowest {
-		head, margin = strings.TrimRight(head, " ")+"\n"+indent, indent
+	} else {
+		head = line[:column+2]
+		line = line[column+2:]
+		margin = strings.Repeat(" ", column+2)
+		if len(head+line) <= width {
+			return head + line
+		}
+		if width-len(margin) < narrowest {
+			head = strings.TrimRight(head, " ") + "\n" + indent
+			margin = indent
+		}
 	}
 	var rows []string
 	for _, word := range strings.Fields(line) {

@@ -6,8 +6,8 @@ import (
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 )
 
-// Ready tells systemd, if it started this process, that the daemon serves; and when
-// ctx ends, that it is stopping.
+// Ready tells systemd that the daemon is serving, and tells it that the daemon is stopping when ctx ends. It does
+// nothing if systemd did not start this process.
 func Ready(ctx context.Context) {
 	notify(systemd.SdNotifyReady)
 	context.AfterFunc(ctx, func() { notify(systemd.SdNotifyStopping) })
@@ -22,5 +22,5 @@ func Watchdog() func() {
 	return func() { notify(systemd.SdNotifyWatchdog) }
 }
 
-// notify has nobody to report a failure to; systemd's own timeouts do that.
+// notify ignores errors. If a notification is lost, systemd's own timeouts report the problem.
 func notify(state string) { _, _ = systemd.SdNotify(false, state) }

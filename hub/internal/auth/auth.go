@@ -28,7 +28,7 @@ func New(s *store.Store, c cluster.Cluster, now func() time.Time) *Keys {
 	k := &Keys{store: s, cluster: c, now: now}
 	c.RegisterKeys(cluster.KeyHooks{
 		InUse:   k.sessions.Credentials,
-		Revoked: func(id string) { k.sessions.Cut(id, errRevoked) },
+		Revoked: func(id string) { k.sessions.Cancel(id, errRevoked) },
 	})
 	return k
 }
@@ -42,7 +42,7 @@ var (
 	errExpired = copywork.Errorf(copywork.Unauthenticated, "the key has expired").WithRemedy(keyRemedy)
 )
 
-// Grant is a key's leave to act, for the length of one request.
+// Grant is a key's permission to act for the length of one request.
 type Grant struct {
 	Key Key
 	// Context ends when the key is revoked or expires.
@@ -59,7 +59,7 @@ func (k *Keys) Authenticate(ctx context.Context, token secret.Token) (Grant, err
 	return k.grant(ctx, token.ID(secret.Key), func(key store.Key) bool { return key.Hash.Matches(token) })
 }
 
-// OnBehalfOf acts under a key that was checked earlier, when it made a ticket.
+// OnBehalfOf returns a grant for the key that issued a ticket. The key's secret was checked at that time.
 func (k *Keys) OnBehalfOf(ctx context.Context, id string) (Grant, error) {
 	return k.grant(ctx, id, func(store.Key) bool { return true })
 }
@@ -85,21 +85,21 @@ func (k *Keys) grant(ctx context.Context, id string, proven func(store.Key) bool
 	return Grant{}, err
 }
 
-// Operator is whoever has the hub's disk, and so may make any key.
+// Operator stands for someone with access to the hub's disk, who may make any key.
 var Operator = Key{store.Key{Allow: []string{string(wire.Admin)}}}
 
-// Create makes a key that reaches no further, and lasts no longer, than its maker.
+// Create makes a key. The new key cannot reach more sandboxes than its maker, or expire later.
 func (k *Keys) Create(ctx context.Context, maker Key, req wire.KeyRequest, idempotency string) (wire.Key, error) {
 	now := k.now()
 	key, err := newKey(maker, req, now)
 	if err != nil {
 		return wire.Key{}, err
 	}
-	repeat, err := store.NewIdempotencyKey(maker.ID, idempotency, now, struct{ Key wire.KeyRequest }{req})
+	idempotencyKey, err := store.NewIdempotencyKey(maker.ID, idempotency, now, struct{ Key wire.KeyRequest }{req})
 	if err != nil {
 		return wire.Key{}, err
 	}
-	key, token, err := k.store.Keys().Issue(ctx, key, repeat)
+	key, token, err := k.store.Keys().Issue(ctx, key, idempotencyKey)
 	if err != nil {
 		return wire.Key{}, err
 	}
@@ -125,7 +125,7 @@ func newKey(maker Key, req wire.KeyRequest, now time.Time) (store.Key, error) {
 		return key, copywork.Errorf(copywork.InvalidRequest, "allow takes one or more of read, write, exec and admin, not %q", req.Allow)
 	case len(req.Name) > maxName:
 		return key, copywork.Errorf(copywork.InvalidRequest, "the name is longer than the limit of %d bytes", maxName)
-	case !maker.RulesAll() && req.Sandbox != maker.Sandbox:
+	case !maker.IsFleetAdmin() && req.Sandbox != maker.Sandbox:
 		return key, copywork.Errorf(copywork.Forbidden, "this key can make keys only for its own sandboxes, %s", maker.Sandbox).WithRemedy("Give the same glob.")
 	}
 	return key, checkGlob(req.Sandbox)
@@ -150,7 +150,7 @@ func (k *Keys) Revoke(ctx context.Context, id string) (wire.Key, error) {
 	if err != nil {
 		return wire.Key{}, err
 	}
-	k.sessions.Cut(id, errRevoked)
+	k.sessions.Cancel(id, errRevoked)
 	k.cluster.Publish(store.Revoked, "")
 	return Key{key}.Describe(), nil
 }

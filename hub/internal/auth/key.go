@@ -29,12 +29,14 @@ func (k Key) Require(p wire.Permission) error {
 		WithRemedy("Use a key from `sluice key create --allow " + string(p) + "`.")
 }
 
-// RulesAll reports whether the key is an admin's with no limit on sandboxes.
-func (k Key) RulesAll() bool { return k.Allows(wire.Admin) && (k.Sandbox == "" || k.Sandbox == "*") }
+// IsFleetAdmin reports whether the key is an admin key that is not limited to some sandboxes.
+func (k Key) IsFleetAdmin() bool {
+	return k.Allows(wire.Admin) && (k.Sandbox == "" || k.Sandbox == "*")
+}
 
-// RequireRule is RulesAll as an error.
-func (k Key) RequireRule() error {
-	if err := k.Require(wire.Admin); err != nil || k.RulesAll() {
+// RequireFleetAdmin is IsFleetAdmin as an error.
+func (k Key) RequireFleetAdmin() error {
+	if err := k.Require(wire.Admin); err != nil || k.IsFleetAdmin() {
 		return err
 	}
 	return copywork.Errorf(copywork.Forbidden, "this key is limited to the sandboxes %s, and the request concerns the whole fleet", k.Sandbox).
@@ -52,7 +54,7 @@ func splitGlob(glob string) (sandbox, provider string) {
 }
 
 func match(glob, name string) bool {
-	ok, _ := path.Match(glob, name) // checkGlob saw any error
+	ok, _ := path.Match(glob, name) // checkGlob refused any malformed glob when the key was made.
 	return ok
 }
 
@@ -73,7 +75,9 @@ func checkGlob(glob string) error {
 	_, nameErr := path.Match(sandbox, "")
 	_, providerErr := path.Match(provider, "")
 	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-*?[]^"
-	if nameErr != nil || providerErr != nil || strings.Trim(sandbox+provider, allowed) != "" || len(glob) > 512 || strings.HasPrefix(glob, "@") || strings.HasSuffix(glob, "@") {
+	wellFormed := nameErr == nil && providerErr == nil && strings.Trim(sandbox+provider, allowed) == ""
+	hasEmptyPart := strings.HasPrefix(glob, "@") || strings.HasSuffix(glob, "@")
+	if !wellFormed || hasEmptyPart || len(glob) > 512 {
 		return copywork.Errorf(copywork.InvalidRequest, "%q is not a sandbox glob", glob).WithRemedy("Write one such as 'job-*' or 'job-*@host-1'.")
 	}
 	return nil

@@ -7,8 +7,8 @@ import (
 	"sync"
 )
 
-// Sessions are the calls that run under each credential, so that withdrawing one
-// ends them. The zero value is ready to use.
+// Sessions tracks the calls that run under each credential, so that revoking a credential can end them. The zero value
+// is ready to use.
 type Sessions struct {
 	mu   sync.Mutex
 	live map[*session]struct{}
@@ -19,8 +19,8 @@ type session struct {
 	cancel     context.CancelCauseFunc
 }
 
-// Begin returns a context that lasts until end or Cut. Begin before checking the
-// credential, so that no withdrawal can fall between the two.
+// Begin returns a context that lasts until end or Cancel is called. Call Begin before checking the credential, so that
+// a revocation between the two steps is not missed.
 func (s *Sessions) Begin(ctx context.Context, credential string) (_ context.Context, end func()) {
 	call := &session{credential: credential}
 	ctx, call.cancel = context.WithCancelCause(ctx)
@@ -38,7 +38,7 @@ func (s *Sessions) Begin(ctx context.Context, credential string) (_ context.Cont
 	}
 }
 
-// Credentials returns those under which calls are running.
+// Credentials returns the credentials under which calls are running.
 func (s *Sessions) Credentials() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -49,8 +49,8 @@ func (s *Sessions) Credentials() []string {
 	return slices.Collect(maps.Keys(credentials))
 }
 
-// Cut ends every call under a credential.
-func (s *Sessions) Cut(credential string, why error) {
+// Cancel ends every call under a credential.
+func (s *Sessions) Cancel(credential string, why error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for call := range s.live {

@@ -1,6 +1,6 @@
-// Package broker owns the life of work and tickets. Every change of state is a
-// function of package work, applied by the store in one transaction;
-// the broker then tells the spool, the provider and whoever is waiting.
+// Package broker manages works and tickets from their submission until their receipts are forgotten. Every change of
+// state is a function of package work, which the store applies in one transaction. The broker then tells the spool,
+// the provider and any caller that is waiting.
 package broker
 
 import (
@@ -26,18 +26,18 @@ type Limits struct {
 	TicketTTL, MaxTicketTTL time.Duration
 	// WorkTimeout bounds a work's life, and how long its output can be kept.
 	WorkTimeout time.Duration
-	// NoProgress is how long attached work outlasts its caller.
+	// NoProgress is how long an attached work may be without its caller before it is canceled.
 	NoProgress time.Duration
-	// Keep is how long a detached output stays by default; Receipts how long any receipt.
+	// Keep is how long a detached output is kept by default. Receipts is how long a receipt is kept.
 	Keep, Receipts time.Duration
 	BlobBytes      int64
-	// Tickets bounds a sandbox's unused upload tickets, and Bearers the transfers of one ticket.
+	// Tickets limits a sandbox's unused upload tickets. Bearers limits the concurrent transfers of one ticket.
 	Tickets, Bearers int
 	// EphemeralTTL is how long an ephemeral provider may be offline.
 	EphemeralTTL time.Duration
 }
 
-// Parts is what a broker is made of.
+// Parts holds a broker's dependencies.
 type Parts struct {
 	Store   *store.Store
 	Cluster cluster.Cluster
@@ -54,14 +54,14 @@ type Parts struct {
 type Broker struct {
 	Parts
 	signals   wake.Signals
-	callers   attendance
+	callers   callerTracker
 	delivered deliveries
 	// endedKeys has the latest Seq of each revoked key whose work the sweeper has ended. The sweeper, which alone uses
 	// it, ends a key's work again only if that Seq has changed.
 	endedKeys map[string]int64
 }
 
-// New takes up where the last run of the hub left off.
+// New returns a broker that resumes the open work of the hub's previous run.
 func New(ctx context.Context, parts Parts) (*Broker, error) {
 	started := parts.Now()
 	b := &Broker{Parts: parts}
@@ -71,8 +71,8 @@ func New(ctx context.Context, parts Parts) (*Broker, error) {
 		WorkChanged:    b.signals.Signal,
 		AnyWorkChanged: b.signals.SignalAll,
 		CallerSubjects: callerSubjects,
-		LocalVisits:    b.callers.news,
-		MergeVisits:    b.callers.hear,
+		LocalVisits:    b.callers.changes,
+		MergeVisits:    b.callers.merge,
 		VisitRetention: b.Limits.NoProgress,
 	})
 	if err := b.Spool.Recover(ctx, b.Store); err != nil {
@@ -92,8 +92,8 @@ const pageSize = 100
 var errNoWork = copywork.Errorf(copywork.NotFound, "there is no such work").
 	WithRemedy("`sluice work ls` lists the work of this key. Receipts are forgotten after a while.")
 
-// load returns a work if visible accepts it. Work that exists for someone else
-// looks just like work that does not.
+// load returns a work if visible accepts it. A work that belongs to someone else gives the same error as a work that
+// does not exist.
 func (b *Broker) load(ctx context.Context, id string, visible func(work.Work) bool) (work.Work, error) {
 	w, err := b.Store.Work(ctx, id)
 	if errors.Is(err, store.ErrNotFound) || err == nil && !visible(w) {
@@ -106,13 +106,13 @@ func anyWork(work.Work) bool { return true }
 
 // Work returns one of a key's works. An admin of the whole fleet sees all.
 func (b *Broker) Work(ctx context.Context, key auth.Key, id string) (work.Work, error) {
-	return b.load(ctx, id, func(w work.Work) bool { return w.Key == key.ID || key.RulesAll() })
+	return b.load(ctx, id, func(w work.Work) bool { return w.Key == key.ID || key.IsFleetAdmin() })
 }
 
 // Receipts returns up to limit of the works that key sees, newest first.
 func (b *Broker) Receipts(ctx context.Context, key auth.Key, before string, limit int) ([]copywork.Receipt, error) {
 	owner := key.ID
-	if key.RulesAll() {
+	if key.IsFleetAdmin() {
 		owner = ""
 	}
 	var receipts []copywork.Receipt
@@ -130,7 +130,7 @@ func (b *Broker) Receipts(ctx context.Context, key auth.Key, before string, limi
 	return receipts, nil
 }
 
-// change applies a transition, and then its consequences outside the store.
+// change applies a transition in the store, and then tells everything outside the store that depends on the work.
 func (b *Broker) change(ctx context.Context, id string, transition func(w *work.Work, now time.Time) error) (work.Work, error) {
 	var before work.Work
 	w, err := b.Store.ChangeWork(ctx, id, func(w *work.Work) error {
@@ -149,7 +149,7 @@ func (b *Broker) change(ctx context.Context, id string, transition func(w *work.
 		return w, err
 	}
 	if before.Spooled() {
-		b.settleBlob(w)
+		b.reconcileBlob(w)
 	}
 	if w.Blob == nil {
 		b.delivered.forget(id)
@@ -168,9 +168,9 @@ func (b *Broker) change(ctx context.Context, id string, transition func(w *work.
 	return w, nil
 }
 
-// settleBlob makes the spool agree with a work's record.
-func (b *Broker) settleBlob(w work.Work) {
-	if err := b.Spool.Settle(w); err != nil {
+// reconcileBlob makes the spool agree with a work's record.
+func (b *Broker) reconcileBlob(w work.Work) {
+	if err := b.Spool.Reconcile(w); err != nil {
 		b.Log.Warn("cannot remove a blob; the next start will", zap.String("work", w.ID), zap.Error(err))
 	}
 }

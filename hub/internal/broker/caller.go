@@ -28,7 +28,7 @@ func (b *Broker) AttendAs(key auth.Key, w work.Work) (leave func()) {
 	return b.Attend(w.ID)
 }
 
-// Reload returns a work as it stands.
+// Reload returns a work's current record.
 func (b *Broker) Reload(ctx context.Context, id string) (work.Work, error) {
 	return b.load(ctx, id, anyWork)
 }
@@ -103,8 +103,8 @@ func (b *Broker) Withdraw(ctx context.Context, id string, mayRetry bool, timeout
 	return w, err
 }
 
-// CallerFailed is told that a request for a work has ended with err. If the caller has disconnected and
-// cannot come back, the work is canceled.
+// CallerFailed handles a request for a work that has ended with err. If the caller has disconnected and cannot come
+// back, CallerFailed cancels the work.
 func (b *Broker) CallerFailed(ctx context.Context, w work.Work, canComeBack bool, err error) {
 	if errors.Is(err, context.Canceled) && !canComeBack && w.ID != "" {
 		b.cancelAndWait(ctx, w.ID, ErrCallerGone)

@@ -6,8 +6,8 @@ import (
 	"example.com/sluice/internal/secret"
 )
 
-// sealEnv leaves a command's environment readable by its provider alone.
-func sealEnv(w *work.Work, link *fleet.Link) (err error) {
+// encryptEnv encrypts a command's environment, so that only its provider can read it.
+func encryptEnv(w *work.Work, link *fleet.Link) (err error) {
 	if w.Request.Command == nil {
 		return nil
 	}

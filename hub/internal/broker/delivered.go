@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/hub/internal/work"
 )
@@ -16,7 +18,7 @@ import (
 // dropping it at once would cost each read another commit, and the caller may ask again if the reply is lost. When
 // the store has no room for new work, these outputs make way.
 
-// deliveryGrace is the least that an output outlasts its caller's latest request.
+// deliveryGrace is how long an output is kept at least after its caller's latest request.
 const deliveryGrace = time.Second
 
 // deliveries lists the inline outputs of attached works that this process has handed to their callers.
@@ -30,7 +32,7 @@ type delivery struct {
 	at        time.Time
 }
 
-// note records that w is being handed to its caller. It passes over an output that the caller asked to have kept.
+// note records that w is being handed to its caller. It skips an output that the caller asked the hub to keep.
 func (d *deliveries) note(w work.Work, now time.Time) {
 	if w.Open() || !w.Blob.IsInline() || w.Detached || w.Keep != 0 || w.Ticket.Issued {
 		return
@@ -56,7 +58,7 @@ func (d *deliveries) forgetBefore(t time.Time) {
 	maps.DeleteFunc(d.byWork, func(_ string, entry delivery) bool { return entry.at.Before(t) })
 }
 
-// oldestFirst returns a key's deliveries, or with "" everyone's.
+// oldestFirst returns a key's deliveries, or those of all keys if key is "".
 func (d *deliveries) oldestFirst(key string) []delivery {
 	d.mu.Lock()
 	list := slices.Collect(maps.Values(d.byWork))
@@ -67,9 +69,9 @@ func (d *deliveries) oldestFirst(key string) []delivery {
 }
 
 // addWork stores w. If the store has no room for it, delivered outputs are released until it has, or none is left.
-func (b *Broker) addWork(ctx context.Context, w work.Work, repeat store.IdempotencyKey, admit func(store.Load) error) (work.Work, error) {
+func (b *Broker) addWork(ctx context.Context, w work.Work, idempotencyKey store.IdempotencyKey, checkLoad func(store.Load) error) (work.Work, error) {
 	for {
-		stored, err := b.Store.AddWork(ctx, w, repeat, admit)
+		stored, err := b.Store.AddWork(ctx, w, idempotencyKey, checkLoad)
 		refusal, refused := errors.AsType[store.Refusal](err)
 		if !refused {
 			return stored, err
@@ -84,19 +86,17 @@ func (b *Broker) addWork(ctx context.Context, w work.Work, repeat store.Idempote
 	}
 }
 
-// releaseDelivered releases the oldest delivered outputs of a key, or with "" of anyone, and reports whether there
-// were any. It waits for their grace to end, which slows a caller down to what its share can hold.
+// releaseDelivered releases a key's oldest delivered outputs, or those of any key if key is "", and reports whether
+// there were any. It waits out their deliveryGrace, which slows a caller down to what its quota can hold.
 func (b *Broker) releaseDelivered(ctx context.Context, key string) (released bool, err error) {
 	const batch = 32 // they share a commit
-	var releases sync.WaitGroup
 	list := slices.DeleteFunc(b.delivered.oldestFirst(key), func(d delivery) bool { return b.callers.count(d.work) > 0 })
 	list = list[:min(len(list), batch)]
-	errs := make([]error, len(list))
-	for i, d := range list {
-		releases.Go(func() { errs[i] = b.releaseAfterGrace(ctx, d) })
+	var releases errgroup.Group
+	for _, d := range list {
+		releases.Go(func() error { return b.releaseAfterGrace(ctx, d) })
 	}
-	releases.Wait()
-	return len(list) > 0, errors.Join(errs...)
+	return len(list) > 0, releases.Wait()
 }
 
 func (b *Broker) releaseAfterGrace(ctx context.Context, d delivery) error {

@@ -138,7 +138,7 @@ func (m *model) connect() {
 
 func (m *model) feed() {
 	if m.feeder != nil {
-		testkit.Must(m.t, errors.Join(m.feeder.offerNew(), m.feeder.offerNews()))
+		testkit.Must(m.t, errors.Join(m.feeder.offerNew(), m.feeder.offerChanges()))
 	}
 }
 

@@ -21,15 +21,14 @@ import (
 	"example.com/sluice/internal/op"
 )
 
-// Agent is the far end of a provider's control stream.
+// Agent is the agent's end of a provider's control stream.
 type Agent interface {
 	Offer(link.Offer) error
 	Synced() error
 	Ask(fleet.Query) error
 }
 
-// Feed offers an agent its open work, in order, and then all that happens to it,
-// until the link ends.
+// Feed offers an agent its open work in order, and then each new work and each change to a work, until the link ends.
 func (b *Broker) Feed(l *fleet.Link, agent Agent) error {
 	f := b.newFeeder(l, agent)
 	err := f.offerNew()
@@ -40,7 +39,7 @@ func (b *Broker) Feed(l *fleet.Link, agent Agent) error {
 		select {
 		case <-l.Wake:
 			if err = f.offerNew(); err == nil {
-				err = f.offerNews()
+				err = f.offerChanges()
 			}
 		case <-f.offers.ReviewDue():
 			l.MarkChanged(f.offers.Review()...)
@@ -53,7 +52,7 @@ func (b *Broker) Feed(l *fleet.Link, agent Agent) error {
 	return err
 }
 
-// Unlinked starts the wait of a provider's work for it to come back.
+// Unlinked starts the timeouts for the open work of a provider that has gone offline.
 func (b *Broker) Unlinked(ctx context.Context, provider string) {
 	if err := b.Store.MakeDue(ctx, provider); err != nil {
 		b.Log.Warn("cannot mark the work of an offline provider", zap.String("provider", provider), zap.Error(err))
@@ -87,10 +86,10 @@ func (f *feeder) offerNew() error {
 	}
 }
 
-func (f *feeder) offerNews() error {
+func (f *feeder) offerChanges() error {
 	for _, id := range f.link.TakeChanges() {
 		w, err := f.Store.Work(f.link.Context(), id)
-		// Open work further on in the order must wait its turn, which is coming.
+		// An open work that comes later in the order is left for offerNew, so that first offers stay in order.
 		if err == nil && (w.Seq <= f.sent || !w.Open()) {
 			err = f.offer(w)
 		}
@@ -105,8 +104,11 @@ func (f *feeder) offerNews() error {
 
 func (f *feeder) offer(w work.Work) error {
 	if w.Queue != f.link.Queue {
-		// It may be this link that is out of date, if the provider has a newer one elsewhere.
-		if err := cmp.Or(f.Fleet.Refresh(f.link.Context(), w.Provider), context.Cause(f.link.Context())); err != nil {
+		// This link may be the outdated one, if the provider has since connected to another replica.
+		if err := f.Fleet.Refresh(f.link.Context(), w.Provider); err != nil {
+			return err
+		}
+		if err := context.Cause(f.link.Context()); err != nil {
 			return err
 		}
 		why := copywork.Errorf(copywork.ProviderOffline, "the provider %s came back with a new queue", w.Provider).WithRemedy("Nothing was changed. Try again.")
@@ -133,8 +135,8 @@ func (f *feeder) offer(w work.Work) error {
 	return f.agent.Offer(o)
 }
 
-// owned is the only way from the link to a work: it must have been enqueued for
-// this very provider.
+// owned returns a work only if it has been enqueued for this provider. Every call from the link must use it, so that
+// one provider cannot reach another's work.
 func (b *Broker) owned(ctx context.Context, provider, id string) (work.Work, error) {
 	return b.load(ctx, id, func(w work.Work) bool { return w.Provider == provider && w.Seq > 0 })
 }
@@ -194,8 +196,7 @@ func checkOutput(w work.Work, shape copywork.Shape) error {
 	return nil
 }
 
-// Report ends a work as its provider says. An output that is fetched later is on
-// disk before the work is done.
+// Report ends a work with its provider's receipt. If the output is to be fetched later, Report first makes it durable.
 func (b *Broker) Report(ctx context.Context, provider string, report link.Report) error {
 	w, err := b.owned(ctx, provider, report.Receipt.ID)
 	if err != nil || !w.Open() {
@@ -231,8 +232,8 @@ func (b *Broker) takeOutput(ctx context.Context, w work.Work, output *blob.Seale
 	return errors.Is(err, copywork.HubUnreachable) || err != nil && ctx.Err() != nil, err
 }
 
-// withoutOutput is how a work ends whose output the hub could not take. A command
-// that ran is never worth retrying.
+// withoutOutput returns the error for a work whose output the hub could not take. For a command that ran, the error
+// is never retryable, because a retry would run the command again.
 func withoutOutput(r copywork.Receipt, why error) error {
 	if r.Exit == nil {
 		return why

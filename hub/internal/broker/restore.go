@@ -8,9 +8,8 @@ import (
 	"example.com/sluice/hub/internal/work"
 )
 
-// AfterRestore makes a store from a backup safe to serve. Anything may have happened
-// since the backup, so open work is failed and never offered again, and tickets are
-// void. It returns how many works it failed.
+// AfterRestore makes a store from a backup safe to serve, and returns how many works it failed. Anything may have
+// happened since the backup, so it fails all open work, which is never offered again, and invalidates all tickets.
 func AfterRestore(ctx context.Context, s *store.Store, now time.Time) (failed int, err error) {
 	for before := ""; ; {
 		page, err := s.WorkBefore(ctx, "", before, pageSize)

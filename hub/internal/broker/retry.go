@@ -41,8 +41,8 @@ func (b *Broker) ExplainToProvider(ctx context.Context, id string, err error) er
 	return b.afterDiskError(w, failed)
 }
 
-// afterDiskError returns what a work's agent is told of a failed system call in the spool. Detached work has been
-// acknowledged, so it is tried until it expires. A caller who waits would rather hear the cause after a while.
+// afterDiskError returns the error that an agent gets for a failed system call in the spool. Detached work has been
+// acknowledged, so it is retried until it expires. Attached work fails after a while, so its caller learns the cause.
 func (b *Broker) afterDiskError(w work.Work, failed *spool.DiskError) error {
 	if failed.Lasted == 0 {
 		b.Log.Warn("the spool has failed; the agent will try again", zap.String("work", w.ID), zap.Error(failed))

@@ -21,13 +21,13 @@ type Submission struct {
 	// Sandbox is NAME or NAME@PROVIDER.
 	Sandbox string
 	Request copywork.Request
-	// Inline is the blob of a small copy in, and Skips what its sender left out.
+	// Inline is the blob of a small copy in. Skips lists the files that its sender left out.
 	Inline *blob.Sealed
 	Skips  wire.Skips
-	// SHA256 tells a repeat by what is not stored: a blob yet to come, or an environment.
+	// SHA256 is a digest of what the record does not hold: a blob that is yet to come, or an environment. Two
+	// requests with one idempotency key must have the same digest.
 	SHA256 string
-	// Source does the same by where the bytes come from, in the caller's own words.
-	Source string
+	// Source is the caller's own description of where the bytes come from. It must match in the same way.
 	Detach bool
 	// Keep is how long the output stays; 0 takes the default.
 	Keep time.Duration
@@ -36,21 +36,20 @@ type Submission struct {
 	Idempotency string
 }
 
-// Submit stores a work and returns it once its agent has accepted or refused it,
-// so that a wrong name fails before any bytes are spent. A repeat returns the
-// earlier work, with repeated set. If there is a work, it is returned even with
-// an error.
+// Submit stores a work, and returns it once its agent has accepted or refused it. A wrong sandbox name therefore fails
+// before any bytes are sent. If the idempotency key was used before, Submit returns the earlier work and sets
+// repeated. Once a work exists, it is returned even with an error.
 func (b *Broker) Submit(ctx context.Context, key auth.Key, s Submission) (w work.Work, repeated bool, err error) {
 	if w, err = b.draft(ctx, key, s); err != nil {
 		return work.Work{}, false, err
 	}
-	repeat, err := store.NewIdempotencyKey(key.ID, s.Idempotency, w.Created, fingerprint(w, s))
+	idempotencyKey, err := store.NewIdempotencyKey(key.ID, s.Idempotency, w.Created, fingerprint(w, s))
 	if err != nil {
 		return work.Work{}, false, err
 	}
-	id, err := b.recall(ctx, &repeat)
+	id, err := b.findEarlier(ctx, &idempotencyKey)
 	if err == nil && id == "" {
-		id, err = b.enqueue(ctx, w, repeat)
+		id, err = b.enqueue(ctx, w, idempotencyKey)
 	}
 	if err != nil {
 		return work.Work{}, false, err
@@ -62,23 +61,26 @@ func (b *Broker) Submit(ctx context.Context, key auth.Key, s Submission) (w work
 	return w, repeated, err
 }
 
-// recall returns the id of the work that a repeat joins, or "". The repeat of one that is
-// worth retrying is that retry.
-func (b *Broker) recall(ctx context.Context, repeat *store.IdempotencyKey) (string, error) {
-	id, err := b.Store.Lookup(ctx, *repeat)
+// findEarlier returns the id of the work that the idempotency key was used for, or "" if a new work is needed. If the
+// earlier work failed with a retryable error, the same idempotency key starts a new attempt.
+func (b *Broker) findEarlier(ctx context.Context, idempotencyKey *store.IdempotencyKey) (string, error) {
+	id, err := b.Store.Lookup(ctx, *idempotencyKey)
 	if err != nil || id == "" {
 		return "", err
 	}
 	w, err := b.load(ctx, id, anyWork)
 	if err == nil && w.WorthRetrying() {
-		repeat.Spent, id = id, ""
+		idempotencyKey.Spent, id = id, ""
 	}
 	return id, err
 }
 
 // draft checks a submission and returns the work for it.
 func (b *Broker) draft(ctx context.Context, key auth.Key, s Submission) (work.Work, error) {
-	if err := cmp.Or(s.Request.Check(), key.Require(auth.Needs(s.Request.Kind))); err != nil {
+	if err := s.Request.Check(); err != nil {
+		return work.Work{}, err
+	}
+	if err := key.Require(auth.Needs(s.Request.Kind)); err != nil {
 		return work.Work{}, err
 	}
 	switch {
@@ -92,9 +94,15 @@ func (b *Broker) draft(ctx context.Context, key auth.Key, s Submission) (work.Wo
 	sandbox, provider, err := b.Fleet.Resolve(ctx, key, s.Sandbox)
 	now, id := b.Now(), secret.NewID()
 	w := work.Work{
-		Work: copywork.Work{ID: id, Sandbox: sandbox, Request: s.Request},
-		Key:  key.ID, Provider: provider, Created: now, Wait: min(s.Wait, b.Limits.WorkTimeout), Keep: s.Keep, Detached: s.Detach, Blob: s.Inline,
-		// Nobody is given this token. It is there so that no record has a blank one.
+		Work:     copywork.Work{ID: id, Sandbox: sandbox, Request: s.Request},
+		Key:      key.ID,
+		Provider: provider,
+		Created:  now,
+		Wait:     min(s.Wait, b.Limits.WorkTimeout),
+		Keep:     s.Keep,
+		Detached: s.Detach,
+		Blob:     s.Inline,
+		// Nobody is given this token. It is minted so that no record has an empty hash.
 		Ticket: work.Ticket{Hash: secret.Mint(secret.Ticket, id).Hash()},
 	}
 	if s.Detach {
@@ -104,8 +112,8 @@ func (b *Broker) draft(ctx context.Context, key auth.Key, s Submission) (work.Wo
 	return w, err
 }
 
-// parameters is what makes two requests the same. It leaves out what only
-// describes how the bytes travel.
+// parameters holds what two requests must share to count as the same request. It leaves out what only describes how
+// the bytes travel. Its JSON is hashed and stored, so a change to its fields would break stored idempotency keys.
 type parameters struct {
 	Sandbox, Provider string
 	Request           copywork.Request
@@ -125,12 +133,12 @@ func fingerprint(w work.Work, s Submission) parameters {
 		p.SHA256 = w.Blob.SHA256
 	}
 	shape.ModTime, shape.Zstd, selection.Compress, selection.Measure = time.Time{}, false, "", false
-	p.Request.Sync.Basis = "" // the first of two like syncs may make the directory
+	p.Request.Sync.Basis = "" // The first of two equal syncs may create the directory, which changes the basis.
 	return p
 }
 
 // enqueue stores w for its provider, once that is online.
-func (b *Broker) enqueue(ctx context.Context, w work.Work, repeat store.IdempotencyKey) (id string, err error) {
+func (b *Broker) enqueue(ctx context.Context, w work.Work, idempotencyKey store.IdempotencyKey) (id string, err error) {
 	link, err := b.Fleet.Await(ctx, w.Provider, w.Wait)
 	if err != nil {
 		return "", err
@@ -138,11 +146,11 @@ func (b *Broker) enqueue(ctx context.Context, w work.Work, repeat store.Idempote
 	if err := link.Supports.Check(w.Provider, w.Request); err != nil {
 		return "", err
 	}
-	if err := sealEnv(&w, link); err != nil {
+	if err := encryptEnv(&w, link); err != nil {
 		return "", err
 	}
 	work.Bind(&w, link.Queue, b.Now().Add(b.Limits.WorkTimeout))
-	if w, err = b.add(ctx, w, repeat, func(load store.Load) error { return hasRoom(link, w, load) }); err != nil {
+	if w, err = b.add(ctx, w, idempotencyKey, func(load store.Load) error { return hasRoom(link, w, load) }); err != nil {
 		return "", err
 	}
 	crash.At("hub.submitted")
@@ -150,21 +158,21 @@ func (b *Broker) enqueue(ctx context.Context, w work.Work, repeat store.Idempote
 	return w.ID, nil
 }
 
-// add makes the blob first, so that it is there for whoever hears of the work.
-func (b *Broker) add(ctx context.Context, w work.Work, repeat store.IdempotencyKey, admit func(store.Load) error) (work.Work, error) {
+// add adds the blob to the spool before it stores the work, so that whoever sees the work also finds the blob.
+func (b *Broker) add(ctx context.Context, w work.Work, idempotencyKey store.IdempotencyKey, checkLoad func(store.Load) error) (work.Work, error) {
 	if w.Spooled() {
 		b.Spool.Add(w)
 	}
 	w.Due = b.nextDue(w, b.Now())
-	stored, err := b.addWork(ctx, w, repeat, admit)
+	stored, err := b.addWork(ctx, w, idempotencyKey, checkLoad)
 	if w.Spooled() && (err != nil || stored.ID != w.ID) {
 		w.Ended = w.Created // it was never stored
-		b.settleBlob(w)
+		b.reconcileBlob(w)
 	}
 	return stored, err
 }
 
-// hasRoom keeps one sandbox from taking more than a quarter of an agent's room.
+// hasRoom refuses a work if its agent is full, or if its sandbox already has a quarter of the agent's room.
 func hasRoom(link *fleet.Link, w work.Work, load store.Load) error {
 	const remedy = "Try again when some have ended, or raise room in agent.toml."
 	switch share := max(link.Room/4, 1); {

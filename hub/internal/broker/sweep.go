@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/time/rate"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/fleet"
@@ -17,8 +18,8 @@ import (
 const (
 	sweepEvery     = 250 * time.Millisecond
 	checkKeysEvery = 2 * time.Second
-	// minOutage is the least that accepted work waits for its provider, so that a
-	// reconnect is never taken for an outage.
+	// minOutage is the shortest time that accepted work waits for its provider, so that a reconnection is never
+	// mistaken for an outage.
 	minOutage = 10 * time.Second
 )
 
@@ -26,7 +27,8 @@ const (
 func (b *Broker) Run(ctx context.Context) {
 	ticker := time.NewTicker(sweepEvery)
 	defer ticker.Stop()
-	var tidied, keysChecked, complained time.Time
+	var tidied, keysChecked time.Time
+	logFailure := rate.Sometimes{Interval: time.Minute}
 	for {
 		select {
 		case <-ctx.Done():
@@ -44,9 +46,8 @@ func (b *Broker) Run(ctx context.Context) {
 			b.delivered.forgetBefore(now.Add(-2 * b.Limits.NoProgress))
 			err = errors.Join(err, b.Store.ForgetIdempotencyKeys(ctx, now), b.removeAbandoned(ctx), b.finishBans(ctx))
 		}
-		if err != nil && time.Since(complained) > time.Minute {
-			complained = time.Now()
-			b.Log.Error("cannot sweep", zap.Error(err))
+		if err != nil {
+			logFailure.Do(func() { b.Log.Error("cannot sweep", zap.Error(err)) })
 		}
 	}
 }
@@ -60,7 +61,10 @@ func (b *Broker) sweep(ctx context.Context) error {
 			return nil
 		}
 		due, err := b.Store.WorkDue(ctx, horizon, pageSize)
-		if err = cmp.Or(err, b.Cluster.CatchUp(ctx, due)); err != nil {
+		if err != nil {
+			return err
+		}
+		if err := b.Cluster.CatchUp(ctx, due); err != nil {
 			return err
 		}
 		var forget []string
@@ -69,7 +73,7 @@ func (b *Broker) sweep(ctx context.Context) error {
 				forget = append(forget, w.ID)
 				continue
 			}
-			_, changeErr := b.change(ctx, w.ID, b.lapse)
+			_, changeErr := b.change(ctx, w.ID, b.applyDeadline)
 			if errors.Is(changeErr, store.ErrUnavailable) {
 				return changeErr
 			}
@@ -85,14 +89,14 @@ func (b *Broker) sweep(ctx context.Context) error {
 	return nil
 }
 
-// deadline is something that happens to a work unless things change first.
+// deadline is a transition that the sweeper applies to a work at a certain time.
 type deadline struct {
 	at   time.Time
 	then func(w *work.Work, now time.Time) error
 }
 
-// deadlines lists a work's deadlines as things stand. Those that depend on a
-// caller or a provider recede for as long as it is there.
+// deadlines lists a work's current deadlines. A deadline that depends on a caller or a provider moves later for as long
+// as that caller or provider is connected.
 func (b *Broker) deadlines(w work.Work, now time.Time) (list []deadline) {
 	add := func(at time.Time, then func(*work.Work, time.Time) error) { list = append(list, deadline{at, then}) }
 	canceling := func(why *copywork.Error) func(*work.Work, time.Time) error {
@@ -108,30 +112,38 @@ func (b *Broker) deadlines(w work.Work, now time.Time) (list []deadline) {
 		return list
 	}
 	if w.Phase() != work.Unclaimed {
-		add(w.Expires, givingUp(copywork.Errorf(copywork.Expired, "it did not end within %s (work_timeout)", b.Limits.WorkTimeout)))
+		const message = "it did not end within %s (work_timeout)"
+		add(w.Expires, givingUp(copywork.Errorf(copywork.Expired, message, b.Limits.WorkTimeout)))
 	}
 	if p := b.Fleet.Presence(w.Provider); p.Link == nil && w.NeedsProvider() {
 		wait := max(w.Wait, minOutage)
-		add(latest(p.Since, b.Store.AvailableSince()).Add(wait), givingUp(cmp.Or(w.Cancel, fleet.Offline(w.Provider, wait))))
+		offlineSince := latest(p.Since, b.Store.AvailableSince())
+		add(offlineSince.Add(wait), givingUp(cmp.Or(w.Cancel, fleet.Offline(w.Provider, wait))))
 	}
 	switch {
 	case w.Cancel != nil:
 	case w.NeedsCaller():
-		add(latest(b.callerGone(w), b.Store.AvailableSince().Add(b.Limits.NoProgress)), func(w *work.Work, now time.Time) error {
-			return work.Abandon(w, copywork.Errorf(copywork.Canceled, "its client was gone for %s (no_progress)", b.Limits.NoProgress), b.online(*w), now)
-		})
+		add(latest(b.callerGone(w), b.Store.AvailableSince().Add(b.Limits.NoProgress)), b.abandon)
 	case w.Ticket.Issued && !w.MayHaveTakenEffect():
-		add(b.keepUntil(w, now), canceling(copywork.Errorf(copywork.Expired, "its ticket expired before the transfer was finished")))
+		why := copywork.Errorf(copywork.Expired, "its ticket expired before the transfer was finished")
+		add(b.keepUntil(w, now), canceling(why))
 	}
 	return list
 }
 
+// abandon cancels a work whose caller has not come back.
+func (b *Broker) abandon(w *work.Work, now time.Time) error {
+	why := copywork.Errorf(copywork.Canceled, "its client was gone for %s (no_progress)", b.Limits.NoProgress)
+	return work.Abandon(w, why, b.online(*w), now)
+}
+
+// callerGone returns when a work counts as abandoned, unless a caller comes back first.
 func (b *Broker) callerGone(w work.Work) time.Time {
 	seen, _ := b.callers.lastSeen(w.ID)
 	return latest(seen, w.Created).Add(b.Limits.NoProgress)
 }
 
-// keepUntil says how long someone may still want a work's bytes.
+// keepUntil returns until when someone may still ask for a work's bytes.
 func (b *Broker) keepUntil(w work.Work, now time.Time) time.Time {
 	until, visitor := w.Ticket.Expires, bearerOf(w.ID)
 	if !w.Ticket.Issued {
@@ -153,6 +165,7 @@ func latest(a, b time.Time) time.Time {
 	return b
 }
 
+// nextDue returns when the sweeper must next look at a work.
 func (b *Broker) nextDue(w work.Work, now time.Time) time.Time {
 	list := b.deadlines(w, now)
 	if b.renews(w) {
@@ -170,16 +183,15 @@ func (b *Broker) nextDue(w work.Work, now time.Time) time.Time {
 	return due
 }
 
-// renews reports whether a ticket has a transfer under way. That keeps most of its TTL
-// ahead of it, so that it can still resume if the hub dies.
+// renews reports whether a ticket has a transfer under way. The sweeper keeps extending such a ticket, so that the
+// transfer can still resume if the hub dies.
 func (b *Broker) renews(w work.Work) bool {
 	_, live := b.callers.lastSeen(bearerOf(w.ID))
 	return live && w.Ticket.Claimed
 }
 
-// lapse applies the first deadline that has passed. With none, the work is only
-// given its next turn.
-func (b *Broker) lapse(w *work.Work, now time.Time) error {
+// applyDeadline applies the first deadline that has passed. If none has, only the work's due time changes.
+func (b *Broker) applyDeadline(w *work.Work, now time.Time) error {
 	if b.renews(*w) {
 		w.Ticket.Expires = now.Add(w.Ticket.TTL)
 	}

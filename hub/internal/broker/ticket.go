@@ -18,34 +18,34 @@ import (
 	"example.com/sluice/internal/wire"
 )
 
-// ErrNoTicket is the one answer to every ticket that cannot be used, so that it
-// tells a stranger nothing.
-var ErrNoTicket = copywork.Errorf(copywork.NotFound, "there is no such ticket, or it is used, expired, for the other direction, or the token is wrong").
+// ErrNoTicket is the only answer to a ticket that cannot be used, so that guessing reveals nothing.
+var ErrNoTicket = copywork.Errorf(copywork.NotFound,
+	"there is no such ticket, or it is used, expired, for the other direction, or the token is wrong").
 	WithRemedy("Ask for a new ticket. Uploads take PUT, and downloads GET.")
 
 // downloadHeadStart is how long a download ticket waits for its copy, so that a
 // wrong path fails at once and a small file is safe on the hub.
 const downloadHeadStart = 2 * time.Second
 
-// IssueTicket makes a ticket and its work. A download starts now; an upload is
-// bound to its sandbox now, and enqueued when it is claimed.
+// IssueTicket makes a ticket and its work. A download starts now. An upload is bound to its sandbox now, and is
+// enqueued when its ticket is claimed.
 func (b *Broker) IssueTicket(ctx context.Context, key auth.Key, req wire.TicketRequest, wait time.Duration, idempotency string) (work.Work, secret.Token, error) {
 	w, err := b.draftTicket(ctx, key, req, wait)
 	if err != nil {
 		return work.Work{}, "", err
 	}
-	repeat, err := store.NewIdempotencyKey(key.ID, idempotency, w.Created, fingerprint(w, Submission{}))
+	idempotencyKey, err := store.NewIdempotencyKey(key.ID, idempotency, w.Created, fingerprint(w, Submission{}))
 	if err != nil {
 		return work.Work{}, "", err
 	}
-	id, err := b.recall(ctx, &repeat)
+	id, err := b.findEarlier(ctx, &idempotencyKey)
 	if err == nil && id == "" {
-		id, err = b.startTicket(ctx, w, repeat)
+		id, err = b.startTicket(ctx, w, idempotencyKey)
 	}
 	if err != nil {
 		return work.Work{}, "", err
 	}
-	// The token is minted last, for a repeat too, and its time starts now.
+	// The token is minted last, even for a repeated request. A new ticket's TTL starts now.
 	token, fresh := secret.Mint(secret.Ticket, id), id == w.ID
 	w, err = b.change(ctx, id, func(w *work.Work, now time.Time) error {
 		if w.Ticket.Hash = token.Hash(); fresh {
@@ -77,7 +77,7 @@ func (b *Broker) ticketRequest(req wire.TicketRequest) (r copywork.Request, err 
 		return r, copywork.Errorf(copywork.InvalidRequest, format, args...)
 	}
 	switch {
-	case !req.HasDirection():
+	case !wire.IsDirection(req.Direction):
 		return invalid(`direction is "in" or "out", not %q`, req.Direction)
 	case req.Path == "":
 		return invalid("path is missing")
@@ -101,16 +101,16 @@ func (b *Broker) ticketRequest(req wire.TicketRequest) (r copywork.Request, err 
 		r.Selection = copywork.Selection{Format: format, Directory: slash || format == copywork.FormatTar}
 	}
 	if r.Path, err = copywork.ParsePath(req.Path); err == nil && r.Shape.Format == copywork.FormatFile && (slash || r.Path.IsRoot()) {
-		// Its bearer would learn it only by using the ticket up.
+		// Otherwise the bearer would find this out only by using up the ticket.
 		err = copywork.Errorf(copywork.IsADirectory, "%s names a directory, and an uploaded file brings no name of its own", req.Path).
 			WithRemedy("Give the file's whole path, or the format tar.")
 	}
 	return r, err
 }
 
-func (b *Broker) startTicket(ctx context.Context, w work.Work, repeat store.IdempotencyKey) (id string, err error) {
+func (b *Broker) startTicket(ctx context.Context, w work.Work, idempotencyKey store.IdempotencyKey) (id string, err error) {
 	if w.Op().HasOutput() {
-		return b.startDownload(ctx, w, repeat)
+		return b.startDownload(ctx, w, idempotencyKey)
 	}
 	link, err := b.Fleet.Await(ctx, w.Provider, w.Wait)
 	if err != nil {
@@ -122,18 +122,20 @@ func (b *Broker) startTicket(ctx context.Context, w work.Work, repeat store.Idem
 	if w.Incarnation, err = link.Incarnation(ctx, w.Sandbox); err != nil {
 		return "", err
 	}
-	w, err = b.add(ctx, w, repeat, func(load store.Load) error {
+	w, err = b.add(ctx, w, idempotencyKey, func(load store.Load) error {
 		if load.Unclaimed < b.Limits.Tickets {
 			return nil
 		}
-		return copywork.Errorf(copywork.Busy, "the sandbox %s has %d upload tickets that nobody has used, which is the limit (max_tickets)", w.Sandbox, load.Unclaimed).
-			WithRemedy("Let some expire, withdraw them with `sluice work cancel`, or raise max_tickets under [limits] in hub.toml.")
+		const message = "the sandbox %s has %d upload tickets that nobody has used, which is the limit (max_tickets)"
+		return copywork.Errorf(copywork.Busy, message, w.Sandbox, load.Unclaimed).
+			WithRemedy("Let some expire, withdraw them with `sluice work cancel`, " +
+				"or raise max_tickets under [limits] in hub.toml.")
 	})
 	return w.ID, err
 }
 
-func (b *Broker) startDownload(ctx context.Context, w work.Work, repeat store.IdempotencyKey) (string, error) {
-	id, err := b.enqueue(ctx, w, repeat)
+func (b *Broker) startDownload(ctx context.Context, w work.Work, idempotencyKey store.IdempotencyKey) (string, error) {
+	id, err := b.enqueue(ctx, w, idempotencyKey)
 	if err == nil {
 		_, err = b.Await(ctx, id, func(w work.Work) bool { return w.Accepted })
 	}
@@ -154,28 +156,29 @@ type Bearer struct {
 	Claim secret.Token
 }
 
-// admits is the one rule for using a ticket. Expiry is judged here, not by the sweeper.
-func (b *Broker) admits(w work.Work, bearer Bearer, now time.Time) bool {
+// mayUseTicket reports whether a bearer may use a work's ticket. It checks expiry itself, since the sweeper may lag.
+func (b *Broker) mayUseTicket(w work.Work, bearer Bearer, now time.Time) bool {
 	t := w.Ticket
 	if !t.Issued || !t.Hash.Matches(bearer.Token) {
 		return false
 	}
 	if !t.Claimed {
-		// A download that has ended still has its bytes to give, or the reason why not.
-		return now.Before(t.Expires) && w.Cancel == nil && (w.Open() || w.Op().HasOutput() && (w.Blob != nil || w.Receipt.Error != nil))
+		// A download that has ended can still give its bytes, or the reason why it failed.
+		hasAnswer := w.Op().HasOutput() && (w.Blob != nil || w.Receipt.Error != nil)
+		return now.Before(t.Expires) && w.Cancel == nil && (w.Open() || hasAnswer)
 	}
 	_, live := b.callers.lastSeen(bearerOf(w.ID))
 	return t.Claim.Matches(bearer.Claim) && (live || now.Before(t.Expires))
 }
 
-// bearerOf names a ticket's transfers in the attendance, apart from callers who
-// only watch its work.
+// bearerOf returns the subject under which a ticket's transfers are tracked. It differs from the work's id, so that
+// callers who only watch the work do not count as transfers.
 func bearerOf(id string) string { return "ticket " + id }
 
 // Pass is a ticket that has been checked.
 type Pass struct {
 	Work work.Work
-	// Context ends if the key that made the ticket does.
+	// Context ends if the key that issued the ticket is revoked or expires.
 	Context context.Context
 	// End must be called when the request is over.
 	End    func()
@@ -188,7 +191,7 @@ func (b *Broker) Inspect(ctx context.Context, bearer Bearer) (*Pass, error) {
 	if err == nil && w.Ticket.Claimed {
 		err = b.Cluster.CatchUp(ctx, []work.Work{w}) // a transfer on another replica keeps it alive too
 	}
-	if err == nil && !b.admits(w, bearer, b.Now()) {
+	if err == nil && !b.mayUseTicket(w, bearer, b.Now()) {
 		err = ErrNoTicket
 	}
 	var grant auth.Grant
@@ -204,8 +207,8 @@ func (b *Broker) Inspect(ctx context.Context, bearer Bearer) (*Pass, error) {
 	return &Pass{w, grant.Context, grant.End, bearer}, nil
 }
 
-// Claim uses a ticket, in one atomic step. An upload's provider is waited for
-// first, so that an outage does not use the ticket up.
+// Claim uses a ticket, in one atomic step. For an upload it first waits for the provider, so that an outage does not
+// use up the ticket.
 func (b *Broker) Claim(p *Pass) (err error) {
 	var link *fleet.Link
 	if p.Work.Phase() == work.Unclaimed {
@@ -215,11 +218,12 @@ func (b *Broker) Claim(p *Pass) (err error) {
 	}
 	var leave func()
 	w, err := b.change(p.Context, p.Work.ID, func(w *work.Work, now time.Time) error {
-		if !b.admits(*w, p.bearer, now) {
+		if !b.mayUseTicket(*w, p.bearer, now) {
 			return ErrNoTicket
 		}
 		if b.callers.count(bearerOf(w.ID)) >= b.Limits.Bearers {
-			return copywork.Errorf(copywork.Busy, "the ticket has %d transfers under way, which is the limit (max_ticket_transfers)", b.Limits.Bearers).WithRemedy("Try again shortly.")
+			const message = "the ticket has %d transfers under way, which is the limit (max_ticket_transfers)"
+			return copywork.Errorf(copywork.Busy, message, b.Limits.Bearers).WithRemedy("Try again shortly.")
 		}
 		leave = b.callers.arrive(bearerOf(w.ID))
 		if w.Phase() == work.Unclaimed {
@@ -249,8 +253,8 @@ func (b *Broker) roomFor(ctx context.Context, w work.Work) (*fleet.Link, error) 
 	return link, hasRoom(link, w, load)
 }
 
-// leave gives a claimant that can come back a full TTL to do so, however long it
-// has been here. One that cannot needs the bytes no longer.
+// leave sets a ticket's expiry when a transfer ends. A bearer that sent a Sluice-Claim gets a full TTL in which to
+// resume. Any other bearer cannot resume, so its ticket expires at once.
 func (b *Broker) leave(p *Pass, claimed bool) {
 	if !claimed || p.Work.Ticket.Reusable {
 		return

@@ -1,5 +1,5 @@
-// Package ca is the hub's certificate authority: smallstep's, embedded, with a
-// root and an intermediate on disk, and if the operator has one, a step-ca beside it.
+// Package ca is the hub's certificate authority. It embeds smallstep's authority, with a root and an intermediate on
+// disk. If the operator runs a step-ca, that can sign the providers' certificates instead.
 package ca
 
 import (
@@ -33,11 +33,11 @@ func Open(dir string, ttl time.Duration) (*CA, error) {
 	return c, err
 }
 
-// Delegate has step sign for providers. It must come before any other use.
+// Delegate makes step sign the providers' certificates. Call it before any other method.
 func (c *CA) Delegate(step *StepCA) { c.step = step }
 
-// Reload takes up the intermediate on disk, if that is another than the one in use.
-// After an error the one in use stays.
+// Reload starts to use the intermediate on disk, if it differs from the one in use. After an error, the CA keeps the
+// intermediate that it had.
 func (c *CA) Reload() (changed bool, err error) {
 	found, err := readIntermediate(c.dir)
 	if err != nil {
@@ -60,11 +60,11 @@ func (c *CA) Reload() (changed bool, err error) {
 // Root returns the certificate by which agents know their hub.
 func (c *CA) Root() *x509.Certificate { return c.root }
 
-// Intermediate returns the one that signs now.
+// Intermediate returns the intermediate certificate that is in use.
 func (c *CA) Intermediate() *x509.Certificate { return c.own.Load().intermediate }
 
-// Pool returns the roots that a provider's certificate may have. To have one is not
-// enough: the hub must also know the certificate's key.
+// Pool returns the roots to which a provider's certificate may chain. A valid chain is not enough to be trusted,
+// because the hub must also know the certificate's key.
 func (c *CA) Pool() *x509.CertPool {
 	if c.step != nil {
 		return poolOf(append([]*x509.Certificate{c.root}, c.step.roots...)...)
@@ -86,8 +86,8 @@ func (c *CA) SignProvider(ctx context.Context, csr *x509.CertificateRequest, nam
 	o := order{csr: csr, usage: clientAuth, subject: name, sans: []string{providerURI + name}, ttl: c.ttl}
 	sign := c.signOwn
 	if c.step != nil {
-		// A host chooses its name, and other services of that CA may take a common
-		// name such as "postgres" for a user's.
+		// A host chooses its own name. Other services that trust this step-ca might take a common name such as
+		// "postgres" for a user's name, so the subject gets a prefix.
 		o.subject, sign = providerURI+name, c.step.sign
 	}
 	chain, err := sign(ctx, o)
@@ -98,7 +98,7 @@ func (c *CA) signOwn(ctx context.Context, o order) ([]*x509.Certificate, error) 
 	return c.own.Load().sign(ctx, o)
 }
 
-// Try has a certificate signed as for a provider, and throws it away with its key.
+// Try checks that the CA can sign a provider's certificate. It discards the certificate and its key.
 func (c *CA) Try(ctx context.Context) error {
 	_, csr, err := newRequest()
 	if err == nil {

@@ -20,18 +20,18 @@ import (
 const (
 	rootFile    = "root.pem"
 	rootKeyFile = "root.key"
-	// intermediateFile has the certificate after the key, so that one rename
-	// replaces both. A CA that has never rotated has it in firstCertificateFile.
+	// intermediateFile has the intermediate's key followed by its certificate, so that one rename replaces both. A CA
+	// that has never been rotated has the certificate in firstCertificateFile.
 	intermediateFile     = "intermediate.key"
 	firstCertificateFile = "intermediate.pem"
-	// nextKeyFile waits for a certificate from a root that is elsewhere.
+	// nextKeyFile has the next intermediate's key, while its certificate is being signed on another machine.
 	nextKeyFile = "next.key"
 )
 
 const (
 	year     = 365 * 24 * time.Hour
 	rootLife = 20 * year
-	// IntermediateLife is the default. It bounds how long a stolen one is of use.
+	// IntermediateLife is how long an intermediate lasts by default. It limits how long a stolen one can be used.
 	IntermediateLife = year
 )
 
@@ -127,14 +127,14 @@ func readIntermediate(dir string) (found issuer, err error) {
 	return issuer{cert, key}, err
 }
 
-// install makes next the intermediate of dir. Its first write decides; the rest tidies up.
+// install makes next the intermediate of dir. The first write takes effect, and the rest only removes leftovers.
 func install(dir string, next issuer) error {
 	if err := writeKey(dir, intermediateFile, next.key, encode(certificateBlock, next.cert.Raw)); err != nil {
 		return err
 	}
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
-		// A rotation that was cut short leaves a good key in its temporary file.
+		// An interrupted rotation leaves a valid key in its temporary file.
 		if stale, _ := filepath.Match("."+intermediateFile+"-*", entry.Name()); stale || entry.Name() == firstCertificateFile {
 			_ = os.Remove(filepath.Join(dir, entry.Name()))
 		}

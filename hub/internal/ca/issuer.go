@@ -18,7 +18,7 @@ type issuer struct {
 	key  crypto.Signer
 }
 
-// certify makes an intermediate's certificate, or the root's own if it has none yet.
+// certify signs an intermediate's certificate. If the root has no certificate yet, it signs the root's own.
 func (root issuer) certify(key crypto.PublicKey, life time.Duration) (*x509.Certificate, error) {
 	from := time.Now().Add(-min(time.Hour, life/10)) // for clocks that are behind
 	cert := &x509.Certificate{
@@ -41,8 +41,8 @@ func (root issuer) newIntermediate(life time.Duration) (next issuer, err error) 
 	return next, err
 }
 
-// unlock pairs a root certificate with its key.
-func unlock(root *x509.Certificate, keyPEM string) (issuer, error) {
+// pairWithKey returns the issuer for a root certificate, if keyPEM is that root's key.
+func pairWithKey(root *x509.Certificate, keyPEM string) (issuer, error) {
 	key, err := parseKey("the root key", keyPEM)
 	if err == nil && !keyutil.Equal(root.PublicKey, key.Public()) {
 		err = invalid("this is not the key of the root certificate").WithRemedy("Use the root.key that `sluice-hub init` made for this hub.")

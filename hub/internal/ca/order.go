@@ -10,9 +10,10 @@ import (
 	"go.step.sm/crypto/keyutil"
 )
 
-// Template is what a provisioner makes of an order. The names and the one usage come
-// from the token that the hub mints; a request's own are never copied.
-const Template = `{"subject": {{ toJson .Subject }}, "sans": {{ toJson .SANs }}, "keyUsage": ["digitalSignature"], "extKeyUsage": [{{ toJson .Token.usage }}]}`
+// Template is the X.509 template by which a provisioner turns an order into a certificate. The names and the usage come
+// from the token that the hub mints, and are never copied from the certificate request.
+const Template = `{"subject": {{ toJson .Subject }}, "sans": {{ toJson .SANs }}, ` +
+	`"keyUsage": ["digitalSignature"], "extKeyUsage": [{{ toJson .Token.usage }}]}`
 
 // usage is an extended key usage, as a template spells it.
 type usage string

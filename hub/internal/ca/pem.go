@@ -47,7 +47,7 @@ func blocks(text, kind string) (found []*pem.Block) {
 	}
 }
 
-// parseCertificates returns at least one. what names the text, for an error.
+// parseCertificates returns at least one certificate, or an error that refers to the text as what.
 func parseCertificates(what string, texts ...string) (certs []*x509.Certificate, err error) {
 	for _, block := range blocks(strings.Join(texts, "\n"), certificateBlock) {
 		cert, err := x509.ParseCertificate(block.Bytes)

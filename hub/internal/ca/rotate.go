@@ -15,8 +15,8 @@ import (
 	"example.com/sluice/internal/transient"
 )
 
-// Agents trust the root alone, and each chain brings its intermediate along. So a
-// rotation touches no host, and replicas of a hub need not have the same intermediate.
+// Agents trust only the root, and each certificate chain includes its intermediate. A rotation therefore changes
+// nothing on any host, and the replicas of a hub may use different intermediates.
 
 // Life returns how long a certificate lasts in all.
 func Life(cert *x509.Certificate) time.Duration { return cert.NotAfter.Sub(cert.NotBefore) }
@@ -33,7 +33,7 @@ func Rotate(dir, rootKey string, life time.Duration) error {
 	if err != nil {
 		return err
 	}
-	root, err := unlock(cert, rootKey)
+	root, err := pairWithKey(cert, rootKey)
 	if err != nil {
 		return err
 	}
@@ -50,19 +50,20 @@ func Rotate(dir, rootKey string, life time.Duration) error {
 func readRootKey(dir string) (string, error) {
 	if !HasRootKey(dir) {
 		return "", copywork.Errorf(copywork.NotFound, "the root key is not in %s", dir).
-			WithRemedy("Run `sluice-hub ca rotate --root-key FILE`, or begin with `sluice-hub ca request` to have the intermediate signed where the key is.")
+			WithRemedy("Run `sluice-hub ca rotate --root-key FILE`, " +
+				"or begin with `sluice-hub ca request` to have the intermediate signed where the key is.")
 	}
 	return config.ReadFile(filepath.Join(dir, rootKeyFile))
 }
 
-// Request makes the key of the next intermediate, and returns a request for its
-// certificate. Until Accept, a repeat asks for the same key.
+// Request makes the key of the next intermediate, and returns a request for its certificate. Until Accept is called,
+// every further Request is for the same key.
 func Request(dir string) (string, error) {
 	if _, err := readRoot(dir); err != nil {
 		return "", err
 	}
 	key, _, err := readKey(filepath.Join(dir, nextKeyFile))
-	// A rotation is also how a damaged intermediate is mended, so only an error that may pass ends it.
+	// A rotation is also the way to repair a damaged intermediate, so only a transient error stops it.
 	current, currentErr := readIntermediate(dir)
 	if transient.Is(currentErr) {
 		return "", currentErr
@@ -88,7 +89,7 @@ func Sign(rootCert, rootKey, request string, life time.Duration) (string, error)
 	if err != nil {
 		return "", err
 	}
-	root, keyErr := unlock(certs[0], rootKey)
+	root, keyErr := pairWithKey(certs[0], rootKey)
 	csr, requestErr := parseRequest(request)
 	if err := errors.Join(keyErr, requestErr); err != nil {
 		return "", err
@@ -113,7 +114,7 @@ func Accept(dir, certificate string) error {
 		case transient.Is(err):
 			return err
 		case err == nil && current.cert.Equal(certs[0]):
-			return nil // a repeat
+			return nil // This certificate has been accepted already.
 		}
 		err = invalid("the certificate answers no open request of this hub").WithRemedy("Have the output of `sluice-hub ca request` signed.")
 	}

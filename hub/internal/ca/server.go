@@ -17,8 +17,8 @@ type Source = func(*tls.ClientHelloInfo) (*tls.Certificate, error)
 // two thirds of its life, and after a rotation. The chain ends with the root, which a
 // host that is enrolling knows only by its fingerprint.
 //
-// It never comes from a step-ca. Whoever else can get a certificate there could
-// otherwise get one for these names, and so be the hub to every agent.
+// The certificate never comes from a step-ca. Anyone else who can get certificates there could otherwise get one for
+// these names, and impersonate the hub to every agent.
 func (c *CA) ServerCertificate(ctx context.Context, names ...string) (Source, error) {
 	s := &server{
 		names: names, ttl: c.ttl,
@@ -32,8 +32,8 @@ func (c *CA) ServerCertificate(ctx context.Context, names ...string) (Source, er
 	return s.get, s.renew(ctx)
 }
 
-// DelegatedCertificate is like ServerCertificate, but comes from the step-ca. That
-// may be down, even at first, which failed is told.
+// DelegatedCertificate is like ServerCertificate, but the step-ca signs. The step-ca may be down, even when the hub
+// starts, and each failure is passed to failed.
 func (c *CA) DelegatedCertificate(failed func(error), names ...string) Source {
 	s := &server{names: names, ttl: c.ttl, sign: c.step.sign, outdated: func(*tls.Certificate) bool { return false }, failed: failed}
 	return s.get

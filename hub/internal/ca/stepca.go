@@ -109,9 +109,10 @@ func (s *StepCA) post(ctx context.Context, request signRequest) (reply signReply
 	case resp.StatusCode >= http.StatusInternalServerError || resp.StatusCode == http.StatusTooManyRequests:
 		return reply, unavailable(resp.Status + " " + reply.Message)
 	case resp.StatusCode != http.StatusCreated:
-		// Not "unauthenticated": a host would take that to be about itself.
+		// The code is not unauthenticated, because a host would take that to be about its own identity.
 		return reply, copywork.Errorf(copywork.Internal, "the hub's step-ca refuses to sign: %s %s", resp.Status, reply.Message).
-			WithRemedy("See step-ca's log. Check [step_ca] in hub.toml, and that the provisioner allows certificates that last " + request.NotAfter + ".")
+			WithRemedy("See step-ca's log. Check [step_ca] in hub.toml, " +
+				"and that the provisioner allows certificates that last " + request.NotAfter + ".")
 	case err != nil:
 		return reply, unavailable(err.Error())
 	}
@@ -122,8 +123,8 @@ func unavailable(why string) error {
 	return copywork.Errorf(copywork.Busy, "the hub's step-ca is not available: %s", why).WithRemedy("Check that it runs and that the hub can reach it, then try again.")
 }
 
-// checkOrder keeps a provisioner that is set up wrongly from giving a host more than
-// its name: step-ca's default template, for one, makes every certificate a server's too.
+// checkOrder refuses a certificate that grants more than was ordered, which a misconfigured provisioner can sign. For
+// example, step-ca's default template makes every certificate valid for a server too.
 func (s *StepCA) checkOrder(o order, chain []*x509.Certificate) error {
 	leaf, want := chain[0], []x509.ExtKeyUsage{extKeyUsages[o.usage]}
 	switch {
@@ -134,7 +135,7 @@ func (s *StepCA) checkOrder(o order, chain []*x509.Certificate) error {
 	case leaf.Subject.CommonName != o.subject || !slices.Equal(namesOf(leaf), slices.Sorted(slices.Values(o.sans))):
 		return errors.New("the certificate has other names")
 	}
-	// Its own time, so that a step-ca whose clock is a second ahead is not refused.
+	// Verify no earlier than the certificate's start, so that a step-ca whose clock is slightly ahead is not refused.
 	_, err := leaf.Verify(x509.VerifyOptions{Roots: poolOf(s.roots...), Intermediates: poolOf(chain[1:]...), KeyUsages: want, CurrentTime: latest(time.Now(), leaf.NotBefore)})
 	return err
 }

@@ -21,7 +21,7 @@ import (
 
 const (
 	defaultTokenTTL = 24 * time.Hour
-	// recoveryWindow is how long after its last certificate a key still proves a host.
+	// recoveryWindow is how long after its latest certificate a host can still get a new one with its key alone.
 	recoveryWindow = 90 * 24 * time.Hour
 )
 
@@ -31,14 +31,14 @@ func (f *Fleet) CreateToken(ctx context.Context, maker auth.Key, req wire.TokenR
 		return wire.Token{}, err
 	}
 	now := f.now()
-	repeat, err := store.NewIdempotencyKey(maker.ID, idempotency, now, struct{ Token wire.TokenRequest }{req})
+	idempotencyKey, err := store.NewIdempotencyKey(maker.ID, idempotency, now, struct{ Token wire.TokenRequest }{req})
 	if err != nil {
 		return wire.Token{}, err
 	}
 	expires := now.Add(cmp.Or(time.Duration(req.TTL), defaultTokenTTL))
 	token, plain, err := f.store.Tokens().Issue(ctx, store.Token{
 		Credential: store.Credential{Created: now, Expires: expires}, Uses: cmp.Or(req.Uses, 1), Replace: req.Replace, Ephemeral: req.Ephemeral,
-	}, repeat)
+	}, idempotencyKey)
 	if err != nil {
 		return wire.Token{}, err
 	}
@@ -73,7 +73,7 @@ func (f *Fleet) Tokens(ctx context.Context, after string, limit int) ([]wire.Tok
 	return out, err
 }
 
-// RevokeToken keeps a join token from being used again. Who has joined stays.
+// RevokeToken keeps a join token from being used again. Hosts that have already joined are not affected.
 func (f *Fleet) RevokeToken(ctx context.Context, id string) (wire.Token, error) {
 	token, err := f.store.Tokens().Revoke(ctx, id, f.now())
 	if errors.Is(err, store.ErrNotFound) {
@@ -91,21 +91,21 @@ func keyDigest(subjectPublicKeyInfo []byte) string {
 type Enrollment struct {
 	Provider store.Provider
 	Chain    [][]byte
-	// Joined says that the key was new. Replaced says that it took another's name.
+	// Joined says that the key was new. Replaced says that it took over the name of another provider.
 	Joined, Replaced bool
 }
 
-// Enroll certifies the key of a request. A key that the hub knows keeps its name,
-// and needs no token; any other joins under wish, and uses the token up. The
-// provider is returned with a refusal too, if the key is known.
-func (f *Fleet) Enroll(ctx context.Context, token secret.Token, wish string, csrDER []byte) (e Enrollment, err error) {
+// Enroll issues a certificate for the key in a certificate request. A key that the hub knows keeps its name, and needs
+// no token. A new key joins under wantedName, and counts as one use of the token. If the key is known, the result has
+// its provider even when the request is refused.
+func (f *Fleet) Enroll(ctx context.Context, token secret.Token, wantedName string, csrDER []byte) (e Enrollment, err error) {
 	csr, err := parseRequest(csrDER)
 	if err != nil {
 		return e, err
 	}
 	publicKey := keyDigest(csr.RawSubjectPublicKeyInfo)
 	if e.Provider, err = f.store.ProviderByKey(ctx, publicKey); errors.Is(err, store.ErrNotFound) {
-		e, err = f.join(ctx, token, wish, publicKey)
+		e, err = f.join(ctx, token, wantedName, publicKey)
 	}
 	if err == nil {
 		err = cmp.Or(trusted(e.Provider), f.recoverable(e.Provider))
@@ -135,7 +135,7 @@ func (f *Fleet) certify(ctx context.Context, p store.Provider, csr *x509.Certifi
 	}
 	_, err = f.change(ctx, p.Name, func(now *store.Provider) error {
 		if now.PublicKey != p.PublicKey {
-			return errStranger
+			return errUnknownKey
 		}
 		now.Certified, now.Expires = f.now(), leaf.NotAfter
 		return trusted(*now)
@@ -143,7 +143,7 @@ func (f *Fleet) certify(ctx context.Context, p store.Provider, csr *x509.Certifi
 	return chain, err
 }
 
-// parseRequest refuses, before a token is spent, what the authority would refuse after.
+// parseRequest refuses a request that the CA would refuse. The CA is asked only after the token has been used.
 func parseRequest(der []byte) (*x509.CertificateRequest, error) {
 	csr, err := x509.ParseCertificateRequest(der)
 	if err != nil || csr.CheckSignature() != nil {
@@ -151,17 +151,18 @@ func parseRequest(der []byte) (*x509.CertificateRequest, error) {
 	}
 	_, isECDSA := csr.PublicKey.(*ecdsa.PublicKey)
 	if !isECDSA || csr.Subject.CommonName != "" || len(csr.DNSNames)+len(csr.URIs)+len(csr.IPAddresses)+len(csr.EmailAddresses) > 0 {
-		return nil, copywork.Errorf(copywork.InvalidRequest, "the certificate request must hold an ECDSA key and no names: the hub decides the name")
+		const message = "the certificate request must hold an ECDSA key and no names: the hub decides the name"
+		return nil, copywork.Errorf(copywork.InvalidRequest, message)
 	}
 	return csr, nil
 }
 
 func (f *Fleet) join(ctx context.Context, token secret.Token, name, publicKey string) (Enrollment, error) {
-	if token == "" { // as in a renewal
-		return Enrollment{}, errStranger
+	if token == "" { // The host is renewing, but the hub no longer knows its key.
+		return Enrollment{}, errUnknownKey
 	}
 	now := f.now()
-	admit := func(t store.Token) error {
+	checkToken := func(t store.Token) error {
 		why := ""
 		switch {
 		case !t.Hash.Matches(token):
@@ -178,40 +179,40 @@ func (f *Fleet) join(ctx context.Context, token secret.Token, name, publicKey st
 		return copywork.Errorf(copywork.Unauthenticated, "the hub does not know this host's key, and the join token %s", why).
 			WithRemedy("Make a new one with `sluice token create`.")
 	}
-	// Look first, so that a flood of wrong tokens never queues for the store's writer.
+	// Check the token outside a transaction first, so that a flood of wrong tokens cannot delay the store's writes.
 	t, err := f.store.Tokens().Get(ctx, token.ID(secret.Join))
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return Enrollment{}, err
 	}
 	if !t.Hash.Matches(token) {
-		return Enrollment{}, admit(t)
+		return Enrollment{}, checkToken(t)
 	}
-	old, err := f.store.Provider(ctx, t.Replace) // there is none, unless the token replaces one
+	old, err := f.store.Provider(ctx, t.Replace) // This finds nothing unless the token replaces a provider.
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return Enrollment{}, err
 	}
-	p, err := f.store.Enroll(ctx, store.Provider{Name: name, PublicKey: publicKey, Enrolled: now, Certified: now}, t.ID, admit)
+	p, err := f.store.Enroll(ctx, store.Provider{Name: name, PublicKey: publicKey, Enrolled: now, Certified: now}, t.ID, checkToken)
 	if errors.Is(err, store.ErrNameTaken) {
 		err = copywork.Errorf(copywork.NameTaken, "another host has enrolled as %s", name).
-			WithRemedy("If this host takes its place, use a token from `sluice token create --replace " + name + "`. If not, choose another name with --name. The token was not used.")
+			WithRemedy("If this host takes its place, use a token from `sluice token create --replace " + name + "`. " +
+				"If not, choose another name with --name. The token was not used.")
 	}
 	if err != nil {
 		return Enrollment{}, err
 	}
 	replaced := old.PublicKey != "" && old.PublicKey != publicKey
 	if replaced {
-		f.cut(old.PublicKey, errStranger)
+		f.endCalls(old.PublicKey, errUnknownKey)
 	}
 	return Enrollment{Provider: p, Joined: true, Replaced: replaced}, nil
 }
 
-var errStranger = copywork.Errorf(copywork.Unauthenticated, "the client certificate belongs to no enrolled provider").
+var errUnknownKey = copywork.Errorf(copywork.Unauthenticated, "the client certificate belongs to no enrolled provider").
 	WithRemedy("The provider was removed or replaced. Enroll this host again.")
 
-// Admit returns the provider that a verified certificate belongs to, and a context
-// that ends if that provider is revoked, removed or replaced. TLS checks a
-// certificate once per connection; this is asked on every call.
-func (f *Fleet) Admit(ctx context.Context, cert *x509.Certificate) (name string, _ context.Context, end func(), err error) {
+// Authenticate returns the provider that a verified certificate belongs to, and a context that ends if that provider is
+// revoked, removed or replaced. TLS checks a certificate once per connection, but Authenticate runs on every call.
+func (f *Fleet) Authenticate(ctx context.Context, cert *x509.Certificate) (name string, _ context.Context, end func(), err error) {
 	if f.now().After(cert.NotAfter) {
 		return "", nil, nil, copywork.Errorf(copywork.Unauthenticated, "the client certificate has expired")
 	}
@@ -219,9 +220,12 @@ func (f *Fleet) Admit(ctx context.Context, cert *x509.Certificate) (name string,
 	ctx, end = f.sessions.Begin(ctx, publicKey)
 	p, err := f.store.ProviderByKey(ctx, publicKey)
 	if errors.Is(err, store.ErrNotFound) || err == nil && p.Name != ca.ProviderName(cert) {
-		err = errStranger
+		err = errUnknownKey
 	}
-	if err = cmp.Or(err, trusted(p)); err != nil {
+	if err == nil {
+		err = trusted(p)
+	}
+	if err != nil {
 		end()
 		return p.Name, nil, nil, err
 	}

@@ -1,5 +1,5 @@
-// Package fleet knows the providers: who may join, who has, who is online, and
-// which of them a sandbox's name means.
+// Package fleet keeps track of providers. It enrolls and revokes them, knows which are online, and finds the provider
+// that a sandbox's name refers to.
 package fleet
 
 import (
@@ -21,10 +21,10 @@ type Fleet struct {
 	store   *store.Store
 	cluster cluster.Cluster
 	ca      *ca.CA
-	address string // of the link, as hosts dial it
+	address string // the link's address, as hosts dial it
 	now     func() time.Time
 	started time.Time
-	// sessions are the link's calls, by public key.
+	// sessions holds the running calls on the link, by their provider's public key.
 	sessions auth.Sessions
 
 	mu       sync.Mutex
@@ -87,7 +87,7 @@ func (f *Fleet) onlyProvider(ctx context.Context, key auth.Key, sandbox string) 
 	return seen[0].Name, nil
 }
 
-// find returns up to limit of the providers that match, after a name.
+// find returns up to limit of the matching providers whose names sort after the given one.
 func (f *Fleet) find(ctx context.Context, after string, limit int, match func(store.Provider) bool) (found []store.Provider, err error) {
 	const pageSize = 500
 	for batch := min(limit, pageSize); ; batch = pageSize {

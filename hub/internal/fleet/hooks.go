@@ -54,14 +54,14 @@ func (f *Fleet) askLocal(ctx context.Context, provider, linkID string, query Que
 func (f *Fleet) cancelIfDistrusted(ctx context.Context, publicKey string) error {
 	p, err := f.store.ProviderByKey(ctx, publicKey)
 	if errors.Is(err, store.ErrNotFound) {
-		f.sessions.Cut(publicKey, errStranger)
+		f.sessions.Cancel(publicKey, errUnknownKey)
 		return nil
 	}
 	if err != nil {
 		return err
 	}
 	if why := trusted(p); why != nil {
-		f.sessions.Cut(publicKey, why)
+		f.sessions.Cancel(publicKey, why)
 	}
 	return nil
 }

@@ -13,7 +13,7 @@ import (
 	"example.com/sluice/internal/wire"
 )
 
-// What an operator sees of providers, and does to them.
+// This file has what an operator sees of providers, and can do to them.
 
 // Providers returns up to limit of the providers that key sees, after a name.
 func (f *Fleet) Providers(ctx context.Context, key auth.Key, after string, limit int) ([]wire.Provider, error) {
@@ -67,7 +67,7 @@ func (f *Fleet) change(ctx context.Context, name string, edit func(*store.Provid
 	return p, err
 }
 
-// Drain keeps new work from a provider, or lets it come again. What is open goes on.
+// Drain stops new work from going to a provider, or with drain false lets it resume. Open work is not affected.
 func (f *Fleet) Drain(ctx context.Context, name string, drain bool) error {
 	_, err := f.change(ctx, name, func(p *store.Provider) error {
 		if p.Drained = cmp.Or(p.Drained, f.now()); !drain {
@@ -78,8 +78,8 @@ func (f *Fleet) Drain(ctx context.Context, name string, drain bool) error {
 	return err
 }
 
-// Revoke bans a provider's key, and so every certificate that it has or could get,
-// and cuts its calls. Its name stays taken until Forget; remove says that this is to follow.
+// Revoke bans a provider's key, and with it every certificate for that key, and ends the provider's calls. The name
+// stays taken until Forget is called. remove records that Forget is to follow.
 func (f *Fleet) Revoke(ctx context.Context, name string, remove bool) (store.Provider, error) {
 	p, err := f.change(ctx, name, func(p *store.Provider) error {
 		p.Revoked = cmp.Or(p.Revoked, f.now())
@@ -87,14 +87,14 @@ func (f *Fleet) Revoke(ctx context.Context, name string, remove bool) (store.Pro
 		return nil
 	})
 	if err == nil {
-		f.cut(p.PublicKey, trusted(p))
+		f.endCalls(p.PublicKey, trusted(p))
 	}
 	return p, err
 }
 
-// cut ends the calls under a public key, on every replica.
-func (f *Fleet) cut(publicKey string, why error) {
-	f.sessions.Cut(publicKey, why)
+// endCalls ends the calls under a public key, on every replica.
+func (f *Fleet) endCalls(publicKey string, why error) {
+	f.sessions.Cancel(publicKey, why)
 	f.cluster.Publish(store.Revoked, "")
 }
 
@@ -112,7 +112,7 @@ func (f *Fleet) Abandoned(ctx context.Context, ttl time.Duration) ([]store.Provi
 		return nil, nil // nobody could link while the store was down
 	}
 	return f.find(ctx, "", math.MaxInt, func(p store.Provider) bool {
-		if !p.Ephemeral || trusted(p) != nil { // a ban keeps its name, and its record
+		if !p.Ephemeral || trusted(p) != nil { // A revoked provider keeps its name and its record.
 			return false
 		}
 		presence := f.Presence(p.Name)

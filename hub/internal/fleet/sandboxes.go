@@ -16,17 +16,17 @@ import (
 	"example.com/sluice/internal/wire"
 )
 
-// A list of sandboxes is made of many providers' words. One that fails, is silent or
-// never ends gets a warning, and costs the others neither their place nor much time.
+// A list of sandboxes combines the answers of many providers. A provider that fails, stays silent or never finishes
+// its list causes a warning. It does not crowd out the other providers, or delay them for long.
 const (
 	maxSandboxes = 100_000 // of one provider
 	askedAtOnce  = 32
-	listPatience = 5 * time.Second
-	// pageTime is when a page ends although it is not full.
+	listTimeout  = 5 * time.Second
+	// pageTime is how long a page is filled before it is returned, even if it is not full.
 	pageTime = 15 * time.Second
 )
 
-// place is a cursor: the last sandbox that was listed, and how many of its provider's were.
+// place is a cursor. It has the last sandbox that was listed, and how many of that provider's have been listed.
 type place struct {
 	sandbox, provider string
 	listed            int
@@ -60,7 +60,8 @@ func (f *Fleet) Sandboxes(ctx context.Context, key auth.Key, cursor string, limi
 		}
 		// One more than fits shows whether there is a next page.
 		for _, answer := range f.askAll(ctx, batch, from, limit-len(page.Items)+1, key) {
-			if (<-answer).addTo(&page, limit); page.Next != "" {
+			(<-answer).addTo(&page, limit)
+			if page.Next != "" {
 				return page, nil
 			}
 		}
@@ -76,7 +77,7 @@ type listing struct {
 }
 
 func (f *Fleet) askAll(ctx context.Context, providers []store.Provider, from place, limit int, key auth.Key) (answers []chan listing) {
-	silent := copywork.Errorf(copywork.Timeout, "it did not answer within %s", listPatience)
+	silent := copywork.Errorf(copywork.Timeout, "it did not answer within %s", listTimeout)
 	for _, p := range providers {
 		link := f.Presence(p.Name).Link
 		if link == nil {
@@ -88,7 +89,7 @@ func (f *Fleet) askAll(ctx context.Context, providers []store.Provider, from pla
 		}
 		answers = append(answers, answer)
 		go func() {
-			ctx, cancel := context.WithTimeoutCause(ctx, listPatience, silent)
+			ctx, cancel := context.WithTimeoutCause(ctx, listTimeout, silent)
 			defer cancel()
 			l.found, l.err = link.listSandboxes(ctx, l.from.sandbox, limit, key.SeesName)
 			answer <- l

@@ -1,5 +1,7 @@
-// Package httpapi is the hub's HTTP API. It authenticates each request, decodes
-// it, and hands it to the broker, the fleet or the keys.
+// Package httpapi is the hub's HTTP API. It authenticates each request, decodes it, and passes it to the broker, the
+// fleet or the keys, which make all decisions about a work's life.
+//
+// openapi.json is the source of the routes and their parameters. `make generate` turns it into routes.gen.go.
 package httpapi
 
 import (
@@ -23,7 +25,7 @@ import (
 	"example.com/sluice/internal/wire"
 )
 
-// API is what the routes are served from.
+// API holds what the routes need in order to serve requests.
 type API struct {
 	Broker *broker.Broker
 	Fleet  *fleet.Fleet
@@ -31,7 +33,7 @@ type API struct {
 	// PublicURL starts the URL of every ticket.
 	PublicURL   string
 	CORSOrigins []string
-	// Drain is how long the requests that are running may go on when serving ends.
+	// Drain is how long running requests may continue after the hub has begun to shut down.
 	Drain   time.Duration
 	Log     *zap.Logger
 	Monitor *monitor.Monitor
@@ -124,8 +126,8 @@ func noRoute(c *call, allowed []string) error {
 // finish answers with err if there is one, and logs the request. The log has the
 // route's pattern and never its URL, which may hold a token.
 func (a *API) finish(c *call, err error) {
-	cut := err != nil && c.status != 0
-	if err != nil && !cut {
+	aborted := err != nil && c.status != 0
+	if err != nil && !aborted {
 		a.auditRefusal(c, err)
 		c.problem(err)
 	}
@@ -133,12 +135,12 @@ func (a *API) finish(c *call, err error) {
 	switch {
 	case errors.Is(err, copywork.Internal) || c.status == http.StatusInternalServerError:
 		level = zap.ErrorLevel
-	case cut:
+	case aborted:
 		level = zap.InfoLevel
 	}
 	a.Log.Log(level, "request", zap.String("method", c.r.Method), zap.String("route", c.r.Pattern), zap.Int("status", c.status),
 		zap.String("key", c.key.ID), zap.String("work", c.w.Header().Get(wire.HeaderWork)), zap.Error(err))
-	if cut {
+	if aborted {
 		panic(http.ErrAbortHandler) // a download that fails must not end like a success
 	}
 	c.linger()

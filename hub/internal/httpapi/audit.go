@@ -15,15 +15,20 @@ func (a *API) audit(c *call, event string, fields ...zap.Field) {
 	a.Monitor.Event(event, append(fields, zap.String("key", c.key.ID), c.from())...)
 }
 
-// auditRefusal records a call that is turned down. One that only passes on how a
-// work failed is on record with that work. The URL stays out: it may hold a token.
+// auditRefusal records a request that is refused. It skips an error that only reports how a work failed, because the
+// work has its own audit record. It never logs the URL, which may hold a token.
 func (a *API) auditRefusal(c *call, err error) {
 	f := c.classify(err)
 	if f.receipt != nil {
 		return
 	}
-	a.Monitor.Refused(monitor.API, f.cause, zap.String("route", c.r.Method[:min(len(c.r.Method), 10)]+" "+c.r.Pattern), monitor.Text("key", c.key.ID), c.from(),
-		monitor.Text("sandbox", cmp.Or(c.sandbox, c.r.PathValue(paramSandbox))), monitor.Text("path", cmp.Or(c.guestPath, c.r.URL.Query().Get(paramPath))),
+	method := c.r.Method[:min(len(c.r.Method), 10)]
+	a.Monitor.Refused(monitor.API, f.cause,
+		zap.String("route", method+" "+c.r.Pattern),
+		monitor.Text("key", c.key.ID),
+		c.from(),
+		monitor.Text("sandbox", cmp.Or(c.sandbox, c.r.PathValue(paramSandbox))),
+		monitor.Text("path", cmp.Or(c.guestPath, c.r.URL.Query().Get(paramPath))),
 		monitor.Text("work", c.w.Header().Get(wire.HeaderWork)))
 }
 

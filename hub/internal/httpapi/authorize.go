@@ -13,7 +13,7 @@ func allowExec(k auth.Key) error  { return k.Require(wire.Exec) }
 func allowAdmin(k auth.Key) error { return k.Require(wire.Admin) }
 
 // allowFleetAdmin allows an admin key that is not limited to some sandboxes.
-func allowFleetAdmin(k auth.Key) error { return k.RequireRule() }
+func allowFleetAdmin(k auth.Key) error { return k.RequireFleetAdmin() }
 
 // allowReadOrExec allows the keys whose work can have an output. The broker still decides which works a key sees.
 func allowReadOrExec(k auth.Key) error {

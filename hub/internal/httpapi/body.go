@@ -16,11 +16,11 @@ import (
 	"example.com/sluice/hub/internal/budget"
 )
 
-// body is a request's body, under a deadline on progress.
+// body is a request's body. A read fails if no bytes arrive for a while.
 type body struct {
 	deadline
 	r      io.Reader
-	length int64 // or -1
+	length int64 // the Content-Length, or -1 if it is unknown
 	got    int64
 	ended  bool
 	// broken is how the connection failed, if it did.
@@ -48,7 +48,7 @@ func (b *body) read(ctx context.Context, p []byte) (int, error) {
 	if b.ended = errors.Is(err, io.EOF); err == nil || b.ended {
 		return n, err
 	}
-	// A failed read cancels the request's context too, which is then no cause.
+	// A failed read also cancels the request's context, so a plain cancellation is not the cause.
 	if cause := context.Cause(ctx); cause != nil && !errors.Is(cause, context.Canceled) {
 		return n, cause
 	}
@@ -59,16 +59,17 @@ func (b *body) read(ctx context.Context, p []byte) (int, error) {
 func (b *body) explain(err error) error {
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return withStatus(http.StatusRequestTimeout, copywork.Errorf(copywork.Timeout, "no bytes of the body came for %s (no_progress)", b.stall).WithRemedy("Send it again."))
+		cause := copywork.Errorf(copywork.Timeout, "no bytes of the body came for %s (no_progress)", b.stall)
+		return withStatus(http.StatusRequestTimeout, cause.WithRemedy("Send it again."))
 	case b.length >= 0:
 		return invalid("the body ended after %d of the %d bytes in its Content-Length", b.got, b.length)
 	}
 	return invalid("the body broke off after %d bytes, or its chunks are malformed", b.got)
 }
 
-// linger sends an answer that came before the end of the body, and then discards the
-// rest for a while. Many clients, Python's among them, read no answer until they have
-// sent everything, and would see only a reset.
+// linger flushes an answer that is ready before the end of the request's body, and then discards the rest of the body
+// for a while. Many clients, including Python's, read no answer until they have sent everything, and would otherwise
+// see only a connection reset.
 func (c *call) linger() {
 	const atMost = 5 * time.Second
 	if c.body.ended {
@@ -79,7 +80,7 @@ func (c *call) linger() {
 	}
 }
 
-// readAll reads a body that must be small, and quick.
+// readAll reads a body that must be small, and must arrive quickly.
 func (c *call) readAll(limit int64) ([]byte, error) {
 	const within = 20 * time.Second
 	tooLarge := copywork.Errorf(copywork.LimitExceeded, "the body is larger than the limit of %d bytes", limit)
@@ -129,7 +130,7 @@ func (c *call) reserveBody(limit int64) (release func(), err error) {
 // defaultJSONLimit is the size limit of a JSON body that has no x-sluice-max-bytes in openapi.json.
 const defaultJSONLimit = 64 << 10
 
-// decode reads a JSON body strictly. An empty one is an empty object.
+// decode reads a JSON body, and refuses unknown fields. An empty body counts as an empty object.
 func decode[T any](c *call) (value T, err error) {
 	data, err := c.readAll(c.jsonLimit)
 	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF")))

@@ -27,12 +27,12 @@ type call struct {
 	json []byte
 	// jsonLimit is the size limit of a body that is not an upload.
 	jsonLimit int64
-	// query is the parsed query, and invalid the first fault in its values.
+	// query is the parsed query, and invalid is the first error found in its values.
 	query   url.Values
 	invalid error
 	// sandbox and guestPath are what a JSON body asked for, for the audit log.
 	sandbox, guestPath string
-	status             int // once the answer has begun
+	status             int // 0 until the answer has begun
 	sending            deadline
 }
 
@@ -51,8 +51,9 @@ func (c *call) idempotency() string { return c.r.Header.Get(wire.HeaderIdempoten
 
 // start sends the status and headers.
 func (c *call) start(status int) {
-	// The server would wait for the rest of a body. And an interrupt that meets its
-	// look-ahead read cancels the context of every later request on the connection.
+	// The connection cannot be reused in two cases. If the body has not ended, the server would wait for the rest of
+	// it. If a read was interrupted, the interruption may hit net/http's background read, which cancels the context
+	// of every later request on the connection.
 	if !c.body.ended || c.body.interrupted.Load() {
 		c.w.Header().Set("Connection", "close")
 	}
@@ -61,9 +62,12 @@ func (c *call) start(status int) {
 	c.w.WriteHeader(status)
 }
 
-// write gives each piece the whole deadline, so a slow, steady reader finishes.
+// write sends p in pieces, and gives each piece the whole deadline, so that a slow but steady reader finishes.
 func (c *call) write(p []byte) error {
-	const piece, heldBack = 128 << 10, 8 << 10 // the most that net/http buffers
+	const (
+		piece    = 128 << 10
+		heldBack = 8 << 10 // the most that net/http buffers
+	)
 	for len(p) > 0 {
 		if err := c.sending.extend(c.ctx); err != nil {
 			return err
@@ -76,6 +80,14 @@ func (c *call) write(p []byte) error {
 		p = p[n:]
 	}
 	return nil
+}
+
+// writeAndFlush sends p at once, for an answer that is streamed.
+func (c *call) writeAndFlush(p []byte) error {
+	if err := c.write(p); err != nil {
+		return err
+	}
+	return http.NewResponseController(c.w).Flush()
 }
 
 func reply[T any](c *call, status int, value T) error {
@@ -95,7 +107,7 @@ func replyAs[T any](c *call, status int, contentType string, value T) error {
 	return err
 }
 
-// deadline is one direction's deadline on progress.
+// deadline limits how long one direction of a connection may make no progress.
 type deadline struct {
 	set   func(time.Time) error
 	stall time.Duration
@@ -104,7 +116,7 @@ type deadline struct {
 	interrupted atomic.Bool
 }
 
-// extend gives the next read or write its time, unless ctx has ended.
+// extend sets the deadline for the next read or write. It fails if ctx has ended.
 func (d *deadline) extend(ctx context.Context) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -52,7 +52,7 @@ func (a *API) download(c *call, w work.Work, mustBeWhole bool) error {
 	return a.stream(c, w, "", 0, w.Blob.Size, http.StatusOK)
 }
 
-// awaitOutput returns a work that is still writing its output, or has it whole.
+// awaitOutput waits until a work has begun to write its output. With mustBeWhole, it waits until the output is whole.
 func (a *API) awaitOutput(c *call, w work.Work, mustBeWhole bool) (work.Work, error) {
 	const smallFile, moment = 16 << 20, 250 * time.Millisecond
 	if !mustBeWhole {
@@ -98,15 +98,17 @@ func (c *call) checkIfMatch(whole *blob.Sealed) error {
 			WithRemedy("Start the download over."))
 }
 
-// byteRange reads a Range of one span. Any other is ignored, as HTTP allows.
+// byteRange reads a Range header that has a single range. It ignores any other Range header, as HTTP allows.
 func (c *call) byteRange(b *blob.Sealed) (first, last int64, ranged bool, err error) {
 	spec, inBytes := strings.CutPrefix(c.r.Header.Get("Range"), "bytes=")
 	from, to, isSpan := strings.Cut(strings.TrimSpace(spec), "-")
 	first, firstErr := parseCount(cmp.Or(from, "0"))
 	last, lastErr := parseCount(cmp.Or(to, strconv.Itoa(math.MaxInt64)))
 	ifRange := c.r.Header.Get("If-Range")
-	if !inBytes || !isSpan || from+to == "" || firstErr != nil || lastErr != nil || last < first || ifRange != "" && ifRange != etag(b) {
-		return 0, 0, false, nil //nolint:nilerr // a malformed range is ignored
+	wellFormed := inBytes && isSpan && from+to != "" && firstErr == nil && lastErr == nil && first <= last
+	outdated := ifRange != "" && ifRange != etag(b)
+	if !wellFormed || outdated {
+		return 0, 0, false, nil
 	}
 	if from == "" {
 		first, last = max(b.Size-last, 0), b.Size
@@ -118,14 +120,14 @@ func (c *call) byteRange(b *blob.Sealed) (first, last int64, ranged bool, err er
 	return first, min(last, b.Size-1), true, nil
 }
 
-// stream sends up to length bytes of an output. math.MaxInt64 is all there will be.
+// stream sends up to length bytes of an output. A length of math.MaxInt64 follows the output to its end.
 func (a *API) stream(c *call, w work.Work, generation string, offset, length int64, status int) error {
 	r, err := a.Broker.ReadOutput(c.ctx, w, generation, offset)
 	if err != nil {
 		return a.withReceipt(c, w, err)
 	}
 	defer r.Close()
-	// Look before the headers go, while a failure can still be told in words.
+	// Read once before sending the headers, while a failure can still be reported as a problem document.
 	data, err := peek(c.ctx, r)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return a.withReceipt(c, w, err)
@@ -143,7 +145,7 @@ func (a *API) stream(c *call, w work.Work, generation string, offset, length int
 	defer c.sending.interruptOn(c.ctx)()
 	for err == nil {
 		data = data[:min(int64(len(data)), length)]
-		if err := cmp.Or(c.write(data), http.NewResponseController(c.w).Flush()); err != nil {
+		if err := c.writeAndFlush(data); err != nil {
 			return err
 		}
 		if length -= int64(len(data)); length == 0 {
@@ -158,7 +160,7 @@ func (a *API) stream(c *call, w work.Work, generation string, offset, length int
 	return nil
 }
 
-// peek returns the bytes that are there already, if any.
+// peek returns the bytes that can be read without waiting, if there are any.
 func peek(ctx context.Context, r *broker.OutputReader) ([]byte, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	cancel(blob.ErrNotYet)
@@ -170,11 +172,14 @@ func peek(ctx context.Context, r *broker.OutputReader) ([]byte, error) {
 }
 
 var contentTypes = map[copywork.Format]string{
-	copywork.FormatFile: "application/octet-stream", copywork.FormatTar: "application/x-tar", copywork.FormatEntries: jsonLines,
-	copywork.FormatStreams: "application/octet-stream", copywork.FormatIndex: "application/octet-stream",
+	copywork.FormatFile:    "application/octet-stream",
+	copywork.FormatTar:     "application/x-tar",
+	copywork.FormatEntries: jsonLines,
+	copywork.FormatStreams: "application/octet-stream",
+	copywork.FormatIndex:   "application/octet-stream",
 }
 
-// describeOutput makes a guest's bytes a download, never a page on the hub's origin.
+// describeOutput sets a download's headers. They keep a browser from showing a guest's bytes as a page of the hub.
 func describeOutput(h http.Header, w work.Work, generation string, shape copywork.Shape) {
 	name := cmp.Or(w.Request.Path.Base().String(), w.Sandbox)
 	if shape.Format == copywork.FormatTar {
@@ -185,7 +190,8 @@ func describeOutput(h http.Header, w work.Work, generation string, shape copywor
 		h.Set("Content-Type", "application/zstd")
 		name += ".zst"
 	}
-	h.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": strings.ToValidUTF8(cmp.Or(w.Ticket.Filename, name), "\uFFFD")}))
+	name = strings.ToValidUTF8(cmp.Or(w.Ticket.Filename, name), "\uFFFD")
+	h.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": name}))
 	h.Set("Content-Security-Policy", "sandbox allow-downloads")
 	h.Set("X-Accel-Buffering", "no")
 	h.Set(wire.HeaderGeneration, generation)

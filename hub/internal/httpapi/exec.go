@@ -2,7 +2,6 @@ package httpapi
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -22,8 +21,8 @@ import (
 
 const jsonLines = "application/jsonl"
 
-// addEnv gives a command its environment. A repeat is told by a digest under the
-// caller's key, so that the store has nothing to test a guess against.
+// addEnv gives a command its environment, and the digest by which a repeated request is recognised. The digest is an
+// HMAC under the caller's key, so that someone who reads the store cannot test guesses of the environment.
 func (c *call) addEnv(s *broker.Submission, env []string) error {
 	if len(env) == 0 {
 		return nil
@@ -45,27 +44,32 @@ func (a *API) exec(c *call, _ execRoute) error {
 		return err
 	}
 	c.guestPath = in.Workdir
-	s := broker.Submission{Request: copywork.Request{Kind: copywork.KindExec, Command: &copywork.Command{Args: in.Args, Timeout: time.Duration(in.Timeout)}}}
-	s.Request.Path, err = copywork.ParsePath(in.Workdir)
-	if err = cmp.Or(err, c.addEnv(&s, in.Env)); err != nil {
+	command := &copywork.Command{Args: in.Args, Timeout: time.Duration(in.Timeout)}
+	s := broker.Submission{Request: copywork.Request{Kind: copywork.KindExec, Command: command}}
+	if s.Request.Path, err = copywork.ParsePath(in.Workdir); err != nil {
+		return err
+	}
+	if err := c.addEnv(&s, in.Env); err != nil {
 		return err
 	}
 	return a.run(c, s, func(w work.Work) error {
 		if w.Detached {
-			return a.answerWhenSettled(c, w, true)
+			return a.answerWithReceipt(c, w, true)
 		}
 		err := a.relay(c, w)
-		if c.idempotency() == "" { // else a repeat may come for the output
+		if c.idempotency() == "" { // With an idempotency key, a repeated request may still ask for the output.
 			a.discard(c, w.ID, err)
 		}
 		return err
 	})
 }
 
-// relay encodes each frame anew, so that a provider cannot write a receipt of its own.
+// relay sends a command's output as lines of JSON. It decodes and encodes each frame, so that a provider cannot forge
+// the receipt in the last line.
 func (a *API) relay(c *call, w work.Work) error {
 	defer c.sending.interruptOn(c.ctx)()
-	r, err := blob.Beating(c.ctx, heartbeat, c.beat, func(ctx context.Context) (*broker.OutputReader, error) { return a.Broker.ReadOutput(ctx, w, "", 0) })
+	open := func(ctx context.Context) (*broker.OutputReader, error) { return a.Broker.ReadOutput(ctx, w, "", 0) }
+	r, err := blob.WithHeartbeat(c.ctx, heartbeat, c.beat, open)
 	if err == nil {
 		defer r.Close()
 		stdout, stderr, flush := wire.OutputStreams(func(out wire.Output) error { return writeLine(c, out) })
@@ -90,7 +94,7 @@ func follow(c *call, r *broker.OutputReader) readerFunc {
 	var pending bytes.Reader
 	return func(p []byte) (int, error) {
 		if pending.Len() == 0 {
-			data, err := blob.Beating(c.ctx, heartbeat, c.beat, r.Next)
+			data, err := blob.WithHeartbeat(c.ctx, heartbeat, c.beat, r.Next)
 			if err != nil {
 				return 0, err
 			}
@@ -100,7 +104,7 @@ func follow(c *call, r *broker.OutputReader) readerFunc {
 	}
 }
 
-// heartbeat is more often than the usual timeouts of proxies.
+// heartbeat is shorter than the usual idle timeouts of proxies.
 const heartbeat = 15 * time.Second
 
 func (c *call) beat() error { return writeLine(c, wire.Output{}) }
@@ -115,5 +119,5 @@ func writeLine[T any](c *call, value T) error {
 		c.w.Header().Set("X-Accel-Buffering", "no")
 		c.start(http.StatusOK)
 	}
-	return cmp.Or(c.write(append(data, '\n')), http.NewResponseController(c.w).Flush())
+	return c.writeAndFlush(append(data, '\n'))
 }

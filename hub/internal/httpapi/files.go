@@ -16,7 +16,7 @@ import (
 
 // These routes each do a whole work in one request.
 
-// run submits a work for the sandbox in the URL, and attends it during use.
+// run submits a work for the sandbox in the URL, and counts as the work's caller while use runs.
 func (a *API) run(c *call, s broker.Submission, use func(work.Work) error) error {
 	s.Sandbox, s.Wait, s.Detach = c.r.PathValue(paramSandbox), c.wait(defaultWait), c.flag(paramDetach)
 	if s.Request.Kind.Writes() {
@@ -87,16 +87,16 @@ func (a *API) put(c *call, shape copywork.Shape) error {
 	})
 }
 
-// answerOvertaken waits a while for the receipt of an upload that a repeat has taken over.
-// Interrupting its body has ended the request's context, so nothing tells if its caller leaves.
+// answerOvertaken waits a while for the receipt of an upload that a repeated request has taken over. The wait needs a
+// timeout of its own, because interrupting the body has already ended the request's context.
 func (a *API) answerOvertaken(c *call, w work.Work) error {
 	var cancel context.CancelFunc
 	c.ctx, cancel = context.WithTimeoutCause(context.WithoutCancel(c.ctx), a.Broker.Limits.NoProgress, blob.ErrStale)
 	defer cancel()
-	return a.answerWhenSettled(c, w, true)
+	return a.answerWithReceipt(c, w, true)
 }
 
-// inline makes a small blob, and holds it to its sender's digest, if any.
+// inline makes a small blob, and checks it against its sender's digest, if there is one.
 func inline(shape copywork.Shape, content []byte, sha256 string) (*blob.Sealed, error) {
 	if len(content) >= blob.InlineSize {
 		return nil, copywork.Errorf(copywork.LimitExceeded, "inline content must be under %d bytes", blob.InlineSize)
@@ -142,7 +142,7 @@ func (a *API) discard(c *call, id string, failed error) {
 }
 
 func (a *API) edit(c *call, req copywork.Request) error {
-	return a.run(c, broker.Submission{Request: req}, func(w work.Work) error { return a.answerWhenSettled(c, w, c.idempotency() != "") })
+	return a.run(c, broker.Submission{Request: req}, func(w work.Work) error { return a.answerWithReceipt(c, w, c.idempotency() != "") })
 }
 
 func (a *API) remove(c *call, _ removeRoute) error {

@@ -9,7 +9,7 @@ import (
 	"example.com/sluice/internal/wire"
 )
 
-// servePage answers with one page. It fetches one item more, to know if there is a next.
+// servePage answers with one page. It fetches one extra item, to find out whether there is a next page.
 func servePage[T any](c *call, cursorOf func(T) string, fetch func(cursor string, limit int) ([]T, error)) error {
 	limit := c.limit(100, 1000)
 	if c.invalid != nil {

@@ -45,7 +45,7 @@ var guardedHeaders = []guardedHeader{
 	{"If-Unmodified-Since", hasIfMatch, cannotEvaluate("If-Unmodified-Since")},
 	{"If-Range", isRead, cannotEvaluate("If-Range")},
 	{"Range", isRead, invalid("only a download takes a Range")},
-	{"Content-Range", spansWholeBody, invalid("a Content-Range must span the whole body; an upload resumes with Upload-Offset")},
+	{"Content-Range", nil, invalid("an upload resumes with Upload-Offset, not Content-Range")},
 	{"Content-Encoding", isUnencoded, errEncoded},
 	{wire.HeaderShape, nil, invalid("only an upload to a work's content takes a Sluice-Shape")},
 	{wire.HeaderSource, nil, invalid("only POST /v1/work takes a Sluice-Source")},
@@ -78,15 +78,6 @@ func readsWhateverExists(r *http.Request) bool {
 
 // hasIfMatch is true where HTTP has a server go by If-Match in place of If-Unmodified-Since.
 func hasIfMatch(r *http.Request) bool { return hasHeader(r.Header, "If-Match") }
-
-// spansWholeBody is true for a Content-Range that says no more than Content-Length does. Beside the headers of an upload
-// in several parts, it could contradict them.
-func spansWholeBody(r *http.Request) bool {
-	whole := fmt.Sprintf("bytes 0-%d/%d", r.ContentLength-1, r.ContentLength)
-	inParts := hasHeader(r.Header, wire.HeaderOffset) || hasHeader(r.Header, wire.HeaderLength) ||
-		hasHeader(r.Header, wire.HeaderComplete)
-	return r.ContentLength > 0 && !inParts && slices.Equal(r.Header.Values("Content-Range"), []string{whole})
-}
 
 func isUnencoded(r *http.Request) bool { return len(contentCodings(r.Header)) == 0 }
 

@@ -18,8 +18,8 @@ import (
 	"example.com/sluice/internal/wire"
 )
 
-// A listing is one work, whose output stays in the spool. A cursor is that work's
-// id and an offset, so all pages show one moment and each costs only its own size.
+// A listing is one work, whose output stays in the spool. A cursor is that work's id and an offset into the output.
+// All pages therefore come from one walk of the directory, and a page costs only as much as its own size.
 const (
 	listingKeep  = 30 * time.Minute
 	maxEntryLine = 128 << 10
@@ -98,8 +98,8 @@ func (c *call) asksFor(listing copywork.Request) bool {
 	return path == listing.Path
 }
 
-// entries reads a page of a listing. Each line is decoded and written anew, since
-// a provider's bytes must not become the hub's own JSON.
+// entries reads a page of a listing. It decodes each line, so that a provider cannot put JSON of its own choosing into
+// the hub's answer.
 func (a *API) entries(c *call, w work.Work, offset int64, limit int) (page wire.Page[copywork.Entry], err error) {
 	if w, err = a.awaitOutput(c, w, true); err != nil {
 		return page, err
@@ -129,7 +129,9 @@ func (a *API) entries(c *call, w work.Work, offset int64, limit int) (page wire.
 		} else if err != nil {
 			return page, badListing(w)
 		}
-		page.Items, pending, offset = append(page.Items, entry), rest, offset+int64(len(line))+1
+		page.Items = append(page.Items, entry)
+		pending = rest
+		offset += int64(len(line)) + 1
 	}
 	if offset < w.Blob.Size {
 		page.Next = w.ID + "." + strconv.FormatInt(offset, 10)

@@ -34,16 +34,14 @@ var statuses = map[int][]copywork.Code{
 
 func statusOf(code copywork.Code) int {
 	for status, codes := range statuses {
-		for _, c := range codes {
-			if c == code {
-				return status
-			}
+		if slices.Contains(codes, code) {
+			return status
 		}
 	}
 	return http.StatusInternalServerError
 }
 
-// failure is an error with more for its problem document than a code gives.
+// failure is an error that has an HTTP status of its own, or a receipt, for its problem document.
 type failure struct {
 	cause   *copywork.Error
 	status  int
@@ -117,5 +115,5 @@ func (c *call) problem(err error) {
 	if p.Retryable {
 		c.w.Header().Set("Retry-After", "1")
 	}
-	_ = replyAs(c, p.Status, problemType, p) // there is nobody else to tell
+	_ = replyAs(c, p.Status, problemType, p) // If this fails, the caller has gone.
 }

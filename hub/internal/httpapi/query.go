@@ -33,8 +33,8 @@ func (c *call) parseQuery(in inputs) (err error) {
 	return nil
 }
 
-// param parses one parameter. The first fault is kept in c.invalid, so that a
-// handler can read all that it needs and check once.
+// param parses one query parameter. It keeps the first error in c.invalid, so that a handler can read all its
+// parameters and check once.
 func param[T any](c *call, name string, fallback T, want string, parse func(string) (T, error)) T {
 	if !c.query.Has(name) {
 		return fallback
@@ -118,7 +118,7 @@ func waitOrDefault(wait *config.Duration) time.Duration {
 	return time.Duration(*wait)
 }
 
-// limit returns the size of a page. More than most is cut to that.
+// limit returns the size of a page, which is at most most.
 func (c *call) limit(fallback, most int64) int {
 	n := c.count(paramLimit, fallback)
 	if n == 0 && c.invalid == nil {

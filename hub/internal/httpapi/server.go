@@ -25,15 +25,15 @@ const (
 	maxHeaderBytes = 64 << 10
 )
 
-// errStopping ends the requests of a hub that is shutting down. Their work stays.
+// errStopping ends the requests of a hub that is shutting down. Their works are not canceled.
 var errStopping = copywork.Errorf(copywork.HubUnreachable, "the hub is shutting down").WithRemedy("Try again shortly.")
 
-// Serve serves the API over TLS until ctx ends. It speaks HTTP/1.1 only, which
-// moves bulk bytes half again as fast as net/http's HTTP/2.
+// Serve serves the API over TLS until ctx ends. It speaks only HTTP/1.1, which moves bulk bytes about 1.5 times as
+// fast as net/http's HTTP/2.
 func (a *API) Serve(ctx context.Context, listener net.Listener, certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)) error {
 	requests, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer stop(errStopping)
-	errorLog, err := zap.NewStdLogAt(a.Log, zap.DebugLevel) // mostly strangers' failed handshakes
+	errorLog, err := zap.NewStdLogAt(a.Log, zap.DebugLevel) // These are mostly failed handshakes.
 	if err != nil {
 		return err
 	}
@@ -116,9 +116,8 @@ func (c *call) overBudget(err error) error {
 	return &copywork.Error{Code: copywork.HubUnreachable, Message: cause.Message, Remedy: cause.Remedy}
 }
 
-// answerSlowHeaders says why a connection is dropped, where net/http would drop it
-// in silence. A connection turns active once reading its headers has ended,
-// well or badly.
+// answerSlowHeaders answers 408 to a client whose headers came too slowly, which net/http would disconnect silently.
+// A connection reaches StateActive when the server stops reading its headers, even if that was a timeout.
 func answerSlowHeaders(conn net.Conn, state http.ConnState) {
 	if timedOut := underTLS(conn).timedOut.Swap(false); !timedOut || state != http.StateActive {
 		return
@@ -126,6 +125,7 @@ func answerSlowHeaders(conn net.Conn, state http.ConnState) {
 	cause := copywork.Errorf(copywork.Timeout, "the request's headers did not arrive within %s", headerTimeout)
 	body, _ := json.Marshal(problemOf(failure{cause: cause, status: http.StatusRequestTimeout}))
 	_ = conn.SetWriteDeadline(time.Now().Add(time.Second))
-	_, _ = fmt.Fprintf(conn, "HTTP/1.1 408 Request Timeout\r\nContent-Type: %s\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s", problemType, len(body), body)
+	const format = "HTTP/1.1 408 Request Timeout\r\nContent-Type: %s\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s"
+	_, _ = fmt.Fprintf(conn, format, problemType, len(body), body)
 	_ = conn.Close()
 }

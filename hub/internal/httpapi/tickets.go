@@ -48,7 +48,7 @@ func (a *API) withTicket(c *call, kind copywork.Kind, serve func(*broker.Pass) e
 	if err != nil {
 		return err
 	}
-	defer func() { pass.End() }() // a claim adds to End
+	defer func() { pass.End() }() // Claim replaces pass.End, so it must be read late.
 	if pass.Context, err = c.chargeTo(pass.Context, pass.Work.Key); err != nil {
 		return err
 	}
@@ -64,8 +64,8 @@ func (a *API) inspectTicket(c *call, _ inspectTicketRoute) error {
 	return a.withTicket(c, "", func(pass *broker.Pass) error { return a.describeContent(c, pass.Work, describeContentRoute{}) })
 }
 
-// uploadByTicket refuses what it can before the claim, so that a mistake in the
-// headers does not cost the ticket.
+// uploadByTicket checks all that it can before it claims the ticket, so that a mistake in the headers does not use up
+// the ticket.
 func (a *API) uploadByTicket(c *call, _ uploadByTicketRoute) error {
 	return a.withTicket(c, copywork.KindIn, func(pass *broker.Pass) error {
 		up, err := c.parseResumableUpload(pass.Work.Request.Shape)

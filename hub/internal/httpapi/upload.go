@@ -23,16 +23,16 @@ import (
 // upload is what a request's headers say about its body.
 type upload struct {
 	broker.UploadPart
-	// more says that another request will follow, or a seal.
+	// more says that a later request will add bytes or the seal.
 	more bool
-	// resumable says that the sender can come back after a cut.
+	// resumable says that the sender can resume after its connection breaks.
 	resumable bool
 	// empty says that Upload-Length is 0, which Begin cannot tell from an unknown length.
 	empty bool
 }
 
-// parseUpload reads the headers of a PUT, which starts a blob, or of a PATCH,
-// which goes on with one. claim names the sender; without one it cannot come back.
+// parseUpload reads the headers of a PUT, which starts a blob, or of a PATCH, which continues one. claim identifies
+// the sender. A sender without a claim cannot resume.
 func (c *call) parseUpload(shape copywork.Shape, claim string) (up upload, err error) {
 	h := c.r.Header
 	if err := checkEnvelope(h, shape.Format); err != nil {
@@ -68,7 +68,7 @@ func (c *call) parseUpload(shape copywork.Shape, claim string) (up upload, err e
 	return up, errors.Join(errs[:]...)
 }
 
-// parseResumableUpload is parseUpload for the routes on which a Sluice-Claim lets a PATCH go on after a cut.
+// parseResumableUpload is parseUpload for the routes on which a Sluice-Claim lets a PATCH resume an upload.
 func (c *call) parseResumableUpload(shape copywork.Shape) (upload, error) {
 	up, err := c.parseUpload(shape, c.r.Header.Get(wire.HeaderClaim))
 	if err == nil && up.resumable && len(c.digests.hashes) > 0 {
@@ -80,7 +80,7 @@ func (c *call) parseResumableUpload(shape copywork.Shape) (upload, error) {
 	return up, err
 }
 
-// checkEnvelope refuses bodies that would otherwise be stored, wrapping and all.
+// checkEnvelope refuses a body that wraps the file, such as a form, because the wrapping would be stored in the file.
 func checkEnvelope(h http.Header, format copywork.Format) error {
 	refuse := func(what, remedy string) error {
 		return withStatus(http.StatusUnsupportedMediaType, copywork.Errorf(copywork.InvalidRequest, "the body must be the bytes themselves, not %s", what).WithRemedy(remedy))
@@ -122,7 +122,7 @@ func parseShape(header string, submitted copywork.Shape) (shape copywork.Shape, 
 func (a *API) receive(c *call, w work.Work, up upload) error {
 	if !w.AwaitsInput() {
 		c.w.Header().Set(wire.HeaderComplete, "?1")
-		return a.answerWhenSettled(c, w, up.resumable)
+		return a.answerWithReceipt(c, w, up.resumable)
 	}
 	status, err := a.uploadBody(c, w, up)
 	if err != nil {
@@ -151,7 +151,7 @@ func (a *API) receive(c *call, w work.Work, up upload) error {
 		return a.uploadFailed(c, w, up, err)
 	}
 	c.w.Header().Set(wire.HeaderComplete, "?1")
-	return a.answerWhenSettled(c, sealed, up.resumable)
+	return a.answerWithReceipt(c, sealed, up.resumable)
 }
 
 // declaredDigest checks the digests of a request whose body has ended, and returns the SHA-256 that
@@ -171,7 +171,7 @@ func (c *call) declaredDigest(up upload, status broker.UploadStatus, incomplete 
 	return oneDigest(status.SHA256, up.SHA256, trailed)
 }
 
-// checkLength holds an upload to the length that this request or its first declared, if any.
+// checkLength checks an upload against the length that this request, or the upload's first request, declared.
 func checkLength(status broker.UploadStatus, length int64, resumable bool) error {
 	switch {
 	case status.Length > 0 && length != status.Length:
@@ -217,21 +217,20 @@ func (a *API) uploadFailed(c *call, w work.Work, up upload, err error) error {
 	return failureOf(failed)
 }
 
-// answerWhenSettled answers with a work's receipt once it has ended or, if it is
-// detached, once it is staged.
-func (a *API) answerWhenSettled(c *call, w work.Work, resumable bool) error {
-	settled, err := a.Broker.AwaitStaged(c.ctx, w.ID)
+// answerWithReceipt answers with a work's receipt once the work has ended or, if it is detached, once it is staged.
+func (a *API) answerWithReceipt(c *call, w work.Work, resumable bool) error {
+	latest, err := a.Broker.AwaitStaged(c.ctx, w.ID)
 	if err != nil {
 		return a.callerLeft(c, w, resumable, err)
 	}
-	if err := failureOf(settled); err != nil {
+	if err := failureOf(latest); err != nil {
 		return err
 	}
 	status := http.StatusOK
-	if settled.Open() {
+	if latest.Open() {
 		status = http.StatusAccepted
 	}
-	return reply(c, status, settled.CurrentReceipt())
+	return reply(c, status, latest.CurrentReceipt())
 }
 
 // callerLeft cancels a work whose caller has gone and cannot come back.

@@ -18,8 +18,8 @@ import (
 
 // These routes take a work step by step, so that each step can be repeated.
 
-// submit answers once the work is accepted. One that has all its bytes and
-// changes its sandbox is given a little while to end, which saves a round trip.
+// submit answers once the agent has accepted the work. A change that already has all its bytes is given a moment to
+// end first, which saves the caller a round trip.
 func (a *API) submit(c *call, _ submitRoute) error {
 	in, err := decode[wire.Submission](c)
 	if err != nil {
@@ -63,7 +63,7 @@ func (a *API) submit(c *call, _ submitRoute) error {
 	return reply(c, http.StatusCreated, answer)
 }
 
-// withWork finds the work in the URL, if the key may see it, and attends it.
+// withWork finds the work in the URL, if the key may see it, and counts as the work's caller while serve runs.
 func (a *API) withWork(serve func(*call, work.Work) error) func(*call) error {
 	return func(c *call) error {
 		w, err := a.Broker.Work(c.ctx, c.key, c.r.PathValue(paramID))
@@ -144,7 +144,10 @@ func (a *API) describeContent(c *call, w work.Work, _ describeContentRoute) erro
 
 func (a *API) seal(c *call, w work.Work, _ sealRoute) error {
 	in, err := decode[wire.Seal](c)
-	if err = cmp.Or(broker.CheckUploader(c.key, w), err); err != nil {
+	if err := broker.CheckUploader(c.key, w); err != nil {
+		return err
+	}
+	if err != nil {
 		return err
 	}
 	if !blob.ValidDigest(in.SHA256) {
@@ -154,7 +157,7 @@ func (a *API) seal(c *call, w work.Work, _ sealRoute) error {
 	if err != nil {
 		return err
 	}
-	if status.Generation == in.Generation && status.Size == in.Size { // else the seal is stale
+	if status.Generation == in.Generation && status.Size == in.Size { // Any other seal is stale, and is refused below.
 		err = checkLength(status, status.Length, false)
 	}
 	if err == nil {

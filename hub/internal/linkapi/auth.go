@@ -92,7 +92,7 @@ func (s *service) authenticate(ctx context.Context) (context.Context, context.Ca
 	if cert == nil {
 		return nil, nil, s.refuse(ctx, "", errNoCertificate)
 	}
-	name, session, endSession, err := s.Fleet.Admit(ctx, cert)
+	name, session, endSession, err := s.Fleet.Authenticate(ctx, cert)
 	if err != nil {
 		return nil, nil, s.refuse(ctx, name, broker.RetryAfterHubFailure(err))
 	}

@@ -27,7 +27,7 @@ func (s *service) Read(req *linkpb.ReadRequest, stream linkpb.LinkService_ReadSe
 // sendInput sends a BeginRead, then the blob's bytes, and then its seal.
 func (s *service) sendInput(ctx context.Context, req *linkpb.ReadRequest, stream linkpb.LinkService_ReadServer) error {
 	heartbeat := func() error { return stream.Send(&linkpb.ReadResponse{}) }
-	reader, err := blob.Beating(ctx, heartbeatInterval, heartbeat, func(ctx context.Context) (*spool.Reader, error) {
+	reader, err := blob.WithHeartbeat(ctx, heartbeatInterval, heartbeat, func(ctx context.Context) (*spool.Reader, error) {
 		return s.Broker.ReadInput(ctx, providerOf(ctx), req.GetWork(), req.GetGeneration(), req.GetOffset())
 	})
 	if err != nil {
@@ -42,7 +42,7 @@ func (s *service) sendInput(ctx context.Context, req *linkpb.ReadRequest, stream
 	sendData := func(p []byte) error { return stream.SendMsg(grpcx.Data(p)) }
 	var pace blob.Pace
 	for {
-		data, err := blob.Beating(ctx, heartbeatInterval, heartbeat, reader.Next)
+		data, err := blob.WithHeartbeat(ctx, heartbeatInterval, heartbeat, reader.Next)
 		if errors.Is(err, io.EOF) {
 			seal := link.EncodeSeal(reader.Seal())
 			return stream.Send(&linkpb.ReadResponse{Message: &linkpb.ReadResponse_End{End: seal}})

@@ -51,7 +51,7 @@ func (l *connLimiter) identify(cert *x509.Certificate) (provider string, err err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), preAuthTimeout)
 	defer cancel()
-	provider, _, endSession, err := l.fleet.Admit(ctx, cert)
+	provider, _, endSession, err := l.fleet.Authenticate(ctx, cert)
 	if err == nil {
 		endSession()
 	}

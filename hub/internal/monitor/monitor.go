@@ -1,10 +1,11 @@
-// Package monitor tells operators what the hub does. Each event is a line of the
-// audit log, whatever the log's level, and a count in the metrics.
+// Package monitor tells operators what the hub does. It writes each event to the audit log, whatever the level of the
+// ordinary log, and counts it in the metrics.
 package monitor
 
 import (
 	"fmt"
 	"io"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/metrics"
+	"example.com/sluice/internal/op"
 )
 
 // auditVersion is in every line of the audit log. Fields may be added within a version.
@@ -50,20 +52,20 @@ func New(log *zap.Logger, audit io.Writer) *Monitor {
 			out.AppendString(t.UTC().Format(time.RFC3339Nano))
 		},
 	})
-	file := zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(watched{audit, m, log})), zap.DebugLevel)
+	file := zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(reportingWriter{audit, m, log})), zap.DebugLevel)
 	m.audit = zap.New(zapcore.NewTee(file.With([]zap.Field{zap.Int("v", auditVersion)}), log.Core()))
 	return m
 }
 
-// watched makes a line that cannot be written an error in the log and a count,
-// where it would otherwise be lost in silence. The hub goes on serving.
-type watched struct {
+// reportingWriter logs and counts each line that cannot be written to the audit log, which zap would drop silently.
+// The hub keeps serving.
+type reportingWriter struct {
 	out     io.Writer
 	monitor *Monitor
 	log     *zap.Logger
 }
 
-func (w watched) Write(line []byte) (int, error) {
+func (w reportingWriter) Write(line []byte) (int, error) {
 	if _, err := w.out.Write(line); err != nil {
 		w.monitor.auditErrors.Inc()
 		w.log.Error("cannot write the audit log", zap.Error(err), zap.ByteString("line", line))
@@ -78,13 +80,13 @@ func (m *Monitor) Event(name string, fields ...zap.Field) {
 	m.audit.Info(name, fields...)
 }
 
-// Door is where a caller was refused.
-type Door string
+// Port is the port on which a caller was refused. The metrics and the audit log call it "door".
+type Port string
 
-// The hub's two doors.
+// The hub's two ports.
 const (
-	API  Door = "api"
-	Link Door = "link"
+	API  Port = "api"
+	Link Port = "link"
 )
 
 // LimitRefusals keeps refusals out of the audit log whenever room returns an error. They are then counted as lines
@@ -107,15 +109,16 @@ func (m *Monitor) hasRoomForRefusal() bool {
 	return false
 }
 
-// Refused records a call that the hub turned down. Strangers can cause these at will,
-// so the ordinary log has them only at its debug level.
-func (m *Monitor) Refused(door Door, why error, fields ...zap.Field) {
+// Refused records a call that the hub refused. Anyone can cause refusals, so the ordinary log has them only at its
+// debug level.
+func (m *Monitor) Refused(port Port, why error, fields ...zap.Field) {
 	e := copywork.AsError(why)
-	m.refusals.WithLabelValues(string(door), metrics.CodeLabel(e.Code)).Inc()
+	m.refusals.WithLabelValues(string(port), metrics.CodeLabel(e.Code)).Inc()
 	if !m.hasRoomForRefusal() {
 		return
 	}
-	m.audit.Debug("refused", append(fields, zap.String("door", string(door)), zap.String("code", string(e.Code)), Text("error", e.Message))...)
+	fields = append(fields, zap.String("door", string(port)), zap.String("code", string(e.Code)))
+	m.audit.Debug("refused", append(fields, Text("error", e.Message))...)
 }
 
 // WorkEnded records who did what to which path, and how that ended.
@@ -127,9 +130,10 @@ func (m *Monitor) WorkEnded(key string, req copywork.Request, r copywork.Receipt
 		Text("path", req.Path.String()), zap.String("state", string(r.State)),
 		zap.Int64("files", r.Files), zap.Int64("bytes", r.Bytes), zap.String("sha256", r.SHA256), zap.Duration("took", took),
 	}
-	if req.Kind == copywork.KindMove {
+	if slices.Contains(op.Of(req.Kind).Options, op.To) {
 		fields = append(fields, Text("to", req.To.String()))
-	} else if r.Kind.Writes() && r.Path != req.Path.String() { // on the provider's word, unlike path
+	} else if r.Kind.Writes() && r.Path != req.Path.String() {
+		// Unlike "path", which the caller gave, "landed" is only what the provider reports.
 		fields = append(fields, Text("landed", r.Path))
 	}
 	if req.Command != nil {
@@ -144,8 +148,8 @@ func (m *Monitor) WorkEnded(key string, req copywork.Request, r copywork.Receipt
 	m.audit.Info("work ended", fields...)
 }
 
-// Text is a field that a user or a provider wrote. It is safe to print, no longer
-// than a path can be, and left out if it is empty.
+// Text returns a log field for text that a user or a provider wrote. The field is safe to print, is no longer than a
+// path can be, and is left out if the text is empty.
 func Text(name, value string) zap.Field {
 	const longest = 4096
 	if len(value) > longest {

@@ -1,7 +1,6 @@
 package spool
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -19,9 +18,9 @@ import (
 	"example.com/sluice/internal/blob"
 )
 
-// Bucket is the spool that replicas share. A generation of a blob is a folder of objects,
-// its segments. An object becomes part of the blob when the store records it, which the
-// store does only for the writer that has the hold. So the bucket decides nothing.
+// Bucket is the spool that replicas share. A generation of a blob is a folder of objects, which are called its
+// segments. An object becomes part of the blob only when the store records it, and the store records it only for the
+// writer that has the hold. All decisions are therefore made in the store, and none in the bucket.
 type Bucket struct {
 	db      *store.Store
 	objects *objects
@@ -31,16 +30,18 @@ type Bucket struct {
 	// holdChecks has a value for each writer that is asking the store about its hold. Every writer does so at each
 	// poll, and a thousand stalled ones would otherwise take all of the store's connections.
 	holdChecks chan struct{}
+	// handOver is how long a writer's new connection waits for its previous connection to save its bytes.
+	handOver time.Duration
 
-	pinging sync.Mutex
-	pinged  time.Time
-	health  error
+	pingMu   sync.Mutex
+	lastPing time.Time
+	pingErr  error
 }
 
 const maxHoldChecks = 2
 
-// OpenBucket returns the spool in a hub's own folder of a bucket, once it has shown that
-// it can be written. If db is a replica's, it is kept tidy while that runs.
+// OpenBucket returns the spool in a hub's own folder of a bucket, after checking that the folder can be written. If db
+// belongs to a replica, OpenBucket also registers the periodic tasks that delete unused objects.
 func OpenBucket(ctx context.Context, db *store.Store, at Location, folder string, limits Limits) (*Bucket, error) {
 	o, err := connect(at, folder)
 	if err != nil {
@@ -52,42 +53,43 @@ func OpenBucket(ctx context.Context, db *store.Store, at Location, folder string
 	}
 	if err != nil {
 		return nil, copywork.Errorf(copywork.HubUnreachable, "cannot use %s: %v", at.URL, err).
-			WithRemedy("Check spool and s3_endpoint in hub.toml. The bucket must exist, and the credentials must allow to put, get, list and delete in it.")
+			WithRemedy("Check spool and s3_endpoint in hub.toml. " +
+				"The bucket must exist, and the credentials must allow to put, get, list and delete in it.")
 	}
-	b := &Bucket{db: db, objects: o, limits: limits, tidy: func() {}, holdChecks: make(chan struct{}, maxHoldChecks)}
+	b := &Bucket{db: db, objects: o, limits: limits, tidy: func() {}, holdChecks: make(chan struct{}, maxHoldChecks), handOver: defaultHandOver}
 	if peers := db.Peers(); peers != nil {
 		peers.Subscribe(store.BlobChanged, b.changes.Signal)
 		peers.Every("wake the spool's readers", store.Poll, func(context.Context) error { b.changes.SignalAll(); return nil })
-		peers.Every("use the bucket", store.Beat, o.takeTrouble)
+		peers.Every("use the bucket", store.Beat, o.takeFailure)
 		b.tidy = peers.Every("delete dropped blobs", store.Lease, b.deleteDropped)
 		peers.Every("sweep the spool", sweepEvery, b.Sweep)
 	}
 	return b, nil
 }
 
-// Recover has nothing to do: all that a bucket knows is in the store.
+// Recover has nothing to do, because the store has all of a bucket's state.
 func (*Bucket) Recover(context.Context, *store.Store) error { return nil }
 
-// Add has nothing to do either.
+// Add has nothing to do, because a blob's record is made by its first writer.
 func (*Bucket) Add(work.Work) {}
 
-// Ping asks the server at most once a second, since anyone may ask a hub how it is.
+// Ping asks the server at most once a second, because the hub's health check needs no credentials.
 func (b *Bucket) Ping(ctx context.Context) error {
-	b.pinging.Lock()
-	defer b.pinging.Unlock()
-	if time.Since(b.pinged) > time.Second {
+	b.pingMu.Lock()
+	defer b.pingMu.Unlock()
+	if time.Since(b.lastPing) > time.Second {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
 		defer cancel()
 		for _, err := range b.objects.list(ctx, "ping/") {
-			b.health = err
+			b.pingErr = err
 		}
-		b.pinged = time.Now()
+		b.lastPing = time.Now()
 	}
-	return b.health
+	return b.pingErr
 }
 
-// Settle implements [Spool].
-func (b *Bucket) Settle(w work.Work) error {
+// Reconcile implements [Spool].
+func (b *Bucket) Reconcile(w work.Work) error {
 	if b.changed(w.ID); !w.Spooled() {
 		b.tidy()
 	}
@@ -137,7 +139,7 @@ func (b *Bucket) Status(ctx context.Context, id string) (Status, error) {
 
 // Flowing implements [Spool].
 func (b *Bucket) Flowing(ctx context.Context, id string) bool {
-	record, _ := b.load(ctx, id) // the poll asks again
+	record, _ := b.load(ctx, id) // After a failure, the next poll asks again.
 	return record.Flowed
 }
 
@@ -152,28 +154,31 @@ func (b *Bucket) Freeze(ctx context.Context, id string, seal blob.Seal, _ bool) 
 
 const (
 	sweepEvery = time.Minute
-	// sweepPatience ends a sweep that hangs. The next goes on with what is left.
-	sweepPatience = 5 * time.Minute
+	// sweepTimeout ends a sweep that hangs. The next sweep deletes what is left.
+	sweepTimeout = 5 * time.Minute
 )
 
 // deleteDropped deletes the objects of blobs that their works no longer have.
 func (b *Bucket) deleteDropped(ctx context.Context) error {
 	const batch = 16
-	ctx, cancel := context.WithTimeout(ctx, sweepPatience)
+	ctx, cancel := context.WithTimeout(ctx, sweepTimeout)
 	defer cancel()
 	for {
 		folders, err := b.db.DropBlobs(ctx, batch)
-		if err = cmp.Or(err, b.removeFolders(ctx, folders)); err != nil || len(folders) < batch {
+		if err != nil {
+			return err
+		}
+		if err := b.removeFolders(ctx, folders); err != nil || len(folders) < batch {
 			return err
 		}
 	}
 }
 
-// Sweep deletes the folders that are no blob's: replaced generations, and what a crash
-// or an outage left. It needs no clock. A folder is in the store before its first object
-// is in the bucket, and one that has left the store never comes back.
+// Sweep deletes the folders that belong to no blob: replaced generations, and what a crash or an outage left behind.
+// It needs no grace period, because a folder is in the store before its first object is in the bucket, and a folder
+// that has left the store never comes back.
 func (b *Bucket) Sweep(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, sweepPatience)
+	ctx, cancel := context.WithTimeout(ctx, sweepTimeout)
 	defer cancel()
 	for page, err := range b.objects.list(ctx, "") {
 		var folders []string

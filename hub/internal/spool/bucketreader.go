@@ -24,27 +24,27 @@ type bucketReader struct {
 	bucket     *Bucket
 	id, folder string
 	owner      string
-	// life bounds the fetches, which go on between two calls of Next.
+	// life is the context of the fetches, which continue between two calls of Next.
 	life  context.Context
 	close context.CancelFunc
 
 	offset  int64   // the next byte that the caller wants
-	rest    []byte  // of the current segment or piece, from offset on
-	held    int64   // what rest takes of the budget of memory
-	fetches []fetch // of the segments after it
-	// ahead is how many more are fetched while one is read. A reader earns them by reading quickly.
+	rest    []byte  // the unread bytes of the current segment or piece
+	held    int64   // how much of the memory budget rest holds
+	fetches []fetch // the segments after the current one
+	// ahead is how many further segments are fetched while one is read. It grows while the caller reads quickly.
 	ahead int
 	taken time.Time // when the current segment was taken
 	seal  blob.Seal
 
-	// These are for the first of the fetches, if it is read in pieces.
+	// sums and piece are set while the first of the fetches is read in pieces.
 	sums  pieceSums
 	piece []byte
 }
 
 type fetch struct {
 	store.Segment
-	// held is what it takes of the budget of memory.
+	// held is how much of the memory budget the fetch holds.
 	held int64
 	// result is nil if the segment is to be read in pieces.
 	result chan fetched
@@ -100,7 +100,7 @@ func (r *bucketReader) refill(ctx context.Context) (err error) {
 		r.ahead = 0
 	}
 	if r.sums == nil {
-		if err := r.bucket.changes.Until(ctx, r.id, r.look); err != nil {
+		if err := r.bucket.changes.Until(ctx, r.id, r.prefetch); err != nil {
 			return err
 		}
 	}
@@ -116,12 +116,12 @@ func (r *bucketReader) refill(ctx context.Context) (err error) {
 		r.dropFetches()
 	}
 	if errors.Is(err, errNoObject) {
-		return r.missing()
+		return r.whyMissing()
 	}
 	return err
 }
 
-// current returns the blob, if this reader's generation is still its own.
+// current returns the blob's record, or blob.ErrStale if another generation has replaced the reader's.
 func (r *bucketReader) current() (store.Blob, error) {
 	record, err := r.bucket.load(r.life, r.id)
 	if err == nil && record.Folder != r.folder {
@@ -130,8 +130,8 @@ func (r *bucketReader) current() (store.Blob, error) {
 	return record, err
 }
 
-// look starts to fetch what there is, and reports whether there is anything.
-func (r *bucketReader) look() (bool, error) {
+// prefetch starts to fetch the segments that have been written, and reports whether refill can stop waiting.
+func (r *bucketReader) prefetch() (bool, error) {
 	record, err := r.current()
 	next := r.offset
 	if len(r.fetches) > 0 {
@@ -159,7 +159,7 @@ func (r *bucketReader) fetchFrom(offset int64) error {
 	}
 	segments, err := r.bucket.db.Segments(r.life, r.folder, offset, wanted)
 	if err == nil && len(segments) == 0 {
-		return r.missing()
+		return r.whyMissing()
 	}
 	for _, segment := range segments {
 		switch first := len(r.fetches) == 0; {
@@ -268,8 +268,8 @@ func (r *bucketReader) dropFetches() {
 	r.sums = nil
 }
 
-// missing says why a segment is not there.
-func (r *bucketReader) missing() error {
+// whyMissing returns the reason why a segment is absent: the blob was replaced or dropped, or else it is damaged.
+func (r *bucketReader) whyMissing() error {
 	_, err := r.current()
 	return cmp.Or[error](err, errDamaged)
 }

@@ -17,25 +17,24 @@ import (
 )
 
 const (
-	// What a writer has in memory is lost with its replica, and has to come again out of
-	// the sender's window. So it is at most maxUnsaved segments, the one that fills included.
+	// The bytes in a writer's memory are lost if its replica dies, and the sender must still have them in its resend
+	// window. A writer therefore holds at most maxUnsaved segments, including the segment that is filling.
 	segmentSize = 4 << 20
 	maxUnsaved  = 3
 	// saveAfter bounds how long bytes wait for their segment to fill.
 	saveAfter = 250 * time.Millisecond
-	// handOver is how long a writer's next connection waits for its last to save what it has.
-	handOver = 3 * time.Second
+	// defaultHandOver is the handOver of every bucket outside tests.
+	defaultHandOver = 3 * time.Second
 )
 
-// bucketWriter is the [Writer] of a bucket. It puts segments side by side, and records
-// them in order.
+// bucketWriter is the [Writer] of a bucket. It uploads segments concurrently, and records them in order.
 type bucketWriter struct {
 	bucket *Bucket
 	id     string
-	owner  string // whose share of the budget of memory its segments take
+	owner  string // the owner whose share of the memory budget the segments take
 	begin  Begin
-	taken  store.Blob // as it stood when the hold was taken
-	// held ends when the hold is lost. ctx also ends with the caller, whose bytes are still saved.
+	taken  store.Blob // the blob's record when the hold was taken
+	// held ends when the hold is lost. ctx also ends when the caller leaves, but the caller's bytes are still saved.
 	held, ctx    context.Context
 	lose, cancel context.CancelCauseFunc
 	slots        chan struct{} // has a value for each unsaved segment
@@ -53,7 +52,7 @@ func (b *Bucket) Begin(ctx context.Context, id string, begin Begin) (Writer, err
 	b.awaitHandOver(ctx, id, begin)
 	record, err := b.change(ctx, id, func(record *store.Blob) error {
 		now := b.db.Now()
-		resume, err := standingOf(*record, now).admit(&begin)
+		resume, err := holdStateOf(*record, now).grant(&begin)
 		if resume {
 			record.Head = resumed(record.Head, begin.Head)
 		} else {
@@ -78,26 +77,27 @@ func (b *Bucket) Begin(ctx context.Context, id string, begin Begin) (Writer, err
 	return w, nil
 }
 
-func standingOf(record store.Blob, now time.Time) standing {
-	return standing{statusOf(record), record.Frozen, record.Holder != "" && now.Before(record.HeldUntil), now.Sub(record.HeldUntil)}
+func holdStateOf(record store.Blob, now time.Time) holdState {
+	return holdState{statusOf(record), record.Frozen, record.Holder != "" && now.Before(record.HeldUntil), now.Sub(record.HeldUntil)}
 }
 
 // awaitHandOver gives a writer that begin would evict a moment to end by itself.
 func (b *Bucket) awaitHandOver(ctx context.Context, id string, begin Begin) {
-	ctx, cancel := context.WithTimeout(ctx, handOver)
+	ctx, cancel := context.WithTimeout(ctx, b.handOver)
 	defer cancel()
 	_ = b.changes.Until(ctx, id, func() (bool, error) { // taking the hold will meet any error again
 		record, err := b.load(ctx, id)
-		now, asked := standingOf(record, b.db.Now()), begin
-		resume, _ := now.rank(&asked)
+		now, asked := holdStateOf(record, b.db.Now()), begin
+		resume, _ := now.compare(&asked)
 		return !now.writing || !resume, err
 	})
 }
 
-// keepHold renews the hold's lease, and ends the writer when it has been evicted. The
-// lease only keeps rivals out: it is the holder's name that lets a segment in.
+// keepHold renews the hold's lease, and ends the writer when it has been evicted. The lease only keeps other writers
+// waiting. Whether a segment is recorded depends on the holder's name alone.
 func (w *bucketWriter) keepHold() {
-	err := w.bucket.changes.Until(w.held, w.id, func() (bool, error) { // the poll calls it often enough
+	// The spool's poll wakes this check several times during each lease.
+	err := w.bucket.changes.Until(w.held, w.id, func() (bool, error) {
 		err := w.checkHold()
 		if errors.Is(err, store.ErrUnavailable) {
 			err = nil
@@ -119,7 +119,7 @@ func (w *bucketWriter) checkHold() error {
 	if record.Holder == w.taken.Holder && record.HeldUntil.Sub(b.db.Now()) > store.Lease/2 {
 		return nil
 	}
-	_, err = b.db.ChangeBlob(w.held, w.id, b.limits.Quota, w.renew) // nobody needs waking for this
+	_, err = b.db.ChangeBlob(w.held, w.id, b.limits.Quota, w.renew) // A renewal need not wake any reader.
 	return b.explain(err)
 }
 
@@ -166,7 +166,10 @@ func (w *bucketWriter) Append(p []byte) error {
 	if len(p) > 0 && w.taken.Frozen {
 		return blob.ErrStale
 	}
-	if err := cmp.Or(context.Cause(w.held), w.begin.allows(w.taken.Head, w.size+int64(len(p)))); err != nil {
+	if err := context.Cause(w.held); err != nil {
+		return err
+	}
+	if err := w.begin.allows(w.taken.Head, w.size+int64(len(p))); err != nil {
 		return err
 	}
 	for len(p) > 0 {
@@ -190,7 +193,7 @@ func (w *bucketWriter) makeRoom(n int) error {
 	if need <= cap(w.filling) {
 		return nil
 	}
-	// A slow upload takes little memory, and a fast one few copies.
+	// The buffer grows in large steps, so that a slow upload takes little memory and a fast upload few copies.
 	size := segmentSize / 64
 	for size < need {
 		size *= 8
@@ -200,7 +203,7 @@ func (w *bucketWriter) makeRoom(n int) error {
 		w.filling = append(make([]byte, 0, size), w.filling...)
 		return nil
 	}
-	// Writers that waited with unsaved bytes could wait for each other for ever.
+	// Save first. Writers that waited for memory while holding some could deadlock.
 	w.save()
 	w.slots <- struct{}{}
 	if err := budget.Incoming.Take(w.held, w.owner, int64(size)); err != nil {
@@ -330,8 +333,12 @@ func (w *bucketWriter) Flush() error {
 }
 
 func (w *bucketWriter) End() {
-	_ = w.Flush() // whoever needed to know has asked
+	_ = w.Flush() // A caller that needs the result has called Flush itself.
 	w.lose(blob.ErrStale)
-	_ = w.change(func(record *store.Blob) { record.Holder, record.HeldUntil = "", w.bucket.db.Now() }) // or the lease runs out
+	// If this change fails, the lease runs out by itself.
+	_ = w.change(func(record *store.Blob) {
+		record.Holder = ""
+		record.HeldUntil = w.bucket.db.Now()
+	})
 	w.cancel(nil)
 }

@@ -66,7 +66,7 @@ func (s site) newBlob(key string) string {
 
 func (s site) change(id string, edit func(*work.Work)) {
 	w, err := s.db.ChangeWork(s.Context(), id, func(w *work.Work) error { edit(w); return nil })
-	testkit.Must(s, errors.Join(err, s.here.Settle(w)))
+	testkit.Must(s, errors.Join(err, s.here.Reconcile(w)))
 }
 
 func (s site) remove(id string) {
@@ -249,14 +249,13 @@ func resumeKeepsAllThatArrived(s site) {
 	first := s.writing(s.here, id, asking("a", 0, 1))
 	testkit.Must(s, first.Append([]byte(before)))
 	go first.End()
-	began := time.Now()
+	spool.SetHandOver(s.there, testkit.Patience)
 	second := s.writing(s.there, id, asking("a", 0, 2))
-	have := second.Status().Size
-	if have != int64(len(before)) && time.Since(began) < 3*time.Second { // after which a bucket stops waiting
+	if have := second.Status().Size; have != int64(len(before)) {
 		s.Fatalf("it goes on at %d", have)
 	}
 	testkit.Must(s, write(second, "after"))
-	s.wantSealed(id, before[:have]+"after")
+	s.wantSealed(id, before+"after")
 }
 
 func readerIsCutOffByANewGeneration(s site) {

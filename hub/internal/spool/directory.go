@@ -27,7 +27,7 @@ type Directory struct {
 	blobs map[string]*file
 }
 
-// Open returns an empty spool in dir, which must then Recover.
+// Open returns an empty spool in dir. The caller must call Recover before using it.
 func Open(dir string, limits Limits) (*Directory, error) {
 	s := &Directory{
 		dir:    dir,
@@ -44,7 +44,7 @@ func Open(dir string, limits Limits) (*Directory, error) {
 func (s *Directory) Recover(ctx context.Context, db *store.Store) error {
 	err := db.EachSpooled(ctx, func(w work.Work) error {
 		err := diskError(s.add(w).restore(w.Blob))
-		if _, mayPass := errors.AsType[*DiskError](err); mayPass {
+		if _, transient := errors.AsType[*DiskError](err); transient {
 			return nil
 		}
 		return err
@@ -78,7 +78,7 @@ func (s *Directory) add(w work.Work) *file {
 	return b
 }
 
-// get returns a blob that is gone if there is none.
+// get returns a work's blob. If there is none, it returns a blob that is marked as gone.
 func (s *Directory) get(id string) *file {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -88,8 +88,8 @@ func (s *Directory) get(id string) *file {
 	return &file{spool: s, gone: true, changed: make(chan struct{})}
 }
 
-// Settle implements [Spool].
-func (s *Directory) Settle(w work.Work) error {
+// Reconcile implements [Spool].
+func (s *Directory) Reconcile(w work.Work) error {
 	b := s.get(w.ID)
 	if !w.Spooled() {
 		s.mu.Lock()

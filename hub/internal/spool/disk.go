@@ -24,8 +24,8 @@ type DiskError struct {
 func (e *DiskError) Error() string { return e.Cause.Error() }
 func (e *DiskError) Unwrap() error { return e.Cause }
 
-// diskError explains the error of a system call, and returns any other error as it is. It keeps the hub's own paths,
-// and codes that would be taken for the guest's, out of what a caller sees.
+// diskError explains the error of a system call, and returns any other error as it is. The result has none of the
+// hub's own paths, and no code such as not_found that a caller would take to be about the guest's files.
 func diskError(err error) error {
 	errno, ok := errors.AsType[syscall.Errno](err)
 	if !ok {

@@ -59,7 +59,7 @@ func (b *file) ready() error {
 	return nil
 }
 
-// status accepts nil.
+// status returns the zero Status if g is nil.
 func (g *generation) status() Status {
 	if g == nil {
 		return Status{}
@@ -103,9 +103,8 @@ func (b *file) remove() error {
 	return b.spool.pendingRemovals.remove(b.path)
 }
 
-// restore reads back what a file holds. A sealed blob is taken at the store's
-// word, and its readers find any damage. An unsealed one is cut at its last intact
-// frame, and its writer goes on from there.
+// restore reads back what a file holds after a start. For a sealed blob it trusts the store's record, and the blob's
+// readers will find any damage. An unsealed blob is cut at its last intact frame, and its writer resumes from there.
 func (b *file) restore(sealed *blob.Sealed) error {
 	b.onDisk = true
 	var gen generation

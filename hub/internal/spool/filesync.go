@@ -11,7 +11,7 @@ import (
 
 // freeze implements [Spool.Freeze].
 func (b *file) freeze(seal blob.Seal, sync bool) (Head, error) {
-	// Linux reports a failed writeback to one fsync only, so a second one beside it would succeed.
+	// Linux reports a failed writeback to one fsync only, so a concurrent fsync would wrongly succeed.
 	b.syncing.Lock()
 	defer b.syncing.Unlock()
 	gen, wasFrozen, err := b.stopWriting(seal)

@@ -26,7 +26,7 @@ func (b *file) begin(ctx context.Context, begin Begin) (Writer, error) {
 	if err := b.ready(); err != nil {
 		return nil, b.failures.explain(err)
 	}
-	resume, err := standing{b.gen.status(), b.frozen, b.writer != nil, time.Since(b.released)}.admit(&begin)
+	resume, err := holdState{b.gen.status(), b.frozen, b.writer != nil, time.Since(b.released)}.grant(&begin)
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +59,7 @@ func (b *file) reopen(head Head) error {
 	case b.gen.start == 0:
 		return b.create(b.gen.Head)
 	}
-	// What a crash or a full disk left beyond the last frame must not pass for more.
+	// A crash or a full disk may have left bytes after the last frame, which must not be read as further frames.
 	err := os.Truncate(b.path, b.gen.end)
 	if errors.Is(err, fs.ErrNotExist) {
 		b.empty()

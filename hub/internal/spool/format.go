@@ -13,9 +13,9 @@ import (
 	"example.com/sluice/internal/blob"
 )
 
-// A blob's file is a run of frames, each a length, a CRC32C and that many bytes.
-// The first frame holds the head, in JSON, and the rest hold the blob. A checksum
-// also covers its frame's place in the file, so frames cannot trade places.
+// A blob's file is a sequence of frames. Each frame is a length, a CRC32C and that many bytes. The first frame holds
+// the head, in JSON, and the others hold the blob. A checksum also covers its frame's position in the file, so frames
+// that have been swapped are detected.
 const (
 	version     = 1
 	frameHeader = 8

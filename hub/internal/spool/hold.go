@@ -9,17 +9,17 @@ import (
 	"example.com/sluice/internal/blob"
 )
 
-// The rules of the hold, which both spools apply.
+// This file has the rules of the hold, which both kinds of spool apply.
 
 // Begin asks for the hold on a blob.
 type Begin struct {
 	Head
-	// Assign has the spool number the hold, in order of arrival: as a new attempt
-	// if Restart is set, else as the next try.
+	// Assign makes the spool number the hold, in order of arrival. The hold becomes a new attempt if Restart is set,
+	// and otherwise the next try of the current attempt.
 	Assign, Restart bool
 	// Offset, if set, must be the size of the generation so far.
 	Offset *int64
-	// Limit bounds the blob, and TooLarge is the error beyond it.
+	// Limit is the largest size of the blob, and TooLarge is the error for a larger blob.
 	Limit    int64
 	TooLarge error
 	// Output says that the blob is a provider's output. A sandbox's file may be mostly holes, so the length of an
@@ -29,30 +29,30 @@ type Begin struct {
 	OnFlow func()
 }
 
-// OffsetError says that a writer would not go on where the blob ends.
+// OffsetError says that a writer did not resume at the offset where the blob ends.
 type OffsetError struct{ Have int64 }
 
 func (e OffsetError) Error() string {
 	return fmt.Sprintf("the hub has %d bytes of this upload", e.Have)
 }
 
-// linger keeps a rival out between two requests of one writer.
+// linger is how long a released hold keeps other writers out, which covers the gap between two requests of one writer.
 const linger = 2 * time.Second
 
-// standing is how a blob stands when its hold is asked for.
-type standing struct {
+// holdState is the state of a blob at the moment when a writer asks for its hold.
+type holdState struct {
 	Status
 	frozen bool
-	// writing says that a writer has the hold. If none has, idle is for how long.
+	// writing says that a writer has the hold. Otherwise, idle is how long ago the hold was released.
 	writing bool
 	idle    time.Duration
 }
 
-// admit says whether a writer may begin, and whether the generation goes on.
-func (s standing) admit(begin *Begin) (resume bool, err error) {
+// grant returns an error unless a writer may begin, and reports whether the writer resumes the current generation.
+func (s holdState) grant(begin *Begin) (resume bool, err error) {
 	var have int64
 	if s.Generation != "" {
-		if resume, err = s.rank(begin); err != nil {
+		if resume, err = s.compare(begin); err != nil {
 			return false, err
 		}
 	}
@@ -70,7 +70,8 @@ func (s standing) admit(begin *Begin) (resume bool, err error) {
 	return resume, nil
 }
 
-func (s standing) rank(begin *Begin) (resume bool, err error) {
+// compare decides between the current hold and the hold that is asked for, which it numbers if begin.Assign is set.
+func (s holdState) compare(begin *Begin) (resume bool, err error) {
 	asked, current := &begin.Hold, s.Hold
 	if asked.Writer != current.Writer {
 		if s.writing || s.idle < linger {
@@ -94,15 +95,15 @@ func (s standing) rank(begin *Begin) (resume bool, err error) {
 	}
 }
 
-// resumed adds to a generation's head what a later connection declares. A directory has
-// that only in memory.
+// resumed adds what a later connection declares to a generation's head. A directory keeps the additions only in
+// memory.
 func resumed(head, later Head) Head {
 	head.Hold.Try = max(head.Hold.Try, later.Hold.Try)
 	head.Length, head.SHA256 = cmp.Or(head.Length, later.Length), cmp.Or(head.SHA256, later.SHA256)
 	return head
 }
 
-// allows says whether a generation may grow to size.
+// allows returns an error unless a generation may grow to size.
 func (begin Begin) allows(head Head, size int64) error {
 	switch {
 	case size > begin.Limit:
@@ -113,7 +114,7 @@ func (begin Begin) allows(head Head, size int64) error {
 	return nil
 }
 
-// matches says whether a blob is the one that seal describes.
+// matches returns blob.ErrStale unless the blob is the one that seal describes.
 func (s Status) matches(seal blob.Seal) error {
 	if s.Generation == "" || s.Generation != seal.Generation || s.Size != seal.Size {
 		return blob.ErrStale

@@ -29,7 +29,7 @@ import (
 type Location struct {
 	// URL is s3://BUCKET/PREFIX.
 	URL string
-	// Endpoint is the server's URL, or "" for Amazon's. Region is asked of it if it is "".
+	// Endpoint is the server's URL, or "" for Amazon S3. If Region is "", the client asks the server for it.
 	Endpoint, Region string
 	// Role takes the credentials from the role of the pod, task or instance, and not from
 	// the environment or the shared credentials file.
@@ -44,14 +44,15 @@ func SplitURL(address string) (bucket, prefix string, err error) {
 	prefix = strings.Trim(prefix, "/")
 	switch {
 	case strings.ContainsAny(rest, "@?#"):
-		return "", "", errors.New("it takes no credentials or options; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or s3_role")
+		return "", "", errors.New("it takes no credentials or options; " +
+			"set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or s3_role")
 	case !ok || s3utils.CheckValidBucketName(bucket) != nil || prefix != "" && !fs.ValidPath(prefix) || prefix == ".":
 		return "", "", errors.New("it must be a URL such as s3://BUCKET/PREFIX")
 	}
 	return bucket, prefix, nil
 }
 
-// ParseEndpoint checks the URL of a server. Its error quotes nothing either.
+// ParseEndpoint checks the URL of a server. Its error does not quote the URL, which may contain a key.
 func ParseEndpoint(endpoint string) (*url.URL, error) {
 	u, err := url.Parse(cmp.Or(strings.TrimRight(endpoint, "/"), "https://s3.amazonaws.com"))
 	if err != nil || u.Scheme != "https" && u.Scheme != "http" || u.Host == "" || u.String() != u.Scheme+"://"+u.Host {
@@ -60,18 +61,17 @@ func ParseEndpoint(endpoint string) (*url.URL, error) {
 	return u, nil
 }
 
-// objects is a folder of a bucket. It needs nothing of a server but to put, get, list and
-// delete: no object is written twice with different bytes, so no write is conditional.
+// objects is a folder of a bucket. It needs a server only to put, get, list and delete. No object is ever written
+// twice with different bytes, so no write has to be conditional.
 type objects struct {
 	client         minio.Core
 	bucket, prefix string
-	// trouble is the latest failure to put or get. Callers are not told its details, so the log must be.
-	trouble atomic.Pointer[error]
+	// lastFailure is the latest failure to put or get. Callers are not told its details, so it is kept for the log.
+	lastFailure atomic.Pointer[error]
 }
 
-// requestPatience bounds a request with its retries, so that a server that is slow looks
-// like one that is down.
-const requestPatience = 20 * time.Second
+// requestTimeout bounds a request with its retries, so that a slow server is treated like one that is down.
+const requestTimeout = 20 * time.Second
 
 func connect(at Location, folder string) (*objects, error) {
 	bucket, prefix, urlErr := SplitURL(at.URL)
@@ -103,12 +103,13 @@ func connect(at Location, folder string) (*objects, error) {
 
 func findCredentials(role bool) (*credentials.Credentials, error) {
 	if role {
-		return credentials.New(&credentials.IAM{Client: &http.Client{Timeout: requestPatience / 4}}), nil
+		return credentials.New(&credentials.IAM{Client: &http.Client{Timeout: requestTimeout / 4}}), nil
 	}
 	keys := credentials.NewChainCredentials([]credentials.Provider{&credentials.EnvAWS{}, &credentials.FileAWSCredentials{}})
 	if found, err := keys.GetWithContext(nil); err != nil || found.AccessKeyID == "" || found.SecretAccessKey == "" {
 		return nil, copywork.Errorf(copywork.InvalidRequest, "the spool is on S3, and there are no credentials for it").
-			WithRemedy("Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_SHARED_CREDENTIALS_FILE. For the role of a pod, task or instance, set s3_role = true in hub.toml.")
+			WithRemedy("Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_SHARED_CREDENTIALS_FILE. " +
+				"For the role of a pod, task or instance, set s3_role = true in hub.toml.")
 	}
 	return keys, nil
 }
@@ -133,25 +134,25 @@ func explainS3(err error) error {
 	return fmt.Errorf("%w: %s", told.WithRemedy("Try again shortly."), err.Error())
 }
 
-// note explains an error, and keeps it if it is the server's.
+// note explains an error, and remembers it for the log unless the caller canceled the request.
 func (o *objects) note(cause error) error {
 	err := explainS3(cause)
 	if err != nil && !errors.Is(cause, context.Canceled) {
-		o.trouble.Store(&err)
+		o.lastFailure.Store(&err)
 	}
 	return err
 }
 
-// takeTrouble returns the latest failure since the last call, if any.
-func (o *objects) takeTrouble(context.Context) error {
-	if err := o.trouble.Swap(nil); err != nil {
+// takeFailure returns the latest failure since the last call, if any.
+func (o *objects) takeFailure(context.Context) error {
+	if err := o.lastFailure.Swap(nil); err != nil {
 		return *err
 	}
 	return nil
 }
 
 func (o *objects) put(ctx context.Context, name string, data []byte) error {
-	ctx, cancel := context.WithTimeout(ctx, requestPatience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	// The segment has its CRC32C, so a signature over its bytes would only cost time.
 	_, err := o.client.PutObject(ctx, o.bucket, o.prefix+name, bytes.NewReader(data), int64(len(data)), "", "", minio.PutObjectOptions{DisableContentSha256: true})
@@ -161,7 +162,7 @@ func (o *objects) put(ctx context.Context, name string, data []byte) error {
 // get hands an object of the given length to read. With a part, it hands over only those bytes.
 // It returns errNoObject or errDamaged only if it is certain that the object is missing or has another length.
 func (o *objects) get(ctx context.Context, name string, length int64, part *span, read func(io.Reader) error) error {
-	ctx, cancel := context.WithTimeout(ctx, requestPatience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	var opts minio.GetObjectOptions
 	want := length
@@ -211,7 +212,7 @@ func (o *objects) confirmLoss(ctx context.Context, name string, length int64, su
 // pageOfKeys is the most that S3 lists, or deletes, in one request.
 const pageOfKeys = 1000
 
-// list yields pages of the names in a folder. Those of folders end in a slash.
+// list yields pages of the names in a folder. The name of a subfolder ends in a slash.
 func (o *objects) list(ctx context.Context, folder string) iter.Seq2[[]string, error] {
 	return func(yield func([]string, error) bool) {
 		var page []string
@@ -234,7 +235,10 @@ func (o *objects) list(ctx context.Context, folder string) iter.Seq2[[]string, e
 // removeFolder deletes the objects in a folder, whose name has no slash.
 func (o *objects) removeFolder(ctx context.Context, folder string) error {
 	for page, err := range o.list(ctx, folder+"/") {
-		if err = cmp.Or(err, o.remove(ctx, page)); err != nil {
+		if err != nil {
+			return err
+		}
+		if err := o.remove(ctx, page); err != nil {
 			return err
 		}
 	}
@@ -242,7 +246,7 @@ func (o *objects) removeFolder(ctx context.Context, folder string) error {
 }
 
 func (o *objects) remove(ctx context.Context, names []string) error {
-	ctx, cancel := context.WithTimeout(ctx, requestPatience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	results, err := o.client.RemoveObjectsWithIter(ctx, o.bucket, func(yield func(minio.ObjectInfo) bool) {
 		for _, name := range names {

@@ -1,10 +1,10 @@
-// Package spool keeps blobs: in a directory for one hub, or in a bucket for several.
-// A blob has one writer at a time (the hold), can be read while it is written, and
-// guards every byte with a CRC32C. The store, not the spool, says which blobs exist.
+// Package spool stores blobs: in a directory for a single hub, or in an S3 bucket for several replicas.
+//
+// A blob has one writer at a time, which has the blob's hold. A blob can be read while it is written, and a CRC32C
+// guards every byte. The store, not the spool, says which blobs exist.
 package spool
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -17,37 +17,37 @@ import (
 	"example.com/sluice/internal/config"
 )
 
-// Spool is a [Directory] or a [Bucket]. A blob goes by the id of its work.
+// Spool is a [Directory] or a [Bucket]. A blob has the same id as its work.
 type Spool interface {
-	// Recover takes up the blobs that a store knows of, after a start.
+	// Recover reads back the blobs that the store lists. Call it once, when the hub starts.
 	Recover(ctx context.Context, db *store.Store) error
 	// Ping reports whether the spool answers.
 	Ping(ctx context.Context) error
 
 	// Add makes room for the blob of a work that is about to be stored.
 	Add(w work.Work)
-	// Settle makes a blob agree with its work as it has just been stored. A seal lets
-	// its readers reach its end. If the work has it no more, its writer and readers are
-	// ended, and its space is freed.
-	Settle(w work.Work) error
+	// Reconcile makes a blob agree with its work's record, which has just been stored. If the record has a seal, the
+	// blob's readers can now reach its end. If the record no longer has a blob, Reconcile ends the blob's writer and
+	// readers, and frees its space.
+	Reconcile(w work.Work) error
 
-	// Begin takes the hold. A writer's later hold evicts its earlier one; the same
-	// hold twice, or another writer's, is [blob.ErrHeld]; an earlier one is
-	// [blob.ErrStale]. A new attempt starts a new generation. The caller must End.
+	// Begin takes the hold, and the caller must call End on the result. A writer's later hold evicts its earlier hold,
+	// and a new attempt starts a new generation. The error is [blob.ErrHeld] if the same hold or another writer's
+	// hold is active, and [blob.ErrStale] if the hold is older than the current one.
 	Begin(ctx context.Context, id string, begin Begin) (Writer, error)
-	// Freeze ends all writing, if the blob is the one that seal describes. With sync,
-	// it is then durable. Readers see no end until its work has the seal. After a [DiskError] it can be called again.
+	// Freeze ends all writing, if the blob is the one that seal describes. With sync, it also makes the blob durable.
+	// Readers do not reach the end until the work's record has the seal. Freeze may be repeated after a [DiskError].
 	Freeze(ctx context.Context, id string, seal blob.Seal, sync bool) (Head, error)
 	// Read waits for a writer to begin, and returns a reader from offset on. If
-	// generation is set and the blob has moved on from it, the error is [blob.ErrStale].
+	// generation is set and a later generation has replaced it, the error is [blob.ErrStale].
 	Read(ctx context.Context, id, generation string, offset int64) (*Reader, error)
-	// Status returns how a blob stands.
+	// Status returns a blob's current generation and size.
 	Status(ctx context.Context, id string) (Status, error)
 	// Flowing reports whether a blob is known to have had any bytes. It never waits for a writer.
 	Flowing(ctx context.Context, id string) bool
 }
 
-// ErrGone says that a blob has been removed, or never was.
+// ErrGone says that a blob has been removed, or never existed.
 var ErrGone = errors.New("the blob is gone")
 
 // Limits bounds the spool.
@@ -66,7 +66,7 @@ func (l Limits) overQuota(owner string) error {
 // Head is what a writer declares about a generation.
 type Head = store.BlobHead
 
-// Status is how a blob stands.
+// Status describes a blob's current generation.
 type Status struct {
 	Head
 	// Generation is "" until a writer has begun.
@@ -82,11 +82,11 @@ type Writer interface {
 	Status() Status
 	// Append adds p to the blob, unless the hold has been lost. It does not keep p.
 	Append(p []byte) error
-	// Flush returns once all that was appended is part of the blob. That happens soon anyway.
+	// Flush returns once all that was appended is part of the blob. Without Flush, that happens after a short delay.
 	Flush() error
-	// End gives up the hold. What was appended stays, if it can.
+	// End gives up the hold, after trying to save all that was appended.
 	End()
-	// fail ends Context.
+	// fail cancels the writer's Context.
 	fail(cause error)
 }
 
@@ -98,9 +98,9 @@ type Reader struct {
 }
 
 type source interface {
-	// Next waits for more bytes and returns up to a chunk of them, verified; they are
-	// valid until the next call. It returns io.EOF only at the end of a sealed blob.
-	// ctx bounds only the wait for the writer, and then the reader can be used again.
+	// Next waits for more bytes, verifies them, and returns up to one chunk, which is valid until the next call. It
+	// returns io.EOF only at the end of a sealed blob. ctx bounds only the wait for the writer, so the reader can be
+	// used again after ctx has ended.
 	Next(ctx context.Context) ([]byte, error)
 	// Seal returns the seal, once Next has returned io.EOF.
 	Seal() blob.Seal
@@ -108,7 +108,7 @@ type source interface {
 	Close()
 }
 
-// ReadInline returns a reader of a blob that never was in the spool.
+// ReadInline returns a reader of a small blob that is stored in its work's record.
 func ReadInline(sealed *blob.Sealed, generation string, offset int64) (*Reader, error) {
 	if generation != "" && generation != sealed.Generation || offset > sealed.Size {
 		return nil, blob.ErrStale
@@ -125,7 +125,9 @@ type inline struct {
 }
 
 func (r *inline) Next(context.Context) (data []byte, err error) {
-	if data, r.rest = r.rest, nil; len(data) == 0 {
+	data = r.rest
+	r.rest = nil
+	if len(data) == 0 {
 		return nil, io.EOF
 	}
 	return data, nil
@@ -152,7 +154,13 @@ func Copy(ctx context.Context, to, from Spool, w work.Work) (bytes int64, err er
 	defer out.End()
 	for out.Status().Size < status.Size {
 		data, err := r.Next(ctx)
-		if err = cmp.Or(err, ctx.Err(), out.Append(data)); err != nil {
+		if err != nil {
+			return 0, err
+		}
+		if err := ctx.Err(); err != nil {
+			return 0, err
+		}
+		if err := out.Append(data); err != nil {
 			return 0, err
 		}
 	}

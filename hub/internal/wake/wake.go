@@ -1,4 +1,4 @@
-// Package wake wakes those who wait for something to change.
+// Package wake lets goroutines wait for a change to a named subject, such as a work.
 package wake
 
 import (
@@ -17,8 +17,8 @@ type signal struct {
 	watchers int
 }
 
-// Watch returns a channel that is closed at the next change. Watch before
-// reading the subject, so that no change falls between.
+// Watch returns a channel that is closed at the subject's next change. Call it before reading the subject, so that no
+// change is missed in between.
 func (s *Signals) Watch(subject string) (changed <-chan struct{}, stop func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -60,8 +60,8 @@ func (s *Signals) SignalAll() {
 	clear(s.watched)
 }
 
-// Until calls check, and again after each change of a subject, until it is done or
-// fails. If ctx ends first, it returns the cause.
+// Until calls check at once, and again after each change of a subject, until check reports done or fails. If ctx ends
+// first, Until returns the cause.
 func (s *Signals) Until(ctx context.Context, subject string, check func() (done bool, err error)) error {
 	for {
 		changed, stop := s.Watch(subject)

@@ -19,9 +19,9 @@ const (
 
 var zeroRun [holeSize]byte
 
-// writeContent copies r into the new file w and returns its size. admit may refuse each
+// writeContent copies r into the new file w and returns its size. checkSize may refuse each
 // run of bytes before it is written.
-func (s *Staged) writeContent(ctx context.Context, w tree.Writer, r io.Reader, admit func(int64) error) (int64, error) {
+func (s *Staged) writeContent(ctx context.Context, w tree.Writer, r io.Reader, checkSize func(int64) error) (int64, error) {
 	buf := buffer.Get()
 	defer buffer.Put(buf)
 	var size, written int64 // written is where the last data ended
@@ -30,7 +30,7 @@ func (s *Staged) writeContent(ctx context.Context, w tree.Writer, r io.Reader, a
 		if readErr != nil && !errors.Is(readErr, io.EOF) {
 			return 0, readErr
 		}
-		if err := errors.Join(context.Cause(ctx), admit(int64(n))); err != nil {
+		if err := errors.Join(context.Cause(ctx), checkSize(int64(n))); err != nil {
 			return 0, err
 		}
 		for start, end := nextData(buf[:n], 0); start < n; start, end = nextData(buf[:n], end) {

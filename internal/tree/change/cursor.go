@@ -17,7 +17,7 @@ type cursor struct {
 	root    openLevel
 	stack   []openLevel
 	batcher *fsync.Batcher
-	// shield, while it is set, takes each finished entry in place of the syncer.
+	// protection, while it is set, takes each finished entry instead of the fsync batcher.
 	protection *writeProtection
 }
 

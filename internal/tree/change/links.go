@@ -63,9 +63,8 @@ func (u *unpacker) createHardLink(dir tree.Dir, path copywork.Path, target strin
 	return nil
 }
 
-// mergedLinks remembers the links of a merge on a Local volume. Each stays inside the
-// copy by its own text, but may lead out through a link that the destination had
-// already. That can be judged only when all have arrived.
+// mergedLinks remembers the links of a merge on a Local volume. Each link's own target stays inside the copy, but it
+// may lead outside through a link that the destination already had. That can be decided only when all have arrived.
 type mergedLinks struct {
 	paths []copywork.Path
 	bytes int
@@ -119,8 +118,8 @@ func (u *unpacker) dropLink(path copywork.Path) error {
 		"%s is a symlink that could lead out of the copy through what the destination holds (--unsafe-links keeps it)", tree.Relative(path)))
 }
 
-// leavesWhenMerged resolves a link as the system will after the merge. What cannot
-// be looked at counts as a way out.
+// leavesWhenMerged reports whether a link will lead outside the copy after the merge. A path that cannot be examined
+// counts as outside.
 func (u *unpacker) leavesWhenMerged(link copywork.Path) (bool, error) {
 	const maxHops = 64 // no system follows more
 	at, rest := link.Dir(), []string{link.Base().String()}
@@ -134,7 +133,7 @@ func (u *unpacker) leavesWhenMerged(link copywork.Path) (bool, error) {
 			continue
 		}
 		name, err := copywork.ParseName(part) // which refuses a ".." at the top
-		if err != nil || u.v.Limits.CheckPath(at.String()) != nil {
+		if err != nil || tree.CheckPath(u.v.Limits, at.String()) != nil {
 			return true, nil //nolint:nilerr // a name that no copy can have counts as a way out
 		}
 		switch there, err := u.lookMerged(at.Join(name)); {

@@ -58,8 +58,8 @@ func (m *merger) check(ctx context.Context, staged, target tree.Dir, at string, 
 	return nil
 }
 
-// lookupPair describes the staged entry name and its namesake in target, and fails if the
-// one may not take the other's place.
+// lookupPair describes the staged entry name, and the entry of the same name in target. It fails if the staged entry
+// may not replace the other.
 func (m *merger) lookupPair(staged, target tree.Dir, name, at string) (mine tree.Info, there tree.Entry, err error) {
 	if there, err = tree.LookupIn(target, name); err != nil {
 		return mine, there, err
@@ -99,8 +99,8 @@ func withBoth(a, b tree.Dir, name string, use func(a, b tree.Dir) error) error {
 	return use(inA, inB)
 }
 
-// merge moves the staged entries into the target. What is still staged is what
-// is still to do, so after a crash it simply runs again.
+// merge moves the staged entries into the target. Whatever is still staged has yet to be moved, so after a crash merge
+// simply runs again.
 func merge(v tree.Volume, plan Plan, receipt *copywork.Receipt) error {
 	if err := unlockTarget(v, plan); err != nil {
 		return err
@@ -200,7 +200,7 @@ func (m *merger) moveEntry(staged, target tree.Dir, name, at string, depth int) 
 	return err
 }
 
-// mergeDir merges the staged directory name, which mine describes, into its namesake in target.
+// mergeDir merges the staged directory name, which mine describes, into the directory of the same name in target.
 func (m *merger) mergeDir(staged, target tree.Dir, name string, mine tree.Info, at string, depth int) error {
 	if err := errors.Join(unlockIfLocked(staged, name), unlockIfLocked(target, name)); err != nil {
 		return err
@@ -240,9 +240,9 @@ func displace(dir tree.Dir, name string, there tree.Entry) error {
 	return remove(name)
 }
 
-// implicitDirTime is the time of a staged directory that only leads to other entries. The
-// staged tree is all that a merge has to go by, so the mark must be in it. Any
-// filesystem can hold this time, and no real directory is likely to have it.
+// implicitDirTime marks a staged directory that the tar did not list, and that only leads to other entries. A resumed
+// merge has nothing but the staged tree, so the mark must be stored there. Any filesystem can hold this time, and no
+// real directory is likely to have it.
 var implicitDirTime = time.Date(1981, time.February, 3, 4, 5, 6, 0, time.UTC)
 
 // copyDirAttr gives a directory that existed the staged one's mode and time.

@@ -15,7 +15,7 @@ import (
 // place decides the final name of a file or tree that is sent to dst, and
 // returns what has that name now.
 func place(v tree.Volume, dst copywork.Path, p copywork.Placement, isTree bool) (copywork.Path, tree.Entry, error) {
-	if err := v.Limits.CheckPath(dst.String()); err != nil {
+	if err := tree.CheckPath(v.Limits, dst.String()); err != nil {
 		return dst, tree.Entry{}, err
 	}
 	there, err := v.Lookup(dst)
@@ -38,7 +38,7 @@ func place(v tree.Volume, dst copywork.Path, p copywork.Placement, isTree bool) 
 			WithRemedy("End the path with the file's name.")
 	case inside && !p.Name.IsZero():
 		dst = dst.Join(p.Name)
-		if err := v.Limits.CheckPath(dst.String()); err != nil {
+		if err := tree.CheckPath(v.Limits, dst.String()); err != nil {
 			return dst, there, err
 		}
 		if there, err = v.Lookup(dst); err != nil {

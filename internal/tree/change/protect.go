@@ -51,8 +51,8 @@ func setDirAttr(dir tree.Dir, attr tree.Attr) error {
 	return dir.SetAttr(attr)
 }
 
-// writeProtection remembers the entries that have yet to get their final attributes. A copy has one only if it gives its
-// files to another user than the receiver and the guest's root.
+// writeProtection remembers the entries that have yet to get their final attributes. A copy has one only if it gives
+// its files to a user other than the receiver and the guest's root.
 type writeProtection struct {
 	// entries has each directory after all that is in it.
 	entries []protectedEntry
@@ -70,7 +70,7 @@ type protectedEntry struct {
 	owner *copywork.Owner
 }
 
-// newWriteProtection returns nil if a shield would protect the copy from nobody. root is the new staging directory.
+// newWriteProtection returns nil if no other user could change the copy. root is the new staging directory.
 func newWriteProtection(root tree.Info, owner *copywork.Owner) *writeProtection {
 	if owner == nil || owner.UID == root.UID || *owner == (copywork.Owner{}) {
 		return nil
@@ -89,7 +89,7 @@ func (s *writeProtection) hasRoom() bool {
 	return s.size < tree.MemoryStep+s.memory.Amount() || s.memory.Grow(tree.MemoryStep)
 }
 
-// applyFinalAttrs gives the entries their final attributes, and passes each to the syncer.
+// applyFinalAttrs gives the entries their final attributes, and passes each to the fsync batcher.
 func (s *writeProtection) applyFinalAttrs(ctx context.Context, root tree.Dir, durable *fsync.Batcher) error {
 	staging := tree.Volume{Root: root}
 	dir, at := root, copywork.Path{}
@@ -115,7 +115,7 @@ func (s *writeProtection) applyFinalAttrs(ctx context.Context, root tree.Dir, du
 				return err
 			}
 			part = dir
-			dir, at = root, copywork.Path{} // the syncer closes it
+			dir, at = root, copywork.Path{} // the batcher closes it
 		} else if err := dir.Resume(entry.file); err != nil {
 			return err
 		}

@@ -15,8 +15,8 @@ import (
 	"example.com/sluice/internal/tree/internal/record"
 )
 
-// pruner carries out a sync's list of what to delete. A passage in the list stays and gets
-// the mode and time that the list gives; an obstacle is emptied; all else goes.
+// pruner carries out a sync's list of what to delete. A record.Passage stays, and gets the mode and time that the list
+// gives. A record.Obstacle is emptied. Every other entry is deleted.
 //
 // It removes one listed entry at a time and never a whole tree, so what was not in the
 // destination's index cannot be lost. After a crash it simply runs again.
@@ -101,12 +101,12 @@ func prune(v tree.Volume, plan Plan, receipt *copywork.Receipt) error {
 	return nil
 }
 
-// isGone reports whether an error says that no directory is, or leads, where one was.
+// isGone reports whether an error says that a directory, or one on the way to it, no longer exists.
 func isGone(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, tree.ErrSymlink)
 }
 
-// deleteListed deletes in dir. If that is nil it has gone already, and all in it counts as deleted.
+// deleteListed deletes the listed entries of dir. If dir is nil, it is gone already, and they all count as deleted.
 func (p pruner) deleteListed(dir tree.Dir, prefix string, depth int) error {
 	for r := range p.list.Level(depth) {
 		rel := tree.Join(prefix, r.Name)

@@ -29,7 +29,7 @@ type Plan struct {
 	Deletions *tree.FileID `json:"doomed,omitempty"`
 	// Top is set on Target last of all.
 	Top *tree.Attr `json:"top,omitempty"`
-	// Owner gets the parents that have to be made; Private makes the last 0700.
+	// Owner is given any parent directories that have to be made. With Private, the last of them gets mode 0700.
 	Owner   *copywork.Owner `json:"owner,omitempty"`
 	Private bool            `json:"private,omitempty"`
 	NoSync  bool            `json:"no_sync,omitempty"`
@@ -49,7 +49,7 @@ const (
 	actPut     action = "put"     // rename the staged file or tree to Target
 	actReplace action = "replace" // exchange the two, then remove the old tree
 	actMerge   action = "merge"   // rename the staged entries into Target
-	actSync    action = "sync"    // merge, over entries of any type, then delete what is doomed
+	actSync    action = "sync"    // merge, replacing entries of any type, then delete the listed entries
 	actRemove  action = "remove"  // rename Target to the staging name, then remove it
 	actMove    action = "move"    // rename Source to Target
 	actMkdir   action = "mkdir"
@@ -237,8 +237,8 @@ func withParents(v tree.Volume, plan Plan, path copywork.Path, use func(tree.Dir
 
 func parentName(id string) string { return stagingName(id) + "-parent" }
 
-// makeDir prepares a directory under a hidden name, so that no crash can leave
-// it in place with the wrong owner or mode. It is fine if another work wins.
+// makeDir prepares a directory under a hidden name and then renames it, so that no crash can leave it in place with the
+// wrong owner or mode. It is not an error if another work makes the directory first.
 func makeDir(plan Plan, parent tree.Dir, name string, attr tree.Attr) (tree.Dir, error) {
 	hidden := parentName(plan.Work)
 	if err := parent.Mkdir(hidden, defaultDirMode); err != nil && !errors.Is(err, fs.ErrExist) {

@@ -17,8 +17,8 @@ import (
 	"example.com/sluice/internal/tree/internal/fsync"
 )
 
-// Staged is a copy that has wholly arrived, is verified and durable, and waits
-// under a hidden name on its destination's filesystem.
+// Staged is a copy that has fully arrived, is verified and durable, and waits under a hidden name on its destination's
+// filesystem.
 type Staged struct {
 	v         tree.Volume
 	job       tree.Job
@@ -40,9 +40,9 @@ type Staged struct {
 	sync          *syncState // nil for a copy
 }
 
-// Stage receives blob for dst. It reads to the end of blob, which must fail
-// rather than end if the bytes are not the sender's. After an error nothing is
-// left behind. Otherwise the caller must Discard or Close the result.
+// Stage unpacks blob under a hidden name near dst. It reads blob to its end, so blob must fail instead of ending if its
+// bytes are not the sender's. After an error, nothing is left behind. Otherwise the caller must Discard or Close the
+// result.
 func Stage(ctx context.Context, v tree.Volume, job tree.Job, dst copywork.Path, p copywork.Placement, shape copywork.Shape, blob io.Reader) (*Staged, error) {
 	return (&Staged{v: v, job: job, placement: p, shape: shape}).receive(ctx, dst, blob)
 }

@@ -31,8 +31,8 @@ type unpacker struct {
 // Sluice's own tars never hold a name twice.
 var errCollides = errors.New("collides")
 
-// errRepeated marks a name that a tar has twice while the shield is up. The shield knows only one entry for each
-// name, so it is lowered first.
+// errRepeated marks a name that a tar has twice while write protection is on. The protection remembers only one entry
+// for each name, so it is ended first.
 var errRepeated = errors.New("is repeated")
 
 // firstEntry returns the first header that is not a sync's list of what to delete, or nil if there is none.
@@ -137,8 +137,8 @@ func (u *unpacker) unpackEntry(ctx context.Context, hdr *tar.Header) error {
 
 // checkLimits holds an entry to the limits before anything is made of it.
 func (u *unpacker) checkLimits(hdr *tar.Header) error {
-	// Headers beyond what two long paths need count as content, or a flood of them
-	// would be a bomb that no limit sees.
+	// Header bytes beyond what two long paths need count as content. Otherwise a tar with huge headers would escape
+	// every limit.
 	const freeHeaderBytes = 16 << 10
 	name := strings.TrimSuffix(strings.TrimPrefix(hdr.Name, "./"), "/")
 	if err := u.meter.AddEntry(name); err != nil {

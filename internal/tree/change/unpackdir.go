@@ -198,7 +198,7 @@ func (u *unpacker) enterParent(name copywork.Name) error {
 	case staged.Exists:
 		l.attr = tree.Attr{Mode: staged.Mode.Perm(), ModTime: staged.ModTime}
 		l.revisited = true
-		if isLocked(staged.Mode) && u.cursor.protection == nil { // a receiver with a shield may override modes
+		if isLocked(staged.Mode) && u.cursor.protection == nil { // a receiver that uses write protection may override modes
 			err = dir.Unlock(name.String())
 		}
 	default:

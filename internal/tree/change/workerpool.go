@@ -6,11 +6,11 @@ import (
 	"sync/atomic"
 )
 
-// workerPool lends goroutines to a walk that mostly waits for the disk. The nil crew has none.
+// workerPool lends goroutines to a walk that mostly waits for the disk. A nil pool has none.
 type workerPool chan struct{}
 
-// each calls visit for names, on the caller's goroutine while no other is free. It stops
-// at a failure, and returns only when all its calls have.
+// each calls visit for each name, on a free goroutine or else on the caller's. It stops at the first failure, and
+// returns only when all its calls have returned.
 func (c workerPool) each(names iter.Seq2[string, error], visit func(name string) error) (visited bool, err error) {
 	var running sync.WaitGroup
 	var failure atomic.Pointer[error]

@@ -38,8 +38,8 @@ var formats = []struct {
 	{"rar", "Rar!\x1a\x07", nil},
 }
 
-// Archive reads a tar strictly: it ends only at the two zero blocks, and only
-// when the blob below it has ended well too.
+// Archive reads a tar strictly. It ends only at the tar's two zero blocks, and only if the blob that holds the tar has
+// also ended without an error.
 type Archive struct {
 	io.Closer
 	input   *trackedReader
@@ -114,7 +114,7 @@ func (a *Archive) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// drain reads the padding, so that the checksums below the tar get their say.
+// drain reads the padding after the tar, so that the compressed stream's checksum and the blob's digest are verified.
 func (a *Archive) drain() error {
 	n, err := skipZeros(a.limited)
 	switch {

@@ -41,10 +41,9 @@ func openZstd(r io.Reader) (io.ReadCloser, error) {
 
 func openGzip(r io.Reader) (io.ReadCloser, error) { return gzip.NewReader(r) }
 
-// paddedStream reads a compressed stream that zeros may follow, as bsdtar writes one to
-// a pipe. The decoders cannot tell a few zeros from a cut, so a header's worth is
-// always added: a whole stream then ends at a header that is none, and a cut one
-// cannot, since it has used some of them up.
+// paddedStream reads a compressed stream that may be followed by zeros, which bsdtar adds when it writes to a pipe. The
+// decoders cannot tell a few zeros from a truncated header, so paddedStream always appends a full header of zeros. A
+// complete stream then ends with an invalid header. A truncated stream cannot, because it has consumed some zeros.
 type paddedStream struct {
 	io.ReadCloser
 	rest io.Reader
@@ -86,7 +85,7 @@ func skipZeros(r io.Reader) (total int64, err error) {
 	return total, err
 }
 
-// decoder blames each failure on the right party: the transfer or the stream.
+// decoder tells a failure of the transfer apart from a malformed stream.
 type decoder struct {
 	io.ReadCloser
 	input *trackedReader
@@ -123,7 +122,7 @@ func (d *decoder) explain(err error) error {
 	return BadArchive("the %s stream is cut short or damaged: %v", d.name, err)
 }
 
-// trackedReader remembers how its reader ended, which the layers above it blur.
+// trackedReader remembers how its reader ended, because the decoders above it replace its errors with their own.
 type trackedReader struct {
 	r     io.Reader
 	err   error // a failure

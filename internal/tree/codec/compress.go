@@ -16,9 +16,9 @@ import (
 // Compressor writes a zstd stream with one frame for each segment of its input. So several
 // cores can work on it, and a segment that is not worth their time is stored as it is.
 //
-// What shrinks by half is always compressed: the hub takes bytes as fast as they come, so a
-// sender cannot tell whether the hop beyond it is slow. What shrinks less is compressed
-// only while the sender's own hop is.
+// Data that shrinks by half is always compressed, because the hub accepts bytes as fast as they come, and so a sender
+// cannot tell whether the connection beyond the hub is slow. Data that shrinks less is compressed only while the
+// sender's own connection is slow.
 type Compressor struct {
 	w       io.Writer
 	always  bool
@@ -83,7 +83,7 @@ func (c *Compressor) current() *segment {
 	return c.filling
 }
 
-// start hands the current segment on, and writes the oldest until only some are left.
+// start begins to compress the current segment, and writes out the oldest segments until at most left remain.
 func (c *Compressor) start(left int) error {
 	s, slow := c.current(), c.waited > time.Duration(c.sent)*time.Second/fastNetwork
 	s.ready.Go(func() { c.encode(s, slow) })
@@ -108,7 +108,7 @@ func (c *Compressor) write(s *segment) error {
 }
 
 func (c *Compressor) encode(s *segment, slow bool) {
-	// The last segment is not worth samples, and a short blob may get to ride with its work.
+	// The last segment is compressed without sampling, because that may make a short blob small enough to be inline.
 	if !c.always && !c.shrinking.Load() && len(s.plain) == segmentSize {
 		left := sampleRatio(func(p []byte, at int64) bool { return copy(p, s.plain[at:]) == len(p) }, segmentSize, 2<<10)
 		if left > 0.9 || left > 0.5 && !slow {

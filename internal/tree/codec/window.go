@@ -18,8 +18,8 @@ import (
 // ownWindow is the zstd window that every stream may have. Sluice's own streams need half of it.
 const ownWindow = 1 << 20
 
-// windowBudget pays for larger windows, which tars from other programs have. It is apart from memoryBudget because
-// a stream cannot do without its window, and so must not lose it to what is only an optimisation.
+// windowBudget pays for the larger windows that tars from other programs have. It is separate from tree.MemoryBudget
+// because a stream cannot do without its window, and must not compete for it with mere optimisations.
 var windowBudget = tree.NewBudget(windowMemory)
 
 const windowMemory = 6 * maxZstdWindow

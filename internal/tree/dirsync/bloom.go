@@ -8,9 +8,9 @@ import (
 	"example.com/sluice/copywork"
 )
 
-// bloomFilter is a set of paths of bounded size: a count of probes, and then bits. It never
-// misses a member. The fuller it is, the more it takes for members, and for a sync that
-// only means files that are sent needlessly: about one in a hundred at 200,000 members.
+// bloomFilter is a set of paths with a bounded size. Its first byte is the number of probes, and the rest are its bits.
+// It never misses a member, but has false positives. In a sync those only cause files to be sent needlessly, at a rate
+// of about one in a hundred with 200,000 members.
 type bloomFilter []byte
 
 const maxProbes = 24

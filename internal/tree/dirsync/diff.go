@@ -37,7 +37,7 @@ type Diff struct {
 	deletions []byte // records; see pruner
 }
 
-// decision is what a diff has made of a node.
+// decision is what a diff has decided to do with a node.
 type decision uint8
 
 const (
@@ -45,11 +45,11 @@ const (
 	unchanged
 	wanted       // in the source: it is to be sent
 	toDelete     // in the destination: it is to go
-	hasDeletions // in the destination: a directory that stays, with something doomed below it
+	hasDeletions // in the destination: a directory that stays, with something to delete below it
 )
 
-// Compare uses up two indexes. Whatever src claims, nothing is written or deleted that
-// the patterns leave out of dst.
+// Compare returns the difference between two indexes, which it modifies. Whatever src claims, nothing that the patterns
+// exclude from dst is written or deleted.
 func Compare(src, dst *Index, rules Rules) (*Diff, error) {
 	f, err := filter.New(rules.Selection)
 	switch {
@@ -98,8 +98,8 @@ func (d *Diff) compareChildren(src, dst *node, prefix string) error {
 	return nil
 }
 
-// nameTest returns a test for the names that keep their namesakes from being deleted. A
-// name that was skipped is among them.
+// nameTest returns a function that reports whether the source has a name, which keeps the destination's entry of that
+// name from being deleted. A name that was skipped counts too.
 func (d *Diff) nameTest(src *node) func(string) bool {
 	if !d.rules.Windows {
 		return func(name string) bool { c := src.child(name); return c != nil && c.Kind != record.Excluded }

@@ -152,8 +152,8 @@ func (s *scanner) describe(dir tree.Dir, name, rel string) (record.Record, error
 	return r, err
 }
 
-// digest leaves a file that cannot be read without one. It then differs from every other:
-// a destination's is replaced, and a source's fails when it is sent.
+// digest adds a file's SHA-256 to its record. A file that cannot be read gets none, and so differs from every other
+// file. In the destination it is then replaced, and in the source it fails when it is sent.
 func (s *scanner) digest(ctx context.Context, dir tree.Dir, rel string, r *record.Record) error {
 	if err := s.meter.AddBytes(r.Size); err != nil {
 		return copywork.AsError(err).Within("at " + rel)

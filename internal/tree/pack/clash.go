@@ -10,20 +10,20 @@ import (
 	"example.com/sluice/internal/tree"
 )
 
-// checkTypeClash refuses a file where an earlier source has a directory, and the reverse.
-// In a tar the later one would win, and a whole tree could be lost in silence.
+// checkTypeClash refuses a file where an earlier source has a directory, and the reverse. In a tar the later entry
+// would win, and a whole tree could be lost without notice.
 func (p *packer) checkTypeClash(rel string, mode fs.FileMode) error {
 	if len(p.earlierSources) == 0 || !isSendable(mode) {
 		return nil
 	}
 	name := p.name(rel)
-	for _, rival := range p.earlierSources {
-		path, there, err := p.findInEarlier(rival, name)
+	for _, earlier := range p.earlierSources {
+		path, there, err := p.findInEarlier(earlier, name)
 		if err != nil {
 			return err
 		}
 		if there.Exists && there.Mode.IsDir() != mode.IsDir() {
-			return copywork.AsError(rival.Volume.CheckFits(rival.Volume.Show(path), there, mode.IsDir())).Within("two sources have " + name).
+			return copywork.AsError(earlier.Volume.CheckFits(earlier.Volume.Show(path), there, mode.IsDir())).Within("two sources have " + name).
 				WithRemedy("Nothing was changed. Exclude it, or copy them to different directories.")
 		}
 	}
@@ -31,17 +31,17 @@ func (p *packer) checkTypeClash(rel string, mode fs.FileMode) error {
 }
 
 // findInEarlier finds what an earlier source may have sent under a name.
-func (p *packer) findInEarlier(rival Item, name string) (path copywork.Path, there tree.Entry, err error) {
+func (p *packer) findInEarlier(earlier Item, name string) (path copywork.Path, there tree.Entry, err error) {
 	below := name
-	if top := rival.Name.String(); top != "" {
+	if top := earlier.Name.String(); top != "" {
 		var first string
 		if first, below, _ = strings.Cut(name, "/"); first != top {
 			return path, tree.Entry{}, nil
 		}
 	}
-	path, err = copywork.ParsePath(rival.Path.String() + "/" + below)
+	path, err = copywork.ParsePath(earlier.Path.String() + "/" + below)
 	if err == nil {
-		there, err = rival.Volume.Lookup(path)
+		there, err = earlier.Volume.Lookup(path)
 	}
 	if transient.Is(err) {
 		return path, tree.Entry{}, err

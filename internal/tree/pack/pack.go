@@ -103,8 +103,8 @@ func (p *packer) skip(rel string, why *copywork.Error) error {
 	return p.job.Skip(p.sel.Strict, p.name(rel), why)
 }
 
-// skipOrFail handles an entry that could not be opened. One that changed or went
-// while the walk was under way is a skip; so is any other, at best effort.
+// skipOrFail handles an entry that could not be opened. An entry that changed or disappeared during the walk is
+// skipped. Any other is an error, unless the selection asks for best effort.
 func (p *packer) skipOrFail(rel string, err error) error {
 	why := p.item.Volume.Explain(p.name(rel), err)
 	if transient.Is(why) {
@@ -248,7 +248,7 @@ func (p *packer) count(size int64) {
 	p.job.Receipt.Bytes += size
 }
 
-// writeHeaders writes the parents that are still owed, then headers.
+// writeHeaders writes the pending parents, and then headers.
 func (p *packer) writeHeaders(headers ...*tar.Header) error {
 	headers, p.pendingParents = append(p.pendingParents, headers...), p.pendingParents[:0]
 	if p.tar == nil {

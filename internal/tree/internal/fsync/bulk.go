@@ -23,7 +23,7 @@ const (
 	maxBulkTimeouts = 8
 )
 
-// newBulkSyncer must come before the first write, whose failure dir could otherwise miss.
+// newBulkSyncer must be called before the first write, because syncfs reports only failures since dir was opened.
 func newBulkSyncer(parent tree.Dir, name string) *bulkSyncer {
 	dir, err := parent.OpenDir(name)
 	if err != nil {

@@ -73,8 +73,8 @@ func Append(out []byte, depth int, r Record) []byte {
 
 func AppendEnd(out []byte) []byte { return Append(out, 0, Record{}) }
 
-// Reader trusts nothing that it reads. Its first failure ends all its levels, and
-// finish returns that.
+// Reader decodes records from untrusted input. After its first failure, every level ends, and Finish returns the
+// failure.
 type Reader struct {
 	in          *bufio.Reader
 	limits      tree.Limits

@@ -8,27 +8,29 @@ import (
 	"example.com/sluice/hub/internal/work"
 )
 
-// attendance knows which works have a caller, or had one lately.
-type attendance struct {
+// callerTracker knows which works have a caller waiting for them, or had one recently.
+type callerTracker struct {
 	now func() time.Time
-	// since is from when on callers could have come: the start, or the end of an outage.
+	// since returns the time from which callers have been able to connect: the hub's start, or the end of an outage.
 	since func() time.Time
 
 	mu     sync.Mutex
 	visits map[string]*visit
 }
 
+// visit describes the callers of one work or ticket.
 type visit struct {
+	// present counts the callers on this replica, and left is when the latest one left.
 	present int
 	left    time.Time
-	// changed is when a caller last came or went here, by this process's own clock.
+	// changed is when a caller last arrived or left, by this process's own clock.
 	changed time.Time
-	// elsewhere says that another replica had a caller when last asked, and seen when any last had.
+	// elsewhere says that another replica had a caller at the latest poll. seen is when any other last had one.
 	elsewhere bool
 	seen      time.Time
 }
 
-func (a *attendance) visit(id string) *visit {
+func (a *callerTracker) visit(id string) *visit {
 	if a.visits == nil {
 		a.visits = map[string]*visit{}
 	}
@@ -38,7 +40,7 @@ func (a *attendance) visit(id string) *visit {
 	return a.visits[id]
 }
 
-func (a *attendance) arrive(id string) (leave func()) {
+func (a *callerTracker) arrive(id string) (leave func()) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	v := a.visit(id)
@@ -50,8 +52,8 @@ func (a *attendance) arrive(id string) (leave func()) {
 	}
 }
 
-// count returns how many callers a work has here.
-func (a *attendance) count(id string) int {
+// count returns how many callers a work has on this replica.
+func (a *callerTracker) count(id string) int {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if v := a.visits[id]; v != nil {
@@ -60,9 +62,9 @@ func (a *attendance) count(id string) int {
 	return 0
 }
 
-// lastSeen returns now for a work that has a caller. A restart counts as a visit,
-// since it cut every caller off.
-func (a *attendance) lastSeen(id string) (when time.Time, present bool) {
+// lastSeen returns when a work last had a caller, which is now if it has one. A restart of the hub counts as a visit,
+// because it disconnected every caller.
+func (a *callerTracker) lastSeen(id string) (when time.Time, present bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	v := a.visits[id]
@@ -75,7 +77,7 @@ func (a *attendance) lastSeen(id string) (when time.Time, present bool) {
 	return latest(a.since(), latest(v.left, v.seen)), false
 }
 
-func (a *attendance) forgetBefore(t time.Time) {
+func (a *callerTracker) forgetBefore(t time.Time) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for id, v := range a.visits {
@@ -85,9 +87,9 @@ func (a *attendance) forgetBefore(t time.Time) {
 	}
 }
 
-// news returns the visits here that have changed since a time. With renew, it adds
-// all that last.
-func (a *attendance) news(since time.Time, renew bool) (visits []store.Visit) {
+// changes returns the visits to this replica that have changed since a time. With renew, it also returns every visit
+// whose caller is still present.
+func (a *callerTracker) changes(since time.Time, renew bool) (visits []store.Visit) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	lease := a.now().Add(store.Lease)
@@ -102,8 +104,8 @@ func (a *attendance) news(since time.Time, renew bool) (visits []store.Visit) {
 	return visits
 }
 
-// hear takes in all the visits that some subjects have had on other replicas.
-func (a *attendance) hear(subjects []string, visits []store.Visit) {
+// merge records all the visits that the given subjects have had on other replicas.
+func (a *callerTracker) merge(subjects []string, visits []store.Visit) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, id := range subjects {
@@ -112,11 +114,13 @@ func (a *attendance) hear(subjects []string, visits []store.Visit) {
 		}
 	}
 	now := a.now()
-	for _, far := range visits {
-		if v := a.visit(far.Subject); far.Present && far.Until.After(now) {
-			v.elsewhere, v.seen = true, now
+	for _, remote := range visits {
+		v := a.visit(remote.Subject)
+		if remote.Present && remote.Until.After(now) {
+			v.elsewhere = true
+			v.seen = now
 		} else {
-			v.seen = latest(v.seen, far.Until)
+			v.seen = latest(v.seen, remote.Until)
 		}
 	}
 }
