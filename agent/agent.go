@@ -161,7 +161,8 @@ func (a *agent) serve(ctx context.Context, identity *enroll.Identity, token stri
 		}
 	})
 	if identity == nil {
-		if identity, err = a.join(ctx, token, ready); identity == nil {
+		identity, err = a.join(ctx, token, ready)
+		if identity == nil {
 			return err
 		}
 	}

@@ -73,7 +73,9 @@ func LoadConfig(path string) (Config, error) {
 
 // prepare fills in the defaults and opens the sources.
 func (c Config) prepare() (_ Config, _ *source.Set, err error) {
-	c.Slots, c.Room, c.NoProgress = cmp.Or(c.Slots, 32), cmp.Or(c.Room, 4096), cmp.Or(c.NoProgress, Duration(time.Minute))
+	c.Slots = cmp.Or(c.Slots, 32)
+	c.Room = cmp.Or(c.Room, 4096)
+	c.NoProgress = cmp.Or(c.NoProgress, Duration(time.Minute))
 	c.MaxOutputBytes = cmp.Or(c.MaxOutputBytes, 64<<20)
 	switch {
 	case !filepath.IsAbs(c.StateDir):

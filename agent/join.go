@@ -87,7 +87,8 @@ func (a *agent) join(ctx context.Context, token string, waiting func()) (*enroll
 // enrollmentInputs returns the name to ask for, and the token with the configured address of the hub, if there is one.
 func (c Config) enrollmentInputs(token string) (name, _ string, _ error) {
 	parsed, err := link.ParseJoinToken(token)
-	if name = c.Name; err == nil && name == "" {
+	name = c.Name
+	if err == nil && name == "" {
 		name, err = os.Hostname()
 	}
 	parsed.Address = cmp.Or(c.Hub, parsed.Address)

@@ -77,7 +77,9 @@ func ReadStatus(cfg Config) (Status, error) {
 	case !running:
 		return cfg.stoppedSince(s), nil
 	case s.State == Stopped || time.Since(written) > 3*statusEvery:
-		s.State, s.Since, s.Error = Silent, written, nil
+		s.State = Silent
+		s.Since = written
+		s.Error = nil
 	}
 	return s, nil
 }
@@ -91,7 +93,9 @@ func (c Config) stoppedSince(last Status) Status {
 	identity, _, err := c.credentials()
 	if identity != nil {
 		c.redirect(identity)
-		s.Provider, s.Hub, s.CertificateExpiresAt = identity.Provider, identity.Address, identity.Certificate().NotAfter
+		s.Provider = identity.Provider
+		s.Hub = identity.Address
+		s.CertificateExpiresAt = identity.Certificate().NotAfter
 	}
 	if c.TokenFile == "" && s.Error != nil {
 		err = nil // it may have had its token from systemd
@@ -140,7 +144,8 @@ func isLocked(path string) (bool, error) {
 func readStatusFile(path string) (_ Status, written time.Time, _ error) {
 	info, statErr := os.Stat(path)
 	data, err := os.ReadFile(path)
-	if err = cmp.Or(statErr, err); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	err = cmp.Or(statErr, err)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return Status{}, written, err
 	}
 	var stored storedStatus
@@ -200,19 +205,22 @@ func (h *health) set(state State, why error) {
 func (h *health) renewed(err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.renewalRefusal = nil; errors.Is(err, copywork.Forbidden) || errors.Is(err, copywork.Expired) || errors.Is(err, copywork.Unauthenticated) {
+	h.renewalRefusal = nil
+	if errors.Is(err, copywork.Forbidden) || errors.Is(err, copywork.Expired) || errors.Is(err, copywork.Unauthenticated) {
 		h.renewalRefusal = err
 	}
 }
 
 func (h *health) enter(state State, why error) {
-	if h.status.Error = nil; why != nil {
+	h.status.Error = nil
+	if why != nil {
 		h.status.Error = copywork.AsError(why)
 	}
 	if h.status.State == state {
 		return
 	}
-	h.status.State, h.status.Since = state, time.Now().UTC()
+	h.status.State = state
+	h.status.Since = time.Now().UTC()
 	select {
 	case h.changed <- struct{}{}:
 	default:
@@ -224,7 +232,9 @@ func (a *agent) status() Status {
 	s, identity := a.health.status, a.health.identity
 	a.health.mu.Unlock()
 	if identity != nil {
-		s.Provider, s.Hub, s.CertificateExpiresAt = identity.Provider, identity.Address, identity.Certificate().NotAfter
+		s.Provider = identity.Provider
+		s.Hub = identity.Address
+		s.CertificateExpiresAt = identity.Certificate().NotAfter
 	}
 	s.OpenWorks, s.RunningWorks = a.scheduler.Count()
 	return s
@@ -243,7 +253,8 @@ func (a *agent) keepStatus(ctx context.Context) {
 		}
 		if now := a.status(); now != last || time.Since(written) >= statusEvery {
 			a.publishStatus()
-			last, written = now, time.Now()
+			last = now
+			written = time.Now()
 		}
 	}
 }

@@ -43,7 +43,8 @@ func LoadConfig(path string) (cfg Config, err error) {
 	if cfg, err = loadDefault(); err != nil {
 		return cfg, err
 	}
-	cfg.URL, cfg.Key = cmp.Or(os.Getenv("SLUICE_URL"), cfg.URL), cmp.Or(os.Getenv("SLUICE_KEY"), cfg.Key)
+	cfg.URL = cmp.Or(os.Getenv("SLUICE_URL"), cfg.URL)
+	cfg.Key = cmp.Or(os.Getenv("SLUICE_KEY"), cfg.Key)
 	if file := os.Getenv("SLUICE_CA_FILE"); file != "" {
 		if cfg.CA, err = config.ReadFile(file); err != nil {
 			err = copywork.AsError(err).Within("SLUICE_CA_FILE")

@@ -39,7 +39,9 @@ func (c *Client) Collect(ctx context.Context, src Remote, dst string, opts Optio
 	if err != nil {
 		return copywork.Receipt{}, err
 	}
-	req.Selection.Format, req.Selection.RegularOnly, req.Selection.BestEffort = copywork.FormatTar, true, true
+	req.Selection.Format = copywork.FormatTar
+	req.Selection.RegularOnly = true
+	req.Selection.BestEffort = true
 	return c.copyOut(ctx, src.Sandbox, req, name, dst, opts)
 }
 
@@ -96,7 +98,9 @@ func (target localTarget) receive(ctx context.Context, stage stager, get func(co
 		return err
 	}})
 	if staged == nil {
-		r.Files, r.Bytes, r.Deleted = 0, 0, 0 // Nothing has reached the local disk.
+		r.Files = 0
+		r.Bytes = 0
+		r.Deleted = 0 // Nothing has reached the local disk.
 		return r, err
 	}
 	var plan change.Plan
@@ -113,7 +117,9 @@ func (target localTarget) receive(ctx context.Context, stage stager, get func(co
 		err = cmp.Or(err, finishErr)
 	}
 	// The receipt that the caller gets describes the caller's own disk.
-	r.Files, r.Bytes, r.Deleted = local.Files, local.Bytes, local.Deleted
+	r.Files = local.Files
+	r.Bytes = local.Bytes
+	r.Deleted = local.Deleted
 	r.AddSkips(local.SkippedTotal, local.Skipped...)
 	r.End(typed(ctx, err))
 	return r, r.Err()
@@ -141,7 +147,8 @@ func (c *Client) read(ctx context.Context, src Remote, format copywork.Format, w
 	if err != nil {
 		return copywork.Receipt{}, err
 	}
-	req.Selection.Format, req.Selection.Named = format, format == copywork.FormatTar && !name.IsZero()
+	req.Selection.Format = format
+	req.Selection.Named = format == copywork.FormatTar && !name.IsZero()
 	if format == copywork.FormatTar && opts.Compress != copywork.CompressAlways {
 		req.Selection.Compress = copywork.CompressNever // so that the receipt's digest is that of w's bytes
 	}

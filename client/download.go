@@ -166,7 +166,8 @@ func (d *download) connect(ctx context.Context, generation string, offset int64)
 // seal returns the blob's size and digest. They are in the headers if the blob was already whole, and otherwise in
 // the trailer. If a proxy has dropped the trailer, seal asks the hub with a HEAD.
 func (d *download) seal(ctx context.Context, resp *http.Response, offset int64) (blob.Seal, error) {
-	digest, size := resp.Header.Get(wire.HeaderDigest), offset+resp.ContentLength
+	digest := resp.Header.Get(wire.HeaderDigest)
+	size := offset + resp.ContentLength
 	if trailed := resp.Trailer.Get(wire.HeaderDigest); trailed != "" {
 		digest, size = trailed, d.size
 	} else if digest == "" || resp.ContentLength < 0 {
@@ -175,7 +176,8 @@ func (d *download) seal(ctx context.Context, resp *http.Response, offset int64) 
 			return blob.Seal{}, d.unreachable(err) // the next GET can say why
 		}
 		_ = resp.Body.Close()
-		digest, size = resp.Header.Get(wire.HeaderDigest), resp.ContentLength
+		digest = resp.Header.Get(wire.HeaderDigest)
+		size = resp.ContentLength
 	}
 	sum, err := wire.ParseDigest(digest)
 	if sum == "" && err == nil {
@@ -191,7 +193,8 @@ type downloadBody struct {
 
 func (b downloadBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
-	if b.d.size += int64(n); err != nil && !errors.Is(err, io.EOF) {
+	b.d.size += int64(n)
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = b.d.unreachable(err)
 	}
 	return n, err

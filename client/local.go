@@ -70,7 +70,8 @@ func (c *Client) openSources(paths []string) (*localSources, error) {
 			s.close()
 			return nil, localError("copy", path, err)
 		}
-		taken[item.Name], s.items = path, append(s.items, item)
+		taken[item.Name] = path
+		s.items = append(s.items, item)
 	}
 	return s, nil
 }
@@ -103,14 +104,17 @@ func (s *localSources) open(c *Client, path string) (item pack.Item, err error) 
 		dir = filepath.Dir(dir)
 	}
 	var open bool
-	if item.Volume, open = s.volumes[dir]; open {
+	item.Volume, open = s.volumes[dir]
+	if open {
 		return item, nil
 	}
-	switch item.Volume, err = c.openVolume(dir); {
+	item.Volume, err = c.openVolume(dir)
+	switch {
 	case err == nil:
 		s.volumes[dir] = item.Volume
 	case errors.Is(err, fs.ErrPermission) && !info.IsDir():
-		item.Volume.Root, err = localfs.Unlisted(dir), nil
+		item.Volume.Root = localfs.Unlisted(dir)
+		err = nil
 	}
 	return item, err
 }
@@ -188,7 +192,9 @@ func splitExisting(path string) (existing, rest string, err error) {
 		if !errors.Is(err, fs.ErrNotExist) || name == "" || path == "." {
 			return "", "", err
 		}
-		if path, rest = dir, name+"/"+rest; dir == "" {
+		path = dir
+		rest = name + "/" + rest
+		if dir == "" {
 			path = "."
 		}
 	}
@@ -197,7 +203,8 @@ func splitExisting(path string) (existing, rest string, err error) {
 // stepBack returns the parent of an existing path, as the root of a volume in which that path can be replaced. For a
 // mount point, or a directory whose parent is unreadable, it returns the path itself as the root.
 func stepBack(path string) (dir, name string, err error) {
-	dir, name = filepath.Dir(path), filepath.Base(path)
+	dir = filepath.Dir(path)
+	name = filepath.Base(path)
 	parent, err := localfs.Open(dir)
 	if err == nil {
 		defer parent.Close()

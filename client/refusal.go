@@ -23,7 +23,7 @@ import (
 // offset.
 
 // errNeedsNoBytes says that a work needs no more of its caller's bytes. Its receipt says why.
-var errNeedsNoBytes = errors.New("the work has settled")
+var errNeedsNoBytes = errors.New("the work needs no more bytes")
 
 func (c *Client) unreachable(err error) error {
 	if urlErr, ok := errors.AsType[*url.Error](err); ok {

@@ -69,7 +69,8 @@ func (c *Client) SyncOut(ctx context.Context, src Remote, dst string, opts Optio
 	if err := cmp.Or(pathErr, rulesErr); err != nil {
 		return copywork.Receipt{}, err
 	}
-	rules.GuardLinks, rules.Windows = !opts.UnsafeLinks, runtime.GOOS == "windows"
+	rules.GuardLinks = !opts.UnsafeLinks
+	rules.Windows = runtime.GOOS == "windows"
 	target, err := c.openTarget(dst, opts)
 	if err != nil {
 		return copywork.Receipt{}, err
@@ -85,7 +86,8 @@ func (c *Client) SyncOut(ctx context.Context, src Remote, dst string, opts Optio
 	}
 	var transfer *dirsync.Transfer
 	stage := func(job tree.Job, shape copywork.Shape, in io.Reader) (*change.Staged, error) {
-		transfer, job.Progress = diff.Transfer(), opts.counter(diff.Receipt.Bytes)
+		transfer = diff.Transfer()
+		job.Progress = opts.counter(diff.Receipt.Bytes)
 		return transfer.Stage(ctx, target.Volume, job, target.path, opts.placement(true), shape, in)
 	}
 	return target.receive(ctx, stage, func(to consumer) (copywork.Receipt, error) {
@@ -148,7 +150,11 @@ func (x indexes) conclude(kind copywork.Kind, diff *dirsync.Diff, err error) (co
 	if err == nil {
 		r = diff.Receipt
 	}
-	r.ID, r.Kind, r.Sandbox, r.Path, r.CreatedAt = x.receipt.ID, kind, x.receipt.Sandbox, x.receipt.Path, x.receipt.CreatedAt
+	r.ID = x.receipt.ID
+	r.Kind = kind
+	r.Sandbox = x.receipt.Sandbox
+	r.Path = x.receipt.Path
+	r.CreatedAt = x.receipt.CreatedAt
 	r.End(err)
 	return r, r.Err()
 }

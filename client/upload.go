@@ -98,7 +98,8 @@ func (u *upload) refresh(ctx context.Context) error {
 		return err
 	}
 	// A refused HEAD has no body that says why. If the work still needs bytes, waiting for it would never end.
-	if u.receipt = r; r.State == copywork.StatePending {
+	u.receipt = r
+	if r.State == copywork.StatePending {
 		return u.unreachable(errors.New("it would not say how far the upload has come"))
 	}
 	return nil
@@ -151,7 +152,8 @@ func (u *upload) stream(ctx context.Context, r request, header http.Header) *upl
 		defer close(conn.answered)
 		defer body.Close()
 		resp, err := u.do(traced, r, header, body)
-		if conn.err = err; err == nil {
+		conn.err = err
+		if err == nil {
 			_ = resp.Body.Close()
 		}
 	}()
@@ -163,7 +165,8 @@ func (c *uploadConn) Send(p []byte) error {
 	if err == nil {
 		return nil
 	}
-	if <-c.answered; c.err != nil {
+	<-c.answered
+	if c.err != nil {
 		return c.err
 	}
 	return c.upload.unreachable(err)
@@ -171,7 +174,8 @@ func (c *uploadConn) Send(p []byte) error {
 
 func (c *uploadConn) End(seal blob.Seal) error {
 	c.body.end()
-	if <-c.answered; c.err != nil {
+	<-c.answered
+	if c.err != nil {
 		return c.err
 	}
 	u := c.upload

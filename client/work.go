@@ -90,12 +90,15 @@ func (c *Client) submit(ctx context.Context, s wire.Submission, opts Options) (c
 	if ctx.Err() != nil {
 		return copywork.Receipt{}, nil, contextError(ctx)
 	}
-	s.Detach, s.Keep, s.Wait = opts.Detach, config.Duration(opts.Keep), &c.wait
+	s.Detach = opts.Detach
+	s.Keep = config.Duration(opts.Keep)
+	s.Wait = &c.wait
 	r := post("/v1/work", s)
 	if s.Source != "" {
 		r.header = http.Header{wire.HeaderSource: {s.Source}}
 	}
-	if r.idempotency = opts.ID; url.PathEscape(opts.ID) != opts.ID {
+	r.idempotency = opts.ID
+	if url.PathEscape(opts.ID) != opts.ID {
 		r.idempotency = "hex:" + hex.EncodeToString([]byte(opts.ID)) // not all text survives in a header
 	}
 	extended, stop := context.WithCancelCause(context.WithoutCancel(ctx))
@@ -174,7 +177,9 @@ func (c *Client) abort(ctx context.Context, r copywork.Receipt, cause error) (co
 			WithRemedy("Look at the path to see whether it took effect."))
 	}
 	r.End(why)
-	r.Files, r.Bytes, r.SHA256 = 0, 0, "" // The agent's counts may include bytes that never arrived here.
+	r.Files = 0
+	r.Bytes = 0
+	r.SHA256 = "" // The agent's counts may include bytes that never arrived here.
 	return r, r.Err()
 }
 
@@ -198,7 +203,8 @@ func pages[T any](ctx context.Context, c *Client, path string) iter.Seq2[T, erro
 					return
 				}
 			}
-			if warnings = append(warnings, page.Warnings...); page.Next == "" {
+			warnings = append(warnings, page.Warnings...)
+			if page.Next == "" {
 				break
 			}
 			r.query.Set("cursor", page.Next)

@@ -35,7 +35,8 @@ func Join(ctx context.Context, stateDir, token, name string) (id *Identity, chan
 	case !id.rejectedByHub(ctx, parsed.Address):
 		return id, false, nil
 	default:
-		if err = join(ctx, stateDir, parsed, name); err != nil && !errors.Is(err, ErrClock) {
+		err = join(ctx, stateDir, parsed, name)
+		if err != nil && !errors.Is(err, ErrClock) {
 			err = copywork.AsError(err).Within("the hub no longer accepts this host as " + id.Provider + ", and it cannot enroll again")
 		}
 	}
@@ -74,7 +75,8 @@ func join(ctx context.Context, stateDir string, token link.JoinToken, name strin
 	}
 	s, err := read(stateDir)
 	if errors.Is(err, fs.ErrNotExist) {
-		s, err = stored{Version: version}, durable.MkdirAll(stateDir)
+		s = stored{Version: version}
+		err = durable.MkdirAll(stateDir)
 	}
 	if err != nil {
 		return err

@@ -85,7 +85,8 @@ func (p *pin) found() *x509.Certificate {
 func (p *pin) verify(chain []*x509.Certificate) error {
 	root := p.root
 	if root == nil {
-		if root = chain[len(chain)-1]; link.Fingerprint(root) != p.fingerprint {
+		root = chain[len(chain)-1]
+		if link.Fingerprint(root) != p.fingerprint {
 			return copywork.Errorf(copywork.Unauthenticated, "the server at the token's address does not have the token's CA: the token is for another hub").
 				WithRemedy("The token was not sent. Check that the address reaches the hub that made it, with no TLS proxy between.")
 		}

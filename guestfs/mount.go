@@ -34,7 +34,10 @@ func (d *Dir) OpenMount(name string, admit func(Mount) error) (dir *Dir, err err
 
 func openAdmitted(pin func() (int, error), admit func(Mount) error) (*Dir, error) {
 	var pinned Dir
-	if err := call(func() (err error) { pinned.fd, err = pin(); return err }); err != nil {
+	if err := call(func() (err error) {
+		pinned.fd, err = pin()
+		return err
+	}); err != nil {
 		return nil, err
 	}
 	defer release(pinned.fd)

@@ -81,7 +81,8 @@ func newRoot(fd int) (*Dir, error) {
 }
 
 func (v *view) show(info Info) Info {
-	info.UID, info.GID = v.UIDs.toGuest(info.UID), v.GIDs.toGuest(info.GID)
+	info.UID = v.UIDs.toGuest(info.UID)
+	info.GID = v.GIDs.toGuest(info.GID)
 	// On an overlay, a directory of a lower layer gets a new birth time at the first change in it.
 	if v.filesystem == unix.OVERLAYFS_SUPER_MAGIC && info.Mode.IsDir() {
 		info.Birth = 0
@@ -107,7 +108,8 @@ func (v *view) change(syscall func() error) error {
 // calling thread changes.
 func actingAs(uid, gid uint32, do func() error) error {
 	runtime.LockOSThread()
-	header, caps := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	caps := [2]unix.CapUserData{}
 	if err := unix.Capget(&header, &caps[0]); err != nil {
 		runtime.UnlockOSThread()
 		return err

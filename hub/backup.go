@@ -63,7 +63,8 @@ func Backup(ctx context.Context, stateDir, file string) error {
 	if scratch, err = filepath.Abs(scratch); err != nil {
 		return err
 	}
-	made, snapshot := db.Now(), filepath.Join(scratch, storeFile)
+	made := db.Now()
+	snapshot := filepath.Join(scratch, storeFile)
 	if err := db.Snapshot(ctx, snapshot); err != nil {
 		return err
 	}
@@ -226,7 +227,8 @@ func readBackup(file string, save func(name string, fill func(io.Writer) error) 
 	}
 	defer f.Close()
 	bad := copywork.Errorf(copywork.BadArchive, "%s is not a whole backup from `sluice-hub backup`", file).WithRemedy("Use another backup, uncompressed.")
-	in, sums := tar.NewReader(f), map[string]string{}
+	in := tar.NewReader(f)
+	sums := map[string]string{}
 	hdr, err := in.Next()
 	for ; err == nil && hdr.Name != manifestFile; hdr, err = in.Next() {
 		if !backedUp.MatchString(hdr.Name) {

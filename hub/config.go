@@ -130,21 +130,30 @@ func unreadable(key string, err error) error {
 // prepare fills in the defaults, and checks the result.
 func (c Config) prepare() (_ Config, err error) {
 	const day = Duration(24 * time.Hour)
-	c.APIListen, c.LinkListen = cmp.Or(c.APIListen, ":7443"), cmp.Or(c.LinkListen, ":7444")
-	c.CertificateTTL, c.PublicURL = cmp.Or(c.CertificateTTL, day), strings.TrimRight(c.PublicURL, "/")
+	c.APIListen = cmp.Or(c.APIListen, ":7443")
+	c.LinkListen = cmp.Or(c.LinkListen, ":7444")
+	c.CertificateTTL = cmp.Or(c.CertificateTTL, day)
+	c.PublicURL = strings.TrimRight(c.PublicURL, "/")
 	l := &c.Limits
 	l.MaxTicketTTL = cmp.Or(l.MaxTicketTTL, max(7*day, l.TicketTTL))
 	l.TicketTTL = min(cmp.Or(l.TicketTTL, Duration(5*time.Minute)), l.MaxTicketTTL)
-	l.WorkTimeout, l.NoProgress = cmp.Or(l.WorkTimeout, day), cmp.Or(l.NoProgress, Duration(time.Minute))
-	l.Keep, l.Receipts = cmp.Or(l.Keep, Duration(time.Hour)), cmp.Or(l.Receipts, day)
-	l.MaxBlobBytes, l.QuotaBytes = cmp.Or(l.MaxBlobBytes, 260<<30), cmp.Or(l.QuotaBytes, 1<<40)
-	l.MaxTickets, l.MaxTicketTransfers = cmp.Or(l.MaxTickets, 10_000), cmp.Or(l.MaxTicketTransfers, 256)
+	l.WorkTimeout = cmp.Or(l.WorkTimeout, day)
+	l.NoProgress = cmp.Or(l.NoProgress, Duration(time.Minute))
+	l.Keep = cmp.Or(l.Keep, Duration(time.Hour))
+	l.Receipts = cmp.Or(l.Receipts, day)
+	l.MaxBlobBytes = cmp.Or(l.MaxBlobBytes, 260<<30)
+	l.QuotaBytes = cmp.Or(l.QuotaBytes, 1<<40)
+	l.MaxTickets = cmp.Or(l.MaxTickets, 10_000)
+	l.MaxTicketTransfers = cmp.Or(l.MaxTicketTransfers, 256)
 	if c.StateDir, err = filepath.Abs(c.StateDir); err != nil {
 		return c, err
 	}
 	l.EphemeralTTL = cmp.Or(l.EphemeralTTL, Duration(30*time.Minute))
 	c.AuditLog = cmp.Or(c.AuditLog, c.path("audit.log"))
-	if c.Store, c.Spool, c.S3Endpoint = strings.TrimSpace(c.Store), strings.TrimSpace(c.Spool), strings.TrimSpace(c.S3Endpoint); c.isReplica() {
+	c.Store = strings.TrimSpace(c.Store)
+	c.Spool = strings.TrimSpace(c.Spool)
+	c.S3Endpoint = strings.TrimSpace(c.S3Endpoint)
+	if c.isReplica() {
 		c.Drain = cmp.Or(c.Drain, defaultDrain)
 	}
 	c.CORSOrigins, err = cleanOrigins(c.CORSOrigins)

@@ -118,7 +118,8 @@ func serve(ctx context.Context, cfg Config, opts Options, db *store.Store, repli
 	events := monitor.New(opts.Log, audit)
 	events.LimitRefusals(audit.roomForRefusal)
 	db.Limit(store.Limits{Quota: int64(cfg.Limits.QuotaBytes), FreeFloor: cfg.floorOf(cfg.StateDir)})
-	providers, keys := fleet.New(db, replicas, authority.CA, at.Link, db.Now), auth.New(db, replicas, db.Now)
+	providers := fleet.New(db, replicas, authority.CA, at.Link, db.Now)
+	keys := auth.New(db, replicas, db.Now)
 	work, err := broker.New(ctx, broker.Parts{
 		Store:   db,
 		Cluster: replicas,
@@ -161,7 +162,10 @@ func serve(ctx context.Context, cfg Config, opts Options, db *store.Store, repli
 		linkServer.Stop() // GracefulStop would wait for ever on the control streams
 		return nil
 	})
-	group.Go(func() error { work.Run(running); return nil })
+	group.Go(func() error {
+		work.Run(running)
+		return nil
+	})
 	group.Go(func() error {
 		db.Maintain(running, func(err error) { opts.Log.Warn("cannot maintain the store; trying again", zap.Error(err)) })
 		return nil

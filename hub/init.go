@@ -60,7 +60,8 @@ func create(stateDir string, fill func(draft string) error) error {
 		return err
 	}
 	defer unlock()
-	draft, final := filepath.Join(stateDir, storeFile+".new"), filepath.Join(stateDir, storeFile)
+	draft := filepath.Join(stateDir, storeFile+".new")
+	final := filepath.Join(stateDir, storeFile)
 	switch {
 	case exists(final), exists(filepath.Join(stateDir, migratedFile)):
 		return copywork.Errorf(copywork.Conflict, "%s holds a hub already", stateDir).WithRemedy("Start it with `sluice-hub serve`, or choose an empty directory.")
@@ -134,7 +135,8 @@ func addAdminKey(ctx context.Context, db *store.Store) (secret string, err error
 // storeOf opens a hub's store for a command. It reads hub.toml only if the hub is a replica.
 func storeOf(ctx context.Context, stateDir string) (_ *store.Store, err error) {
 	var cfg Config
-	if cfg.StateDir, err = filepath.Abs(stateDir); err == nil && !exists(cfg.path(storeFile)) {
+	cfg.StateDir, err = filepath.Abs(stateDir)
+	if err == nil && !exists(cfg.path(storeFile)) {
 		if cfg, err = LoadConfig(stateDir, ""); err == nil {
 			cfg, err = cfg.prepare()
 		}

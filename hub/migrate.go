@@ -71,7 +71,10 @@ func Migrate(ctx context.Context, cfg Config) (m Migrated, err error) {
 		err = durable.SyncDir(cfg.StateDir)
 	}
 	if err == nil {
-		_, err = db.ChangeHome(ctx, func(h *store.Home) error { h.Ready = true; return nil })
+		_, err = db.ChangeHome(ctx, func(h *store.Home) error {
+			h.Ready = true
+			return nil
+		})
 	}
 	if errors.Is(err, copywork.HubUnreachable) { // the operator may see the cause
 		err = copywork.Errorf(copywork.HubUnreachable, "%v", err).WithRemedy(cmp.Or(copywork.AsError(err).Remedy, "Try again.") + " The command is safe to repeat.")
@@ -137,7 +140,8 @@ func (c Config) move(ctx context.Context, db, old *store.Store) (m Migrated, err
 			case err != nil:
 				return fmt.Errorf("the blob of work %s: %w", w.ID, err)
 			case bytes > 0:
-				m.Blobs, m.Bytes = m.Blobs+1, m.Bytes+bytes
+				m.Blobs = m.Blobs + 1
+				m.Bytes = m.Bytes + bytes
 			}
 			return nil
 		})

@@ -122,7 +122,8 @@ func (d dev) runAgent(ctx context.Context, at hub.Addresses) error {
 	defer stop(nil)
 	var announceErr error
 	online := sync.OnceFunc(func() {
-		if announceErr = d.announce(admin); announceErr != nil {
+		announceErr = d.announce(admin)
+		if announceErr != nil {
 			stop(announceErr)
 		}
 	})

@@ -37,7 +37,8 @@ symlink in a sandbox is ever followed.`,
 			if _, out := parseRemote(args[0]); out {
 				return copyOut(cmd, c, args, &f)
 			}
-			sources, dst := args[:len(args)-1], mustRemote(args[len(args)-1])
+			sources := args[:len(args)-1]
+			dst := mustRemote(args[len(args)-1])
 			return f.transfer(cmd, func(opts client.Options) (copywork.Receipt, error) {
 				if sources[0] != "-" {
 					return c.CopyIn(cmd.Context(), sources, dst, opts)
@@ -60,7 +61,9 @@ var errPatternsOnStdin = copywork.Errorf(copywork.InvalidRequest, "patterns do n
 	WithRemedy("Drop --include, --exclude and --exclude-from, and leave the entries out when you make the tar.")
 
 func checkCopy(args []string, f *workFlags) error {
-	sources, dst, out := args[:len(args)-1], args[len(args)-1], isRemote(args[0])
+	sources := args[:len(args)-1]
+	dst := args[len(args)-1]
+	out := isRemote(args[0])
 	switch {
 	case out && f.Detach && len(args) > 1:
 		return errors.New("a detached copy out takes one source and no destination; fetch it with `sluice work get`")
@@ -127,7 +130,8 @@ func makeDirs(dir string) (undo func(), err error) {
 func copyOut(cmd *cobra.Command, c *client.Client, args []string, f *workFlags) error {
 	sources, dst := args, ""
 	if !f.Detach {
-		sources, dst = args[:len(args)-1], args[len(args)-1]
+		sources = args[:len(args)-1]
+		dst = args[len(args)-1]
 	}
 	if dst == "-" {
 		cmd.SetOut(os.Stderr) // stdout has the tar

@@ -30,7 +30,8 @@ func (f *envFlags) read() (env []string, err error) {
 			entry += "=" + value
 		}
 		if _, known := places[name]; !known {
-			places[name], env = len(env), append(env, "")
+			places[name] = len(env)
+			env = append(env, "")
 		}
 		env[places[name]] = entry
 		return given && name != "" && !strings.ContainsAny(name, " \t")

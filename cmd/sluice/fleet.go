@@ -74,7 +74,8 @@ func keyCommand() *cobra.Command {
 		Use: "create --allow LIST", Short: "Make an API key, and print it", Example: "  sluice key create --allow read,write --sandbox 'job-*' --ttl 24h",
 		Args: cobra.MatchAll(cobra.NoArgs, noneEmpty("sandbox", "ttl"), func(*cobra.Command, []string) error {
 			for _, word := range allow {
-				if word = strings.TrimSpace(word); !slices.Contains(permissions, word) {
+				word = strings.TrimSpace(word)
+				if !slices.Contains(permissions, word) {
 					return fmt.Errorf("--allow takes %s, not %q", strings.Join(permissions, ", "), word)
 				}
 				req.Allow = append(req.Allow, client.Permission(word))

@@ -25,7 +25,8 @@ func (p *progress) update(done, total int64) {
 	if p.began.IsZero() || done < p.done { // the copy began, or began again
 		p.began = now
 	}
-	if p.done = done; now.Sub(p.drawn) < redrawAfter {
+	p.done = done
+	if now.Sub(p.drawn) < redrawAfter {
 		return
 	}
 	columns, _, err := term.GetSize(int(os.Stderr.Fd()))
@@ -34,7 +35,8 @@ func (p *progress) update(done, total int64) {
 	}
 	line := progressLine(done, total, max(now.Sub(p.began), redrawAfter), columns-1)
 	fmt.Fprintf(os.Stderr, "\r%-*s", min(p.width, columns-1), line)
-	p.drawn, p.width = now, len(line)
+	p.drawn = now
+	p.width = len(line)
 }
 
 // progressLine returns a line no longer than width, because a line that wraps cannot be redrawn. On a narrow terminal

@@ -20,7 +20,8 @@ func (f *workFlags) transfer(cmd *cobra.Command, run func(client.Options) (copyw
 	if err := f.readPatterns(); err != nil {
 		return err
 	}
-	opts, began := f.Options, time.Now()
+	opts := f.Options
+	began := time.Now()
 	var bar progress
 	if !f.quiet && isTerminal(os.Stderr) {
 		opts.Progress = bar.update
@@ -42,7 +43,9 @@ func (f *workFlags) transfer(cmd *cobra.Command, run func(client.Options) (copyw
 }
 
 func (f *workFlags) summary(r copywork.Receipt, took time.Duration) string {
-	copied, deleted, direction := "Copied", "deleted", "from"
+	copied := "Copied"
+	deleted := "deleted"
+	direction := "from"
 	if f.DryRun {
 		copied, deleted = "Would copy", "delete"
 	}

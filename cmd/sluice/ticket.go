@@ -28,7 +28,8 @@ func newTicketCommand(name, short, example string, direction copywork.Kind) *cob
 			return cli.Usage("only a download can be --reusable")
 		}
 		remote := mustRemote(args[0])
-		req.Sandbox, req.Path = remote.Sandbox, "/"+strings.TrimPrefix(remote.Path, "/")
+		req.Sandbox = remote.Sandbox
+		req.Path = "/" + strings.TrimPrefix(remote.Path, "/")
 		if cmd.Flags().Changed("max-bytes") {
 			req.MaxBytes = new(int64(maxBytes))
 		}

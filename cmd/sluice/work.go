@@ -82,7 +82,8 @@ func workListCommand() *cobra.Command {
 		newest := func(yield func(copywork.Receipt, error) bool) {
 			var n uint
 			for r, err := range c.Works(cmd.Context()) {
-				if n++; !yield(r, err) || n == limit {
+				n++
+				if !yield(r, err) || n == limit {
 					return
 				}
 			}

@@ -115,9 +115,11 @@ func (w *Writer) run(produce func(*Writer) error) (*Sealed, error) {
 
 // flushUntil periodically sends the bytes of a slow source, which would otherwise wait until they fill a chunk.
 func (w *Writer) flushUntil(done <-chan struct{}) {
-	every, least := 250*time.Millisecond, int64(InlineSize)
+	every := 250 * time.Millisecond
+	least := int64(InlineSize)
 	if w.sender.Live {
-		every, least = 50*time.Millisecond, 0
+		every = 50 * time.Millisecond
+		least = 0
 	}
 	ticker := time.NewTicker(every)
 	defer ticker.Stop()
@@ -221,7 +223,8 @@ func (w *Writer) connect() error {
 		return nil
 	}
 	w.hold.Try++
-	w.watchdog, w.pace = newConnWatchdog(w.ctx), Pace{}
+	w.watchdog = newConnWatchdog(w.ctx)
+	w.pace = Pace{}
 	return w.watchdog.within(w.sender.Policy.Stall, func() error {
 		conn, offset, err := w.sender.Sink(w.watchdog.ctx, w.hold, w.shape)
 		if err != nil {
@@ -230,7 +233,9 @@ func (w *Writer) connect() error {
 		if offset < w.base || offset > w.size {
 			return ErrStale
 		}
-		w.conn, w.sent, w.kept = conn, offset, max(w.kept, offset)
+		w.conn = conn
+		w.sent = offset
+		w.kept = max(w.kept, offset)
 		return nil
 	})
 }

@@ -35,7 +35,8 @@ type Framer struct {
 // Write never fails, because a failure to deliver the output must not end the command.
 func (f *Framer) Write(p []byte) (int, error) {
 	kept := p[:min(int64(len(p)), f.Limit-f.Size)]
-	f.Size, f.Cut = f.Size+int64(len(kept)), f.Cut || len(kept) < len(p)
+	f.Size = f.Size + int64(len(kept))
+	f.Cut = f.Cut || len(kept) < len(p)
 	for len(kept) > 0 && f.Err == nil {
 		n := min(len(kept), maxFrame)
 		frame := binary.BigEndian.AppendUint32(make([]byte, 0, 4+n), uint32(f.Stream)<<24|uint32(n))
@@ -49,13 +50,15 @@ var errFrame = copywork.Errorf(copywork.Internal, "the provider sent a command's
 
 // Unframe copies each stream in r to its writer, a frame at a time, until r ends.
 func Unframe(r io.Reader, stdout, stderr io.Writer) error {
-	to, buf := map[byte]io.Writer{Stdout: stdout, Stderr: stderr}, make([]byte, maxFrame)
+	to := map[byte]io.Writer{Stdout: stdout, Stderr: stderr}
+	buf := make([]byte, maxFrame)
 	for {
 		_, err := io.ReadFull(r, buf[:4])
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
-		w, n := to[buf[0]], binary.BigEndian.Uint32(buf)&(1<<24-1)
+		w := to[buf[0]]
+		n := binary.BigEndian.Uint32(buf) & (1<<24 - 1)
 		if err == nil && (w == nil || n == 0 || n > maxFrame) {
 			return errFrame
 		}

@@ -62,7 +62,9 @@ func parseJoinToken(text string) (token JoinToken, ok bool) {
 	if len(parts) != 3 {
 		return JoinToken{}, false
 	}
-	secretAndCheck, fingerprint, encodedAddress := parts[0], parts[1], parts[2]
+	secretAndCheck := parts[0]
+	fingerprint := parts[1]
+	encodedAddress := parts[2]
 	if secret.Token(secretAndCheck).ID(secret.Join) == "" || len(fingerprint) != 2*sha256.Size {
 		return JoinToken{}, false
 	}

@@ -20,8 +20,11 @@ const (
 
 func addInode(info *tree.Info, fi fs.FileInfo) {
 	if st, ok := fi.Sys().(*syscall.Stat_t); ok {
-		info.UID, info.GID, info.Links = st.Uid, st.Gid, uint32(st.Nlink)
-		info.Device, info.ID.Inode = uint64(st.Dev), st.Ino //nolint:unconvert // Dev is narrower on macOS
+		info.UID = st.Uid
+		info.GID = st.Gid
+		info.Links = uint32(st.Nlink)
+		info.Device = uint64(st.Dev)
+		info.ID.Inode = st.Ino //nolint:unconvert // Dev is narrower on macOS
 		info.ChangeTime = changeTime(st)
 	}
 }

@@ -43,7 +43,8 @@ func (c *Conn) Write(record []byte) (int, error) {
 		c.gathered = buffers.Get().(*[bufferSize]byte)[:0]
 	}
 	buffer := (*[bufferSize]byte)(c.gathered[:bufferSize])
-	if c.gathered = append(c.gathered, record...); more && len(c.gathered)+maxRecord <= bufferSize {
+	c.gathered = append(c.gathered, record...)
+	if more && len(c.gathered)+maxRecord <= bufferSize {
 		return len(record), nil
 	}
 	_, err := c.Conn.Write(c.gathered)

@@ -25,8 +25,10 @@ func (l Limits) WithDefaults() (Limits, error) {
 	if min(int64(l.Bytes), l.Entries, int64(l.Depth), int64(l.PathBytes)) < 0 {
 		return l, config.Invalid("limits", "a limit cannot be negative")
 	}
-	l.Bytes, l.Entries = cmp.Or(l.Bytes, 256<<30), cmp.Or(l.Entries, 2_000_000)
-	l.Depth, l.PathBytes = cmp.Or(l.Depth, 256), cmp.Or(l.PathBytes, 4096)
+	l.Bytes = cmp.Or(l.Bytes, 256<<30)
+	l.Entries = cmp.Or(l.Entries, 2_000_000)
+	l.Depth = cmp.Or(l.Depth, 256)
+	l.PathBytes = cmp.Or(l.PathBytes, 4096)
 	return l, nil
 }
 
@@ -56,7 +58,8 @@ type Meter struct {
 }
 
 func (m *Meter) AddEntry(path string) error {
-	if m.entries++; m.entries > m.Limits.Entries {
+	m.entries++
+	if m.entries > m.Limits.Entries {
 		return LimitError("max_entries", "the copy has more than the limit of %d entries", m.Limits.Entries)
 	}
 	return CheckPath(m.Limits, path)

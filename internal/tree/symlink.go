@@ -14,7 +14,8 @@ func CouldLeave(path copywork.Path, target string) bool {
 	if IsAbsolute(target) {
 		return true
 	}
-	room, descended := len(path.Names())-1, false
+	room := len(path.Names()) - 1
+	descended := false
 	for part := range strings.SplitSeq(target, "/") {
 		switch {
 		case part == "" || part == ".":

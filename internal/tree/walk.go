@@ -117,7 +117,9 @@ func (r *nameBatch) flush(ctx context.Context, visit func(name string) error) er
 func (r *nameBatch) clear() {
 	r.walker.free += r.own
 	r.loan.Shrink(r.loan.amount)
-	r.names, r.size, r.own = nil, 0, 0
+	r.names = nil
+	r.size = 0
+	r.own = 0
 }
 
 // RemovedWhileOpen reports whether an error from [Walker.Each] says that the directory itself has been removed.

@@ -85,7 +85,8 @@ func (c *Client) Inspect(ctx context.Context, ref string) (*Container, error) {
 
 // normalize hides the ways in which the engines differ.
 func (c *Container) normalize() {
-	c.Name, c.OCIRuntime = strings.TrimPrefix(c.Name, "/"), cmp.Or(c.OCIRuntime, c.HostConfig.Runtime)
+	c.Name = strings.TrimPrefix(c.Name, "/")
+	c.OCIRuntime = cmp.Or(c.OCIRuntime, c.HostConfig.Runtime)
 	if !c.State.Running && !c.State.Paused && c.State.Status != "stopping" {
 		c.State.Pid = 0 // Podman has one for a container that is prepared but not started
 	}
@@ -102,7 +103,8 @@ type Summary struct {
 // Name returns the container's own name, and not an alias that a linked container has for it.
 func (s Summary) Name() string {
 	for _, name := range s.Names {
-		if name = strings.TrimPrefix(name, "/"); !strings.Contains(name, "/") {
+		name = strings.TrimPrefix(name, "/")
+		if !strings.Contains(name, "/") {
 			return name
 		}
 	}

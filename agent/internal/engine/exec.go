@@ -43,7 +43,8 @@ func (e *Exec) Run(ctx context.Context, stdout, stderr io.Writer, exited func() 
 	if err != nil {
 		return err
 	}
-	output, done := &readAhead{from: resp.Body}, make(chan struct{})
+	output := &readAhead{from: resp.Body}
+	done := make(chan struct{})
 	var watcher sync.WaitGroup
 	watcher.Go(func() { output.watch(done, exited) })
 	err = demultiplex(output, stdout, stderr)
@@ -73,7 +74,8 @@ var errBrokeOff = copywork.Errorf(copywork.OutcomeUnknown, "the container engine
 // demultiplex reads frames: a stream's number, three zeros, and a big-endian length.
 func demultiplex(stream io.Reader, stdout, stderr io.Writer) error {
 	const systemError = 3 // Docker's own message
-	in, buf := bufio.NewReaderSize(stream, 64<<10), make([]byte, 64<<10)
+	in := bufio.NewReaderSize(stream, 64<<10)
+	buf := make([]byte, 64<<10)
 	for {
 		var header [8]byte
 		if _, err := io.ReadFull(in, header[:]); errors.Is(err, io.EOF) {
@@ -93,7 +95,8 @@ func demultiplex(stream io.Reader, stdout, stderr io.Writer) error {
 			if _, err := to.Write(buf[:n]); err != nil {
 				return err
 			}
-			if left -= int64(n); readErr != nil {
+			left -= int64(n)
+			if readErr != nil {
 				return errBrokeOff
 			}
 		}

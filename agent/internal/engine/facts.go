@@ -114,7 +114,8 @@ func (c *Client) askDocker(ctx context.Context, f *Facts) error {
 	}
 	err := c.exchange(ctx, http.MethodGet, f.route("/info"), nil, &info)
 	f.Version, f.DataRoot = info.ServerVersion, info.DockerRootDir
-	f.Remapped, f.Rootless = slices.Contains(info.SecurityOptions, "name=userns"), slices.Contains(info.SecurityOptions, "name=rootless")
+	f.Remapped = slices.Contains(info.SecurityOptions, "name=userns")
+	f.Rootless = slices.Contains(info.SecurityOptions, "name=rootless")
 	return err
 }
 
@@ -133,7 +134,8 @@ func (c *Client) askPodman(ctx context.Context, f *Facts) error {
 		Store struct{ GraphRoot string }
 	}
 	err := c.exchange(ctx, http.MethodGet, f.route(libpod+"/info"), nil, &info)
-	f.DataRoot, f.Rootless = info.Store.GraphRoot, info.Host.Security.Rootless
+	f.DataRoot = info.Store.GraphRoot
+	f.Rootless = info.Host.Security.Rootless
 	for _, r := range info.Host.IDMappings.UIDMap {
 		f.UIDs = append(f.UIDs, guestfs.IDRange(r))
 	}

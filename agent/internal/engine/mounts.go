@@ -65,7 +65,8 @@ func (c *Container) describedMounts() []container.Mount {
 // addRequest takes the options from one of Docker's --mount requests, or from a group of fields in one.
 func addRequest(m *container.Mount, group string, fields map[string]any) {
 	for _, key := range slices.Sorted(maps.Keys(fields)) {
-		name, value := group+key, fields[key]
+		name := group + key
+		value := fields[key]
 		inner, isGroup := value.(map[string]any)
 		switch {
 		case value == nil || value == false || value == "" || value == 0.0:

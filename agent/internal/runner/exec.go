@@ -43,7 +43,8 @@ func (r *run) checkCommand(ctx context.Context) (cmd copywork.Command, err error
 		return cmd, err
 	}
 	workdir.Close()
-	if cmd = *r.Work.Request.Command; cmd.SealedEnv == nil {
+	cmd = *r.Work.Request.Command
+	if cmd.SealedEnv == nil {
 		return cmd, nil
 	}
 	if cmd.Env, err = r.Opener.Open(r.Work.ID, cmd.SealedEnv); err != nil {
@@ -66,9 +67,12 @@ func (r *run) runCommand(ctx context.Context, cmd copywork.Command) error {
 	sender := blob.Sender{Sink: r.Output, Policy: r.Policy, Writer: "agent", Run: r.Task.Run, Window: replayChunks, Once: true, Live: true}
 	output, sendErr := sender.Send(sending, func(w *blob.Writer) error {
 		w.Describe(copywork.Shape{Format: copywork.FormatStreams})
-		stdout, stderr := &blob.Framer{To: w, Stream: blob.Stdout, Limit: r.MaxOutput}, &blob.Framer{To: w, Stream: blob.Stderr, Limit: r.MaxOutput}
+		stdout := &blob.Framer{To: w, Stream: blob.Stdout, Limit: r.MaxOutput}
+		stderr := &blob.Framer{To: w, Stream: blob.Stderr, Limit: r.MaxOutput}
 		exit, execErr = r.sandbox.Exec(ctx, r.Work.Request.Path, cmd, stdout, stderr)
-		exit.StdoutCut, exit.StderrCut, r.result.Receipt.Bytes = stdout.Cut, stderr.Cut, stdout.Size+stderr.Size
+		exit.StdoutCut = stdout.Cut
+		exit.StderrCut = stderr.Cut
+		r.result.Receipt.Bytes = stdout.Size + stderr.Size
 		crash.At("exec.exited")
 		return nil
 	})
@@ -79,7 +83,8 @@ func (r *run) runCommand(ctx context.Context, cmd copywork.Command) error {
 		return execErr
 	}
 	const ran = "It may have changed the sandbox, and will not be run again."
-	switch r.result.Receipt.Exit = &exit; {
+	r.result.Receipt.Exit = &exit
+	switch {
 	case errors.Is(context.Cause(ctx), ErrStopped):
 		return copywork.Errorf(copywork.Canceled, "the agent was stopped while the command ran, and the command has ended").WithRemedy(ran)
 	case errors.Is(context.Cause(ctx), copywork.Expired):

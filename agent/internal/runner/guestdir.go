@@ -52,7 +52,9 @@ func treeInfo(i guestfs.Info, err error) (tree.Info, error) {
 func guestAttr(a tree.Attr) guestfs.Attr {
 	attr := guestfs.Attr{Mode: a.Mode, ModTime: a.ModTime, KeepSharing: a.KeepSharing}
 	if a.Owner != nil {
-		attr.Chown, attr.UID, attr.GID = true, a.Owner.UID, a.Owner.GID
+		attr.Chown = true
+		attr.UID = a.Owner.UID
+		attr.GID = a.Owner.GID
 	}
 	return attr
 }

@@ -173,7 +173,8 @@ func (r *run) awaitRemoval(ctx context.Context, quiet time.Duration) error {
 			return nil
 		case now.newest.After(last.newest):
 			// A removal that falls within a sample looks like this once, but not twice in a row.
-			if otherChanges++; otherChanges == 2 {
+			otherChanges++
+			if otherChanges == 2 {
 				return nil
 			}
 		}

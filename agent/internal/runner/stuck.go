@@ -30,7 +30,8 @@ func (s *stuck) add(incarnation string, n int) int {
 		s.runs = map[string]int{}
 	}
 	n += s.runs[incarnation]
-	if s.runs[incarnation] = n; n == 0 {
+	s.runs[incarnation] = n
+	if n == 0 {
 		delete(s.runs, incarnation)
 	}
 	return n
@@ -69,8 +70,18 @@ func (g *gate) Commit(c Commitment) error {
 	return g.pass(true, func() error { return g.Journal.Commit(c) })
 }
 
-func (g *gate) Record(r Result) { _ = g.pass(true, func() error { g.Journal.Record(r); return nil }) }
-func (g *gate) DropPlan()       { _ = g.pass(true, func() error { g.Journal.DropPlan(); return nil }) }
+func (g *gate) Record(r Result) {
+	_ = g.pass(true, func() error {
+		g.Journal.Record(r)
+		return nil
+	})
+}
+func (g *gate) DropPlan() {
+	_ = g.pass(true, func() error {
+		g.Journal.DropPlan()
+		return nil
+	})
+}
 
 // close shuts the gate, and reports whether it did. Unless force is set, it leaves a run that has committed alone.
 func (g *gate) close(force bool) bool {
@@ -83,7 +94,8 @@ func (g *gate) close(force bool) bool {
 // watch runs do, and returns false if it had to abandon it. A run that has committed is abandoned only when the agent
 // stops, and the agent's next start finishes it.
 func (r *run) watch(ctx context.Context, do func()) bool {
-	g, done := &gate{Journal: r.Journal}, make(chan struct{})
+	g := &gate{Journal: r.Journal}
+	done := make(chan struct{})
 	r.Journal = g
 	go func() {
 		defer close(done)

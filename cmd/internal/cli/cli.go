@@ -87,7 +87,9 @@ func Shown(err error) error {
 // Main runs a program and exits. The first SIGINT, SIGTERM or SIGHUP ends the
 // command's context; a second SIGINT or SIGTERM ends the process.
 func Main(root *cobra.Command) {
-	root.Version, root.SilenceErrors, root.SilenceUsage = Version(), true, true
+	root.Version = Version()
+	root.SilenceErrors = true
+	root.SilenceUsage = true
 	root.PersistentFlags().Bool("json", false, "print results and errors as JSON")
 	root.SetVersionTemplate("{{.Name}} {{.Version}}\n")
 	if JSON(root) {
@@ -169,7 +171,8 @@ func report(cmd *cobra.Command, err error) int {
 	if status, ok := errors.AsType[Status](err); ok {
 		return int(status)
 	}
-	e, code := copywork.AsError(err), exitFailed
+	e := copywork.AsError(err)
+	code := exitFailed
 	if own, ok := errors.AsType[exit](err); ok {
 		code = own.code
 	} else if e.Code.Retryable() {

@@ -18,7 +18,8 @@ func LogFlag(cmd *cobra.Command, level zapcore.Level) func() *zap.Logger {
 	cmd.Flags().TextVar(&level, "log-level", level, "debug, info, warn or error")
 	return func() *zap.Logger {
 		config := zap.NewProductionEncoderConfig()
-		config.EncodeTime, config.EncodeDuration = zapcore.ISO8601TimeEncoder, zapcore.StringDurationEncoder
+		config.EncodeTime = zapcore.ISO8601TimeEncoder
+		config.EncodeDuration = zapcore.StringDurationEncoder
 		encoder := zapcore.NewJSONEncoder(config)
 		if term.IsTerminal(int(os.Stderr.Fd())) && !cli.JSON(cmd) {
 			encoder = zapcore.NewConsoleEncoder(config)

@@ -79,7 +79,10 @@ func (k *Keys) grant(ctx context.Context, id string, proven func(store.Key) bool
 		return Grant{Key{key}, ctx, end}, nil
 	default:
 		ctx, cancel := context.WithTimeoutCause(ctx, key.Expires.Sub(now), errExpired)
-		return Grant{Key{key}, ctx, func() { cancel(); end() }}, nil
+		return Grant{Key{key}, ctx, func() {
+			cancel()
+			end()
+		}}, nil
 	}
 	end()
 	return Grant{}, err

@@ -124,7 +124,8 @@ func (b *Broker) Receipts(ctx context.Context, key auth.Key, before string, limi
 		for _, w := range page {
 			r := w.CurrentReceipt()
 			r.Skipped = nil // a list gives only their total
-			receipts, before = append(receipts, r), w.ID
+			receipts = append(receipts, r)
+			before = w.ID
 		}
 	}
 	return receipts, nil

@@ -44,11 +44,14 @@ func (a *callerTracker) arrive(id string) (leave func()) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	v := a.visit(id)
-	v.present, v.changed = v.present+1, time.Now()
+	v.present = v.present + 1
+	v.changed = time.Now()
 	return func() {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		v.present, v.left, v.changed = v.present-1, a.now(), time.Now()
+		v.present = v.present - 1
+		v.left = a.now()
+		v.changed = time.Now()
 	}
 }
 

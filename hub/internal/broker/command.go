@@ -12,7 +12,8 @@ func encryptEnv(w *work.Work, link *fleet.Link) (err error) {
 		return nil
 	}
 	command := *w.Request.Command
-	if command.SealedEnv = nil; len(command.Env) > 0 {
+	command.SealedEnv = nil
+	if len(command.Env) > 0 {
 		command.SealedEnv, err = secret.Seal(link.SealingKey, w.ID, command.Env)
 	}
 	command.Env, w.Request.Command = nil, &command

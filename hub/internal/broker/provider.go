@@ -182,7 +182,8 @@ func (b *Broker) BeginWrite(ctx context.Context, provider, id string, hold blob.
 
 // checkOutput refuses an output that is not what the caller asked for.
 func checkOutput(w work.Work, shape copywork.Shape) error {
-	operation, selection := w.Op(), w.Request.Selection
+	operation := w.Op()
+	selection := w.Request.Selection
 	formatFits := slices.Contains(operation.Output, op.Format(shape.Format))
 	if selection.Format != "" && slices.Contains(operation.Options, op.SelectFormat) {
 		formatFits = formatFits && shape.Format == selection.Format

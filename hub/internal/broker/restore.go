@@ -23,7 +23,10 @@ func AfterRestore(ctx context.Context, s *store.Store, now time.Time) (failed in
 			} else if w.Blob == nil && !w.Ticket.Issued {
 				continue
 			}
-			if _, err := s.ChangeWork(ctx, w.ID, func(w *work.Work) error { work.Void(w, now); return nil }); err != nil {
+			if _, err := s.ChangeWork(ctx, w.ID, func(w *work.Work) error {
+				work.Void(w, now)
+				return nil
+			}); err != nil {
 				return failed, err
 			}
 		}

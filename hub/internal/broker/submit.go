@@ -92,7 +92,8 @@ func (b *Broker) draft(ctx context.Context, key auth.Key, s Submission) (work.Wo
 		return work.Work{}, copywork.Errorf(copywork.InvalidRequest, "keep is limited to %s (work_timeout)", b.Limits.WorkTimeout)
 	}
 	sandbox, provider, err := b.Fleet.Resolve(ctx, key, s.Sandbox)
-	now, id := b.Now(), secret.NewID()
+	now := b.Now()
+	id := secret.NewID()
 	w := work.Work{
 		Work:     copywork.Work{ID: id, Sandbox: sandbox, Request: s.Request},
 		Key:      key.ID,
@@ -132,7 +133,10 @@ func fingerprint(w work.Work, s Submission) parameters {
 	} else if w.Blob != nil {
 		p.SHA256 = w.Blob.SHA256
 	}
-	shape.ModTime, shape.Zstd, selection.Compress, selection.Measure = time.Time{}, false, "", false
+	shape.ModTime = time.Time{}
+	shape.Zstd = false
+	selection.Compress = ""
+	selection.Measure = false
 	p.Request.Sync.Basis = "" // The first of two equal syncs may create the directory, which changes the basis.
 	return p
 }

@@ -145,14 +145,16 @@ func (b *Broker) callerGone(w work.Work) time.Time {
 
 // keepUntil returns until when someone may still ask for a work's bytes.
 func (b *Broker) keepUntil(w work.Work, now time.Time) time.Time {
-	until, visitor := w.Ticket.Expires, bearerOf(w.ID)
+	until := w.Ticket.Expires
+	subject := bearerOf(w.ID)
 	if !w.Ticket.Issued {
 		if w.Keep == 0 {
 			return latest(b.callerGone(w), w.Ended.Add(b.Limits.NoProgress))
 		}
-		until, visitor = w.Ended.Add(w.Keep), w.ID
+		until = w.Ended.Add(w.Keep)
+		subject = w.ID
 	}
-	if _, live := b.callers.lastSeen(visitor); live {
+	if _, live := b.callers.lastSeen(subject); live {
 		return latest(until, now.Add(time.Second))
 	}
 	return until

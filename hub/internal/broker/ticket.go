@@ -46,9 +46,11 @@ func (b *Broker) IssueTicket(ctx context.Context, key auth.Key, req wire.TicketR
 		return work.Work{}, "", err
 	}
 	// The token is minted last, even for a repeated request. A new ticket's TTL starts now.
-	token, fresh := secret.Mint(secret.Ticket, id), id == w.ID
+	token := secret.Mint(secret.Ticket, id)
+	fresh := id == w.ID
 	w, err = b.change(ctx, id, func(w *work.Work, now time.Time) error {
-		if w.Ticket.Hash = token.Hash(); fresh {
+		w.Ticket.Hash = token.Hash()
+		if fresh {
 			w.Ticket.Expires = now.Add(w.Ticket.TTL)
 		}
 		return nil
@@ -63,7 +65,10 @@ func (b *Broker) draftTicket(ctx context.Context, key auth.Key, req wire.TicketR
 	}
 	w, err := b.draft(ctx, key, Submission{Sandbox: req.Sandbox, Request: request, Detach: request.Kind.Answers(), Wait: wait})
 	t := &w.Ticket
-	t.Issued, t.Reusable, t.Filename, t.TTL = true, req.Reusable, req.Filename, cmp.Or(time.Duration(req.TTL), b.Limits.TicketTTL)
+	t.Issued = true
+	t.Reusable = req.Reusable
+	t.Filename = req.Filename
+	t.TTL = cmp.Or(time.Duration(req.TTL), b.Limits.TicketTTL)
 	t.Expires = w.Created.Add(t.TTL + w.Wait + b.Limits.NoProgress) // until the token is minted
 	return w, err
 }
@@ -94,13 +99,15 @@ func (b *Broker) ticketRequest(req wire.TicketRequest) (r copywork.Request, err 
 	if req.MaxBytes != nil {
 		r.MaxBytes = *req.MaxBytes
 	}
-	format, slash := cmp.Or(req.Format, copywork.FormatFile), strings.HasSuffix(req.Path, "/") || strings.HasSuffix(req.Path, "/.")
+	format := cmp.Or(req.Format, copywork.FormatFile)
+	slash := strings.HasSuffix(req.Path, "/") || strings.HasSuffix(req.Path, "/.")
 	if r.Kind.Uploads() {
 		r.Shape.Format, r.Placement.Directory = format, slash
 	} else {
 		r.Selection = copywork.Selection{Format: format, Directory: slash || format == copywork.FormatTar}
 	}
-	if r.Path, err = copywork.ParsePath(req.Path); err == nil && r.Shape.Format == copywork.FormatFile && (slash || r.Path.IsRoot()) {
+	r.Path, err = copywork.ParsePath(req.Path)
+	if err == nil && r.Shape.Format == copywork.FormatFile && (slash || r.Path.IsRoot()) {
 		// Otherwise the bearer would find this out only by using up the ticket.
 		err = copywork.Errorf(copywork.IsADirectory, "%s names a directory, and an uploaded file brings no name of its own", req.Path).
 			WithRemedy("Give the file's whole path, or the format tar.")
@@ -233,7 +240,11 @@ func (b *Broker) Claim(p *Pass) (err error) {
 	})
 	if leave != nil {
 		end := p.End
-		p.End = func() { b.leave(p, err == nil); leave(); end() }
+		p.End = func() {
+			b.leave(p, err == nil)
+			leave()
+			end()
+		}
 	}
 	if err == nil {
 		p.Work = w
@@ -260,7 +271,8 @@ func (b *Broker) leave(p *Pass, claimed bool) {
 		return
 	}
 	_, err := b.change(p.Context, p.Work.ID, func(w *work.Work, now time.Time) error {
-		if w.Ticket.Expires = now; p.bearer.Claim != "" {
+		w.Ticket.Expires = now
+		if p.bearer.Claim != "" {
 			w.Ticket.Expires = now.Add(w.Ticket.TTL)
 		}
 		return nil

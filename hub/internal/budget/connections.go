@@ -141,9 +141,13 @@ func (s *Slot) PinRequest(owner string) error {
 	t := s.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	room, resource, remedy := t.room(API), "open files", raiseDescriptors
+	room := t.room(API)
+	resource := "open files"
+	remedy := raiseDescriptors
 	if inMemory := t.maxRequests - t.pinned[API]; inMemory < room {
-		room, resource, remedy = inMemory, "memory", "give the hub more memory with GOMEMLIMIT"
+		room = inMemory
+		resource = "memory"
+		remedy = "give the hub more memory with GOMEMLIMIT"
 	}
 	if !withinShare(int64(t.requests[owner]+1), int64(room-1)) {
 		const format = "%s has %d of the hub's %d requests under way, which is its share of the hub's limit on %s"

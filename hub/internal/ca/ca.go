@@ -88,7 +88,8 @@ func (c *CA) SignProvider(ctx context.Context, csr *x509.CertificateRequest, nam
 	if c.step != nil {
 		// A host chooses its own name. Other services that trust this step-ca might take a common name such as
 		// "postgres" for a user's name, so the subject gets a prefix.
-		o.subject, sign = providerURI+name, c.step.sign
+		o.subject = providerURI + name
+		sign = c.step.sign
 	}
 	chain, err := sign(ctx, o)
 	return raw(chain), err

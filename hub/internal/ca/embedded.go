@@ -50,7 +50,9 @@ func newEmbedded(root *x509.Certificate, intermediate issuer, ttl time.Duration)
 
 func newProvisioner(jwk *jose.JSONWebKey, ttl time.Duration) *provisioner.JWK {
 	// The bounds leave room for the backdating, and for times being whole seconds.
-	least, life, most := &provisioner.Duration{Duration: ttl / 2}, &provisioner.Duration{Duration: ttl}, &provisioner.Duration{Duration: 2 * ttl}
+	least := &provisioner.Duration{Duration: ttl / 2}
+	life := &provisioner.Duration{Duration: ttl}
+	most := &provisioner.Duration{Duration: 2 * ttl}
 	return &provisioner.JWK{
 		Type: "JWK", Name: provisionerName, Key: new(jwk.Public()),
 		Claims:  &provisioner.Claims{MinTLSDur: least, MaxTLSDur: most, DefaultTLSDur: life},

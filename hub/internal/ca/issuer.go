@@ -27,7 +27,10 @@ func (root issuer) certify(key crypto.PublicKey, life time.Duration) (*x509.Cert
 	}
 	parent := root.cert
 	if parent == nil {
-		parent, cert.Subject.CommonName, cert.MaxPathLen, cert.MaxPathLenZero = cert, "Sluice root CA", 1, false
+		parent = cert
+		cert.Subject.CommonName = "Sluice root CA"
+		cert.MaxPathLen = 1
+		cert.MaxPathLenZero = false
 	} else if cert.NotAfter.After(parent.NotAfter) {
 		cert.NotAfter = parent.NotAfter
 	}

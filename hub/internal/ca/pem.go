@@ -38,7 +38,8 @@ func blocks(text, kind string) (found []*pem.Block) {
 	}
 	for {
 		var block *pem.Block
-		if block, rest = pem.Decode(rest); block == nil {
+		block, rest = pem.Decode(rest)
+		if block == nil {
 			return found
 		}
 		if strings.HasSuffix(block.Type, kind) {

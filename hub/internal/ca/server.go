@@ -65,12 +65,14 @@ func (s *server) get(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	defer s.renewing.Unlock()
 	if s.current.Load() == cert && time.Since(s.failedAt) > pause {
 		// A caller that leaves must not count as a failure of the CA.
-		if s.err = s.renew(context.WithoutCancel(hello.Context())); s.err != nil {
+		s.err = s.renew(context.WithoutCancel(hello.Context()))
+		if s.err != nil {
 			s.failedAt = time.Now()
 			s.failed(s.err)
 		}
 	}
-	if cert = s.current.Load(); !usable(cert) && s.err != nil {
+	cert = s.current.Load()
+	if !usable(cert) && s.err != nil {
 		return nil, s.err
 	}
 	return cert, nil

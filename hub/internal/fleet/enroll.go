@@ -137,7 +137,8 @@ func (f *Fleet) certify(ctx context.Context, p store.Provider, csr *x509.Certifi
 		if now.PublicKey != p.PublicKey {
 			return errUnknownKey
 		}
-		now.Certified, now.Expires = f.now(), leaf.NotAfter
+		now.Certified = f.now()
+		now.Expires = leaf.NotAfter
 		return trusted(*now)
 	})
 	return chain, err

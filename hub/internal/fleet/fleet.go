@@ -93,7 +93,8 @@ func (f *Fleet) find(ctx context.Context, after string, limit int, match func(st
 	for batch := min(limit, pageSize); ; batch = pageSize {
 		page, err := f.store.Providers(ctx, after, batch)
 		for _, p := range page {
-			if after = p.Name; len(found) < limit && match(p) {
+			after = p.Name
+			if len(found) < limit && match(p) {
 				found = append(found, p)
 			}
 		}

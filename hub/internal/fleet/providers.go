@@ -70,7 +70,8 @@ func (f *Fleet) change(ctx context.Context, name string, edit func(*store.Provid
 // Drain stops new work from going to a provider, or with drain false lets it resume. Open work is not affected.
 func (f *Fleet) Drain(ctx context.Context, name string, drain bool) error {
 	_, err := f.change(ctx, name, func(p *store.Provider) error {
-		if p.Drained = cmp.Or(p.Drained, f.now()); !drain {
+		p.Drained = cmp.Or(p.Drained, f.now())
+		if !drain {
 			p.Drained = time.Time{}
 		}
 		return trusted(*p)

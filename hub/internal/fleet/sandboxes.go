@@ -47,7 +47,8 @@ func (p place) String() string { return fmt.Sprintf("%s@%s@%d", p.sandbox, p.pro
 func (f *Fleet) Sandboxes(ctx context.Context, key auth.Key, cursor string, limit int) (wire.Page[wire.Sandbox], error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	from, began := parsePlace(cursor), time.Now()
+	from := parsePlace(cursor)
+	began := time.Now()
 	page := wire.Page[wire.Sandbox]{Items: []wire.Sandbox{}}
 	providers, err := f.find(ctx, "", math.MaxInt, func(p store.Provider) bool { return p.Name >= from.provider && key.SeesProvider(p.Name) })
 	if err != nil {
@@ -83,7 +84,8 @@ func (f *Fleet) askAll(ctx context.Context, providers []store.Provider, from pla
 		if link == nil {
 			continue
 		}
-		l, answer := listing{from: place{provider: p.Name}}, make(chan listing, 1)
+		l := listing{from: place{provider: p.Name}}
+		answer := make(chan listing, 1)
 		if p.Name == from.provider {
 			l.from = from
 		}
@@ -109,7 +111,9 @@ func (l listing) addTo(page *wire.Page[wire.Sandbox], limit int) {
 			page.Next = at.String()
 			return
 		}
-		page.Items, at.sandbox, at.listed = append(page.Items, s), s.Name, at.listed+1
+		page.Items = append(page.Items, s)
+		at.sandbox = s.Name
+		at.listed = at.listed + 1
 	}
 	if l.err != nil && !errors.Is(l.err, copywork.ProviderOffline) {
 		page.Warnings = append(page.Warnings, fmt.Sprintf("sandboxes of the provider %s are missing: %.200s", at.provider, l.err))

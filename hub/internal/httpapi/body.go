@@ -45,7 +45,8 @@ func (b *body) read(ctx context.Context, p []byte) (int, error) {
 	}
 	n, err := b.r.Read(p)
 	b.got += int64(n)
-	if b.ended = errors.Is(err, io.EOF); err == nil || b.ended {
+	b.ended = errors.Is(err, io.EOF)
+	if err == nil || b.ended {
 		return n, err
 	}
 	// A failed read also cancels the request's context, so a plain cancellation is not the cause.
@@ -142,7 +143,8 @@ func decode[T any](c *call) (value T, err error) {
 	}
 	dec := json.NewDecoder(bytes.NewReader(data))
 	dec.DisallowUnknownFields()
-	if err = dec.Decode(&value); err == nil && dec.InputOffset() < int64(len(data)) {
+	err = dec.Decode(&value)
+	if err == nil && dec.InputOffset() < int64(len(data)) {
 		err = errors.New("there is more after the first value")
 	}
 	if err == nil {

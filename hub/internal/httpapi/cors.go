@@ -32,7 +32,8 @@ const allowOriginHeader = "Access-Control-Allow-Origin"
 // allowOrigin lets the configured origins read the answer. Cookies are never
 // allowed, nor used.
 func (a *API) allowOrigin(c *call) {
-	h, origin := c.w.Header(), c.r.Header.Get("Origin")
+	h := c.w.Header()
+	origin := c.r.Header.Get("Origin")
 	h.Add("Vary", "Origin")
 	if origin != "" && (slices.Contains(a.CORSOrigins, origin) || slices.Contains(a.CORSOrigins, "*")) {
 		h.Set(allowOriginHeader, origin)

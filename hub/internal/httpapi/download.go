@@ -111,7 +111,8 @@ func (c *call) byteRange(b *blob.Sealed) (first, last int64, ranged bool, err er
 		return 0, 0, false, nil
 	}
 	if from == "" {
-		first, last = max(b.Size-last, 0), b.Size
+		first = max(b.Size-last, 0)
+		last = b.Size
 	}
 	if first >= b.Size {
 		c.w.Header().Set("Content-Range", fmt.Sprintf("bytes */%d", b.Size))
@@ -148,7 +149,8 @@ func (a *API) stream(c *call, w work.Work, generation string, offset, length int
 		if err := c.writeAndFlush(data); err != nil {
 			return err
 		}
-		if length -= int64(len(data)); length == 0 {
+		length -= int64(len(data))
+		if length == 0 {
 			return nil
 		}
 		data, err = r.Next(c.ctx)

@@ -32,7 +32,8 @@ func (c *call) addEnv(s *broker.Submission, env []string) error {
 	}
 	digest := hmac.New(sha256.New, []byte(c.bearer().Reveal()))
 	digest.Write([]byte(strings.Join(env, "\x00")))
-	s.Request.Command.Env, s.SHA256 = env, hex.EncodeToString(digest.Sum(nil))
+	s.Request.Command.Env = env
+	s.SHA256 = hex.EncodeToString(digest.Sum(nil))
 	return nil
 }
 

@@ -18,7 +18,9 @@ import (
 
 // run submits a work for the sandbox in the URL, and counts as the work's caller while use runs.
 func (a *API) run(c *call, s broker.Submission, use func(work.Work) error) error {
-	s.Sandbox, s.Wait, s.Detach = c.r.PathValue(paramSandbox), c.wait(defaultWait), c.flag(paramDetach)
+	s.Sandbox = c.r.PathValue(paramSandbox)
+	s.Wait = c.wait(defaultWait)
+	s.Detach = c.flag(paramDetach)
 	if s.Request.Kind.Writes() {
 		s.Idempotency = c.idempotency()
 	}

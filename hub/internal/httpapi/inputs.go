@@ -97,7 +97,8 @@ func hasHeader(h http.Header, name string) bool { return len(h.Values(name)) > 0
 // listHeader returns the members of a comma-separated header, from all of its lines.
 func listHeader(h http.Header, name string) (members []string) {
 	for member := range strings.SplitSeq(strings.Join(h.Values(name), ","), ",") {
-		if member = strings.TrimSpace(member); member != "" {
+		member = strings.TrimSpace(member)
+		if member != "" {
 			members = append(members, member)
 		}
 	}

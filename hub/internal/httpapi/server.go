@@ -101,7 +101,8 @@ func (c *call) conn() *watchedConn { return c.r.Context().Value(connKey{}).(*wat
 // chargeTo counts the request against the share of a key, and refuses it beyond that share. It returns ctx with
 // the key as the owner of the request's buffers. Until then the connection may be closed to make room for another.
 func (c *call) chargeTo(ctx context.Context, keyID string) (context.Context, error) {
-	owner, slot := "the key "+keyID, c.conn().slot
+	owner := "the key " + keyID
+	slot := c.conn().slot
 	slot.Authenticated()
 	return budget.WithOwner(ctx, owner), c.overBudget(slot.PinRequest(owner))
 }

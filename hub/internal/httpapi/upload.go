@@ -53,11 +53,13 @@ func (c *call) parseUpload(shape copywork.Shape, claim string) (up upload, err e
 		up.more = complete == "?0"
 	}
 	up.empty = up.Length == 0 && h.Get(wire.HeaderLength) != ""
-	up.Offset, up.Restart = &offset, c.r.Method == http.MethodPut && offset == 0
+	up.Offset = &offset
+	up.Restart = c.r.Method == http.MethodPut && offset == 0
 	if up.Restart && !up.more && up.Length == 0 {
 		up.Length = max(c.r.ContentLength, 0)
 	}
-	up.resumable, up.Assign = claim != "", h.Get(wire.HeaderAttempt) == ""
+	up.resumable = claim != ""
+	up.Assign = h.Get(wire.HeaderAttempt) == ""
 	up.Hold.Writer = wire.Writer(cmp.Or(claim, c.r.RemoteAddr))
 	if _, err := fmt.Sscanf(h.Get(wire.HeaderAttempt), "%d.%d", &up.Hold.Attempt, &up.Hold.Try); err != nil && !up.Assign {
 		return up, invalid("Sluice-Attempt is two numbers with a dot between")

@@ -25,7 +25,8 @@ func (a *API) submit(c *call, _ submitRoute) error {
 	if err != nil {
 		return err
 	}
-	c.sandbox, c.guestPath = in.Sandbox, in.Request.Path.String()
+	c.sandbox = in.Sandbox
+	c.guestPath = in.Request.Path.String()
 	if err := checkRequest(in.Request); err != nil {
 		return err
 	}
@@ -176,7 +177,9 @@ func (a *API) seal(c *call, w work.Work, _ sealRoute) error {
 // downloadContent with an offset follows the output as it is written. If there is
 // nothing yet after wait, it answers 204.
 func (a *API) downloadContent(c *call, w work.Work, _ downloadContentRoute) error {
-	offset, wait, generation := c.count(paramOffset, -1), c.wait(20*time.Second), c.query.Get(paramGeneration)
+	offset := c.count(paramOffset, -1)
+	wait := c.wait(20 * time.Second)
+	generation := c.query.Get(paramGeneration)
 	if c.invalid != nil {
 		return c.invalid
 	}

@@ -16,7 +16,7 @@ import (
 	"example.com/sluice/internal/link/grpcx"
 )
 
-var errTooManyPending = errors.New("too many connections are in the lobby")
+var errTooManyPending = errors.New("too many connections are waiting to authenticate")
 
 // connLimiter holds the limits that all connections to the link's port share.
 type connLimiter struct {

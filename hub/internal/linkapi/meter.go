@@ -29,7 +29,7 @@ const (
 	maxUnauthenticatedBytes = 64 << 10
 )
 
-var errUnauthenticatedLimit = errors.New("a stranger has said more than it takes to enroll")
+var errUnauthenticatedLimit = errors.New("an unauthenticated peer has sent more than it takes to enroll")
 
 // connMeter charges the traffic of one connection to an account. It implements [grpcx.Meter].
 type connMeter struct {

@@ -43,7 +43,8 @@ func (list fleetGauges) Collect(out chan<- prometheus.Metric) {
 	var expiry time.Time
 	for _, p := range providers {
 		states[p.State]++
-		open, deepest = open+int64(p.QueueDepth), max(deepest, int64(p.QueueDepth))
+		open = open + int64(p.QueueDepth)
+		deepest = max(deepest, int64(p.QueueDepth))
 		if time.Since(p.ClashedAt) < 24*time.Hour {
 			clashes++
 		}

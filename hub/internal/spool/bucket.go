@@ -59,7 +59,10 @@ func OpenBucket(ctx context.Context, db *store.Store, at Location, folder string
 	b := &Bucket{db: db, objects: o, limits: limits, tidy: func() {}, holdChecks: make(chan struct{}, maxHoldChecks), handOver: defaultHandOver}
 	if peers := db.Peers(); peers != nil {
 		peers.Subscribe(store.BlobChanged, b.changes.Signal)
-		peers.Every("wake the spool's readers", store.Poll, func(context.Context) error { b.changes.SignalAll(); return nil })
+		peers.Every("wake the spool's readers", store.Poll, func(context.Context) error {
+			b.changes.SignalAll()
+			return nil
+		})
 		peers.Every("use the bucket", store.Beat, o.takeFailure)
 		b.tidy = peers.Every("delete dropped blobs", store.Lease, b.deleteDropped)
 		peers.Every("sweep the spool", sweepEvery, b.Sweep)
@@ -90,7 +93,8 @@ func (b *Bucket) Ping(ctx context.Context) error {
 
 // Reconcile implements [Spool].
 func (b *Bucket) Reconcile(w work.Work) error {
-	if b.changed(w.ID); !w.Spooled() {
+	b.changed(w.ID)
+	if !w.Spooled() {
 		b.tidy()
 	}
 	return nil
@@ -146,7 +150,9 @@ func (b *Bucket) Flowing(ctx context.Context, id string) bool {
 // Freeze implements [Spool]. Every segment is durable from the start.
 func (b *Bucket) Freeze(ctx context.Context, id string, seal blob.Seal, _ bool) (Head, error) {
 	record, err := b.change(ctx, id, func(record *store.Blob) error {
-		record.Frozen, record.Holder, record.Charged = true, "", min(record.Charged, record.Size)
+		record.Frozen = true
+		record.Holder = ""
+		record.Charged = min(record.Charged, record.Size)
 		return statusOf(*record).matches(seal)
 	})
 	return record.Head, err

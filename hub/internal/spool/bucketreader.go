@@ -59,7 +59,8 @@ type fetched struct {
 func (b *Bucket) Read(ctx context.Context, id, generation string, offset int64) (*Reader, error) {
 	var record store.Blob
 	err := b.changes.Until(ctx, id, func() (done bool, err error) {
-		switch record, err = b.load(ctx, id); {
+		record, err = b.load(ctx, id)
+		switch {
 		case err != nil:
 			return true, err
 		case record.Sealed != nil && statusOf(record).matches(record.Sealed.Seal) != nil:

@@ -61,7 +61,8 @@ func (b *Bucket) Begin(ctx context.Context, id string, begin Begin) (Writer, err
 				record.Charged = begin.Length
 			}
 		}
-		record.Holder, record.HeldUntil = rand.Text(), now.Add(store.Lease)
+		record.Holder = rand.Text()
+		record.HeldUntil = now.Add(store.Lease)
 		return err
 	})
 	if err != nil {
@@ -87,7 +88,8 @@ func (b *Bucket) awaitHandOver(ctx context.Context, id string, begin Begin) {
 	defer cancel()
 	_ = b.changes.Until(ctx, id, func() (bool, error) { // taking the hold will meet any error again
 		record, err := b.load(ctx, id)
-		now, asked := holdStateOf(record, b.db.Now()), begin
+		now := holdStateOf(record, b.db.Now())
+		asked := begin
 		resume, _ := now.compare(&asked)
 		return !now.writing || !resume, err
 	})
@@ -227,9 +229,13 @@ func (w *bucketWriter) save() {
 		return
 	}
 	w.timer.Stop()
-	data, offset, earlier, saved := w.filling, w.size-int64(len(w.filling)), w.saved, make(chan struct{})
+	data := w.filling
+	offset := w.size - int64(len(w.filling))
+	earlier := w.saved
+	saved := make(chan struct{})
 	w.filling, w.saved = nil, saved
-	parts, held := w.split(data, offset), int64(cap(data))
+	parts := w.split(data, offset)
+	held := int64(cap(data))
 	go func() {
 		err := w.putAll(parts)
 		budget.Incoming.Release(w.owner, held)
@@ -316,7 +322,10 @@ func (w *bucketWriter) record(segment store.Segment, stored int64) error {
 		if w.begin.Output {
 			charged = min(charged, record.Charged+stored)
 		}
-		record.Appended, record.Size, record.Charged, record.Flowed = &segment, segment.End(), charged, true
+		record.Appended = &segment
+		record.Size = segment.End()
+		record.Charged = charged
+		record.Flowed = true
 	})
 	if err == nil && !flowed && w.begin.OnFlow != nil {
 		w.begin.OnFlow()

@@ -121,7 +121,9 @@ func (b *file) restore(sealed *blob.Sealed) error {
 	b.reload = nil
 	switch {
 	case sealed != nil:
-		gen.name, gen.Shape, gen.size = sealed.Generation, sealed.Shape, sealed.Size
+		gen.name = sealed.Generation
+		gen.Shape = sealed.Shape
+		gen.size = sealed.Size
 		b.frozen, b.sealed = true, &sealed.Seal
 	case err != nil:
 		b.flowing.Store(false)
@@ -144,10 +146,12 @@ func scan(f *os.File, frames bool) (gen generation, stored int64, err error) {
 		// If the last run's fsync failed, the cache has pages that the disk lacks. This drops them.
 		_ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED)
 	}
-	if gen.Head, gen.start, err = readHead(f); err != nil || !frames {
+	gen.Head, gen.start, err = readHead(f)
+	if err != nil || !frames {
 		return gen, stored, err
 	}
-	gen.name, gen.end = gen.Hold.Generation(), gen.start
+	gen.name = gen.Hold.Generation()
+	gen.end = gen.start
 	chunk := blob.GetChunk()
 	defer blob.PutChunk(chunk)
 	for {
@@ -163,6 +167,7 @@ func scan(f *os.File, frames bool) (gen generation, stored int64, err error) {
 		if err != nil {
 			return gen, stored, err
 		}
-		gen.end, gen.size = fr.end(), gen.size+fr.length
+		gen.end = fr.end()
+		gen.size = gen.size + fr.length
 	}
 }

@@ -52,7 +52,8 @@ func (b *file) read(ctx context.Context, generation string, offset int64) (*Read
 func (b *file) await(ctx context.Context, check func() (done bool, err error)) error {
 	for {
 		b.mu.Lock()
-		done, err := true, b.ready()
+		done := true
+		err := b.ready()
 		if err == nil {
 			done, err = check()
 		}
@@ -166,7 +167,8 @@ func (r *fileReader) read(f *os.File) ([]byte, error) {
 
 // readPiece returns the current frame's bytes from skip to the end of their piece.
 func (r *fileReader) readPiece(f *os.File, skip int64) ([]byte, error) {
-	fr, buf := r.frame, r.smallBuffer()
+	fr := r.frame
+	buf := r.smallBuffer()
 	content := io.NewSectionReader(f, fr.position+frameHeader, fr.length)
 	if r.sums == nil {
 		sums, err := sumPieces(content, buf, fr.position, fr.length, fr.sum)

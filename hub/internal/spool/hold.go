@@ -80,7 +80,8 @@ func (s holdState) compare(begin *Begin) (resume bool, err error) {
 		return false, nil
 	}
 	if begin.Assign {
-		asked.Attempt, asked.Try = current.Attempt, current.Try+1
+		asked.Attempt = current.Attempt
+		asked.Try = current.Try + 1
 		if begin.Restart {
 			asked.Attempt++
 		}
@@ -99,7 +100,8 @@ func (s holdState) compare(begin *Begin) (resume bool, err error) {
 // memory.
 func resumed(head, later Head) Head {
 	head.Hold.Try = max(head.Hold.Try, later.Hold.Try)
-	head.Length, head.SHA256 = cmp.Or(head.Length, later.Length), cmp.Or(head.SHA256, later.SHA256)
+	head.Length = cmp.Or(head.Length, later.Length)
+	head.SHA256 = cmp.Or(head.SHA256, later.SHA256)
 	return head
 }
 

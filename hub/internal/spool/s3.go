@@ -221,7 +221,8 @@ func (o *objects) list(ctx context.Context, folder string) iter.Seq2[[]string, e
 				yield(nil, explainS3(entry.Err))
 				return
 			}
-			if page = append(page, strings.TrimPrefix(entry.Key, o.prefix)); len(page) == pageOfKeys {
+			page = append(page, strings.TrimPrefix(entry.Key, o.prefix))
+			if len(page) == pageOfKeys {
 				if !yield(page, nil) {
 					return
 				}

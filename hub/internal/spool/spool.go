@@ -164,7 +164,8 @@ func Copy(ctx context.Context, to, from Spool, w work.Work) (bytes int64, err er
 			return 0, err
 		}
 	}
-	if err = out.Flush(); err == nil && w.Blob != nil {
+	err = out.Flush()
+	if err == nil && w.Blob != nil {
 		_, err = to.Freeze(ctx, w.ID, w.Blob.Seal, true)
 	}
 	return status.Size, err

@@ -132,7 +132,8 @@ func (s *Store) reserve(ctx context.Context, tx transaction, key string, c charg
 	}
 	s.usage.mu.Lock()
 	defer s.usage.mu.Unlock()
-	used, need := s.usage.current.byKey[key], c.stored+c.reserved
+	used := s.usage.current.byKey[key]
+	need := c.stored + c.reserved
 	switch {
 	case need > disk.room:
 		return Refusal{cause: disk.atFloor}

@@ -163,7 +163,8 @@ func (e *sqliteEngine) rebuild(ctx context.Context, f footprint) (tried bool, er
 	scratch := "MEMORY"
 	need := live // for the WAL
 	if live > largestInMemory {
-		scratch, need = "FILE", 2*live
+		scratch = "FILE"
+		need = 2 * live
 	}
 	if live > f.unused || need > f.Free+f.wal || time.Now().Before(e.nextRebuild) {
 		return false, nil

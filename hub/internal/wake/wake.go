@@ -34,7 +34,8 @@ func (s *Signals) Watch(subject string) (changed <-chan struct{}, stop func()) {
 	return sig.changed, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if sig.watchers--; sig.watchers == 0 && s.watched[subject] == sig {
+		sig.watchers--
+		if sig.watchers == 0 && s.watched[subject] == sig {
 			delete(s.watched, subject)
 		}
 	}
@@ -73,7 +74,8 @@ func (s *Signals) Until(ctx context.Context, subject string, check func() (done 
 				err = context.Cause(ctx)
 			}
 		}
-		if stop(); done || err != nil {
+		stop()
+		if done || err != nil {
 			return err
 		}
 	}

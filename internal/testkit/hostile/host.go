@@ -115,7 +115,8 @@ func (h *Host) events() (seen []string) {
 			return seen
 		}
 		for rest := buf[:n]; len(rest) > 0; {
-			id, mask := int32(binary.NativeEndian.Uint32(rest)), binary.NativeEndian.Uint32(rest[4:])
+			id := int32(binary.NativeEndian.Uint32(rest))
+			mask := binary.NativeEndian.Uint32(rest[4:])
 			end := unix.SizeofInotifyEvent + binary.NativeEndian.Uint32(rest[12:])
 			name := strings.TrimRight(string(rest[unix.SizeofInotifyEvent:end]), "\x00")
 			seen = append(seen, fmt.Sprintf("inotify event %#x on %s", mask, filepath.Join(h.watched[id], name)))
@@ -144,7 +145,8 @@ func (h *Host) sharedAttrs() (all [2]attrs) {
 func (h *Host) Touched() []string {
 	seen := h.events()
 	if now := h.sharedAttrs(); now != h.attrs {
-		seen, h.attrs = append(seen, fmt.Sprintf("the hard-linked files went from %+v to %+v", h.attrs, now)), now
+		seen = append(seen, fmt.Sprintf("the hard-linked files went from %+v to %+v", h.attrs, now))
+		h.attrs = now
 	}
 	return seen
 }

@@ -50,7 +50,8 @@ func (f *Figures) add(h *Host, err error, how func() string) {
 		f.Failed++
 	}
 	if seen := h.Touched(); len(seen) > 0 {
-		if f.Escapes++; f.Escapes == 1 {
+		f.Escapes++
+		if f.Escapes == 1 {
 			f.First = how() + ": " + seen[0]
 		}
 	}
@@ -112,15 +113,18 @@ func (h *Host) Interleave(t testing.TB, race Race, undoWithin int) (f Figures) {
 	for _, swap := range race.Swaps {
 		for at, steps := 1, 1; at <= steps; at++ {
 			for undo, began := 0, true; began && undo <= undoWithin && at+undo <= steps; undo++ {
-				s, n := h.newScene(t, base, []Swap{swap}), 0
+				s := h.newScene(t, base, []Swap{swap})
+				n := 0
 				err := race.Attempt(s.root, func() {
-					if n++; n == at {
+					n++
+					if n == at {
 						began = s.begin(swap)
 					} else if n == at+undo {
 						s.end(swap, began)
 					}
 				})
-				if steps = max(steps, n); began {
+				steps = max(steps, n)
+				if began {
 					f.Swaps++
 				}
 				f.add(h, err, func() string {
@@ -139,7 +143,8 @@ func (h *Host) Force(t testing.TB, race Race, seed uint64, enough func(Figures) 
 	t.Helper()
 	// A race wears its sandbox down, until every attempt fails early. So start afresh.
 	const perScene = 1000
-	base, random := testkit.TempDir(t), rand.New(rand.NewPCG(seed, 0))
+	base := testkit.TempDir(t)
+	random := rand.New(rand.NewPCG(seed, 0))
 	for !enough(f) {
 		s := h.newScene(t, base, race.Swaps)
 		f.Swaps += s.underAttack(race.Swaps, random, func() {
@@ -167,7 +172,8 @@ func (s *scene) underAttack(moves []Swap, random *rand.Rand, copier func()) (swa
 			}
 			// Planting is slow next to a swap, so use each tree several times.
 			for n := random.IntN(8); began && n > 0 && s.exchange(swap); n-- {
-				if began = s.exchange(swap); began {
+				began = s.exchange(swap)
+				if began {
 					swaps++
 				}
 			}

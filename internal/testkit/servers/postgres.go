@@ -56,7 +56,8 @@ const nobody = 65534
 // command runs as nobody under root, whom PostgreSQL refuses.
 func (p *Postgres) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(filepath.Join(p.bin, program), args...)
-	if cmd.Dir = p.dir; os.Geteuid() == 0 {
+	cmd.Dir = p.dir
+	if os.Geteuid() == 0 {
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	}
 	return cmd

@@ -29,7 +29,10 @@ func (d *daemon) start(cmd *exec.Cmd, ready func() bool) {
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}
-	cmd.Stdout, cmd.Stderr, cmd.Dir, cmd.SysProcAttr.Pdeathsig = log, log, d.dir, syscall.SIGKILL
+	cmd.Stdout = log
+	cmd.Stderr = log
+	cmd.Dir = d.dir
+	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
 	testkit.Must(d.t, cmd.Start())
 	exited := make(chan struct{})
 	d.cmd, d.exited = cmd, exited

@@ -140,10 +140,10 @@ func (c *cursor) endProtection(ctx context.Context) error {
 	if _, err := c.leaveUntil(copywork.Path{}); err != nil {
 		return err
 	}
-	shield := c.protection
+	protection := c.protection
 	c.protection = nil
-	defer shield.memory.Close()
-	return shield.applyFinalAttrs(ctx, c.root.dir, c.batcher)
+	defer protection.memory.Close()
+	return protection.applyFinalAttrs(ctx, c.root.dir, c.batcher)
 }
 
 // close leaves every directory and waits until all is durable.

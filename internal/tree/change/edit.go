@@ -72,9 +72,11 @@ func planRemove(ctx context.Context, v tree.Volume, plan *Plan, receipt *copywor
 	if there.Mode.IsDir() && !req.Recursive {
 		return tree.IsDirectoryError(v.Show(req.Path), "Remove it with -r (over HTTP, recursive=true).")
 	}
-	doomed, err := countRemovable(ctx, v, req.Path)
-	receipt.Files, receipt.Bytes = doomed.files, doomed.bytes
-	plan.Action, plan.Anchor, plan.ID = actRemove, req.Path.Dir(), there.ID
+	removable, err := countRemovable(ctx, v, req.Path)
+	receipt.Files, receipt.Bytes = removable.files, removable.bytes
+	plan.Action = actRemove
+	plan.Anchor = req.Path.Dir()
+	plan.ID = there.ID
 	return err
 }
 
@@ -135,6 +137,9 @@ func planMove(v tree.Volume, plan *Plan, req copywork.Request) error {
 	case there.Mode.IsDir():
 		return copywork.Errorf(copywork.Conflict, "the directory %s exists", target).WithRemedy("Remove it first, or choose another name.")
 	}
-	plan.Action, plan.Source, plan.Target, plan.ID = actMove, req.Path, target, source.ID
+	plan.Action = actMove
+	plan.Source = req.Path
+	plan.Target = target
+	plan.ID = source.ID
 	return nil
 }

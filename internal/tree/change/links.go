@@ -73,7 +73,8 @@ type mergedLinks struct {
 func (l *mergedLinks) add(path copywork.Path) error {
 	const maxBytes = 64 << 20
 	const pathCost = 24 // a string's header and padding
-	if l.bytes += len(tree.Relative(path)) + pathCost; l.bytes > maxBytes {
+	l.bytes += len(tree.Relative(path)) + pathCost
+	if l.bytes > maxBytes {
 		return copywork.Errorf(copywork.LimitExceeded, "the paths of a merge's symlinks take more than the limit of %d bytes", maxBytes).
 			WithRemedy("Copy to a new directory, or with --replace.")
 	}
@@ -122,10 +123,12 @@ func (u *unpacker) dropLink(path copywork.Path) error {
 // counts as outside.
 func (u *unpacker) leavesWhenMerged(link copywork.Path) (bool, error) {
 	const maxHops = 64 // no system follows more
-	at, rest := link.Dir(), []string{link.Base().String()}
+	at := link.Dir()
+	rest := []string{link.Base().String()}
 	for hops := 0; len(rest) > 0 && hops <= maxHops; {
 		part := rest[0]
-		switch rest = rest[1:]; {
+		rest = rest[1:]
+		switch {
 		case part == "" || part == ".":
 			continue
 		case part == ".." && !at.IsRoot():
@@ -142,7 +145,8 @@ func (u *unpacker) leavesWhenMerged(link copywork.Path) (bool, error) {
 		case err != nil || tree.IsAbsolute(there.LinkTarget):
 			return true, nil //nolint:nilerr // a name that cannot be looked at counts as a way out
 		case there.Mode.Type() == fs.ModeSymlink:
-			hops, rest = hops+1, append(strings.Split(there.LinkTarget, "/"), rest...)
+			hops = hops + 1
+			rest = append(strings.Split(there.LinkTarget, "/"), rest...)
 		case there.Exists && !there.Mode.IsDir():
 			return false, nil
 		default:

@@ -33,7 +33,8 @@ func (s *Staged) checkUndisturbed() error {
 }
 
 func (s *Staged) chooseAction(ctx context.Context) (Plan, error) {
-	plan, at := s.plan, s.v.Show(s.plan.Target)
+	plan := s.plan
+	at := s.v.Show(s.plan.Target)
 	there, err := s.v.Lookup(plan.Target)
 	if err != nil {
 		return plan, err

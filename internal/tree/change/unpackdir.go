@@ -183,7 +183,8 @@ func (u *unpacker) enter(path copywork.Path) (tree.Dir, error) {
 }
 
 func (u *unpacker) enterParent(name copywork.Name) error {
-	dir, at := u.cursor.dir(), u.cursor.path().Join(name)
+	dir := u.cursor.dir()
+	at := u.cursor.path().Join(name)
 	staged, err := tree.LookupIn(dir, name.String())
 	if err != nil {
 		return err

@@ -20,7 +20,8 @@ func (c workerPool) each(names iter.Seq2[string, error], visit func(name string)
 		}
 	}
 	for name, err := range names {
-		if note(err); failure.Load() != nil {
+		note(err)
+		if failure.Load() != nil {
 			break
 		}
 		visited = true

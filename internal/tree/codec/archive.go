@@ -97,7 +97,8 @@ func (a *Archive) Next() (*tar.Header, error) {
 	case a.limited.N == 0:
 		return nil, tooManyHeaderBytes()
 	case err == nil || errors.Is(err, tar.ErrInsecurePath): // names are checked later, and more strictly
-		a.HeaderBytes, a.limited.N = maxBetweenEntries-a.limited.N, math.MaxInt64
+		a.HeaderBytes = maxBetweenEntries - a.limited.N
+		a.limited.N = math.MaxInt64
 		return hdr, nil
 	case errors.Is(err, io.EOF) && !a.input.ended && a.input.err == nil:
 		return nil, a.drain()

@@ -78,7 +78,8 @@ func skipZeros(r io.Reader) (total int64, err error) {
 	for err == nil {
 		var n int
 		n, err = r.Read(buf)
-		if total += int64(n); !bytes.Equal(buf[:n], zeros[:n]) {
+		total += int64(n)
+		if !bytes.Equal(buf[:n], zeros[:n]) {
 			err = errTrailing
 		}
 	}

@@ -67,7 +67,8 @@ func (c *Compressor) Write(p []byte) (int, error) {
 		}
 		s := c.current()
 		n := min(len(rest), segmentSize-len(s.plain))
-		s.plain, rest = append(s.plain, rest[:n]...), rest[n:]
+		s.plain = append(s.plain, rest[:n]...)
+		rest = rest[n:]
 	}
 	return len(p), nil
 }
@@ -85,7 +86,8 @@ func (c *Compressor) current() *segment {
 
 // start begins to compress the current segment, and writes out the oldest segments until at most left remain.
 func (c *Compressor) start(left int) error {
-	s, slow := c.current(), c.waited > time.Duration(c.sent)*time.Second/fastNetwork
+	s := c.current()
+	slow := c.waited > time.Duration(c.sent)*time.Second/fastNetwork
 	s.ready.Go(func() { c.encode(s, slow) })
 	for c.filling, c.queue = nil, append(c.queue, s); len(c.queue) > left; c.queue = c.queue[1:] {
 		if err := c.write(c.queue[0]); err != nil {
@@ -101,8 +103,10 @@ func (c *Compressor) write(s *segment) error {
 	defer segments.Put(s)
 	began := c.now()
 	_, err := c.w.Write(s.frame)
-	if c.sent, c.waited = c.sent+int64(len(s.frame)), c.waited+c.now().Sub(began); c.sent > memory {
-		c.sent, c.waited = c.sent/2, c.waited/2
+	c.sent, c.waited = c.sent+int64(len(s.frame)), c.waited+c.now().Sub(began)
+	if c.sent > memory {
+		c.sent = c.sent / 2
+		c.waited = c.waited / 2
 	}
 	return err
 }
@@ -137,7 +141,8 @@ func appendStored(out, plain []byte) []byte {
 			block |= 1
 		}
 		out = binary.LittleEndian.AppendUint32(out, block)
-		out, plain = append(out[:len(out)-1], plain[:n]...), plain[n:]
+		out = append(out[:len(out)-1], plain[:n]...)
+		plain = plain[n:]
 	}
 	return out
 }
@@ -160,6 +165,9 @@ func sampleRatio(read func(p []byte, at int64) bool, size int64, sampleSize int)
 // both ends a second SHA-256.
 func WorthCompressing(file io.ReaderAt, size int64) bool {
 	const worthwhile = 1 << 20
-	read := func(p []byte, at int64) bool { _, err := file.ReadAt(p, at); return err == nil }
+	read := func(p []byte, at int64) bool {
+		_, err := file.ReadAt(p, at)
+		return err == nil
+	}
 	return size >= worthwhile && sampleRatio(read, size, 8<<10) < 2.0/3
 }

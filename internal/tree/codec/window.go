@@ -75,7 +75,9 @@ func (m *windowMeter) measureBlock(head []byte) {
 		return
 	}
 	header := int64(head[0]) | int64(head[1])<<8 | int64(head[2])<<16
-	isLast, blockType, size := header&1 == 1, header>>1&3, header>>3
+	isLast := header&1 == 1
+	blockType := header >> 1 & 3
+	size := header >> 3
 	if blockType == typeRLE {
 		size = 1
 	}

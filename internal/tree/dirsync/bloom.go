@@ -25,8 +25,10 @@ func newBloomFilter(members int) bloomFilter {
 
 func (b bloomFilter) probes(rel string) iter.Seq2[uint64, byte] {
 	return func(yield func(uint64, byte) bool) {
-		sum, bits := sha256.Sum256([]byte(rel)), 8*uint64(len(b)-1)
-		at, step := binary.BigEndian.Uint64(sum[:]), binary.BigEndian.Uint64(sum[8:])
+		sum := sha256.Sum256([]byte(rel))
+		bits := 8 * uint64(len(b)-1)
+		at := binary.BigEndian.Uint64(sum[:])
+		step := binary.BigEndian.Uint64(sum[8:])
 		for range min(b[0], maxProbes) {
 			if bit := at % bits; !yield(1+bit/8, 1<<(bit%8)) {
 				return

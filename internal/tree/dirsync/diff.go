@@ -102,7 +102,10 @@ func (d *Diff) compareChildren(src, dst *node, prefix string) error {
 // name from being deleted. A name that was skipped counts too.
 func (d *Diff) nameTest(src *node) func(string) bool {
 	if !d.rules.Windows {
-		return func(name string) bool { c := src.child(name); return c != nil && c.Kind != record.Excluded }
+		return func(name string) bool {
+			c := src.child(name)
+			return c != nil && c.Kind != record.Excluded
+		}
 	}
 	folded := map[string]bool{}
 	for _, c := range src.children {
@@ -207,7 +210,8 @@ func (d *Diff) compareDir(src, dst *node, rel string) error {
 	thins := d.Receipt.Deleted > deletes
 	onlyThins := thins && d.wanted == sends && (src.Kind != record.Dir || src.Mode == dst.Mode)
 	if thins {
-		if dst.decision = hasDeletions; src.Kind == record.Dir { // else the patterns leave it out
+		dst.decision = hasDeletions
+		if src.Kind == record.Dir { // else the patterns leave it out
 			dst.Mode, dst.ModTime = src.Mode, src.ModTime
 		}
 	}
@@ -231,7 +235,8 @@ func (d *Diff) same(src, dst *node) bool {
 	}
 	modeBits, tick := fs.ModePerm, d.dst.timeResolution
 	if d.rules.Windows {
-		modeBits, tick = 0o200, max(tick, 100*time.Nanosecond)
+		modeBits = 0o200
+		tick = max(tick, 100*time.Nanosecond)
 	}
 	switch {
 	case src.Kind != record.Link && (src.Mode^dst.Mode)&modeBits != 0:

@@ -76,7 +76,8 @@ func (s *scanner) scanTop(ctx context.Context, req copywork.Request) error {
 }
 
 func (s *scanner) emit(depth int, r record.Record) (err error) {
-	if s.pending = record.Append(s.pending, depth, r); len(s.pending) >= record.MaxText {
+	s.pending = record.Append(s.pending, depth, r)
+	if len(s.pending) >= record.MaxText {
 		_, err = s.w.Write(s.pending)
 		s.pending = s.pending[:0]
 	}

@@ -24,7 +24,10 @@ func (d *Diff) Transfer() *Transfer { return &Transfer{d, map[*node]bool{}} }
 // selection is that of the second work, which may well find nothing to include.
 func (d *Diff) selection() copywork.Selection {
 	sel := d.rules.Selection
-	sel.Format, sel.Directory, sel.AllowEmpty, sel.Measure = copywork.FormatTar, true, true, false
+	sel.Format = copywork.FormatTar
+	sel.Directory = true
+	sel.AllowEmpty = true
+	sel.Measure = false
 	return sel
 }
 
@@ -38,7 +41,10 @@ func (d *Diff) RequestIn(path copywork.Path, p copywork.Placement) copywork.Requ
 // RequestOut returns the work that fetches the changes from the guest's directory at path.
 func (d *Diff) RequestOut(path copywork.Path) copywork.Request {
 	paths := newBloomFilter(d.wanted)
-	d.src.top.eachWanted("", func(_ *node, rel string) bool { paths.add(rel); return true })
+	d.src.top.eachWanted("", func(_ *node, rel string) bool {
+		paths.add(rel)
+		return true
+	})
 	return copywork.Request{Kind: copywork.KindSyncOut, Path: path, Selection: d.selection(), Sync: copywork.Sync{Basis: d.src.Basis(), Wanted: paths}}
 }
 
@@ -76,7 +82,9 @@ func (t *Transfer) pick(rel string) bool {
 
 // OpenWanted opens what a sync out asks for.
 func OpenWanted(ctx context.Context, v tree.Volume, req copywork.Request) (*pack.Source, error) {
-	req.Selection.Format, req.Selection.Directory, req.Selection.Measure = copywork.FormatTar, true, false
+	req.Selection.Format = copywork.FormatTar
+	req.Selection.Directory = true
+	req.Selection.Measure = false
 	return openIndexed(ctx, req.Selection, pack.Item{Volume: v, Path: req.Path}, req.Sync.Basis, pack.Subset{Pick: bloomFilter(req.Sync.Wanted).has})
 }
 

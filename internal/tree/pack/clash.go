@@ -35,7 +35,8 @@ func (p *packer) findInEarlier(earlier Item, name string) (path copywork.Path, t
 	below := name
 	if top := earlier.Name.String(); top != "" {
 		var first string
-		if first, below, _ = strings.Cut(name, "/"); first != top {
+		first, below, _ = strings.Cut(name, "/")
+		if first != top {
 			return path, tree.Entry{}, nil
 		}
 	}

@@ -41,7 +41,8 @@ func (p *packer) earlierName(info tree.Info) *firstName {
 	if first == nil || info.Links < 2 {
 		return nil
 	}
-	if first.left--; first.left == 0 {
+	first.left--
+	if first.left == 0 {
 		delete(p.links, key)
 		p.linkBytes -= len(first.name) + linkCost
 	}

@@ -48,8 +48,10 @@ func (s *Source) pack(ctx context.Context, job tree.Job, w io.Writer) error {
 	for i, item := range s.items {
 		// The contents of a directory may share names with any other source, so a
 		// hard link across the two could lead to the wrong file.
-		if p.earlierSources = nameless; item.Name.IsZero() {
-			p.earlierSources, nameless = s.items[:i], append(nameless, item)
+		p.earlierSources = nameless
+		if item.Name.IsZero() {
+			p.earlierSources = s.items[:i]
+			nameless = append(nameless, item)
 		}
 		if item.Name.IsZero() || p.item.Name.IsZero() {
 			p.links, p.linkBytes = map[inode]*firstName{}, 0
@@ -250,7 +252,8 @@ func (p *packer) count(size int64) {
 
 // writeHeaders writes the pending parents, and then headers.
 func (p *packer) writeHeaders(headers ...*tar.Header) error {
-	headers, p.pendingParents = append(p.pendingParents, headers...), p.pendingParents[:0]
+	headers = append(p.pendingParents, headers...)
+	p.pendingParents = p.pendingParents[:0]
 	if p.tar == nil {
 		return nil
 	}

@@ -64,7 +64,8 @@ func Open(ctx context.Context, sel copywork.Selection, items ...Item) (*Source, 
 
 // find describes an item, and refuses one that cannot be a source.
 func (s *Source) find(item Item) (tree.Entry, error) {
-	v, at := item.Volume, item.Volume.Show(item.Path)
+	v := item.Volume
+	at := item.Volume.Show(item.Path)
 	there, err := v.Find(item.Path)
 	switch {
 	case err != nil || there.Mode.IsDir() && s.sel.Format != copywork.FormatFile:
@@ -93,11 +94,13 @@ func (s *Source) inspect(item Item) error {
 }
 
 func (s *Source) describeTop(info tree.Info) {
-	s.Shape.Mode, s.Shape.ModTime = new(info.Mode.Perm()), tree.ClampTime(info.ModTime)
+	s.Shape.Mode = new(info.Mode.Perm())
+	s.Shape.ModTime = tree.ClampTime(info.ModTime)
 }
 
 func (s *Source) openFile(item Item) error {
-	v, name := item.Volume, item.Path.Base().String()
+	v := item.Volume
+	name := item.Path.Base().String()
 	if send, _ := s.filter.Match(name); !send {
 		return copywork.Errorf(copywork.NotFound, "the patterns leave out the one file to copy").WithRemedy("Drop --include and --exclude, or name a directory.")
 	}

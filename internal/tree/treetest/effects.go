@@ -59,7 +59,8 @@ func lists(f fixture) {
 		f.must(err)
 		got = append(got, name)
 	}
-	if slices.Sort(got); !slices.Equal(got, want) {
+	slices.Sort(got)
+	if !slices.Equal(got, want) {
 		f.Errorf("listed %d names, want %d: %q", len(got), len(want), got)
 	}
 }

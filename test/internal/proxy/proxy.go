@@ -86,7 +86,8 @@ func (p *Proxy) serve(near *net.TCPConn) {
 	var fromNear, fromFar io.Reader = c.near, c.far
 	if p.slow != nil {
 		time.Sleep(p.slow.out.RoundTrip) // TCP's handshake
-		out, back := p.slow.out.carry(c.near), p.slow.back.carry(c.far)
+		out := p.slow.out.carry(c.near)
+		back := p.slow.back.carry(c.far)
 		defer out.close()
 		defer back.close()
 		fromNear, fromFar = out, back
@@ -149,7 +150,8 @@ func (p *Proxy) awaitRelease(c *pair) {
 func (p *Proxy) count(n int) {
 	do := func() {}
 	p.mu.Lock()
-	if p.bytes += int64(n); len(p.triggers) > 0 && p.triggers[0].at <= p.bytes {
+	p.bytes += int64(n)
+	if len(p.triggers) > 0 && p.triggers[0].at <= p.bytes {
 		do, p.triggers = p.triggers[0].do, p.triggers[1:]
 	}
 	p.mu.Unlock()

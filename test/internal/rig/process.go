@@ -149,7 +149,8 @@ func (p *Process) Exited() bool {
 func (p *Process) AwaitLog(text string) {
 	p.t.Helper()
 	testkit.Eventually(p.t, "the log has "+text, func() bool {
-		exited, found := p.Exited(), strings.Contains(p.Log(), text)
+		exited := p.Exited()
+		found := strings.Contains(p.Log(), text)
 		if exited && !found {
 			p.t.Fatalf("%s ended before it logged %q:\n%s", p.cmd.Path, text, p.Log())
 		}

@@ -84,7 +84,8 @@ func Start(t testing.TB, opts Options) *Rig {
 	if r.HubDir == "" {
 		r.HubDir = filepath.Join(testkit.TempDir(t), "hub")
 	}
-	apiPort, linkPort := testkit.FreePort(t), testkit.FreePort(t)
+	apiPort := testkit.FreePort(t)
+	linkPort := testkit.FreePort(t)
 	r.URL = "https://127.0.0.1:" + apiPort
 	r.Link = "127.0.0.1:" + linkPort
 	Run(t, r.Daemon("sluice-hub", "init", "--state-dir", r.HubDir,

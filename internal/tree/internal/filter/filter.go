@@ -42,7 +42,8 @@ func compile(patterns []string) (*patternmatcher.PatternMatcher, error) {
 			continue
 		}
 		// As in a .dockerignore, a leading slash means the top of the source.
-		if text = strings.TrimSpace(text); text != "" {
+		text = strings.TrimSpace(text)
+		if text != "" {
 			text = strings.TrimPrefix(path.Clean(text), "/")
 		}
 		if runtime.GOOS != "windows" { // where the matcher has no escapes

@@ -78,7 +78,8 @@ func (s *Batcher) flush() error {
 	s.descriptors.Shrink(s.borrowed)
 	s.borrowed = s.descriptors.Amount()
 	err, batch := s.err, s.batch
-	s.batch, s.doubled = nil, s.bulk.inUse()
+	s.batch = nil
+	s.doubled = s.bulk.inUse()
 	s.wg.Go(func() {
 		done, err := s.bulk.sync(len(batch))
 		if !done {

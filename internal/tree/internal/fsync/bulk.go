@@ -47,7 +47,8 @@ func (b *bulkSyncer) sync(files int) (done bool, err error) {
 		select {
 		case err := <-b.pending:
 			// A failure is reported only once, and may have been this batch's.
-			if b.pending = nil; err != nil {
+			b.pending = nil
+			if err != nil {
 				return b.outcome(err)
 			}
 		default:

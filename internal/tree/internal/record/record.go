@@ -98,11 +98,13 @@ var ErrMalformed = copywork.Errorf(copywork.BadArchive, "the list of files is ma
 func NewReader(in io.Reader, limits tree.Limits) *Reader {
 	r := &Reader{in: bufio.NewReaderSize(in, MaxText), limits: limits, bytesLeft: maxTotalBytes, pathLengths: []int{-1}}
 	version, err := r.in.ReadByte()
-	if r.Fail(err); err == nil && version != formatVersion {
+	r.Fail(err)
+	if err == nil && version != formatVersion {
 		r.Fail(copywork.Errorf(copywork.Unsupported, "the list of files has version %d, and this program knows only %d", version, formatVersion).
 			WithRemedy("Use the same release of Sluice on both sides."))
 	}
-	if r.Top, r.depth = r.decode(); r.depth != 0 || r.Top.Kind == end {
+	r.Top, r.depth = r.decode()
+	if r.depth != 0 || r.Top.Kind == end {
 		r.Fail(ErrMalformed)
 	}
 	r.advance()
@@ -118,7 +120,8 @@ func (r *Reader) Fail(err error) {
 
 func (r *Reader) number(least, most int64) int64 {
 	n, err := binary.ReadVarint(r.in)
-	if r.Fail(err); n < least || n > most {
+	r.Fail(err)
+	if n < least || n > most {
 		r.Fail(ErrMalformed)
 		return least
 	}
@@ -134,16 +137,20 @@ func (r *Reader) text() string {
 }
 
 func (r *Reader) decode() (rec Record, depth int) {
-	rec.Kind, depth = Kind(r.number(0, int64(BadName))), int(r.number(0, int64(len(r.pathLengths))))
-	rec.Mode, rec.Size = fs.FileMode(r.number(0, math.MaxUint32)), r.number(0, math.MaxInt64)
+	rec.Kind = Kind(r.number(0, int64(BadName)))
+	depth = int(r.number(0, int64(len(r.pathLengths))))
+	rec.Mode = fs.FileMode(r.number(0, math.MaxUint32))
+	rec.Size = r.number(0, math.MaxInt64)
 	rec.ModTime = tree.ClampTime(time.Unix(r.number(math.MinInt64, math.MaxInt64), r.number(0, 999_999_999)))
 	rec.Inode = uint64(r.number(math.MinInt64, math.MaxInt64))
-	rec.Name, rec.Text = r.text(), r.text()
+	rec.Name = r.text()
+	rec.Text = r.text()
 	return rec, depth
 }
 
 func (r *Reader) advance() {
-	if r.next, r.depth = r.decode(); r.err == nil && (r.next.Kind != end || r.depth != 0) {
+	r.next, r.depth = r.decode()
+	if r.err == nil && (r.next.Kind != end || r.depth != 0) {
 		r.Fail(r.validate())
 	}
 	if r.err != nil {
@@ -158,10 +165,12 @@ func (r *Reader) validate() error {
 		return ErrMalformed
 	}
 	length := r.pathLengths[r.depth-1] + 1 + len(rec.Name)
-	if r.pathLengths = r.pathLengths[:r.depth]; rec.Kind.IsDir() {
+	r.pathLengths = r.pathLengths[:r.depth]
+	if rec.Kind.IsDir() {
 		r.pathLengths = append(r.pathLengths, length)
 	}
-	r.count, r.bytesLeft = r.count+1, r.bytesLeft-length-len(rec.Text)
+	r.count = r.count + 1
+	r.bytesLeft = r.bytesLeft - length - len(rec.Text)
 	switch {
 	case r.count > r.limits.Entries:
 		return tree.LimitError("max_entries", "the tree has more than the limit of %d entries", r.limits.Entries)
@@ -180,8 +189,10 @@ func (r *Reader) validate() error {
 func (r *Reader) Level(depth int) iter.Seq[Record] {
 	return func(yield func(Record) bool) {
 		for r.depth >= depth {
-			rec, mine := r.next, r.depth == depth
-			if r.advance(); mine && !yield(rec) {
+			rec := r.next
+			mine := r.depth == depth
+			r.advance()
+			if mine && !yield(rec) {
 				return
 			}
 		}

@@ -56,7 +56,8 @@ func show(call string, r copywork.Receipt) {
 }
 
 func streams(c *client.Client) {
-	mode, large := fs.FileMode(0o750), strings.Repeat("0123456789", 30_000)
+	mode := fs.FileMode(0o750)
+	large := strings.Repeat("0123456789", 30_000)
 	var done int64
 	opts := client.Options{Mode: &mode, ID: "first", Progress: func(bytes, _ int64) { done = bytes }}
 	show("WriteFile", must(c.WriteFile(ctx, box("/outputs/large"), strings.NewReader(large), opts)))
