@@ -15,7 +15,15 @@ linters:
   exclusions:
     presets: [std-error-handling]
 formatters:
-  enable: [gofmt]
+  enable: [gofmt, gci, golines]
+  settings:
+    gci:
+      sections: [standard, default, localmodule]
+    golines:
+      max-len: 120
+      tab-len: 1
+      reformat-tags: false
+      chain-split-dots: true
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

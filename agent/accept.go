@@ -88,7 +88,8 @@ func (a *agent) checkOffer(offer link.Offer, open int) error {
 	case time.Now().After(offer.Work.Expires):
 		return errExpired(offer.Work)
 	case open >= a.cfg.Room:
-		return copywork.Errorf(copywork.Busy, "the agent has %d open works, which is its limit (room)", open).WithRemedy("Try again shortly.")
+		return copywork.Errorf(copywork.Busy, "the agent has %d open works, which is its limit (room)", open).
+			WithRemedy("Try again shortly.")
 	}
 	return a.scheduler.CheckMemory(offer.Work)
 }

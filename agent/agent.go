@@ -115,7 +115,8 @@ func (a *agent) openQueue() (err error) {
 		return err
 	}
 	if aside := a.queue.SetAside(); aside != "" {
-		a.log.Error("the queue file was damaged and has been set aside; the hub will end the work that was in it", zap.String("file", aside))
+		a.log.Error("the queue file was damaged and has been set aside; the hub will end the work that was in it",
+			zap.String("file", aside))
 	}
 	return nil
 }
@@ -174,7 +175,8 @@ func (a *agent) serve(ctx context.Context, identity *enroll.Identity, token stri
 		return err
 	}
 	a.health.identified(identity)
-	a.log.Info("starting", zap.String("provider", identity.Provider), zap.String("hub", identity.Address), zap.String("version", a.opts.Version))
+	a.log.Info("starting", zap.String("provider", identity.Provider), zap.String("hub", identity.Address),
+		zap.String("version", a.opts.Version))
 	ready() // Recovery can wait a long time for guests' disks, so readiness is announced first.
 	if err := a.recover(ctx); err != nil {
 		return err

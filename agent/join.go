@@ -8,12 +8,11 @@ import (
 	"path/filepath"
 	"time"
 
-	"example.com/sluice/internal/backoff"
-
 	"go.uber.org/zap"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/enroll"
+	"example.com/sluice/internal/backoff"
 	"example.com/sluice/internal/config"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/transient"
@@ -42,7 +41,8 @@ func (c Config) credentials() (_ *enroll.Identity, token string, _ error) {
 		return nil, "", copywork.AsError(err).Within("cannot read the join token")
 	}
 	if err != nil {
-		return nil, "", copywork.Errorf(copywork.InvalidRequest, "this host has not enrolled, and cannot read its join token: %v", err).
+		return nil, "", copywork.Errorf(copywork.InvalidRequest,
+			"this host has not enrolled, and cannot read its join token: %v", err).
 			WithRemedy("Put a token from `sluice token create` there, or correct token_file in the config file.")
 	}
 	if _, err := link.ParseJoinToken(token); err != nil {

@@ -9,7 +9,8 @@ import (
 	"example.com/sluice/copywork"
 )
 
-// journal keeps one work's progress in the queue. Each write is safe to repeat, and is repeated after a transient error.
+// journal keeps one work's progress in the queue. Each write is safe to repeat, and is repeated after a transient
+// error.
 type journal struct {
 	agent *agent
 	work  copywork.Work

@@ -23,7 +23,8 @@ type meters struct {
 func newMeters(a *agent) meters {
 	m := meters{Registry: metrics.New("agent")}
 	m.links = m.Counter("links_total", "Times that the link to the hub came up.").WithLabelValues()
-	m.renewalFailures = m.Counter("certificate_renewal_failures_total", "Attempts to renew the certificate that failed.").WithLabelValues()
+	m.renewalFailures = m.Counter("certificate_renewal_failures_total", "Attempts to renew the certificate that failed.").
+		WithLabelValues()
 	m.Introduce(a.opts.Version, a.cfg.StateDir)
 	for _, g := range a.gauges() {
 		m.Gauge(g.name, g.help, nil, g.read)
@@ -44,13 +45,21 @@ func (a *agent) gauges() []gauge {
 			}
 			return 0
 		}},
-		{"certificate_expiry_timestamp_seconds", "When the certificate expires; NaN until the host has enrolled.", func() float64 {
-			if at := a.status().CertificateExpiresAt; !at.IsZero() {
-				return float64(at.Unix())
-			}
-			return math.NaN()
-		}},
-		{"open_works", "Works that were accepted, and of which the hub has no report yet.", func() float64 { return float64(a.status().OpenWorks) }},
+		{
+			"certificate_expiry_timestamp_seconds",
+			"When the certificate expires; NaN until the host has enrolled.",
+			func() float64 {
+				if at := a.status().CertificateExpiresAt; !at.IsZero() {
+					return float64(at.Unix())
+				}
+				return math.NaN()
+			},
+		},
+		{
+			"open_works",
+			"Works that were accepted, and of which the hub has no report yet.",
+			func() float64 { return float64(a.status().OpenWorks) },
+		},
 		{"open_works_limit", "The setting room.", func() float64 { return float64(a.cfg.Room) }},
 		{"running_works", "Works that have a slot.", func() float64 { return float64(a.status().RunningWorks) }},
 		{"running_works_limit", "The setting slots.", func() float64 { return float64(a.cfg.Slots) }},
@@ -72,7 +81,8 @@ func (c Config) listenForMetrics(ctx context.Context) (net.Listener, error) {
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", c.MetricsListen)
 	if err != nil {
-		return nil, copywork.Errorf(copywork.Conflict, "%v", err).WithRemedy("Stop what has the port, or change metrics_listen in the config file.")
+		return nil, copywork.Errorf(copywork.Conflict, "%v", err).
+			WithRemedy("Stop what has the port, or change metrics_listen in the config file.")
 	}
 	return listener, nil
 }

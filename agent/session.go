@@ -6,13 +6,12 @@ import (
 	"sync"
 	"time"
 
-	"example.com/sluice/internal/backoff"
-	"example.com/sluice/internal/capability"
-
 	"go.uber.org/zap"
 
 	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/backoff"
+	"example.com/sluice/internal/capability"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/link/linkpb"
 	"example.com/sluice/internal/transient"
@@ -61,7 +60,11 @@ func (c *control) send(req *linkpb.PullRequest) {
 }
 
 func (c *control) acknowledge(work copywork.Work) {
-	c.send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Accepted{Accepted: &linkpb.Accepted{Work: work.ID, Incarnation: work.Incarnation}}})
+	c.send(
+		&linkpb.PullRequest{
+			Message: &linkpb.PullRequest_Accepted{Accepted: &linkpb.Accepted{Work: work.ID, Incarnation: work.Incarnation}},
+		},
+	)
 }
 
 // session serves one control stream until it fails. It never waits for a sandbox or its source, so that a sandbox that

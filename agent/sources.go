@@ -11,7 +11,11 @@ import (
 )
 
 // sourceKeys lists the settings that each type of source takes.
-var sourceKeys = map[string][]string{"dir": {"path"}, "single": {"name", "path"}, "docker": {"socket", "label", "mounts", "exec"}}
+var sourceKeys = map[string][]string{
+	"dir":    {"path"},
+	"single": {"name", "path"},
+	"docker": {"socket", "label", "mounts", "exec"},
+}
 
 func (c Config) openSources() (*source.Set, error) {
 	var sockets []string
@@ -44,7 +48,14 @@ func (s Source) checkKeys() error {
 	if !known {
 		return config.Invalid("source.type", `it is "dir", "single" or "docker" (for Podman too), not %q`, s.Type)
 	}
-	given := map[string]bool{"path": s.Path != "", "name": s.Name != "", "socket": s.Socket != "", "label": s.Label != "", "mounts": len(s.Mounts) > 0, "exec": s.Exec}
+	given := map[string]bool{
+		"path":   s.Path != "",
+		"name":   s.Name != "",
+		"socket": s.Socket != "",
+		"label":  s.Label != "",
+		"mounts": len(s.Mounts) > 0,
+		"exec":   s.Exec,
+	}
 	for key, set := range given {
 		if set && !slices.Contains(takes, key) {
 			return config.Invalid("source."+key, "a source of type %q takes only %s", s.Type, strings.Join(takes, ", "))
@@ -52,7 +63,8 @@ func (s Source) checkKeys() error {
 	}
 	switch {
 	case s.Type == "docker" && !filepath.IsAbs(s.Socket):
-		return config.Invalid("source.socket", "an absolute path is needed, such as /run/docker.sock or /run/podman/podman.sock, not %q", s.Socket)
+		return config.Invalid("source.socket",
+			"an absolute path is needed, such as /run/docker.sock or /run/podman/podman.sock, not %q", s.Socket)
 	case s.Type != "docker" && !filepath.IsAbs(s.Path):
 		return config.Invalid("source.path", "an absolute path is needed, not %q", s.Path)
 	case s.Type == "single" && copywork.CheckLabel("name", s.Name) != nil:
@@ -69,8 +81,13 @@ func (s Source) addTo(set *source.Set) error {
 		return set.AddSingle(s.Name, s.Path)
 	}
 	// Without a label, every container of the host would be served.
-	if key, _, _ := strings.Cut(s.Label, "="); key == "" || strings.TrimSpace(key) != key || strings.TrimSpace(s.Label) != s.Label {
-		return config.Invalid("source.label", `a key or key=value without spaces around it is needed, such as "sluice=on", not %q`, s.Label)
+	if key, _, _ := strings.Cut(
+		s.Label,
+		"=",
+	); key == "" || strings.TrimSpace(key) != key ||
+		strings.TrimSpace(s.Label) != s.Label {
+		return config.Invalid("source.label",
+			`a key or key=value without spaces around it is needed, such as "sluice=on", not %q`, s.Label)
 	}
 	docker := source.Docker{Socket: s.Socket, Label: s.Label, Exec: s.Exec}
 	for _, text := range s.Mounts {
@@ -90,9 +107,11 @@ func parseMount(text string) (copywork.Path, error) {
 	case err != nil || !strings.HasPrefix(text, "/"):
 		return path, config.Invalid("source.mounts", `%q is not an absolute path in the guest, without ".."`, text)
 	case path.IsRoot():
-		return path, config.Invalid("source.mounts", "%q is the root filesystem, which needs no entry; list each mount by its own path", text)
+		return path, config.Invalid("source.mounts",
+			"%q is the root filesystem, which needs no entry; list each mount by its own path", text)
 	case slices.Contains(source.KernelMounts, "/"+path.Names()[0].String()):
-		return path, config.Invalid("source.mounts", "%q is in %s, which are never entered", text, strings.Join(source.KernelMounts, ", "))
+		return path, config.Invalid("source.mounts", "%q is in %s, which are never entered", text,
+			strings.Join(source.KernelMounts, ", "))
 	}
 	return path, nil
 }

@@ -33,7 +33,10 @@ func TestSourcesInTheConfig(t *testing.T) {
 	} {
 		text := strings.NewReplacer("DIR", dir, "; ", "\n").Replace(`state_dir = "DIR/state"; [[source]]; ` + source)
 		testkit.WriteFile(t, dir+"/conf/agent.toml", text)
-		if _, err := LoadConfig(dir + "/conf/agent.toml"); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+		if _, err := LoadConfig(
+			dir + "/conf/agent.toml",
+		); (err == nil) != (want == "") ||
+			err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v, want %q", source, err, want)
 		}
 	}

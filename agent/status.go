@@ -116,11 +116,13 @@ func (s Status) Err() error {
 	case s.Error != nil:
 		return s.Error.Within("the agent is " + string(s.State)).WithRemedy(cmp.Or(s.Error.Remedy, seeLog))
 	case s.State == Stopped:
-		return copywork.Errorf(copywork.NotRunning, "the agent is not running").WithRemedy("Start it: `systemctl start sluice-agent`.")
+		return copywork.Errorf(copywork.NotRunning, "the agent is not running").
+			WithRemedy("Start it: `systemctl start sluice-agent`.")
 	case s.State == Silent:
 		return copywork.Errorf(copywork.Timeout, "the agent is running, but does not say how it is").WithRemedy(seeLog)
 	}
-	return copywork.Errorf(copywork.HubUnreachable, "the agent has not reached its hub yet").WithRemedy("Try again shortly.")
+	return copywork.Errorf(copywork.HubUnreachable, "the agent has not reached its hub yet").
+		WithRemedy("Try again shortly.")
 }
 
 // isLocked reports whether another process has locked a file. It holds a shared lock for a moment, which only delays
@@ -151,7 +153,8 @@ func readStatusFile(path string) (_ Status, written time.Time, _ error) {
 	var stored storedStatus
 	damage := json.Unmarshal(data, &stored)
 	if stored.Format > statusVersion {
-		return Status{}, written, copywork.Errorf(copywork.Unsupported, "%s has format version %d, and this agent knows only %d", path, stored.Format, statusVersion).
+		return Status{}, written, copywork.Errorf(copywork.Unsupported,
+			"%s has format version %d, and this agent knows only %d", path, stored.Format, statusVersion).
 			WithRemedy("Run the newer agent that wrote it.")
 	}
 	if err == nil && damage == nil {
@@ -175,7 +178,10 @@ type health struct {
 }
 
 func newHealth(version string) *health {
-	return &health{changed: make(chan struct{}, 1), status: Status{State: Enrolling, Since: time.Now().UTC(), Version: version, PID: os.Getpid()}}
+	return &health{
+		changed: make(chan struct{}, 1),
+		status:  Status{State: Enrolling, Since: time.Now().UTC(), Version: version, PID: os.Getpid()},
+	}
 }
 
 func (h *health) identified(identity *enroll.Identity) {

@@ -6,13 +6,12 @@ import (
 	"errors"
 	"time"
 
-	"example.com/sluice/internal/backoff"
-
 	"go.uber.org/zap"
 
 	"example.com/sluice/agent/internal/runner"
 	"example.com/sluice/agent/internal/sched"
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/backoff"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/crash"
 	"example.com/sluice/internal/link"
@@ -181,8 +180,17 @@ func (a *agent) deliver(ctx context.Context, report link.Report) bool {
 
 func (a *agent) logEnd(work copywork.Work, r copywork.Receipt, extra zap.Field) {
 	fields := []zap.Field{
-		zap.String("work", work.ID), zap.String("kind", string(work.Request.Kind)), zap.String("sandbox", work.Sandbox),
-		zap.String("path", copywork.Printable(r.Path)), zap.String("state", string(r.State)), zap.Int64("files", r.Files), zap.Int64("bytes", r.Bytes), extra,
+		zap.String("work", work.ID),
+		zap.String("kind", string(work.Request.Kind)),
+		zap.String("sandbox", work.Sandbox),
+		zap.String(
+			"path",
+			copywork.Printable(r.Path),
+		),
+		zap.String("state", string(r.State)),
+		zap.Int64("files", r.Files),
+		zap.Int64("bytes", r.Bytes),
+		extra,
 	}
 	if r.Error != nil {
 		fields = append(fields, zap.String("code", string(r.Error.Code)), zap.String("error", r.Error.Message))
@@ -202,6 +210,7 @@ func failure(work copywork.Work, why error) runner.Result {
 }
 
 func errExpired(work copywork.Work) error {
-	return copywork.Errorf(copywork.Expired, "by the agent's clock, the work expired at %s", work.Expires.UTC().Format(time.RFC3339)).
+	return copywork.Errorf(copywork.Expired, "by the agent's clock, the work expired at %s",
+		work.Expires.UTC().Format(time.RFC3339)).
 		WithRemedy("Submit it again. If it is new, check the clocks of the host and the hub.")
 }

@@ -89,7 +89,8 @@ func revoke[T any](ctx context.Context, c *Client, path, id string) (record T, e
 	const idLength = 26
 	// A secret given by mistake must reach neither a URL nor an error.
 	if len(id) > idLength || copywork.CheckLabel("id", id) != nil {
-		return record, copywork.Errorf(copywork.InvalidRequest, "that is not an id").WithRemedy("Give the id that `ls` shows, not the secret.")
+		return record, copywork.Errorf(copywork.InvalidRequest, "that is not an id").
+			WithRemedy("Give the id that `ls` shows, not the secret.")
 	}
 	return call[T](ctx, c, request{method: http.MethodDelete, path: path + id})
 }

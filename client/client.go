@@ -42,13 +42,22 @@ type Client struct {
 // New checks cfg and returns a client. It does not contact the hub.
 func New(cfg Config) (*Client, error) {
 	const defaultWait = 30 * time.Second
-	c := &Client{url: strings.TrimRight(strings.TrimSpace(cfg.URL), "/"), key: secret.Token(strings.TrimSpace(cfg.Key)), wait: Duration(defaultWait)}
-	if u, err := url.Parse(c.url); err != nil || u.Scheme != "https" || u.Host == "" || u.User != nil || u.RawQuery+u.Fragment != "" {
-		return nil, copywork.Errorf(copywork.InvalidRequest, "the hub's URL must look like https://HOST:PORT; there is no plaintext mode").
+	c := &Client{
+		url:  strings.TrimRight(strings.TrimSpace(cfg.URL), "/"),
+		key:  secret.Token(strings.TrimSpace(cfg.Key)),
+		wait: Duration(defaultWait),
+	}
+	if u, err := url.Parse(
+		c.url,
+	); err != nil || u.Scheme != "https" || u.Host == "" || u.User != nil ||
+		u.RawQuery+u.Fragment != "" {
+		return nil, copywork.Errorf(copywork.InvalidRequest,
+			"the hub's URL must look like https://HOST:PORT; there is no plaintext mode").
 			WithRemedy("Set url in client.toml, or SLUICE_URL.")
 	}
 	if c.key == "" || c.key.Reveal() != copywork.Printable(c.key.Reveal()) {
-		return nil, copywork.Errorf(copywork.Unauthenticated, "no key is set, or it has a line break in it").WithRemedy("Set key in client.toml, or SLUICE_KEY.")
+		return nil, copywork.Errorf(copywork.Unauthenticated, "no key is set, or it has a line break in it").
+			WithRemedy("Set key in client.toml, or SLUICE_KEY.")
 	}
 	if cfg.Wait != nil {
 		c.wait = *cfg.Wait
@@ -62,7 +71,10 @@ func New(cfg Config) (*Client, error) {
 		return nil, err
 	}
 	// The API never redirects, and following a redirect could send the key to another server.
-	c.http = &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	c.http = &http.Client{
+		Transport:     transport,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 	c.limits, err = cfg.Limits.WithDefaults()
 	return c, err
 }
@@ -86,7 +98,8 @@ func newTransport(hub, ca string) (*http.Transport, error) {
 		}
 		secure.RootCAs = x509.NewCertPool()
 		if !secure.RootCAs.AppendCertsFromPEM([]byte(unindented.String())) {
-			return nil, copywork.Errorf(copywork.InvalidRequest, "the CA is not a certificate in PEM form").WithRemedy("Correct ca in client.toml, or SLUICE_CA_FILE.")
+			return nil, copywork.Errorf(copywork.InvalidRequest, "the CA is not a certificate in PEM form").
+				WithRemedy("Correct ca in client.toml, or SLUICE_CA_FILE.")
 		}
 	}
 	transport := &http.Transport{

@@ -31,21 +31,32 @@ func (c *Client) Stage(ctx context.Context, sources []string, dst Remote, opts O
 	return c.copyIn(ctx, sources, dst, opts, true)
 }
 
-func (c *Client) copyIn(ctx context.Context, paths []string, dst Remote, opts Options, stage bool) (copywork.Receipt, error) {
+func (c *Client) copyIn(
+	ctx context.Context,
+	paths []string,
+	dst Remote,
+	opts Options,
+	stage bool,
+) (copywork.Receipt, error) {
 	to, pathErr := dst.parse()
 	sel, selErr := opts.selection()
 	if err := cmp.Or(pathErr, selErr); err != nil {
 		return copywork.Receipt{}, err
 	}
 	if len(paths) == 0 || len(paths) > 1 && opts.Replace && !stage {
-		return copywork.Receipt{}, copywork.Errorf(copywork.InvalidRequest, "a copy needs a source, and only one if it replaces a directory")
+		return copywork.Receipt{}, copywork.Errorf(copywork.InvalidRequest,
+			"a copy needs a source, and only one if it replaces a directory")
 	}
 	sources, err := c.openSources(paths)
 	if err != nil {
 		return copywork.Receipt{}, err
 	}
 	defer sources.close()
-	req := copywork.Request{Kind: copywork.KindIn, Path: to.Path, Placement: opts.placement(to.directory || stage || len(paths) > 1)}
+	req := copywork.Request{
+		Kind:      copywork.KindIn,
+		Path:      to.Path,
+		Placement: opts.placement(to.directory || stage || len(paths) > 1),
+	}
 	req.Placement.Private = stage
 	// A single source is sent without its name, so that the receiver can give it another name.
 	if one := &sources.items[0]; len(paths) == 1 && (!stage || !one.Path.IsRoot() && !opts.Replace) {
@@ -53,7 +64,11 @@ func (c *Client) copyIn(ctx context.Context, paths []string, dst Remote, opts Op
 	} else {
 		sel.Format = copywork.FormatTar
 	}
-	u := &upload{Client: c, submission: wire.Submission{Sandbox: dst.Sandbox, Request: req, Source: opts.sourceDigest(paths...)}, opts: opts}
+	u := &upload{
+		Client:     c,
+		submission: wire.Submission{Sandbox: dst.Sandbox, Request: req, Source: opts.sourceDigest(paths...)},
+		opts:       opts,
+	}
 	u.produce = func(ctx context.Context, w *blob.Writer, tally *copywork.Receipt) error {
 		src, err := pack.Open(ctx, sel, sources.items...)
 		if err != nil {
@@ -84,14 +99,25 @@ func (c *Client) WriteArchive(ctx context.Context, dst Remote, r io.Reader, opts
 	return c.write(ctx, dst, r, copywork.Shape{Format: copywork.FormatTar}, opts)
 }
 
-func (c *Client) write(ctx context.Context, dst Remote, r io.Reader, shape copywork.Shape, opts Options) (copywork.Receipt, error) {
+func (c *Client) write(
+	ctx context.Context,
+	dst Remote,
+	r io.Reader,
+	shape copywork.Shape,
+	opts Options,
+) (copywork.Receipt, error) {
 	to, err := dst.parse()
 	if err != nil {
 		return copywork.Receipt{}, err
 	}
 	req := copywork.Request{Kind: copywork.KindIn, Path: to.Path, Placement: opts.placement(to.directory)}
 	rewind := rewinder(r)
-	u := &upload{Client: c, submission: wire.Submission{Sandbox: dst.Sandbox, Request: req}, opts: opts, once: rewind == nil}
+	u := &upload{
+		Client:     c,
+		submission: wire.Submission{Sandbox: dst.Sandbox, Request: req},
+		opts:       opts,
+		once:       rewind == nil,
+	}
 	u.produce = func(ctx context.Context, w *blob.Writer, _ *copywork.Receipt) error {
 		w.Describe(shape)
 		if rewind == nil {

@@ -50,11 +50,23 @@ func requestOut(src Remote, opts Options) (req copywork.Request, name copywork.N
 	from, pathErr := src.parse()
 	sel, selErr := opts.selection()
 	sel.Directory = from.directory
-	req = copywork.Request{Kind: copywork.KindOut, Path: from.Path, Selection: sel, Contents: from.contents && !from.IsRoot()}
+	req = copywork.Request{
+		Kind:      copywork.KindOut,
+		Path:      from.Path,
+		Selection: sel,
+		Contents:  from.contents && !from.IsRoot(),
+	}
 	return req, from.name(), cmp.Or(pathErr, selErr)
 }
 
-func (c *Client) copyOut(ctx context.Context, sandbox string, req copywork.Request, name copywork.Name, dst string, opts Options) (copywork.Receipt, error) {
+func (c *Client) copyOut(
+	ctx context.Context,
+	sandbox string,
+	req copywork.Request,
+	name copywork.Name,
+	dst string,
+	opts Options,
+) (copywork.Receipt, error) {
 	if opts.Detach {
 		// The hub serves the output as it was sent, and whoever fetches it may have only curl and tar.
 		// So it is compressed only on demand.
@@ -72,7 +84,13 @@ func (c *Client) copyOut(ctx context.Context, sandbox string, req copywork.Reque
 }
 
 // copyToDisk stages the output that get delivers, and publishes it at dst.
-func (c *Client) copyToDisk(ctx context.Context, dst string, name copywork.Name, opts Options, get func(consumer) (copywork.Receipt, error)) (copywork.Receipt, error) {
+func (c *Client) copyToDisk(
+	ctx context.Context,
+	dst string,
+	name copywork.Name,
+	opts Options,
+	get func(consumer) (copywork.Receipt, error),
+) (copywork.Receipt, error) {
 	target, err := c.openTarget(dst, opts)
 	if err != nil {
 		return copywork.Receipt{}, err
@@ -89,7 +107,11 @@ func (c *Client) copyToDisk(ctx context.Context, dst string, name copywork.Name,
 type stager func(tree.Job, copywork.Shape, io.Reader) (*change.Staged, error)
 
 // receive stages the output that get delivers, and publishes it in the target once all of it has been verified.
-func (target localTarget) receive(ctx context.Context, stage stager, get func(consumer) (copywork.Receipt, error)) (copywork.Receipt, error) {
+func (target localTarget) receive(
+	ctx context.Context,
+	stage stager,
+	get func(consumer) (copywork.Receipt, error),
+) (copywork.Receipt, error) {
 	var local copywork.Receipt
 	var staged *change.Staged
 	r, err := get(consumer{consume: func(shape copywork.Shape, in io.Reader) (err error) {
@@ -142,7 +164,13 @@ func (c *Client) ReadArchive(ctx context.Context, src Remote, w io.Writer, opts 
 	return c.read(ctx, src, copywork.FormatTar, w, opts)
 }
 
-func (c *Client) read(ctx context.Context, src Remote, format copywork.Format, w io.Writer, opts Options) (copywork.Receipt, error) {
+func (c *Client) read(
+	ctx context.Context,
+	src Remote,
+	format copywork.Format,
+	w io.Writer,
+	opts Options,
+) (copywork.Receipt, error) {
 	req, name, err := requestOut(src, opts)
 	if err != nil {
 		return copywork.Receipt{}, err
@@ -187,7 +215,12 @@ func (c *Client) Fetch(ctx context.Context, id, dst string, opts Options) (copyw
 }
 
 // fetchKept applies Strict to what the sender skipped, which may not have been strict itself.
-func (c *Client) fetchKept(ctx context.Context, r copywork.Receipt, to consumer, opts Options) (_ copywork.Receipt, err error) {
+func (c *Client) fetchKept(
+	ctx context.Context,
+	r copywork.Receipt,
+	to consumer,
+	opts Options,
+) (_ copywork.Receipt, err error) {
 	if opts.Strict {
 		if r, err = c.Wait(ctx, r.ID); err != nil {
 			return r, err
@@ -224,7 +257,8 @@ func (c *Client) FetchTo(ctx context.Context, id string, w io.Writer, opts Optio
 func (c *Client) fetchable(ctx context.Context, id string, kind copywork.Kind) (copywork.Receipt, error) {
 	r, err := c.Work(ctx, id)
 	if err == nil && r.Kind != kind {
-		return copywork.Receipt{}, copywork.Errorf(copywork.InvalidRequest, "work %s is not a %s, so it has nothing of that kind to fetch", id,
+		return copywork.Receipt{}, copywork.Errorf(copywork.InvalidRequest,
+			"work %s is not a %s, so it has nothing of that kind to fetch", id,
 			map[copywork.Kind]string{copywork.KindOut: "copy out", copywork.KindExec: "command"}[kind])
 	}
 	return r, cmp.Or(err, lacksOutput(r))

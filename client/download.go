@@ -12,9 +12,8 @@ import (
 	"sync"
 	"time"
 
-	"example.com/sluice/internal/backoff"
-
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/backoff"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/wire"
 )
@@ -27,7 +26,12 @@ type consumer struct {
 }
 
 // submitAndRead submits a work that has an output, and passes that output to the consumer.
-func (c *Client) submitAndRead(ctx context.Context, s wire.Submission, opts Options, to consumer) (copywork.Receipt, error) {
+func (c *Client) submitAndRead(
+	ctx context.Context,
+	s wire.Submission,
+	opts Options,
+	to consumer,
+) (copywork.Receipt, error) {
 	r, small, err := c.submit(ctx, s, opts)
 	if err = cmp.Or(err, lacksOutput(r)); err != nil {
 		return r, err
@@ -37,7 +41,11 @@ func (c *Client) submitAndRead(ctx context.Context, s wire.Submission, opts Opti
 	}
 	var size int64
 	if small != nil {
-		inline := blob.Sealed{Seal: blob.Seal{Size: int64(len(small.Content)), SHA256: small.SHA256}, Shape: small.Shape, Content: small.Content}
+		inline := blob.Sealed{
+			Seal:    blob.Seal{Size: int64(len(small.Content)), SHA256: small.SHA256},
+			Shape:   small.Shape,
+			Content: small.Content,
+		}
 		_, err = blob.Receiver{Source: inline.Source, Policy: c.policy}.Receive(ctx, to.consume)
 	} else {
 		r, size, err = c.fetch(ctx, r, to)
@@ -48,7 +56,8 @@ func (c *Client) submitAndRead(ctx context.Context, s wire.Submission, opts Opti
 	// With an ID, a repeated call may still ask for the bytes. Otherwise they are released now. A failure to release
 	// them does not matter, because the hub drops them by itself after a minute.
 	if opts.ID == "" && opts.Keep == 0 && size >= blob.InlineSize {
-		_, _ = callOnce[struct{}](ctx, c, request{method: http.MethodDelete, path: workPath(r.ID) + "/content", optional: true})
+		_, _ = callOnce[struct{}](ctx, c,
+			request{method: http.MethodDelete, path: workPath(r.ID) + "/content", optional: true})
 	}
 	return r, r.Err()
 }
@@ -69,7 +78,12 @@ func (c *Client) fetch(ctx context.Context, r copywork.Receipt, to consumer) (co
 	defer stop(nil)
 	defer context.AfterFunc(ctx, func() { stop(contextError(ctx)) })()
 
-	d := &download{Client: c, path: workPath(r.ID) + "/content", stop: stop, delays: backoff.Backoff{Min: 20 * time.Millisecond, Max: 200 * time.Millisecond}}
+	d := &download{
+		Client: c,
+		path:   workPath(r.ID) + "/content",
+		stop:   stop,
+		delays: backoff.Backoff{Min: 20 * time.Millisecond, Max: 200 * time.Millisecond},
+	}
 	leave := c.keepAlive(ctx, r.ID)
 	_, err := blob.Receiver{Source: d.connect, Policy: c.policy, Once: to.once}.Receive(receiving, to.consume)
 	leave()

@@ -61,13 +61,18 @@ func ExampleClient_List() {
 	defer stop()
 
 	found := errors.New("found a file")
-	_, err := c.List(ctx, client.Remote{Sandbox: "demo", Path: "/"}, client.Options{Recursive: true}, func(e copywork.Entry) error {
-		fmt.Println(e.Type, e.Path)
-		if e.Type == copywork.TypeFile {
-			return found
-		}
-		return nil
-	})
+	_, err := c.List(
+		ctx,
+		client.Remote{Sandbox: "demo", Path: "/"},
+		client.Options{Recursive: true},
+		func(e copywork.Entry) error {
+			fmt.Println(e.Type, e.Path)
+			if e.Type == copywork.TypeFile {
+				return found
+			}
+			return nil
+		},
+	)
 	fmt.Println(errors.Is(err, found))
 	// Output:
 	// dir outputs

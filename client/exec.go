@@ -32,7 +32,11 @@ func (c *Client) Exec(ctx context.Context, dir Remote, cmd Command, opts Options
 		return copywork.Receipt{}, err
 	}
 	path, err := dir.parse()
-	req := copywork.Request{Kind: copywork.KindExec, Path: path.Path, Command: &copywork.Command{Args: cmd.Args, Env: cmd.Env, Timeout: cmd.Timeout}}
+	req := copywork.Request{
+		Kind:    copywork.KindExec,
+		Path:    path.Path,
+		Command: &copywork.Command{Args: cmd.Args, Env: cmd.Env, Timeout: cmd.Timeout},
+	}
 	if err == nil {
 		err = req.Check() // Check before encoding, because JSON would change text that is not UTF-8.
 	}
@@ -42,7 +46,12 @@ func (c *Client) Exec(ctx context.Context, dir Remote, cmd Command, opts Options
 	if opts.ID != "" {
 		opts.Keep = cmp.Or(opts.Keep, time.Hour)
 	}
-	return c.submitAndRead(ctx, wire.Submission{Sandbox: dir.Sandbox, Request: req, Env: cmd.Env}, opts, unframeTo(cmd.Stdout, cmd.Stderr))
+	return c.submitAndRead(
+		ctx,
+		wire.Submission{Sandbox: dir.Sandbox, Request: req, Env: cmd.Env},
+		opts,
+		unframeTo(cmd.Stdout, cmd.Stderr),
+	)
 }
 
 // FetchOutput writes what a detached command has written, and follows it to its end.

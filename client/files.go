@@ -27,7 +27,12 @@ func (c *Client) Stat(ctx context.Context, path Remote) (entry copywork.Entry, e
 // List calls visit for each entry of a directory, in order of name, and with
 // Recursive for all below. An error from visit ends the listing, and is returned as
 // it is. The receipt lists the directories that could not be read; with Strict, the first of them is the error.
-func (c *Client) List(ctx context.Context, dir Remote, opts Options, visit func(copywork.Entry) error) (copywork.Receipt, error) {
+func (c *Client) List(
+	ctx context.Context,
+	dir Remote,
+	opts Options,
+	visit func(copywork.Entry) error,
+) (copywork.Receipt, error) {
 	if err := opts.check("List"); err != nil {
 		return copywork.Receipt{}, err
 	}
@@ -43,29 +48,45 @@ func (c *Client) List(ctx context.Context, dir Remote, opts Options, visit func(
 	return r, cmp.Or(stopped, err)
 }
 
-func (c *Client) entries(ctx context.Context, kind copywork.Kind, remote Remote, opts Options, visit func(copywork.Entry) error) (copywork.Receipt, error) {
+func (c *Client) entries(
+	ctx context.Context,
+	kind copywork.Kind,
+	remote Remote,
+	opts Options,
+	visit func(copywork.Entry) error,
+) (copywork.Receipt, error) {
 	path, err := remote.parse()
 	if err != nil {
 		return copywork.Receipt{}, err
 	}
-	req := copywork.Request{Kind: kind, Path: path.Path, Recursive: opts.Recursive, Selection: copywork.Selection{Directory: path.directory}}
-	return c.submitAndRead(ctx, wire.Submission{Sandbox: remote.Sandbox, Request: req}, opts, consumer{once: true, consume: func(_ copywork.Shape, in io.Reader) error {
-		lines := bufio.NewScanner(in)
-		lines.Buffer(nil, 128<<10)
-		for lines.Scan() {
-			var entry copywork.Entry
-			if json.Unmarshal(lines.Bytes(), &entry) != nil {
+	req := copywork.Request{
+		Kind:      kind,
+		Path:      path.Path,
+		Recursive: opts.Recursive,
+		Selection: copywork.Selection{Directory: path.directory},
+	}
+	return c.submitAndRead(
+		ctx,
+		wire.Submission{Sandbox: remote.Sandbox, Request: req},
+		opts,
+		consumer{once: true, consume: func(_ copywork.Shape, in io.Reader) error {
+			lines := bufio.NewScanner(in)
+			lines.Buffer(nil, 128<<10)
+			for lines.Scan() {
+				var entry copywork.Entry
+				if json.Unmarshal(lines.Bytes(), &entry) != nil {
+					return errBadListing
+				}
+				if err := visit(entry); err != nil {
+					return err
+				}
+			}
+			if errors.Is(lines.Err(), bufio.ErrTooLong) {
 				return errBadListing
 			}
-			if err := visit(entry); err != nil {
-				return err
-			}
-		}
-		if errors.Is(lines.Err(), bufio.ErrTooLong) {
-			return errBadListing
-		}
-		return lines.Err()
-	}})
+			return lines.Err()
+		}},
+	)
 }
 
 var errBadListing = copywork.Errorf(copywork.Internal, "the provider sent a malformed listing")
@@ -95,7 +116,13 @@ func (c *Client) Move(ctx context.Context, src Remote, to string, opts Options) 
 	return c.edit(ctx, copywork.KindMove, src, to, opts)
 }
 
-func (c *Client) edit(ctx context.Context, kind copywork.Kind, subject Remote, newPath string, opts Options) (copywork.Receipt, error) {
+func (c *Client) edit(
+	ctx context.Context,
+	kind copywork.Kind,
+	subject Remote,
+	newPath string,
+	opts Options,
+) (copywork.Receipt, error) {
 	path, pathErr := subject.parse()
 	to, toErr := Remote{Path: newPath}.parse()
 	if err := cmp.Or(pathErr, toErr); err != nil {

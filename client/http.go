@@ -49,7 +49,10 @@ func call[T any](ctx context.Context, c *Client, r request) (reply T, err error)
 		r.idempotency = cmp.Or(r.idempotency, rand.Text())
 	}
 	var connected atomic.Bool
-	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
+	traced := httptrace.WithClientTrace(
+		ctx,
+		&httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }},
+	)
 	began := time.Now()
 	var gaveUp error
 	err = c.policy.Retry(ctx, func() (err error) {

@@ -49,7 +49,12 @@ func endsInSelf(path string) bool { return filepath.Base(path) == "." }
 
 func (c *Client) openVolume(dir string) (tree.Volume, error) {
 	root, err := localfs.Open(dir)
-	return tree.Volume{Root: root, Prefix: strings.TrimRight(dir, string(filepath.Separator)), Limits: c.limits, Local: true}, err
+	return tree.Volume{
+		Root:   root,
+		Prefix: strings.TrimRight(dir, string(filepath.Separator)),
+		Limits: c.limits,
+		Local:  true,
+	}, err
 }
 
 // localSources holds open the folders of a copy's sources.
@@ -64,7 +69,8 @@ func (c *Client) openSources(paths []string) (*localSources, error) {
 	for _, path := range paths {
 		item, err := s.open(c, path)
 		if other, clash := taken[item.Name]; err == nil && clash && !item.Name.IsZero() {
-			err = copywork.Errorf(copywork.InvalidRequest, "%s has the same name", other).WithRemedy("Rename one, or copy them to different directories.")
+			err = copywork.Errorf(copywork.InvalidRequest, "%s has the same name", other).
+				WithRemedy("Rename one, or copy them to different directories.")
 		}
 		if err != nil {
 			s.close()
@@ -134,7 +140,8 @@ type localTarget struct {
 
 func (c *Client) openTarget(dst string, opts Options) (t localTarget, err error) {
 	if dst == "" {
-		return t, copywork.Errorf(copywork.InvalidPath, "the destination is empty").WithRemedy("Use . for the current directory.")
+		return t, copywork.Errorf(copywork.InvalidPath, "the destination is empty").
+			WithRemedy("Use . for the current directory.")
 	}
 	dir, rest, err := splitExisting(dst)
 	if err == nil && rest == "" {

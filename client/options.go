@@ -100,7 +100,8 @@ func (o Options) selection() (copywork.Selection, error) {
 	}
 	// An unset shell variable must not widen a copy to everything.
 	if slices.ContainsFunc(o.Include, func(pattern string) bool { return strings.TrimSpace(pattern) == "" }) {
-		return sel, copywork.Errorf(copywork.InvalidRequest, "a pattern to include is empty").WithRemedy("Leave it out to copy everything.")
+		return sel, copywork.Errorf(copywork.InvalidRequest, "a pattern to include is empty").
+			WithRemedy("Leave it out to copy everything.")
 	}
 	if err := (copywork.Request{Kind: copywork.KindOut, Selection: sel}).Check(); err != nil {
 		return sel, err // Check first, because the matcher would print its own complaint about text that is not UTF-8.
@@ -118,7 +119,13 @@ func (o Options) sourceDigest(paths ...string) string {
 }
 
 func (o Options) placement(directory bool) copywork.Placement {
-	return copywork.Placement{Directory: directory, Replace: o.Replace, Owner: o.Owner, Strict: o.Strict, NoFsync: o.NoFsync}
+	return copywork.Placement{
+		Directory: directory,
+		Replace:   o.Replace,
+		Owner:     o.Owner,
+		Strict:    o.Strict,
+		NoFsync:   o.NoFsync,
+	}
 }
 
 // counter returns a function that adds to the progress of one attempt, or nil.

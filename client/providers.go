@@ -7,9 +7,8 @@ import (
 	"net/http"
 	"time"
 
-	"example.com/sluice/internal/backoff"
-
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/backoff"
 	"example.com/sluice/internal/wire"
 )
 
@@ -44,7 +43,8 @@ func (c *Client) AwaitDrained(ctx context.Context, name string) (Provider, error
 			return p, err
 		}
 		if p.State != wire.Draining {
-			return p, copywork.Errorf(copywork.Conflict, "the provider %s is %s, not draining", name, p.State).WithRemedy("Drain it again.")
+			return p, copywork.Errorf(copywork.Conflict, "the provider %s is %s, not draining", name, p.State).
+				WithRemedy("Drain it again.")
 		}
 		if delays.Wait(ctx) != nil {
 			return p, contextError(ctx)

@@ -50,7 +50,8 @@ func (c *Client) refusal(ctx context.Context, r request, resp *http.Response) er
 	hasCode := json.Unmarshal(data, &problem) == nil && problem.Code != ""
 	// The content type matters, because gateways have JSON errors with a "code" of their own.
 	isProblem := strings.HasPrefix(resp.Header.Get("Content-Type"), "application/problem+json")
-	wrongOffset := resp.StatusCode == http.StatusConflict && problem.Receipt == nil && resp.Header.Get(wire.HeaderOffset) != ""
+	wrongOffset := resp.StatusCode == http.StatusConflict && problem.Receipt == nil &&
+		resp.Header.Get(wire.HeaderOffset) != ""
 
 	switch {
 	case r.transfer && resp.StatusCode == http.StatusPreconditionFailed:

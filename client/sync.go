@@ -32,7 +32,13 @@ func (c *Client) SyncIn(ctx context.Context, src string, dst Remote, opts Option
 	}
 	defer sources.close()
 	item := pack.Item{Volume: sources.items[0].Volume, Path: sources.items[0].Path}
-	sides, err := c.index(ctx, item.Volume, indexRequest(item.Path, rules, true), dst.Sandbox, indexRequest(to.Path, rules, false))
+	sides, err := c.index(
+		ctx,
+		item.Volume,
+		indexRequest(item.Path, rules, true),
+		dst.Sandbox,
+		indexRequest(to.Path, rules, false),
+	)
 	if err != nil {
 		return sides.conclude(copywork.KindSyncIn, nil, err)
 	}
@@ -41,7 +47,15 @@ func (c *Client) SyncIn(ctx context.Context, src string, dst Remote, opts Option
 	if err != nil || opts.DryRun || diff.Empty() && opts.ID == "" && !opts.Detach {
 		return sides.conclude(copywork.KindSyncIn, diff, err)
 	}
-	u := &upload{Client: c, submission: wire.Submission{Sandbox: dst.Sandbox, Request: diff.RequestIn(to.Path, opts.placement(true)), Source: opts.sourceDigest(src)}, opts: opts}
+	u := &upload{
+		Client: c,
+		submission: wire.Submission{
+			Sandbox: dst.Sandbox,
+			Request: diff.RequestIn(to.Path, opts.placement(true)),
+			Source:  opts.sourceDigest(src),
+		},
+		opts: opts,
+	}
 	u.produce = func(ctx context.Context, w *blob.Writer, tally *copywork.Receipt) error {
 		transfer := diff.Transfer()
 		changes, err := transfer.Open(ctx, item)
@@ -76,7 +90,13 @@ func (c *Client) SyncOut(ctx context.Context, src Remote, dst string, opts Optio
 		return copywork.Receipt{}, err
 	}
 	defer target.Root.Close()
-	sides, err := c.index(ctx, target.Volume, indexRequest(target.path, rules, false), src.Sandbox, indexRequest(from.Path, rules, true))
+	sides, err := c.index(
+		ctx,
+		target.Volume,
+		indexRequest(target.path, rules, false),
+		src.Sandbox,
+		indexRequest(from.Path, rules, true),
+	)
 	if err != nil {
 		return sides.conclude(copywork.KindSyncOut, nil, err)
 	}
@@ -91,7 +111,12 @@ func (c *Client) SyncOut(ctx context.Context, src Remote, dst string, opts Optio
 		return transfer.Stage(ctx, target.Volume, job, target.path, opts.placement(true), shape, in)
 	}
 	return target.receive(ctx, stage, func(to consumer) (copywork.Receipt, error) {
-		r, err := c.submitAndRead(ctx, wire.Submission{Sandbox: src.Sandbox, Request: diff.RequestOut(from.Path)}, Options{}, to)
+		r, err := c.submitAndRead(
+			ctx,
+			wire.Submission{Sandbox: src.Sandbox, Request: diff.RequestOut(from.Path)},
+			Options{},
+			to,
+		)
 		if err != nil {
 			return r, err
 		}
@@ -101,13 +126,22 @@ func (c *Client) SyncOut(ctx context.Context, src Remote, dst string, opts Optio
 
 func (o Options) rules() (dirsync.Rules, error) {
 	sel, err := o.selection()
-	return dirsync.Rules{Selection: sel, Sync: copywork.Sync{Checksum: o.Checksum, Delete: o.Delete}, DryRun: o.DryRun}, err
+	return dirsync.Rules{
+		Selection: sel,
+		Sync:      copywork.Sync{Checksum: o.Checksum, Delete: o.Delete},
+		DryRun:    o.DryRun,
+	}, err
 }
 
 // indexRequest returns the request to list one side of a sync. A destination may be missing, but a source may not.
 func indexRequest(path copywork.Path, rules dirsync.Rules, isSource bool) copywork.Request {
 	sel := copywork.Selection{Include: rules.Selection.Include, Exclude: rules.Selection.Exclude, Directory: isSource}
-	return copywork.Request{Kind: copywork.KindIndex, Path: path, Selection: sel, Sync: copywork.Sync{Checksum: rules.Sync.Checksum}}
+	return copywork.Request{
+		Kind:      copywork.KindIndex,
+		Path:      path,
+		Selection: sel,
+		Sync:      copywork.Sync{Checksum: rules.Sync.Checksum},
+	}
 }
 
 // indexes are the two sides of a sync, and the receipt of the work that made the guest's.
@@ -117,7 +151,13 @@ type indexes struct {
 }
 
 // index lists both sides at once. The first to fail stops the other.
-func (c *Client) index(ctx context.Context, v tree.Volume, local copywork.Request, sandbox string, guest copywork.Request) (x indexes, err error) {
+func (c *Client) index(
+	ctx context.Context,
+	v tree.Volume,
+	local copywork.Request,
+	sandbox string,
+	guest copywork.Request,
+) (x indexes, err error) {
 	both, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	scanned := make(chan struct{})
@@ -128,12 +168,17 @@ func (c *Client) index(ctx context.Context, v tree.Volume, local copywork.Reques
 			stop(err)
 		}
 	}()
-	x.receipt, err = c.submitAndRead(both, wire.Submission{Sandbox: sandbox, Request: guest}, Options{}, consumer{consume: func(shape copywork.Shape, in io.Reader) (err error) {
-		if x.guest, err = dirsync.ReadIndex(in, shape, c.limits); err != nil {
-			return copywork.AsError(err).Within("cannot read " + sandbox + ":" + guest.Path.String())
-		}
-		return nil
-	}})
+	x.receipt, err = c.submitAndRead(
+		both,
+		wire.Submission{Sandbox: sandbox, Request: guest},
+		Options{},
+		consumer{consume: func(shape copywork.Shape, in io.Reader) (err error) {
+			if x.guest, err = dirsync.ReadIndex(in, shape, c.limits); err != nil {
+				return copywork.AsError(err).Within("cannot read " + sandbox + ":" + guest.Path.String())
+			}
+			return nil
+		}},
+	)
 	if err != nil {
 		stop(err)
 	}

@@ -12,9 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"example.com/sluice/internal/backoff"
-
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/backoff"
 	"example.com/sluice/internal/config"
 	"example.com/sluice/internal/wire"
 )
@@ -85,7 +84,11 @@ func (c *Client) Cancel(ctx context.Context, id string) (copywork.Receipt, error
 
 // submit sends a work to the hub. It keeps waiting for a moment after ctx ends, because only the hub's answer gives the
 // id of the work that must be canceled.
-func (c *Client) submit(ctx context.Context, s wire.Submission, opts Options) (copywork.Receipt, *wire.SmallOutput, error) {
+func (c *Client) submit(
+	ctx context.Context,
+	s wire.Submission,
+	opts Options,
+) (copywork.Receipt, *wire.SmallOutput, error) {
 	const grace = 1500 * time.Millisecond
 	if ctx.Err() != nil {
 		return copywork.Receipt{}, nil, contextError(ctx)
@@ -157,7 +160,8 @@ func (c *Client) abort(ctx context.Context, r copywork.Receipt, cause error) (co
 	}
 	switch {
 	case r.State == copywork.StateCanceled && r.Exit != nil && why.Code != copywork.Canceled && why.Code != copywork.Timeout:
-		ended := copywork.Errorf(copywork.Partial, "the command was ended, because its output could not be passed on: %v", why)
+		ended := copywork.Errorf(copywork.Partial, "the command was ended, because its output could not be passed on: %v",
+			why)
 		return r, causedBy(why, ended.WithRemedy(r.Error.Remedy))
 	case r.State == copywork.StateCanceled && r.Exit != nil:
 		return r, causedBy(why, r.Error)
@@ -170,7 +174,9 @@ func (c *Client) abort(ctx context.Context, r copywork.Receipt, cause error) (co
 	case r.State == copywork.StateDone && r.Kind.Writes():
 		return r, nil // the cancel came too late
 	case !r.State.Ended() && r.Kind.Writes() && !errors.Is(cancelErr, copywork.NotFound):
-		return r, why.WithRemedy("The work has not ended, as far as is known here. `sluice work wait " + r.ID + "` tells how it does.")
+		return r, why.WithRemedy(
+			"The work has not ended, as far as is known here. `sluice work wait " + r.ID + "` tells how it does.",
+		)
 	}
 	if !r.State.Ended() && r.Kind.Writes() { // The hub has forgotten the work, for example after a restore.
 		why = causedBy(why, copywork.Errorf(copywork.OutcomeUnknown, "the hub no longer knows work %s", r.ID).

@@ -39,6 +39,7 @@ func (v hubConn) request(key *ecdsa.PrivateKey, token, name string) (*linkpb.Enr
 	if err != nil {
 		return nil, err
 	}
-	reply, err := linkpb.NewLinkServiceClient(v.conn).Enroll(v.ctx, &linkpb.EnrollRequest{Protocol: link.Protocol, Token: token, Name: name, Csr: csr})
+	reply, err := linkpb.NewLinkServiceClient(v.conn).
+		Enroll(v.ctx, &linkpb.EnrollRequest{Protocol: link.Protocol, Token: token, Name: name, Csr: csr})
 	return reply, link.FromStatus(err)
 }

@@ -44,7 +44,8 @@ func read(stateDir string) (s stored, err error) {
 		return s, err
 	}
 	if err := json.Unmarshal(data, &s); s.Version > version {
-		return s, copywork.Errorf(copywork.Unsupported, "%s has format version %d, and this agent knows only %d", path, s.Version, version).
+		return s, copywork.Errorf(copywork.Unsupported, "%s has format version %d, and this agent knows only %d", path,
+			s.Version, version).
 			WithRemedy("Run the newer agent that wrote it.")
 	} else if err != nil {
 		return s, damaged(stateDir, err)
@@ -125,7 +126,11 @@ func newCredential(key *ecdsa.PrivateKey, der [][]byte) (*credential, error) {
 		return nil, errors.New("the certificate is for another key")
 	}
 	_, expires := validity(chain)
-	return &credential{tls.Certificate{Certificate: der, PrivateKey: key, Leaf: chain[0]}, expires, make(chan struct{}, 1)}, nil
+	return &credential{
+		tls.Certificate{Certificate: der, PrivateKey: key, Leaf: chain[0]},
+		expires,
+		make(chan struct{}, 1),
+	}, nil
 }
 
 // Certificate returns the certificate that the host has now.

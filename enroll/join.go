@@ -37,7 +37,8 @@ func Join(ctx context.Context, stateDir, token, name string) (id *Identity, chan
 	default:
 		err = join(ctx, stateDir, parsed, name)
 		if err != nil && !errors.Is(err, ErrClock) {
-			err = copywork.AsError(err).Within("the hub no longer accepts this host as " + id.Provider + ", and it cannot enroll again")
+			err = copywork.AsError(err).
+				Within("the hub no longer accepts this host as " + id.Provider + ", and it cannot enroll again")
 		}
 	}
 	if err != nil {
@@ -136,7 +137,12 @@ func (j *joining) try(ctx context.Context) error {
 		return err
 	}
 	return stored{
-		Version: version, Key: *j.newKey(), Provider: reply.GetProvider(), Address: j.token.Address, Root: j.pin.found().Raw, Chain: reply.GetChain(),
+		Version:  version,
+		Key:      *j.newKey(),
+		Provider: reply.GetProvider(),
+		Address:  j.token.Address,
+		Root:     j.pin.found().Raw,
+		Chain:    reply.GetChain(),
 	}.write(j.stateDir)
 }
 

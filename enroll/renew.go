@@ -6,9 +6,8 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"example.com/sluice/internal/backoff"
-
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/backoff"
 	"example.com/sluice/internal/link/linkpb"
 	"example.com/sluice/internal/transient"
 )
@@ -90,7 +89,8 @@ func (id *Identity) save(chain [][]byte) error {
 		return copywork.AsError(err).Within("cannot save the new certificate")
 	}
 	if key, _ := x509.ParseECPrivateKey(s.Key); err != nil || key == nil || !key.Equal(id.key) {
-		return copywork.Errorf(copywork.Conflict, "%s no longer holds the identity of %s, so the new certificate is not saved", id.stateDir, id.Provider).
+		return copywork.Errorf(copywork.Conflict,
+			"%s no longer holds the identity of %s, so the new certificate is not saved", id.stateDir, id.Provider).
 			WithRemedy("Restart the agent.")
 	}
 	s.Chain = chain

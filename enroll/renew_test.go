@@ -10,7 +10,8 @@ import (
 func TestRenewalsSpreadAroundTwoThirdsOfTheChainsLife(t *testing.T) {
 	from := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 	leaf := &x509.Certificate{NotBefore: from, NotAfter: from.Add(24 * time.Hour)}
-	for intermediateLeft, life := range map[time.Duration]time.Duration{1000 * time.Hour: 24 * time.Hour, 6 * time.Hour: 6 * time.Hour} {
+	for intermediateLeft, life := range map[time.Duration]time.Duration{1000 * time.Hour: 24 * time.Hour,
+		6 * time.Hour: 6 * time.Hour} {
 		c := credential{Certificate: tls.Certificate{Leaf: leaf}}
 		_, c.expires = validity([]*x509.Certificate{leaf, {NotAfter: from.Add(intermediateLeft)}})
 		first, last := c.due(0).Sub(from), c.due(1).Sub(from)

@@ -23,7 +23,10 @@ func (e clockError) Error() string   { return e.refusal.Error() }
 func (e clockError) Unwrap() []error { return []error{e.refusal, ErrClock} }
 
 func wrongClock(format string, args ...any) error {
-	return clockError{copywork.Errorf(copywork.Unauthenticated, format, args...).WithRemedy("Set the clock that is wrong, here or on the hub, and keep it set with NTP.")}
+	return clockError{
+		copywork.Errorf(copywork.Unauthenticated, format, args...).
+			WithRemedy("Set the clock that is wrong, here or on the hub, and keep it set with NTP."),
+	}
 }
 
 // checkClock allows a difference as large as the hub's backdating of certificates. A host with a larger difference
@@ -37,7 +40,8 @@ func checkClock(hub time.Time) error {
 	if ahead < 0 {
 		way = "behind"
 	}
-	return wrongClock("this host's clock is %s %s the hub's, which says %s", ahead.Abs().Round(time.Minute), way, hub.Format(time.RFC3339))
+	return wrongClock("this host's clock is %s %s the hub's, which says %s", ahead.Abs().Round(time.Minute), way,
+		hub.Format(time.RFC3339))
 }
 
 // pin trusts one root certificate. A host that is enrolling knows only the root's fingerprint, and takes the root from
@@ -87,8 +91,10 @@ func (p *pin) verify(chain []*x509.Certificate) error {
 	if root == nil {
 		root = chain[len(chain)-1]
 		if link.Fingerprint(root) != p.fingerprint {
-			return copywork.Errorf(copywork.Unauthenticated, "the server at the token's address does not have the token's CA: the token is for another hub").
-				WithRemedy("The token was not sent. Check that the address reaches the hub that made it, with no TLS proxy between.")
+			return copywork.Errorf(copywork.Unauthenticated,
+				"the server at the token's address does not have the token's CA: the token is for another hub").
+				WithRemedy("The token was not sent. Check that the address reaches the hub that made it, " +
+					"with no TLS proxy between.")
 		}
 	}
 	if err := verifyHub(root, chain); err != nil {
@@ -108,13 +114,15 @@ func verifyHub(root *x509.Certificate, chain []*x509.Certificate) error {
 	from, until := validity(chain)
 	options.CurrentTime = from
 	if _, otherErr := chain[0].Verify(options); otherErr != nil {
-		return copywork.Errorf(copywork.Unauthenticated, "the server does not have a valid certificate of this host's hub: %v", err)
+		return copywork.Errorf(copywork.Unauthenticated,
+			"the server does not have a valid certificate of this host's hub: %v", err)
 	}
 	how := fmt.Sprintf("expired %s ago", time.Since(until).Round(time.Second))
 	if time.Now().Before(from) {
 		how = fmt.Sprintf("is not valid for another %s", time.Until(from).Round(time.Second))
 	}
-	return wrongClock("by this host's clock, which says %s, the hub's certificate %s", time.Now().UTC().Format(time.RFC3339), how)
+	return wrongClock("by this host's clock, which says %s, the hub's certificate %s",
+		time.Now().UTC().Format(time.RFC3339), how)
 }
 
 func poolOf(certs ...*x509.Certificate) *x509.CertPool {

@@ -82,7 +82,8 @@ func TestOnlySingleNamesAreTaken(t *testing.T) {
 	testkit.WriteFile(t, root+"/dir/file", "file")
 	testkit.WriteFile(t, root+"/other", "other")
 	before, d := testkit.Snap(t, root+"/.."), openRoot(t, root)
-	for _, name := range append(host.BadPaths(root), "", ".", "/", "link/", "link/.", "link/file", "dir/file", host.Dir+"/file") {
+	for _, name := range append(host.BadPaths(root), "", ".", "/", "link/", "link/.", "link/file", "dir/file",
+		host.Dir+"/file") {
 		if strings.Contains(name, `\`) && !strings.Contains(name, "/") {
 			continue // to Linux, one ordinary name
 		}
@@ -140,7 +141,8 @@ func TestNoEscapeBetweenAnyTwoSystemCalls(t *testing.T) {
 			name = "new"
 		}
 		swaps := []hostile.Swap{{Path: "dir", Tree: hostile.LinkToDir}, {Path: "dir/dir", Tree: hostile.LinkToDir}}
-		for _, tree := range []hostile.Tree{hostile.LinkToFile, hostile.LinkToDir, hostile.FIFO, hostile.SharedFile, hostile.SharedLink} {
+		for _, tree := range []hostile.Tree{hostile.LinkToFile, hostile.LinkToDir, hostile.FIFO, hostile.SharedFile,
+			hostile.SharedLink} {
 			swaps = append(swaps, hostile.Swap{Path: "dir/dir/" + name, Tree: tree})
 		}
 		f := host.Interleave(t, hostile.Race{Swaps: swaps, Attempt: func(root string, step func()) error {

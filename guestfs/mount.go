@@ -44,7 +44,13 @@ func openAdmitted(pin func() (int, error), admit func(Mount) error) (*Dir, error
 	var st unix.Statx_t
 	// Without DONT_SYNC, this would wait for a FUSE server.
 	err := call(func() error {
-		return unix.Statx(pinned.fd, "", unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_DONT_SYNC, unix.STATX_MNT_ID|unix.STATX_INO, &st)
+		return unix.Statx(
+			pinned.fd,
+			"",
+			unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_DONT_SYNC,
+			unix.STATX_MNT_ID|unix.STATX_INO,
+			&st,
+		)
 	})
 	if err == nil {
 		err = admit(Mount{st.Mnt_id, unix.Mkdev(st.Dev_major, st.Dev_minor), st.Ino})

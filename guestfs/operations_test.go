@@ -22,7 +22,8 @@ type answers struct{ link, special, mount, leased, hardLink error }
 
 func (a answers) on(tree hostile.Tree) error {
 	return map[hostile.Kind]error{
-		hostile.Link: a.link, hostile.Special: a.special, hostile.Mount: a.mount, hostile.Leased: a.leased, hostile.HardLink: a.hardLink,
+		hostile.Link: a.link, hostile.Special: a.special, hostile.Mount: a.mount, hostile.Leased: a.leased,
+		hostile.HardLink: a.hardLink,
 	}[tree.Kind]
 }
 
@@ -48,22 +49,42 @@ var operations = []operation{
 	{"OpenMount", asNotADir, func(d *Dir, name string) error { return ransack(d.OpenMount(name, admitOnlyOwn(d))) }},
 	{"Open", answers{ErrSymlink, ErrNotRegular, ErrMount, ErrLeased, nil}, read},
 	{"Lstat", asItself, func(d *Dir, name string) error { _, err := d.Lstat(name); return err }},
-	{"Readlink", answers{nil, unix.EINVAL, ErrMount, unix.EINVAL, unix.EINVAL}, func(d *Dir, name string) error { _, err := d.Readlink(name); return err }},
-	{"Create", answers{unix.EEXIST, unix.EEXIST, errAnyFail, unix.EEXIST, unix.EEXIST}, func(d *Dir, name string) error { return scribble(d.Create(name)) }},
-	{"CreateMode", answers{unix.EEXIST, unix.EEXIST, errAnyFail, unix.EEXIST, unix.EEXIST}, func(d *Dir, name string) error {
-		return scribble(d.CreateMode(name, 0o777))
-	}},
+	{
+		"Readlink",
+		answers{nil, unix.EINVAL, ErrMount, unix.EINVAL, unix.EINVAL},
+		func(d *Dir, name string) error { _, err := d.Readlink(name); return err },
+	},
+	{
+		"Create",
+		answers{unix.EEXIST, unix.EEXIST, errAnyFail, unix.EEXIST, unix.EEXIST},
+		func(d *Dir, name string) error { return scribble(d.Create(name)) },
+	},
+	{
+		"CreateMode",
+		answers{unix.EEXIST, unix.EEXIST, errAnyFail, unix.EEXIST, unix.EEXIST},
+		func(d *Dir, name string) error {
+			return scribble(d.CreateMode(name, 0o777))
+		},
+	},
 	{"Resume", answers{mount: errAnyFail}, replaceAndResume},
 	{"MkdirMode", asNewName, func(d *Dir, name string) error { return d.MkdirMode(name, 0o777) }},
 	{"Draft", asNewName, func(d *Dir, name string) error { return scribble(d.Draft(name)) }},
 	{"Mkdir", asNewName, (*Dir).Mkdir},
 	{"Symlink", asNewName, func(d *Dir, name string) error { return d.Symlink("file", name, loudAttr) }},
 	{"Unlock", asNotADir, (*Dir).Unlock},
-	{"Link from", answers{link: ErrSymlink, special: ErrNotRegular, mount: ErrMount}, func(d *Dir, name string) error { return d.Link(name, d, "linked") }},
+	{
+		"Link from",
+		answers{link: ErrSymlink, special: ErrNotRegular, mount: ErrMount},
+		func(d *Dir, name string) error { return d.Link(name, d, "linked") },
+	},
 	{"Link to", asNewName, func(d *Dir, name string) error { return d.Link("other", d, name) }},
 	{"Rename from", asItself, func(d *Dir, name string) error { return d.Rename(name, d, "renamed", NoReplace) }},
 	{"Rename to", asNewName, func(d *Dir, name string) error { return d.Rename("other", d, name, NoReplace) }},
-	{"Rename over", answers{mount: errAnyFail}, func(d *Dir, name string) error { return d.Rename("other", d, name, Overwrite) }},
+	{
+		"Rename over",
+		answers{mount: errAnyFail},
+		func(d *Dir, name string) error { return d.Rename("other", d, name, Overwrite) },
+	},
 	{"Rename exchanging", asItself, func(d *Dir, name string) error { return d.Rename("other", d, name, Exchange) }},
 	{"Remove", answers{mount: errAnyFail}, (*Dir).Remove},
 	{"RemoveDir", answers{unix.ENOTDIR, unix.ENOTDIR, errAnyFail, unix.ENOTDIR, unix.ENOTDIR}, (*Dir).RemoveDir},
@@ -89,7 +110,19 @@ func admitOnlyOwn(d *Dir) func(Mount) error {
 
 // nameless lists the methods that take no name. ransack calls them all.
 var nameless = []string{
-	"Close", "DefaultACL", "HadIdentity", "Identity", "Names", "Reopen", "SetAttr", "SetDefaultACL", "SetView", "Space", "Stat", "Sync", "SyncAll",
+	"Close",
+	"DefaultACL",
+	"HadIdentity",
+	"Identity",
+	"Names",
+	"Reopen",
+	"SetAttr",
+	"SetDefaultACL",
+	"SetView",
+	"Space",
+	"Stat",
+	"Sync",
+	"SyncAll",
 }
 
 func ransack(d *Dir, err error) error {
@@ -109,7 +142,18 @@ func ransack(d *Dir, err error) error {
 	_, _, spaceErr := d.Space()
 	_, statErr := d.Stat()
 	acl, aclErr := d.DefaultACL()
-	return errors.Join(err, idErr, hadErr, spaceErr, statErr, aclErr, d.SetDefaultACL(acl), d.SetAttr(loudAttr), d.Sync(), d.Close())
+	return errors.Join(
+		err,
+		idErr,
+		hadErr,
+		spaceErr,
+		statErr,
+		aclErr,
+		d.SetDefaultACL(acl),
+		d.SetAttr(loudAttr),
+		d.Sync(),
+		d.Close(),
+	)
 }
 
 func read(d *Dir, name string) error {

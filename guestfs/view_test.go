@@ -25,7 +25,10 @@ func TestAReadOnlyViewChangesNothing(t *testing.T) {
 		if slices.Contains([]string{"Open", "Lstat", "Readlink", "OpenDir", "OpenMount"}, strings.Fields(op.name)[0]) {
 			continue
 		}
-		if !slices.ContainsFunc([]string{"file", "dir"}, func(name string) bool { return errors.Is(op.at(d, "dir/"+name), unix.EROFS) }) {
+		if !slices.ContainsFunc(
+			[]string{"file", "dir"},
+			func(name string) bool { return errors.Is(op.at(d, "dir/"+name), unix.EROFS) },
+		) {
 			t.Errorf("%s was not refused", op.name)
 		}
 	}
@@ -37,7 +40,12 @@ func TestAReadOnlyViewChangesNothing(t *testing.T) {
 
 func TestAViewMapsOwners(t *testing.T) {
 	d := openRoot(t, testkit.TempDir(t))
-	d.SetView(View{UIDs: IDMap{{Guest: 7, Host: uint32(os.Getuid()), Count: 1}}, GIDs: IDMap{{Guest: 8, Host: uint32(os.Getgid()), Count: 1}}})
+	d.SetView(
+		View{
+			UIDs: IDMap{{Guest: 7, Host: uint32(os.Getuid()), Count: 1}},
+			GIDs: IDMap{{Guest: 8, Host: uint32(os.Getgid()), Count: 1}},
+		},
+	)
 	testkit.Must(t, d.SetAttr(Attr{Mode: 0o700, Chown: true, UID: 7, GID: 8}))
 	if info, err := d.Stat(); err != nil || info.UID != 7 || info.GID != 8 {
 		t.Errorf("got %+v, %v", info, err)

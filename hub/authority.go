@@ -42,7 +42,12 @@ func ShowCA(stateDir string) (CAStatus, error) {
 	if err != nil {
 		return CAStatus{}, err
 	}
-	return CAStatus{describeCertificate(root), describeCertificate(intermediate), ca.Due(intermediate), ca.HasRootKey(dir)}, nil
+	return CAStatus{
+		describeCertificate(root),
+		describeCertificate(intermediate),
+		ca.Due(intermediate),
+		ca.HasRootKey(dir),
+	}, nil
 }
 
 // RotateCA gives a hub a new intermediate that lasts for ttl, or a year if that is 0.

@@ -43,7 +43,8 @@ func (k *caMaintainer) run(ctx context.Context) error {
 		if changed, err := k.Reload(); err != nil {
 			k.warnHourly("cannot use the intermediate CA on disk; keeping the one in memory", err)
 		} else if changed {
-			k.log.Info("signing with a new intermediate CA", zap.String("fingerprint", link.Fingerprint(k.Intermediate())), zap.Time("expires", k.Intermediate().NotAfter))
+			k.log.Info("signing with a new intermediate CA", zap.String("fingerprint", link.Fingerprint(k.Intermediate())),
+				zap.Time("expires", k.Intermediate().NotAfter))
 		}
 	}
 }
@@ -54,7 +55,8 @@ func (k *caMaintainer) rotateIfDue() {
 	case err != nil || time.Now().Before(ca.Due(intermediate)):
 		return // Reload reports any error.
 	case !intermediate.NotAfter.Before(root.NotAfter):
-		err = copywork.Errorf(copywork.Expired, "the root expires with it").WithRemedy("Make a new hub, and enroll the hosts there.")
+		err = copywork.Errorf(copywork.Expired, "the root expires with it").
+			WithRemedy("Make a new hub, and enroll the hosts there.")
 	default:
 		err = ca.Rotate(k.dir, "", ca.Life(intermediate))
 	}
@@ -65,8 +67,18 @@ func (k *caMaintainer) rotateIfDue() {
 
 func (k *caMaintainer) watch(m *monitor.Monitor) {
 	const name, help = "ca_expiry_timestamp_seconds", "When a certificate of the hub's own CA expires."
-	m.Gauge(name, help, map[string]string{"certificate": "root"}, func() float64 { return float64(k.Root().NotAfter.Unix()) })
-	m.Gauge(name, help, map[string]string{"certificate": "intermediate"}, func() float64 { return float64(k.Intermediate().NotAfter.Unix()) })
+	m.Gauge(
+		name,
+		help,
+		map[string]string{"certificate": "root"},
+		func() float64 { return float64(k.Root().NotAfter.Unix()) },
+	)
+	m.Gauge(
+		name,
+		help,
+		map[string]string{"certificate": "intermediate"},
+		func() float64 { return float64(k.Intermediate().NotAfter.Unix()) },
+	)
 }
 
 // warnHourly logs a warning, unless the same message was logged in the last hour.

@@ -55,7 +55,15 @@ func (s StepCA) open() (*ca.StepCA, error) {
 		return nil, err
 	}
 	// step's own tools drop the space at the end of a password file too.
-	step, err := ca.NewStepCA(ca.StepSettings{URL: "https://" + u.Host, Provisioner: s.Provisioner, Roots: roots, Key: key, Password: strings.TrimRight(password, " \t\n")})
+	step, err := ca.NewStepCA(
+		ca.StepSettings{
+			URL:         "https://" + u.Host,
+			Provisioner: s.Provisioner,
+			Roots:       roots,
+			Key:         key,
+			Password:    strings.TrimRight(password, " \t\n"),
+		},
+	)
 	if err != nil {
 		return nil, config.Invalid("[step_ca]", "%s", copywork.AsError(err).Message)
 	}

@@ -49,7 +49,8 @@ func Backup(ctx context.Context, stateDir, file string) error {
 	if ok, err := mayReplace(stateDir, file); err != nil {
 		return err
 	} else if !ok {
-		return copywork.Errorf(copywork.Conflict, "%s is not a file that a backup may replace", file).WithRemedy("Name a new file.")
+		return copywork.Errorf(copywork.Conflict, "%s is not a file that a backup may replace", file).
+			WithRemedy("Name a new file.")
 	}
 	files, err := stateFiles(stateDir)
 	if err != nil {
@@ -172,7 +173,9 @@ func addFile(out *tar.Writer, name, path string) (sha256Hex string, err error) {
 	if err != nil {
 		return "", err
 	}
-	if err := out.WriteHeader(&tar.Header{Name: name, Mode: 0o600, Size: info.Size(), ModTime: info.ModTime()}); err != nil {
+	if err := out.WriteHeader(
+		&tar.Header{Name: name, Mode: 0o600, Size: info.Size(), ModTime: info.ModTime()},
+	); err != nil {
 		return "", err
 	}
 	return copyHashed(out, f)
@@ -197,7 +200,10 @@ type Restored struct {
 // invalidates all tickets, so that nothing is done twice.
 func Restore(ctx context.Context, stateDir, file string) (r Restored, err error) {
 	// The first pass only verifies, so that a damaged backup leaves no files behind.
-	if _, err := readBackup(file, func(_ string, fill func(io.Writer) error) error { return fill(io.Discard) }); err != nil {
+	if _, err := readBackup(
+		file,
+		func(_ string, fill func(io.Writer) error) error { return fill(io.Discard) },
+	); err != nil {
 		return r, err
 	}
 	err = create(stateDir, func(draft string) (err error) {
@@ -226,7 +232,8 @@ func readBackup(file string, save func(name string, fill func(io.Writer) error) 
 		return made, err
 	}
 	defer f.Close()
-	bad := copywork.Errorf(copywork.BadArchive, "%s is not a whole backup from `sluice-hub backup`", file).WithRemedy("Use another backup, uncompressed.")
+	bad := copywork.Errorf(copywork.BadArchive, "%s is not a whole backup from `sluice-hub backup`", file).
+		WithRemedy("Use another backup, uncompressed.")
 	in := tar.NewReader(f)
 	sums := map[string]string{}
 	hdr, err := in.Next()
@@ -254,7 +261,8 @@ func readBackup(file string, save func(name string, fill func(io.Writer) error) 
 	case err != nil:
 		return made, bad
 	case m.Version > backupVersion:
-		return made, copywork.Errorf(copywork.Unsupported, "%s has format version %d, and this hub knows only %d", file, m.Version, backupVersion).
+		return made, copywork.Errorf(copywork.Unsupported, "%s has format version %d, and this hub knows only %d", file,
+			m.Version, backupVersion).
 			WithRemedy("Restore it with the newer hub that wrote it.")
 	case !maps.Equal(sums, m.SHA256) || sums[storeFile] == "":
 		return made, bad

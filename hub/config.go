@@ -106,7 +106,8 @@ func LoadConfig(stateDir, path string) (Config, error) {
 	if err := config.Load(path, &cfg); err != nil {
 		return cfg, err
 	}
-	for _, file := range []*string{&cfg.TLSCert, &cfg.TLSKey, &cfg.AuditLog, &cfg.StepCA.Root, &cfg.StepCA.Key, &cfg.StepCA.PasswordFile} {
+	for _, file := range []*string{&cfg.TLSCert, &cfg.TLSKey, &cfg.AuditLog, &cfg.StepCA.Root, &cfg.StepCA.Key,
+		&cfg.StepCA.PasswordFile} {
 		if *file != "" && !filepath.IsAbs(*file) {
 			*file = filepath.Join(filepath.Dir(path), *file)
 		}
@@ -182,10 +183,13 @@ func (c Config) check() error {
 	case (c.TLSCert == "") != (c.TLSKey == ""):
 		return config.Invalid("tls_cert and tls_key", "give both or neither")
 	case time.Duration(c.Limits.Receipts) < store.IdempotencyWindow:
-		return config.Invalid("limits.receipts", "it cannot be less than the %s for which an idempotency key holds", store.IdempotencyWindow)
+		return config.Invalid("limits.receipts", "it cannot be less than the %s for which an idempotency key holds",
+			store.IdempotencyWindow)
 	case c.LinkAddress != "" && !config.IsAddress(c.LinkAddress):
 		return config.Invalid("link_address", "%q is not HOST:PORT, such as hub.example.com:7444", c.LinkAddress)
-	case samePort(c.APIListen, c.LinkListen), samePort(c.MetricsListen, c.APIListen), samePort(c.MetricsListen, c.LinkListen):
+	case samePort(c.APIListen, c.LinkListen),
+		samePort(c.MetricsListen, c.APIListen),
+		samePort(c.MetricsListen, c.LinkListen):
 		return config.Invalid("api_listen, link_listen and metrics_listen", "each needs a port of its own")
 	case c.Limits.MaxTicketTransfers < 2:
 		return config.Invalid("limits.max_ticket_transfers",
@@ -195,7 +199,11 @@ func (c Config) check() error {
 	case c.CertificateTTL < Duration(3*time.Second):
 		return config.Invalid("certificate_ttl", "it is too short to renew in")
 	}
-	return cmp.Or(checkAddress("api_listen", c.APIListen), checkAddress("link_listen", c.LinkListen), checkAddress("metrics_listen", cmp.Or(c.MetricsListen, ":0")))
+	return cmp.Or(
+		checkAddress("api_listen", c.APIListen),
+		checkAddress("link_listen", c.LinkListen),
+		checkAddress("metrics_listen", cmp.Or(c.MetricsListen, ":0")),
+	)
 }
 
 func samePort(a, b string) bool {
@@ -230,9 +238,20 @@ func cleanOrigins(origins []string) (clean []string, err error) {
 
 func (l Limits) forBroker() broker.Limits {
 	return broker.Limits{
-		TicketTTL: time.Duration(l.TicketTTL), MaxTicketTTL: time.Duration(l.MaxTicketTTL), WorkTimeout: time.Duration(l.WorkTimeout),
-		NoProgress: time.Duration(l.NoProgress), Keep: time.Duration(l.Keep), Receipts: time.Duration(l.Receipts), BlobBytes: int64(l.MaxBlobBytes),
-		EphemeralTTL: time.Duration(l.EphemeralTTL), Tickets: l.MaxTickets, Bearers: l.MaxTicketTransfers,
+		TicketTTL: time.Duration(
+			l.TicketTTL,
+		),
+		MaxTicketTTL: time.Duration(l.MaxTicketTTL),
+		WorkTimeout:  time.Duration(l.WorkTimeout),
+		NoProgress: time.Duration(
+			l.NoProgress,
+		),
+		Keep:         time.Duration(l.Keep),
+		Receipts:     time.Duration(l.Receipts),
+		BlobBytes:    int64(l.MaxBlobBytes),
+		EphemeralTTL: time.Duration(l.EphemeralTTL),
+		Tickets:      l.MaxTickets,
+		Bearers:      l.MaxTicketTransfers,
 	}
 }
 

@@ -92,13 +92,21 @@ func listen(ctx context.Context, key string, address *string) (net.Listener, err
 		return nil, copywork.AsError(err)
 	}
 	if err != nil {
-		return nil, copywork.Errorf(copywork.Conflict, "%v", err).WithRemedy("Stop what has the port, or change " + key + " in hub.toml.")
+		return nil, copywork.Errorf(copywork.Conflict, "%v", err).
+			WithRemedy("Stop what has the port, or change " + key + " in hub.toml.")
 	}
 	*address = listener.Addr().String()
 	return listener, nil
 }
 
-func serve(ctx context.Context, cfg Config, opts Options, db *store.Store, replicas cluster.Cluster, apiListener, linkListener net.Listener) error {
+func serve(
+	ctx context.Context,
+	cfg Config,
+	opts Options,
+	db *store.Store,
+	replicas cluster.Cluster,
+	apiListener, linkListener net.Listener,
+) error {
 	at := Addresses{URL: cfg.apiURL(), Link: cmp.Or(cfg.LinkAddress, cfg.reachedAt(cfg.LinkListen))}
 	authority, err := cfg.keepAuthority(opts.Log)
 	if err != nil {
@@ -134,7 +142,16 @@ func serve(ctx context.Context, cfg Config, opts Options, db *store.Store, repli
 	if err != nil {
 		return err
 	}
-	api := &httpapi.API{Broker: work, Fleet: providers, Keys: keys, PublicURL: at.URL, CORSOrigins: cfg.CORSOrigins, Drain: time.Duration(cfg.Drain), Log: opts.Log, Monitor: events}
+	api := &httpapi.API{
+		Broker:      work,
+		Fleet:       providers,
+		Keys:        keys,
+		PublicURL:   at.URL,
+		CORSOrigins: cfg.CORSOrigins,
+		Drain:       time.Duration(cfg.Drain),
+		Log:         opts.Log,
+		Monitor:     events,
+	}
 	linkServer := linkapi.NewServer(linkapi.Options{
 		Broker: work, Fleet: providers, Roots: authority.Pool(), Certificate: linkCertificate,
 		CertificateTTL: time.Duration(cfg.CertificateTTL), Version: opts.Version, Log: opts.Log, Monitor: events,

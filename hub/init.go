@@ -39,8 +39,13 @@ func Init(ctx context.Context, opts InitOptions) error {
 		bind = opts.Host
 	}
 	cfg, err := Config{
-		StateDir: opts.StateDir, Host: opts.Host,
-		APIListen: net.JoinHostPort(bind, strconv.Itoa(opts.APIPort)), LinkListen: net.JoinHostPort(bind, strconv.Itoa(opts.LinkPort)),
+		StateDir: opts.StateDir,
+		Host:     opts.Host,
+		APIListen: net.JoinHostPort(
+			bind,
+			strconv.Itoa(opts.APIPort),
+		),
+		LinkListen: net.JoinHostPort(bind, strconv.Itoa(opts.LinkPort)),
 	}.prepare()
 	if err != nil {
 		return copywork.AsError(err).WithRemedy("Correct --host or the ports.")
@@ -64,9 +69,11 @@ func create(stateDir string, fill func(draft string) error) error {
 	final := filepath.Join(stateDir, storeFile)
 	switch {
 	case exists(final), exists(filepath.Join(stateDir, migratedFile)):
-		return copywork.Errorf(copywork.Conflict, "%s holds a hub already", stateDir).WithRemedy("Start it with `sluice-hub serve`, or choose an empty directory.")
+		return copywork.Errorf(copywork.Conflict, "%s holds a hub already", stateDir).
+			WithRemedy("Start it with `sluice-hub serve`, or choose an empty directory.")
 	case exists(filepath.Join(stateDir, caDir)) && !exists(draft):
-		return copywork.Errorf(copywork.Conflict, "%s has a hub's CA, but no store", stateDir).WithRemedy("Move the directory aside, then restore a backup or start anew.")
+		return copywork.Errorf(copywork.Conflict, "%s has a hub's CA, but no store", stateDir).
+			WithRemedy("Move the directory aside, then restore a backup or start anew.")
 	}
 	for _, journal := range []string{draft + "-wal", draft + "-shm", final + "-wal", final + "-shm"} {
 		// Such a journal belongs to another database, and SQLite would apply it to this one.
@@ -128,7 +135,8 @@ func AdminKey(ctx context.Context, stateDir string) (string, error) {
 }
 
 func addAdminKey(ctx context.Context, db *store.Store) (secret string, err error) {
-	key, err := auth.New(db, cluster.Single(), db.Now).Create(ctx, auth.Operator, wire.KeyRequest{Name: "admin", Allow: []wire.Permission{wire.Admin}}, "")
+	key, err := auth.New(db, cluster.Single(), db.Now).
+		Create(ctx, auth.Operator, wire.KeyRequest{Name: "admin", Allow: []wire.Permission{wire.Admin}}, "")
 	return key.Secret, err
 }
 
@@ -173,9 +181,11 @@ func (c Config) requireHub() error {
 	case exists(c.path(storeFile)), c.isReplica() && exists(c.path(caDir)):
 		return nil
 	case exists(c.path(migratedFile)):
-		return copywork.Errorf(copywork.NotFound, "the hub in %s has moved to PostgreSQL, and its config names no store", c.StateDir).
+		return copywork.Errorf(copywork.NotFound, "the hub in %s has moved to PostgreSQL, and its config names no store",
+			c.StateDir).
 			WithRemedy("Set store and spool in hub.toml, as they were for `sluice-hub migrate`.")
 	}
 	return copywork.Errorf(copywork.NotFound, "%s holds no hub", c.StateDir).
-		WithRemedy("Make one with `sluice-hub init --state-dir DIR --host NAME`. A replica needs a copy of hub.toml and of the folder ca.")
+		WithRemedy("Make one with `sluice-hub init --state-dir DIR --host NAME`. " +
+			"A replica needs a copy of hub.toml and of the folder ca.")
 }

@@ -56,7 +56,11 @@ func Migrate(ctx context.Context, cfg Config) (m Migrated, err error) {
 	if !exists(source) {
 		source = cfg.path(migratedFile) // An earlier run has already renamed the store.
 	}
-	if home, err := db.ChangeHome(ctx, func(h *store.Home) error { return cfg.claimHome(h, source) }); err != nil || home.Ready {
+	if home, err := db.ChangeHome(
+		ctx,
+		func(h *store.Home) error { return cfg.claimHome(h, source) },
+	); err != nil ||
+		home.Ready {
 		return Migrated{Already: err == nil}, err
 	}
 	err = withStore(ctx, source, func(old *store.Store) (err error) {
@@ -77,7 +81,8 @@ func Migrate(ctx context.Context, cfg Config) (m Migrated, err error) {
 		})
 	}
 	if errors.Is(err, copywork.HubUnreachable) { // the operator may see the cause
-		err = copywork.Errorf(copywork.HubUnreachable, "%v", err).WithRemedy(cmp.Or(copywork.AsError(err).Remedy, "Try again.") + " The command is safe to repeat.")
+		err = copywork.Errorf(copywork.HubUnreachable, "%v", err).
+			WithRemedy(cmp.Or(copywork.AsError(err).Remedy, "Try again.") + " The command is safe to repeat.")
 	}
 	return m, err
 }

@@ -30,7 +30,8 @@ func (c Config) checkEngines() error {
 		return config.Invalid("store and spool",
 			"give both or neither: replicas share a database and a bucket, and one hub needs none")
 	case !c.isReplica() && (c.S3Endpoint+c.S3Region != "" || c.S3Role || c.Drain != 0):
-		return config.Invalid("store and spool", "s3_endpoint, s3_region, s3_role and drain are for a replica, which needs these two")
+		return config.Invalid("store and spool",
+			"s3_endpoint, s3_region, s3_role and drain are for a replica, which needs these two")
 	case !c.isReplica():
 		return nil
 	}
@@ -55,7 +56,8 @@ func (c Config) openStore(ctx context.Context) (*store.Store, error) {
 		return store.Open(ctx, c.path(storeFile))
 	}
 	if exists(c.path(storeFile)) {
-		return nil, copywork.Errorf(copywork.InvalidRequest, "hub.toml names a store, and %s still holds a single hub's", c.path(storeFile)).
+		return nil, copywork.Errorf(copywork.InvalidRequest, "hub.toml names a store, and %s still holds a single hub's",
+			c.path(storeFile)).
 			WithRemedy("Move it there with `sluice-hub migrate`. A further replica needs only hub.toml and the folder ca.")
 	}
 	db, err := store.OpenPostgres(ctx, c.Store)
@@ -91,7 +93,8 @@ func (c Config) checkHome(found store.Home) error {
 	case err != nil:
 		return err
 	case found.Root != own.Root:
-		return copywork.Errorf(copywork.InvalidRequest, "the database that store names belongs to a hub with another CA than the one in %s", c.path(caDir)).
+		return copywork.Errorf(copywork.InvalidRequest,
+			"the database that store names belongs to a hub with another CA than the one in %s", c.path(caDir)).
 			WithRemedy("Each replica needs a copy of the first one's folder ca. Another hub needs a database of its own.")
 	case found.Ready && found.Spool != own.Spool:
 		return config.Invalid("spool", "this hub's blobs are in %s, and all of its replicas must say so", found.Spool)
@@ -121,5 +124,11 @@ func (c Config) openBucket(ctx context.Context, db *store.Store, limits spool.Li
 	if err != nil {
 		return nil, err
 	}
-	return spool.OpenBucket(ctx, db, spool.Location{URL: c.Spool, Endpoint: c.S3Endpoint, Region: c.S3Region, Role: c.S3Role}, home.ID, limits)
+	return spool.OpenBucket(
+		ctx,
+		db,
+		spool.Location{URL: c.Spool, Endpoint: c.S3Endpoint, Region: c.S3Region, Role: c.S3Role},
+		home.ID,
+		limits,
+	)
 }

@@ -20,7 +20,12 @@ import (
 
 // permanentFailures lists the failures that a restart would not fix.
 var permanentFailures = []copywork.Code{
-	copywork.Unauthenticated, copywork.Forbidden, copywork.Expired, copywork.NameTaken, copywork.Unsupported, copywork.InvalidRequest,
+	copywork.Unauthenticated,
+	copywork.Forbidden,
+	copywork.Expired,
+	copywork.NameTaken,
+	copywork.Unsupported,
+	copywork.InvalidRequest,
 	copywork.NotADirectory,
 }
 
@@ -52,7 +57,11 @@ It exits 78 if its config or its token is bad, or if it has neither identity nor
 		syscall.Umask(0o022)
 		limitMemory(cfg)
 		ready := func() { daemon.Ready(cmd.Context()) }
-		err = agent.Run(cmd.Context(), cfg, agent.Options{Log: logger(), Version: cli.Version(), Ready: ready, Alive: daemon.Watchdog()})
+		err = agent.Run(
+			cmd.Context(),
+			cfg,
+			agent.Options{Log: logger(), Version: cli.Version(), Ready: ready, Alive: daemon.Watchdog()},
+		)
 		if err != nil && slices.Contains(permanentFailures, copywork.AsError(err).Code) {
 			return cli.BadConfig(err)
 		}

@@ -54,7 +54,11 @@ Keys and join tokens that were revoked or used up since then are live again: rep
 those revocations. Keys made since then are gone, and hosts that enrolled since must
 empty their state directories and enroll again.
 `, restored.BackupMade.Format(time.RFC3339))
-			return printResult(cmd, restored, fmt.Sprintf("Restored. Tickets are void. Open works that were failed: %d.", restored.FailedWork))
+			return printResult(
+				cmd,
+				restored,
+				fmt.Sprintf("Restored. Tickets are void. Open works that were failed: %d.", restored.FailedWork),
+			)
 		},
 	}
 	stateDirFlag(cmd, &stateDir)

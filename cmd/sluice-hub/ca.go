@@ -16,7 +16,8 @@ import (
 
 func caCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "ca", Short: "Show, check and rotate the certificate authority"}
-	cmd.AddCommand(caShowCommand(), caRotateCommand(), caRequestCommand(), caSignCommand(), caCheckCommand(), caTemplateCommand())
+	cmd.AddCommand(caShowCommand(), caRotateCommand(), caRequestCommand(), caSignCommand(), caCheckCommand(),
+		caTemplateCommand())
 	return cmd
 }
 
@@ -45,9 +46,16 @@ func printCA(cmd *cobra.Command, stateDir string) error {
 	if status.RootKeyOnHub {
 		rootKey, rotation = "on this hub", "by the running hub"
 	}
-	_, err = fmt.Printf("Root          %s, expires %s\nIntermediate  %s, expires %s\nRoot key      %s\nRotation      due %s, %s\n",
-		status.Root.Fingerprint, status.Root.ExpiresAt.Format(time.RFC3339), status.Intermediate.Fingerprint, status.Intermediate.ExpiresAt.Format(time.RFC3339),
-		rootKey, status.RotateAt.Format(time.RFC3339), rotation)
+	_, err = fmt.Printf(
+		"Root          %s, expires %s\nIntermediate  %s, expires %s\nRoot key      %s\nRotation      due %s, %s\n",
+		status.Root.Fingerprint,
+		status.Root.ExpiresAt.Format(time.RFC3339),
+		status.Intermediate.Fingerprint,
+		status.Intermediate.ExpiresAt.Format(time.RFC3339),
+		rootKey,
+		status.RotateAt.Format(time.RFC3339),
+		rotation,
+	)
 	return err
 }
 
@@ -154,7 +162,11 @@ func caCheckCommand() *cobra.Command {
 			if cfg.StepCA.URL != "" {
 				signer = cfg.StepCA.URL
 			}
-			return printResult(cmd, map[string]string{"signer": signer}, "Hosts get their certificates from "+signer+", and it signs as it should.")
+			return printResult(
+				cmd,
+				map[string]string{"signer": signer},
+				"Hosts get their certificates from "+signer+", and it signs as it should.",
+			)
 		},
 	}
 	stateDirFlag(cmd, &stateDir)
@@ -207,7 +219,8 @@ func readFiles(paths ...string) (texts []string, err error) {
 			texts[i], err = config.ReadFile(path)
 		}
 		if err == nil && strings.TrimSpace(texts[i]) == "" {
-			err = copywork.Errorf(copywork.InvalidRequest, "%s is empty", path).WithRemedy("Check the command that was to write it.")
+			err = copywork.Errorf(copywork.InvalidRequest, "%s is empty", path).
+				WithRemedy("Check the command that was to write it.")
 		}
 		if err != nil {
 			return nil, err

@@ -78,7 +78,11 @@ func (d dev) run(ctx context.Context) error {
 	serving, stopHub := context.WithCancel(context.WithoutCancel(ctx))
 	ready := make(chan hub.Addresses, 1)
 	group.Go(func() error {
-		return hub.Run(serving, cfg, hub.Options{Log: d.log.Named("hub"), Version: cli.Version(), Ready: func(at hub.Addresses) { ready <- at }})
+		return hub.Run(
+			serving,
+			cfg,
+			hub.Options{Log: d.log.Named("hub"), Version: cli.Version(), Ready: func(at hub.Addresses) { ready <- at }},
+		)
 	})
 	group.Go(func() error {
 		defer stopHub()
@@ -101,7 +105,8 @@ func (d dev) prepareHub(ctx context.Context) (hub.Config, error) {
 		return cfg, err
 	}
 	if _, err := os.Lstat(d.path("client.toml")); err == nil {
-		return cfg, copywork.Errorf(copywork.Conflict, "%s has a client.toml of another hub", d.dir).WithRemedy("Choose another directory.")
+		return cfg, copywork.Errorf(copywork.Conflict, "%s has a client.toml of another hub", d.dir).
+			WithRemedy("Choose another directory.")
 	}
 	if err := hub.Init(ctx, hub.InitOptions{StateDir: d.path("hub"), Host: "127.0.0.1"}); err != nil {
 		return cfg, err
@@ -127,7 +132,11 @@ func (d dev) runAgent(ctx context.Context, at hub.Addresses) error {
 			stop(announceErr)
 		}
 	})
-	cfg := agent.Config{StateDir: d.path("agent"), Hub: at.Link, Sources: []agent.Source{{Type: "dir", Path: d.path("sandboxes")}}}
+	cfg := agent.Config{
+		StateDir: d.path("agent"),
+		Hub:      at.Link,
+		Sources:  []agent.Source{{Type: "dir", Path: d.path("sandboxes")}},
+	}
 	err = agent.Run(running, cfg, agent.Options{Log: d.log.Named("agent"), Version: cli.Version(), Online: online})
 	return errors.Join(err, announceErr)
 }
@@ -160,12 +169,23 @@ func (d dev) announce(admin client.Config) error {
 	); err != nil {
 		return err
 	}
-	return durable.WriteFile(d.path("client.toml"), fmt.Appendf(nil, "url = %q\nkey = %q\nca = %q\n", admin.URL, admin.Key, admin.CA))
+	return durable.WriteFile(
+		d.path("client.toml"),
+		fmt.Appendf(nil, "url = %q\nkey = %q\nca = %q\n", admin.URL, admin.Key, admin.CA),
+	)
 }
 
 func (d dev) print(url, caFile string) error {
 	if d.json {
-		return cli.PrintJSON(os.Stdout, map[string]string{"url": url, "client_config": d.path("client.toml"), "ca_file": caFile, "sandboxes": d.path("sandboxes")})
+		return cli.PrintJSON(
+			os.Stdout,
+			map[string]string{
+				"url":           url,
+				"client_config": d.path("client.toml"),
+				"ca_file":       caFile,
+				"sandboxes":     d.path("sandboxes"),
+			},
+		)
 	}
 	_, err := fmt.Printf(`Sluice is running at %s. Each folder in %s is a sandbox.
 In another terminal, try:
@@ -175,7 +195,8 @@ In another terminal, try:
   curl --config %s %s
 
 Press Ctrl-C to stop.
-`, url, copywork.Printable(d.path("sandboxes")), shellQuote(d.path("client.toml")), shellQuote(clientCommand()), shellQuote(d.path("hello.txt")),
+`, url, copywork.Printable(d.path("sandboxes")), shellQuote(d.path("client.toml")), shellQuote(clientCommand()),
+		shellQuote(d.path("hello.txt")),
 		shellQuote(d.path("curlrc")), shellQuote(url+"/v1/sandboxes/demo/file?path=/inputs/hello.txt"))
 	return err
 }

@@ -20,7 +20,8 @@ import (
 
 func main() {
 	root := &cobra.Command{Use: "sluice-hub", Short: "Run a Sluice hub"}
-	root.AddCommand(initCommand(), serveCommand(), devCommand(), backupCommand(), restoreCommand(), adminKeyCommand(), migrateCommand(), caCommand())
+	root.AddCommand(initCommand(), serveCommand(), devCommand(), backupCommand(), restoreCommand(), adminKeyCommand(),
+		migrateCommand(), caCommand())
 	cli.Main(root)
 }
 
@@ -83,7 +84,14 @@ func printInitialized(cmd *cobra.Command, stateDir string) error {
 	}
 	clientConfig := filepath.Join(dir, "client.toml")
 	if cli.JSON(cmd) {
-		return cli.PrintJSON(os.Stdout, map[string]string{"config": filepath.Join(dir, "hub.toml"), "client_config": clientConfig, "ca_file": hub.CAFile(dir)})
+		return cli.PrintJSON(
+			os.Stdout,
+			map[string]string{
+				"config":        filepath.Join(dir, "hub.toml"),
+				"client_config": clientConfig,
+				"ca_file":       hub.CAFile(dir),
+			},
+		)
 	}
 	_, err = fmt.Printf(`The hub is ready. Start it:
 
@@ -112,8 +120,14 @@ func serveCommand() *cobra.Command {
 			return err
 		}
 		ready := func(hub.Addresses) { daemon.Ready(cmd.Context()) }
-		err = hub.Run(cmd.Context(), cfg, hub.Options{Log: logger(), Version: cli.Version(), Ready: ready, Alive: daemon.Watchdog()})
-		if errors.Is(err, copywork.Unsupported) || errors.Is(err, copywork.InvalidRequest) || errors.Is(err, copywork.PermissionDenied) || errors.Is(err, fs.ErrPermission) {
+		err = hub.Run(
+			cmd.Context(),
+			cfg,
+			hub.Options{Log: logger(), Version: cli.Version(), Ready: ready, Alive: daemon.Watchdog()},
+		)
+		if errors.Is(err, copywork.Unsupported) || errors.Is(err, copywork.InvalidRequest) ||
+			errors.Is(err, copywork.PermissionDenied) ||
+			errors.Is(err, fs.ErrPermission) {
 			return cli.BadConfig(err)
 		}
 		return err

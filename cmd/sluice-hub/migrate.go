@@ -29,7 +29,8 @@ cut short, run it again.`,
 				return err
 			}
 			for _, id := range m.Damaged {
-				fmt.Fprintf(os.Stderr, "sluice-hub: warning: the bytes of work %s were damaged in the old spool; that copy will fail.\n", id)
+				fmt.Fprintf(os.Stderr,
+					"sluice-hub: warning: the bytes of work %s were damaged in the old spool; that copy will fail.\n", id)
 			}
 			if m.Already {
 				return printResult(cmd, m, "The hub has moved already. Nothing was changed.")

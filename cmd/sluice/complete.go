@@ -20,7 +20,11 @@ var errEnough = errors.New("enough")
 // suggest gathers the words that find offers and that start as typed. A hub that is
 // slow or down gives none. A name that a guest chose is left out if a shell or a
 // terminal could take it for more than text.
-func suggest(cmd *cobra.Command, typed string, find func(context.Context, *client.Client, func(string) error)) (words []string) {
+func suggest(
+	cmd *cobra.Command,
+	typed string,
+	find func(context.Context, *client.Client, func(string) error),
+) (words []string) {
 	c, err := connect(cmd)
 	if err != nil {
 		return nil
@@ -28,7 +32,8 @@ func suggest(cmd *cobra.Command, typed string, find func(context.Context, *clien
 	ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
 	defer cancel()
 	find(ctx, c, func(word string) error {
-		if strings.HasPrefix(word, typed) && word == copywork.Printable(word) && !strings.ContainsAny(word, "`$\\\"';&|<>(){}!*?[]") {
+		if strings.HasPrefix(word, typed) && word == copywork.Printable(word) &&
+			!strings.ContainsAny(word, "`$\\\"';&|<>(){}!*?[]") {
 			words = append(words, word)
 		}
 		if len(words) == maxCompletions {
@@ -84,7 +89,10 @@ func completeSandboxThenLocal(cmd *cobra.Command, args []string, typed string) (
 }
 
 // completeID offers the ids of a list as the first argument.
-func completeID[T any](list func(*client.Client, context.Context) iter.Seq2[T, error], id func(T) string) cobra.CompletionFunc {
+func completeID[T any](
+	list func(*client.Client, context.Context) iter.Seq2[T, error],
+	id func(T) string,
+) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		if len(args) > 0 {
 			return nil, cobra.ShellCompDirectiveDefault

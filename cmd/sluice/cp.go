@@ -31,7 +31,10 @@ symlink in a sandbox is ever followed.`,
   sluice cp job-7:/work ./results --include '**/*.xml'
   git archive HEAD | sluice cp - job-7:/work
   sluice cp --detach job-7:/outputs`,
-		Args:              cobra.MatchAll(cobra.MinimumNArgs(1), func(_ *cobra.Command, args []string) error { return checkCopy(args, &f) }),
+		Args: cobra.MatchAll(
+			cobra.MinimumNArgs(1),
+			func(_ *cobra.Command, args []string) error { return checkCopy(args, &f) },
+		),
 		ValidArgsFunction: completeRemoteOrLocal,
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			if _, out := parseRemote(args[0]); out {

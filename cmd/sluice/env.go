@@ -16,7 +16,9 @@ type envFlags struct{ entries, files []string }
 
 func (f *envFlags) add(cmd *cobra.Command) {
 	cmd.Flags().StringArrayVar(&f.entries, "env", nil, "set `NAME=VALUE`; NAME alone passes on this shell's value")
-	cmd.Flags().StringArrayVar(&f.files, "env-file", nil, "read lines of NAME=VALUE from this `FILE`, which keeps them off the command line")
+	cmd.Flags().
+		StringArrayVar(&f.files, "env-file", nil,
+			"read lines of NAME=VALUE from this `FILE`, which keeps them off the command line")
 }
 
 // read lets a later entry win over an earlier one, and --env over any file.
@@ -45,7 +47,8 @@ func (f *envFlags) read() (env []string, err error) {
 		for i, line := range lines {
 			entry, closed := cleanEntry(line)
 			if !closed {
-				return nil, copywork.Errorf(copywork.InvalidRequest, "line %d of %s opens a quote and does not close it", i+1, path).
+				return nil, copywork.Errorf(copywork.InvalidRequest, "line %d of %s opens a quote and does not close it", i+1,
+					path).
 					WithRemedy("A value in a file takes one line. Pass a longer one from this shell, with --env NAME.")
 			}
 			if entry != "" && !set(entry) {

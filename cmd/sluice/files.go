@@ -12,8 +12,19 @@ import (
 	"example.com/sluice/copywork"
 )
 
-func fileCommand(use, short, example string, args int, run func(*cobra.Command, *client.Client, []string) error) *cobra.Command {
-	return &cobra.Command{Use: use, Short: short, Example: example, Args: remotes(args), ValidArgsFunction: completeRemote, RunE: withClient(run)}
+func fileCommand(
+	use, short, example string,
+	args int,
+	run func(*cobra.Command, *client.Client, []string) error,
+) *cobra.Command {
+	return &cobra.Command{
+		Use:               use,
+		Short:             short,
+		Example:           example,
+		Args:              remotes(args),
+		ValidArgsFunction: completeRemote,
+		RunE:              withClient(run),
+	}
 }
 
 func lsCommand() *cobra.Command {
@@ -32,7 +43,11 @@ func lsCommand() *cobra.Command {
 }
 
 var typeLetters = map[copywork.EntryType]string{
-	copywork.TypeFile: "-", copywork.TypeDir: "d", copywork.TypeSymlink: "l", copywork.TypeSpecial: "s", copywork.TypeMount: "m",
+	copywork.TypeFile:    "-",
+	copywork.TypeDir:     "d",
+	copywork.TypeSymlink: "l",
+	copywork.TypeSpecial: "s",
+	copywork.TypeMount:   "m",
 }
 
 func entryRow(e copywork.Entry, long bool) []string {
@@ -42,13 +57,23 @@ func entryRow(e copywork.Entry, long bool) []string {
 	if e.Type == copywork.TypeSymlink {
 		e.Path += " -> " + e.Target
 	}
-	return []string{typeLetters[e.Type] + e.Mode.String()[1:], owner(e), strconv.FormatInt(e.Size, 10), when(e.ModTime), e.Path}
+	return []string{
+		typeLetters[e.Type] + e.Mode.String()[1:],
+		owner(e),
+		strconv.FormatInt(e.Size, 10),
+		when(e.ModTime),
+		e.Path,
+	}
 }
 
 func owner(e copywork.Entry) string { return fmt.Sprintf("%d:%d", e.UID, e.GID) }
 
 func statCommand() *cobra.Command {
-	return fileCommand("stat SANDBOX:PATH", "Describe a path; for a symlink, the link itself", "  sluice stat job-7:/outputs/report.pdf", 1,
+	return fileCommand(
+		"stat SANDBOX:PATH",
+		"Describe a path; for a symlink, the link itself",
+		"  sluice stat job-7:/outputs/report.pdf",
+		1,
 		func(cmd *cobra.Command, c *client.Client, args []string) error {
 			e, err := c.Stat(cmd.Context(), mustRemote(args[0]))
 			if err != nil {
@@ -58,7 +83,8 @@ func statCommand() *cobra.Command {
 				{"path", e.Path}, {"type", string(e.Type)}, {"target", e.Target}, {"size", strconv.FormatInt(e.Size, 10)},
 				{"mode", fmt.Sprintf("%04o", uint32(e.Mode))}, {"owner", owner(e)}, {"modified", when(e.ModTime)},
 			}...)
-		})
+		},
+	)
 }
 
 func catCommand() *cobra.Command {
@@ -78,11 +104,16 @@ func catCommand() *cobra.Command {
 
 func rmCommand() *cobra.Command {
 	var f workFlags
-	cmd := fileCommand("rm SANDBOX:PATH", "Remove a file, a symlink or a whole directory", "  sluice rm -r job-7:/work/tmp", 1,
+	cmd := fileCommand(
+		"rm SANDBOX:PATH",
+		"Remove a file, a symlink or a whole directory",
+		"  sluice rm -r job-7:/work/tmp",
+		1,
 		func(cmd *cobra.Command, c *client.Client, args []string) error {
 			r, err := c.Remove(cmd.Context(), mustRemote(args[0]), f.Options)
 			return conclude(cmd, r, err)
-		})
+		},
+	)
 	cmd.Flags().BoolVarP(&f.Recursive, "recursive", "r", false, "remove a directory and all in it")
 	f.addID(cmd)
 	return cmd
@@ -90,11 +121,16 @@ func rmCommand() *cobra.Command {
 
 func mkdirCommand() *cobra.Command {
 	var f workFlags
-	cmd := fileCommand("mkdir SANDBOX:PATH", "Make a directory and its missing parents", "  sluice mkdir job-7:/work/cache", 1,
+	cmd := fileCommand(
+		"mkdir SANDBOX:PATH",
+		"Make a directory and its missing parents",
+		"  sluice mkdir job-7:/work/cache",
+		1,
 		func(cmd *cobra.Command, c *client.Client, args []string) error {
 			r, err := c.Mkdir(cmd.Context(), mustRemote(args[0]), f.Options)
 			return conclude(cmd, r, err)
-		})
+		},
+	)
 	f.addID(cmd)
 	f.addOwner(cmd)
 	return cmd
@@ -102,11 +138,16 @@ func mkdirCommand() *cobra.Command {
 
 func mvCommand() *cobra.Command {
 	var f workFlags
-	cmd := fileCommand("mv SANDBOX:OLD SANDBOX:NEW", "Move or rename within one sandbox", "  sluice mv job-7:/work/a.txt job-7:/outputs/", 2,
+	cmd := fileCommand(
+		"mv SANDBOX:OLD SANDBOX:NEW",
+		"Move or rename within one sandbox",
+		"  sluice mv job-7:/work/a.txt job-7:/outputs/",
+		2,
 		func(cmd *cobra.Command, c *client.Client, args []string) error {
 			r, err := c.Move(cmd.Context(), mustRemote(args[0]), mustRemote(args[1]).Path, f.Options)
 			return conclude(cmd, r, err)
-		})
+		},
+	)
 	cmd.Args = cobra.MatchAll(cmd.Args, func(_ *cobra.Command, args []string) error {
 		if mustRemote(args[0]).Sandbox != mustRemote(args[1]).Sandbox {
 			return errors.New("both paths must name the same sandbox, in the same way")

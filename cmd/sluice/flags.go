@@ -111,7 +111,15 @@ func (f *workFlags) addSender(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.excludeFrom, "exclude-from", nil, "read patterns to exclude from this `FILE`")
 	flags.BoolVar(&f.AllowEmpty, "allow-empty", false, "accept an --include that matches nothing")
 	flags.BoolVar(&f.Detach, "detach", false, "return once the bytes are safe on the hub, and print the work's id")
-	choiceFlag(cmd, &f.Compress, "compress", "when to use zstd on the way", copywork.CompressAuto, copywork.CompressAlways, copywork.CompressNever)
+	choiceFlag(
+		cmd,
+		&f.Compress,
+		"compress",
+		"when to use zstd on the way",
+		copywork.CompressAuto,
+		copywork.CompressAlways,
+		copywork.CompressNever,
+	)
 }
 
 func (f *workFlags) addKeep(cmd *cobra.Command) {

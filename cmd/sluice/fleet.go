@@ -16,16 +16,33 @@ import (
 
 func listCommand(parent, short string, run func(*cobra.Command, *client.Client) error) *cobra.Command {
 	return &cobra.Command{
-		Use: "ls", Short: short, Example: "  sluice " + parent + " ls\n  sluice " + parent + " ls --json", Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error { return run(cmd, c) }),
+		Use:               "ls",
+		Short:             short,
+		Example:           "  sluice " + parent + " ls\n  sluice " + parent + " ls --json",
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE:              withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error { return run(cmd, c) }),
 	}
 }
 
 func sandboxCommand() *cobra.Command {
-	return group("sandbox", "List sandboxes", "  sluice sandbox ls",
-		listCommand("sandbox", "List the sandboxes that this key may touch, on providers that are online", func(cmd *cobra.Command, c *client.Client) error {
-			return printAll(cmd, c.Sandboxes(cmd.Context()), "NAME PROVIDER SOURCE", func(s client.Sandbox) []string { return []string{s.Name, s.Provider, s.Source} })
-		}))
+	return group(
+		"sandbox",
+		"List sandboxes",
+		"  sluice sandbox ls",
+		listCommand(
+			"sandbox",
+			"List the sandboxes that this key may touch, on providers that are online",
+			func(cmd *cobra.Command, c *client.Client) error {
+				return printAll(
+					cmd,
+					c.Sandboxes(cmd.Context()),
+					"NAME PROVIDER SOURCE",
+					func(s client.Sandbox) []string { return []string{s.Name, s.Provider, s.Source} },
+				)
+			},
+		),
+	)
 }
 
 func tokenCommand() *cobra.Command {
@@ -49,18 +66,32 @@ func tokenCommand() *cobra.Command {
 	}
 	create.Flags().IntVar(&req.Uses, "uses", 1, "how many hosts may enroll with it")
 	create.Flags().Var((*durationFlag)(&req.TTL), "ttl", "how long it can be used (default 24h)")
-	create.Flags().StringVar(&req.Replace, "replace", "", "give the host that uses it the name of this `PROVIDER`, and cut the old host off")
+	create.Flags().
+		StringVar(&req.Replace, "replace", "",
+			"give the host that uses it the name of this `PROVIDER`, and cut the old host off")
 	create.Flags().BoolVar(&req.Ephemeral, "ephemeral", false, "remove its hosts once they have been offline for a while")
 	_ = create.RegisterFlagCompletionFunc("replace", completeProvider)
 	return group("token", "Manage the tokens with which hosts enroll", create.Example, create,
 		listCommand("token", "List the join tokens", func(cmd *cobra.Command, c *client.Client) error {
-			return printAll(cmd, c.Tokens(cmd.Context()), "ID STATE USED EXPIRES EPHEMERAL REPLACES", func(t client.Token) []string {
-				state := credentialState(t.RevokedAt, t.ExpiresAt)
-				if t.Used >= t.Uses {
-					state = "spent"
-				}
-				return []string{t.ID, state, fmt.Sprintf("%d/%d", t.Used, t.Uses), when(t.ExpiresAt), yesNo(t.Ephemeral), cmp.Or(t.Replace, "-")}
-			})
+			return printAll(
+				cmd,
+				c.Tokens(cmd.Context()),
+				"ID STATE USED EXPIRES EPHEMERAL REPLACES",
+				func(t client.Token) []string {
+					state := credentialState(t.RevokedAt, t.ExpiresAt)
+					if t.Used >= t.Uses {
+						state = "spent"
+					}
+					return []string{
+						t.ID,
+						state,
+						fmt.Sprintf("%d/%d", t.Used, t.Uses),
+						when(t.ExpiresAt),
+						yesNo(t.Ephemeral),
+						cmp.Or(t.Replace, "-"),
+					}
+				},
+			)
 		}),
 		revokeCommand("token", "Keep a join token from being used again", (*client.Client).RevokeToken,
 			completeID((*client.Client).Tokens, func(t client.Token) string { return t.ID })))
@@ -71,7 +102,9 @@ func keyCommand() *cobra.Command {
 	var allow []string
 	permissions := []string{"read", "write", "exec", "admin"}
 	create := &cobra.Command{
-		Use: "create --allow LIST", Short: "Make an API key, and print it", Example: "  sluice key create --allow read,write --sandbox 'job-*' --ttl 24h",
+		Use:     "create --allow LIST",
+		Short:   "Make an API key, and print it",
+		Example: "  sluice key create --allow read,write --sandbox 'job-*' --ttl 24h",
 		Args: cobra.MatchAll(cobra.NoArgs, noneEmpty("sandbox", "ttl"), func(*cobra.Command, []string) error {
 			for _, word := range allow {
 				word = strings.TrimSpace(word)
@@ -111,7 +144,14 @@ func keyRow(k client.Key) []string {
 	for i, p := range k.Allow {
 		allow[i] = string(p)
 	}
-	return []string{k.ID, credentialState(k.RevokedAt, k.ExpiresAt), strings.Join(allow, ","), cmp.Or(k.Sandbox, "*"), when(k.ExpiresAt), cmp.Or(k.Name, "-")}
+	return []string{
+		k.ID,
+		credentialState(k.RevokedAt, k.ExpiresAt),
+		strings.Join(allow, ","),
+		cmp.Or(k.Sandbox, "*"),
+		when(k.ExpiresAt),
+		cmp.Or(k.Name, "-"),
+	}
 }
 
 func credentialState(revoked, expires time.Time) string {
@@ -124,9 +164,17 @@ func credentialState(revoked, expires time.Time) string {
 	return "live"
 }
 
-func revokeCommand[T any](parent, short string, revoke func(*client.Client, context.Context, string) (T, error), complete cobra.CompletionFunc) *cobra.Command {
+func revokeCommand[T any](
+	parent, short string,
+	revoke func(*client.Client, context.Context, string) (T, error),
+	complete cobra.CompletionFunc,
+) *cobra.Command {
 	return &cobra.Command{
-		Use: "revoke ID", Short: short, Example: "  sluice " + parent + " revoke " + exampleID, Args: cobra.ExactArgs(1), ValidArgsFunction: complete,
+		Use:               "revoke ID",
+		Short:             short,
+		Example:           "  sluice " + parent + " revoke " + exampleID,
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: complete,
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			record, err := revoke(c, cmd.Context(), args[0])
 			if err != nil {

@@ -18,8 +18,11 @@ func stageCommand() *cobra.Command {
 		Short: "Put files into a sandbox's /inputs",
 		Long: `Put files into a sandbox's /inputs under their base names, as one work. If the folder
 has to be made, it gets mode 0700 and belongs to the sandbox's user.`,
-		Example:           "  sluice stage job-7 data.csv model.bin",
-		Args:              cobra.MatchAll(cobra.MinimumNArgs(2), func(_ *cobra.Command, args []string) error { return checkSandbox(args[0], "--dir") }),
+		Example: "  sluice stage job-7 data.csv model.bin",
+		Args: cobra.MatchAll(
+			cobra.MinimumNArgs(2),
+			func(_ *cobra.Command, args []string) error { return checkSandbox(args[0], "--dir") },
+		),
 		ValidArgsFunction: completeSandboxThenLocal,
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			return f.transfer(cmd, func(opts client.Options) (copywork.Receipt, error) {
@@ -42,8 +45,11 @@ func collectCommand() *cobra.Command {
 		Long: `Fetch the regular files under a sandbox's /outputs into DIR, recursively. Links, special
 files, unreadable folders and a missing or symlinked /outputs are reported as skips,
 and are no failure. With --detach, leave DIR out.`,
-		Example:           "  sluice collect job-7 ./results",
-		Args:              cobra.MatchAll(cobra.RangeArgs(1, 2), func(_ *cobra.Command, args []string) error { return checkCollect(args, &f) }),
+		Example: "  sluice collect job-7 ./results",
+		Args: cobra.MatchAll(
+			cobra.RangeArgs(1, 2),
+			func(_ *cobra.Command, args []string) error { return checkCollect(args, &f) },
+		),
 		ValidArgsFunction: completeSandboxThenLocal,
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			return f.transfer(cmd, func(opts client.Options) (copywork.Receipt, error) {

@@ -14,34 +14,63 @@ import (
 var completeProvider = completeID((*client.Client).Providers, func(p client.Provider) string { return p.Name })
 
 func providerCommand() *cobra.Command {
-	return group("provider", "Manage enrolled hosts", "  sluice provider ls\n  sluice provider drain --wait host-1",
+	return group(
+		"provider",
+		"Manage enrolled hosts",
+		"  sluice provider ls\n  sluice provider drain --wait host-1",
 		listCommand("provider", "List the enrolled hosts", func(cmd *cobra.Command, c *client.Client) error {
-			return printAll(cmd, c.Providers(cmd.Context()), "NAME STATE SEEN VERSION EXPIRES QUEUE", func(p client.Provider) []string {
-				return []string{p.Name, string(p.State), lastSeen(p), cmp.Or(p.Version, "-"), when(p.CertificateExpiresAt), strconv.Itoa(p.QueueDepth)}
-			})
+			return printAll(
+				cmd,
+				c.Providers(cmd.Context()),
+				"NAME STATE SEEN VERSION EXPIRES QUEUE",
+				func(p client.Provider) []string {
+					return []string{
+						p.Name,
+						string(p.State),
+						lastSeen(p),
+						cmp.Or(p.Version, "-"),
+						when(p.CertificateExpiresAt),
+						strconv.Itoa(p.QueueDepth),
+					}
+				},
+			)
 		}),
 		onProvider("show", "Describe one host", showProvider),
 		drainCommand(),
 		onProvider("undrain", "Give a host work again", changeProvider("Undrained", (*client.Client).UndrainProvider)),
-		onProvider("revoke", "Ban a host: cut it off, and fail its open work", changeProvider("Revoked", (*client.Client).RevokeProvider)),
+		onProvider(
+			"revoke",
+			"Ban a host: cut it off, and fail its open work",
+			changeProvider("Revoked", (*client.Client).RevokeProvider),
+		),
 		onProvider("rm", "Revoke a host, and free its name", func(cmd *cobra.Command, c *client.Client, name string) error {
 			if err := c.RemoveProvider(cmd.Context(), name); err != nil {
 				return err
 			}
 			return printLine(cmd, map[string]string{"name": name, "state": "removed"}, "Removed provider "+name+".")
-		}))
+		}),
+	)
 }
 
 type providerAction func(cmd *cobra.Command, c *client.Client, name string) error
 
 func onProvider(verb, short string, act providerAction) *cobra.Command {
 	return &cobra.Command{
-		Use: verb + " NAME", Short: short, Example: "  sluice provider " + verb + " host-1", Args: cobra.ExactArgs(1), ValidArgsFunction: completeProvider,
-		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error { return act(cmd, c, args[0]) }),
+		Use:               verb + " NAME",
+		Short:             short,
+		Example:           "  sluice provider " + verb + " host-1",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: completeProvider,
+		RunE: withClient(
+			func(cmd *cobra.Command, c *client.Client, args []string) error { return act(cmd, c, args[0]) },
+		),
 	}
 }
 
-func changeProvider(done string, change func(*client.Client, context.Context, string) (client.Provider, error)) providerAction {
+func changeProvider(
+	done string,
+	change func(*client.Client, context.Context, string) (client.Provider, error),
+) providerAction {
 	return func(cmd *cobra.Command, c *client.Client, name string) error {
 		p, err := change(c, cmd.Context(), name)
 		if err != nil {
@@ -77,12 +106,24 @@ func showProvider(cmd *cobra.Command, c *client.Client, name string) error {
 	}
 	clash := ""
 	if !p.ClashedAt.IsZero() {
-		clash = fmt.Sprintf("a second host showed this identity at %s, from %s, and was refused", when(p.ClashedAt), p.ClashAddress)
+		clash = fmt.Sprintf("a second host showed this identity at %s, from %s, and was refused", when(p.ClashedAt),
+			p.ClashAddress)
 	}
 	return printOne(cmd, p, [][2]string{
-		{"name", p.Name}, {"state", string(p.State)}, {"last seen", lastSeen(p)}, {"address", p.Address}, {"version", p.Version},
-		{"certificate expires", when(p.CertificateExpiresAt)}, {"queue depth", strconv.Itoa(p.QueueDepth)},
-		{"enrolled", when(p.EnrolledAt)}, {"join token", p.Token}, {"ephemeral", yesNo(p.Ephemeral)}, {"clash", clash},
+		{
+			"name",
+			p.Name,
+		},
+		{"state", string(p.State)},
+		{"last seen", lastSeen(p)},
+		{"address", p.Address},
+		{"version", p.Version},
+		{"certificate expires", when(p.CertificateExpiresAt)},
+		{"queue depth", strconv.Itoa(p.QueueDepth)},
+		{"enrolled", when(p.EnrolledAt)},
+		{"join token", p.Token},
+		{"ephemeral", yesNo(p.Ephemeral)},
+		{"clash", clash},
 	}...)
 }
 

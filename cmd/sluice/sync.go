@@ -26,7 +26,10 @@ and is verified. --delete runs last, and spares what is excluded or skipped.`,
 		Example: `  sluice sync ./src job-7:/work --delete --exclude .git
   sluice sync job-7:/outputs ./results
   sluice sync ./src job-7:/work --delete --dry-run`,
-		Args:              cobra.MatchAll(cobra.ExactArgs(2), func(_ *cobra.Command, args []string) error { return checkSync(args, &f) }),
+		Args: cobra.MatchAll(
+			cobra.ExactArgs(2),
+			func(_ *cobra.Command, args []string) error { return checkSync(args, &f) },
+		),
 		ValidArgsFunction: completeRemoteOrLocal,
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			return f.transfer(cmd, func(opts client.Options) (copywork.Receipt, error) {

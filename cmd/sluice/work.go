@@ -13,7 +13,10 @@ import (
 )
 
 func workCommand() *cobra.Command {
-	return group("work", "Follow, cancel and fetch work", "  sluice work wait \"$(sluice cp --detach big.tar job-7:/inputs/)\"",
+	return group(
+		"work",
+		"Follow, cancel and fetch work",
+		"  sluice work wait \"$(sluice cp --detach big.tar job-7:/inputs/)\"",
 		workListCommand(),
 		onWork("show", "Show a work's receipt", func(cmd *cobra.Command, c *client.Client, id string) error {
 			r, err := c.Work(cmd.Context(), id)
@@ -22,25 +25,33 @@ func workCommand() *cobra.Command {
 			}
 			return printReceipt(cmd, r)
 		}),
-		onWork("wait", "Wait for a work to end, and exit as it did", func(cmd *cobra.Command, c *client.Client, id string) error {
-			r, err := c.Wait(cmd.Context(), id)
-			if err != nil || cli.JSON(cmd) {
-				err = conclude(cmd, r, err)
-			} else {
-				err = printReceipt(cmd, r)
-			}
-			if err == nil && r.Exit != nil {
-				return cli.Status(r.Exit.Code)
-			}
-			return err
-		}),
-		onWork("cancel", "Ask that a work end; the receipt says whether that came in time", func(cmd *cobra.Command, c *client.Client, id string) error {
-			r, err := c.Cancel(cmd.Context(), id)
-			if err != nil {
+		onWork(
+			"wait",
+			"Wait for a work to end, and exit as it did",
+			func(cmd *cobra.Command, c *client.Client, id string) error {
+				r, err := c.Wait(cmd.Context(), id)
+				if err != nil || cli.JSON(cmd) {
+					err = conclude(cmd, r, err)
+				} else {
+					err = printReceipt(cmd, r)
+				}
+				if err == nil && r.Exit != nil {
+					return cli.Status(r.Exit.Code)
+				}
 				return err
-			}
-			return printReceipt(cmd, r)
-		}),
+			},
+		),
+		onWork(
+			"cancel",
+			"Ask that a work end; the receipt says whether that came in time",
+			func(cmd *cobra.Command, c *client.Client, id string) error {
+				r, err := c.Cancel(cmd.Context(), id)
+				if err != nil {
+					return err
+				}
+				return printReceipt(cmd, r)
+			},
+		),
 		workGetCommand(),
 	)
 }
@@ -49,8 +60,14 @@ const exampleID = "06f9x3m2k8r4t7vq1c5hzb0ade"
 
 func onWork(name, short string, run func(*cobra.Command, *client.Client, string) error) *cobra.Command {
 	return &cobra.Command{
-		Use: name + " ID", Short: short, Example: "  sluice work " + name + " " + exampleID, Args: cobra.ExactArgs(1), ValidArgsFunction: completeWork,
-		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error { return run(cmd, c, args[0]) }),
+		Use:               name + " ID",
+		Short:             short,
+		Example:           "  sluice work " + name + " " + exampleID,
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: completeWork,
+		RunE: withClient(
+			func(cmd *cobra.Command, c *client.Client, args []string) error { return run(cmd, c, args[0]) },
+		),
 	}
 }
 
@@ -71,8 +88,18 @@ func printReceipt(cmd *cobra.Command, r copywork.Receipt) error {
 		exit = strings.Join(append([]string{strconv.Itoa(r.Exit.Code)}, exitNotes(*r.Exit)...), "; ")
 	}
 	return printOne(cmd, r, [][2]string{
-		{"id", r.ID}, {"kind", string(r.Kind)}, {"state", string(r.State)}, {"path", subject(r)}, {"created", when(r.CreatedAt)},
-		{"amount", copied}, {"sha256", r.SHA256}, {"exit", exit}, {"error", failure},
+		{
+			"id",
+			r.ID,
+		},
+		{"kind", string(r.Kind)},
+		{"state", string(r.State)},
+		{"path", subject(r)},
+		{"created", when(r.CreatedAt)},
+		{"amount", copied},
+		{"sha256", r.SHA256},
+		{"exit", exit},
+		{"error", failure},
 	}...)
 }
 
@@ -89,7 +116,15 @@ func workListCommand() *cobra.Command {
 			}
 		}
 		return printAll(cmd, newest, "ID KIND STATE FILES SIZE CREATED PATH", func(r copywork.Receipt) []string {
-			return []string{r.ID, string(r.Kind), string(r.State), strconv.FormatInt(r.Files, 10), size(r.Bytes), when(r.CreatedAt), subject(r)}
+			return []string{
+				r.ID,
+				string(r.Kind),
+				string(r.State),
+				strconv.FormatInt(r.Files, 10),
+				size(r.Bytes),
+				when(r.CreatedAt),
+				subject(r),
+			}
 		})
 	})
 	cmd.Flags().UintVarP(&limit, "limit", "n", 0, "list only this many (default: all)")
@@ -104,8 +139,11 @@ func workGetCommand() *cobra.Command {
 		Long: `Fetch a detached copy out, even if its sandbox is gone, and place it at DST as cp
 would have. With -, stdout gets a file's bytes, or a tar of a directory's contents.
 For a detached command, give -: its output goes to stdout and stderr.`,
-		Example:           "  sluice work get \"$(sluice cp --detach job-7:/outputs)\" ./results",
-		Args:              cobra.MatchAll(cobra.ExactArgs(2), func(_ *cobra.Command, args []string) error { return checkGet(args[1], &f) }),
+		Example: "  sluice work get \"$(sluice cp --detach job-7:/outputs)\" ./results",
+		Args: cobra.MatchAll(
+			cobra.ExactArgs(2),
+			func(_ *cobra.Command, args []string) error { return checkGet(args[1], &f) },
+		),
 		ValidArgsFunction: completeWork,
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			if args[1] == "-" {

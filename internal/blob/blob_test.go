@@ -81,21 +81,33 @@ func TestSend(t *testing.T) {
 			return errCut
 		}},
 		"endless cuts, with progress between them": {runs: 1, fault: func(*sink) error { return errCut }},
-		"a connection that stalls":                 {runs: 1, fault: once(100, func(s *sink) error { <-s.ctx.Done(); return s.ctx.Err() })},
-		"a loss beyond the window":                 {runs: 2, fault: once(4*blob.ChunkSize, loseAll)},
-		"the same, from a pipe":                    {runs: 1, fault: once(4*blob.ChunkSize, loseAll), pipe: true, fails: "cannot be rewound"},
-		"a hub that keeps nothing":                 {runs: 1, fault: loseAll, fails: "cut"},
-		"a refusal":                                {runs: 1, fault: func(*sink) error { return copywork.NoSpace }, fails: "no_space"},
+		"a connection that stalls": {runs: 1,
+			fault: once(100, func(s *sink) error { <-s.ctx.Done(); return s.ctx.Err() })},
+		"a loss beyond the window": {runs: 2, fault: once(4*blob.ChunkSize, loseAll)},
+		"the same, from a pipe": {runs: 1, fault: once(4*blob.ChunkSize, loseAll), pipe: true,
+			fails: "cannot be rewound"},
+		"a hub that keeps nothing": {runs: 1, fault: loseAll, fails: "cut"},
+		"a refusal": {runs: 1, fault: func(*sink) error { return copywork.NoSpace },
+			fails: "no_space"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				hub, runs := &sink{fault: c.fault}, 0
 				policy := blob.Policy{Stall: 50 * time.Millisecond, Outage: c.patience}
-				sealed, err := blob.Sender{Sink: hub.connect, Policy: policy, Writer: "w", Window: 2, Once: c.pipe}.Send(t.Context(), func(w *blob.Writer) error {
-					runs++
-					_, err := w.Write(content)
-					return err
-				})
+				sealed, err := blob.Sender{
+					Sink:   hub.connect,
+					Policy: policy,
+					Writer: "w",
+					Window: 2,
+					Once:   c.pipe,
+				}.Send(
+					t.Context(),
+					func(w *blob.Writer) error {
+						runs++
+						_, err := w.Write(content)
+						return err
+					},
+				)
 				switch {
 				case runs != c.runs:
 					t.Errorf("the source was read %d times: %v", runs, err)
@@ -105,7 +117,8 @@ func TestSend(t *testing.T) {
 					}
 				case err != nil:
 					t.Error(err)
-				case !bytes.Equal(hub.data, content) || sealed.Seal != blob.Seal{Generation: hub.generation, Size: int64(len(content)), SHA256: digestOf(content)}:
+				case !bytes.Equal(hub.data, content) || sealed.Seal != blob.Seal{Generation: hub.generation,
+					Size: int64(len(content)), SHA256: digestOf(content)}:
 					t.Errorf("the hub has %d bytes, sealed as %+v", len(hub.data), sealed.Seal)
 				}
 			})
@@ -116,10 +129,18 @@ func TestSend(t *testing.T) {
 func TestOnlyASmallBlobIsInline(t *testing.T) {
 	for size, inline := range map[int]bool{0: true, blob.InlineSize - 1: true, blob.InlineSize: false} {
 		hub := &sink{fault: func(*sink) error { return nil }}
-		sealed, err := blob.Sender{Sink: hub.connect, Policy: policy, Writer: "w", Window: 2}.Send(t.Context(), func(w *blob.Writer) error {
-			_, err := w.Write(content[:size])
-			return err
-		})
+		sealed, err := blob.Sender{
+			Sink:   hub.connect,
+			Policy: policy,
+			Writer: "w",
+			Window: 2,
+		}.Send(
+			t.Context(),
+			func(w *blob.Writer) error {
+				_, err := w.Write(content[:size])
+				return err
+			},
+		)
 		testkit.Must(t, err)
 		if sealed.IsInline() != inline || !bytes.Equal(append(hub.data, sealed.Content...), content[:size]) {
 			t.Errorf("of %d bytes, %d are inline and %d on the hub", size, len(sealed.Content), len(hub.data))
@@ -148,7 +169,9 @@ func serve(sealedAs []byte, visits ...visit) blob.Source {
 		rest := v.data[min(int(offset), len(v.data)):]
 		return &blob.Stream{
 			Generation: v.generation,
-			Body:       io.NopCloser(iotest.DataErrReader(io.MultiReader(bytes.NewReader(rest[:min(v.n, len(rest))]), iotest.ErrReader(v.end)))),
+			Body: io.NopCloser(
+				iotest.DataErrReader(io.MultiReader(bytes.NewReader(rest[:min(v.n, len(rest))]), iotest.ErrReader(v.end))),
+			),
 			Seal: func() (blob.Seal, error) {
 				return blob.Seal{Generation: v.generation, Size: int64(len(sealedAs)), SHA256: digestOf(sealedAs)}, nil
 			},
@@ -165,26 +188,39 @@ func TestReceive(t *testing.T) {
 		runs   int
 		fails  error
 	}{
-		"cuts":                   {visits: []visit{{"1", good, 3, errCut}, {"1", good, 0, errCut}, {"1", good, all, io.EOF}}, pipe: true, runs: 1},
-		"an end that is early":   {visits: []visit{{"1", good, 3, io.EOF}, {"1", good, all, io.EOF}}, runs: 1},
-		"and no more after it":   {visits: []visit{{"1", good, 3, io.EOF}}, runs: 1, fails: copywork.HubUnreachable},
-		"other bytes":            {visits: []visit{{"1", other, all, io.EOF}}, runs: 1, fails: copywork.DigestMismatch},
-		"more bytes":             {visits: []visit{{"1", []byte(string(good) + "!"), all, io.EOF}}, runs: 1, fails: copywork.DigestMismatch},
-		"a new generation":       {visits: []visit{{"1", other, 3, blob.ErrStale}, {"2", good, all, io.EOF}}, runs: 2},
-		"an unannounced new one": {visits: []visit{{"1", other, 3, errCut}, {"2", good, all, io.EOF}, {"2", good, all, io.EOF}}, runs: 2},
-		"a new one, into a pipe": {visits: []visit{{"1", other, 3, blob.ErrStale}}, pipe: true, runs: 1, fails: copywork.SourceChanged},
-		"before its first byte":  {visits: []visit{{"1", other, 0, blob.ErrStale}, {"2", good, all, io.EOF}}, pipe: true, runs: 2},
+		"cuts": {visits: []visit{{"1", good, 3, errCut}, {"1", good, 0, errCut}, {"1", good, all, io.EOF}},
+			pipe: true, runs: 1},
+		"an end that is early": {visits: []visit{{"1", good, 3, io.EOF}, {"1", good, all, io.EOF}}, runs: 1},
+		"and no more after it": {visits: []visit{{"1", good, 3, io.EOF}}, runs: 1, fails: copywork.HubUnreachable},
+		"other bytes":          {visits: []visit{{"1", other, all, io.EOF}}, runs: 1, fails: copywork.DigestMismatch},
+		"more bytes": {visits: []visit{{"1", []byte(string(good) + "!"), all, io.EOF}}, runs: 1,
+			fails: copywork.DigestMismatch},
+		"a new generation": {visits: []visit{{"1", other, 3, blob.ErrStale}, {"2", good, all, io.EOF}}, runs: 2},
+		"an unannounced new one": {visits: []visit{{"1", other, 3, errCut}, {"2", good, all, io.EOF},
+			{"2", good, all, io.EOF}}, runs: 2},
+		"a new one, into a pipe": {visits: []visit{{"1", other, 3, blob.ErrStale}}, pipe: true, runs: 1,
+			fails: copywork.SourceChanged},
+		"before its first byte": {visits: []visit{{"1", other, 0, blob.ErrStale}, {"2", good, all, io.EOF}}, pipe: true,
+			runs: 2},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				var got []byte
 				runs := 0
-				digest, err := blob.Receiver{Source: serve(good, c.visits...), Policy: policy, Once: c.pipe}.Receive(t.Context(), func(_ copywork.Shape, r io.Reader) (err error) {
-					runs++
-					got, err = io.ReadAll(r)
-					return err
-				})
-				if !errors.Is(err, c.fails) || runs != c.runs || err == nil && (!bytes.Equal(got, good) || digest != digestOf(good)) {
+				digest, err := blob.Receiver{
+					Source: serve(good, c.visits...),
+					Policy: policy,
+					Once:   c.pipe,
+				}.Receive(
+					t.Context(),
+					func(_ copywork.Shape, r io.Reader) (err error) {
+						runs++
+						got, err = io.ReadAll(r)
+						return err
+					},
+				)
+				if !errors.Is(err, c.fails) || runs != c.runs ||
+					err == nil && (!bytes.Equal(got, good) || digest != digestOf(good)) {
 					t.Errorf("run %d gave %q and %v", runs, got, err)
 				}
 			})

@@ -28,7 +28,12 @@ type Stream struct {
 
 // Source serves an inline blob.
 func (s *Sealed) Source(context.Context, string, int64) (*Stream, error) {
-	return &Stream{s.Generation, s.Shape, io.NopCloser(bytes.NewReader(s.Content)), func() (Seal, error) { return s.Seal, nil }}, nil
+	return &Stream{
+		s.Generation,
+		s.Shape,
+		io.NopCloser(bytes.NewReader(s.Content)),
+		func() (Seal, error) { return s.Seal, nil },
+	}, nil
 }
 
 // Receiver receives one blob.
@@ -52,7 +57,8 @@ func (r Receiver) Receive(ctx context.Context, consume func(copywork.Shape, io.R
 		in.disconnect()
 		switch stale := errors.Is(in.err, ErrStale) || errors.Is(err, ErrStale); {
 		case stale && r.Once && in.offset > 0:
-			return "", copywork.Errorf(copywork.SourceChanged, "the sender had to start over after %d bytes, and a pipe cannot be rewound", in.offset).
+			return "", copywork.Errorf(copywork.SourceChanged,
+				"the sender had to start over after %d bytes, and a pipe cannot be rewound", in.offset).
 				WithRemedy("What was written is incomplete. Run the command again, or copy to a file, which can always start over.")
 		case stale:
 		case in.err != nil && !errors.Is(in.err, io.EOF): // consume may have wrapped or replaced this error.
@@ -153,10 +159,13 @@ func (r *reader) verify() error {
 	case seal.Generation != r.generation:
 		return ErrStale
 	case seal.Size > r.offset:
-		return copywork.Errorf(copywork.HubUnreachable, "the stream ended after %d of %d bytes", r.offset, seal.Size).WithRemedy("Try again.")
+		return copywork.Errorf(copywork.HubUnreachable, "the stream ended after %d of %d bytes", r.offset, seal.Size).
+			WithRemedy("Try again.")
 	case seal.Size < r.offset || seal.SHA256 != "" && seal.SHA256 != r.sum():
-		return copywork.Errorf(copywork.DigestMismatch, "%d bytes with SHA-256 %s arrived, but the sender declared %d bytes with %s",
-			r.offset, r.sum(), seal.Size, seal.SHA256).WithRemedy("Nothing was published. Check the digest, then send it again.")
+		return copywork.Errorf(copywork.DigestMismatch,
+			"%d bytes with SHA-256 %s arrived, but the sender declared %d bytes with %s",
+			r.offset, r.sum(), seal.Size, seal.SHA256).
+			WithRemedy("Nothing was published. Check the digest, then send it again.")
 	}
 	return io.EOF
 }

@@ -5,9 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"example.com/sluice/internal/backoff"
-
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/backoff"
 )
 
 // Policy says how long a client or an agent waits for the hub.
@@ -76,7 +75,12 @@ func (l *connWatchdog) close() { l.cancel(nil) }
 
 // WithHeartbeat runs wait, which must be safe to interrupt and call again. It calls beat each time that the wait has
 // lasted for the interval every, so that a peer and any proxies can tell a long wait from a dead connection.
-func WithHeartbeat[T any](ctx context.Context, every time.Duration, beat func() error, wait func(context.Context) (T, error)) (T, error) {
+func WithHeartbeat[T any](
+	ctx context.Context,
+	every time.Duration,
+	beat func() error,
+	wait func(context.Context) (T, error),
+) (T, error) {
 	for {
 		timed, cancel := context.WithTimeoutCause(ctx, every, ErrNotYet)
 		value, err := wait(timed)

@@ -10,9 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"example.com/sluice/internal/backoff"
-
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/backoff"
 )
 
 // Sink takes the hold on a blob, and says how many bytes of that generation the
@@ -51,15 +50,23 @@ func (s Sender) Send(ctx context.Context, produce func(*Writer) error) (*Sealed,
 	spooled := false
 	delays := backoff.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
 	for attempt := uint32(0); ; attempt++ {
-		w := &Writer{ctx: ctx, sender: s, hold: Hold{Writer: s.Writer, Attempt: s.Run*maxAttempts + attempt}, digest: sha256.New(), spooled: spooled}
+		w := &Writer{
+			ctx:     ctx,
+			sender:  s,
+			hold:    Hold{Writer: s.Writer, Attempt: s.Run*maxAttempts + attempt},
+			digest:  sha256.New(),
+			spooled: spooled,
+		}
 		sealed, err := w.run(produce)
 		spooled = w.spooled
 		switch lost := errors.Is(err, ErrStale); {
 		case lost && s.Once:
-			return nil, copywork.Errorf(copywork.HubUnreachable, "the hub lost part of the upload, and a pipe cannot be rewound").
+			return nil, copywork.Errorf(copywork.HubUnreachable,
+				"the hub lost part of the upload, and a pipe cannot be rewound").
 				WithRemedy("Nothing was changed. Run the command again, or copy from a file, which can always resume.")
 		case lost && attempt+1 == maxAttempts:
-			return nil, copywork.Errorf(copywork.HubUnreachable, "the hub lost part of the upload %d times", maxAttempts).WithRemedy("Try again.")
+			return nil, copywork.Errorf(copywork.HubUnreachable, "the hub lost part of the upload %d times", maxAttempts).
+				WithRemedy("Try again.")
 		case !lost && (s.Once || !errors.Is(err, copywork.SourceChanged) || attempt+1 == maxAttempts):
 			return sealed, err
 		}

@@ -13,7 +13,15 @@ import (
 func TestStreamsStayApartAndAreCutAtTheirLimit(t *testing.T) {
 	var framed, stdout, stderr bytes.Buffer
 	noise := testkit.NoiseString(1, 3*maxFrame)
-	out, errs := &Framer{To: &framed, Stream: Stdout, Limit: int64(len(noise))}, &Framer{To: &framed, Stream: Stderr, Limit: 5}
+	out, errs := &Framer{
+		To:     &framed,
+		Stream: Stdout,
+		Limit:  int64(len(noise)),
+	}, &Framer{
+		To:     &framed,
+		Stream: Stderr,
+		Limit:  5,
+	}
 	for _, step := range []struct {
 		to   *Framer
 		text string
@@ -29,7 +37,8 @@ func TestStreamsStayApartAndAreCutAtTheirLimit(t *testing.T) {
 }
 
 func TestMalformedFramesAreRefused(t *testing.T) {
-	for _, framed := range []string{"\x01", "\x01\x00\x00\x02", "\x01\x00\x00\x02a", "\x03\x00\x00\x01a", "\x01\xff\xff\xffa", "\x01\x00\x00\x00"} {
+	for _, framed := range []string{"\x01", "\x01\x00\x00\x02", "\x01\x00\x00\x02a", "\x03\x00\x00\x01a",
+		"\x01\xff\xff\xffa", "\x01\x00\x00\x00"} {
 		if err := Unframe(strings.NewReader(framed), io.Discard, io.Discard); !errors.Is(err, errFrame) {
 			t.Errorf("%q gave %v", framed, err)
 		}

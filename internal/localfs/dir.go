@@ -50,7 +50,8 @@ func adopt(root *os.Root) (tree.Dir, error) {
 // check refuses names that are more than one plain component on this system.
 func check(names ...string) error {
 	for _, name := range names {
-		if name == "." || strings.ContainsAny(name, "/\x00") || !filepath.IsLocal(name) || runtime.GOOS == "windows" && reservedOnWindows(name) {
+		if name == "." || strings.ContainsAny(name, "/\x00") || !filepath.IsLocal(name) ||
+			runtime.GOOS == "windows" && reservedOnWindows(name) {
 			return &fs.PathError{Op: "open", Path: name, Err: tree.ErrReserved}
 		}
 	}
@@ -232,7 +233,13 @@ func (d *dir) Rename(oldName string, to tree.Dir, newName string, mode tree.Rena
 	if mode == tree.Overwrite {
 		return d.rename(oldName, dest, newName)
 	}
-	if err := d.renameAtomically(oldName, dest, newName, mode); !errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, syscall.EINVAL) {
+	if err := d.renameAtomically(
+		oldName,
+		dest,
+		newName,
+		mode,
+	); !errors.Is(err, errors.ErrUnsupported) &&
+		!errors.Is(err, syscall.EINVAL) {
 		return err
 	}
 	return d.renameInSteps(oldName, dest, newName, mode)

@@ -57,7 +57,8 @@ func (d *dir) isMountPoint(name string) bool {
 func (d *dir) SyncAll() error {
 	var fs unix.Statfs_t
 	var st unix.Statx_t
-	if unix.Fstatfs(d.fd(), &fs) != nil || unix.Statx(d.fd(), "", unix.AT_EMPTY_PATH, 0, &st) != nil || st.Attributes_mask&unix.STATX_ATTR_MOUNT_ROOT == 0 {
+	if unix.Fstatfs(d.fd(), &fs) != nil || unix.Statx(d.fd(), "", unix.AT_EMPTY_PATH, 0, &st) != nil ||
+		st.Attributes_mask&unix.STATX_ATTR_MOUNT_ROOT == 0 {
 		return errors.ErrUnsupported
 	}
 	switch uint32(fs.Type) {
@@ -78,7 +79,15 @@ func futimens(fd int, mtime time.Time) error {
 		return err
 	}
 	times := [2]unix.Timespec{{Nsec: unix.UTIME_OMIT}, ts}
-	if _, _, errno := unix.Syscall6(unix.SYS_UTIMENSAT, uintptr(fd), 0, uintptr(unsafe.Pointer(&times)), 0, 0, 0); errno != 0 {
+	if _, _, errno := unix.Syscall6(
+		unix.SYS_UTIMENSAT,
+		uintptr(fd),
+		0,
+		uintptr(unsafe.Pointer(&times)),
+		0,
+		0,
+		0,
+	); errno != 0 {
 		return errno
 	}
 	return nil

@@ -56,7 +56,12 @@ func (d *dir) setLinkTime(name string, mtime time.Time) error {
 	if err != nil {
 		return err
 	}
-	return unix.UtimesNanoAt(d.fd(), name, []unix.Timespec{unix.NsecToTimespec(time.Now().UnixNano()), ts}, unix.AT_SYMLINK_NOFOLLOW)
+	return unix.UtimesNanoAt(
+		d.fd(),
+		name,
+		[]unix.Timespec{unix.NsecToTimespec(time.Now().UnixNano()), ts},
+		unix.AT_SYMLINK_NOFOLLOW,
+	)
 }
 
 func (d *dir) Sync() error {

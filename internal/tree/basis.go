@@ -14,7 +14,8 @@ func Basis(id FileID) string { return fmt.Sprintf("%x-%x", id.Inode, id.Birth) }
 func (v Volume) CheckBasis(path copywork.Path, indexed string) error {
 	there, err := v.Lookup(path)
 	if err == nil && indexed != "" && (!there.Exists || Basis(there.ID) != indexed) {
-		return copywork.Errorf(copywork.SourceChanged, "%s was removed or replaced during the sync", v.Show(path)).WithRemedy("Nothing was changed. Try again.")
+		return copywork.Errorf(copywork.SourceChanged, "%s was removed or replaced during the sync", v.Show(path)).
+			WithRemedy("Nothing was changed. Try again.")
 	}
 	return err
 }

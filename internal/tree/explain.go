@@ -40,10 +40,12 @@ func (v Volume) Explain(at string, err error) *copywork.Error {
 	case errors.Is(err, ErrNotRegular):
 		return NotRegularError(at, fs.ModeIrregular)
 	case errors.Is(err, ErrLeased):
-		return copywork.Errorf(copywork.Busy, "%s is leased to a running program", at).WithRemedy("Try again once it has let go.")
+		return copywork.Errorf(copywork.Busy, "%s is leased to a running program", at).
+			WithRemedy("Try again once it has let go.")
 	case errors.Is(err, ErrOwner):
 		return copywork.Errorf(copywork.PermissionDenied, "%s: %v", at, err).
-			WithRemedy("Giving a file to another user takes root or CAP_CHOWN. Grant that, or name the process's own user with --owner.")
+			WithRemedy("Giving a file to another user takes root or CAP_CHOWN. " +
+				"Grant that, or name the process's own user with --owner.")
 	case errors.Is(err, ErrImmovable):
 		return copywork.Errorf(copywork.Unsupported, "%s %v: an overlay moves no directory that came with the image, "+
 			"and nothing moves between filesystems", at, ErrImmovable).
@@ -51,7 +53,8 @@ func (v Volume) Explain(at string, err error) *copywork.Error {
 	case errors.Is(err, ErrReserved):
 		return copywork.Errorf(copywork.InvalidPath, "%s %v", at, ErrReserved).WithRemedy("Choose another name.")
 	case errors.Is(err, ErrShrank):
-		return copywork.Errorf(copywork.SourceChanged, "%s %v", at, ErrShrank).WithRemedy("Try again once nothing writes to it.")
+		return copywork.Errorf(copywork.SourceChanged, "%s %v", at, ErrShrank).
+			WithRemedy("Try again once nothing writes to it.")
 	case errors.Is(err, fs.ErrNotExist):
 		return copywork.Errorf(copywork.NotFound, "%s does not exist", at).WithRemedy("Check the path.")
 	}
@@ -125,5 +128,6 @@ func (v Volume) CheckFits(at string, there Entry, isTree bool) error {
 
 // ErrDisturbed says that the staging area was moved or removed. Nothing was
 // published, so the copy may be staged again.
-var ErrDisturbed = copywork.Errorf(copywork.Conflict, "the destination was moved or removed while the copy was arriving").
+var ErrDisturbed = copywork.Errorf(copywork.Conflict,
+	"the destination was moved or removed while the copy was arriving").
 	WithRemedy("Nothing was changed. Try again.")

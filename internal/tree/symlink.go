@@ -37,5 +37,6 @@ func IsAbsolute(target string) bool {
 }
 
 func OutwardLinkError(path copywork.Path, target string) *copywork.Error {
-	return copywork.Errorf(copywork.Symlink, "%s is a symlink to %q, which could lead out of the copy (--unsafe-links keeps it)", Relative(path), target)
+	return copywork.Errorf(copywork.Symlink,
+		"%s is a symlink to %q, which could lead out of the copy (--unsafe-links keeps it)", Relative(path), target)
 }

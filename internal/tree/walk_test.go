@@ -41,7 +41,8 @@ func TestAWalkSortsWithinItsBudgetAndLosesNothingBeyondIt(t *testing.T) {
 			got = append(got, name)
 			return nil
 		}))
-		if !slices.IsSorted(got[:mostHeld]) || len(slices.Compact(slices.Sorted(slices.Values(got)))) != total || w.free != own {
+		if !slices.IsSorted(got[:mostHeld]) || len(slices.Compact(slices.Sorted(slices.Values(got)))) != total ||
+			w.free != own {
 			t.Errorf("a budget of %d became %d, and gave %q", own, w.free, got)
 		}
 	}

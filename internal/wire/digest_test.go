@@ -21,7 +21,8 @@ func TestDigest(t *testing.T) {
 			t.Errorf("%s gave %q, %v", value, got, err)
 		}
 	}
-	for _, value := range []string{"sha-256=" + encoded, "sha-256=:AA==:", "sha-256=:" + ofNothing + ":", "sha-512=:" + encoded + ":", ","} {
+	for _, value := range []string{"sha-256=" + encoded, "sha-256=:AA==:", "sha-256=:" + ofNothing + ":",
+		"sha-512=:" + encoded + ":", ","} {
 		if got, err := ParseDigest(value); !errors.Is(err, copywork.InvalidRequest) {
 			t.Errorf("%s gave %q, %v", value, got, err)
 		}

@@ -78,7 +78,8 @@ func accessTable(admin, reader, writer caller) []access {
 		}
 	}
 	emptyTar := strings.Repeat("\x00", 1024)
-	const sandbox, work, ticket, provider = " /v1/sandboxes/{sandbox}", " /v1/work/{id}", " /v1/tickets/{id}", " /v1/providers/{name}"
+	const sandbox, work, ticket, provider = " /v1/sandboxes/{sandbox}", " /v1/work/{id}", " /v1/tickets/{id}",
+		" /v1/providers/{name}"
 	return []access{
 		{"GET /healthz", 200, keys{200, 200, 200, 200, 200, 200}, at("/healthz", "")},
 		{"HEAD /healthz", 200, keys{200, 200, 200, 200, 200, 200}, at("/healthz", "")},
@@ -98,15 +99,35 @@ func accessTable(admin, reader, writer caller) []access {
 		{"POST" + sandbox + "/exec", 401, keys{403, 403, 422, 403, 422, 422}, at(box+"/exec", `{"args":["true"]}`)},
 
 		{"POST /v1/tickets", 401, keys{403, 201, 403, 403, 201, 201}, at("/v1/tickets", ticketRequest("in", "/f"))},
-		{"POST /v1/tickets", 401, keys{201, 403, 403, 403, 201, 201}, at("/v1/tickets", ticketRequest("out", "/", `"format":"tar"`))},
+		{
+			"POST /v1/tickets",
+			401,
+			keys{201, 403, 403, 403, 201, 201},
+			at("/v1/tickets", ticketRequest("out", "/", `"format":"tar"`)),
+		},
 		{"PUT" + ticket, 404, keys{404, 404, 404, 404, 404, 404}, byTicket("in")},
 		{"PATCH" + ticket, 404, keys{404, 404, 404, 404, 404, 404}, byTicket("in", resuming...)},
 		{"HEAD" + ticket, 404, keys{404, 404, 404, 404, 404, 404}, byTicket("in")},
 		{"GET" + ticket, 404, keys{404, 404, 404, 404, 404, 404}, byTicket("out")},
 
-		{"POST /v1/work", 401, keys{403, 201, 403, 403, 201, 201}, at("/v1/work", `{"sandbox":"box","request":{"kind":"mkdir","path":"/d"}}`)},
-		{"POST /v1/work", 401, keys{201, 403, 403, 403, 201, 201}, at("/v1/work", `{"sandbox":"box","request":{"kind":"stat","path":"/"}}`)},
-		{"POST /v1/work", 401, keys{403, 403, 201, 403, 201, 201}, at("/v1/work", `{"sandbox":"box","request":{"kind":"exec","path":"/","command":{"args":["true"]}}}`)},
+		{
+			"POST /v1/work",
+			401,
+			keys{403, 201, 403, 403, 201, 201},
+			at("/v1/work", `{"sandbox":"box","request":{"kind":"mkdir","path":"/d"}}`),
+		},
+		{
+			"POST /v1/work",
+			401,
+			keys{201, 403, 403, 403, 201, 201},
+			at("/v1/work", `{"sandbox":"box","request":{"kind":"stat","path":"/"}}`),
+		},
+		{
+			"POST /v1/work",
+			401,
+			keys{403, 403, 201, 403, 201, 201},
+			at("/v1/work", `{"sandbox":"box","request":{"kind":"exec","path":"/","command":{"args":["true"]}}}`),
+		},
 		{"GET /v1/work", 401, keys{200, 200, 200, 200, 200, 200}, at("/v1/work?limit=3", "")},
 		{"GET" + work, 401, keys{200, 404, 404, 404, 404, 200}, readers("")},
 		{"DELETE" + work, 401, keys{404, 200, 404, 404, 404, 200}, writers("?wait=1m")},
@@ -140,7 +161,11 @@ func TestEveryRouteAgainstEveryCredential(t *testing.T) {
 	admin := h.admin(t)
 	key := func(request string) string { return admin.newKey(request).Secret }
 	read, write, exec := key(`{"allow":["read"]}`), key(`{"allow":["write"]}`), key(`{"allow":["exec"]}`)
-	elsewhere, scopedAdmin := key(`{"allow":["read","write","exec"],"sandbox":"other-*"}`), key(`{"allow":["admin"],"sandbox":"box"}`)
+	elsewhere, scopedAdmin := key(
+		`{"allow":["read","write","exec"],"sandbox":"other-*"}`,
+	), key(
+		`{"allow":["admin"],"sandbox":"box"}`,
+	)
 	revoked := admin.newKey(`{"allow":["admin"]}`)
 	admin.do("DELETE /v1/keys/"+revoked.ID, "").is(200)
 	others := map[string]string{

@@ -41,9 +41,13 @@ func TestBrowserOnAnotherOriginUsesTickets(t *testing.T) {
 		reason, _ := io.ReadAll(r.Body)
 		t.Errorf("the page failed: %s", reason)
 	})
-	for route, direction := range map[string]copywork.Kind{"POST /upload-link": copywork.KindIn, "POST /download-link": copywork.KindOut} {
+	for route, direction := range map[string]copywork.Kind{"POST /upload-link": copywork.KindIn,
+		"POST /download-link": copywork.KindOut} {
 		routes.HandleFunc(route, func(w http.ResponseWriter, r *http.Request) {
-			ticket, err := sluice.CreateTicket(r.Context(), client.TicketRequest{Sandbox: "box", Path: "/picked", Direction: direction, Filename: savedAs})
+			ticket, err := sluice.CreateTicket(
+				r.Context(),
+				client.TicketRequest{Sandbox: "box", Path: "/picked", Direction: direction, Filename: savedAs},
+			)
 			if err != nil {
 				t.Error(err)
 			}
@@ -54,14 +58,31 @@ func TestBrowserOnAnotherOriginUsesTickets(t *testing.T) {
 	home := testkit.TempDir(t)
 	saved := filepath.Join(home, "Downloads", savedAs)
 	args := []string{
-		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync",
-		"--user-data-dir=" + filepath.Join(home, "profile"), "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+		"--headless",
+		"--disable-gpu",
+		"--disable-quic",
+		"--no-first-run",
+		"--disable-background-networking",
+		"--disable-component-update",
+		"--disable-sync",
+		"--user-data-dir=" + filepath.Join(
+			home,
+			"profile",
+		),
+		"--no-proxy-server",
+		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 		"--ignore-certificate-errors-spki-list=" + h.publicKeyPin(t),
 	}
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox")
 	}
-	browser := launchFamily(t, rig.Command(chromium, []string{"HOME=" + home, "TMPDIR=" + home, "XDG_CONFIG_HOME=" + home, "LC_ALL=C.UTF-8"}, append(args, backend.URL)...))
+	browser := launchFamily(
+		t,
+		rig.Command(
+			chromium,
+			[]string{"HOME=" + home, "TMPDIR=" + home, "XDG_CONFIG_HOME=" + home, "LC_ALL=C.UTF-8"},
+			append(args, backend.URL)...),
+	)
 	testkit.Eventually(t, "the browser saves "+savedAs, func() bool {
 		if browser.Exited() || t.Failed() {
 			t.Fatalf("the browser's log:\n%s", browser.Log())

@@ -93,7 +93,8 @@ func TestAKeyGetsABoundedShareOfTheHubsRequests(t *testing.T) {
 	}
 	greedy.do("GET /v1/work", "").fails(429, copywork.Busy, "share", "open files")
 	greedy.do("PUT "+ticket.Link, "x").fails(429, copywork.Busy, "share", "open files")
-	for _, request := range []string{"GET " + begun, "DELETE " + begun, "PUT " + begun + "/content", "POST " + begun + "/seal"} {
+	for _, request := range []string{"GET " + begun, "DELETE " + begun, "PUT " + begun + "/content",
+		"POST " + begun + "/seal"} {
 		greedy.do(request, "").fails(503, copywork.HubUnreachable, "share", "open files")
 	}
 	admin.do("PUT "+box+"/file?path=/other", large).is(200)

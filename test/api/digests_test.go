@@ -78,8 +78,10 @@ func unannouncedTrailers(c caller) {
 
 func earlyTrailer(c caller) {
 	link := c.ticket("in", "/early").Link
-	c.chunked("PUT "+link, "abc", digest("abcdef"), "Sluice-Claim: mine", "Upload-Complete: ?0").fails(400, copywork.InvalidRequest, "last request")
-	c.do("PATCH "+link, "xyz", "Sluice-Claim: mine", "Upload-Offset: 3").fails(400, copywork.InvalidRequest, "last request")
+	c.chunked("PUT "+link, "abc", digest("abcdef"), "Sluice-Claim: mine", "Upload-Complete: ?0").
+		fails(400, copywork.InvalidRequest, "last request")
+	c.do("PATCH "+link, "xyz", "Sluice-Claim: mine", "Upload-Offset: 3").
+		fails(400, copywork.InvalidRequest, "last request")
 	c.lacks("early")
 }
 

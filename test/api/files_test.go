@@ -83,10 +83,12 @@ func (c caller) chunked(line, body, trailer string, headers ...string) reply {
 func fileRoundTrip(c caller) {
 	const file = box + "/file?path=/round/trip"
 	for _, content := range []string{"", "small", large[:65535], large[:65536], large} {
-		for _, put := range []reply{c.do("PUT "+file, content, digest(content)), c.chunked("PUT "+file, content, digest(content))} {
+		for _, put := range []reply{c.do("PUT "+file, content, digest(content)),
+			c.chunked("PUT "+file, content, digest(content))} {
 			r := put.is(200).receipt()
 			put.with("Sluice-Work: " + r.ID)
-			rig.Equal(c.t, "the receipt", fmt.Sprint(r.State, " ", r.Files, r.Bytes, " ", r.SHA256), fmt.Sprint("done 1 ", len(content), " ", hexDigest(content)))
+			rig.Equal(c.t, "the receipt", fmt.Sprint(r.State, " ", r.Files, r.Bytes, " ", r.SHA256),
+				fmt.Sprint("done 1 ", len(content), " ", hexDigest(content)))
 		}
 		c.has("round/trip", content)
 		c.do("GET "+file, "").is(200).gives(content).with(digest(content), fmt.Sprint("Content-Length: ", len(content)))
@@ -95,7 +97,8 @@ func fileRoundTrip(c caller) {
 	c.do("PUT "+file+"&mode=750&mtime=2001-02-03T04:05:06Z", "x").is(200)
 	info, err := os.Stat(filepath.Join(c.Box, "round/trip"))
 	testkit.Must(c.t, err)
-	rig.Equal(c.t, "mode and time", fmt.Sprint(info.Mode(), " ", info.ModTime().UTC().Format(time.DateTime)), "-rwxr-x--- 2001-02-03 04:05:06")
+	rig.Equal(c.t, "mode and time", fmt.Sprint(info.Mode(), " ", info.ModTime().UTC().Format(time.DateTime)),
+		"-rwxr-x--- 2001-02-03 04:05:06")
 }
 
 func wrongDigests(c caller) {
@@ -143,7 +146,8 @@ func archiveRoundTrip(c caller) {
 func edits(c caller) {
 	c.do("POST "+box+"/mkdir?path=/edit/deep", "").is(200)
 	c.put("edit/f", "four")
-	rig.Equal(c.t, "where it landed", c.do("POST "+box+"/move?path=/edit/f&to=/edit/deep", "").is(200).receipt().Path, "/edit/deep/f")
+	rig.Equal(c.t, "where it landed", c.do("POST "+box+"/move?path=/edit/f&to=/edit/deep", "").is(200).receipt().Path,
+		"/edit/deep/f")
 	e := decode[copywork.Entry](c.do("GET "+box+"/stat?path=/edit/deep/f", "").is(200))
 	rig.Equal(c.t, "the entry", fmt.Sprint(e.Path, " ", e.Type, " ", e.Size, e.Mode), "/edit/deep/f file 4 -rw-r--r--")
 	c.do("DELETE "+box+"/file?path=/edit", "").fails(409, copywork.IsADirectory)
@@ -154,7 +158,8 @@ func edits(c caller) {
 
 func oddNames(c caller) {
 	const name, encoded = "\xff +&\n%", "%FF+%2B%26%0A%25"
-	rig.Equal(c.t, "the receipt's path", c.do("PUT "+box+"/file?path=/odd/"+encoded, "x").is(200).receipt().Path, "/odd/"+name)
+	rig.Equal(c.t, "the receipt's path", c.do("PUT "+box+"/file?path=/odd/"+encoded, "x").is(200).receipt().Path,
+		"/odd/"+name)
 	c.has("odd/"+name, "x")
 	rig.Equal(c.t, "the listed name", pages[copywork.Entry](c, box+"/list?path=/odd")[0].Path, name)
 	c.do("GET "+box+"/file?path=/odd/"+encoded, "").is(200).gives("x")
@@ -167,7 +172,8 @@ func problems(c caller) {
 	testkit.Must(c.t, os.Symlink("file", filepath.Join(c.Box, "trap/link")))
 	r := c.do("GET "+box+"/file?path=/trap/link", "")
 	p := r.fails(409, copywork.Symlink, "/trap/link", `"file"`)
-	if p.Remedy == "" || p.Title != "Conflict" || p.Receipt == nil || p.Receipt.ID != r.header.Get("Sluice-Work") || p.Receipt.State != copywork.StateFailed {
+	if p.Remedy == "" || p.Title != "Conflict" || p.Receipt == nil || p.Receipt.ID != r.header.Get("Sluice-Work") ||
+		p.Receipt.State != copywork.StateFailed {
 		c.t.Errorf("the problem is %s", r.body)
 	}
 	c.do("GET "+box+"/file?path=/trap", "").fails(409, copywork.IsADirectory, "/trap")

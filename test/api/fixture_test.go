@@ -94,8 +94,13 @@ func (h *hub) conforms(req *http.Request, r reply) error {
 		asGet = &http.Request{Method: http.MethodGet}
 	}
 	return openapi3filter.ValidateResponse(context.Background(), &openapi3filter.ResponseValidationInput{
-		RequestValidationInput: &openapi3filter.RequestValidationInput{Request: asGet, Route: &routers.Route{Spec: h.document, Operation: op}},
-		Status:                 r.status, Header: r.header, Body: io.NopCloser(strings.NewReader(r.body)),
+		RequestValidationInput: &openapi3filter.RequestValidationInput{
+			Request: asGet,
+			Route:   &routers.Route{Spec: h.document, Operation: op},
+		},
+		Status:  r.status,
+		Header:  r.header,
+		Body:    io.NopCloser(strings.NewReader(r.body)),
 		Options: &openapi3filter.Options{IncludeResponseStatus: true},
 	})
 }
@@ -181,7 +186,10 @@ func ticketRequest(direction, path string, fields ...string) string {
 	if before, after, ok := strings.Cut(path, ":"); ok {
 		sandbox, path = before, after
 	}
-	return "{" + strings.Join(append(fields, `"sandbox":"`+sandbox+`","direction":"`+direction+`","path":"`+path+`"`), ",") + "}"
+	return "{" + strings.Join(
+		append(fields, `"sandbox":"`+sandbox+`","direction":"`+direction+`","path":"`+path+`"`),
+		",",
+	) + "}"
 }
 
 // submit makes a work, and returns its path in the API.
@@ -234,7 +242,8 @@ func (r reply) is(status int) reply {
 func (r reply) gives(content string) reply {
 	r.t.Helper()
 	if r.body != content {
-		r.t.Errorf("%s answered %d with %d bytes, %.200q; want %d, %.40q", r.to, r.status, len(r.body), r.body, len(content), content)
+		r.t.Errorf("%s answered %d with %d bytes, %.200q; want %d, %.40q", r.to, r.status, len(r.body), r.body, len(content),
+			content)
 	}
 	return r
 }

@@ -18,7 +18,10 @@ const guide = "docs/api.md"
 // fromGuide returns the block in a language, adapted.
 func fromGuide(t *testing.T, language string, oldNew ...string) string {
 	fences := manual.Fences(t, guide)
-	return manual.Adapt(t, fences[slices.IndexFunc(fences, func(f manual.Fence) bool { return f.Language == language })].Text, oldNew...)
+	return manual.Adapt(
+		t,
+		fences[slices.IndexFunc(fences, func(f manual.Fence) bool { return f.Language == language })].Text,
+		oldNew...)
 }
 
 func TestGuideRunsAsWritten(t *testing.T) {

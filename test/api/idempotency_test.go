@@ -57,10 +57,12 @@ func TestAFailureWorthRetryingIsRetriedUnderItsKey(t *testing.T) {
 	spooled := testkit.NoiseString(2, 2<<20)
 	send := func(id string, cut error) error {
 		source := io.MultiReader(strings.NewReader(spooled), iotest.ErrReader(cut))
-		_, err := c.Client(c.Config).WriteFile(t.Context(), client.Remote{Sandbox: "box", Path: "/" + id}, source, client.Options{ID: id})
+		_, err := c.Client(c.Config).
+			WriteFile(t.Context(), client.Remote{Sandbox: "box", Path: "/" + id}, source, client.Options{ID: id})
 		return err
 	}
-	rig.Equal(t, "whether a timeout is passed on", errors.Is(send("again", context.DeadlineExceeded), copywork.Timeout), true)
+	rig.Equal(t, "whether a timeout is passed on", errors.Is(send("again", context.DeadlineExceeded), copywork.Timeout),
+		true)
 	testkit.Must(t, send("again", io.EOF))
 	c.has("again", spooled)
 	rig.Equal(t, "whether a cancel is passed on", errors.Is(send("never", context.Canceled), copywork.Canceled), true)
@@ -77,7 +79,11 @@ func TestARequestThatItsRepeatOvertakesGetsTheReceipt(t *testing.T) {
 	c := start(t, rig.Options{}).admin(t)
 	const put, label = "PUT " + box + "/file?path=/twice", "Idempotency-Key: twice"
 	first := c.raw(c.head(put, label, fmt.Sprint("Content-Length: ", len(large))) + large[:len(large)/2])
-	testkit.Eventually(t, "the hub has a part", func() bool { blobs, _ := os.ReadDir(c.HubDir + "/spool"); return len(blobs) > 0 })
+	testkit.Eventually(
+		t,
+		"the hub has a part",
+		func() bool { blobs, _ := os.ReadDir(c.HubDir + "/spool"); return len(blobs) > 0 },
+	)
 	second := c.do(put, large, label).is(200)
 	first.reply().is(200).gives(second.body)
 }
@@ -93,8 +99,11 @@ func TestALengthOrDigestCountsOnALaterRequestToo(t *testing.T) {
 	}
 	const plain, rest = "Accept: */*", "Upload-Offset: 5"
 	c.do(begin(plain), " world", claim, rest, "Upload-Length: 8").fails(400, copywork.InvalidRequest, "more bytes")
-	c.do(begin("Upload-Length: 11"), " wo", claim, rest, "Upload-Length: 8").fails(400, copywork.InvalidRequest, "began with 11")
-	rig.Equal(t, "the code", decode[wire.Problem](c.do(begin(digest("one")), " wo", claim, rest, "Upload-Complete: ?0", digest("other"))).Code, copywork.DigestMismatch)
+	c.do(begin("Upload-Length: 11"), " wo", claim, rest, "Upload-Length: 8").
+		fails(400, copywork.InvalidRequest, "began with 11")
+	rig.Equal(t, "the code",
+		decode[wire.Problem](c.do(begin(digest("one")), " wo", claim, rest, "Upload-Complete: ?0", digest("other"))).Code,
+		copywork.DigestMismatch)
 	patch := begin(plain)
 	c.do(patch, " wo", claim, rest, "Upload-Length: 11").is(204)
 	c.do(patch, "r", claim, "Upload-Offset: 8").is(204)
@@ -103,7 +112,8 @@ func TestALengthOrDigestCountsOnALaterRequestToo(t *testing.T) {
 	work := c.submit(`{"sandbox":"box","request":{"kind":"in","path":"/late","shape":{"format":"file"}}}`)
 	c.do("PUT "+work+"/content", "hello", claim, "Upload-Length: 11").is(204)
 	generation := c.do("HEAD "+work+"/content", "").header.Get("Sluice-Generation")
-	c.do("POST "+work+"/seal", fmt.Sprintf(`{"generation":%q,"size":5}`, generation)).fails(400, copywork.InvalidRequest, "Upload-Length")
+	c.do("POST "+work+"/seal", fmt.Sprintf(`{"generation":%q,"size":5}`, generation)).
+		fails(400, copywork.InvalidRequest, "Upload-Length")
 	c.do(patch, "ld", claim, "Upload-Offset: 9").is(200)
 	c.has("late", "hello world")
 }

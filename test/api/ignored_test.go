@@ -51,7 +51,12 @@ func when(condition bool, then, otherwise int) int {
 
 func headerProbe(status int, headers ...string) probe {
 	name, _, _ := strings.Cut(headers[0], ": ")
-	return probe{strings.Join(headers, " and "), func(a *attempt) { a.headers = slices.Concat(a.headers, headers) }, status, name}
+	return probe{
+		strings.Join(headers, " and "),
+		func(a *attempt) { a.headers = slices.Concat(a.headers, headers) },
+		status,
+		name,
+	}
 }
 
 func (r probedRoute) headerProbes() []probe {
@@ -151,7 +156,11 @@ func (r probedRoute) bodyProbes() []probe {
 			body(400, `{"request":{"selection":{"include":["a"],"include":[]}}}`, "more than once"),
 		}
 	}
-	return []probe{body(400, `{"recursive":true}`, "no body"), body(400, "recursive=true", "no body"), body(accepted, "{}", "")}
+	return []probe{
+		body(400, `{"recursive":true}`, "no body"),
+		body(400, "recursive=true", "no body"),
+		body(accepted, "{}", ""),
+	}
 }
 
 // probedRoutes also returns the names of all query parameters, and of one that no route has.
@@ -206,7 +215,8 @@ func TestEveryRouteAgainstEveryInput(t *testing.T) {
 			got := r.try(c, changed)
 			if want := cmp.Or(p.status, usual); got.status != want {
 				t.Errorf("%s with %s answered %d, want %d: %.200s", r.route, p.name, got.status, want, got.body)
-			} else if p.status != accepted && r.method != "HEAD" && !strings.Contains(decode[wire.Problem](got).Detail, p.names) {
+			} else if p.status != accepted && r.method != "HEAD" && !strings.Contains(decode[wire.Problem](got).Detail,
+				p.names) {
 				t.Errorf("%s with %s does not name %s: %s", r.route, p.name, p.names, got.body)
 			}
 			// Any other refusal leaves its ticket, work or file to the next probe.
@@ -248,7 +258,11 @@ func matchedDownloads(c caller) {
 	const get = "GET " + box + "/file?path=/matched"
 	c.put("matched", large)
 	etag := c.do(get, "").is(200).header.Get("ETag")
-	resume := []string{`If-Match: "other", ` + etag, "If-Unmodified-Since: Sat, 03 Feb 2001 04:05:06 GMT", "Range: bytes=7-"}
+	resume := []string{
+		`If-Match: "other", ` + etag,
+		"If-Unmodified-Since: Sat, 03 Feb 2001 04:05:06 GMT",
+		"Range: bytes=7-",
+	}
 	c.do(get, "", resume...).is(206).gives(large[7:])
 	c.do(get, "", "If-Match: W/"+etag).fails(412, copywork.Conflict, "If-Match")
 
@@ -301,7 +315,13 @@ func fieldsOfEachKind(c caller) {
 	for _, schema := range []string{"Request", "Selection", "Placement", "Sync"} {
 		prefix := `"` + strings.ToLower(schema) + `":{`
 		for name := range c.document.Components.Schemas[schema].Value.Properties {
-			if field := strings.TrimPrefix(prefix, `"request":{`) + `"` + name + `":`; !strings.Contains(tried+`"kind":"path":`, field) {
+			if field := strings.TrimPrefix(
+				prefix,
+				`"request":{`,
+			) + `"` + name + `":`; !strings.Contains(
+				tried+`"kind":"path":`,
+				field,
+			) {
 				c.t.Errorf("the table lacks %s", field)
 			}
 		}

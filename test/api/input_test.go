@@ -18,7 +18,10 @@ import (
 
 func TestBadInput(t *testing.T) {
 	t.Parallel()
-	h := start(t, rig.Options{HubConfig: "[limits]\nmax_blob_bytes = \"1MiB\"\nno_progress = \"12s\"\nwork_timeout = \"45s\"\n"})
+	h := start(
+		t,
+		rig.Options{HubConfig: "[limits]\nmax_blob_bytes = \"1MiB\"\nno_progress = \"12s\"\nwork_timeout = \"45s\"\n"},
+	)
 	c := h.admin(t)
 	// These wait for the hub's deadlines, while all the rest is served beside them.
 	var slowHeaders []rawConn
@@ -29,7 +32,12 @@ func TestBadInput(t *testing.T) {
 	stalledJSON := c.raw(c.head("POST /v1/tickets", "Content-Length: 100") + "{")
 
 	h.each(t, map[string]func(caller){
-		"JSON": badJSON, "queries": badQueries, "routes": badRoutes, "headers": badHeaders, "lengths": badLengths, "a flood of wrong tokens": flood,
+		"JSON":                    badJSON,
+		"queries":                 badQueries,
+		"routes":                  badRoutes,
+		"headers":                 badHeaders,
+		"lengths":                 badLengths,
+		"a flood of wrong tokens": flood,
 	})
 
 	stalledBody.reply().fails(408, copywork.Timeout, "no_progress")
@@ -47,7 +55,10 @@ type rawConn struct {
 }
 
 func (c caller) head(line string, headers ...string) string {
-	return line + " HTTP/1.1\r\nHost: hub\r\nAuthorization: Bearer " + c.secret + "\r\n" + strings.Join(headers, "\r\n") + "\r\n\r\n"
+	return line + " HTTP/1.1\r\nHost: hub\r\nAuthorization: Bearer " + c.secret + "\r\n" + strings.Join(
+		headers,
+		"\r\n",
+	) + "\r\n\r\n"
 }
 
 func (c caller) raw(text string) rawConn {
@@ -110,8 +121,10 @@ func badJSON(c caller) {
 
 func badQueries(c caller) {
 	for query, cause := range map[string]string{
-		"pth=/f": `"pth"`, "path=/f&path=/g": "2 times", "path=%zz": "percent-encode", "path=/f&mode=4755": "mode", "path=/f&mode=9": "mode",
-		"path=/f&owner=root": "owner", "path=/f&mtime=today": "mtime", "path=/f&wait=-1s": "wait", "path=/f&detach=maybe": "detach",
+		"pth=/f": `"pth"`, "path=/f&path=/g": "2 times", "path=%zz": "percent-encode", "path=/f&mode=4755": "mode",
+		"path=/f&mode=9":     "mode",
+		"path=/f&owner=root": "owner", "path=/f&mtime=today": "mtime", "path=/f&wait=-1s": "wait",
+		"path=/f&detach=maybe": "detach",
 	} {
 		c.do("PUT "+box+"/file?"+query, "x").fails(400, copywork.InvalidRequest, cause)
 	}
@@ -129,7 +142,8 @@ func badQueries(c caller) {
 
 func badRoutes(c caller) {
 	// A redirect would look like a success to `curl -f`.
-	for _, path := range []string{"/", "/v2/work", "/v1/work/", "/v1/sandboxes//file", "//v1/work", "/v1/sandboxes/../file"} {
+	for _, path := range []string{"/", "/v2/work", "/v1/work/", "/v1/sandboxes//file", "//v1/work",
+		"/v1/sandboxes/../file"} {
 		c.do("PUT "+c.URL+path, "x").fails(404, copywork.NotFound, "no such route")
 	}
 	c.do("POST "+box+"/file?path=/f", "x").with("Allow: DELETE, GET, PUT").fails(405, copywork.InvalidRequest, "PUT")
@@ -151,15 +165,24 @@ func badHeaders(c caller) {
 func badLengths(c caller) {
 	const put = "PUT " + box + "/file?path=/measured"
 	for _, length := range []int{100, 100_000} {
-		c.raw(c.head(put, fmt.Sprint("Content-Length: ", length))+"short").hangUp().reply().fails(400, copywork.InvalidRequest, "after 5 of", "Content-Length")
+		c.raw(c.head(put, fmt.Sprint("Content-Length: ", length))+"short").
+			hangUp().
+			reply().
+			fails(400, copywork.InvalidRequest, "after 5 of", "Content-Length")
 	}
-	c.raw(c.head(put, "Transfer-Encoding: chunked")+"5\r\nshort\r\nzz\r\n").reply().fails(400, copywork.InvalidRequest, "chunks")
+	c.raw(c.head(put, "Transfer-Encoding: chunked")+"5\r\nshort\r\nzz\r\n").
+		reply().
+		fails(400, copywork.InvalidRequest, "chunks")
 	c.raw(c.head(put, "Content-Length: -5")).reply().is(400)
 	c.raw(c.head(put, "Content-Length: 2000000")).reply().fails(413, copywork.LimitExceeded, "max_blob_bytes")
 	// A client that sends it all before it listens gets the answer too.
-	c.raw(c.head(put, "Content-Length: 8000000")+strings.Repeat("x", 8_000_000)).reply().fails(413, copywork.LimitExceeded, "max_blob_bytes")
-	c.do("PUT "+c.ticket("in", "/measured").Link, "short", "Upload-Length: 6").fails(400, copywork.InvalidRequest, "Upload-Length")
-	c.do("PUT "+c.ticket("in", "/measured").Link, "short", "Upload-Length: 4").fails(400, copywork.InvalidRequest, "more bytes")
+	c.raw(c.head(put, "Content-Length: 8000000")+strings.Repeat("x", 8_000_000)).
+		reply().
+		fails(413, copywork.LimitExceeded, "max_blob_bytes")
+	c.do("PUT "+c.ticket("in", "/measured").Link, "short", "Upload-Length: 6").
+		fails(400, copywork.InvalidRequest, "Upload-Length")
+	c.do("PUT "+c.ticket("in", "/measured").Link, "short", "Upload-Length: 4").
+		fails(400, copywork.InvalidRequest, "more bytes")
 	c.lacks("measured")
 }
 
@@ -171,7 +194,8 @@ func flood(admin caller) {
 		flooding.Go(func() {
 			for try := range tries {
 				guess := fmt.Sprint(i, try)
-				rig.Equal(admin.t, "a wrong token's status", admin.as(admin.t, ticket.Token+guess).do("PUT "+ticket.URL, "").status, 404)
+				rig.Equal(admin.t, "a wrong token's status", admin.as(admin.t, ticket.Token+guess).do("PUT "+ticket.URL, "").status,
+					404)
 				rig.Equal(admin.t, "a wrong key's status", admin.as(admin.t, admin.secret+guess).do("GET /v1/work", "").status, 401)
 			}
 		})

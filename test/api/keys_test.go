@@ -62,7 +62,8 @@ func TestGlobsLimitWhatAKeySees(t *testing.T) {
 	}
 	h.admin(t).do("GET "+box+"/stat?path=/", "").fails(400, copywork.SandboxAmbiguous)
 	ofOne := h.as(t, h.admin(t).newKey(`{"allow":["admin"],"sandbox":"*@second"}`).Secret)
-	rig.Equal(t, "the sandbox that a bare name means", ofOne.do("POST "+box+"/mkdir?path=/d", "").is(200).receipt().Sandbox, "box@second")
+	rig.Equal(t, "the sandbox that a bare name means",
+		ofOne.do("POST "+box+"/mkdir?path=/d", "").is(200).receipt().Sandbox, "box@second")
 	rig.Equal(t, "the count of its providers", len(pages[wire.Provider](ofOne, "/v1/providers?limit=1")), 1)
 }
 
@@ -77,7 +78,8 @@ func ownWorkOnly(admin caller) {
 		admin.t.Errorf("the key's own work is %v", works)
 	}
 	rig.Equal(admin.t, "the other key's count of work", len(pages[copywork.Receipt](theirs, "/v1/work?limit=1")), 0)
-	theirs.do("GET "+box+"/list?cursor="+decode[wire.Page[copywork.Entry]](listed).Next, "").fails(400, copywork.InvalidRequest, "cursor")
+	theirs.do("GET "+box+"/list?cursor="+decode[wire.Page[copywork.Entry]](listed).Next, "").
+		fails(400, copywork.InvalidRequest, "cursor")
 
 	first := mine.do("POST "+box+"/mkdir?path=/own/c", "", "Idempotency-Key: same").is(200).receipt()
 	if theirs.do("POST "+box+"/mkdir?path=/own/c", "", "Idempotency-Key: same").is(200).receipt().ID == first.ID {
@@ -181,14 +183,16 @@ func repeatsVoidSecrets(admin caller) {
 	rig.Equal(admin.t, "the repeat's key", newKey.ID, oldKey.ID)
 	admin.as(admin.t, oldKey.Secret).do("GET /v1/work", "").fails(401, copywork.Unauthenticated)
 	admin.as(admin.t, newKey.Secret).do("GET /v1/work", "").is(200)
-	admin.do("POST /v1/keys", `{"allow":["admin"]}`, "Idempotency-Key: POST /v1/keys").fails(409, copywork.Conflict, oldKey.ID)
+	admin.do("POST /v1/keys", `{"allow":["admin"]}`, "Idempotency-Key: POST /v1/keys").
+		fails(409, copywork.Conflict, oldKey.ID)
 
 	first, second = twice("POST /v1/tickets", ticketRequest("in", "/repeated"))
 	oldTicket, newTicket := decode[wire.Ticket](first), decode[wire.Ticket](second)
 	rig.Equal(admin.t, "the repeat's ticket", newTicket.URL, oldTicket.URL)
 	admin.do("PUT "+oldTicket.Link, "old").fails(404, copywork.NotFound)
 	admin.do("PUT "+newTicket.Link, "new").is(200)
-	admin.do("POST /v1/tickets", ticketRequest("in", "/repeated", `"max_bytes":1`), "Idempotency-Key: POST /v1/tickets").fails(409, copywork.Conflict)
+	admin.do("POST /v1/tickets", ticketRequest("in", "/repeated", `"max_bytes":1`), "Idempotency-Key: POST /v1/tickets").
+		fails(409, copywork.Conflict)
 
 	first, second = twice("POST /v1/tokens", "")
 	oldToken, newToken := decode[wire.Token](first), decode[wire.Token](second)
@@ -203,7 +207,8 @@ func TestALimitThatWasGivenIsNeverDropped(t *testing.T) {
 	h.Sluice("key", "create", "--allow", "read", "--ttl", "0s").Fails(2, copywork.InvalidRequest, "--ttl")
 	h.Sluice("token", "create", "--replace", "").Fails(2, copywork.InvalidRequest, "--replace")
 	h.admin(t).put("f", "stays")
-	_, err := h.Client(h.Config).Remove(t.Context(), client.Remote{Sandbox: "box", Path: "/f"}, client.Options{DryRun: true})
+	_, err := h.Client(h.Config).
+		Remove(t.Context(), client.Remote{Sandbox: "box", Path: "/f"}, client.Options{DryRun: true})
 	rig.Equal(t, "whether a dry run of a removal is refused", errors.Is(err, copywork.InvalidRequest), true)
 	h.admin(t).has("f", "stays")
 }

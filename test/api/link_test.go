@@ -39,7 +39,14 @@ func (h *hub) newFakeProvider(t *testing.T, name string) *provider {
 	p := &provider{LinkServiceClient: linkpb.NewLinkServiceClient(conn), t: t}
 	stream, err := p.Pull(t.Context())
 	testkit.Must(t, err)
-	testkit.Must(t, stream.Send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Hello{Hello: &linkpb.Hello{Protocol: link.Protocol, Queue: name, Room: 100}}}))
+	testkit.Must(
+		t,
+		stream.Send(
+			&linkpb.PullRequest{
+				Message: &linkpb.PullRequest_Hello{Hello: &linkpb.Hello{Protocol: link.Protocol, Queue: name, Room: 100}},
+			},
+		),
+	)
 	go p.listen(stream)
 	return p
 }
@@ -50,10 +57,20 @@ func (p *provider) listen(stream linkpb.LinkService_PullClient) {
 		p.heard, _ = proto.MarshalOptions{}.MarshalAppend(p.heard, in)
 		p.mu.Unlock()
 		if offer := in.GetOffer(); offer != nil {
-			_ = stream.Send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Accepted{Accepted: &linkpb.Accepted{Work: offer.GetWork().GetId(), Incarnation: "one"}}})
+			_ = stream.Send(
+				&linkpb.PullRequest{
+					Message: &linkpb.PullRequest_Accepted{
+						Accepted: &linkpb.Accepted{Work: offer.GetWork().GetId(), Incarnation: "one"},
+					},
+				},
+			)
 		} else if q := in.GetQuery(); q != nil {
 			found := []*linkpb.Sandbox{{Name: q.GetName(), Incarnation: "one", Source: "dir"}}
-			_ = stream.Send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Sandboxes{Sandboxes: &linkpb.Sandboxes{Query: q.GetId(), Sandboxes: found}}})
+			_ = stream.Send(
+				&linkpb.PullRequest{
+					Message: &linkpb.PullRequest_Sandboxes{Sandboxes: &linkpb.Sandboxes{Query: q.GetId(), Sandboxes: found}},
+				},
+			)
 		}
 	}
 }
@@ -113,16 +130,19 @@ func TestLink(t *testing.T) {
 	unclaimed := "/v1/work/" + ticket.Work
 	for _, work := range []string{spooled, inline, download, unclaimed, "/v1/work/nosuch"} {
 		_, writeErr := rival.hold(work, "rival", 1)
-		for call, err := range map[string]error{"Read": rival.read(work), "Write": writeErr, "Report": rival.report(work, nil)} {
+		for call, err := range map[string]error{"Read": rival.read(work), "Write": writeErr,
+			"Report": rival.report(work, nil)} {
 			rig.Equal(t, "the rival's "+call, status.Code(err), codes.NotFound)
 		}
 		rig.Equal(t, "that the rival heard of "+work, strings.Contains(rival.offers(), path.Base(work)), false)
 	}
-	for work, want := range map[string]copywork.State{spooled: "staged", inline: "staged", download: "running", unclaimed: "pending"} {
+	for work, want := range map[string]copywork.State{spooled: "staged", inline: "staged", download: "running",
+		unclaimed: "pending"} {
 		rig.Equal(t, "the state after the rival's tries", c.do("GET "+work, "").is(200).receipt().State, want)
 	}
 	testkit.Must(t, errors.Join(owner.read(spooled), owner.read(inline), owner.report(inline, nil)))
-	rig.Equal(t, "the owner's Report on a ticket that is not claimed", status.Code(owner.report(unclaimed, nil)), codes.NotFound)
+	rig.Equal(t, "the owner's Report on a ticket that is not claimed", status.Code(owner.report(unclaimed, nil)),
+		codes.NotFound)
 
 	// A blob has one writer. Once that has ended, a redelivered copy writes it anew.
 	finish, err := owner.hold(download, "agent", 1)
@@ -141,7 +161,11 @@ func TestLink(t *testing.T) {
 
 	// What is offered holds no token.
 	h.as(t, "").do("PUT "+ticket.Link, "x", "Sluice-Claim: mine", "Upload-Complete: ?0").is(204)
-	testkit.Eventually(t, "the ticket's work is offered", func() bool { return strings.Contains(owner.offers(), ticket.Work) })
+	testkit.Eventually(
+		t,
+		"the ticket's work is offered",
+		func() bool { return strings.Contains(owner.offers(), ticket.Work) },
+	)
 	conceals(t, "an offer", owner.offers(), ticket.Token, c.secret)
 }
 

@@ -73,7 +73,8 @@ func listingPages(c caller) {
 	c.do("POST "+box+"/mkdir?path=/many/below", "").is(200)
 	c.do("GET "+list+"/below", "").is(200).gives(`{"items":[]}` + "\n")
 	c.put("many/below/f", "")
-	rig.Equal(c.t, "the last of a recursive listing", pages[copywork.Entry](c, list+"&recursive&limit=1")[1].Path, "below/f")
+	rig.Equal(c.t, "the last of a recursive listing", pages[copywork.Entry](c, list+"&recursive&limit=1")[1].Path,
+		"below/f")
 }
 
 func fleetPages(admin caller) {

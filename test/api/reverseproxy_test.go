@@ -26,7 +26,11 @@ import (
 func certify(t *testing.T, dir string) string {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	testkit.Must(t, err)
-	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour)}
+	template := &x509.Certificate{
+		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+		NotBefore:   time.Now().Add(-time.Hour),
+		NotAfter:    time.Now().Add(time.Hour),
+	}
 	template.Subject.CommonName = "public"
 	cert, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	testkit.Must(t, err)
@@ -45,7 +49,13 @@ func (h *hub) reachAt(t *testing.T, url, dir string) (sluice func(args ...string
 	h.http = h.HTTP()
 	return func(args ...string) rig.Result {
 		cmd := h.Command(args...)
-		cmd.Env = append(cmd.Env, "SLUICE_CONFIG=", "SLUICE_URL="+url, "SLUICE_KEY="+h.Config.Key, "SSL_CERT_FILE="+dir+"/fullchain.pem")
+		cmd.Env = append(
+			cmd.Env,
+			"SLUICE_CONFIG=",
+			"SLUICE_URL="+url,
+			"SLUICE_KEY="+h.Config.Key,
+			"SSL_CERT_FILE="+dir+"/fullchain.pem",
+		)
 		return rig.Run(t, cmd)
 	}
 }
@@ -157,6 +167,10 @@ func TestBehindNginxAsTheGuideSays(t *testing.T) {
 	(<-answer).is(200)
 	c.has("streamed", large)
 
-	testkit.Eventually(t, "nginx logs the ticket", func() bool { return strings.Contains(testkit.ReadFile(t, log), "/v1/tickets/"+streamed.Work) })
+	testkit.Eventually(
+		t,
+		"nginx logs the ticket",
+		func() bool { return strings.Contains(testkit.ReadFile(t, log), "/v1/tickets/"+streamed.Work) },
+	)
 	conceals(t, "nginx's log", testkit.ReadFile(t, log))
 }

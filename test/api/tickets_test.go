@@ -111,7 +111,17 @@ func refusalsLeaveTheTicket(admin caller) {
 
 func oneAnswerForAll(admin caller) {
 	c := admin.as(admin.t, "")
-	used, expired, fresh := admin.ticket("in", "/used"), admin.ticket("in", "/expired", `"ttl":"1ns"`), admin.ticket("in", "/fresh")
+	used, expired, fresh := admin.ticket(
+		"in",
+		"/used",
+	), admin.ticket(
+		"in",
+		"/expired",
+		`"ttl":"1ns"`,
+	), admin.ticket(
+		"in",
+		"/fresh",
+	)
 	c.do("PUT "+used.Link, "first").is(200)
 	unknown := c.do("PUT /v1/tickets/nosuch?token="+fresh.Token, "x").is(404)
 	for _, url := range []string{used.Link, expired.Link, fresh.URL + "?token=" + used.Token} {
@@ -124,7 +134,9 @@ func oneAnswerForAll(admin caller) {
 func onlyTheClaimantReturns(admin caller) {
 	ticket, c := admin.ticket("in", "/in-parts"), admin.as(admin.t, "")
 	const mine = "Sluice-Claim: mine"
-	c.do("PUT "+ticket.Link, "abc", mine, "Upload-Length: 6", digest("abcdef")).is(204).with("Upload-Offset: 3", "Upload-Complete: ?0")
+	c.do("PUT "+ticket.Link, "abc", mine, "Upload-Length: 6", digest("abcdef")).
+		is(204).
+		with("Upload-Offset: 3", "Upload-Complete: ?0")
 	for _, claim := range []string{"Sluice-Claim: ", "Sluice-Claim: theirs"} {
 		c.do("HEAD "+ticket.Link, "", claim).is(404)
 		c.do("PATCH "+ticket.Link, "xyz", claim, "Upload-Offset: 3").is(404)
@@ -140,7 +152,8 @@ func onlyTheClaimantReturns(admin caller) {
 func bearerChoosesOnlyBytes(admin caller) {
 	ticket, c := admin.ticket("in", "/plain"), admin.as(admin.t, "")
 	c.do("PUT "+ticket.Link+"&path=/other", "x").fails(400, copywork.InvalidRequest, `"path"`)
-	c.do("PUT "+ticket.Link, "x", `Sluice-Shape: {"format":"file","mode":511}`).fails(400, copywork.InvalidRequest, "Sluice-Shape")
+	c.do("PUT "+ticket.Link, "x", `Sluice-Shape: {"format":"file","mode":511}`).
+		fails(400, copywork.InvalidRequest, "Sluice-Shape")
 	c.do("PUT "+ticket.Link, "x").is(200)
 	rig.Equal(c.t, "the mode", decode[copywork.Entry](admin.do("GET "+box+"/stat?path=/plain", "").is(200)).Mode, 0o644)
 }
@@ -166,11 +179,17 @@ func maxBytes(admin caller) {
 
 func filenames(admin caller) {
 	admin.put("page.html", "<script>alert(1)</script>")
-	for _, name := range []string{"", "plain.txt", `a "b"; filename=c\`, "x\r\nSet-Cookie: a=b\r\n\r\n", "résumé 日本語.pdf", "\x00%41\t'*"} {
+	for _, name := range []string{"", "plain.txt", `a "b"; filename=c\`, "x\r\nSet-Cookie: a=b\r\n\r\n", "résumé 日本語.pdf",
+		"\x00%41\t'*"} {
 		quoted, err := json.Marshal(name)
 		testkit.Must(admin.t, err)
 		r := admin.do("GET "+admin.ticket("out", "/page.html", `"filename":`+string(quoted)).Link, "").is(200)
-		r.with("Set-Cookie: ", "X-Content-Type-Options: nosniff", "Content-Type: application/octet-stream", "Cache-Control: no-store")
+		r.with(
+			"Set-Cookie: ",
+			"X-Content-Type-Options: nosniff",
+			"Content-Type: application/octet-stream",
+			"Cache-Control: no-store",
+		)
 		kind, params, err := mime.ParseMediaType(r.header.Get("Content-Disposition"))
 		if name == "" {
 			name = "page.html"
@@ -187,13 +206,16 @@ func reusableRanges(admin caller) {
 		admin.put("ranged", content)
 		get, n := "GET "+admin.ticket("out", "/ranged", `"reusable":true`).Link, len(content)
 		etag := c.do(get, "").is(200).gives(content).with("Accept-Ranges: bytes").header.Get("ETag")
-		for spec, span := range map[string][2]int{"2-4": {2, 5}, "-3": {n - 3, n}, fmt.Sprint(n-5, "-"): {n - 5, n}, "1-99999999": {1, n}} {
+		for spec, span := range map[string][2]int{"2-4": {2, 5}, "-3": {n - 3, n}, fmt.Sprint(n-5, "-"): {n - 5, n},
+			"1-99999999": {1, n}} {
 			c.do(get, "", "Range: bytes="+spec, "If-Range: "+etag).is(206).gives(content[span[0]:span[1]]).
 				with(fmt.Sprintf("Content-Range: bytes %d-%d/%d", span[0], span[1]-1, n), digest(content))
 		}
 		c.do(get, "", "Range: bytes=2-4", `If-Range: "another"`).is(200).gives(content)
 		c.do(get, "", "Range: bytes=0-1,3-4").is(200).gives(content)
-		c.do(get, "", fmt.Sprintf("Range: bytes=%d-", n)).with(fmt.Sprint("Content-Range: bytes */", n)).fails(416, copywork.InvalidRequest)
+		c.do(get, "", fmt.Sprintf("Range: bytes=%d-", n)).
+			with(fmt.Sprint("Content-Range: bytes */", n)).
+			fails(416, copywork.InvalidRequest)
 	}
 }
 
@@ -253,7 +275,10 @@ func hopelessTickets(c caller) {
 func origins(c caller) {
 	link := c.ticket("in", "/f").Link
 	c.do("OPTIONS "+link, "", "Origin: https://app.test").is(204).
-		with("Access-Control-Allow-Origin: https://app.test", "Access-Control-Allow-Methods: GET, HEAD, PATCH, PUT", "Access-Control-Allow-Credentials: ")
-	c.do("OPTIONS "+link, "", "Origin: https://app.test.other.test").is(204).with("Access-Control-Allow-Origin: ", "Access-Control-Allow-Methods: ")
+		with("Access-Control-Allow-Origin: https://app.test", "Access-Control-Allow-Methods: GET, HEAD, PATCH, PUT",
+			"Access-Control-Allow-Credentials: ")
+	c.do("OPTIONS "+link, "", "Origin: https://app.test.other.test").
+		is(204).
+		with("Access-Control-Allow-Origin: ", "Access-Control-Allow-Methods: ")
 	c.do("GET "+link, "", "Origin: https://app.test").is(404).with("Access-Control-Allow-Origin: https://app.test")
 }

@@ -24,7 +24,10 @@ func TestACrowdOfStrangersPushesOutOnlyStrangers(t *testing.T) {
 	}
 	c := start(t, rig.Options{}).admin(t)
 	withKey := c.head("GET /v1/work", "Accept: */*")
-	withTicket := "HEAD " + strings.TrimPrefix(c.ticket("in", "/f").Link, c.URL) + " HTTP/1.1\r\nHost: hub\r\nContent-Length: 0\r\n\r\n"
+	withTicket := "HEAD " + strings.TrimPrefix(
+		c.ticket("in", "/f").Link,
+		c.URL,
+	) + " HTTP/1.1\r\nHost: hub\r\nContent-Length: 0\r\n\r\n"
 	known := []rawConn{c.raw(withKey), c.raw(withTicket)}
 	stranger := c.raw(c.as(t, "wrong").head("GET /v1/work", "Accept: */*"))
 	for _, conn := range append(known, stranger) {
@@ -81,5 +84,9 @@ func TestTicketsAreBounded(t *testing.T) {
 	}
 	c.do("GET "+link, "").fails(429, copywork.Busy, "max_ticket_transfers")
 	testkit.Must(t, paused.Close())
-	testkit.Eventually(t, "there is room again", func() bool { return c.do("GET "+link, "", "Range: bytes=0-0").status == 206 })
+	testkit.Eventually(
+		t,
+		"there is room again",
+		func() bool { return c.do("GET "+link, "", "Range: bytes=0-0").status == 206 },
+	)
 }

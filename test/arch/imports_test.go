@@ -50,7 +50,8 @@ var mayImport = map[string]string{
 	"hub/internal/auth": "hub/internal/cluster hub/internal/store internal/secret internal/wire",
 	"hub/internal/broker": `hub/internal/auth hub/internal/cluster hub/internal/fleet hub/internal/monitor
 		hub/internal/spool hub/internal/store hub/internal/wake hub/internal/work internal/blob
-		internal/crash internal/link internal/secret internal/wire go.uber.org/zap/`,
+		internal/crash internal/link internal/secret internal/wire go.uber.org/zap/ golang.org/x/sync/
+		golang.org/x/time/rate`,
 	"hub/internal/budget": "",
 	"hub/internal/ca":     `internal/config internal/durable github.com/smallstep/certificates/ go.step.sm/crypto/`,
 	"hub/internal/cluster": `hub/internal/store hub/internal/wake hub/internal/work internal/link internal/secret

@@ -24,8 +24,8 @@ const (
 // Everything else reads the kind's row in internal/op.
 var mayNameKinds = []string{
 	handlersFile,
-	"hub/internal/httpapi/", // each route says which kind of work it submits
-	"internal/wire/",        // a ticket's direction is one of two kinds
+	"hub/internal/httpapi/",             // each route says which kind of work it submits
+	"internal/wire/",                    // a ticket's direction is one of two kinds
 	"internal/tree/dirsync/transfer.go", // the client builds the requests of a sync here
 	"internal/testkit/",
 	"internal/tree/treetest/",

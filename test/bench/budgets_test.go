@@ -26,15 +26,22 @@ func (s *fixture) reportPeaks(b *testing.B, load string, took cost) {
 		process *rig.Process
 	}{{"hub", s.Hub}, {"agent", s.Agent.Process}} {
 		peak := memory(daemon.process, residentPeak)
-		figure(b, fmt.Sprintf("%s: the %s's peak", load, daemon.name), peak, "MiB "+daemon.name, took.cpu, atMost(memoryBudget))
+		figure(
+			b,
+			fmt.Sprintf("%s: the %s's peak", load, daemon.name),
+			peak,
+			"MiB "+daemon.name,
+			took.cpu,
+			atMost(memoryBudget),
+		)
 		if peak == 0 || peak > memoryBudget {
 			b.Errorf("the %s took %.0f MiB", daemon.name, peak)
 		}
 	}
 }
 
-// BenchmarkTreeCrowd copies a part of Go's source tree 32 times in and 32 times out, all at once, among eight sandboxes.
-// Hub and agent may each have 1,024 files open.
+// BenchmarkTreeCrowd copies a part of Go's source tree 32 times in and 32 times out, all at once, among eight
+// sandboxes. Hub and agent may each have 1,024 files open.
 func BenchmarkTreeCrowd(b *testing.B) {
 	const copies, sandboxes = 32, 8
 	s := &fixture{rig.Start(b, rig.Options{Descriptors: 1024})}

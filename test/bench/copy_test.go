@@ -62,7 +62,15 @@ const (
 func BenchmarkLargeFile(b *testing.B) {
 	bothWays(b, func(b *testing.B, w way) {
 		s, p := newFixture(b), startPeers(b, w, nil)
-		course{fixture: s, way: w, source: s.randomFile(b, w.from(), largeSize), runs: 3}.against(b, largeWork, s.sluice("cp", w),
+		course{
+			fixture: s,
+			way:     w,
+			source:  s.randomFile(b, w.from(), largeSize),
+			runs:    3,
+		}.against(
+			b,
+			largeWork,
+			s.sluice("cp", w),
 			append(s.dockerCP(b, w), rival{p.cat(relayed), 0.6}, rival{p.scp(relayed), 0.6}, rival{p.rsync(relayed), 0.6},
 				rival{p.cat(direct), 0}, rival{once(p.scp(direct)), 0}, rival{once(p.rsync(direct)), 0})...)
 	})
@@ -82,7 +90,15 @@ const smallSize = 4 << 10
 func BenchmarkSmallCommand(b *testing.B) {
 	bothWays(b, func(b *testing.B, w way) {
 		s, p := newFixture(b), startPeers(b, w, nil)
-		course{fixture: s, way: w, source: s.randomFile(b, w.from(), smallSize), runs: 15}.against(b, "4 KiB, one command", s.sluice("cp", w),
+		course{
+			fixture: s,
+			way:     w,
+			source:  s.randomFile(b, w.from(), smallSize),
+			runs:    15,
+		}.against(
+			b,
+			"4 KiB, one command",
+			s.sluice("cp", w),
 			append(s.dockerCP(b, w), rival{p.scp(relayed), 0.15}, rival{p.scp(direct), 0})...)
 	})
 }

@@ -29,10 +29,19 @@ func (s *fixture) dockerCP(b *testing.B, w way) []rival {
 	}
 	dir := testkit.TempDir(b)
 	docker := func(args ...string) rig.Result {
-		return rig.Run(b, rig.Command("docker", []string{"DOCKER_CONFIG=" + dir}, append([]string{"--host", "unix://" + dir + "/api.sock"}, args...)...))
+		return rig.Run(
+			b,
+			rig.Command(
+				"docker",
+				[]string{"DOCKER_CONFIG=" + dir},
+				append([]string{"--host", "unix://" + dir + "/api.sock"}, args...)...),
+		)
 	}
-	engine := rig.Launch(b, rig.Command("unshare", nil, "--mount", "--net", "--ipc", "--pid", "--cgroup", "--fork", "--kill-child", "--mount-proc",
-		"sh", "-ec", engineScript, "sh", dir))
+	engine := rig.Launch(
+		b,
+		rig.Command("unshare", nil, "--mount", "--net", "--ipc", "--pid", "--cgroup", "--fork", "--kill-child",
+			"--mount-proc", "sh", "-ec", engineScript, "sh", dir),
+	)
 	engine.AwaitLog("API listen on")
 	testkit.WriteFile(b, dir+"/empty.tar", string(make([]byte, 1024)))
 	docker("import", dir+"/empty.tar", "empty").OK()

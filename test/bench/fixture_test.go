@@ -86,7 +86,11 @@ func (s *fixture) command(verb string, w way, src, dst string) *exec.Cmd {
 
 // sluice is the command, from its start to its exit.
 func (s *fixture) sluice(verb string, w way) contender {
-	return contender{name: "sluice " + verb, exact: true, copy: func(src, dst string) { rig.Run(s.T, s.command(verb, w, src, dst)).OK() }}
+	return contender{
+		name:  "sluice " + verb,
+		exact: true,
+		copy:  func(src, dst string) { rig.Run(s.T, s.command(verb, w, src, dst)).OK() },
+	}
 }
 
 // cpu is the processor time of each party.
@@ -118,10 +122,21 @@ func (s *fixture) measure(do func()) cost {
 		testkit.Must(s.T, syscall.Getrusage(who, &u))
 		return time.Duration(u.Utime.Nano() + u.Stime.Nano())
 	}
-	hub, agent, self, children := daemon(s.Hub), daemon(s.Agent.Process), usage(syscall.RUSAGE_SELF), usage(syscall.RUSAGE_CHILDREN)
+	hub, agent, self, children := daemon(
+		s.Hub,
+	), daemon(
+		s.Agent.Process,
+	), usage(
+		syscall.RUSAGE_SELF,
+	), usage(
+		syscall.RUSAGE_CHILDREN,
+	)
 	began := time.Now()
 	do()
-	c := cost{time.Since(began), cpu{usage(syscall.RUSAGE_CHILDREN) - children, daemon(s.Hub) - hub, daemon(s.Agent.Process) - agent}}
+	c := cost{
+		time.Since(began),
+		cpu{usage(syscall.RUSAGE_CHILDREN) - children, daemon(s.Hub) - hub, daemon(s.Agent.Process) - agent},
+	}
 	if c.client == 0 {
 		c.client = usage(syscall.RUSAGE_SELF) - self
 	}

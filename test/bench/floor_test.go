@@ -38,7 +38,13 @@ func (s *fixture) floor(b *testing.B, work string, steps ...step) {
 	least := total.Seconds() / float64(runtime.NumCPU())
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(least, "s")
-	floorTable.add(work, strings.Join(parts, "; "), number(least), timesFloor(work, in, least), timesFloor(work, out, least))
+	floorTable.add(
+		work,
+		strings.Join(parts, "; "),
+		number(least),
+		timesFloor(work, in, least),
+		timesFloor(work, out, least),
+	)
 }
 
 func timesFloor(work string, w way, least float64) string {
@@ -60,7 +66,10 @@ func BenchmarkFloor(b *testing.B) {
 			_, err = io.CopyBuffer(struct{ io.Writer }{io.Discard}, struct{ io.Reader }{f}, make([]byte, piece))
 			testkit.Must(b, err)
 		}
-		s.floor(b, largeWork, append(s.carry(b, largeSize), step{"read", 1, read}, step{"write", 1, func() { s.spool(b, largeSize) }})...)
+		s.floor(
+			b,
+			largeWork,
+			append(s.carry(b, largeSize), step{"read", 1, read}, step{"write", 1, func() { s.spool(b, largeSize) }})...)
 	})
 	b.Run("Tree", func(b *testing.B) {
 		s := newFixture(b)
@@ -120,7 +129,11 @@ func (s *fixture) carry(b *testing.B, size int) []step {
 		_, err = io.Copy(io.Discard, conn)
 		testkit.Must(b, err)
 	}
-	return []step{{"two TLS hops", 2, hop}, {"two SHA-256", 2, func() { repeat(b, sha256.New(), size) }}, {"spool", 1, func() { s.spool(b, size) }}}
+	return []step{
+		{"two TLS hops", 2, hop},
+		{"two SHA-256", 2, func() { repeat(b, sha256.New(), size) }},
+		{"spool", 1, func() { s.spool(b, size) }},
+	}
 }
 
 func (s *fixture) spool(b *testing.B, size int) {

@@ -22,7 +22,12 @@ import (
 
 // smallCopies writes 4 KiB files of its own into dir until ctx ends. It returns how long each
 // took, and a check of them all.
-func (s *fixture) smallCopies(ctx context.Context, b *testing.B, c *client.Client, dir string) (times []time.Duration, check func()) {
+func (s *fixture) smallCopies(
+	ctx context.Context,
+	b *testing.B,
+	c *client.Client,
+	dir string,
+) (times []time.Duration, check func()) {
 	noise := testkit.NoiseString(1, smallSize)
 	file := func(i int) (path, content string) {
 		path = filepath.Join(dir, fmt.Sprint(i))
@@ -76,7 +81,14 @@ func BenchmarkManyClients(b *testing.B) {
 	time.Sleep(time.Minute)
 	run(time.Second)
 	copies, took := run(10 * time.Second)
-	figure(b, "64 clients, durable 4 KiB copies in, for 10 s", float64(copies)/took.wall.Seconds(), "a second", took.cpu, atLeast(1000))
+	figure(
+		b,
+		"64 clients, durable 4 KiB copies in, for 10 s",
+		float64(copies)/took.wall.Seconds(),
+		"a second",
+		took.cpu,
+		atLeast(1000),
+	)
 }
 
 // BenchmarkBesideBulk times small copies for as long as a large one to or from another sandbox lasts.
@@ -99,8 +111,20 @@ func BenchmarkBesideBulk(b *testing.B) {
 		small.Wait()
 		check()
 		verify(b, bulk, testkit.Snap(b, dst), testkit.Snap(b, source))
-		figure(b, fmt.Sprintf("p99 of %d small copies beside 1 GiB going %s", len(times), w), percentile(times, 99), "ms", took.cpu, atMost(100))
-		figureTable.add("Their median and their slowest", number(percentile(times, 50))+" and "+number(percentile(times, 100))+" ms", "", "")
+		figure(
+			b,
+			fmt.Sprintf("p99 of %d small copies beside 1 GiB going %s", len(times), w),
+			percentile(times, 99),
+			"ms",
+			took.cpu,
+			atMost(100),
+		)
+		figureTable.add(
+			"Their median and their slowest",
+			number(percentile(times, 50))+" and "+number(percentile(times, 100))+" ms",
+			"",
+			"",
+		)
 	})
 }
 
@@ -144,7 +168,12 @@ func BenchmarkDiskBesideBulk(b *testing.B) {
 	}
 	testkit.Must(b, <-written)
 	b.ReportMetric(0, "ns/op")
-	figureTable.add("The disk alone, for 11 syncs beside 1 GiB: the median and the slowest", number(percentile(times, 50))+" and "+number(percentile(times, 100))+" ms", "", "")
+	figureTable.add(
+		"The disk alone, for 11 syncs beside 1 GiB: the median and the slowest",
+		number(percentile(times, 50))+" and "+number(percentile(times, 100))+" ms",
+		"",
+		"",
+	)
 }
 
 func BenchmarkManyLarge(b *testing.B) {

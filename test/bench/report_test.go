@@ -22,8 +22,14 @@ const raceColumns = "Work | Way | Sluice, s | CPU s: client, hub, agent | Peer |
 var (
 	targetTable  = &table{title: "Against the targets", columns: raceColumns}
 	contextTable = &table{title: "Other peers", columns: raceColumns}
-	figureTable  = &table{title: "Far away and under load", columns: "Measure | Result | CPU s: client, hub, agent | Target"}
-	floorTable   = &table{title: "The floor", columns: "Work | CPU s of each step | Floor, s | Sluice in, s | Sluice out, s"}
+	figureTable  = &table{
+		title:   "Far away and under load",
+		columns: "Measure | Result | CPU s: client, hub, agent | Target",
+	}
+	floorTable = &table{
+		title:   "The floor",
+		columns: "Work | CPU s of each step | Floor, s | Sluice in, s | Sluice out, s",
+	}
 )
 
 type raced struct {

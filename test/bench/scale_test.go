@@ -32,7 +32,8 @@ func BenchmarkScale(b *testing.B) {
 		for _, way := range [][3]string{{"in", name, "box:/" + name}, {"out", "box:/" + name, name + "-back"}} {
 			b.Run(way[0]+"/"+name, func(b *testing.B) {
 				cost, stdout := watchAgent(b, r, r.Command("cp", "--json", way[1], way[2]))
-				if got := rig.Decode[copywork.Receipt](b, stdout); got.Err() != nil || got.Files != int64(entries-entries/entriesPerDir) {
+				if got := rig.Decode[copywork.Receipt](b, stdout); got.Err() != nil ||
+					got.Files != int64(entries-entries/entriesPerDir) {
 					b.Fatalf("the copy is not whole: %s", stdout)
 				}
 				if before, ok := smaller[way[0]]; ok {

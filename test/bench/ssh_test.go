@@ -84,7 +84,10 @@ Subsystem sftp internal-sftp
 `, port, p.dir, cipher))
 	cmd := rig.Command(sshd, nil, "-D", "-e", "-f", config)
 	if os.Geteuid() == 0 { // it wants /run/sshd, and gets a private one
-		cmd = rig.Command("sh", nil, append([]string{"-c", `mount -t tmpfs tmpfs /run && mkdir -m 755 /run/sshd && exec "$@"`, "sh"}, cmd.Args...)...)
+		cmd = rig.Command(
+			"sh",
+			nil,
+			append([]string{"-c", `mount -t tmpfs tmpfs /run && mkdir -m 755 /run/sshd && exec "$@"`, "sh"}, cmd.Args...)...)
 		cmd.SysProcAttr.Unshareflags = syscall.CLONE_NEWNS
 	}
 	rig.Launch(p.b, cmd).AwaitLog("Server listening")
@@ -126,12 +129,15 @@ func (p *peers) openSCP(via route) contender {
 }
 
 func (p *peers) rsync(via route, flags ...string) contender {
-	return contender{name: via.label(strings.Join(append([]string{"rsync -a"}, flags...), " ")), copy: func(src, dst string) {
-		if info, err := os.Stat(src); err == nil && info.IsDir() {
-			src += "/"
-		}
-		p.run("rsync", append(append([]string{"-a", "-e", "ssh -F " + p.config}, flags...), p.ends(via, src, dst)...)...)
-	}}
+	return contender{
+		name: via.label(strings.Join(append([]string{"rsync -a"}, flags...), " ")),
+		copy: func(src, dst string) {
+			if info, err := os.Stat(src); err == nil && info.IsDir() {
+				src += "/"
+			}
+			p.run("rsync", append(append([]string{"-a", "-e", "ssh -F " + p.config}, flags...), p.ends(via, src, dst)...)...)
+		},
+	}
 }
 
 func (p *peers) cat(via route) contender {
@@ -148,7 +154,10 @@ func (p *peers) tar(via route) contender {
 // shell runs a script on the source and destination, whose paths need no quotes.
 func (p *peers) shell(via route, name, script string) contender {
 	script = fmt.Sprintf("ssh='ssh -F %s %s'; %s", p.config, via, script)
-	return contender{name: via.label(name), copy: func(src, dst string) { p.run("bash", "-o", "pipefail", "-c", script, "bash", src, dst) }}
+	return contender{
+		name: via.label(name),
+		copy: func(src, dst string) { p.run("bash", "-o", "pipefail", "-c", script, "bash", src, dst) },
+	}
 }
 
 func once(c contender) contender {

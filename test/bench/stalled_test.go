@@ -26,7 +26,11 @@ func BenchmarkStalled(b *testing.B) {
 		name, work string
 		stall      func(*stalledFixture, int) error
 	}{
-		{"uploads-at-start", "uploads stalled at their start", func(s *stalledFixture, i int) error { return s.upload(i, 1) }},
+		{
+			"uploads-at-start",
+			"uploads stalled at their start",
+			func(s *stalledFixture, i int) error { return s.upload(i, 1) },
+		},
 		{"uploads-midway", "uploads stalled after 3 MiB", func(s *stalledFixture, i int) error { return s.upload(i, 3*mib) }},
 		{"downloads", "stalled downloads", func(s *stalledFixture, _ int) error { return s.download() }},
 	}
@@ -87,7 +91,8 @@ func (s *stalledFixture) begin(line, headers string, status int) (*tls.Conn, err
 	if err := conn.SetDeadline(time.Now().Add(3 * testkit.Patience)); err != nil {
 		return nil, err
 	}
-	_, err = fmt.Fprintf(conn, "%s HTTP/1.1\r\nHost: hub\r\nAuthorization: Bearer %s\r\n%s\r\n", line, s.Config.Key, headers)
+	_, err = fmt.Fprintf(conn, "%s HTTP/1.1\r\nHost: hub\r\nAuthorization: Bearer %s\r\n%s\r\n", line, s.Config.Key,
+		headers)
 	if err != nil {
 		return nil, err
 	}

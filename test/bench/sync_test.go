@@ -29,7 +29,18 @@ func BenchmarkSync(b *testing.B) {
 				testkit.WriteFile(b, files[i], testkit.ReadFile(b, files[i])+fmt.Sprintln("// round", round))
 			}
 		}
-		course{fixture: s, way: w, source: source, runs: 5, before: edit}.against(b, "That tree with 1 % edited, `sync`", s.sluice("sync", w),
-			rival{p.rsync(relayed), 0.5}, rival{p.rsync(direct), 0})
+		course{
+			fixture: s,
+			way:     w,
+			source:  source,
+			runs:    5,
+			before:  edit,
+		}.against(
+			b,
+			"That tree with 1 % edited, `sync`",
+			s.sluice("sync", w),
+			rival{p.rsync(relayed), 0.5},
+			rival{p.rsync(direct), 0},
+		)
 	})
 }

@@ -13,8 +13,16 @@ func TestListsAndVariables(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{})
 	r.Agent.Sandbox("made-a-moment-ago")
-	cmd := rig.Program(t, "sluice", []string{"SLUICE_URL=" + r.URL, "SLUICE_KEY=" + r.Config.Key, "SLUICE_CA_FILE=" + r.CAFile()}, "sandbox", "ls")
-	if got, want := rig.Run(t, cmd).OK().Stdout, "NAME               PROVIDER  SOURCE\nbox                host      dir\nmade-a-moment-ago  host      dir\n"; got != want {
+	cmd := rig.Program(
+		t,
+		"sluice",
+		[]string{"SLUICE_URL=" + r.URL, "SLUICE_KEY=" + r.Config.Key, "SLUICE_CA_FILE=" + r.CAFile()},
+		"sandbox",
+		"ls",
+	)
+	if got, want := rig.Run(t, cmd).
+		OK().
+		Stdout, "NAME               PROVIDER  SOURCE\nbox                host      dir\nmade-a-moment-ago  host      dir\n"; got != want {
 		t.Errorf("got:\n%swant:\n%s", got, want)
 	}
 

@@ -19,7 +19,11 @@ func TestHelpAndVersionHaveTheUsualHabits(t *testing.T) {
 		run("completion", "nope").Fails(2, copywork.InvalidRequest, "nope")
 		run("help", "completion", "bash").OK()
 		run("help").OK()
-		if got := rig.Decode[map[string]string](t, run("--version", "--json").OK().Stdout); got["program"]+" "+got["version"] != run("--version").OK().Line() {
+		if got := rig.Decode[map[string]string](t,
+			run("--version", "--json").OK().Stdout); got["program"]+" "+got["version"] != run(
+			"--version",
+		).OK().
+			Line() {
 			t.Errorf("the version as JSON is %v", got)
 		}
 	}
@@ -43,7 +47,8 @@ func TestEveryCommandHasAnExampleAndCompletes(t *testing.T) {
 		if len(below) == 0 {
 			leaves++
 			// Directive 0 is the shell's own completion of local files.
-			rig.Equal(t, "that "+name+" completes a local file first", strings.HasSuffix(offered, ":0\n"), name == "sluice cp" || name == "sluice sync")
+			rig.Equal(t, "that "+name+" completes a local file first", strings.HasSuffix(offered, ":0\n"),
+				name == "sluice cp" || name == "sluice sync")
 		}
 		for _, sub := range below {
 			if sub[1] != "help" && sub[1] != "completion" {

@@ -32,13 +32,22 @@ func TestCommands(t *testing.T) {
 				"BOX="+dir, "TZ=UTC", "GORACE=atexit_sleep_ms=0")
 			return os.Mkdir(dir, 0o755)
 		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "capture": capture, "completes": completes},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"exits":     exits,
+			"capture":   capture,
+			"completes": completes,
+		},
 	})
 }
 
 func completes(ts *testscript.TestScript, _ bool, args []string) {
 	for range 15 {
-		if ts.Check(ts.Exec("sluice", append([]string{"__complete"}, args...)...)); !strings.HasPrefix(ts.ReadFile("stdout"), ":") {
+		if ts.Check(
+			ts.Exec("sluice", append([]string{"__complete"}, args...)...),
+		); !strings.HasPrefix(
+			ts.ReadFile("stdout"),
+			":",
+		) {
 			return
 		}
 	}

@@ -22,7 +22,11 @@ func TestAClosedTerminalLeavesNothingStaged(t *testing.T) {
 	testkit.WriteFile(t, r.Box+"/d/big", testkit.NoiseString(1, 3<<20))
 	r.Arm(t, "agent.read")
 	p := rig.Launch(t, r.Command("cp", "box:/d", "got"))
-	testkit.Eventually(t, "the client has staged a part", func() bool { names, _ := os.ReadDir(r.Dir); return len(names) > 0 })
+	testkit.Eventually(
+		t,
+		"the client has staged a part",
+		func() bool { names, _ := os.ReadDir(r.Dir); return len(names) > 0 },
+	)
 	p.Signal(syscall.SIGHUP)
 	testkit.Eventually(t, "that is gone", func() bool { names, _ := os.ReadDir(r.Dir); return len(names) == 0 })
 	r.Release("agent.read")

@@ -175,5 +175,13 @@ func TestExecWithoutDashesSaysToUseThem(t *testing.T) {
 			Fails(125, copywork.InvalidRequest, "then --, then the command", "sluice exec job-7 -- ls -la")
 	}
 	runOffline(t, "sluice", "exec", "box", "--help").OK()
-	runOffline(t, "sluice", "exec", "box", "--nope", "--", "ls").Fails(125, copywork.InvalidRequest, "unknown flag: --nope")
+	runOffline(
+		t,
+		"sluice",
+		"exec",
+		"box",
+		"--nope",
+		"--",
+		"ls",
+	).Fails(125, copywork.InvalidRequest, "unknown flag: --nope")
 }

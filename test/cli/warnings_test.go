@@ -84,7 +84,11 @@ func TestInputThatExecDoesNotPassOnGetsAWarning(t *testing.T) {
 	before := r.Sluice("work", "ls", "--json").OK().Stdout
 	from, to := pipe()
 	waiting := launch(from)
-	testkit.Eventually(t, "the command is submitted", func() bool { return r.Sluice("work", "ls", "--json").OK().Stdout != before })
+	testkit.Eventually(
+		t,
+		"the command is submitted",
+		func() bool { return r.Sluice("work", "ls", "--json").OK().Stdout != before },
+	)
 	send(to, "late\n")
 	r.Agent.Signal(syscall.SIGCONT)
 	requireWarning(t, "a slow writer", waiting.Wait().Stderr, warning, true)

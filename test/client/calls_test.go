@@ -32,11 +32,18 @@ type callFixture struct {
 
 var callFixtures atomic.Int64
 
-// newCallFixture gives every option something to act on. The source has two kinds of file to select from, a FIFO to skip
-// and a link that leads outside. The destination has a file that the source lacks.
+// newCallFixture gives every option something to act on. The source has two kinds of file to select from, a FIFO to
+// skip and a link that leads outside. The destination has a file that the source lacks.
 func newCallFixture(t *testing.T, r *rig.Rig, c *client.Client) *callFixture {
 	name := fmt.Sprint("scene-", callFixtures.Add(1))
-	s := &callFixture{t: t, client: c, direct: c, guest: filepath.Join(r.Box, name), local: r.Path(name), guestPath: "/" + name}
+	s := &callFixture{
+		t:         t,
+		client:    c,
+		direct:    c,
+		guest:     filepath.Join(r.Box, name),
+		local:     r.Path(name),
+		guestPath: "/" + name,
+	}
 	for _, root := range []string{s.guest, s.local} {
 		treetest.Plant(t, root, "src/a.log=A", "src/b.txt=B", "src/outside->/absent", "dst/extra.txt=E")
 		testkit.Must(t, unix.Mkfifo(root+"/src/fifo", 0o644))

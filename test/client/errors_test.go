@@ -18,7 +18,12 @@ import (
 )
 
 // causes are what a caller may give its context. The last two could pass for results of the call itself.
-var causes = []error{nil, errors.New("the server is stopping"), io.EOF, copywork.Errorf(copywork.NotFound, "another call failed")}
+var causes = []error{
+	nil,
+	errors.New("the server is stopping"),
+	io.EOF,
+	copywork.Errorf(copywork.NotFound, "another call failed"),
+}
 
 func requireContextError(t *testing.T, what string, err, want error, code copywork.Code) {
 	t.Helper()

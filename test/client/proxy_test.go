@@ -35,7 +35,9 @@ func behindProxy(t *testing.T, r *rig.Rig, intercept interceptor) *client.Client
 	hub.Transport = r.HTTP().Transport
 	hub.FlushInterval = -1
 	hub.ErrorLog = log.New(io.Discard, "", 0)
-	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) { intercept(w, req, hub) }))
+	server := httptest.NewTLSServer(
+		http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) { intercept(w, req, hub) }),
+	)
 	t.Cleanup(server.Close)
 	cfg := r.Config
 	cfg.URL = server.URL

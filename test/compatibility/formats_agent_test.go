@@ -36,15 +36,20 @@ func TestAQueueOpensWhole(t *testing.T) {
 			t.Fatalf("the queue has %+v: %v", open, err)
 		}
 		planned, waiting := open[0], open[1].Work
-		if r := waiting.Request; waiting.ID != s.read("waiting.work") || waiting.Queue != q.ID() || waiting.Incarnation == "" ||
-			r.Kind != copywork.KindIn || r.Path.String() != "/waiting" || r.Shape.Size != int64(len(largeContent())) || r.Shape.Mode == nil {
+		if r := waiting.Request; waiting.ID != s.read("waiting.work") || waiting.Queue != q.ID() ||
+			waiting.Incarnation == "" ||
+			r.Kind != copywork.KindIn ||
+			r.Path.String() != "/waiting" ||
+			r.Shape.Size != int64(len(largeContent())) ||
+			r.Shape.Mode == nil {
 			t.Errorf("the work that waits is %+v", waiting)
 		}
 		commitment := survives[struct {
 			Plan    change.Plan      `json:"plan"`
 			Receipt copywork.Receipt `json:"receipt"`
 		}](t, planned.Plan)
-		if plan := commitment.Plan; planned.Runs != 1 || plan.Work != s.read("planned.work") || plan.Action != "put" || plan.Target.String() != "/tree" {
+		if plan := commitment.Plan; planned.Runs != 1 || plan.Work != s.read("planned.work") || plan.Action != "put" ||
+			plan.Target.String() != "/tree" {
 			t.Errorf("the plan is %+v", plan)
 		}
 		retired, err := q.Get(s.read("small.work"))

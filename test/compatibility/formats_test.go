@@ -49,8 +49,16 @@ func (s sample) read(name string) string {
 // serve starts a hub on a state directory, with other ports and the sample's admin key.
 func (s sample) serve(hubDir string) *rig.Rig {
 	ports := strings.NewReplacer(":17443", ":"+testkit.FreePort(s.t), ":17444", ":"+testkit.FreePort(s.t))
-	testkit.WriteFile(s.t, filepath.Join(hubDir, "hub.toml"), ports.Replace(testkit.ReadFile(s.t, filepath.Join(hubDir, "hub.toml"))))
-	testkit.WriteFile(s.t, filepath.Join(hubDir, "client.toml"), ports.Replace(testkit.ReadFile(s.t, filepath.Join(s.dir, "hub", "client.toml"))))
+	testkit.WriteFile(
+		s.t,
+		filepath.Join(hubDir, "hub.toml"),
+		ports.Replace(testkit.ReadFile(s.t, filepath.Join(hubDir, "hub.toml"))),
+	)
+	testkit.WriteFile(
+		s.t,
+		filepath.Join(hubDir, "client.toml"),
+		ports.Replace(testkit.ReadFile(s.t, filepath.Join(s.dir, "hub", "client.toml"))),
+	)
 	r := rig.Adopt(s.t, hubDir)
 	r.Link = ports.Replace("127.0.0.1:17444")
 	return r
@@ -67,12 +75,17 @@ func largeContent() string {
 // knowsItsFleet holds for a hub and for its backup.
 func (s sample) knowsItsFleet(r *rig.Rig) {
 	t := s.t
-	if p := rig.Decode[client.Provider](t, r.Sluice("provider", "show", "--json", "host").OK().Stdout); p.State != "offline" || p.EnrolledAt.IsZero() {
+	if p := rig.Decode[client.Provider](t,
+		r.Sluice("provider", "show", "--json", "host").OK().Stdout); p.State != "offline" ||
+		p.EnrolledAt.IsZero() {
 		t.Errorf("the provider is %+v", p)
 	}
 	testkit.WriteFile(t, r.Path("small"), "small\n")
 	r.SluiceAs(s.read("reader.key"), "cp", "small", "box:/").Fails(1, copywork.Forbidden, "allows read")
-	if done := regexp.MustCompile(`(?m)^\w+ +in +done +1 .*box@host:/(small|large)$`).FindAllString(r.Sluice("work", "ls").OK().Stdout, -1); len(done) != 2 {
+	if done := regexp.MustCompile(`(?m)^\w+ +in +done +1 .*box@host:/(small|large)$`).
+		FindAllString(r.Sluice("work", "ls").OK().Stdout, -1); len(
+		done,
+	) != 2 {
 		t.Errorf("the receipts of the copies in are %q", done)
 	}
 	token, err := link.ParseJoinToken(s.read("token"))
@@ -108,7 +121,11 @@ func TestAHubOpensWhole(t *testing.T) {
 func TestABackupRestores(t *testing.T) {
 	eachSample(t, func(t *testing.T, s sample) {
 		backup, restored := filepath.Join(s.dir, "backup.tar"), filepath.Join(s.dir, "restored")
-		testkit.WriteFile(t, backup, rig.Run(t, rig.Command("gzip", nil, "-dc", filepath.Join(s.from, "backup.tar.gz"))).OK().Stdout)
+		testkit.WriteFile(
+			t,
+			backup,
+			rig.Run(t, rig.Command("gzip", nil, "-dc", filepath.Join(s.from, "backup.tar.gz"))).OK().Stdout,
+		)
 		rig.Run(t, rig.Program(t, "sluice-hub", nil, "restore", "--state-dir", restored, backup)).OK()
 		s.knowsItsFleet(s.serve(restored))
 	})

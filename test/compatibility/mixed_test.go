@@ -111,7 +111,8 @@ func (s *fixture) tickets(host *rig.Agent) {
 func (s *fixture) administers(host *rig.Agent) {
 	t := s.t
 	type record struct{ ID, Key, Name, State string }
-	key := rig.Decode[record](t, s.sluice("key", "create", "--json", "--allow", "read", "--sandbox", "b*", "--ttl", "1h").OK().Stdout)
+	key := rig.Decode[record](t,
+		s.sluice("key", "create", "--json", "--allow", "read", "--sandbox", "b*", "--ttl", "1h").OK().Stdout)
 	withKey := func(args ...string) rig.Result {
 		cmd := s.command(args...)
 		cmd.Env = append(cmd.Env, "SLUICE_KEY="+key.Key)

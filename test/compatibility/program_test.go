@@ -41,7 +41,12 @@ func buildProgram(t *testing.T, source string, library version) (program string)
 	dir := testkit.TempDir(t)
 	testkit.Must(t, os.CopyFS(dir, os.DirFS(source)))
 	// The library's own requirements and sums spare the build any search for versions.
-	goMod := strings.Replace(testkit.ReadFile(t, filepath.Join(library.source, "go.mod")), "module "+module, "module example.com/user", 1)
+	goMod := strings.Replace(
+		testkit.ReadFile(t, filepath.Join(library.source, "go.mod")),
+		"module "+module,
+		"module example.com/user",
+		1,
+	)
 	goMod += fmt.Sprintf("\nrequire %s v0.0.0\nreplace %s => %q\n", module, module, library.source)
 	testkit.WriteFile(t, filepath.Join(dir, "go.mod"), goMod)
 	testkit.WriteFile(t, filepath.Join(dir, "go.sum"), testkit.ReadFile(t, filepath.Join(library.source, "go.sum")))

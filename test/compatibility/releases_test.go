@@ -62,7 +62,10 @@ func buildRelease(t *testing.T, commit string) version {
 	testkit.Must(t, err)
 	defer os.RemoveAll(draft)
 	archive := filepath.Join(draft, "source.tar")
-	archived := rig.Run(t, rig.Command(git, nil, "-C", rig.ModuleDir(), "archive", "--prefix=source/", "-o", archive, commit))
+	archived := rig.Run(
+		t,
+		rig.Command(git, nil, "-C", rig.ModuleDir(), "archive", "--prefix=source/", "-o", archive, commit),
+	)
 	if archived.Exit != 0 {
 		testkit.Lacks(t, "it needs a git clone that has the commit "+commit+": "+archived.Stderr)
 	}

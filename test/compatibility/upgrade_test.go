@@ -73,7 +73,10 @@ func (s *fixture) useIdempotencyKeys(host *rig.Agent) (repeat func()) {
 	run := func() string {
 		var ids []string
 		for i, command := range commands {
-			ids = append(ids, s.sluice(slices.Concat(command, []string{"--json", "--id", fmt.Sprint("key-", i)})...).OK().Receipt().ID)
+			ids = append(
+				ids,
+				s.sluice(slices.Concat(command, []string{"--json", "--id", fmt.Sprint("key-", i)})...).OK().Receipt().ID,
+			)
 		}
 		put := "PUT /v1/sandboxes/box@" + host.Name + "/file?path=/once/by-http"
 		ids = append(ids, rig.Decode[copywork.Receipt](t, s.do(200, put, large, "Idempotency-Key: by-http").body).ID)
@@ -110,7 +113,19 @@ func (s *fixture) issueTickets(host *rig.Agent, dir string) (use func()) {
 		return s.sluice("ticket", direction, "--ttl", "1h", fmt.Sprintf("box@%s:/%s/%s", host.Name, dir, name)).OK().Line()
 	}
 	testkit.WriteFile(s.t, inBox(host, dir+"/source"), large)
-	download, unused, begun, spent := ticket("get", "source"), ticket("put", "unused"), ticket("put", "begun"), ticket("put", "spent")
+	download, unused, begun, spent := ticket(
+		"get",
+		"source",
+	), ticket(
+		"put",
+		"unused",
+	), ticket(
+		"put",
+		"begun",
+	), ticket(
+		"put",
+		"spent",
+	)
 	s.do(204, "PUT "+begun, large[:half], claim, fmt.Sprint("Upload-Length: ", len(large)))
 	s.do(200, "PUT "+spent, "first")
 	return func() {
@@ -143,7 +158,12 @@ func (s *fixture) issueCredentials() (check func(agent version)) {
 // Two of them write one path, so the order must hold too.
 func (s *fixture) stageAndStop(host *rig.Agent) (landed func()) {
 	uploads := []struct{ path, content, work string }{
-		{path: "/staged", content: large + "older"}, {path: "/staged", content: large + "newer"}, {path: "/small", content: "small"},
+		{
+			path:    "/staged",
+			content: large + "older",
+		},
+		{path: "/staged", content: large + "newer"},
+		{path: "/small", content: "small"},
 	}
 	for i, upload := range uploads {
 		const submission = `{"sandbox":"box@%s","detach":true,"request":{"kind":"in","path":%q,"shape":{"format":"file"}}}`
@@ -175,7 +195,8 @@ func (s *fixture) beginCopy(host *rig.Agent, dir string) (finish func()) {
 	testkit.Must(t, err)
 	testkit.Eventually(t, "the hub has some of the copy", func() bool {
 		newest := rig.Decode[struct{ Items []copywork.Receipt }](t, s.do(200, "GET /v1/work?limit=1", "").body).Items[0]
-		return newest.Path == "/"+dir && s.do(200, "HEAD /v1/work/"+newest.ID+"/content", "").header.Get("Upload-Offset") != "0"
+		return newest.Path == "/"+dir &&
+			s.do(200, "HEAD /v1/work/"+newest.ID+"/content", "").header.Get("Upload-Offset") != "0"
 	})
 	return func() {
 		_, err := archive.Write([]byte(content[len(content)/2:]))

@@ -83,9 +83,28 @@ func TestLinksThatCouldLeadOutAreSkipped(t *testing.T) {
 	t.Parallel()
 	p, dst := startRogueProvider(t), testkit.TempDir(t)+"/new"
 	links := []tar.Header{
-		symlink("self", "."), symlink("dangling", "0:0"), symlink("loop", "loop"), symlink("a/up", ".."), symlink("a/b/across", "../../self/x"),
-		symlink("bad-absolute", "/absent"), symlink("bad-up", ".."), symlink("a/bad-up", "../../x"), symlink("bad-after-link", "self/.."),
-		symlink("bad-chain", "a/up/.."), symlink("bad-backslash", `..\x`), symlink("bad-drive", `C:\x`), symlink("bad-unc", `\\mock\x`),
+		symlink(
+			"self",
+			".",
+		),
+		symlink("dangling", "0:0"),
+		symlink("loop", "loop"),
+		symlink("a/up", ".."),
+		symlink("a/b/across", "../../self/x"),
+		symlink(
+			"bad-absolute",
+			"/absent",
+		),
+		symlink("bad-up", ".."),
+		symlink("a/bad-up", "../../x"),
+		symlink("bad-after-link", "self/.."),
+		symlink(
+			"bad-chain",
+			"a/up/..",
+		),
+		symlink("bad-backslash", `..\x`),
+		symlink("bad-drive", `C:\x`),
+		symlink("bad-unc", `\\mock\x`),
 	}
 	// As a hard link, a/up would be the same ".." one level higher.
 	archive := tarOf(t, append(slices.Clone(links), hardLink("bad-copy", "a/up"))...)
@@ -105,10 +124,21 @@ func TestLinksThatLeadOutThroughTheDestinationAreSkipped(t *testing.T) {
 	testkit.Must(t, os.Symlink("../..", dst+"/old/climbs"))
 	testkit.Must(t, os.Symlink("old", dst+"/inside"))
 	links := []tar.Header{
-		symlink("fine", "inside/x"), symlink("loop", "loop"), symlink("replaced", "old"), symlink("via-replaced", "replaced/x"),
-		symlink("bad-direct", "out"), symlink("new/bad-below", "../out/file"), symlink("bad-relative", "old/climbs/x"),
-		symlink("bad-before-its-hop", "hop/out/file"), symlink("hop", "old"), symlink("bad-via-inside", "inside/out"),
-		symlink("bad-uncovers", "out"), symlink("bad-uncovered", "bad-uncovers/file"),
+		symlink(
+			"fine",
+			"inside/x",
+		),
+		symlink("loop", "loop"),
+		symlink("replaced", "old"),
+		symlink("via-replaced", "replaced/x"),
+		symlink("bad-direct", "out"),
+		symlink("new/bad-below", "../out/file"),
+		symlink("bad-relative", "old/climbs/x"),
+		symlink("bad-before-its-hop", "hop/out/file"),
+		symlink("hop", "old"),
+		symlink("bad-via-inside", "inside/out"),
+		symlink("bad-uncovers", "out"),
+		symlink("bad-uncovered", "bad-uncovers/file"),
 	}
 	expectLinks(t, p.unpack(tarOf(t, links...), dst), dst, links)
 	host.Untouched(t)
@@ -123,15 +153,29 @@ func TestNamesThatCannotBeKeptAreReported(t *testing.T) {
 	p, dst := startRogueProvider(t), testkit.TempDir(t)
 	long, setuid := strings.Repeat("n", 300), file("setuid")
 	setuid.Mode = 0o6000
-	got := skipsOf(p.unpack(tarOf(t,
-		file("twice"), file("twice"), dir("dir"), file("dir/first"), dir("dir"), file("dir/second"), file(long), setuid,
-		tar.Header{Name: "fifo", Typeflag: tar.TypeFifo}, tar.Header{Name: "device", Typeflag: tar.TypeChar, Devmajor: 1, Devminor: 3},
+	got := skipsOf(p.unpack(tarOf(
+		t,
+		file("twice"),
+		file("twice"),
+		dir("dir"),
+		file("dir/first"),
+		dir("dir"),
+		file("dir/second"),
+		file(long),
+		setuid,
+		tar.Header{
+			Name:     "fifo",
+			Typeflag: tar.TypeFifo,
+		},
+		tar.Header{Name: "device", Typeflag: tar.TypeChar, Devmajor: 1, Devminor: 3},
 	), dst))
 	want := map[string]copywork.Code{
 		"twice": copywork.Conflict, "dir": copywork.Conflict, "dir/second": copywork.Conflict, long: copywork.InvalidPath,
 		"fifo": copywork.NotRegular, "device": copywork.NotRegular,
 	}
-	if paths := testkit.Snap(t, dst).Paths(); !maps.Equal(got, want) || !slices.Equal(paths, []string{"dir", "dir/first", "setuid", "twice"}) {
+	if paths := testkit.Snap(t, dst).
+		Paths(); !maps.Equal(got, want) ||
+		!slices.Equal(paths, []string{"dir", "dir/first", "setuid", "twice"}) {
 		t.Errorf("wrote %q, and skipped %v", paths, got)
 	}
 	if info, err := os.Stat(dst + "/setuid"); err != nil || info.Mode()&^fs.ModePerm != 0 {

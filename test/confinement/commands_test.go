@@ -24,13 +24,21 @@ func (a answers) on(tree hostile.Tree) copywork.Code {
 		return a.linkToDirectory
 	}
 	return map[hostile.Kind]copywork.Code{
-		hostile.Link: a.link, hostile.Special: a.special, hostile.Mount: a.mount, hostile.Leased: a.leased, hostile.HardLink: a.hardLink,
+		hostile.Link: a.link, hostile.Special: a.special, hostile.Mount: a.mount, hostile.Leased: a.leased,
+		hostile.HardLink: a.hardLink,
 	}[tree.Kind]
 }
 
 var (
-	asFile        = answers{copywork.Symlink, copywork.NotRegular, copywork.MountBoundary, copywork.Busy, "", ""}
-	asDir         = answers{copywork.Symlink, copywork.NotADirectory, copywork.MountBoundary, copywork.NotADirectory, copywork.NotADirectory, ""}
+	asFile = answers{copywork.Symlink, copywork.NotRegular, copywork.MountBoundary, copywork.Busy, "", ""}
+	asDir  = answers{
+		copywork.Symlink,
+		copywork.NotADirectory,
+		copywork.MountBoundary,
+		copywork.NotADirectory,
+		copywork.NotADirectory,
+		"",
+	}
 	asListed      = answers{link: copywork.Symlink, mount: copywork.MountBoundary}
 	asItself      = answers{mount: copywork.MountBoundary} // described, moved, removed or replaced
 	asDestination = answers{mount: copywork.MountBoundary, linkToDirectory: copywork.Symlink}
@@ -143,7 +151,12 @@ func ticket(direction string, want answers) command {
 func route(line string, want answers) command {
 	method, target, _ := strings.Cut(line, " ")
 	return command{line, want, func(s *fixture, box, path string) outcome {
-		return s.request(method, s.URL+"/v1/sandboxes/"+box+"/"+strings.Replace(target, "PATH", url.QueryEscape(path), 1), s.Config.Key, nil)
+		return s.request(
+			method,
+			s.URL+"/v1/sandboxes/"+box+"/"+strings.Replace(target, "PATH", url.QueryEscape(path), 1),
+			s.Config.Key,
+			nil,
+		)
 	}}
 }
 

@@ -13,7 +13,8 @@ import (
 func TestAgentRefusesToStartOnAGuardedPath(t *testing.T) {
 	t.Parallel()
 	base := testkit.TempDir(t)
-	for _, path := range []string{"/users/me/file", "/keys/.ssh/file", "/engine/api.sock", "/state/sub/file", "/harmless/file"} {
+	for _, path := range []string{"/users/me/file", "/keys/.ssh/file", "/engine/api.sock", "/state/sub/file",
+		"/harmless/file"} {
 		testkit.WriteFile(t, base+path, "")
 	}
 	testkit.Must(t, os.Symlink("keys/.ssh", base+"/link"))
@@ -26,11 +27,13 @@ func TestAgentRefusesToStartOnAGuardedPath(t *testing.T) {
 		"/state/sub": "the agent's own state or config",
 		"/conf":      "the agent's own state or config",
 	} {
-		cmd := agentCommand(t, base+"/conf/agent.toml", base+"/state", base+source, "HOME="+base+"/users/me", "DOCKER_HOST=unix://"+base+"/engine/api.sock")
+		cmd := agentCommand(t, base+"/conf/agent.toml", base+"/state", base+source, "HOME="+base+"/users/me",
+			"DOCKER_HOST=unix://"+base+"/engine/api.sock")
 		rig.Run(t, cmd).Fails(78, copywork.Forbidden, "refuses to serve", why)
 	}
 	// With a harmless source, the same agent gets as far as its missing identity.
-	rig.Run(t, agentCommand(t, base+"/conf/agent.toml", base+"/state", base+"/harmless")).Fails(78, copywork.Unauthenticated)
+	rig.Run(t, agentCommand(t, base+"/conf/agent.toml", base+"/state", base+"/harmless")).
+		Fails(78, copywork.Unauthenticated)
 }
 
 func TestAgentRefusesToStartOnSystemDirectories(t *testing.T) {
@@ -40,7 +43,8 @@ func TestAgentRefusesToStartOnSystemDirectories(t *testing.T) {
 		state := testkit.TempDir(t)
 		testkit.Mount(t, "tmpfs", "/etc", "tmpfs", 0, "")
 		testkit.Mount(t, "tmpfs", "/var/lib", "tmpfs", 0, "")
-		for source, why := range map[string]string{"/etc/mock": "a system directory", "/var/lib/docker/mock": "a container engine's data"} {
+		for source, why := range map[string]string{"/etc/mock": "a system directory",
+			"/var/lib/docker/mock": "a container engine's data"} {
 			testkit.Must(t, os.MkdirAll(source, 0o755))
 			rig.Run(t, agentCommand(t, state+"/agent.toml", state, source)).Fails(78, copywork.Forbidden, why)
 		}

@@ -73,7 +73,8 @@ func (s *fixture) meet(c command, tree hostile.Tree, planted, path string, want 
 	tree.Plant(s.t, s.host, root+planted)
 	got := c.run(s, box, path)
 	if seen := s.host.Touched(); got.code != want || len(seen) > 0 || strings.Contains(got.output, hostile.Secret) {
-		s.t.Errorf("%s on %s, with a %s at %s: got %q, want %q; touched %q\n%s", c.name, path, tree.Name, planted, got.code, want, seen, got.output)
+		s.t.Errorf("%s on %s, with a %s at %s: got %q, want %q; touched %q\n%s", c.name, path, tree.Name, planted, got.code,
+			want, seen, got.output)
 	}
 	return got
 }
@@ -222,7 +223,9 @@ func (s *fixture) localSpecial(tree hostile.Tree) {
 	box, _ := s.sandbox()
 	rig.Run(s.t, s.Command("cp", local+"/special", box+":/")).Fails(1, copywork.NotRegular)
 	rig.Run(s.t, s.Command("stage", box, local+"/link")).Fails(1, copywork.NotRegular)
-	if skips := skipsOf(rig.Run(s.t, s.Command("cp", "--json", local+"/.", box+":/"))); skips["special"] != copywork.NotRegular {
+	if skips := skipsOf(
+		rig.Run(s.t, s.Command("cp", "--json", local+"/.", box+":/")),
+	); skips["special"] != copywork.NotRegular {
 		s.t.Errorf("inside a local tree, the skips are %v", skips)
 	}
 	s.host.Untouched(s.t)

@@ -39,7 +39,9 @@ func (h *rogueHub) Pull(stream linkpb.LinkService_PullServer) error {
 		return err
 	}
 	// After a failed Send the stream's context ends.
-	_ = stream.Send(&linkpb.PullResponse{Message: &linkpb.PullResponse_Welcome{Welcome: &linkpb.Welcome{Protocol: link.Protocol}}})
+	_ = stream.Send(
+		&linkpb.PullResponse{Message: &linkpb.PullResponse_Welcome{Welcome: &linkpb.Welcome{Protocol: link.Protocol}}},
+	)
 	_ = stream.Send(&linkpb.PullResponse{Message: &linkpb.PullResponse_Synced{Synced: &linkpb.Synced{}}})
 	for {
 		select {
@@ -62,7 +64,11 @@ func (h *rogueHub) Report(_ context.Context, report *linkpb.ReportRequest) (*lin
 func startRogueHub(t *testing.T, stateDir string) *rogueHub {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	testkit.Must(t, err)
-	template := &x509.Certificate{DNSNames: []string{link.ServerName}, NotBefore: time.Now().Add(-time.Minute), NotAfter: time.Now().Add(24 * time.Hour)}
+	template := &x509.Certificate{
+		DNSNames:  []string{link.ServerName},
+		NotBefore: time.Now().Add(-time.Minute),
+		NotAfter:  time.Now().Add(24 * time.Hour),
+	}
 	cert, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	testkit.Must(t, err)
 	keyDER, err := x509.MarshalECPrivateKey(key)
@@ -70,13 +76,20 @@ func startRogueHub(t *testing.T, stateDir string) *rogueHub {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	testkit.Must(t, err)
 	identity, err := json.Marshal(map[string]any{
-		"version": 1, "key": keyDER, "provider": "host", "address": listener.Addr().String(), "root": cert, "chain": [][]byte{cert},
+		"version":  1,
+		"key":      keyDER,
+		"provider": "host",
+		"address":  listener.Addr().String(),
+		"root":     cert,
+		"chain":    [][]byte{cert},
 	})
 	testkit.Must(t, err)
 	testkit.WriteFile(t, stateDir+"/identity.json", string(identity))
 
 	h := &rogueHub{works: make(chan *linkpb.CopyWork, 1), reports: make(chan *linkpb.ReportRequest, 1)}
-	server := grpc.NewServer(grpc.Creds(credentials.NewServerTLSFromCert(&tls.Certificate{Certificate: [][]byte{cert}, PrivateKey: key})))
+	server := grpc.NewServer(
+		grpc.Creds(credentials.NewServerTLSFromCert(&tls.Certificate{Certificate: [][]byte{cert}, PrivateKey: key})),
+	)
 	linkpb.RegisterLinkServiceServer(server, h)
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
@@ -125,9 +138,15 @@ func TestAgentDoesNotTrustItsHub(t *testing.T) {
 			expect(copywork.InvalidPath, &linkpb.CopyWork{Sandbox: "box", Kind: kind, Path: path, Shape: shape})
 		}
 		expect(copywork.InvalidPath, &linkpb.CopyWork{Sandbox: "box", Kind: "move", Path: []byte("/file"), To: path})
-		expect(copywork.InvalidPath, &linkpb.CopyWork{Sandbox: "box", Kind: "in", Shape: shape, Placement: &linkpb.Placement{Name: path}})
+		expect(
+			copywork.InvalidPath,
+			&linkpb.CopyWork{Sandbox: "box", Kind: "in", Shape: shape, Placement: &linkpb.Placement{Name: path}},
+		)
 		expect(copywork.InvalidRequest, &linkpb.CopyWork{Sandbox: bad, Kind: "mkdir", Path: []byte("/new")})
 		// A work's id is part of its staging name.
-		expect(copywork.InvalidRequest, &linkpb.CopyWork{Id: "a/" + bad, Sandbox: "box", Kind: "remove", Path: []byte("/file")})
+		expect(
+			copywork.InvalidRequest,
+			&linkpb.CopyWork{Id: "a/" + bad, Sandbox: "box", Kind: "remove", Path: []byte("/file")},
+		)
 	}
 }

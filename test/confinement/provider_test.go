@@ -60,5 +60,10 @@ func (p *rogueProvider) command(a answer, args ...string) *exec.Cmd {
 
 // unpack copies a tar out of the provider, into the directory dst.
 func (p *rogueProvider) unpack(archive []byte, dst string, flags ...string) rig.Result {
-	return rig.Run(p.t, p.command(answer{format: copywork.FormatTar, blob: archive}, append([]string{"cp", "--json", "box:/src/.", dst}, flags...)...))
+	return rig.Run(
+		p.t,
+		p.command(
+			answer{format: copywork.FormatTar, blob: archive},
+			append([]string{"cp", "--json", "box:/src/.", dst}, flags...)...),
+	)
 }

@@ -34,11 +34,28 @@ func atTerminal(t *testing.T, cmd *exec.Cmd) string {
 func TestProviderCannotSteerTheTerminal(t *testing.T) {
 	t.Parallel()
 	p, dst := startRogueProvider(t), testkit.TempDir(t)
-	entry, err := json.Marshal(copywork.Entry{Path: controlSequences, Type: copywork.TypeSymlink, Target: controlSequences})
+	entry, err := json.Marshal(
+		copywork.Entry{Path: controlSequences, Type: copywork.TypeSymlink, Target: controlSequences},
+	)
 	testkit.Must(t, err)
-	done := copywork.Receipt{Sandbox: controlSequences, Path: controlSequences, SHA256: controlSequences, Skipped: []copywork.Skip{{Path: controlSequences, Reason: controlSequences, Detail: controlSequences}}}
-	failed := copywork.Receipt{Error: &copywork.Error{Code: controlSequences, Message: controlSequences, Remedy: controlSequences}}
-	listing, content := answer{copywork.FormatEntries, entry, done}, answer{copywork.FormatFile, []byte(controlSequences), done}
+	done := copywork.Receipt{
+		Sandbox: controlSequences,
+		Path:    controlSequences,
+		SHA256:  controlSequences,
+		Skipped: []copywork.Skip{{Path: controlSequences, Reason: controlSequences, Detail: controlSequences}},
+	}
+	failed := copywork.Receipt{
+		Error: &copywork.Error{Code: controlSequences, Message: controlSequences, Remedy: controlSequences},
+	}
+	listing, content := answer{
+		copywork.FormatEntries,
+		entry,
+		done,
+	}, answer{
+		copywork.FormatFile,
+		[]byte(controlSequences),
+		done,
+	}
 	for _, c := range []struct {
 		line   string
 		answer answer
@@ -51,12 +68,14 @@ func TestProviderCannotSteerTheTerminal(t *testing.T) {
 		{"work show work", answer{receipt: failed}},
 		{"cp box:/file " + dst, content},
 		{"cp box:/file " + dst, answer{receipt: failed}},
-		{"cp box:/dir " + dst, answer{format: copywork.FormatTar, blob: tarOf(t, symlink(controlSequences, "/"+controlSequences))}},
+		{"cp box:/dir " + dst, answer{format: copywork.FormatTar,
+			blob: tarOf(t, symlink(controlSequences, "/"+controlSequences))}},
 		{"collect box " + dst, answer{format: copywork.FormatTar, blob: tarOf(t, file(controlSequences+"/.."))}},
 	} {
 		for _, line := range []string{c.line, c.line + " --json"} {
 			shown := atTerminal(t, p.command(c.answer, strings.Fields(line)...))
-			if !strings.Contains(shown, "mark") || !utf8.ValidString(shown) || strings.Contains(shown, "\x1b]") || strings.ContainsAny(shown, "\a\b\x7f\u009b\u202e") {
+			if !strings.Contains(shown, "mark") || !utf8.ValidString(shown) || strings.Contains(shown, "\x1b]") ||
+				strings.ContainsAny(shown, "\a\b\x7f\u009b\u202e") {
 				t.Errorf("%s showed %q", line, shown)
 			}
 		}

@@ -58,8 +58,16 @@ func conformFolder(t *testing.T, source string) {
 	guest, dir, owner := guestProgram(t), testkit.TempDir(t), copywork.Owner{UID: 1234, GID: 2345}
 	testkit.Must(t, errors.Join(os.Mkdir(dir+folder, 0o755), os.Chown(dir+folder, 1234, 2345)))
 	subject{
-		fixture: serveByUnit(t, "[[source]]\n"+fmt.Sprintf(source, dir)), sandbox: "box", dir: dir + folder, inside: dir + folder, owner: owner, onHost: owner,
-		guest: func(args ...string) *exec.Cmd { return rig.Command(guest, nil, args...) },
+		fixture: serveByUnit(
+			t,
+			"[[source]]\n"+fmt.Sprintf(source, dir),
+		),
+		sandbox: "box",
+		dir:     dir + folder,
+		inside:  dir + folder,
+		owner:   owner,
+		onHost:  owner,
+		guest:   func(args ...string) *exec.Cmd { return rig.Command(guest, nil, args...) },
 	}.conform(t)
 }
 
@@ -86,7 +94,8 @@ func conformContainer(t *testing.T, e *engine) {
 
 func (s subject) conform(t *testing.T) {
 	s.client = s.Client(s.Config)
-	for name, test := range map[string]func(subject){"files": subject.files, "hostile": subject.hostile, "race": subject.race} {
+	for name, test := range map[string]func(subject){"files": subject.files, "hostile": subject.hostile,
+		"race": subject.race} {
 		if name == "race" && s.guest == nil {
 			continue // nothing runs in it
 		}
@@ -118,16 +127,28 @@ func (s subject) files() {
 	}
 	s.must(c.CopyOut(ctx, s.at("new"), local+"/back", none))
 	testkit.Same(t, testkit.Snap(t, local+"/back/d"), testkit.Snap(t, local+"/d"))
-	rig.Equal(t, "whether the large file is the same", testkit.ReadFile(t, local+"/back/big") == testkit.ReadFile(t, local+"/big"), true)
+	rig.Equal(t, "whether the large file is the same",
+		testkit.ReadFile(t, local+"/back/big") == testkit.ReadFile(t, local+"/big"), true)
 
 	s.must(c.Remove(ctx, s.at("new/big"), none))
 	s.must(c.CopyIn(ctx, []string{local + "/e/."}, s.at("new/d"), none))
 	treetest.Holds(t, s.dir+"/new/d", "a=A", "s/b=B", "s/c=C", "link->a", "twin=A", "empty/")
-	s.must(c.CopyIn(ctx, []string{local + "/e/."}, s.at("new/d"), client.Options{Replace: true, Owner: &copywork.Owner{UID: 7, GID: 8}}))
+	s.must(
+		c.CopyIn(
+			ctx,
+			[]string{local + "/e/."},
+			s.at("new/d"),
+			client.Options{Replace: true, Owner: &copywork.Owner{UID: 7, GID: 8}},
+		),
+	)
 	s.must(c.Move(ctx, s.at("new/d"), s.path+"/moved/d", none))
 	s.must(c.Remove(ctx, s.at("new"), client.Options{Recursive: true}))
 	treetest.Holds(t, s.dir, "moved/d/s/c=C")
-	s.ownedBy("moved/d/s/c", copywork.Owner{UID: 7, GID: 8}, copywork.Owner{UID: s.onHost.UID - s.owner.UID + 7, GID: s.onHost.GID - s.owner.GID + 8})
+	s.ownedBy(
+		"moved/d/s/c",
+		copywork.Owner{UID: 7, GID: 8},
+		copywork.Owner{UID: s.onHost.UID - s.owner.UID + 7, GID: s.onHost.GID - s.owner.GID + 8},
+	)
 
 	s.must(c.SyncIn(ctx, local+"/d/s", s.at("moved"), client.Options{Delete: true}))
 	s.must(c.SyncOut(ctx, s.at("moved"), local+"/e", client.Options{Delete: true}))
@@ -154,8 +175,19 @@ type operation struct {
 func operations(t testing.TB) []operation {
 	type answers = map[hostile.Kind]copywork.Code
 	const link, mount, noDir = copywork.Symlink, copywork.MountBoundary, copywork.NotADirectory
-	asFile := answers{hostile.Link: link, hostile.Mount: mount, hostile.Special: copywork.NotRegular, hostile.Leased: copywork.Busy}
-	asDir := answers{hostile.Link: link, hostile.Mount: mount, hostile.Special: noDir, hostile.Leased: noDir, hostile.HardLink: noDir}
+	asFile := answers{
+		hostile.Link:    link,
+		hostile.Mount:   mount,
+		hostile.Special: copywork.NotRegular,
+		hostile.Leased:  copywork.Busy,
+	}
+	asDir := answers{
+		hostile.Link:     link,
+		hostile.Mount:    mount,
+		hostile.Special:  noDir,
+		hostile.Leased:   noDir,
+		hostile.HardLink: noDir,
+	}
 	asItself := answers{hostile.Mount: mount}
 	archive, opts := treetest.Tar(t, nil, "dir/file=new", "file=new"), client.Options{NoFsync: true, Recursive: true}
 	below := func(at client.Remote, rel string) client.Remote { at.Path += rel; return at }
@@ -167,10 +199,14 @@ func operations(t testing.TB) []operation {
 		{"read below", asDir, func(ctx context.Context, c *client.Client, at client.Remote, out io.Writer) error {
 			return errOf(c.ReadFile(ctx, below(at, "/file"), out, opts))
 		}},
-		{"walk", answers{hostile.Leased: copywork.Busy}, func(ctx context.Context, c *client.Client, at client.Remote, out io.Writer) error {
-			at.Path = strings.TrimSuffix(at.Path, "/dir")
-			return errOf(c.ReadArchive(ctx, at, out, opts))
-		}},
+		{
+			"walk",
+			answers{hostile.Leased: copywork.Busy},
+			func(ctx context.Context, c *client.Client, at client.Remote, out io.Writer) error {
+				at.Path = strings.TrimSuffix(at.Path, "/dir")
+				return errOf(c.ReadArchive(ctx, at, out, opts))
+			},
+		},
 		{"write below", asDir, func(ctx context.Context, c *client.Client, at client.Remote, _ io.Writer) error {
 			return errOf(c.WriteFile(ctx, below(at, "/file"), strings.NewReader("new"), opts))
 		}},

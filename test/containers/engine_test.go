@@ -44,7 +44,10 @@ const rootlessUser = 64003
 
 // The engines that tests share. Each starts when it is first needed.
 var (
-	docker   = &engine{name: "docker", flags: []string{"--add-runtime", "runsc=runsc", "--add-runtime", "sandboxed=/run/sandboxed"}}
+	docker = &engine{
+		name:  "docker",
+		flags: []string{"--add-runtime", "runsc=runsc", "--add-runtime", "sandboxed=/run/sandboxed"},
+	}
 	remapped = &engine{name: "docker-userns", flags: []string{"--userns-remap", "remap"}, uid: 200000, gid: 300000}
 	podman   = &engine{name: "podman", podman: true}
 	rootless = &engine{name: "podman-rootless", podman: true, rootless: true, uid: 399999, gid: 499999}
@@ -82,7 +85,16 @@ func (e *engine) command(args ...string) *exec.Cmd {
 	if !e.podman {
 		return rig.Command("docker", e.clientEnv(), args...)
 	}
-	own := []string{"--storage-driver", "overlay", "--root", e.dir() + "/data", "--runroot", e.runDir() + "/run", "--tmpdir", e.runDir() + "/tmp"}
+	own := []string{
+		"--storage-driver",
+		"overlay",
+		"--root",
+		e.dir() + "/data",
+		"--runroot",
+		e.runDir() + "/run",
+		"--tmpdir",
+		e.runDir() + "/tmp",
+	}
 	program, env := "podman", []string(nil)
 	if e.release != "" {
 		program, env = e.prefix()+"/bin/podman", []string{"CONTAINERS_CONF=" + e.prefix() + ".conf"}
@@ -129,9 +141,23 @@ func (e *engine) start(t *testing.T) {
 	t.Helper()
 	if e.daemon = e.command("system", "service", "--time", "0", "unix://"+e.socket()); !e.podman {
 		e.daemon = rig.Command("dockerd", nil, append([]string{
-			"--iptables=false", "--ip6tables=false", "--ip-forward=false", "--ip-masq=false", "--bridge=none", "--exec-opt", "native.cgroupdriver=cgroupfs",
-			"--data-root", e.dir() + "/data", "--exec-root", e.runDir() + "/run", "--pidfile", e.runDir() + "/pid", "--host", "unix://" + e.socket(),
-			"--containerd-namespace", e.name,
+			"--iptables=false",
+			"--ip6tables=false",
+			"--ip-forward=false",
+			"--ip-masq=false",
+			"--bridge=none",
+			"--exec-opt",
+			"native.cgroupdriver=cgroupfs",
+			"--data-root",
+			e.dir() + "/data",
+			"--exec-root",
+			e.runDir() + "/run",
+			"--pidfile",
+			e.runDir() + "/pid",
+			"--host",
+			"unix://" + e.socket(),
+			"--containerd-namespace",
+			e.name,
 		}, e.flags...)...)
 	}
 	log, err := os.Create(e.dir() + "/log")
@@ -162,7 +188,8 @@ func (e *engine) stop(t *testing.T) {
 // source returns the engine's part of agent.toml.
 func (e *engine) source(exec bool, mounts ...string) string {
 	quoted := strings.Join(strings.Fields(fmt.Sprintf("%q", mounts)), ", ")
-	return fmt.Sprintf("[[source]]\ntype = \"docker\"\nsocket = %q\nlabel = \"sluice=on\"\nexec = %t\nmounts = %s\n", e.socket(), exec, quoted)
+	return fmt.Sprintf("[[source]]\ntype = \"docker\"\nsocket = %q\nlabel = \"sluice=on\"\nexec = %t\nmounts = %s\n",
+		e.socket(), exec, quoted)
 }
 
 var images sync.Mutex
@@ -205,7 +232,9 @@ func guestProgram(t *testing.T) string {
 	defer images.Unlock()
 	path := scratch(t) + "/guest"
 	if _, err := os.Stat(path); err != nil {
-		rig.Run(t, rig.Command("go", []string{"CGO_ENABLED=0"}, "build", "-trimpath", "-ldflags=-s", "-o", path, "./testdata/guest")).OK()
+		rig.Run(t, rig.Command("go", []string{"CGO_ENABLED=0"}, "build", "-trimpath", "-ldflags=-s", "-o", path,
+			"./testdata/guest")).
+			OK()
 	}
 	return path
 }
@@ -228,7 +257,21 @@ func (e *engine) create(t *testing.T, spec string) *box {
 	if command == "" {
 		command = "busy /guest idle"
 	}
-	own := []string{"create", "--pull", "never", "--name", b.name, "--label", "sluice=on", "--network", "none", "--ulimit", "nofile=1024:1024", "--ulimit", "nproc=4096:4096"}
+	own := []string{
+		"create",
+		"--pull",
+		"never",
+		"--name",
+		b.name,
+		"--label",
+		"sluice=on",
+		"--network",
+		"none",
+		"--ulimit",
+		"nofile=1024:1024",
+		"--ulimit",
+		"nproc=4096:4096",
+	}
 	b.id = e.do(t, slices.Concat(own, strings.Fields(flags), strings.Fields(command))...)
 	t.Cleanup(func() { _ = e.command("kill", b.id).Run() })
 	return b

@@ -37,7 +37,17 @@ func TestExecIsNotTimedOutOnceItHasEnded(t *testing.T) {
 		s, b := serve(t, e.source(true)), e.run(t, "")
 		// The step stands for output that is still on its way when the time is up.
 		s.Arm(t, "exec.drained")
-		p := rig.Launch(t, s.Command(script(b, "sleep 912 >/dev/null 2>&1 & (sleep 6; touch /late) >/dev/null 2>&1 & exit 3", "--timeout", "5s", "--json")...))
+		p := rig.Launch(
+			t,
+			s.Command(
+				script(
+					b,
+					"sleep 912 >/dev/null 2>&1 & (sleep 6; touch /late) >/dev/null 2>&1 & exit 3",
+					"--timeout",
+					"5s",
+					"--json",
+				)...),
+		)
 		s.AwaitStep(t, "exec.drained")
 		late := b.root() + "/late"
 		testkit.Eventually(t, "the time is up", func() bool { _, err := os.Stat(late); return err == nil })

@@ -51,9 +51,13 @@ func (s fixture) exitOf(b *box, text string, flags ...string) copywork.Exit {
 func TestExecUnderTheUnit(t *testing.T) {
 	each(t, func(t *testing.T, e *engine) {
 		s, b := serveByUnit(t, e.source(true)), e.run(t, "--user app")
-		rig.Equal(t, "who and where it is", s.Sluice(script(b, "echo $(id -u) $PWD $A; test ! -t 1", "--workdir", "/srv", "--env", "A=a=b")...).OK().Line(), "1234 /srv a=b")
+		rig.Equal(t, "who and where it is",
+			s.Sluice(script(b, "echo $(id -u) $PWD $A; test ! -t 1", "--workdir", "/srv", "--env", "A=a=b")...).OK().Line(),
+			"1234 /srv a=b")
 		args := []string{"a b", "$(id)", "", "*", "'\"\n", "--json"}
-		rig.Equal(t, "the arguments", s.Sluice(append([]string{"exec", b.name, "--", "printf", "[%s]"}, args...)...).OK().Stdout, "["+strings.Join(args, "][")+"]")
+		rig.Equal(t, "the arguments",
+			s.Sluice(append([]string{"exec", b.name, "--", "printf", "[%s]"}, args...)...).OK().Stdout,
+			"["+strings.Join(args, "][")+"]")
 
 		out, errs := testkit.NoiseString(1, 1<<20), testkit.NoiseString(2, 300<<10)
 		testkit.WriteFile(t, s.Path("streams/out"), out)
@@ -67,7 +71,13 @@ func TestExecUnderTheUnit(t *testing.T) {
 		// One child is in its session, one has left that, and one has also lost its parent.
 		bystander := rig.Launch(t, e.command("exec", b.id, "sh", "-c", "echo up; exec sleep 999"))
 		testkit.Eventually(t, "a bystander runs", func() bool { return bystander.Stdout() != "" })
-		exit := s.exitOf(b, "trap '' TERM; (env -i sleep 901 &); setsid env -i sleep 902 & (setsid sleep 903 >/dev/null 2>&1 &); exec env -i sleep 904", "--timeout", "5s")
+		exit := s.exitOf(
+			b,
+			"trap '' TERM; (env -i sleep 901 &); setsid env -i sleep 902 & (setsid sleep 903 >/dev/null 2>&1 &); "+
+				"exec env -i sleep 904",
+			"--timeout",
+			"5s",
+		)
 		rig.Equal(t, "the cause", exit.Cause, copywork.CauseTimeout)
 		rig.Equal(t, "what is left", b.sleepers(), "sleep 999")
 	}, docker, remapped, podman, rootless)
@@ -79,7 +89,15 @@ func TestExecIsRefused(t *testing.T) {
 	each(t, func(t *testing.T, e *engine) {
 		folders, b := testkit.TempDir(t), e.create(t, "-v /unlisted")
 		treetest.Plant(t, folders, "dir/box/", "single/")
-		off := serve(t, fmt.Sprintf("%s[[source]]\ntype = \"dir\"\npath = \"%[2]s/dir\"\n[[source]]\ntype = \"single\"\nname = \"vm\"\npath = \"%[2]s/single\"\n", e.source(false), folders))
+		off := serve(
+			t,
+			fmt.Sprintf(
+				"%s[[source]]\ntype = \"dir\"\npath = \"%[2]s/dir\"\n[[source]]\ntype = "+
+					"\"single\"\nname = \"vm\"\npath = \"%[2]s/single\"\n",
+				e.source(false),
+				folders,
+			),
+		)
 		s, touch := serve(t, e.source(true)), script(b, "touch /ran")
 		s.Sluice(touch...).Fails(ownFailure, copywork.NotRunning)
 		b.do("start")
@@ -89,7 +107,8 @@ func TestExecIsRefused(t *testing.T) {
 		}
 		b.sh("ln -s /srv /link")
 		for workdir, code := range map[string]copywork.Code{
-			"/link": copywork.Symlink, "/srv/..": copywork.InvalidPath, "/unlisted": copywork.MountBoundary, "/proc": copywork.MountBoundary,
+			"/link": copywork.Symlink, "/srv/..": copywork.InvalidPath, "/unlisted": copywork.MountBoundary,
+			"/proc":   copywork.MountBoundary,
 			"/absent": copywork.NotFound, "/guest": copywork.NotADirectory,
 		} {
 			s.Sluice(script(b, "touch /ran", "--workdir", workdir)...).Fails(ownFailure, code)
@@ -98,7 +117,8 @@ func TestExecIsRefused(t *testing.T) {
 			return s.SluiceAs(s.NewKey(allow), args...)
 		}
 		withKey("read,write", touch...).Fails(ownFailure, copywork.Forbidden)
-		rig.Equal(t, "the output for a key that has only exec", withKey("exec", script(b, "echo allowed")...).OK().Line(), "allowed")
+		rig.Equal(t, "the output for a key that has only exec", withKey("exec", script(b, "echo allowed")...).OK().Line(),
+			"allowed")
 		b.do("pause")
 		s.Sluice(touch...).Fails(ownFailure, copywork.NotRunning, "paused")
 		s.holds(b.at("/srv/from-image/file"), "from the image")
@@ -116,7 +136,8 @@ func TestExecNamesOnlyWhatItSaw(t *testing.T) {
 		rig.Equal(t, "an exit like a signal", s.exitOf(b, "exit 137"), unsure)
 		rig.Equal(t, "a signal", s.exitOf(b, "kill -9 $$"), unsure)
 		rig.Equal(t, "an exit after it has closed its output", s.exitOf(b, "exec >&- 2>&-; sleep 1; exit 4").Code, 4)
-		if r := s.Sluice("exec", b.name, "--", "absent"); r.Exit != 126 && r.Exit != 127 || !strings.Contains(r.Stdout+r.Stderr, "not found") {
+		if r := s.Sluice("exec", b.name, "--", "absent"); r.Exit != 126 && r.Exit != 127 ||
+			!strings.Contains(r.Stdout+r.Stderr, "not found") {
 			t.Errorf("a program that is not there: %+v", r)
 		}
 
@@ -127,7 +148,12 @@ func TestExecNamesOnlyWhatItSaw(t *testing.T) {
 		s.Agent.Stop()
 		const mount = `mount --bind "$0" "$1" && shift && exec "$@"`
 		agent := s.Agent.Command()
-		agent.Path, agent.Args = testkit.NeedProgram(t, "unshare"), append([]string{"unshare", "--mount", "sh", "-c", mount, counter, cgroup}, agent.Args...)
+		agent.Path, agent.Args = testkit.NeedProgram(
+			t,
+			"unshare",
+		), append(
+			[]string{"unshare", "--mount", "sh", "-c", mount, counter, cgroup},
+			agent.Args...)
 		s.Agent.Launch(agent)
 		rig.Equal(t, "a signal, long after the last kill for memory", s.exitOf(b, "kill -9 $$"), unsure)
 		s.Arm(t, "exec.drained")
@@ -171,10 +197,17 @@ func TestExecEndsWithItsWork(t *testing.T) {
 
 		// An agent that may not signal another user's processes says so.
 		agent := s.Agent.Command()
-		agent.Path, agent.Args = testkit.NeedProgram(t, "setpriv"), append([]string{"setpriv", "--bounding-set", "-kill"}, agent.Args...)
+		agent.Path, agent.Args = testkit.NeedProgram(
+			t,
+			"setpriv",
+		), append(
+			[]string{"setpriv", "--bounding-set", "-kill"},
+			agent.Args...)
 		s.Agent.Launch(agent)
 		p.Wait().Fails(ownFailure, copywork.Canceled, "agent was stopped")
-		s.launchSleeper(b, "--timeout", "5s").Wait().Fails(ownFailure, copywork.OutcomeUnknown, "CAP_KILL", "may still be running")
+		s.launchSleeper(b, "--timeout", "5s").
+			Wait().
+			Fails(ownFailure, copywork.OutcomeUnknown, "CAP_KILL", "may still be running")
 	}, docker, podman)
 }
 
@@ -189,7 +222,8 @@ func TestExecRunsAtMostOnce(t *testing.T) {
 			code copywork.Code
 		}{
 			{"agent.offered", 1, done}, {"agent.accepted", 1, done}, {"agent.begun", 1, done}, {"exec.checked", 1, done},
-			{"exec.journaled", 0, unknown}, {"exec.created", 0, unknown}, {"exec.drained", 1, unknown}, {"exec.exited", 1, unknown}, {"exec.ended", 1, unknown},
+			{"exec.journaled", 0, unknown}, {"exec.created", 0, unknown}, {"exec.drained", 1, unknown},
+			{"exec.exited", 1, unknown}, {"exec.ended", 1, unknown},
 			{"agent.finished", 1, done}, {"agent.reported", 1, done},
 		} {
 			count := script(b, "echo >>/data/"+c.step, "--json", "--id", c.step)
@@ -225,7 +259,11 @@ func TestExecFollowsStagedWork(t *testing.T) {
 		rig.Equal(t, "its output", r.Stdout, "local")
 		rig.Equal(t, "its exit code", r.Exit, 5)
 
-		req, err := http.NewRequest(http.MethodPost, s.URL+"/v1/sandboxes/"+b.name+"/exec", strings.NewReader(`{"args": ["sh", "-c", "printf $A'\\377'"], "env": ["A=a"]}`))
+		req, err := http.NewRequest(
+			http.MethodPost,
+			s.URL+"/v1/sandboxes/"+b.name+"/exec",
+			strings.NewReader(`{"args": ["sh", "-c", "printf $A'\\377'"], "env": ["A=a"]}`),
+		)
 		testkit.Must(t, err)
 		req.Header.Set("Authorization", "Bearer "+s.Config.Key)
 		resp, err := s.HTTP().Do(req)
@@ -243,13 +281,27 @@ func TestExecKeepsItsEnvironmentSecret(t *testing.T) {
 	each(t, func(t *testing.T, e *engine) {
 		s, b, secret := serve(t, e.source(true)), e.run(t, ""), "hush-hush-on-"+e.name
 		testkit.WriteFile(t, s.Path("env"), "\ufeff# saved on Windows\r\nTOKEN="+secret+"\r\n")
-		p := rig.Launch(t, s.Command(script(b, `echo "$TOKEN" >/got; echo begun; until test -e /go; do sleep 0.1; done`, "--env-file", "env", "--id", "once")...))
+		p := rig.Launch(
+			t,
+			s.Command(
+				script(
+					b,
+					`echo "$TOKEN" >/got; echo begun; until test -e /go; do sleep 0.1; done`,
+					"--env-file",
+					"env",
+					"--id",
+					"once",
+				)...),
+		)
 		testkit.Eventually(t, "it has begun", func() bool { return p.Stdout() != "" })
 		rig.Equal(t, "the value in the guest", b.sh("cat /got"), secret)
 		search := func() {
 			places, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 			for _, dir := range []string{s.HubDir, s.Agent.StateDir} {
-				_ = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error { places = append(places, path); return nil })
+				_ = filepath.WalkDir(
+					dir,
+					func(path string, _ fs.DirEntry, _ error) error { places = append(places, path); return nil },
+				)
 			}
 			for _, path := range places {
 				if data, _ := os.ReadFile(path); bytes.Contains(data, []byte(secret)) {
@@ -270,9 +322,12 @@ func TestExecKeepsItsEnvironmentSecret(t *testing.T) {
 func TestTheExample(t *testing.T) {
 	each(t, func(t *testing.T, e *engine) {
 		s, b := serve(t, e.source(true, "/inputs", "/outputs")), e.run(t, "-v /inputs -v /outputs")
-		rig.Run(t, rig.Command("go", []string{"CGO_ENABLED=0"}, "build", "-trimpath", "-o", s.Path("job"), "example.com/sluice/examples/job")).OK()
+		rig.Run(t, rig.Command("go", []string{"CGO_ENABLED=0"}, "build", "-trimpath", "-o", s.Path("job"),
+			"example.com/sluice/examples/job")).
+			OK()
 		testkit.WriteFile(t, s.Path("words.txt"), "pear\napple\n")
-		job := s.Command(b.name, "words.txt", "results", "sh", "-c", "sort /inputs/words.txt >/outputs/sorted.txt; echo sorted")
+		job := s.Command(b.name, "words.txt", "results", "sh", "-c",
+			"sort /inputs/words.txt >/outputs/sorted.txt; echo sorted")
 		job.Path = s.Path("job")
 		rig.Equal(t, "what it prints", rig.Run(t, job).OK().Stdout, "sorted\nexit code 0; files collected: 1\n")
 		treetest.Holds(t, s.Path("results"), "sorted.txt=apple\npear\n")

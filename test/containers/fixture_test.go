@@ -47,9 +47,18 @@ func serveByUnit(t *testing.T, config string, settings ...string) fixture {
 	unit, binary, log := fmt.Sprintf("agent%d.service", units.Add(1)), s.Path("sluice-agent"), s.Path("agent.log")
 	rig.Run(t, exec.Command("install", filepath.Join(rig.Bin(t), "sluice-agent"), binary)).OK()
 	rig.Run(t, exec.Command("chown", "-R", "sluice-agent:", s.Agent.StateDir)).OK()
-	testkit.WriteFile(t, managerDir+"/units/"+unit, testkit.ReadFile(t, rig.ModuleDir()+"/systemd/sluice-agent.service")+fmt.Sprintf(
-		"[Unit]\nDefaultDependencies=no\n[Service]\nExecStart=\nExecStart=%s run --config %s\nStateDirectory=\nStandardOutput=append:%s\n", binary, s.Agent.ConfigFile, log)+
-		strings.Join(settings, "\n"))
+	testkit.WriteFile(
+		t,
+		managerDir+"/units/"+unit,
+		testkit.ReadFile(t, rig.ModuleDir()+"/systemd/sluice-agent.service")+fmt.Sprintf(
+			"[Unit]\nDefaultDependencies=no\n[Service]\nExecStart=\nExecStart=%s run "+
+				"--config %s\nStateDirectory=\nStandardOutput=append:%s\n",
+			binary,
+			s.Agent.ConfigFile,
+			log,
+		)+
+			strings.Join(settings, "\n"),
+	)
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(rig.Run(t, systemctl("status", unit)).Stdout, tail(testkit.ReadFile(t, log)))
@@ -57,8 +66,15 @@ func serveByUnit(t *testing.T, config string, settings ...string) fixture {
 		_ = systemctl("stop", unit).Run()
 	})
 	rig.Run(t, systemctl("start", unit)).OK()
-	testkit.Eventually(t, "the agent is linked", func() bool { return strings.Contains(testkit.ReadFile(t, log), "linked to the hub") })
-	status := testkit.ReadFile(t, "/proc/"+rig.Run(t, systemctl("show", "--value", "--property", "MainPID", unit)).OK().Line()+"/status")
+	testkit.Eventually(
+		t,
+		"the agent is linked",
+		func() bool { return strings.Contains(testkit.ReadFile(t, log), "linked to the hub") },
+	)
+	status := testkit.ReadFile(
+		t,
+		"/proc/"+rig.Run(t, systemctl("show", "--value", "--property", "MainPID", unit)).OK().Line()+"/status",
+	)
 	for _, restriction := range []string{"Uid:\t64001", "NoNewPrivs:\t1", "Seccomp:\t2"} {
 		if !strings.Contains(status, restriction) {
 			t.Fatalf("the agent runs without %q:\n%s", restriction, status)
@@ -73,7 +89,11 @@ const managerDir = "/run/manager"
 
 var (
 	manager    sync.Once
-	managerEnv = []string{"XDG_RUNTIME_DIR=" + managerDir, "SYSTEMD_UNIT_PATH=" + managerDir + "/units", "HOME=" + managerDir}
+	managerEnv = []string{
+		"XDG_RUNTIME_DIR=" + managerDir,
+		"SYSTEMD_UNIT_PATH=" + managerDir + "/units",
+		"HOME=" + managerDir,
+	}
 )
 
 func systemctl(args ...string) *exec.Cmd {
@@ -95,7 +115,11 @@ func startManager(t *testing.T) {
 		cmd.SysProcAttr = nil // it ends with the namespace
 		testkit.Must(t, cmd.Start())
 	})
-	testkit.Eventually(t, "systemd listens", func() bool { _, err := os.Stat(managerDir + "/systemd/private"); return err == nil })
+	testkit.Eventually(
+		t,
+		"systemd listens",
+		func() bool { _, err := os.Stat(managerDir + "/systemd/private"); return err == nil },
+	)
 }
 
 // holds checks a guest's file through Sluice.

@@ -31,7 +31,8 @@ func TestOnlyLabeledContainersAreSandboxes(t *testing.T) {
 			testkit.Must(t, err)
 			listed[found.Name] = found
 		}
-		rig.Equal(t, "the listed sandbox", listed[shown.name], client.Sandbox{Name: shown.name, Provider: "host", Source: "docker", Incarnation: shown.id})
+		rig.Equal(t, "the listed sandbox", listed[shown.name],
+			client.Sandbox{Name: shown.name, Provider: "host", Source: "docker", Incarnation: shown.id})
 		rig.Equal(t, "the other", listed[hidden.name], client.Sandbox{})
 	}, docker, podman)
 }
@@ -40,20 +41,31 @@ func TestCreateStageStartExitCollect(t *testing.T) {
 	each(t, func(t *testing.T, e *engine) {
 		s := serve(t, e.source(false, "/inputs", "/job/outputs"))
 		b := e.create(t, "--user 1000:1000 -v /inputs -v /job/outputs -- busy sh /inputs/job.sh")
-		testkit.WriteFile(t, s.Path("job.sh"), "set -e; stat -c %u:%g /inputs/file >/job/outputs/sub/owner; cat /inputs/file >/job/outputs/sub/copy; ln -s /etc/passwd /job/outputs/sub/link")
+		testkit.WriteFile(
+			t,
+			s.Path("job.sh"),
+			"set -e; stat -c %u:%g /inputs/file >/job/outputs/sub/owner; cat /inputs/file >/job/outputs/sub/copy; "+
+				"ln -s /etc/passwd /job/outputs/sub/link",
+		)
 		s.Sluice("stage", b.name, "job.sh", "file").OK()
 		s.Sluice("mkdir", b.at("/job/outputs/sub")).OK()
 		b.do("start", "--attach")
-		rig.Equal(t, "the skips", strings.Join(s.skips("collect", b.name, "out", "--dir", "/job/outputs"), " "), "sub/link:symlink")
+		rig.Equal(t, "the skips", strings.Join(s.skips("collect", b.name, "out", "--dir", "/job/outputs"), " "),
+			"sub/link:symlink")
 		treetest.Holds(t, s.Path("out"), "sub/owner=1000:1000\n", "sub/copy=local")
 
 		if e.podman && !e.rootless {
 			s.Sluice("cp", "file", b.at("/srv/new/")).OK()
 			s.holds(b.at("/srv/from-image/file"), "from the image")
 			s.holds(b.at("/srv/new/file"), "local")
-			testkit.Eventually(t, "Podman has unmounted it", func() bool { return !strings.Contains(e.do(t, "mount", "--no-trunc"), b.id) })
+			testkit.Eventually(
+				t,
+				"Podman has unmounted it",
+				func() bool { return !strings.Contains(e.do(t, "mount", "--no-trunc"), b.id) },
+			)
 		} else {
-			for _, args := range [][]string{{"cat", b.at("/etc/passwd")}, {"ls", b.at("/")}, {"cp", "file", b.at("/job/")}, {"collect", b.name, "out"}} {
+			for _, args := range [][]string{{"cat", b.at("/etc/passwd")}, {"ls", b.at("/")}, {"cp", "file", b.at("/job/")},
+				{"collect", b.name, "out"}} {
 				s.Sluice(args...).Fails(1, copywork.NotRunning, "Start it")
 			}
 		}
@@ -79,19 +91,24 @@ func (s fixture) ownerOf(remote string) copywork.Owner {
 func TestFilesBelongToTheContainersUser(t *testing.T) {
 	each(t, func(t *testing.T, e *engine) {
 		s := serve(t, e.source(false, "/data"))
-		for user, want := range map[string]copywork.Owner{"1234": {UID: 1234, GID: 2345}, "77": {UID: 77}, "app:staff": {UID: 1234, GID: 50}} {
+		for user, want := range map[string]copywork.Owner{"1234": {UID: 1234, GID: 2345}, "77": {UID: 77},
+			"app:staff": {UID: 1234, GID: 50}} {
 			b := e.create(t, "-v /data --user "+user)
 			s.Sluice("cp", "file", b.at("/data")).OK()
 			rig.Equal(t, "the owner for "+user, s.ownerOf(b.at("/data/file")), want)
 		}
-		s.Sluice("cp", "file", e.create(t, "-v /data --user absent").at("/data")).Fails(1, copywork.InvalidRequest, `"absent"`, "--owner")
+		s.Sluice("cp", "file", e.create(t, "-v /data --user absent").at("/data")).
+			Fails(1, copywork.InvalidRequest, `"absent"`, "--owner")
 
 		// The accounts are the guest's to spoil.
 		b := e.run(t, "--user app")
 		passwd := b.root() + "/etc/passwd"
 		for cause, spoil := range map[string]func() error{
-			"symlink":        func() error { return os.Symlink("/etc/passwd", passwd) },
-			"limit of 10485": func() error { return os.WriteFile(passwd, []byte("app:x:1:1::/:\n"+strings.Repeat("#", 1<<20)), 0o644) },
+			"symlink": func() error { return os.Symlink("/etc/passwd", passwd) },
+			"limit of 10485": func() error {
+				return os.WriteFile(passwd, []byte("app:x:1:1::/:\n"+strings.Repeat("#", 1<<20)),
+					0o644)
+			},
 		} {
 			testkit.Must(t, os.Remove(passwd))
 			testkit.Must(t, spoil())
@@ -113,8 +130,10 @@ func TestAContainersOwnUserNamespace(t *testing.T) {
 		b.do("start")
 		s.Sluice("cp", "file", b.at("/data/after")).OK()
 		s.Sluice("cp", "file", b.at("/srv/root")).OK()
-		rig.Equal(t, "the owners", b.sh("echo $(stat -c %u:%g /data/before /data/after /srv/root)"), "1000:1001 1000:1001 1000:1001")
-		s.Sluice("cp", "--owner", "99999:1", "file", b.at("/data/far")).Fails(1, copywork.PermissionDenied, "namespace has no such id")
+		rig.Equal(t, "the owners", b.sh("echo $(stat -c %u:%g /data/before /data/after /srv/root)"),
+			"1000:1001 1000:1001 1000:1001")
+		s.Sluice("cp", "--owner", "99999:1", "file", b.at("/data/far")).
+			Fails(1, copywork.PermissionDenied, "namespace has no such id")
 	}, podman, rootless)
 }
 
@@ -190,7 +209,8 @@ func TestARuntimeThatHidesItsFiles(t *testing.T) {
 	t.Parallel()
 	e := docker.ready(t)
 	runsc := testkit.NeedProgram(t, "runsc")
-	testkit.Must(t, os.WriteFile("/run/sandboxed", []byte("#!/bin/sh\nexec "+runsc+` --ignore-cgroups --network=none "$@"`), 0o755))
+	testkit.Must(t,
+		os.WriteFile("/run/sandboxed", []byte("#!/bin/sh\nexec "+runsc+` --ignore-cgroups --network=none "$@"`), 0o755))
 	// Under its usual name it is known at once, and under any other by its root.
 	s := serve(t, e.source(true, "/outputs"))
 	renamed := e.run(t, "--runtime sandboxed -v /outputs")

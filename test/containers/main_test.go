@@ -54,7 +54,12 @@ func runInNamespaces() (int, error) {
 	const inner = `mkdir "$0/tests" && echo $$ >"$0/tests/cgroup.procs" &&
 		exec unshare --mount --net --ipc --pid --fork --kill-child --mount-proc sh testdata/enter.sh "$@"`
 	cmd := exec.Command("sh", append([]string{"-c", outer, cgroup, inner, cgroup}, os.Args...)...)
-	cmd.Env = append(os.Environ(), scratchVariable+"="+scratch, "TESTKIT_MOUNT_NAMESPACE=containers", "PATH=/usr/sbin:/usr/bin:"+os.Getenv("PATH"))
+	cmd.Env = append(
+		os.Environ(),
+		scratchVariable+"="+scratch,
+		"TESTKIT_MOUNT_NAMESPACE=containers",
+		"PATH=/usr/sbin:/usr/bin:"+os.Getenv("PATH"),
+	)
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = os.Stdout, os.Stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		return 0, err
@@ -64,7 +69,8 @@ func runInNamespaces() (int, error) {
 
 // newCgroup makes a cgroup below this process's own, for the engines to make theirs in.
 func newCgroup() (string, error) {
-	mount, err := exec.Command("findmnt", "--noheadings", "--first-only", "--types", "cgroup2", "--output", "TARGET").Output()
+	mount, err := exec.Command("findmnt", "--noheadings", "--first-only", "--types", "cgroup2", "--output", "TARGET").
+		Output()
 	if err != nil {
 		return "", err
 	}

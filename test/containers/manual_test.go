@@ -13,7 +13,17 @@ import (
 
 func TestTheManualsJobsRun(t *testing.T) {
 	each(t, func(t *testing.T, e *engine) {
-		s := serve(t, manual.Adapt(t, manual.Block(t, "docs/containers.md", "mounts ="), `"/run/docker.sock"`, `"`+e.socket()+`"`, "exec = false", "exec = true"))
+		s := serve(
+			t,
+			manual.Adapt(
+				t,
+				manual.Block(t, "docs/containers.md", "mounts ="),
+				`"/run/docker.sock"`,
+				`"`+e.socket()+`"`,
+				"exec = false",
+				"exec = true",
+			),
+		)
 		types := func(commands string) string {
 			cmd := s.Script(commands)
 			cmd.Env = append(cmd.Env, e.clientEnv()...)

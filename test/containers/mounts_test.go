@@ -28,7 +28,19 @@ func TestOnlyListedMountsAreEntered(t *testing.T) {
 		treetest.Plant(t, data, "own=O", "unlisted/under=U", "inner/under=U", "tmp/under=U")
 		treetest.Plant(t, inner, "deep=D")
 		s := serve(t, e.source(false, "/data", "/data/inner", "/secret/dir"))
-		b := e.create(t, "--tmpfs /data/tmp -v "+strings.Join([]string{data + ":/data", inner + ":/data/inner", host.Dir + ":/data/unlisted", host.Dir + ":/secret", inner + ":/secret/dir"}, " -v "))
+		b := e.create(
+			t,
+			"--tmpfs /data/tmp -v "+strings.Join(
+				[]string{
+					data + ":/data",
+					inner + ":/data/inner",
+					host.Dir + ":/data/unlisted",
+					host.Dir + ":/secret",
+					inner + ":/secret/dir",
+				},
+				" -v ",
+			),
+		)
 		b.inBothStates(func() {
 			host.Touched() // by the engine
 			for _, path := range strings.Fields("/secret/file /secret/dir/deep /data/unlisted/file /data/unlisted/under /data/tmp/under /proc/1/environ /sys/kernel/x /dev/null") {
@@ -36,13 +48,15 @@ func TestOnlyListedMountsAreEntered(t *testing.T) {
 				s.Sluice("cp", "file", b.at(path)).Fails(1, copywork.MountBoundary)
 			}
 			out := testkit.TempDir(t)
-			rig.Equal(t, "the skips", strings.Join(s.skips("cp", b.at("/data/."), out), " "), "tmp:mount_boundary unlisted:mount_boundary")
+			rig.Equal(t, "the skips", strings.Join(s.skips("cp", b.at("/data/."), out), " "),
+				"tmp:mount_boundary unlisted:mount_boundary")
 			treetest.Holds(t, out, "own=O", "inner/deep=D")
 
 			// No change takes a mount point away, or spans two filesystems.
 			treetest.Plant(t, out, "first=F", "inner/new=N")
 			for _, args := range [][]string{
-				{"rm", "-r", b.at("/data/inner")}, {"mv", b.at("/data/inner"), b.at("/data/moved")}, {"mv", b.at("/data/own"), b.at("/data/inner/")},
+				{"rm", "-r", b.at("/data/inner")}, {"mv", b.at("/data/inner"), b.at("/data/moved")},
+				{"mv", b.at("/data/own"), b.at("/data/inner/")},
 				{"cp", "--replace", out + "/.", b.at("/data/inner")}, {"cp", out + "/.", b.at("/data")},
 			} {
 				s.Sluice(args...).Fails(1, copywork.MountBoundary)
@@ -64,9 +78,13 @@ func TestARefusedHostSideStaysRefused(t *testing.T) {
 		testkit.WriteFile(t, keys+"/id", "key")
 		treetest.Plant(t, e.dir()+"/data", "own/file=engine's")
 		volume := e.do(t, "volume", "create", "--opt", "type=none", "--opt", "o=bind", "--opt", "device="+keys)
-		b := e.create(t, "-v "+s.Agent.StateDir+":/state:ro -v "+keys+":/keys -v "+e.dir()+"/data/own:/engine -v "+volume+":/disguised")
+		b := e.create(
+			t,
+			"-v "+s.Agent.StateDir+":/state:ro -v "+keys+":/keys -v "+e.dir()+"/data/own:/engine -v "+volume+":/disguised",
+		)
 		b.inBothStates(func() {
-			for path, why := range map[string]string{"/state": "own state", "/keys": "credentials", "/engine": "engine's data", "/disguised": "credentials"} {
+			for path, why := range map[string]string{"/state": "own state", "/keys": "credentials", "/engine": "engine's data",
+				"/disguised": "credentials"} {
 				s.Sluice("ls", b.at(path)).Fails(1, copywork.MountBoundary, why)
 			}
 		})
@@ -79,7 +97,8 @@ func TestReadOnlyStaysReadOnly(t *testing.T) {
 		treetest.Plant(t, data, "d/kept=K", "tmp/")
 		b := e.create(t, "--read-only --tmpfs /tmp --tmpfs /data/tmp -v "+data+":/data:ro")
 		b.inBothStates(func() {
-			for _, args := range [][]string{{"cp", "file", b.at("/data")}, {"cp", data + "/d", b.at("/data")}, {"rm", b.at("/data/d/kept")}, {"mkdir", b.at("/data/new")}, {"mv", b.at("/data/d"), b.at("/data/e")}} {
+			for _, args := range [][]string{{"cp", "file", b.at("/data")}, {"cp", data + "/d", b.at("/data")},
+				{"rm", b.at("/data/d/kept")}, {"mkdir", b.at("/data/new")}, {"mv", b.at("/data/d"), b.at("/data/e")}} {
 				s.Sluice(args...).Fails(1, copywork.ReadOnly)
 			}
 			s.holds(b.at("/data/d/kept"), "K")
@@ -89,7 +108,8 @@ func TestReadOnlyStaysReadOnly(t *testing.T) {
 		s.Sluice("cp", "file", b.at("/tmp")).OK()
 		b.do("stop", "--time", "0")
 		s.Sluice("collect", b.name, "out", "--dir", "/tmp").Fails(1, copywork.NotRunning, "tmpfs")
-		rig.Equal(t, "the skips", strings.Join(s.skips("collect", b.name, "out", "--dir", "/data"), " "), "tmp:mount_boundary")
+		rig.Equal(t, "the skips", strings.Join(s.skips("collect", b.name, "out", "--dir", "/data"), " "),
+			"tmp:mount_boundary")
 	}, docker, podman)
 }
 
@@ -117,7 +137,10 @@ func TestAGuestsOwnMountsAreNotEntered(t *testing.T) {
 		s := serve(t, e.source(false, paths...))
 		job := testkit.TempDir(t) + "/job"
 		testkit.WriteFile(t, job, "umount /fuse-instead && exec /guest fuse /fuse /fuse-instead /srv/from-image")
-		b := e.run(t, "-v "+job+":/job "+mayMount+"-v /over -v /instead --tmpfs /tmp-over --tmpfs /tmp-instead -v /fuse -v /fuse-instead -v "+host.Dir+":/secret -- busy sh /job")
+		b := e.run(
+			t,
+			"-v "+job+":/job "+mayMount+"-v /over -v /instead --tmpfs /tmp-over --tmpfs /tmp-instead -v /fuse -v /fuse-instead -v "+host.Dir+":/secret -- busy sh /job",
+		)
 		b.awaitReady()
 		b.sh(`mount -o bind /secret /over; umount /instead; mount -o bind /secret /instead; mount -t tmpfs tmpfs /tmp-over
 			umount /tmp-instead; mount -o bind /dev /tmp-instead; mkdir /plain; mount -o bind /secret /plain`)

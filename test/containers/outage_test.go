@@ -96,7 +96,11 @@ func TestAnEngineThatHangs(t *testing.T) {
 	s.Sluice("cp", "file", b.at("/data")).OK()
 	testkit.Must(t, e.daemon.Process.Signal(syscall.SIGSTOP))
 	waiting := rig.Launch(t, s.Command("cat", b.at("/data/file")))
-	testkit.Eventually(t, "the work is at the hub", func() bool { return strings.Contains(s.Sluice("work", "ls").OK().Stdout, "pending") })
+	testkit.Eventually(
+		t,
+		"the work is at the hub",
+		func() bool { return strings.Contains(s.Sluice("work", "ls").OK().Stdout, "pending") },
+	)
 	s.folderWorks()
 	rig.Equal(t, "whether the folder had to wait for the container's work", waiting.Exited(), false)
 	waiting.Wait().Fails(75, copywork.Timeout, "does not answer")
@@ -115,7 +119,11 @@ func TestAListedMountThatHangs(t *testing.T) {
 	treetest.Plant(t, dir, "lower/", "upper/", "work/", "mount/")
 	server := rig.Launch(t, rig.Command(testkit.NeedProgram(t, "fuse-overlayfs"), nil, "-f", "-o",
 		fmt.Sprintf("timeout=0,lowerdir=%[1]s/lower,upperdir=%[1]s/upper,workdir=%[1]s/work", dir), dir+"/mount"))
-	testkit.Eventually(t, "it is mounted", func() bool { return strings.Contains(testkit.ReadFile(t, "/proc/self/mounts"), dir+"/mount") })
+	testkit.Eventually(
+		t,
+		"it is mounted",
+		func() bool { return strings.Contains(testkit.ReadFile(t, "/proc/self/mounts"), dir+"/mount") },
+	)
 	t.Cleanup(func() { _ = syscall.Unmount(dir+"/mount", syscall.MNT_DETACH) })
 	s := serve(t, "slots = 4\n"+e.source(false, "/data"))
 	b, other := e.run(t, "-v "+dir+"/mount:/data"), e.run(t, "")
@@ -131,7 +139,11 @@ func TestAListedMountThatHangs(t *testing.T) {
 	for range flood {
 		go func() { _, _ = c.Stat(t.Context(), client.Remote{Sandbox: b.name, Path: "/data/file"}) }()
 	}
-	testkit.Eventually(t, "all the works are at the hub", func() bool { return strings.Count(s.Sluice("work", "ls").OK().Stdout, b.name) > flood })
+	testkit.Eventually(
+		t,
+		"all the works are at the hub",
+		func() bool { return strings.Count(s.Sluice("work", "ls").OK().Stdout, b.name) > flood },
+	)
 	s.Sluice("cp", "file", other.at("/")).OK()
 	s.holds(other.at("/file"), "local")
 
@@ -155,7 +167,10 @@ func TestAListedMountThatHangs(t *testing.T) {
 func threadsInFUSE(t *testing.T, pid int) (n int) {
 	tasks := fmt.Sprintf("/proc/%d/task/", pid)
 	for _, task := range namesIn(t, tasks) {
-		if wchan, _ := os.ReadFile(tasks + task + "/wchan"); strings.Contains(string(wchan), "request_wait") || strings.Contains(string(wchan), "fuse") {
+		if wchan, _ := os.ReadFile(
+			tasks + task + "/wchan",
+		); strings.Contains(string(wchan), "request_wait") ||
+			strings.Contains(string(wchan), "fuse") {
 			n++
 		}
 	}

@@ -28,7 +28,11 @@ func TestExecCutsAFlood(t *testing.T) {
 		const limit = 64 << 20
 		s, b := serve(t, e.source(true)), e.run(t, "")
 		var stdout, stderr counter
-		cmd := client.Command{Args: []string{"sh", "-c", "dd if=/dev/zero bs=1M count=200 2>/dev/null; printf last >&2"}, Stdout: &stdout, Stderr: &stderr}
+		cmd := client.Command{
+			Args:   []string{"sh", "-c", "dd if=/dev/zero bs=1M count=200 2>/dev/null; printf last >&2"},
+			Stdout: &stdout,
+			Stderr: &stderr,
+		}
 		r, err := s.Client(s.Config).Exec(t.Context(), client.Remote{Sandbox: b.name}, cmd, client.Options{})
 		testkit.Must(t, err)
 		rig.Equal(t, "the exit", *r.Exit, copywork.Exit{StdoutCut: true})
@@ -43,7 +47,8 @@ func TestExecCutsAFlood(t *testing.T) {
 		s.Agent.Start()
 		cut := s.Sluice(script(b, "printf 12345; printf abcdefg >&2")...).OK()
 		rig.Equal(t, "stdout", cut.Stdout, "12345")
-		if !strings.HasPrefix(cut.Stderr, "abcde") || !strings.Contains(cut.Stderr, "stderr was cut") || strings.Contains(cut.Stderr, "stdout") {
+		if !strings.HasPrefix(cut.Stderr, "abcde") || !strings.Contains(cut.Stderr, "stderr was cut") ||
+			strings.Contains(cut.Stderr, "stdout") {
 			t.Errorf("stderr is %q", cut.Stderr)
 		}
 	}, docker, podman)
@@ -51,7 +56,10 @@ func TestExecCutsAFlood(t *testing.T) {
 
 // stallHub starts a command, and has it write while the hub takes nothing.
 func (s fixture) stallHub(b *box, text string, flags ...string) *rig.Process {
-	p := rig.Launch(s.T, s.Command(script(b, "echo begun; until rm /go 2>/dev/null; do sleep 0.1; done; "+text, flags...)...))
+	p := rig.Launch(
+		s.T,
+		s.Command(script(b, "echo begun; until rm /go 2>/dev/null; do sleep 0.1; done; "+text, flags...)...),
+	)
 	testkit.Eventually(s.T, "it has begun", func() bool { return p.Stdout() != "" })
 	s.Hub.Signal(syscall.SIGSTOP)
 	testkit.WriteFile(s.T, b.root()+"/go", "")
@@ -62,13 +70,20 @@ func TestExecWhileTheHubTakesNothing(t *testing.T) {
 	each(t, func(t *testing.T, e *engine) {
 		s, b := serve(t, e.source(true)), e.run(t, "")
 		p := s.stallHub(b, "sleep 909 & exec cat /dev/zero >&2", "--timeout", "8s")
-		testkit.Eventually(t, "its timeout has ended it", func() bool { return b.sh("ps -o args | grep -c '^sleep\\|^cat\\|^sh -c echo' || true") == "0" })
+		testkit.Eventually(
+			t,
+			"its timeout has ended it",
+			func() bool { return b.sh("ps -o args | grep -c '^sleep\\|^cat\\|^sh -c echo' || true") == "0" },
+		)
 		s.Hub.Signal(syscall.SIGCONT)
 		rig.Equal(t, "whether the timeout is named", strings.Contains(p.Wait().Stderr, "past its timeout"), true)
 
 		// The command counts what it has written, and stands still once all buffers are full.
 		const block = 32 << 10
-		p = s.stallHub(b, fmt.Sprintf("echo $$ >/pid; while dd if=/dev/zero bs=%d count=8 2>/dev/null; do echo >>/count; done", block))
+		p = s.stallHub(
+			b,
+			fmt.Sprintf("echo $$ >/pid; while dd if=/dev/zero bs=%d count=8 2>/dev/null; do echo >>/count; done", block),
+		)
 		written, still := 0, 0
 		testkit.Eventually(t, "it stands still", func() bool {
 			count, _ := os.ReadFile(b.root() + "/count")

@@ -71,7 +71,18 @@ func TestPlacementBesideDockerCp(t *testing.T) {
 					if way == "out" {
 						from, to, args = to, from, []string{"cp", b.at(guest + src), local + dst}
 					}
-					treetest.Plant(t, from, "f=F", "d/a=A", "d/s/b=B", "link->f", "via->d", "links/in->a", "outward/out->/etc/passwd", "special/fifo|")
+					treetest.Plant(
+						t,
+						from,
+						"f=F",
+						"d/a=A",
+						"d/s/b=B",
+						"link->f",
+						"via->d",
+						"links/in->a",
+						"outward/out->/etc/passwd",
+						"special/fifo|",
+					)
 					treetest.Plant(t, to, strings.Fields(row.before)...)
 					before, cmd := testkit.Snap(t, to).Below(), s.Command(args...)
 					if tool == "docker" {
@@ -96,5 +107,6 @@ func TestPlacementBesideDockerCp(t *testing.T) {
 	testkit.Must(t, errors.Join(os.Chown(s.Path("file"), 55, 66), syscall.Chmod(s.Path("file"), 0o4755)))
 	s.Sluice("cp", "file", b.at("/srv/sluice")).OK()
 	e.do(t, "cp", s.Path("file"), b.at("/srv/docker"))
-	rig.Equal(t, "the owners and modes", b.sh("echo $(stat -c %u:%g:%a /srv/sluice /srv/docker)"), "1234:2345:755 55:66:4755")
+	rig.Equal(t, "the owners and modes", b.sh("echo $(stat -c %u:%g:%a /srv/sluice /srv/docker)"),
+		"1234:2345:755 55:66:4755")
 }

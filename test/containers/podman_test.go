@@ -63,5 +63,9 @@ func (e *engine) install(t *testing.T) {
 	testkit.Must(t, syscall.Mount(installed, e.prefix(), "", syscall.MS_BIND, ""))
 	// The shared settings end in the table [engine].
 	const own = "conmon_path = [\"%[1]s/bin/conmon\"]\nhelper_binaries_dir = [\"%[1]s/lib/podman\"]\nhooks_dir = []\n"
-	testkit.WriteFile(t, e.prefix()+".conf", testkit.ReadFile(t, "/etc/containers/containers.conf")+fmt.Sprintf(own, e.prefix()))
+	testkit.WriteFile(
+		t,
+		e.prefix()+".conf",
+		testkit.ReadFile(t, "/etc/containers/containers.conf")+fmt.Sprintf(own, e.prefix()),
+	)
 }

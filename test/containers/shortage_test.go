@@ -79,7 +79,8 @@ func TestACommandIsNotReportedKilledWhileItRuns(t *testing.T) {
 			}
 			return 0
 		})
-		rig.Equal(t, "the cause", s.exitOf(b, "exec sleep 921 >/dev/null 2>&1", "--timeout", "1s").Cause, copywork.CauseTimeout)
+		rig.Equal(t, "the cause", s.exitOf(b, "exec sleep 921 >/dev/null 2>&1", "--timeout", "1s").Cause,
+			copywork.CauseTimeout)
 		rig.Equal(t, "what is left", b.sleepers(), "")
 	}, docker)
 }

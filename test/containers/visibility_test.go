@@ -193,7 +193,8 @@ func TestOptionsThatKeepAMountInPlace(t *testing.T) {
 		s.Sluice("cp", "file", b.at("/memory/")).Fails(1, copywork.NotRunning, "option device")
 		b.do("start")
 		// The engine's filling of a new volume from the image does not overwrite what was staged.
-		rig.Equal(t, "what the container sees", b.sh("cat /a/file /b/file /c/file /srv/from-image/file"), strings.Repeat("local", 4))
+		rig.Equal(t, "what the container sees", b.sh("cat /a/file /b/file /c/file /srv/from-image/file"),
+			strings.Repeat("local", 4))
 	}, docker, podman)
 }
 
@@ -206,7 +207,11 @@ func (e *engine) createWithSubpath(t *testing.T, volume, subpath string) *box {
 		"volumes": [{"Name": %q, "Dest": "/data", "SubPath": %q}]}`, b.name, volume, subpath)
 	dial := func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", e.socket()) }
 	client := http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
-	resp, err := client.Post("http://engine/v4.0.0/libpod/containers/create", "application/json", strings.NewReader(request))
+	resp, err := client.Post(
+		"http://engine/v4.0.0/libpod/containers/create",
+		"application/json",
+		strings.NewReader(request),
+	)
 	testkit.Must(t, err)
 	defer resp.Body.Close()
 	if reply, _ := io.ReadAll(resp.Body); resp.StatusCode != http.StatusCreated {
@@ -250,7 +255,11 @@ func TestAStoppedRootFilesystemUnderTheUnit(t *testing.T) {
 
 // Without CAP_SYS_PTRACE, the agent sees only the mounts that spread to its own namespace.
 func TestTheRemedyForAHiddenRootFilesystemWorks(t *testing.T) {
-	spreading := &engine{name: "podman-spreading", podman: true, flags: []string{"--storage-opt", "overlay.skip_mount_home=true"}}
+	spreading := &engine{
+		name:   "podman-spreading",
+		podman: true,
+		flags:  []string{"--storage-opt", "overlay.skip_mount_home=true"},
+	}
 	each(t, func(t *testing.T, e *engine) {
 		s := serveByUnit(t, e.source(false), "CapabilityBoundingSet=~CAP_SYS_PTRACE", "AmbientCapabilities=~CAP_SYS_PTRACE")
 		cat := rig.Run(t, s.Command("cat", e.create(t, "").at("/srv/from-image/file")))

@@ -33,8 +33,12 @@ func TestAnAgentInsideAVM(t *testing.T) {
 	hub := fmt.Sprintf("hub = %q\n", strings.Replace(s.Link, "127.0.0.1", "10.0.2.2", 1))
 	testkit.WriteFile(t, root+"/etc/sluice/agent.toml", hub+manual.Block(t, "docs/containers.md", "token_file"))
 	testkit.WriteFile(t, root+"/etc/sluice/token", s.Sluice("token", "create", "--ephemeral").OK().Stdout)
-	vm := rig.Launch(t, rig.Command(qemu, nil, "-accel", "tcg", "-m", "512", "-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot",
-		"-nic", "user,model=virtio-net-pci", "-kernel", kernels[0], "-initrd", initramfs(t, root, kernels[0]), "-append", "console=ttyS0 quiet panic=-1 rootfstype=tmpfs"))
+	vm := rig.Launch(
+		t,
+		rig.Command(qemu, nil, "-accel", "tcg", "-m", "512", "-nodefaults", "-display", "none", "-serial", "stdio",
+			"-no-reboot", "-nic", "user,model=virtio-net-pci", "-kernel", kernels[0], "-initrd", initramfs(t, root, kernels[0]),
+			"-append", "console=ttyS0 quiet panic=-1 rootfstype=tmpfs"),
+	)
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(tail(vm.Stdout()), vm.Log())
@@ -60,8 +64,11 @@ func initramfs(t *testing.T, root, kernel string) string {
 	installBusyBox(t, root)
 	files := map[string]string{"testdata/init": "/init", rig.Bin(t) + "/sluice-agent": "/bin/sluice-agent"}
 	version := strings.TrimPrefix(filepath.Base(kernel), "vmlinuz-")
-	needed := rig.Run(t, exec.Command(testkit.NeedProgram(t, "modprobe"), "--set-version", version, "--show-depends", "--all", "virtio_pci", "virtio_net")).OK()
-	for i, word := range slices.DeleteFunc(strings.Fields(needed.Stdout), func(word string) bool { return !strings.Contains(word, ".ko") }) {
+	needed := rig.Run(t, exec.Command(testkit.NeedProgram(t, "modprobe"), "--set-version", version, "--show-depends",
+		"--all", "virtio_pci", "virtio_net")).
+		OK()
+	for i, word := range slices.DeleteFunc(strings.Fields(needed.Stdout),
+		func(word string) bool { return !strings.Contains(word, ".ko") }) {
 		files[word] = cmp.Or(files[word], fmt.Sprintf("/modules/%02d.ko", i))
 	}
 	for from, to := range files {

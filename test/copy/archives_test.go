@@ -126,11 +126,18 @@ func TestStreams(t *testing.T) {
 		s.unpack(archive, "/d", "--replace").OK()
 		treetest.Holds(s, s.Guest, "d/a=A", "file=F")
 	})
-	for source, want := range map[string]string{"/d": "d/a=A d/s/", "/d/": "d/a=A d/s/", "/d/.": "a=A s/", "/d/a": "a=A", "/": "d/a=A d/s/"} {
+	for source, want := range map[string]string{"/d": "d/a=A d/s/", "/d/": "d/a=A d/s/", "/d/.": "a=A s/", "/d/a": "a=A",
+		"/": "d/a=A d/s/"} {
 		inWorkspace(r, "a tar on stdout of "+source, func(s workspace) {
 			treetest.Plant(s, s.Guest, "d/a=A", "d/s/")
 			result := s.Sluice("cp", "--json", s.Box+":"+source, "-").OK()
-			if r := rig.Decode[copywork.Receipt](s, result.Stderr); r.SHA256 != fmt.Sprintf("%x", sha256.Sum256([]byte(result.Stdout))) {
+			if r := rig.Decode[copywork.Receipt](
+				s,
+				result.Stderr,
+			); r.SHA256 != fmt.Sprintf(
+				"%x",
+				sha256.Sum256([]byte(result.Stdout)),
+			) {
 				s.Errorf("the digest is not that of the tar: %+v", r)
 			}
 			s.unpack([]byte(result.Stdout), "/back").OK()

@@ -60,12 +60,13 @@ func TestFilesThatChange(t *testing.T) {
 		path, size := filepath.Join(s.Local, "log"), int64(1<<20)
 		plantSparse(s, path, size)
 		treetest.Plant(s, s.Guest, "log=old")
-		_, err := r.Client(r.Config).CopyIn(s.Context(), []string{path}, client.Remote{Sandbox: s.Box, Path: "/log"}, client.Options{
-			Progress: func(int64, int64) {
-				size--
-				_ = os.Truncate(path, size) // or the copy succeeds, and the test fails
-			},
-		})
+		_, err := r.Client(r.Config).
+			CopyIn(s.Context(), []string{path}, client.Remote{Sandbox: s.Box, Path: "/log"}, client.Options{
+				Progress: func(int64, int64) {
+					size--
+					_ = os.Truncate(path, size) // or the copy succeeds, and the test fails
+				},
+			})
 		if !errors.Is(err, copywork.SourceChanged) {
 			s.Errorf("got %v", err)
 		}

@@ -21,10 +21,12 @@ func TestFilters(t *testing.T) {
 		code              copywork.Code
 	}{
 		{name: "include at any depth", flags: "--include **/*.xml", want: "a.xml= sub/b.xml= tmp/d.xml="},
-		{name: "include at the top", flags: "--include *.xml --include empty --include ./sub/tmp/", want: "a.xml= empty/ sub/tmp/c="},
+		{name: "include at the top", flags: "--include *.xml --include empty --include ./sub/tmp/",
+			want: "a.xml= empty/ sub/tmp/c="},
 		{name: "excludes win", flags: "--exclude tmp --include tmp/d.xml --include a.*", want: "a.xml= a.log="},
 		{name: "an exception", flags: "--exclude * --exclude !sub/tmp", want: "sub/tmp/c="},
-		{name: "a file from Windows", flags: "--exclude-from " + patterns, want: "a.xml= sub/b.xml= sub/keep.log= sub/tmp/c= empty/"},
+		{name: "a file from Windows", flags: "--exclude-from " + patterns,
+			want: "a.xml= sub/b.xml= sub/keep.log= sub/tmp/c= empty/"},
 		{name: "a file does not undo a flag", flags: "--exclude sub --exclude-from " + patterns, want: "a.xml= empty/"},
 		{name: "no match allowed", flags: "--include *.pdf --allow-empty"},
 		{name: "no match", flags: "--include *.pdf", code: copywork.NotFound},

@@ -47,7 +47,8 @@ func TestTheAgentsLimits(t *testing.T) {
 			for i := range 16 {
 				plantSparse(s, filepath.Join(s.Local, fmt.Sprint(i)), 512<<10)
 			}
-			s.unpack(s.shell(s.Local, "tar -c . | "+compress, "tar", compress), "/new").Fails(1, copywork.LimitExceeded, "max_bytes")
+			s.unpack(s.shell(s.Local, "tar -c . | "+compress, "tar", compress), "/new").
+				Fails(1, copywork.LimitExceeded, "max_bytes")
 			treetest.Holds(s, s.Guest)
 		})
 	}

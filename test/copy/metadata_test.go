@@ -17,23 +17,53 @@ import (
 	"example.com/sluice/test/internal/rig"
 )
 
-var oddNames = []string{"🎉", "new\nline", "\xff", "\x1b[2J", " ", "-rf", "...", "a..b", `back\slash`, "*?[%2F#&+", "é", "e\u0301", "A", "a", strings.Repeat("n", 255)}
+var oddNames = []string{
+	"🎉",
+	"new\nline",
+	"\xff",
+	"\x1b[2J",
+	" ",
+	"-rf",
+	"...",
+	"a..b",
+	`back\slash`,
+	"*?[%2F#&+",
+	"é",
+	"e\u0301",
+	"A",
+	"a",
+	strings.Repeat("n", 255),
+}
 
 // plantVariety makes a tree with some of everything that a copy keeps.
 func plantVariety(t testing.TB, root string) {
 	t.Helper()
-	treetest.Plant(t, root, "empty/", "nothing=", "script=#!/bin/sh", "secret=s", "locked/inner/a=A", "shared/twin=>script",
-		"node_modules/tool/cli.js=js", "node_modules/.bin/tool->../tool/cli.js", "dangling->absent", "odd-link->\xff\n")
+	treetest.Plant(
+		t,
+		root,
+		"empty/",
+		"nothing=",
+		"script=#!/bin/sh",
+		"secret=s",
+		"locked/inner/a=A",
+		"shared/twin=>script",
+		"node_modules/tool/cli.js=js",
+		"node_modules/.bin/tool->../tool/cli.js",
+		"dangling->absent",
+		"odd-link->\xff\n",
+	)
 	testkit.WriteFile(t, filepath.Join(root, "noise"), testkit.NoiseString(1, 300<<10))
 	for _, name := range oddNames {
 		testkit.WriteFile(t, filepath.Join(root, "names", name, name), name)
 	}
-	for name, mode := range map[string]fs.FileMode{".": 0o750, "script": 0o755, "secret": 0o400, "shared": 0o777, "locked/inner": 0o500, "locked": 0o555} {
+	for name, mode := range map[string]fs.FileMode{".": 0o750, "script": 0o755, "secret": 0o400, "shared": 0o777,
+		"locked/inner": 0o500, "locked": 0o555} {
 		testkit.Must(t, os.Chmod(filepath.Join(root, name), mode))
 	}
 	for name, mtime := range map[string]time.Time{
-		".": time.Unix(1e9, 1), "nothing": time.Unix(0, 0), "secret": time.Unix(-1e6, 250), "dangling": time.Unix(5e8, 999999999),
-		"empty": time.Date(2300, 1, 1, 0, 0, 0, 0, time.UTC),
+		".": time.Unix(1e9, 1), "nothing": time.Unix(0, 0), "secret": time.Unix(-1e6, 250),
+		"dangling": time.Unix(5e8, 999999999),
+		"empty":    time.Date(2300, 1, 1, 0, 0, 0, 0, time.UTC),
 	} {
 		rig.SetTime(t, filepath.Join(root, name), mtime)
 	}
@@ -73,7 +103,8 @@ func TestKept(t *testing.T) {
 		}
 	})
 	bothWays(r, "one file, with its digest", func(t transfer) {
-		for compress, content := range map[string]string{"auto": strings.Repeat("text", 1<<19), "always": "", "never": testkit.NoiseString(2, 100<<10)} {
+		for compress, content := range map[string]string{"auto": strings.Repeat("text", 1<<19), "always": "",
+			"never": testkit.NoiseString(2, 100<<10)} {
 			path := filepath.Join(t.src, compress)
 			testkit.WriteFile(t, path, content)
 			t.Must(os.Chmod(path, 0o751))
@@ -142,7 +173,11 @@ func TestSkips(t *testing.T) {
 		treetest.Holds(s, s.Guest, all...)
 		s.Must(os.RemoveAll(filepath.Join(s.Local, "d")))
 
-		if r := s.outward().cp("d d", "--strict").Fails(1, copywork.Symlink, "abs").Receipt(); r.State != copywork.StateFailed || r.Files != 0 {
+		if r := s.outward().
+			cp("d d", "--strict").
+			Fails(1, copywork.Symlink, "abs").
+			Receipt(); r.State != copywork.StateFailed ||
+			r.Files != 0 {
 			s.Errorf("nothing arrived, but the receipt is %+v", r)
 		}
 		treetest.Holds(s, s.Local)
@@ -157,7 +192,8 @@ func TestSkips(t *testing.T) {
 			t.Must(os.Link(filepath.Join(t.src, "d/fifo"), filepath.Join(t.src, "d", time.Duration(i).String())))
 		}
 		result := t.cp("d d").OK()
-		if r := result.Receipt(); len(r.Skipped) != 1000 || r.SkippedTotal != 1005 || !strings.Contains(result.Stderr, "skipped 5 more") {
+		if r := result.Receipt(); len(r.Skipped) != 1000 || r.SkippedTotal != 1005 ||
+			!strings.Contains(result.Stderr, "skipped 5 more") {
 			t.Errorf("%d of %d skips are listed", len(r.Skipped), r.SkippedTotal)
 		}
 	})

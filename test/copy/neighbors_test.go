@@ -18,7 +18,8 @@ func TestACopyHarmsNothingBesideIt(t *testing.T) {
 		treetest.Plant(t, t.src, "d/tmp/a=", "d/locked/b=", "d/tmp/new/")
 		treetest.Plant(t, t.dst, "d/tmp/", "d/locked/")
 		t.Must(os.Chmod(t.src+"/d/tmp", 0o777))
-		for name, mode := range map[string]fs.FileMode{"d": 0o775 | fs.ModeSetgid, "d/tmp": 0o777 | fs.ModeSticky, "d/locked": 0o555 | fs.ModeSticky} {
+		for name, mode := range map[string]fs.FileMode{"d": 0o775 | fs.ModeSetgid, "d/tmp": 0o777 | fs.ModeSticky,
+			"d/locked": 0o555 | fs.ModeSticky} {
 			t.Must(os.Chmod(filepath.Join(t.dst, name), mode))
 		}
 		t.cp("d ").OK()
@@ -28,7 +29,8 @@ func TestACopyHarmsNothingBesideIt(t *testing.T) {
 		t.hasMode(0o1755, t.dst, "d/locked")
 	})
 	for paths, code := range map[string]copywork.Code{
-		"a/. b/. m": copywork.IsADirectory, "b/. a/. m": copywork.NotADirectory, "a/x b/. m": copywork.IsADirectory, "a/. b/x m": copywork.IsADirectory,
+		"a/. b/. m": copywork.IsADirectory, "b/. a/. m": copywork.NotADirectory, "a/x b/. m": copywork.IsADirectory,
+		"a/. b/x m": copywork.IsADirectory,
 		"a/x c/. m": copywork.NotADirectory,
 	} {
 		bothWays(r, "a file and a directory clash in "+paths, func(t transfer) {

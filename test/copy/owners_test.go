@@ -108,7 +108,9 @@ func TestWithoutRoot(t *testing.T) {
 		treetest.Plant(s, s.Guest, "d/theirs/a=A")
 		rig.ChownToNobody(s, s.Guest)
 		s.Must(os.Chown(s.Guest+"/d/theirs", 0, 0))
-		r := s.Sluice("rm", "-r", "--json", s.Box+":/d").Fails(1, copywork.Partial, "permission denied", "1 files", "/unremoved-").Receipt()
+		r := s.Sluice("rm", "-r", "--json", s.Box+":/d").
+			Fails(1, copywork.Partial, "permission denied", "1 files", "/unremoved-").
+			Receipt()
 		treetest.Holds(s, s.Guest, "unremoved-"+r.ID+"/theirs/a=A")
 	})
 	inWorkspace(r, "what cannot be read fails cp and is skipped by collect", func(s workspace) {

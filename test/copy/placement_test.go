@@ -45,7 +45,8 @@ func TestPlacement(t *testing.T) {
 		{name: "contents replace nothing", paths: "d/. x", flag: "--replace", after: "x/a=A x/s/b=B"},
 		{name: "contents to a file", paths: "d/. g", flag: "--replace", before: "g=old", code: copywork.NotADirectory},
 		{name: "a merge that clashes with a file", paths: "d/. x", before: "x/a=old x/s=S", code: copywork.NotADirectory},
-		{name: "a merge that clashes with a directory", paths: "d/. x", before: "x/a=old x/s/b/", code: copywork.IsADirectory},
+		{name: "a merge that clashes with a directory", paths: "d/. x", before: "x/a=old x/s/b/",
+			code: copywork.IsADirectory},
 		{name: "several", paths: "d f d/s/. x", after: "x/b=B x/d/a=A x/d/s/b=B x/f=F"},
 		{name: "several to a file", paths: "d f g", before: "g=old", code: copywork.NotADirectory},
 		{name: "several of one name", paths: "f e/f x", code: copywork.InvalidRequest},
@@ -73,18 +74,22 @@ func TestPlacement(t *testing.T) {
 
 func TestPlacementAtTheEdges(t *testing.T) {
 	r := start(t, rig.Options{})
-	bothWays(r, "parents are 0755 whatever the umask, and a directory that takes contents keeps its mode", func(t transfer) {
-		treetest.Plant(t, t.src, "d/a=A")
-		t.Must(os.Chmod(filepath.Join(t.src, "d"), 0o750))
-		cmd := t.Command(t.cpArgs([]string{"d", "x/y/z"})...)
-		cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `umask 077; exec "$@"`, "sh"}, cmd.Args...)
-		rig.Run(t, cmd).OK()
-		t.cp("d/. x").OK()
-		t.hasMode(0o755, t.dst, "x")
-		t.hasMode(0o755, t.dst, "x/y")
-		t.hasMode(0o750, t.dst, "x/y/z")
-		t.hasMode(0o644, t.dst, "x/y/z/a")
-	})
+	bothWays(
+		r,
+		"parents are 0755 whatever the umask, and a directory that takes contents keeps its mode",
+		func(t transfer) {
+			treetest.Plant(t, t.src, "d/a=A")
+			t.Must(os.Chmod(filepath.Join(t.src, "d"), 0o750))
+			cmd := t.Command(t.cpArgs([]string{"d", "x/y/z"})...)
+			cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `umask 077; exec "$@"`, "sh"}, cmd.Args...)
+			rig.Run(t, cmd).OK()
+			t.cp("d/. x").OK()
+			t.hasMode(0o755, t.dst, "x")
+			t.hasMode(0o755, t.dst, "x/y")
+			t.hasMode(0o750, t.dst, "x/y/z")
+			t.hasMode(0o644, t.dst, "x/y/z/a")
+		},
+	)
 	inWorkspace(r, "a guest's link is replaced by a file and refused otherwise", func(s workspace) {
 		treetest.Plant(s, s.Local, "f=F", "d/a=A")
 		treetest.Plant(s, s.Guest, "k=K", "real/", "to-file->k", "to-dir->real")
@@ -119,7 +124,8 @@ func TestPlacementAtTheEdges(t *testing.T) {
 		there := s.Box + ":/x"
 		for _, args := range [][]string{
 			{"cp", "a"}, {"cp", "a", "b"}, {"cp", there, there}, {"cp", "a", there, "b"}, {"cp", "-", "a", there},
-			{"cp", "--replace", "a", "b", there}, {"cp", "--owner", "root", "a", there}, {"cp", "--compress", "gzip", "a", there},
+			{"cp", "--replace", "a", "b", there}, {"cp", "--owner", "root", "a", there},
+			{"cp", "--compress", "gzip", "a", there},
 			{"cp", "--detach", there, "a"}, {"cp", "--keep", "1h", "a", there}, {"cp", "--owner", "1:1", there, "-"},
 			{"cp", "--detach", "--replace", there}, {"collect", s.Box}, {"collect", s.Box, "-"}, {"stage", s.Box},
 		} {

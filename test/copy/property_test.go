@@ -21,17 +21,26 @@ import (
 var (
 	anyName = rapid.OneOf(
 		rapid.SampledFrom(oddNames),
-		rapid.Map(rapid.SliceOfN(rapid.ByteRange(1, 255), 1, 120), func(b []byte) string { return strings.ReplaceAll(string(b), "/", "_") }),
+		rapid.Map(
+			rapid.SliceOfN(rapid.ByteRange(1, 255), 1, 120),
+			func(b []byte) string { return strings.ReplaceAll(string(b), "/", "_") },
+		),
 	).Filter(func(name string) bool {
 		_, err := copywork.ParseName(name)
 		return err == nil
 	})
 	// The sizes straddle a tar's block, a hole, an inline blob and a buffer.
 	anySize = rapid.Custom(func(t *rapid.T) int {
-		return max(0, rapid.SampledFrom([]int{0, 512, 32 << 10, 64 << 10, 256 << 10}).Draw(t, "near")+rapid.IntRange(-1, 1).Draw(t, "off"))
+		return max(
+			0,
+			rapid.SampledFrom([]int{0, 512, 32 << 10, 64 << 10, 256 << 10}).Draw(t, "near")+rapid.IntRange(-1, 1).Draw(t, "off"),
+		)
 	})
 	anyTime = rapid.Custom(func(t *rapid.T) time.Time {
-		return time.Unix(rapid.Int64Range(-1<<31+1, 1<<31-2).Draw(t, "seconds"), rapid.Int64Range(0, 1e9-1).Draw(t, "nanoseconds"))
+		return time.Unix(
+			rapid.Int64Range(-1<<31+1, 1<<31-2).Draw(t, "seconds"),
+			rapid.Int64Range(0, 1e9-1).Draw(t, "nanoseconds"),
+		)
 	})
 )
 
@@ -103,8 +112,11 @@ func TestRandomTreesMakeTheRoundTrip(t *testing.T) {
 		// A second transfer lands on the first, to merge with it or replace it.
 		for range rapid.IntRange(1, 2).Draw(rt, "trips") {
 			opts := client.Options{
-				Strict: true, NoFsync: true, Replace: rapid.Bool().Draw(rt, "replace"),
-				Compress: rapid.SampledFrom([]copywork.Compression{copywork.CompressAuto, copywork.CompressNever}).Draw(rt, "compress"),
+				Strict:  true,
+				NoFsync: true,
+				Replace: rapid.Bool().Draw(rt, "replace"),
+				Compress: rapid.SampledFrom([]copywork.Compression{copywork.CompressAuto, copywork.CompressNever}).
+					Draw(rt, "compress"),
 			}
 			in, inErr := c.CopyIn(t.Context(), []string{source}, client.Remote{Sandbox: s.Box}, opts)
 			s.Must(os.MkdirAll(back, 0o755))

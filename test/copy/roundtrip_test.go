@@ -28,7 +28,9 @@ func TestATreeAndAFileGoInAndComeBack(t *testing.T) {
 		want := testkit.Snap(t, source)
 		testkit.Same(t, testkit.Snap(t, filepath.Join(r.Box, "a/b", name)), want)
 		testkit.Same(t, testkit.Snap(t, r.Path("back/"+name)), want)
-		if in.State != copywork.StateDone || in.Sandbox != "box@host" || in.Path != "/a/b/"+name || in.Files == 0 || in.Files != out.Files || in.Bytes != out.Bytes {
+		if in.State != copywork.StateDone || in.Sandbox != "box@host" || in.Path != "/a/b/"+name || in.Files == 0 ||
+			in.Files != out.Files ||
+			in.Bytes != out.Bytes {
 			t.Errorf("the receipts disagree:\n%+v\n%+v", in, out)
 		}
 		if name == "file" && (in.SHA256 != testkit.Digest(t, file) || out.SHA256 != in.SHA256 || in.Bytes != 5<<20+1) {

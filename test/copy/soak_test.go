@@ -21,7 +21,9 @@ func TestSoakADiskImageOf10GiB(t *testing.T) {
 		bothWays(r, image, func(t transfer) {
 			const size = 10 << 30
 			plantSparse(t, filepath.Join(t.src, image), size)
-			output, err := t.Command(t.cpArgs([]string{source, ""})...).CombinedOutput() // rig.Run would take a long copy for a hang
+			output, err := t.Command(t.cpArgs([]string{source, ""})...).
+				CombinedOutput()
+				// rig.Run would take a long copy for a hang
 			if err != nil {
 				t.Fatalf("%v: %s", err, output)
 			}
@@ -42,7 +44,12 @@ func (t transfer) imageArrived(name string) {
 	if got.Size != want.Size || got.Mode != want.Mode || got.Mtim != want.Mtim {
 		t.Fatalf("%s is %+v, want %+v", name, got, want)
 	}
-	if got, want := t.nonZero(filepath.Join(t.dst, name)), t.nonZero(filepath.Join(t.src, name)); len(want) == 0 || !maps.Equal(got, want) {
+	if got, want := t.nonZero(
+		filepath.Join(t.dst, name),
+	), t.nonZero(
+		filepath.Join(t.src, name),
+	); len(want) == 0 ||
+		!maps.Equal(got, want) {
 		t.Errorf("%s has %v, want %v", name, got, want)
 	}
 }

@@ -60,7 +60,16 @@ func TestStage(t *testing.T) {
 func TestCollect(t *testing.T) {
 	r := start(t, rig.Options{})
 	inWorkspace(r, "regular files only", func(s workspace) {
-		treetest.Plant(s, s.Guest, "outputs/a=A", "outputs/s/twin=>outputs/a", "outputs/link->a", "outputs/fifo|", "outputs/empty/", "other/b=B")
+		treetest.Plant(
+			s,
+			s.Guest,
+			"outputs/a=A",
+			"outputs/s/twin=>outputs/a",
+			"outputs/link->a",
+			"outputs/fifo|",
+			"outputs/empty/",
+			"other/b=B",
+		)
 		treetest.Plant(s, s.Local, "got/k=K")
 		s.Sluice("collect", s.Box, "got", "--strict").Fails(1, copywork.NotRegular)
 		s.skipped(s.Sluice("collect", "--json", s.Box, "got"), "fifo:not_regular", "link:symlink")

@@ -108,7 +108,12 @@ func TestTheGuestCanReadButNotChangeATreeThatIsArriving(t *testing.T) {
 func TestStagingShowsNothingThatAnExistingDirectoryHides(t *testing.T) {
 	s := ownedWorkspace(t, rig.Options{})
 	s.shell(s.Guest, "mkdir -m 700 work/roots work/stated")
-	staging, finish := s.unpackUpToTheEnd(map[string]int64{"stated/": 0o700}, "roots/key=secret", "stated/", "stated/key=secret")
+	staging, finish := s.unpackUpToTheEnd(
+		map[string]int64{"stated/": 0o700},
+		"roots/key=secret",
+		"stated/",
+		"stated/key=secret",
+	)
 	if got := rig.Run(t, s.as(guestUser, "grep", "-rls", "secret", staging)).Stdout; got != "" {
 		t.Errorf("the sandbox's user can read:\n%s", got)
 	}
@@ -161,8 +166,11 @@ func TestAWatcherAndGitSurviveASync(t *testing.T) {
 	s.Rig.Arm(t, "tree.received")
 	client := rig.Launch(t, s.Command("sync", "--delete", "--exclude", ".git", ".", s.Box+":/work"))
 	s.Rig.AwaitStep(t, "tree.received")
-	for _, look := range [][]string{{"find", ".", "!", "-readable"}, {git, "add", "--dry-run", "src"}, {git, "status", "-uall"}} {
-		if result := rig.Run(t, s.as(guestUser, look[0], look[1:]...)).OK(); result.Stderr != "" || look[0] == "find" && result.Stdout != "" {
+	for _, look := range [][]string{{"find", ".", "!", "-readable"}, {git, "add", "--dry-run", "src"},
+		{git, "status", "-uall"}} {
+		if result := rig.Run(t, s.as(guestUser, look[0], look[1:]...)).
+			OK(); result.Stderr != "" ||
+			look[0] == "find" && result.Stdout != "" {
 			t.Errorf("%q printed %s%s", look, result.Stdout, result.Stderr)
 		}
 	}

@@ -19,7 +19,8 @@ func TestTheAuditLogHasEverything(t *testing.T) {
 	r.Hub.Stop().OK()
 	r.Hub = rig.Launch(t, r.Daemon("sluice-hub", "serve", "--state-dir", r.HubDir, "--log-level", "error"))
 	testkit.Eventually(t, "the hub serves", func() bool { return r.Sluice("ls", "box:/").Exit == 0 })
-	key := rig.Decode[client.Key](t, r.Sluice("key", "create", "--json", "--allow", "write", "--sandbox", "box").OK().Stdout)
+	key := rig.Decode[client.Key](t,
+		r.Sluice("key", "create", "--json", "--allow", "write", "--sandbox", "box").OK().Stdout)
 	asKey := func(args ...string) rig.Result {
 		return r.SluiceAs(key.Secret, args...)
 	}
@@ -43,7 +44,8 @@ func TestTheAuditLogHasEverything(t *testing.T) {
 
 	all := r.Audit()
 	for want, n := range map[rig.AuditEvent]int{
-		{Event: "work ended", Key: key.ID, Kind: "in", Sandbox: "box@host", Path: copywork.Printable("/a\n\"b"), Bytes: 7, SHA256: fmt.Sprintf("%x", sha256.Sum256([]byte("content")))}: 1,
+		{Event: "work ended", Key: key.ID, Kind: "in", Sandbox: "box@host", Path: copywork.Printable("/a\n\"b"), Bytes: 7,
+			SHA256: fmt.Sprintf("%x", sha256.Sum256([]byte("content")))}: 1,
 		{Event: "work ended", Key: key.ID, Kind: "move", To: "/c"}:                       1,
 		{Event: "work ended", Key: key.ID, Path: "/nosuch", Code: "not_found"}:           1,
 		{Event: "refused", Key: key.ID, Code: "forbidden", Sandbox: "other", Path: "/x"}: 1,

@@ -31,7 +31,10 @@ type skewedHub struct {
 }
 
 func (h skewedHub) Enroll(ctx context.Context, _ *linkpb.EnrollRequest) (*linkpb.EnrollResponse, error) {
-	return &linkpb.EnrollResponse{}, grpc.SetTrailer(ctx, metadata.Pairs(link.TimeKey, time.Now().Add(h.lead).Format(time.RFC3339Nano)))
+	return &linkpb.EnrollResponse{}, grpc.SetTrailer(
+		ctx,
+		metadata.Pairs(link.TimeKey, time.Now().Add(h.lead).Format(time.RFC3339Nano)),
+	)
 }
 
 // hostOfSkewedHub starts such a hub, and returns a host that has a token for it.
@@ -39,18 +42,28 @@ func hostOfSkewedHub(t *testing.T, lead time.Duration) *host {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	testkit.Must(t, err)
 	now := time.Now().Add(lead)
-	template := &x509.Certificate{DNSNames: []string{link.ServerName}, NotBefore: now.Add(-5 * time.Minute), NotAfter: now.Add(24 * time.Hour)}
+	template := &x509.Certificate{
+		DNSNames:  []string{link.ServerName},
+		NotBefore: now.Add(-5 * time.Minute),
+		NotAfter:  now.Add(24 * time.Hour),
+	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	testkit.Must(t, err)
 	cert, err := x509.ParseCertificate(der)
 	testkit.Must(t, err)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	testkit.Must(t, err)
-	server := grpc.NewServer(grpc.Creds(credentials.NewServerTLSFromCert(&tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key})))
+	server := grpc.NewServer(
+		grpc.Creds(credentials.NewServerTLSFromCert(&tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key})),
+	)
 	linkpb.RegisterLinkServiceServer(server, skewedHub{lead: lead})
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
-	token := link.JoinToken{Secret: secret.Mint(secret.Join, secret.NewID()), Fingerprint: link.Fingerprint(cert), Address: listener.Addr().String()}
+	token := link.JoinToken{
+		Secret:      secret.Mint(secret.Join, secret.NewID()),
+		Fingerprint: link.Fingerprint(cert),
+		Address:     listener.Addr().String(),
+	}
 	return newHost(t, "host", token.Reveal())
 }
 
@@ -61,7 +74,8 @@ func TestAWrongClockAtFirstBootIsWaitedOut(t *testing.T) {
 		p := h.launch("run", m.env()...)
 		p.AwaitLog("cannot enroll yet")
 		m.await("READY=1")
-		if got := h.status(); got.State != agent.Enrolling || got.Error == nil || !strings.Contains(got.Error.Message, "clock") {
+		if got := h.status(); got.State != agent.Enrolling || got.Error == nil ||
+			!strings.Contains(got.Error.Message, "clock") {
 			t.Errorf("%+v", got)
 		}
 		h.diagnose(1).has("hub", agent.OK).has("clock", agent.Fail, says, "timedatectl")

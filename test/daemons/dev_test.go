@@ -41,10 +41,25 @@ func TestDevPrintsCommandsThatWorkAsPasted(t *testing.T) {
 		if len(pasted) != 3 {
 			t.Fatalf("dev printed:\n%s%s", dev.Stdout(), dev.Log())
 		}
-		if got := unprivileged("/bin/sh", "-ec", strings.Join(pasted, "\n")).Wait().OK().Stdout; got != testkit.ReadFile(t, filepath.Join(dir, "hello.txt")) {
+		if got := unprivileged(
+			"/bin/sh",
+			"-ec",
+			strings.Join(pasted, "\n"),
+		).Wait().
+			OK().
+			Stdout; got != testkit.ReadFile(
+			t,
+			filepath.Join(dir, "hello.txt"),
+		) {
 			t.Errorf("curl printed %q", got)
 		}
-		unprivileged(filepath.Join(bin, "sluice-hub"), "dev", "--dir", dir).Wait().Fails(1, copywork.Conflict, "another sluice-hub dev")
+		unprivileged(
+			filepath.Join(bin, "sluice-hub"),
+			"dev",
+			"--dir",
+			dir,
+		).Wait().
+			Fails(1, copywork.Conflict, "another sluice-hub dev")
 		dev.Stop().OK()
 		if _, err := os.Stat(filepath.Join(dir, "client.toml")); !errors.Is(err, fs.ErrNotExist) {
 			t.Error("client.toml outlives the hub that it names")

@@ -39,7 +39,8 @@ func (h *host) diagnose(exit int, env ...string) diagnosis {
 func (d diagnosis) has(check string, verdict agent.Verdict, texts ...string) diagnosis {
 	d.t.Helper()
 	if !slices.ContainsFunc(d.findings, func(f agent.Finding) bool {
-		return f.Check == check && f.Verdict == verdict && !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(f.Message+f.Remedy, text) })
+		return f.Check == check && f.Verdict == verdict &&
+			!slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(f.Message+f.Remedy, text) })
 	}) {
 		d.t.Errorf("no %s of %s with %q in %+v", verdict, check, texts, d.findings)
 	}
@@ -50,7 +51,11 @@ func TestDoctorChangesNothingAndLeavesTheLinkAlone(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{NoAgent: true})
 	h := newHost(t, "host", r.Token())
-	h.diagnose(0).has("certificate", agent.Warn, "not enrolled").has("hub", agent.OK).has("clock", agent.OK).has("agent", agent.Warn, "not running")
+	h.diagnose(0).
+		has("certificate", agent.Warn, "not enrolled").
+		has("hub", agent.OK).
+		has("clock", agent.OK).
+		has("agent", agent.Warn, "not running")
 	if _, err := os.Stat(h.stateDir); err == nil {
 		t.Error("doctor made the state directory")
 	}
@@ -61,7 +66,11 @@ func TestDoctorChangesNothingAndLeavesTheLinkAlone(t *testing.T) {
 	for _, check := range []string{"kernel", "config", "sources", "certificate", "hub", "clock", "agent"} {
 		d.has(check, agent.OK)
 	}
-	if text := h.launch("doctor certificate").Wait().OK().Stdout; !strings.HasPrefix(text, "ok  certificate  this host is host") || strings.Count(text, "\n") != 1 {
+	if text := h.launch("doctor certificate").
+		Wait().
+		OK().
+		Stdout; !strings.HasPrefix(text, "ok  certificate  this host is host") ||
+		strings.Count(text, "\n") != 1 {
 		t.Error(text)
 	}
 	h.launch("doctor karnel").Wait().Fails(2, copywork.InvalidRequest, "karnel")
@@ -83,7 +92,10 @@ func TestDoctorNamesEachFault(t *testing.T) {
 	h.start().Stop().OK()
 
 	testkit.Must(t, errors.Join(os.Chmod(h.stateDir, 0o755), os.Chmod(h.tokenFile, 0o644), os.Chmod(h.config, 0o666)))
-	h.diagnose(0).has("permissions", agent.Warn, h.stateDir, "0755").has("permissions", agent.Warn, h.tokenFile).has("permissions", agent.Warn, h.config)
+	h.diagnose(0).
+		has("permissions", agent.Warn, h.stateDir, "0755").
+		has("permissions", agent.Warn, h.tokenFile).
+		has("permissions", agent.Warn, h.config)
 
 	h.configure("slotz = 1")
 	h.diagnose(1).has("config", agent.Fail, "slotz")
@@ -130,6 +142,9 @@ func TestDoctorLooksThroughTheRunningAgentsEyes(t *testing.T) {
 		h.await(agent.Online)
 		return diagnosis{t, rig.Decode[[]agent.Finding](t, h.launch("doctor --json").Wait().Stdout)}
 	}
-	confined(`mount -t tmpfs tmpfs "$0"`).has("sources", agent.Fail, "sees another", "PrivateTmp=").has("permissions", agent.Warn, "lacks CAP_CHOWN,")
+	confined(
+		`mount -t tmpfs tmpfs "$0"`,
+	).has("sources", agent.Fail, "sees another", "PrivateTmp=").
+		has("permissions", agent.Warn, "lacks CAP_CHOWN,")
 	confined(`mount --bind -o ro "$0" "$0"`).has("sources", agent.Warn, "read-only")
 }

@@ -30,7 +30,11 @@ func newHost(t *testing.T, name, token string) *host {
 }
 
 func (h *host) configure(settings string) {
-	testkit.WriteFile(h.t, h.config, fmt.Sprintf("state_dir = %q\n%s\n[[source]]\ntype = \"dir\"\npath = %q\n", h.stateDir, settings, h.sandboxes))
+	testkit.WriteFile(
+		h.t,
+		h.config,
+		fmt.Sprintf("state_dir = %q\n%s\n[[source]]\ntype = \"dir\"\npath = %q\n", h.stateDir, settings, h.sandboxes),
+	)
 }
 
 func (h *host) launch(command string, env ...string) *rig.Process {
@@ -165,7 +169,11 @@ func TestABadTokenNamesItsCauseAndExits78(t *testing.T) {
 	} {
 		h := newHost(t, c.name, c.token)
 		testkit.WriteFile(t, h.config, c.settings+"\n"+testkit.ReadFile(t, h.config))
-		if log := h.launch("run").Wait().Fails(78, c.code, c.says).Stderr; len(c.token) > 10 && strings.Contains(log, c.token[:min(60, len(c.token))]) {
+		if log := h.launch("run").
+			Wait().
+			Fails(78, c.code, c.says).
+			Stderr; len(c.token) > 10 &&
+			strings.Contains(log, c.token[:min(60, len(c.token))]) {
 			t.Errorf("%s: the token is shown: %s", c.name, log)
 		}
 		// Whoever comes later can still learn why.
@@ -192,7 +200,9 @@ func TestABadConfigNamesItsCauseAndExits78(t *testing.T) {
 		`metrics_listen = 9445`:                              "line 2",
 	} {
 		h.configure(settings)
-		if result := h.launch("run").Wait(); result.Exit != 78 || !strings.Contains(result.Stderr, says) || strings.Contains(result.Stderr, token[:50]) {
+		if result := h.launch("run").
+			Wait(); result.Exit != 78 || !strings.Contains(result.Stderr, says) ||
+			strings.Contains(result.Stderr, token[:50]) {
 			t.Errorf("%s: exit %d: %s", settings, result.Exit, result.Stderr)
 		}
 	}

@@ -15,7 +15,10 @@ import (
 
 func TestTheHubHonoursOrRefusesEachSetting(t *testing.T) {
 	t.Parallel()
-	r := rig.Start(t, rig.Options{HubConfig: "[limits]\nticket_ttl = \"2h\"\nmax_ticket_ttl = \"1m\"\nmin_free_bytes = 0\n"})
+	r := rig.Start(
+		t,
+		rig.Options{HubConfig: "[limits]\nticket_ttl = \"2h\"\nmax_ticket_ttl = \"1m\"\nmin_free_bytes = 0\n"},
+	)
 	request := client.TicketRequest{Sandbox: "box", Path: "/f", Direction: copywork.KindIn}
 	ticket, err := r.Client(r.Config).CreateTicket(t.Context(), request)
 	testkit.Must(t, err)
@@ -55,9 +58,14 @@ func TestAMistakeInTheHubsAddressesOrLogIsBadConfig(t *testing.T) {
 	testkit.WriteFile(t, dir+"/logs/other", "stays")
 	api := "127.0.0.1:" + testkit.FreePort(t)
 	for setting, says := range map[string]string{
-		`audit_log = "../logs"`: "not a regular file", `link_address = ":7444"`: "link_address", `metrics_listen = "` + api + `"`: "a port of its own",
+		`audit_log = "../logs"`: "not a regular file", `link_address = ":7444"`: "link_address",
+		`metrics_listen = "` + api + `"`: "a port of its own",
 	} {
-		testkit.WriteFile(t, dir+"/hub/hub.toml", fmt.Sprintf("host = \"localhost\"\napi_listen = %q\nlink_listen = \"127.0.0.1:0\"\n%s", api, setting))
+		testkit.WriteFile(
+			t,
+			dir+"/hub/hub.toml",
+			fmt.Sprintf("host = \"localhost\"\napi_listen = %q\nlink_listen = \"127.0.0.1:0\"\n%s", api, setting),
+		)
 		hub("serve").Fails(78, copywork.InvalidRequest, says)
 	}
 	rig.Contains(t, testkit.ReadFile(t, dir+"/logs/other"), "stays")

@@ -25,7 +25,13 @@ func TestDoctorChecksTheLimitOnOpenFiles(t *testing.T) {
 		doctor := rig.Program(t, "sluice-agent", nil,
 			"doctor", "--json", "--config", r.Agent.ConfigFile, "descriptors")
 		d := diagnosis{t, rig.Decode[[]agent.Finding](t, rig.Run(t, doctor).Stdout)}
-		d.has("descriptors", want.verdict, want.text, fmt.Sprintf("the running agent may have %d files open", limit), "LimitNOFILE")
+		d.has(
+			"descriptors",
+			want.verdict,
+			want.text,
+			fmt.Sprintf("the running agent may have %d files open", limit),
+			"LimitNOFILE",
+		)
 	}
 }
 

@@ -21,13 +21,21 @@ type metricsRig struct {
 func startWithMetrics(t *testing.T) metricsRig {
 	hub, agent := "127.0.0.1:"+testkit.FreePort(t), "127.0.0.1:"+testkit.FreePort(t)
 	const setting = "metrics_listen = %q"
-	return metricsRig{rig.Start(t, rig.Options{HubConfig: fmt.Sprintf(setting, hub), AgentConfig: fmt.Sprintf(setting, agent)}), hub, agent}
+	return metricsRig{
+		rig.Start(t, rig.Options{HubConfig: fmt.Sprintf(setting, hub), AgentConfig: fmt.Sprintf(setting, agent)}),
+		hub,
+		agent,
+	}
 }
 
 func awaitSamples(t *testing.T, address string, samples ...string) {
 	t.Helper()
 	for _, sample := range samples {
-		testkit.Eventually(t, "there is "+sample, func() bool { return strings.Contains(rig.Scrape(t, address), "\nsluice_agent_"+sample+"\n") })
+		testkit.Eventually(
+			t,
+			"there is "+sample,
+			func() bool { return strings.Contains(rig.Scrape(t, address), "\nsluice_agent_"+sample+"\n") },
+		)
 	}
 }
 
@@ -38,8 +46,17 @@ func TestTheAgentsMetricsCountAndNameNothing(t *testing.T) {
 	testkit.WriteFile(t, w.Path("classified"), "12345")
 	w.Sluice("cp", "classified", "classified:/").OK()
 	w.Sluice("cp", "classified:/classified.not", ".").Fails(1, copywork.NotFound)
-	awaitSamples(t, w.agent, `online 1`, `links_total 1`, `open_works 0`, `works_total{kind="in",state="done"} 1`, `work_bytes_total{kind="in"} 5`,
-		`work_failures_total{code="not_found"} 1`, `work_failures_total{code="internal"} 0`)
+	awaitSamples(
+		t,
+		w.agent,
+		`online 1`,
+		`links_total 1`,
+		`open_works 0`,
+		`works_total{kind="in",state="done"} 1`,
+		`work_bytes_total{kind="in"} 5`,
+		`work_failures_total{code="not_found"} 1`,
+		`work_failures_total{code="internal"} 0`,
+	)
 	if text := rig.Scrape(t, w.agent); strings.Contains(text, "classified") {
 		t.Errorf("a name is in a label:\n%s", text)
 	}
@@ -75,7 +92,8 @@ func TestTheAlertsPassTheirTestsAndNameOnlyWhatIsServed(t *testing.T) {
 		served, lint.Stdin = served+text, strings.NewReader(text)
 		rig.Run(t, lint).OK()
 	}
-	selectors := regexp.MustCompile(`\b((?:sluice|process)_\w+)(?:\{(\w+)=~?"([^"]*)"\})?`).FindAllStringSubmatch(rules, -1)
+	selectors := regexp.MustCompile(`\b((?:sluice|process)_\w+)(?:\{(\w+)=~?"([^"]*)"\})?`).
+		FindAllStringSubmatch(rules, -1)
 	if len(selectors) == 0 {
 		t.Fatal("the alerts name no metric")
 	}
@@ -101,9 +119,17 @@ func TestTheHubsMetrics(t *testing.T) {
 	r.Sluice("ls", "box:/").Fails(1, copywork.SandboxAmbiguous)
 
 	page := rig.Scrape(t, address)
-	rig.Contains(t, page, `sluice_hub_works_total{kind="in",state="done"} 1`, `sluice_hub_work_bytes_total{kind="in"} 7`,
-		`sluice_hub_work_failures_total{code="not_found"} 1`, `sluice_hub_refusals_total{code="sandbox_ambiguous",door="api"} 1`,
-		`sluice_hub_providers{state="online"} 1`, `sluice_hub_providers{state="offline"} 1`, `sluice_hub_events_total{event="provider enrolled"} 2`)
+	rig.Contains(
+		t,
+		page,
+		`sluice_hub_works_total{kind="in",state="done"} 1`,
+		`sluice_hub_work_bytes_total{kind="in"} 7`,
+		`sluice_hub_work_failures_total{code="not_found"} 1`,
+		`sluice_hub_refusals_total{code="sandbox_ambiguous",door="api"} 1`,
+		`sluice_hub_providers{state="online"} 1`,
+		`sluice_hub_providers{state="offline"} 1`,
+		`sluice_hub_events_total{event="provider enrolled"} 2`,
+	)
 	for _, name := range []string{`"box`, `"host"`, "absent", "secret-name"} {
 		if strings.Contains(page, name) {
 			t.Errorf("%s is in a label", name)

@@ -69,15 +69,28 @@ func TestTheLinkAndTheClientWorkThroughAProxy(t *testing.T) {
 func workThroughAProxy(t *testing.T, serve func(http.Handler) *httptest.Server) {
 	t.Parallel()
 	const size = 3 << 20
-	r := rig.Start(t, rig.Options{NoAgent: true, HubConfig: `link_address = "hub.invalid:7444"` + "\n" + `public_url = "https://hub.invalid:7443"`})
+	r := rig.Start(
+		t,
+		rig.Options{
+			NoAgent:   true,
+			HubConfig: `link_address = "hub.invalid:7444"` + "\n" + `public_url = "https://hub.invalid:7443"`,
+		},
+	)
 	proxy := &tunnel{routes: map[string]string{"hub.invalid:7444": r.Link, "hub.invalid:7443": r.APIAddress()}}
 	server := serve(proxy)
 	t.Cleanup(server.Close)
 	if server.TLS != nil {
-		testkit.WriteFile(t, r.Path("proxy.pem"), string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
+		testkit.WriteFile(
+			t,
+			r.Path("proxy.pem"),
+			string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})),
+		)
 	}
 	through := func(user string) []string {
-		return []string{"HTTPS_PROXY=" + strings.Replace(server.URL, "//", "//"+user+"@", 1), "SSL_CERT_FILE=" + r.Path("proxy.pem")}
+		return []string{
+			"HTTPS_PROXY=" + strings.Replace(server.URL, "//", "//"+user+"@", 1),
+			"SSL_CERT_FILE=" + r.Path("proxy.pem"),
+		}
 	}
 
 	h := newHost(t, "host", r.Token())

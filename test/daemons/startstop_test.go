@@ -30,7 +30,8 @@ func TestDaemonsRefuseBadSetups(t *testing.T) {
 	r := rig.Start(t, rig.Options{})
 	rig.Run(t, r.Agent.Command()).Fails(1, copywork.Conflict, "another agent", r.Agent.StateDir, "Stop it first")
 	rig.Run(t, r.Daemon("sluice-hub", "serve", "--state-dir", r.HubDir)).Fails(1, copywork.Conflict, "another hub")
-	rig.Run(t, r.Daemon("sluice-hub", "init", "--state-dir", r.Path("new"), "--host", "https://hub:1")).Fails(1, copywork.InvalidRequest, "--host")
+	rig.Run(t, r.Daemon("sluice-hub", "init", "--state-dir", r.Path("new"), "--host", "https://hub:1")).
+		Fails(1, copywork.InvalidRequest, "--host")
 	rig.Run(t, r.Daemon("sluice-hub", "serve", "--state-dir", r.Dir)).Fails(78, copywork.NotFound, "sluice-hub init")
 
 	good, config := testkit.ReadFile(t, r.Agent.ConfigFile), filepath.Join(testkit.TempDir(t), "edited.toml")
@@ -54,12 +55,14 @@ func TestDaemonsRefuseBadSetups(t *testing.T) {
 		`cors_origins = ["example.com"]`: "origin", "[limits]\nticket_ttl = \"soon\"": "duration",
 	} {
 		testkit.WriteFile(t, config, "host = \"localhost\"\n"+setting)
-		rig.Run(t, r.Daemon("sluice-hub", "serve", "--state-dir", r.HubDir, "--config", config)).Fails(78, copywork.InvalidRequest, says)
+		rig.Run(t, r.Daemon("sluice-hub", "serve", "--state-dir", r.HubDir, "--config", config)).
+			Fails(78, copywork.InvalidRequest, says)
 	}
 
 	r.Sluice("mkdir", "box:/still-serving").OK()
 	r.Hub.Stop().OK()
-	rig.Run(t, r.Daemon("sluice-hub", "init", "--state-dir", r.HubDir, "--host", "localhost")).Fails(1, copywork.Conflict, "holds a hub already")
+	rig.Run(t, r.Daemon("sluice-hub", "init", "--state-dir", r.HubDir, "--host", "localhost")).
+		Fails(1, copywork.Conflict, "holds a hub already")
 	if _, err := os.Stat(r.Path("new")); err == nil {
 		t.Error("a refused init left a directory")
 	}

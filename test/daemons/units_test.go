@@ -24,7 +24,11 @@ func TestTheUnitsAreValidAndHardened(t *testing.T) {
 	// The threshold is ten times the exposure.
 	for name, threshold := range map[string]string{"sluice-agent.service": "30", "sluice-hub.service": "20"} {
 		unit := filepath.Join(prefix, "lib/systemd/system", name)
-		if result := rig.Run(t, rig.Command(analyze, nil, "verify", "--man=no", unit)).OK(); strings.Contains(result.Stderr, name) {
+		if result := rig.Run(t, rig.Command(analyze, nil, "verify", "--man=no", unit)).
+			OK(); strings.Contains(
+			result.Stderr,
+			name,
+		) {
 			t.Error(result.Stderr)
 		}
 		rig.Run(t, rig.Command(analyze, nil, "security", "--offline=true", "--threshold="+threshold, unit)).OK()

@@ -54,11 +54,17 @@ func TestEveryCommandAndFlagOnAPageExists(t *testing.T) {
 				}
 			}
 			rest := strings.Fields(strings.TrimPrefix(line, found.name))
-			if seen++; found.group && len(rest) > 0 && regexp.MustCompile(`^[a-z-]+$`).MatchString(rest[0]) && !slices.Contains(append(programs, "completion"), rest[0]) && rest[0][0] != '-' {
+			if seen++; found.group && len(rest) > 0 && regexp.MustCompile(`^[a-z-]+$`).MatchString(rest[0]) &&
+				!slices.Contains(append(programs, "completion"), rest[0]) &&
+				rest[0][0] != '-' {
 				t.Errorf("%s: there is no command %q", name, match[1])
 			}
 			for _, word := range rest {
-				if flag, _, _ := strings.Cut(word, "="); strings.HasPrefix(flag, "--") && !strings.Contains(found.help, " "+flag+" ") {
+				if flag, _, _ := strings.Cut(
+					word,
+					"=",
+				); strings.HasPrefix(flag, "--") &&
+					!strings.Contains(found.help, " "+flag+" ") {
 					t.Errorf("%s: %s has no flag %s", name, found.name, flag)
 				}
 			}
@@ -87,7 +93,8 @@ func allTests(t *testing.T) string {
 func TestEveryTargetAndTestOnAPageExists(t *testing.T) {
 	makefile, tests := page(t, "Makefile"), allTests(t)
 	eachPage(t, func(name, text string) {
-		for _, target := range regexp.MustCompile(`(?m)^make ([a-z-]+)`).FindAllStringSubmatch(strings.Join(code(text), "\n"), -1) {
+		for _, target := range regexp.MustCompile(`(?m)^make ([a-z-]+)`).FindAllStringSubmatch(strings.Join(code(text), "\n"),
+			-1) {
 			if !strings.Contains(makefile, "\n"+target[1]+":") {
 				t.Errorf("%s: there is no make %s", name, target[1])
 			}
@@ -110,9 +117,10 @@ func TestEveryLinkLeadsSomewhere(t *testing.T) {
 			}
 			if _, err := os.Stat(filepath.Join(rig.ModuleDir(), target)); err != nil {
 				t.Errorf("%s links to %s, which is not there", name, target)
-			} else if link[2] != "" && !slices.ContainsFunc(heading.FindAllStringSubmatch(page(t, target), -1), func(h []string) bool {
-				return strings.ReplaceAll(unlinkable.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-") == link[2]
-			}) {
+			} else if link[2] != "" && !slices.ContainsFunc(heading.FindAllStringSubmatch(page(t, target), -1),
+				func(h []string) bool {
+					return strings.ReplaceAll(unlinkable.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-") == link[2]
+				}) {
 				t.Errorf("%s links to #%s, which %s lacks", name, link[2], target)
 			}
 		}

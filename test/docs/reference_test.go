@@ -58,7 +58,13 @@ func describe(t *testing.T, words ...string) []command {
 		return strings.TrimRight(text, "\n")
 	}
 	about, rest, _ := strings.Cut(help, "\n\nUsage:\n")
-	c := command{name: strings.Join(words, " "), about: about, usage: strings.TrimSpace(section("Usage")), flags: section("Flags"), help: help}
+	c := command{
+		name:  strings.Join(words, " "),
+		about: about,
+		usage: strings.TrimSpace(section("Usage")),
+		flags: section("Flags"),
+		help:  help,
+	}
 	var below []command
 	for _, sub := range regexp.MustCompile(`(?m)^  ([a-z-]+)  +[A-Z]`).FindAllStringSubmatch(rest, -1) {
 		if c.group = true; sub[1] != "help" && sub[1] != "completion" && !strings.HasPrefix(sub[1], "-") {
@@ -71,7 +77,10 @@ func describe(t *testing.T, words ...string) []command {
 
 func TestTheCommandReferenceIsTheHelp(t *testing.T) {
 	var want strings.Builder
-	want.WriteString("# Commands\n\nThis page is the commands' own help; `go test ./test/docs -update` writes it. Every command takes\n`--json` and `--help`, and `completion SHELL` prints a program's completions.\n")
+	want.WriteString(
+		"# Commands\n\nThis page is the commands' own help; `go test ./test/docs -update` writes it. " +
+			"Every command takes\n`--json` and `--help`, and `completion SHELL` prints a program's completions.\n",
+	)
 	for _, c := range commands(t) {
 		flags := regexp.MustCompile(`(?m)^.*--(help|json) .*\n?`).ReplaceAllString(c.flags, "")
 		switch {
@@ -142,7 +151,8 @@ func TestEverySettingIsListedAndNoOther(t *testing.T) {
 	}
 	const ofACopy = "Limits on one copy"
 	for file, config := range map[string]reflect.Type{
-		"hub.toml": reflect.TypeFor[hub.Config](), "agent.toml": reflect.TypeFor[agent.Config](), "client.toml": reflect.TypeFor[client.Config](),
+		"hub.toml": reflect.TypeFor[hub.Config](), "agent.toml": reflect.TypeFor[agent.Config](),
+		"client.toml": reflect.TypeFor[client.Config](),
 	} {
 		documented := firstColumn(sections[file])
 		if file != "hub.toml" {

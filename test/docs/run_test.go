@@ -15,7 +15,8 @@ import (
 
 func TestSomeTestRunsEveryBlockOfCommands(t *testing.T) {
 	run := map[string]bool{}
-	for _, call := range regexp.MustCompile(`manual\.Block\(t, "([^"]+)", "([^"]+)"\)`).FindAllStringSubmatch(allTests(t), -1) {
+	for _, call := range regexp.MustCompile(`manual\.Block\(t, "([^"]+)", "([^"]+)"\)`).FindAllStringSubmatch(allTests(t),
+		-1) {
 		run[manual.Block(t, call[1], call[2])] = true
 	}
 	// These are tests themselves, or CI's steps.
@@ -54,7 +55,8 @@ func TestTheTourOfCopyingRuns(t *testing.T) {
 	job := r.Agent.Sandbox("job-7")
 	treetest.Plant(t, r.Dir, "report.pdf=r", "data.csv=d", "model.bin=m", "src/a.xml=a", "src/b.go=b")
 	treetest.Plant(t, job, "outputs/result=42")
-	rig.Run(t, r.Script("git init -q; git add report.pdf; git -c user.name=test -c user.email=test@example.com commit -qm test")).OK()
+	rig.Run(t, r.Script("git init -q; git add report.pdf; git -c user.name=test -c user.email=test@example.com commit -qm test")).
+		OK()
 	rig.Run(t, r.Script(manual.Block(t, "docs/copying.md", "git archive"))).OK()
 	treetest.Holds(t, job+"/work", "a.xml=a", "b.go=b")
 	treetest.Holds(t, job+"/inputs", "data.csv=d", "model.bin=m", "report.pdf=r")

@@ -33,7 +33,10 @@ func certificateOf(t *testing.T, stateDir string) *tls.Certificate {
 
 // reissue signs a certificate again with a hub's intermediate key, after edit.
 func reissue(t *testing.T, hubDir string, cert *tls.Certificate, edit func(*x509.Certificate)) *tls.Certificate {
-	signer, err := tls.LoadX509KeyPair(filepath.Join(hubDir, "ca/intermediate.pem"), filepath.Join(hubDir, "ca/intermediate.key"))
+	signer, err := tls.LoadX509KeyPair(
+		filepath.Join(hubDir, "ca/intermediate.pem"),
+		filepath.Join(hubDir, "ca/intermediate.key"),
+	)
 	testkit.Must(t, err)
 	template := *cert.Leaf
 	edit(&template)
@@ -94,19 +97,31 @@ func TestTheLinkAdmitsOnlyEnrolledProviders(t *testing.T) {
 	}{
 		"no certificate": {&tls.Certificate{}, copywork.Unauthenticated},
 		"another CA":     {reissue(t, otherHub, own, unchanged), copywork.HubUnreachable},
-		"expired":        {reissue(t, r.HubDir, own, func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Second) }), copywork.HubUnreachable},
-		"another name":   {reissue(t, r.HubDir, own, func(c *x509.Certificate) { c.URIs = []*url.URL{{Scheme: "sluice", Host: "provider", Path: "/x"}} }), copywork.Unauthenticated},
+		"expired": {reissue(t, r.HubDir, own, func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Second) }),
+			copywork.HubUnreachable},
+		"another name": {reissue(t, r.HubDir, own, func(c *x509.Certificate) {
+			c.URIs = []*url.URL{{Scheme: "sluice",
+				Host: "provider", Path: "/x"}}
+		}), copywork.Unauthenticated},
 	} {
 		if codes := callEach(t, r, c.cert)(); !allAre(codes, c.want) {
 			t.Errorf("%s: got %q, want only %s", name, codes, c.want)
 		}
 	}
 
-	call := callEach(t, r, reissue(t, r.HubDir, own, func(c *x509.Certificate) { c.NotAfter = time.Now().Add(12 * time.Second) }))
+	call := callEach(
+		t,
+		r,
+		reissue(t, r.HubDir, own, func(c *x509.Certificate) { c.NotAfter = time.Now().Add(12 * time.Second) }),
+	)
 	if codes := call(); !authenticated(codes) {
 		t.Fatalf("a certificate that is about to expire got %q", codes)
 	}
-	testkit.Eventually(t, "a certificate that expires on an open connection is refused", func() bool { return allAre(call(), copywork.Unauthenticated) })
+	testkit.Eventually(
+		t,
+		"a certificate that expires on an open connection is refused",
+		func() bool { return allAre(call(), copywork.Unauthenticated) },
+	)
 }
 
 func TestTheHubDecidesWhatACertificateSays(t *testing.T) {
@@ -120,13 +135,21 @@ func TestTheHubDecidesWhatACertificateSays(t *testing.T) {
 	ask := func(secret, name string, request *x509.CertificateRequest) (*linkpb.EnrollResponse, error) {
 		csr, err := x509.CreateCertificateRequest(rand.Reader, request, key)
 		testkit.Must(t, err)
-		reply, err := linkpb.NewLinkServiceClient(conn).Enroll(t.Context(), &linkpb.EnrollRequest{Protocol: link.Protocol, Token: secret, Name: name, Csr: csr})
+		reply, err := linkpb.NewLinkServiceClient(conn).
+			Enroll(t.Context(), &linkpb.EnrollRequest{Protocol: link.Protocol, Token: secret, Name: name, Csr: csr})
 		return reply, link.FromStatus(err)
 	}
 	if _, err := ask("", "host", &x509.CertificateRequest{}); !errors.Is(err, copywork.Unauthenticated) {
 		t.Errorf("no token: %v", err)
 	}
-	if _, err := ask(token.Secret.Reveal(), "host", &x509.CertificateRequest{DNSNames: []string{link.ServerName}}); !errors.Is(err, copywork.InvalidRequest) {
+	if _, err := ask(
+		token.Secret.Reveal(),
+		"host",
+		&x509.CertificateRequest{DNSNames: []string{link.ServerName}},
+	); !errors.Is(
+		err,
+		copywork.InvalidRequest,
+	) {
 		t.Errorf("a request for the hub's own name: %v", err)
 	}
 	// The second reply is what a host gets whose first was lost. Its name is settled.

@@ -70,7 +70,12 @@ func smallCopies(b *testing.B, r *rig.Rig, c *client.Client, n int) (took []time
 	testkit.WriteFile(b, r.Path("small"), testkit.NoiseString(1, 4<<10))
 	for range n {
 		began := time.Now()
-		_, err := c.CopyIn(b.Context(), []string{r.Path("small")}, client.Remote{Sandbox: "box@host", Path: "/small"}, client.Options{})
+		_, err := c.CopyIn(
+			b.Context(),
+			[]string{r.Path("small")},
+			client.Remote{Sandbox: "box@host", Path: "/small"},
+			client.Options{},
+		)
 		testkit.Must(b, err)
 		took = append(took, time.Since(began))
 		time.Sleep(10 * time.Millisecond) // so that they span a round of the fleet's pings

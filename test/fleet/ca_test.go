@@ -21,7 +21,8 @@ func (s fixture) awaitRotation(old string) (current string) {
 	s.T.Helper()
 	testkit.Eventually(s.T, "the hub serves under a new intermediate", func() bool {
 		current = s.caStatus().Intermediate.Fingerprint
-		return current != old && link.Fingerprint(s.served(s.Link)[1]) == current && link.Fingerprint(s.served(s.URL)[1]) == current
+		return current != old && link.Fingerprint(s.served(s.Link)[1]) == current &&
+			link.Fingerprint(s.served(s.URL)[1]) == current
 	})
 	return current
 }
@@ -60,7 +61,9 @@ func TestRotationTouchesNoHost(t *testing.T) {
 	rig.Run(t, s.Daemon("sluice-hub", "restore", "--state-dir", s.HubDir, s.Path("backup"))).OK()
 	testkit.WriteFile(t, s.ClientConfigFile(), clientConfig)
 	s.StartHub()
-	if status := s.caStatus(); status.Intermediate.Fingerprint != current || status.Root != before.Root || status.RootKeyOnHub || !before.RootKeyOnHub {
+	if status := s.caStatus(); status.Intermediate.Fingerprint != current || status.Root != before.Root ||
+		status.RootKeyOnHub ||
+		!before.RootKeyOnHub {
 		t.Errorf("the CA went from %+v to %+v", before, status)
 	}
 	s.works()
@@ -88,7 +91,13 @@ func TestRotationWithTheRootKeyOffTheHub(t *testing.T) {
 	s.awaitRotation(second)
 	s.enrolls(s.Path("new"), "new", s.Token(), true)
 	s.works()
-	if left, _ := filepath.Glob(s.caFile("*")); fmt.Sprint(left) != fmt.Sprint([]string{s.caFile("intermediate.key"), s.caFile("root.pem")}) {
+	if left, _ := filepath.Glob(
+		s.caFile("*"),
+	); fmt.Sprint(
+		left,
+	) != fmt.Sprint(
+		[]string{s.caFile("intermediate.key"), s.caFile("root.pem")},
+	) {
 		t.Errorf("the hub has %q", left)
 	}
 }
@@ -107,7 +116,11 @@ func TestABadRotationChangesNothing(t *testing.T) {
 	testkit.WriteFile(t, s.Path("next.csr"), request)
 	testkit.WriteFile(t, s.Path("foreign.pem"), s.sign(otherRoot, otherKey).OK().Stdout)
 	testkit.WriteFile(t, s.Path("empty"), "")
-	testkit.WriteFile(t, s.Path("locked"), strings.ReplaceAll(testkit.ReadFile(t, otherKey), "PRIVATE", "ENCRYPTED PRIVATE"))
+	testkit.WriteFile(
+		t,
+		s.Path("locked"),
+		strings.ReplaceAll(testkit.ReadFile(t, otherKey), "PRIVATE", "ENCRYPTED PRIVATE"),
+	)
 
 	for _, c := range [][3]string{
 		{"--root-key", otherKey, "not the key of the root"},
@@ -129,7 +142,11 @@ func TestABadRotationChangesNothing(t *testing.T) {
 	}
 
 	// A running hub outlasts a file that is wrong, and a rotation mends that.
-	testkit.WriteFile(t, s.caFile("intermediate.key"), testkit.ReadFile(t, s.Path("other/ca/intermediate.key"))+testkit.ReadFile(t, s.Path("other/ca/intermediate.pem")))
+	testkit.WriteFile(
+		t,
+		s.caFile("intermediate.key"),
+		testkit.ReadFile(t, s.Path("other/ca/intermediate.key"))+testkit.ReadFile(t, s.Path("other/ca/intermediate.pem")),
+	)
 	s.Hub.AwaitLog("keeping the one in memory")
 	s.enrolls(s.Path("new"), "new", s.Token(), true)
 	s.ca("rotate").OK()
@@ -162,7 +179,8 @@ func TestAnIntermediateNearItsEnd(t *testing.T) {
 	checkMetric := func() {
 		t.Helper()
 		page := rig.Scrape(t, metrics)
-		want := fmt.Sprintf(`sluice_hub_ca_expiry_timestamp_seconds{certificate="intermediate"} %g`, float64(s.caStatus().Intermediate.ExpiresAt.Unix()))
+		want := fmt.Sprintf(`sluice_hub_ca_expiry_timestamp_seconds{certificate="intermediate"} %g`,
+			float64(s.caStatus().Intermediate.ExpiresAt.Unix()))
 		if !strings.Contains(page, want) {
 			t.Errorf("the metrics lack %s", want)
 		}
@@ -176,7 +194,8 @@ func TestAnIntermediateNearItsEnd(t *testing.T) {
 	s.Hub.AwaitLog("the intermediate CA must be rotated before")
 	s.Hub.Stop().OK()
 	testkit.Eventually(t, "it has expired", func() bool { return time.Now().After(short.ExpiresAt) })
-	rig.Run(t, s.Daemon("sluice-hub", "serve", "--state-dir", s.HubDir)).Fails(78, copywork.InvalidRequest, "intermediate certificate expired", "ca rotate")
+	rig.Run(t, s.Daemon("sluice-hub", "serve", "--state-dir", s.HubDir)).
+		Fails(78, copywork.InvalidRequest, "intermediate certificate expired", "ca rotate")
 
 	// With it, the hub rotates as it starts, and then as it runs.
 	testkit.Must(t, os.Rename(rootKey, s.caFile("root.key")))

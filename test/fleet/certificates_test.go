@@ -25,7 +25,12 @@ func newRequest(t testing.TB) (key *ecdsa.PrivateKey, csr []byte) {
 // issue signs template for a new key, with parent or else with that key itself.
 func issue(t testing.TB, parent *tls.Certificate, name string, template x509.Certificate) tls.Certificate {
 	key, _ := newRequest(t)
-	template.Subject, template.NotBefore, template.NotAfter = pkix.Name{CommonName: name}, time.Now().Add(-time.Hour), time.Now().Add(100*time.Hour)
+	template.Subject, template.NotBefore, template.NotAfter = pkix.Name{
+		CommonName: name,
+	}, time.Now().
+		Add(-time.Hour),
+		time.Now().
+			Add(100*time.Hour)
 	if parent == nil {
 		parent = &tls.Certificate{Leaf: &template, PrivateKey: key}
 	}

@@ -101,7 +101,11 @@ func (s fixture) lastRenewed(name string, ago time.Duration) {
 	db, err := sql.Open("sqlite", filepath.Join(s.HubDir, "hub.db")+"?_pragma=busy_timeout(10000)")
 	testkit.Must(s.T, err)
 	defer db.Close()
-	_, err = db.Exec(`UPDATE providers SET record = json_set(record, '$.certified', ?) WHERE id = ?`, time.Now().Add(-ago).Format(time.RFC3339), name)
+	_, err = db.Exec(
+		`UPDATE providers SET record = json_set(record, '$.certified', ?) WHERE id = ?`,
+		time.Now().Add(-ago).Format(time.RFC3339),
+		name,
+	)
 	testkit.Must(s.T, err)
 }
 
@@ -114,7 +118,8 @@ func TestADisownedHostEnrollsAgainWithANewKey(t *testing.T) {
 	}{
 		{func() { s.Sluice("provider", "rm", "host").OK() }, nil},
 		{func() { s.Sluice("provider", "revoke", "host").OK() }, []string{"--replace", "host"}},
-		{func() { s.enrolls(s.Path("successor"), "host", s.Token("--replace", "host"), true) }, []string{"--replace", "host"}},
+		{func() { s.enrolls(s.Path("successor"), "host", s.Token("--replace", "host"), true) },
+			[]string{"--replace", "host"}},
 	} {
 		s.Agent.Stop()
 		old, spent := testkit.TempDir(t), s.Token()
@@ -157,14 +162,31 @@ func TestEnrolling(t *testing.T) {
 	r := rig.Start(t, rig.Options{NoAgent: true})
 	join := func(dir, token, name string) rig.Result {
 		testkit.WriteFile(t, r.Path("token"), "\uFEFF "+token+" \r\n\r\n")
-		return rig.Run(t, r.Daemon("sluice-agent", "enroll", "--json", "--state-dir", r.Path(dir), "--token-file", r.Path("token"), "--name", name))
+		return rig.Run(
+			t,
+			r.Daemon(
+				"sluice-agent",
+				"enroll",
+				"--json",
+				"--state-dir",
+				r.Path(dir),
+				"--token-file",
+				r.Path("token"),
+				"--name",
+				name,
+			),
+		)
 	}
 	changed := func(result rig.Result) bool { return rig.Decode[struct{ Changed bool }](t, result.OK().Stdout).Changed }
 	first, second := r.Token(), r.Token()
 
 	parsed, err := link.ParseJoinToken(first)
 	testkit.Must(t, err)
-	join("a", strings.Replace(first, parsed.Fingerprint, strings.Repeat("0", 64), 1), "a").Fails(1, copywork.Unauthenticated, "token's CA", "not sent")
+	join(
+		"a",
+		strings.Replace(first, parsed.Fingerprint, strings.Repeat("0", 64), 1),
+		"a",
+	).Fails(1, copywork.Unauthenticated, "token's CA", "not sent")
 	join("a", first[:40], "a").Fails(1, copywork.InvalidRequest, "sluice token create")
 	join("a", first, "a b").Fails(1, copywork.InvalidRequest, "provider name")
 	if !changed(join("a", first, "a")) || changed(join("a", first, "a")) {

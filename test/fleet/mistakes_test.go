@@ -47,7 +47,8 @@ func TestABadTokenNamesItsCause(t *testing.T) {
 		s.enroll(dir, "host", cut).Fails(1, copywork.InvalidRequest, "not a whole join token")
 	}
 	for token, cause := range map[string]string{
-		expired: "has expired", revoked: "has been revoked", spent: "has been used up", s.via(s.Link, other.Token()): "for another hub",
+		expired: "has expired", revoked: "has been revoked", spent: "has been used up",
+		s.via(s.Link, other.Token()):                            "for another hub",
 		strings.Replace(good, idOf(t, good), idOf(t, spent), 1): "not one of this hub's",
 	} {
 		s.enroll(dir, "host", token).Fails(1, copywork.Unauthenticated, cause)
@@ -82,12 +83,14 @@ func TestAWrongClockIsNamed(t *testing.T) {
 	dir, token := s.Path("host"), s.Token()
 	check := func(t *testing.T, err error, want string) {
 		t.Helper()
-		if !errors.Is(err, enroll.ErrClock) || !strings.Contains(err.Error(), want) || !strings.Contains(copywork.AsError(err).Remedy, "NTP") {
+		if !errors.Is(err, enroll.ErrClock) || !strings.Contains(err.Error(), want) ||
+			!strings.Contains(copywork.AsError(err).Remedy, "NTP") {
 			t.Errorf("got %v, want the clock and %q", err, want)
 		}
 	}
 	for skew, want := range map[time.Duration]string{
-		3 * time.Hour: "ahead of the hub's", -3 * time.Hour: "is not valid for another 2h5", 72 * time.Hour: "expired 48h", -20 * 365 * 24 * time.Hour: "is not valid for",
+		3 * time.Hour: "ahead of the hub's", -3 * time.Hour: "is not valid for another 2h5", 72 * time.Hour: "expired 48h",
+		-20 * 365 * 24 * time.Hour: "is not valid for",
 	} {
 		withClock(t, skew, func(t *testing.T) {
 			_, _, err := enroll.Join(t.Context(), dir, token, "host")
@@ -125,7 +128,12 @@ func TestAProtocolMismatchSaysWhichSideToUpgrade(t *testing.T) {
 		_, enrollErr := hub.Enroll(t.Context(), &linkpb.EnrollRequest{Protocol: protocol})
 		stream, err := hub.Pull(t.Context())
 		testkit.Must(t, err)
-		testkit.Must(t, stream.Send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Hello{Hello: &linkpb.Hello{Protocol: protocol, Queue: "q"}}}))
+		testkit.Must(
+			t,
+			stream.Send(
+				&linkpb.PullRequest{Message: &linkpb.PullRequest_Hello{Hello: &linkpb.Hello{Protocol: protocol, Queue: "q"}}},
+			),
+		)
 		_, pullErr := stream.Recv()
 		for _, err := range []error{link.FromStatus(enrollErr), link.FromStatus(pullErr)} {
 			if !errors.Is(err, copywork.Unsupported) || !strings.Contains(err.Error(), want) {

@@ -50,11 +50,18 @@ func TestLsAndShow(t *testing.T) {
 	r := rig.Start(t, rig.Options{})
 	slowCopy(t, r)
 	p := show(r, "host")
-	if life := time.Until(p.CertificateExpiresAt); p.State != "online" || p.Version == "" || p.QueueDepth != 1 || p.Address != "127.0.0.1" || life < 23*time.Hour || life > 25*time.Hour {
+	if life := time.Until(
+		p.CertificateExpiresAt,
+	); p.State != "online" || p.Version == "" || p.QueueDepth != 1 || p.Address != "127.0.0.1" || life < 23*time.Hour ||
+		life > 25*time.Hour {
 		t.Errorf("the provider is %+v", p)
 	}
 	rig.Contains(t, r.Sluice("token", "ls").OK().Stdout, p.Token+"  spent")
-	rig.Contains(t, strings.Join(strings.Fields(r.Sluice("provider", "ls").OK().Stdout), " "), "NAME STATE SEEN VERSION EXPIRES QUEUE host online now")
+	rig.Contains(
+		t,
+		strings.Join(strings.Fields(r.Sluice("provider", "ls").OK().Stdout), " "),
+		"NAME STATE SEEN VERSION EXPIRES QUEUE host online now",
+	)
 	r.Agent.Stop().OK()
 	testkit.Eventually(t, "it is offline", func() bool { return show(r, "host").State == "offline" })
 	rig.Contains(t, r.Sluice("provider", "show", "host").OK().Stdout, "offline", "certificate expires")
@@ -167,7 +174,11 @@ func TestRemoveFreesTheName(t *testing.T) {
 		return r.Audit().Count(rig.AuditEvent{Event: "refused", Route: "Pull", Code: "unauthenticated"})
 	}
 	before := refusals()
-	testkit.Eventually(t, "the old certificate is refused, though it has the name", func() bool { return refusals() > before })
+	testkit.Eventually(
+		t,
+		"the old certificate is refused, though it has the name",
+		func() bool { return refusals() > before },
+	)
 }
 
 func TestAnEphemeralProviderGoesOnceItIsGone(t *testing.T) {
@@ -183,9 +194,14 @@ func TestAnEphemeralProviderGoesOnceItIsGone(t *testing.T) {
 	r.Sluice("provider", "revoke", "banned").OK()
 	r.Join(testkit.TempDir(t), "gone", token).OK()
 
-	testkit.Eventually(t, "gone is removed", func() bool { return r.Audit().Count(rig.AuditEvent{Event: "provider removed", Provider: "gone"}) == 1 })
+	testkit.Eventually(
+		t,
+		"gone is removed",
+		func() bool { return r.Audit().Count(rig.AuditEvent{Event: "provider removed", Provider: "gone"}) == 1 },
+	)
 	r.Sluice("provider", "show", "gone").Fails(1, copywork.NotFound)
-	if show(r, "lasting").Ephemeral || !show(r, "running").Ephemeral || show(r, "running").State != "online" || show(r, "banned").State != "revoked" {
+	if show(r, "lasting").Ephemeral || !show(r, "running").Ephemeral || show(r, "running").State != "online" ||
+		show(r, "banned").State != "revoked" {
 		t.Error(r.Sluice("provider", "ls", "--json").Stdout)
 	}
 }
@@ -200,7 +216,8 @@ func TestACloneIsNamedAndStops(t *testing.T) {
 	clone.Configure("")
 	r.Agent.Start()
 
-	rig.Run(t, clone.Command()).Fails(78, copywork.NameTaken, "identity of host is in use", "clone", "enroll it under a name of its own")
+	rig.Run(t, clone.Command()).
+		Fails(78, copywork.NameTaken, "identity of host is in use", "clone", "enroll it under a name of its own")
 	r.Sluice("ls", "box:/").OK()
 	if links := strings.Count(r.Agent.Log(), "linked to the hub"); links != 1 {
 		t.Errorf("the first host has linked %d times", links)

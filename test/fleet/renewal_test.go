@@ -25,7 +25,8 @@ func (s fixture) outlive(cert *x509.Certificate) {
 func (s fixture) checkProfile(cert *x509.Certificate, subject, name string) {
 	s.T.Helper()
 	got := fmt.Sprint(cert.Subject.CommonName, cert.URIs, cert.DNSNames, cert.IPAddresses, cert.IsCA)
-	if got != subject+"[sluice://provider/"+name+"] [] [] false" || !slices.Equal(cert.ExtKeyUsage, []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}) {
+	if got != subject+"[sluice://provider/"+name+"] [] [] false" ||
+		!slices.Equal(cert.ExtKeyUsage, []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}) {
 		s.T.Errorf("the certificate says %s, for %v", got, cert.ExtKeyUsage)
 	}
 }
@@ -63,14 +64,21 @@ func TestTransfersOutlastEveryCertificate(t *testing.T) {
 	})
 
 	certificates := func() []*x509.Certificate {
-		return []*x509.Certificate{linkclient.Identity(s.T, s.Agent.StateDir).Certificate(), s.served(s.Link)[0], s.served(s.URL)[0]}
+		return []*x509.Certificate{
+			linkclient.Identity(s.T, s.Agent.StateDir).Certificate(),
+			s.served(s.Link)[0],
+			s.served(s.URL)[0],
+		}
 	}
 	first := certificates()
 	for _, cert := range first {
 		s.outlive(cert)
 	}
 	testkit.Eventually(t, "all are renewed", func() bool {
-		return !slices.ContainsFunc(certificates(), func(cert *x509.Certificate) bool { return slices.ContainsFunc(first, cert.Equal) })
+		return !slices.ContainsFunc(
+			certificates(),
+			func(cert *x509.Certificate) bool { return slices.ContainsFunc(first, cert.Equal) },
+		)
 	})
 
 	_, err = io.WriteString(feed, archive[4<<20:])
@@ -98,7 +106,8 @@ func TestAHostThatWasOffComesBackWithinTheWindow(t *testing.T) {
 
 	s.Agent.Start()
 	s.works()
-	for agent, why := range map[*rig.Agent]string{lapsed: "has not renewed its certificate since", revoked: "was revoked at"} {
+	for agent, why := range map[*rig.Agent]string{lapsed: "has not renewed its certificate since",
+		revoked: "was revoked at"} {
 		agent.Launch(agent.Command())
 		agent.AwaitLog(why)
 		agent.Kill()

@@ -9,11 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"example.com/sluice/internal/backoff"
-
 	"golang.org/x/sync/errgroup"
 
 	"example.com/sluice/enroll"
+	"example.com/sluice/internal/backoff"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/link/linkpb"
 	"example.com/sluice/internal/testkit"
@@ -70,13 +69,21 @@ func (f *fleet) session(ctx context.Context, hub linkpb.LinkServiceClient) (wasU
 	if err != nil {
 		return false
 	}
-	_ = stream.Send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Hello{Hello: &linkpb.Hello{Protocol: link.Protocol, Version: "simulated", Queue: "queue", Room: 4096}}})
+	_ = stream.Send(
+		&linkpb.PullRequest{
+			Message: &linkpb.PullRequest_Hello{
+				Hello: &linkpb.Hello{Protocol: link.Protocol, Version: "simulated", Queue: "queue", Room: 4096},
+			},
+		},
+	)
 	for in, err := stream.Recv(); err == nil; in, err = stream.Recv() {
 		if in.GetSynced() != nil {
 			wasUp = true
 			f.online.Add(1)
 		} else if q := in.GetQuery(); q != nil {
-			_ = stream.Send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Sandboxes{Sandboxes: &linkpb.Sandboxes{Query: q.GetId()}}})
+			_ = stream.Send(
+				&linkpb.PullRequest{Message: &linkpb.PullRequest_Sandboxes{Sandboxes: &linkpb.Sandboxes{Query: q.GetId()}}},
+			)
 		}
 	}
 	if wasUp {

@@ -60,12 +60,15 @@ func startStepCA(t *testing.T) *stepCA {
 	publicJSON, err := json.Marshal(public)
 	testkit.Must(t, err)
 	for name, content := range map[string]string{
-		"step-root.pem": encodePEM("CERTIFICATE", root.Leaf.Raw), "step.pem": encodePEM("CERTIFICATE", s.intermediate.Leaf.Raw), "step.key": encodePEM("PRIVATE KEY", key),
+		"step-root.pem": encodePEM("CERTIFICATE", root.Leaf.Raw),
+		"step.pem":      encodePEM("CERTIFICATE", s.intermediate.Leaf.Raw), "step.key": encodePEM("PRIVATE KEY", key),
 		"ca.json": fmt.Sprintf(stepConfig, s.address, publicJSON, s.Path("sluice.tpl")),
 	} {
 		testkit.WriteFile(t, s.Path(name), content)
 	}
-	rig.Run(t, s.Script(manual.Adapt(t, manual.Block(t, "docs/certificates.md", "ca template"), "/etc/step-ca/templates/", ""))).OK()
+	rig.Run(t, s.Script(manual.Adapt(t, manual.Block(t, "docs/certificates.md", "ca template"), "/etc/step-ca/templates/",
+		""))).
+		OK()
 	testkit.WriteFile(t, filepath.Join(s.HubDir, "step-root.pem"), asPasted(encodePEM("CERTIFICATE", root.Leaf.Raw)))
 	testkit.WriteFile(t, filepath.Join(s.HubDir, "jwk.json"), private.FullSerialize())
 	testkit.WriteFile(t, filepath.Join(s.HubDir, "password"), "\uFEFFopen sesame\r\n")
@@ -92,7 +95,11 @@ func (s *stepCA) serve() {
 
 // configure rewrites hub.toml. edits are pairs of a text and what replaces it.
 func (s *stepCA) configure(edits ...string) {
-	table := fmt.Sprintf("[step_ca]\nurl = \"https://%s/\"\nroot = \"step-root.pem\"\nprovisioner = \"sluice\"\nkey = \"jwk.json\"\npassword_file = \"password\"\n", s.address)
+	table := fmt.Sprintf(
+		"[step_ca]\nurl = \"https://%s/\"\nroot = \"step-root.pem\"\nprovisioner = "+
+			"\"sluice\"\nkey = \"jwk.json\"\npassword_file = \"password\"\n",
+		s.address,
+	)
 	testkit.WriteFile(s.T, filepath.Join(s.HubDir, "hub.toml"), s.baseConfig+strings.NewReplacer(edits...).Replace(table))
 }
 
@@ -132,11 +139,19 @@ func TestOtherCertificatesOfStepCAPoseAsNobody(t *testing.T) {
 	victim := s.Enroll("victim")
 
 	// These are signed with step-ca's own key, so no setting of it would have stopped them.
-	asHost := issue(t, &s.intermediate, "sluice://provider/victim", x509.Certificate{URIs: []*url.URL{{Scheme: "sluice", Host: "provider", Path: "/victim"}}})
+	asHost := issue(
+		t,
+		&s.intermediate,
+		"sluice://provider/victim",
+		x509.Certificate{URIs: []*url.URL{{Scheme: "sluice", Host: "provider", Path: "/victim"}}},
+	)
 	config := s.TLS()
 	config.Certificates = []tls.Certificate{asHost}
 	_, err := s.dial(config).Report(t.Context(), &linkpb.ReportRequest{})
-	if err = link.FromStatus(err); !errors.Is(err, copywork.Unauthenticated) || !strings.Contains(err.Error(), "no enrolled provider") {
+	if err = link.FromStatus(
+		err,
+	); !errors.Is(err, copywork.Unauthenticated) ||
+		!strings.Contains(err.Error(), "no enrolled provider") {
 		t.Errorf("posing as a host: %v", err)
 	}
 
@@ -166,7 +181,11 @@ func TestStepCARenewsHostsAndTheAPI(t *testing.T) {
 	s.Kill()
 	s.restartHub()
 	s.Config.CA = testkit.ReadFile(t, s.Path("step-root.pem"))
-	testkit.WriteFile(t, s.ClientConfigFile(), fmt.Sprintf("url = %q\nkey = %q\nca = %q\n", s.URL, s.Config.Key, s.Config.CA))
+	testkit.WriteFile(
+		t,
+		s.ClientConfigFile(),
+		fmt.Sprintf("url = %q\nkey = %q\nca = %q\n", s.URL, s.Config.Key, s.Config.CA),
+	)
 	_, _ = tls.Dial("tcp", s.APIAddress(), s.TLS())
 	s.Hub.AwaitLog("cannot renew the API's certificate")
 	s.serve()
@@ -176,7 +195,12 @@ func TestStepCARenewsHostsAndTheAPI(t *testing.T) {
 	host.Sandbox("box")
 	host.Start()
 	api := s.served(s.URL)[0]
-	if got := fmt.Sprint(api.DNSNames, api.IPAddresses, api.ExtKeyUsage); !s.signed(api) || got != fmt.Sprint("[] [127.0.0.1] ", []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}) {
+	if got := fmt.Sprint(
+		api.DNSNames,
+		api.IPAddresses,
+		api.ExtKeyUsage,
+	); !s.signed(api) ||
+		got != fmt.Sprint("[] [127.0.0.1] ", []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}) {
 		t.Errorf("the API's certificate is from %s, for %s", api.Issuer, got)
 	}
 	s.outlive(api)

@@ -36,7 +36,15 @@ func opensBelow(dir string) func(inject.Call) bool {
 func TestTheAgentTriesAgainAfterATransientError(t *testing.T) {
 	s := startWithAgentFaults(t)
 	const restart = "agent.planned, after a restart"
-	steps := []string{"agent.begun", "agent.staged", "agent.fenced", "agent.planned", restart, "agent.recorded", "agent.read"}
+	steps := []string{
+		"agent.begun",
+		"agent.staged",
+		"agent.fenced",
+		"agent.planned",
+		restart,
+		"agent.recorded",
+		"agent.read",
+	}
 	for _, sc := range scenarios() {
 		if !slices.Contains([]string{"merge", "replace", "mv", "out"}, sc.name) {
 			continue

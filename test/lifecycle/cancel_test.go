@@ -26,7 +26,12 @@ func (tr *trial) listening() bool {
 }
 
 func cancelWork(tr *trial) {
-	req, err := http.NewRequestWithContext(tr.t.Context(), http.MethodDelete, tr.URL+"/v1/work/"+tr.newest().ID+"?wait=0s", nil)
+	req, err := http.NewRequestWithContext(
+		tr.t.Context(),
+		http.MethodDelete,
+		tr.URL+"/v1/work/"+tr.newest().ID+"?wait=0s",
+		nil,
+	)
 	testkit.Must(tr.t, err)
 	req.Header.Set("Authorization", "Bearer "+tr.Config.Key)
 	resp, err := tr.HTTP().Do(req)
@@ -75,7 +80,8 @@ func interruptClient(tr *trial) {
 	}
 	r := result.Receipt()
 	tr.requireHonest(r)
-	if done := r.State == copywork.StateDone; done != (result.Exit == 0) || !done && (tr.committed() || !errors.Is(r.Err(), copywork.Canceled)) {
+	if done := r.State == copywork.StateDone; done != (result.Exit == 0) ||
+		!done && (tr.committed() || !errors.Is(r.Err(), copywork.Canceled)) {
 		tr.t.Errorf("the command exited %d, and its work is %s: %v", result.Exit, r.State, r.Err())
 	}
 	if !tr.out && onHub.State != r.State {

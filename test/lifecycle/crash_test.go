@@ -91,7 +91,8 @@ func TestEveryStepIsTried(t *testing.T) {
 		return err
 	}))
 	if !maps.Equal(named, tried) {
-		t.Errorf("the source has the steps\n%v\nand the scenarios pass\n%v", slices.Sorted(maps.Keys(named)), slices.Sorted(maps.Keys(tried)))
+		t.Errorf("the source has the steps\n%v\nand the scenarios pass\n%v", slices.Sorted(maps.Keys(named)),
+			slices.Sorted(maps.Keys(tried)))
 	}
 }
 
@@ -140,7 +141,12 @@ func TestBystanderOutlivesADeadlyWork(t *testing.T) {
 	safe, doomed := s.newBox(), s.newBox()
 	files{"a": "a"}.write(t, safe.dir)
 	s.Arm(t, "agent.staged")
-	deadly, err := s.client.WriteFile(t.Context(), doomed.at("/f"), strings.NewReader("deadly"), client.Options{Detach: true})
+	deadly, err := s.client.WriteFile(
+		t.Context(),
+		doomed.at("/f"),
+		strings.NewReader("deadly"),
+		client.Options{Detach: true},
+	)
 	testkit.Must(t, err)
 	s.AwaitStep(t, "agent.staged")
 	s.Arm(t, "agent.fenced")

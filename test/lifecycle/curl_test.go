@@ -28,8 +28,11 @@ func (s *fixture) newBearer(t *testing.T, verb, path string) bearer {
 func (b bearer) url() string { return strings.Replace(b.ticket.URL, b.URL, "https://"+b.api.Addr, 1) }
 
 func (b bearer) curl(args ...string) *exec.Cmd {
-	cmd := rig.Command(testkit.NeedProgram(b.t, "curl"), nil, append(args, "-sS", "--fail-with-body", "--cacert", b.CAFile(),
-		"-H", "Authorization: Bearer "+b.ticket.Token, "-H", "Sluice-Claim: a-random-word-of-the-claimant", b.url())...)
+	cmd := rig.Command(
+		testkit.NeedProgram(b.t, "curl"),
+		nil,
+		append(args, "-sS", "--fail-with-body", "--cacert", b.CAFile(),
+			"-H", "Authorization: Bearer "+b.ticket.Token, "-H", "Sluice-Claim: a-random-word-of-the-claimant", b.url())...)
 	cmd.Dir = b.Dir
 	return cmd
 }
@@ -68,7 +71,12 @@ func TestCurlResumesATicket(t *testing.T) {
 	}
 	t.Run("up", func(t *testing.T) {
 		b := p.newBearer(t, "put", p.box.at("/up").String())
-		sent := resume(t, b, "ln payload big.bin; use -T big.bin", manual.Block(t, "docs/reliability.md", "ask upload-offset"))
+		sent := resume(
+			t,
+			b,
+			"ln payload big.bin; use -T big.bin",
+			manual.Block(t, "docs/reliability.md", "ask upload-offset"),
+		)
 		if sent >= 16*mib || testkit.Digest(t, filepath.Join(p.box.dir, "up")) != p.digest {
 			t.Errorf("all was sent again (%d bytes), or the file differs", sent)
 		}
@@ -102,7 +110,11 @@ func TestEvictedWriterIsNotSpliced(t *testing.T) {
 	feed := func(to *os.File, letter string, hubHas int) {
 		_, err := to.WriteString(strings.Repeat(letter, piece))
 		testkit.Must(t, err)
-		testkit.Eventually(t, "the hub has the piece", func() bool { return b.header("Upload-Offset") == strconv.Itoa(hubHas) })
+		testkit.Eventually(
+			t,
+			"the hub has the piece",
+			func() bool { return b.header("Upload-Offset") == strconv.Itoa(hubHas) },
+		)
 	}
 	old, toOld := send()
 	feed(toOld, "a", piece)
@@ -119,5 +131,9 @@ func TestEvictedWriterIsNotSpliced(t *testing.T) {
 	feed(toRetry, "c", 3*piece)
 	testkit.Must(t, toRetry.Close())
 	retry.Wait().OK()
-	requireFiles(t, box.dir, files{"f": strings.Repeat("a", piece) + strings.Repeat("b", piece) + strings.Repeat("c", piece)})
+	requireFiles(
+		t,
+		box.dir,
+		files{"f": strings.Repeat("a", piece) + strings.Repeat("b", piece) + strings.Repeat("c", piece)},
+	)
 }

@@ -35,7 +35,17 @@ type actor struct {
 // act does one operation, and fails if its result disagrees with the model.
 func (a *actor) act(ctx context.Context) error {
 	a.serial++
-	acts := []func(context.Context) error{a.put, a.put, a.deliver, a.putTree, a.move, a.remove, a.read, a.readAll, a.contend}
+	acts := []func(context.Context) error{
+		a.put,
+		a.put,
+		a.deliver,
+		a.putTree,
+		a.move,
+		a.remove,
+		a.read,
+		a.readAll,
+		a.contend,
+	}
 	return acts[a.random.IntN(len(acts))](ctx)
 }
 
@@ -138,7 +148,11 @@ func (a *actor) remove(ctx context.Context) error {
 		return a.put(ctx)
 	}
 	delete(a.model, name)
-	return a.change(ctx, false, func(opts client.Options) (copywork.Receipt, error) { return a.client.Remove(ctx, a.at(name), opts) })
+	return a.change(
+		ctx,
+		false,
+		func(opts client.Options) (copywork.Receipt, error) { return a.client.Remove(ctx, a.at(name), opts) },
+	)
 }
 
 func (a *actor) fetch(ctx context.Context, from client.Remote) (files, error) {

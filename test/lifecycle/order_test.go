@@ -81,7 +81,12 @@ func (s *fixture) requirePrompt(t *testing.T, b box) {
 	t.Helper()
 	var back strings.Builder
 	begin(func() (copywork.Receipt, error) {
-		if r, err := s.client.WriteFile(t.Context(), b.at("/small"), strings.NewReader(b.name), client.Options{}); err != nil {
+		if r, err := s.client.WriteFile(
+			t.Context(),
+			b.at("/small"),
+			strings.NewReader(b.name),
+			client.Options{},
+		); err != nil {
 			return r, err
 		}
 		return s.client.ReadFile(t.Context(), b.at("/small"), &back, client.Options{})
@@ -128,7 +133,8 @@ func TestOverlappingWorkSeesWholeVersions(t *testing.T) {
 	}
 	var crowd sync.WaitGroup
 	for i, act := range []func(string) error{
-		write("/d", true), write("/d", true), write("/d", false), write("/d", false), write("/d/sub", true), write("/d/sub", false),
+		write("/d", true), write("/d", true), write("/d", false), write("/d", false), write("/d/sub", true),
+		write("/d/sub", false),
 		read("/d", 6), read("/d", 6), read("/d/sub", 3),
 	} {
 		crowd.Go(func() {

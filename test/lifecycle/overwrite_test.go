@@ -47,7 +47,8 @@ func TestAnOlderChangeNeverOverwritesALaterOne(t *testing.T) {
 		{"merge, then rm", "agent.staged", "cp older/. BOX:/d", "rm -r BOX:/d", nil, files{}},
 		{"rm, then a file", "agent.begun", "rm -r BOX:/d", "cp newer/f BOX:/d/f", nil, newer.under("d")},
 		{"mv, then a file", "agent.begun", "mv BOX:/d BOX:/e", "cp newer/f BOX:/e/f", nil, newer.under("e")},
-		{"mkdir, then a file", "agent.begun", "mkdir BOX:/e", "cp newer/f BOX:/e", nil, files{"d/f": "first", "e/f": "newer"}},
+		{"mkdir, then a file", "agent.begun", "mkdir BOX:/e", "cp newer/f BOX:/e", nil,
+			files{"d/f": "first", "e/f": "newer"}},
 		// These would be unrelated, were the destination a directory.
 		{"two files for one name", "agent.staged", "cp older/big BOX:/d/f", "cp newer/f BOX:/d/f", nil, newer.under("d")},
 	} {

@@ -89,7 +89,11 @@ func (s silence) await(t *testing.T) {
 	t.Helper()
 	for len(s.begun) == 0 {
 		before := s.hop.Bytes()
-		testkit.Eventually(t, "another mebibyte passes the proxy", func() bool { return s.hop.Bytes() > before+mib || len(s.begun) > 0 })
+		testkit.Eventually(
+			t,
+			"another mebibyte passes the proxy",
+			func() bool { return s.hop.Bytes() > before+mib || len(s.begun) > 0 },
+		)
 	}
 }
 
@@ -233,10 +237,14 @@ func TestSlowPeersOutlastEveryTimeout(t *testing.T) {
 		return p.client.ReadFile(t.Context(), p.box.at("/payload"), pipe, client.Options{})
 	})
 	uploads := map[string]*call{}
-	for name, pace := range map[string]*slowly{"steady": {pause: shortStall / 10, pauses: 30}, "paused": {pause: 2 * shortStall, pauses: 1}} {
+	for name, pace := range map[string]*slowly{"steady": {pause: shortStall / 10, pauses: 30},
+		"paused": {pause: 2 * shortStall, pauses: 1}} {
 		source := io.TeeReader(strings.NewReader(content[:mib]), pace)
 		if name == "paused" { // once the upload is under way
-			source = io.MultiReader(strings.NewReader(content[:mib/2]), io.TeeReader(strings.NewReader(content[mib/2:mib]), pace))
+			source = io.MultiReader(
+				strings.NewReader(content[:mib/2]),
+				io.TeeReader(strings.NewReader(content[mib/2:mib]), pace),
+			)
 		}
 		uploads[name] = begin(func() (copywork.Receipt, error) {
 			return p.client.WriteFile(t.Context(), p.box.at("/"+name), source, client.Options{})
@@ -264,7 +272,11 @@ func TestWorkOfAKilledClientIsCanceled(t *testing.T) {
 	upload.Kill()
 	// An unread output goes too.
 	p.Sluice("cp", "--detach", "--keep", "1s", p.box.at("/payload").String()).OK()
-	testkit.Eventually(t, "the spool is empty", func() bool { return len(readFiles(t, filepath.Join(p.HubDir, "spool"))) == 0 })
+	testkit.Eventually(
+		t,
+		"the spool is empty",
+		func() bool { return len(readFiles(t, filepath.Join(p.HubDir, "spool"))) == 0 },
+	)
 	for r, err := range p.client.Works(t.Context()) {
 		if testkit.Must(t, err); r.Kind == copywork.KindIn && r.State != copywork.StateCanceled {
 			t.Errorf("the upload is %s", r.State)

@@ -43,35 +43,48 @@ func scenarios() []scenario {
 	in := func(more ...string) []string {
 		return slices.Concat(acceptSteps, uploadSteps, changeSteps, more, reportSteps)
 	}
-	return []scenario{{
-		name: "file", steps: in(), guest: files{"f": "old"}, local: files{"f": big},
-		args:  func(box string) []string { return []string{"cp", "f", box + ":/f"} },
-		after: files{"f": big}, counts: 1, mark: "f",
-	}, {
-		name: "tree", steps: in("tree.parent"), guest: files{}, local: tree,
-		args:  func(box string) []string { return []string{"cp", "./.", box + ":/made/d"} },
-		after: tree.under("made/d"), counts: 4, mark: "made/d/a",
-	}, {
-		name: "merge", steps: in("tree.merging"), guest: old.under("d"), local: tree.under("d"),
-		args:  func(box string) []string { return []string{"cp", "d", box + ":/"} },
-		after: old.with(tree).under("d"), counts: 4, mark: "d/a",
-	}, {
-		name: "replace", steps: in(), guest: old.under("d"), local: tree,
-		args:  func(box string) []string { return []string{"cp", "--replace", "./.", box + ":/d"} },
-		after: tree.under("d"), counts: 4, mark: "d/a",
-	}, {
-		name: "out", steps: slices.Concat(acceptSteps, []string{"agent.read", "agent.sent"}, reportSteps), guest: tree.under("d"), local: old,
-		args:  func(box string) []string { return []string{"cp", box + ":/d/.", "."} },
-		after: old.with(tree), out: true, counts: 4,
-	}, {
-		name: "rm", steps: edit(), guest: old.under("d").with(files{"kept": "kept"}),
-		args:  func(box string) []string { return []string{"rm", "-r", box + ":/d"} },
-		after: files{"kept": "kept"}, counts: 3, mark: "d/a",
-	}, {
-		name: "mv", steps: edit("tree.parent"), guest: old.under("d"),
-		args:  func(box string) []string { return []string{"mv", box + ":/d", box + ":/made/e"} },
-		after: old.under("made/e"), mark: "d/a",
-	}}
+	return []scenario{
+		{
+			name: "file", steps: in(), guest: files{"f": "old"}, local: files{"f": big},
+			args:  func(box string) []string { return []string{"cp", "f", box + ":/f"} },
+			after: files{"f": big}, counts: 1, mark: "f",
+		},
+		{
+			name: "tree", steps: in("tree.parent"), guest: files{}, local: tree,
+			args:  func(box string) []string { return []string{"cp", "./.", box + ":/made/d"} },
+			after: tree.under("made/d"), counts: 4, mark: "made/d/a",
+		},
+		{
+			name: "merge", steps: in("tree.merging"), guest: old.under("d"), local: tree.under("d"),
+			args:  func(box string) []string { return []string{"cp", "d", box + ":/"} },
+			after: old.with(tree).under("d"), counts: 4, mark: "d/a",
+		},
+		{
+			name: "replace", steps: in(), guest: old.under("d"), local: tree,
+			args:  func(box string) []string { return []string{"cp", "--replace", "./.", box + ":/d"} },
+			after: tree.under("d"), counts: 4, mark: "d/a",
+		},
+		{
+			name:   "out",
+			steps:  slices.Concat(acceptSteps, []string{"agent.read", "agent.sent"}, reportSteps),
+			guest:  tree.under("d"),
+			local:  old,
+			args:   func(box string) []string { return []string{"cp", box + ":/d/.", "."} },
+			after:  old.with(tree),
+			out:    true,
+			counts: 4,
+		},
+		{
+			name: "rm", steps: edit(), guest: old.under("d").with(files{"kept": "kept"}),
+			args:  func(box string) []string { return []string{"rm", "-r", box + ":/d"} },
+			after: files{"kept": "kept"}, counts: 3, mark: "d/a",
+		},
+		{
+			name: "mv", steps: edit("tree.parent"), guest: old.under("d"),
+			args:  func(box string) []string { return []string{"mv", box + ":/d", box + ":/made/e"} },
+			after: old.under("made/e"), mark: "d/a",
+		},
+	}
 }
 
 // trial is a scenario whose work stands still at a step.

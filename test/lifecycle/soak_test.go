@@ -16,7 +16,8 @@ func TestSoakStorm(t *testing.T) {
 	began := time.Now()
 	for round := 0; round < 10 || s.operations.Load() < 10000; round++ {
 		s.injectFaults(100, s.everyFault())
-		t.Logf("%s: %d operations, %d files seen whole by guests, %v", time.Since(began).Round(time.Second), s.operations.Load(), s.glances.Load(), s.faults)
+		t.Logf("%s: %d operations, %d files seen whole by guests, %v", time.Since(began).Round(time.Second),
+			s.operations.Load(), s.glances.Load(), s.faults)
 	}
 	s.requireFlat(100)
 	// An output whose release was cut off goes when its client has been gone for no_progress.

@@ -68,7 +68,11 @@ func (s *storm) cuts() []fault {
 }
 
 func (s *storm) everyFault() []fault {
-	return append(s.cuts(), fault{"kills of the hub", s.KillAndRestartHub}, fault{"kills of the agent", s.Agent.KillAndRestart})
+	return append(
+		s.cuts(),
+		fault{"kills of the hub", s.KillAndRestartHub},
+		fault{"kills of the agent", s.Agent.KillAndRestart},
+	)
 }
 
 // injectFaults keeps every actor busy through count faults, and then checks the disk.

@@ -72,7 +72,14 @@ type behavior struct {
 func (l *fakeProvider) link(how behavior) linkpb.LinkService_PullClient {
 	stream, err := l.Pull(l.T.Context())
 	testkit.Must(l.T, err)
-	testkit.Must(l.T, stream.Send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Hello{Hello: &linkpb.Hello{Protocol: link.Protocol, Queue: "queue", Room: 100}}}))
+	testkit.Must(
+		l.T,
+		stream.Send(
+			&linkpb.PullRequest{
+				Message: &linkpb.PullRequest_Hello{Hello: &linkpb.Hello{Protocol: link.Protocol, Queue: "queue", Room: 100}},
+			},
+		),
+	)
 	_, err = stream.Recv()
 	testkit.Must(l.T, err)
 	go func() {
@@ -104,7 +111,9 @@ func (how behavior) answer(stream linkpb.LinkService_PullClient, in *linkpb.Pull
 }
 
 func accepted(work string) *linkpb.PullRequest {
-	return &linkpb.PullRequest{Message: &linkpb.PullRequest_Accepted{Accepted: &linkpb.Accepted{Work: work, Incarnation: "one"}}}
+	return &linkpb.PullRequest{
+		Message: &linkpb.PullRequest_Accepted{Accepted: &linkpb.Accepted{Work: work, Incarnation: "one"}},
+	}
 }
 
 func sandbox(name string) *linkpb.Sandbox {

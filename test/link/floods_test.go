@@ -51,7 +51,10 @@ func (s fixture) send(conn *http.ClientConn, method string, body io.Reader) (mes
 
 // framed is a gRPC message that claims to have size bytes.
 func framed(size int, content []byte) io.Reader {
-	return io.MultiReader(bytes.NewReader(binary.BigEndian.AppendUint32([]byte{0}, uint32(size))), bytes.NewReader(content))
+	return io.MultiReader(
+		bytes.NewReader(binary.BigEndian.AppendUint32([]byte{0}, uint32(size))),
+		bytes.NewReader(content),
+	)
 }
 
 // unending is r, and then silence until the request is given up.
@@ -183,7 +186,11 @@ func TestAStrangerGetsEnoughToEnrollAndNoMore(t *testing.T) {
 	if answered != 16 {
 		t.Errorf("%d calls were answered on one connection", answered)
 	}
-	if said, err := s.send(s.rawConn(s.TLS()), linkpb.LinkService_Enroll_FullMethodName, framed(1<<20, make([]byte, 1<<20))); err == nil {
+	if said, err := s.send(
+		s.rawConn(s.TLS()),
+		linkpb.LinkService_Enroll_FullMethodName,
+		framed(1<<20, make([]byte, 1<<20)),
+	); err == nil {
 		t.Errorf("the hub read a large message, and said %q", said)
 	}
 	s.unharmed()

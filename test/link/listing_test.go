@@ -17,7 +17,8 @@ func TestALiarSpoilsNoListOfSandboxes(t *testing.T) {
 		},
 		"b-silent": func(*linkpb.Query) *linkpb.Sandboxes { return nil },
 		"c-posing": func(*linkpb.Query) *linkpb.Sandboxes {
-			return &linkpb.Sandboxes{Sandboxes: []*linkpb.Sandbox{sandbox("box"), sandbox("box"), sandbox("fake@host"), sandbox("\x1b[2J")}}
+			return &linkpb.Sandboxes{Sandboxes: []*linkpb.Sandbox{sandbox("box"), sandbox("box"), sandbox("fake@host"),
+				sandbox("\x1b[2J")}}
 		},
 		"d-endless": func(q *linkpb.Query) *linkpb.Sandboxes {
 			page, last := &linkpb.Sandboxes{}, 0

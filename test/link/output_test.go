@@ -32,7 +32,12 @@ func TestTextThatFramesCutInsideCharactersComesAsText(t *testing.T) {
 	provider := s.enroll("played")
 	stream, err := provider.Pull(t.Context())
 	testkit.Must(t, err)
-	hello := &linkpb.Hello{Protocol: link.Protocol, Queue: "queue", Room: 100, SealingKey: []byte(testkit.NoiseString(1, 32))}
+	hello := &linkpb.Hello{
+		Protocol:   link.Protocol,
+		Queue:      "queue",
+		Room:       100,
+		SealingKey: []byte(testkit.NoiseString(1, 32)),
+	}
 	testkit.Must(t, stream.Send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Hello{Hello: hello}}))
 	how := behavior{work: func(id string) {
 		receipt := copywork.Receipt{ID: id, Bytes: stdout.Size + stderr.Size, Exit: &copywork.Exit{}}
@@ -48,7 +53,12 @@ func TestTextThatFramesCutInsideCharactersComesAsText(t *testing.T) {
 		}
 	}()
 
-	req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, s.URL+"/v1/sandboxes/box@played/exec", strings.NewReader(`{"args":["cat"]}`))
+	req, err := http.NewRequestWithContext(
+		t.Context(),
+		http.MethodPost,
+		s.URL+"/v1/sandboxes/box@played/exec",
+		strings.NewReader(`{"args":["cat"]}`),
+	)
 	testkit.Must(t, err)
 	req.Header.Set("Authorization", "Bearer "+s.Config.Key)
 	resp, err := s.HTTP().Do(req)
@@ -64,7 +74,8 @@ func TestTextThatFramesCutInsideCharactersComesAsText(t *testing.T) {
 		got.StderrB64 = append(got.StderrB64, line.StderrB64...)
 	}
 	if got.Stdout != text || got.Stderr != text {
-		t.Errorf("status %d: of %d bytes of text, stdout has %d and stderr %d", resp.StatusCode, len(text), len(got.Stdout), len(got.Stderr))
+		t.Errorf("status %d: of %d bytes of text, stdout has %d and stderr %d", resp.StatusCode, len(text), len(got.Stdout),
+			len(got.Stderr))
 	}
 	if string(got.StdoutB64) != unfinished || string(got.StderrB64) != unfinished {
 		t.Errorf("the bytes that are no text are %.20q and %.20q, want %q", got.StdoutB64, got.StderrB64, unfinished)

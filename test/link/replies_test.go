@@ -26,7 +26,14 @@ func TestOversizedAndMalformedMessages(t *testing.T) {
 	emptyList := func(number protowire.Number) []byte { return bytes.Repeat(field(number, nil), 500_000) }
 	check := func(method string, size int, content []byte, want string) {
 		t.Helper()
-		if said, err := s.send(conn, "/"+linkpb.LinkService_ServiceDesc.ServiceName+"/"+method, framed(size, content)); !strings.Contains(said, want) {
+		if said, err := s.send(
+			conn,
+			"/"+linkpb.LinkService_ServiceDesc.ServiceName+"/"+method,
+			framed(size, content),
+		); !strings.Contains(
+			said,
+			want,
+		) {
 			t.Errorf("%s said %q (%v), not %q", method, said, err, want)
 		}
 	}
@@ -34,7 +41,14 @@ func TestOversizedAndMalformedMessages(t *testing.T) {
 		check(method, 1<<30, nil, "larger than max")
 		check(method, 100, bytes.Repeat([]byte{0xff}, 100), "unmarshal")
 	}
-	skips, sandboxes, token := emptyList(7), field(3, emptyList(2)), append([]byte{8, link.Protocol}, field(2, bytes.Repeat([]byte("x"), 1<<20))...)
+	skips, sandboxes, token := emptyList(
+		7,
+	), field(
+		3,
+		emptyList(2),
+	), append(
+		[]byte{8, link.Protocol},
+		field(2, bytes.Repeat([]byte("x"), 1<<20))...)
 	check("Report", len(skips), skips, "too many fields")
 	check("Pull", len(sandboxes), sandboxes, "too many fields")
 	check("Enroll", len(token), token, "over the limit")
@@ -51,7 +65,11 @@ func TestALyingReportFailsOnlyItsOwnWork(t *testing.T) {
 		_, _ = l.Report(t.Context(), report)
 	}})
 	output := func(format string, size int64, content string) *linkpb.Blob {
-		return &linkpb.Blob{Seal: &linkpb.Seal{Generation: "1", Size: size, Sha256: strings.Repeat("0", 64)}, Shape: &linkpb.Shape{Format: format, Size: size}, Content: []byte(content)}
+		return &linkpb.Blob{
+			Seal:    &linkpb.Seal{Generation: "1", Size: size, Sha256: strings.Repeat("0", 64)},
+			Shape:   &linkpb.Shape{Format: format, Size: size},
+			Content: []byte(content),
+		}
 	}
 	for name, report := range map[string]*linkpb.ReportRequest{
 		"a negative count":     {Files: -1},
@@ -66,7 +84,10 @@ func TestALyingReportFailsOnlyItsOwnWork(t *testing.T) {
 	} {
 		reports <- report
 		result := s.Sluice("cp", "--wait", "1s", "vm@liar:/file", "out")
-		if _, err := os.Lstat(s.Path("out")); result.Exit == 0 || err == nil || len(result.Stderr) > 100<<10 || strings.Contains(result.Stderr, "\x1b") {
+		if _, err := os.Lstat(
+			s.Path("out"),
+		); result.Exit == 0 || err == nil || len(result.Stderr) > 100<<10 ||
+			strings.Contains(result.Stderr, "\x1b") {
 			t.Errorf("%s: exit %d, a file: %t, and %.200q", name, result.Exit, err == nil, result.Stderr)
 		}
 	}
@@ -95,7 +116,11 @@ func (l *fakeProvider) writeForEver(work string) error {
 	if err != nil {
 		return err
 	}
-	next := &linkpb.WriteRequest{Message: &linkpb.WriteRequest_Begin{Begin: &linkpb.BeginWrite{Work: work, Writer: "w", Attempt: 1, Try: 1, Shape: &linkpb.Shape{Format: "tar"}}}}
+	next := &linkpb.WriteRequest{
+		Message: &linkpb.WriteRequest_Begin{
+			Begin: &linkpb.BeginWrite{Work: work, Writer: "w", Attempt: 1, Try: 1, Shape: &linkpb.Shape{Format: "tar"}},
+		},
+	}
 	for range 1000 {
 		if stream.Send(next) != nil {
 			break

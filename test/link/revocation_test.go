@@ -41,8 +41,18 @@ func TestOnlyARevokedKeysCommandsAreCanceled(t *testing.T) {
 		cfg := s.Config
 		cfg.Key = s.NewKey("exec,write")
 		c := s.Client(cfg)
-		ran, execErr := c.Exec(ctx, client.Remote{Sandbox: "box@runner", Path: "/"}, client.Command{Args: []string{"true"}}, detached)
-		staged, copyErr := c.WriteFile(ctx, client.Remote{Sandbox: "box@runner", Path: "/f"}, strings.NewReader("f"), detached)
+		ran, execErr := c.Exec(
+			ctx,
+			client.Remote{Sandbox: "box@runner", Path: "/"},
+			client.Command{Args: []string{"true"}},
+			detached,
+		)
+		staged, copyErr := c.WriteFile(
+			ctx,
+			client.Remote{Sandbox: "box@runner", Path: "/f"},
+			strings.NewReader("f"),
+			detached,
+		)
 		return strings.Split(cfg.Key, "_")[2], ran.ID, staged.ID, errors.Join(execErr, copyErr)
 	}
 	stateOf := func(id string) copywork.Receipt {
@@ -51,7 +61,11 @@ func TestOnlyARevokedKeysCommandsAreCanceled(t *testing.T) {
 	}
 	wantCanceled := func(command, copied, why string) {
 		t.Helper()
-		testkit.Eventually(t, "the command is canceled", func() bool { return stateOf(command).State == copywork.StateCanceled })
+		testkit.Eventually(
+			t,
+			"the command is canceled",
+			func() bool { return stateOf(command).State == copywork.StateCanceled },
+		)
 		if r := stateOf(command); !strings.Contains(r.Error.Message, why) {
 			t.Errorf("the command ended with %q", r.Error.Message)
 		}

@@ -38,12 +38,31 @@ func (m *machine) play(t *testing.T, v vars, flags ...string) rig.Result {
 	encoded, err := json.Marshal(v)
 	testkit.Must(t, err)
 	testkit.WriteFile(t, dir+"/vars.json", string(encoded))
-	testkit.WriteFile(t, dir+"/hosts", "[sandbox_hosts]\nhost-1 ansible_user=root ansible_python_interpreter=/usr/bin/python3\n")
+	testkit.WriteFile(
+		t,
+		dir+"/hosts",
+		"[sandbox_hosts]\nhost-1 ansible_user=root ansible_python_interpreter=/usr/bin/python3\n",
+	)
 	env := []string{
-		"ANSIBLE_SSH_EXECUTABLE=" + script("ssh", `for last; do :; done; exec `+enter+` sh -c "$last"`), "ANSIBLE_SSH_ARGS=",
-		"ANSIBLE_SSH_TRANSFER_METHOD=piped", "ANSIBLE_PIPELINING=1", "ANSIBLE_HOME=" + dir, "ANSIBLE_LOCAL_TEMP=" + dir, "LC_ALL=C.UTF-8",
+		"ANSIBLE_SSH_EXECUTABLE=" + script("ssh", `for last; do :; done; exec `+enter+` sh -c "$last"`),
+		"ANSIBLE_SSH_ARGS=",
+		"ANSIBLE_SSH_TRANSFER_METHOD=piped",
+		"ANSIBLE_PIPELINING=1",
+		"ANSIBLE_HOME=" + dir,
+		"ANSIBLE_LOCAL_TEMP=" + dir,
+		"LC_ALL=C.UTF-8",
 	}
-	args := append([]string{"-vvvv", "--diff", "-i", dir + "/hosts", "-e", "@" + dir + "/vars.json", rig.ModuleDir() + "/deploy/ansible/site.yml"}, flags...)
+	args := append(
+		[]string{
+			"-vvvv",
+			"--diff",
+			"-i",
+			dir + "/hosts",
+			"-e",
+			"@" + dir + "/vars.json",
+			rig.ModuleDir() + "/deploy/ansible/site.yml",
+		},
+		flags...)
 	result := rig.Run(t, rig.Command(testkit.NeedProgram(t, "ansible-playbook"), env, args...))
 	if shown := result.Stdout + result.Stderr; secretToken.MatchString(shown) || strings.Contains(shown, proxyPassword) {
 		t.Errorf("the playbook shows a secret:\n%s", shown)

@@ -25,9 +25,11 @@ const first, second = "1.4.0", "1.5.0" // as in the docs
 
 func liveAsAHost(t *testing.T, m *machine) {
 	h := &host{machine: m, vars: vars{
-		Version:     first,
-		Settings:    json.RawMessage(`{"slots": 8, "metrics_listen": "127.0.0.1:9445", "limits": {"max_bytes": "10GiB"}}`),
-		Environment: map[string]string{"HTTPS_PROXY": "http://agent:" + proxyPassword + "@127.0.0.1:3128"}, // loopback needs none
+		Version:  first,
+		Settings: json.RawMessage(`{"slots": 8, "metrics_listen": "127.0.0.1:9445", "limits": {"max_bytes": "10GiB"}}`),
+		Environment: map[string]string{
+			"HTTPS_PROXY": "http://agent:" + proxyPassword + "@127.0.0.1:3128",
+		}, // loopback needs none
 	}}
 	inTurn(t, []step{
 		{"the hub starts from its package", h.installHub},
@@ -60,11 +62,13 @@ func (h *host) installHub(t *testing.T) {
 	h.sh(t, "dpkg --install "+pkg("sluice", first, "deb")+" "+pkg("sluice-hub", first, "deb")).OK()
 	h.refusesToLoop(t, "sluice-hub", "sluice-hub init")
 	// A unit of Type=notify has started only when it serves.
-	h.sh(t, "sluice-hub init --state-dir /var/lib/sluice-hub --host localhost; systemctl enable --now sluice-hub; sluice provider ls").OK()
+	h.sh(t, "sluice-hub init --state-dir /var/lib/sluice-hub --host localhost; systemctl enable --now sluice-hub; sluice provider ls").
+		OK()
 	if got := h.capabilities(t, "sluice-hub"); got != "sluice-hub 0000000000000000" {
 		t.Errorf("the hub runs as %s", got)
 	}
-	h.sh(t, `zcat /usr/share/man/man1/sluice-cp.1.gz | grep -q -- --exclude; bash -n /usr/share/bash-completion/completions/sluice`).OK()
+	h.sh(t, `zcat /usr/share/man/man1/sluice-cp.1.gz | grep -q -- --exclude; bash -n /usr/share/bash-completion/completions/sluice`).
+		OK()
 }
 
 // capabilities returns a daemon's user and its effective capabilities.
@@ -80,7 +84,16 @@ func (h *host) refusesToLoop(t *testing.T, unit, says string) {
 		t.Fatalf("%s started", unit)
 	}
 	// One that is to be restarted is "activating".
-	if state, code := h.show(t, unit, "ActiveState"), h.show(t, unit, "ExecMainStatus"); state != "failed" || code != "78" {
+	if state, code := h.show(
+		t,
+		unit,
+		"ActiveState",
+	), h.show(
+		t,
+		unit,
+		"ExecMainStatus",
+	); state != "failed" ||
+		code != "78" {
 		t.Errorf("%s is %s after exit %s", unit, state, code)
 	}
 	h.await(t, "journalctl --identifier "+unit+" | grep -F '"+says+"'")
@@ -90,7 +103,8 @@ func (h *host) checkMode(t *testing.T) {
 	if !changes(t, h.play(t, h.vars, "--check")) {
 		t.Error("it sees nothing to do on a new host")
 	}
-	h.sh(t, `test -z "$(find /etc /srv /usr/bin /var/cache -name '*agent*' -path '*sluice*' -o -name sandboxes)$(sluice token ls | tail -n +2)"`).OK()
+	h.sh(t, `test -z "$(find /etc /srv /usr/bin /var/cache -name '*agent*' -path '*sluice*' -o -name sandboxes)$(sluice token ls | tail -n +2)"`).
+		OK()
 }
 
 func (h *host) spentToken(t *testing.T) {
@@ -127,7 +141,15 @@ func (h *host) copyTree(t *testing.T) {
 	tree := filepath.Join(h.shared, "tree")
 	testkit.WriteFile(t, tree+"/locked/large", testkit.NoiseString(1, 3<<20))
 	testkit.WriteFile(t, tree+"/run.sh", "#!/bin/sh\n")
-	testkit.Must(t, errors.Join(os.Chmod(tree+"/run.sh", 0o755), os.Link(tree+"/run.sh", tree+"/twin"), os.Symlink("run.sh", tree+"/link"), os.Chmod(tree+"/locked", 0o555)))
+	testkit.Must(
+		t,
+		errors.Join(
+			os.Chmod(tree+"/run.sh", 0o755),
+			os.Link(tree+"/run.sh", tree+"/twin"),
+			os.Symlink("run.sh", tree+"/link"),
+			os.Chmod(tree+"/locked", 0o555),
+		),
+	)
 	// The sandbox is another user's alone, on a filesystem that is mounted after the agent started.
 	h.sh(t, "mkdir /srv/sandboxes/box; mount -t tmpfs -o uid=1234,gid=1234,mode=700 tmpfs /srv/sandboxes/box").OK()
 	h.sh(t, "sluice cp /shared/tree box:/; sluice cp box:/tree /shared/back").OK()
@@ -207,7 +229,9 @@ func (h *host) upgrade(t *testing.T) {
 	go func() { sums <- feed(stdin, feeding.Done()) }()
 	testkit.Eventually(t, "the copy runs", func() bool { return h.status(t).RunningWorks == 1 })
 
-	h.sh(t, "dpkg --install "+pkg("sluice-hub", second, "deb")+`; journalctl --sync; journalctl -u sluice-hub | grep serving | grep -F `+second).OK()
+	h.sh(t, "dpkg --install "+pkg("sluice-hub", second,
+		"deb")+`; journalctl --sync; journalctl -u sluice-hub | grep serving | grep -F `+second).
+		OK()
 	h.vars.Version = second
 	if !changes(t, h.play(t, h.vars, "--check")) || h.status(t).Version != first {
 		t.Error("check mode does not foresee the upgrade, or makes it")
@@ -223,7 +247,8 @@ func (h *host) upgrade(t *testing.T) {
 		t.Errorf("%+v", receipt)
 	}
 	testkit.WriteFile(t, h.shared+"/sums", want)
-	h.sh(t, "cd /srv/sandboxes/box/upload; sha256sum --check --quiet /shared/sums; sluice provider show host-1 | grep -F "+second).OK()
+	h.sh(t, "cd /srv/sandboxes/box/upload; sha256sum --check --quiet /shared/sums; sluice provider show host-1 | grep -F "+second).
+		OK()
 	if h.sh(t, identity).OK().Line() != before {
 		t.Error("the identity has changed")
 	}
@@ -232,7 +257,11 @@ func (h *host) upgrade(t *testing.T) {
 func (h *host) badConfig(t *testing.T) {
 	before, bad := h.status(t).PID, h.vars
 	bad.Sources = []map[string]string{{"type": "dir", "path": "/etc"}}
-	if result := h.play(t, bad); result.Exit == 0 || !strings.Contains(result.Stdout, "a system directory") || h.status(t).PID != before {
+	if result := h.play(
+		t,
+		bad,
+	); result.Exit == 0 || !strings.Contains(result.Stdout, "a system directory") ||
+		h.status(t).PID != before {
 		t.Errorf("the role exits %d:\n%s", result.Exit, result.Stdout)
 	}
 	h.sh(t, "sed -i s/^slots/slotz/ /etc/sluice/agent.toml").OK()
@@ -248,10 +277,14 @@ func (h *host) remove(t *testing.T) {
 // isGone checks that no agent is left, and makes the machine a new host.
 func (h *host) isGone(t *testing.T) {
 	t.Helper()
-	if left := h.sh(t, "pgrep -a sluice-agent || true; find /etc/systemd/system -name sluice-agent.service").Stdout; left != "" {
+	if left := h.sh(
+		t,
+		"pgrep -a sluice-agent || true; find /etc/systemd/system -name sluice-agent.service",
+	).Stdout; left != "" {
 		t.Errorf("left behind: %s", left)
 	}
-	h.sh(t, "rm -rf /var/lib/sluice-agent /etc/systemd/system/sluice-agent.service.d /etc/sluice/token; sluice provider rm host-1").OK()
+	h.sh(t, "rm -rf /var/lib/sluice-agent /etc/systemd/system/sluice-agent.service.d /etc/sluice/token; sluice provider rm host-1").
+		OK()
 }
 
 // cloudConfig has cloud-init read only the seed on the disk, and leave the rest of the machine alone.
@@ -293,7 +326,9 @@ func (h *host) rpm(t *testing.T) {
 	if got := h.capabilities(t, "sluice-agent"); got != "sluice-agent 00000000000800eb" {
 		t.Errorf("the agent runs as %s", got)
 	}
-	h.sh(t, "rpm --upgrade --nodeps "+pkg("sluice-agent", second, "rpm")+"; systemctl is-enabled sluice-agent; sluice stat box:/tree/run.sh").OK()
+	h.sh(t, "rpm --upgrade --nodeps "+pkg("sluice-agent", second,
+		"rpm")+"; systemctl is-enabled sluice-agent; sluice stat box:/tree/run.sh").
+		OK()
 	if got := h.status(t); got.Version != second {
 		t.Errorf("%+v", got)
 	}

@@ -31,7 +31,17 @@ func TestThePackages(t *testing.T) {
 	testkit.NeedProgram(t, "systemd-nspawn")
 	dist := testkit.TempDir(t)
 	for _, version := range []string{first, second} {
-		outside(t, "DIST="+dist+" "+manual.Adapt(t, manual.Block(t, "docs/installing.md", "make dist"), first, version, "amd64", runtime.GOARCH))
+		outside(
+			t,
+			"DIST="+dist+" "+manual.Adapt(
+				t,
+				manual.Block(t, "docs/installing.md", "make dist"),
+				first,
+				version,
+				"amd64",
+				runtime.GOARCH,
+			),
+		)
 	}
 	t.Run("a host from install to removal", func(t *testing.T) { liveAsAHost(t, boot(t, dist)) })
 	t.Run("an operator follows the manual", func(t *testing.T) { operator{boot(t, dist)}.follow(t) })
@@ -69,8 +79,11 @@ func boot(t *testing.T, dist string) *machine {
 	tree, scratch, cgroup := debian(t), testkit.TempDir(t), newCgroup(t)
 	m := &machine{shared: filepath.Join(scratch, "shared")}
 	testkit.Must(t, os.CopyFS(m.shared, os.DirFS(dist)))
-	console := rig.Launch(t, rig.Command("unshare", nil, "--mount", "--net", "--pid", "--fork", "--mount-proc", "--kill-child",
-		"sh", "testdata/boot.sh", tree, scratch, cgroup))
+	console := rig.Launch(
+		t,
+		rig.Command("unshare", nil, "--mount", "--net", "--pid", "--fork", "--mount-proc", "--kill-child",
+			"sh", "testdata/boot.sh", tree, scratch, cgroup),
+	)
 	testkit.Eventually(t, "systemd has booted", func() bool {
 		if console.Exited() {
 			t.Fatalf("the machine did not boot:\n%s%s", console.Stdout(), console.Log())
@@ -92,7 +105,8 @@ func boot(t *testing.T, dist string) *machine {
 
 // newCgroup makes a cgroup below the test's own, and removes it when the test ends.
 func newCgroup(t *testing.T) string {
-	mounts, _ := exec.Command("findmnt", "--noheadings", "--first-only", "--types", "cgroup2", "--output", "TARGET").Output()
+	mounts, _ := exec.Command("findmnt", "--noheadings", "--first-only", "--types", "cgroup2", "--output", "TARGET").
+		Output()
 	_, own, found := strings.Cut(testkit.ReadFile(t, "/proc/self/cgroup"), "0::")
 	if len(mounts) == 0 || !found {
 		testkit.Lacks(t, "it needs cgroup2")
@@ -120,8 +134,23 @@ const adminConfig = "/var/lib/sluice-hub/client.toml"
 // enter is the command that runs the rest of its arguments in the machine, as root.
 func (m *machine) enter() []string {
 	return []string{
-		"nsenter", "--target", strconv.Itoa(m.init), "--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup", "--root", "--wd",
-		"/usr/bin/env", "-i", "PATH=/usr/sbin:/usr/bin", "HOME=/root", "LANG=C.UTF-8", "SLUICE_CONFIG=" + adminConfig,
+		"nsenter",
+		"--target",
+		strconv.Itoa(m.init),
+		"--mount",
+		"--uts",
+		"--ipc",
+		"--net",
+		"--pid",
+		"--cgroup",
+		"--root",
+		"--wd",
+		"/usr/bin/env",
+		"-i",
+		"PATH=/usr/sbin:/usr/bin",
+		"HOME=/root",
+		"LANG=C.UTF-8",
+		"SLUICE_CONFIG=" + adminConfig,
 	}
 }
 

@@ -42,7 +42,10 @@ func (o operator) types(t *testing.T, commands string) rig.Result {
 
 func (o operator) copies(t *testing.T) {
 	t.Helper()
-	o.types(t, "head -c 100000 /dev/urandom >noise; sluice cp noise job-7@host-1:/; sluice cat job-7@host-1:/noise | cmp - noise")
+	o.types(
+		t,
+		"head -c 100000 /dev/urandom >noise; sluice cp noise job-7@host-1:/; sluice cat job-7@host-1:/noise | cmp - noise",
+	)
 }
 
 func (o operator) setUp(t *testing.T) {
@@ -60,7 +63,11 @@ func (o operator) fleet(t *testing.T) {
 		{manual.Block(t, "docs/operations.md", "sluice_agent_version=1.4.0"), first},
 		{manual.Block(t, "docs/operations.md", "sluice_agent_version=1.5.0"), second},
 	} {
-		if _, list, _ := strings.Cut(o.types(t, c.commands).Stdout, "PLAY RECAP"); !strings.Contains(list, "online") || !strings.Contains(list, c.version) {
+		if _, list, _ := strings.Cut(
+			o.types(t, c.commands).Stdout,
+			"PLAY RECAP",
+		); !strings.Contains(list, "online") ||
+			!strings.Contains(list, c.version) {
 			t.Errorf("no host is online with version %s:\n%s", c.version, list)
 		}
 	}
@@ -116,11 +123,25 @@ func (o operator) move(t *testing.T) {
 	postgres, s3 := servers.StartPostgres(t), servers.StartS3(t)
 	o.forward(t, postgres.Address)
 	o.forward(t, s3.Address)
-	settings := manual.Adapt(t, manual.Block(t, "docs/scaling.md", "store ="),
-		"db.example.com/sluice?sslmode=verify-full", postgres.Address+"/"+servers.NewDatabase(t, postgres.Address)+"?sslmode=disable", "example-spool", servers.S3Bucket)
+	settings := manual.Adapt(
+		t,
+		manual.Block(t, "docs/scaling.md", "store ="),
+		"db.example.com/sluice?sslmode=verify-full",
+		postgres.Address+"/"+servers.NewDatabase(t, postgres.Address)+"?sslmode=disable",
+		"example-spool",
+		servers.S3Bucket,
+	)
 	config := o.path("/var/lib/sluice-hub/hub.toml")
-	testkit.WriteFile(t, config, settings+fmt.Sprintf("s3_endpoint = \"http://%s\"\n", s3.Address)+testkit.ReadFile(t, config))
-	testkit.WriteFile(t, o.path("/etc/sluice/hub.env"), strings.Join(servers.S3Env, "\n")+"\nPGPASSWORD="+servers.PostgresPassword+"\n")
+	testkit.WriteFile(
+		t,
+		config,
+		settings+fmt.Sprintf("s3_endpoint = \"http://%s\"\n", s3.Address)+testkit.ReadFile(t, config),
+	)
+	testkit.WriteFile(
+		t,
+		o.path("/etc/sluice/hub.env"),
+		strings.Join(servers.S3Env, "\n")+"\nPGPASSWORD="+servers.PostgresPassword+"\n",
+	)
 	o.types(t, manual.Block(t, "docs/scaling.md", "sluice-hub migrate")+"test -e /var/lib/sluice-hub/hub.db.migrated")
 	o.copies(t)
 	o.types(t, "systemctl stop sluice-hub")
@@ -129,7 +150,8 @@ func (o operator) move(t *testing.T) {
 func (o operator) makeInstall(t *testing.T) {
 	o.types(t, "dpkg --purge sluice sluice-agent sluice-hub; rm -r /var/lib/sluice-hub; userdel sluice-hub")
 	// The machine has no Go, so make runs outside it.
-	sudo := fmt.Sprintf(`sudo() { if [ "$1" = make ]; then DESTDIR=%s "$@"; else %s "$@"; fi; }`, o.path(""), strings.Join(o.enter(), " "))
+	sudo := fmt.Sprintf(`sudo() { if [ "$1" = make ]; then DESTDIR=%s "$@"; else %s "$@"; fi; }`, o.path(""),
+		strings.Join(o.enter(), " "))
 	outside(t, sudo+"\n"+manual.Block(t, "docs/installing.md", "sudo make install"))
 	o.types(t, "sudo sluice-hub init --state-dir /var/lib/sluice-hub --host localhost; systemctl start sluice-hub")
 }

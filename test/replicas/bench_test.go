@@ -32,7 +32,12 @@ func copies(b *testing.B, c *client.Client) {
 	const large = 256 * mib
 	small := testkit.NoiseString(1, 4<<10)
 	write := func(b *testing.B, name string, content io.Reader) {
-		if _, err := c.WriteFile(b.Context(), inBox(name), content, client.Options{Compress: copywork.CompressNever}); err != nil {
+		if _, err := c.WriteFile(
+			b.Context(),
+			inBox(name),
+			content,
+			client.Options{Compress: copywork.CompressNever},
+		); err != nil {
 			b.Error(err)
 		}
 	}

@@ -63,8 +63,15 @@ func TestCluster(t *testing.T) {
 // theSingleHubsTestsPass runs the tests of tickets, keys, files and order as they are,
 // with a cluster in each rig.
 func (w backends) theSingleHubsTestsPass(t *testing.T) {
-	tests := []string{"TestTickets", "TestKeys", "TestFiles", "TestStagedWorkKeepsItsPlace", "TestOverlappingWorkSeesWholeVersions"}
-	cmd := exec.Command("go", "test", "-count=1", "-v", "-run", "^("+strings.Join(tests, "|")+")$", "./test/api", "./test/lifecycle")
+	tests := []string{
+		"TestTickets",
+		"TestKeys",
+		"TestFiles",
+		"TestStagedWorkKeepsItsPlace",
+		"TestOverlappingWorkSeesWholeVersions",
+	}
+	cmd := exec.Command("go", "test", "-count=1", "-v", "-run", "^("+strings.Join(tests, "|")+")$", "./test/api",
+		"./test/lifecycle")
 	cmd.Dir, cmd.Env = rig.ModuleDir(), append(os.Environ(), w.engines().Env())
 	out, err := cmd.CombinedOutput()
 	for _, test := range tests {

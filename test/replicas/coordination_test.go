@@ -32,7 +32,8 @@ func (s *fixture) ticket(req client.TicketRequest) client.Ticket {
 func (s *fixture) submit(name string) string {
 	s.t.Helper()
 	body := `{"sandbox": "box", "request": {"kind": "in", "path": "/` + name + `", "shape": {"format": "file", "mode": 420}}}`
-	return rig.Decode[copywork.Receipt](s.t, s.want(s.do("POST "+s.URL+"/v1/work", strings.NewReader(body), "Content-Type: application/json"), 201).body).ID
+	return rig.Decode[copywork.Receipt](s.t,
+		s.want(s.do("POST "+s.URL+"/v1/work", strings.NewReader(body), "Content-Type: application/json"), 201).body).ID
 }
 
 // awaitOffset waits until a claimant's upload has come so far, as one replica sees it.
@@ -72,7 +73,11 @@ func (w backends) callersOnOtherReplicasCount(t *testing.T) {
 	// Two in a row show that there was time for the first to be given up too.
 	for range 2 {
 		forsaken := s.submit("forsaken")
-		testkit.Eventually(t, "work without a caller is canceled", func() bool { return w.rows(s, `SELECT FROM work WHERE open = 0 AND id = '`+forsaken+`'`) == 1 })
+		testkit.Eventually(
+			t,
+			"work without a caller is canceled",
+			func() bool { return w.rows(s, `SELECT FROM work WHERE open = 0 AND id = '`+forsaken+`'`) == 1 },
+		)
 	}
 	s.want(s.do("GET "+s.URL+"/v1/work/"+attended, nil), 200, `"pending"`)
 }
@@ -82,7 +87,14 @@ func (w backends) aDownloadOutlastsItsTicket(t *testing.T) {
 	testkit.WriteFile(t, filepath.Join(s.Box, "large"), content)
 	testkit.WriteFile(t, filepath.Join(s.Box, "small"), "small")
 	brief := func(path string) client.Ticket {
-		return s.ticket(client.TicketRequest{Direction: copywork.KindOut, Path: path, TTL: config.Duration(12 * time.Second), Reusable: true})
+		return s.ticket(
+			client.TicketRequest{
+				Direction: copywork.KindOut,
+				Path:      path,
+				TTL:       config.Duration(12 * time.Second),
+				Reusable:  true,
+			},
+		)
 	}
 	// Whichever replica sweeps first, most of these are another's.
 	var downloads []io.Reader
@@ -111,9 +123,17 @@ func (w backends) cutByRevocations(s *fixture) {
 	// The request has no work that could be canceled, so only the end of its key can end it.
 	s.Agent.Signal(syscall.SIGSTOP)
 	waiting := begin(func() reply {
-		return s.do("POST "+s.Replicas[2].URL+"/v1/tickets", strings.NewReader(`{"sandbox": "box", "path": "/f", "direction": "in"}`), "Authorization: Bearer "+key.Secret)
+		return s.do(
+			"POST "+s.Replicas[2].URL+"/v1/tickets",
+			strings.NewReader(`{"sandbox": "box", "path": "/f", "direction": "in"}`),
+			"Authorization: Bearer "+key.Secret,
+		)
 	})
-	testkit.Eventually(t, "the agent is asked", func() bool { return w.rows(s, `SELECT FROM questions WHERE answer IS NULL`) > 0 })
+	testkit.Eventually(
+		t,
+		"the agent is asked",
+		func() bool { return w.rows(s, `SELECT FROM questions WHERE answer IS NULL`) > 0 },
+	)
 	_, err = s.on(1).RevokeKey(t.Context(), key.ID)
 	testkit.Must(t, err)
 	s.want(waiting(), 401, "revoked")
@@ -124,7 +144,11 @@ func (w backends) cutByRevocations(s *fixture) {
 	before := strings.Count(s.Replicas[0].Log(), "provider offline")
 	_, err = s.on(1).RevokeProvider(t.Context(), "host")
 	testkit.Must(t, err)
-	testkit.Eventually(t, "the first replica has cut the link", func() bool { return strings.Count(s.Replicas[0].Log(), "provider offline") > before })
+	testkit.Eventually(
+		t,
+		"the first replica has cut the link",
+		func() bool { return strings.Count(s.Replicas[0].Log(), "provider offline") > before },
+	)
 	s.Replicas[0].AwaitLog("was revoked")
 	if err := finish(); !errors.Is(err, copywork.Forbidden) {
 		t.Errorf("the copy ended with %v", err)
@@ -141,7 +165,13 @@ func (w backends) revocationReachesEveryReplica(t *testing.T) {
 func (w backends) aCloneOnAnotherReplicaIsCaught(t *testing.T) {
 	s := start(t, w.engines(), "")
 	clone := *s.Agent
-	clone.StateDir, clone.ConfigFile = filepath.Join(testkit.TempDir(t), "state"), filepath.Join(testkit.TempDir(t), "agent.toml")
+	clone.StateDir, clone.ConfigFile = filepath.Join(
+		testkit.TempDir(t),
+		"state",
+	), filepath.Join(
+		testkit.TempDir(t),
+		"agent.toml",
+	)
 	rig.Run(t, rig.Command("cp", nil, "-a", s.Agent.StateDir, clone.StateDir)).OK()
 	clone.Configure("")
 	s.Cluster.Link.Prefer(1)
@@ -161,7 +191,9 @@ func (w backends) aCloneOnAnotherReplicaIsCaught(t *testing.T) {
 // shadowing returns the statements by which a database gets its own version of some of
 // PostgreSQL's functions.
 func shadowing(functions ...string) []string {
-	statements := []string{`DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET search_path = public, pg_catalog', current_database()); END $$`}
+	statements := []string{
+		`DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET search_path = public, pg_catalog', current_database()); END $$`,
+	}
 	for _, function := range functions {
 		statements = append(statements, "CREATE FUNCTION public."+function+" LANGUAGE sql")
 	}

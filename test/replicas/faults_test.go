@@ -35,7 +35,11 @@ func (w backends) aKilledReplicaFailsNoCopy(t *testing.T) {
 		finishUp := s.upload(s.Client(s.Config), name+" in", content)
 		finishDown := s.download(s.Client(s.Config), name+" out", content)
 		// What the agent has sent and the hub has not saved is more than it can send again.
-		testkit.Eventually(t, "the copy out is on the hub", func() bool { return w.rows(s, `SELECT FROM work WHERE open = 1`) == 1 })
+		testkit.Eventually(
+			t,
+			"the copy out is on the hub",
+			func() bool { return w.rows(s, `SELECT FROM work WHERE open = 1`) == 1 },
+		)
 		s.Replicas[victim].Kill()
 		if err := errors.Join(finishUp(), finishDown()); err != nil {
 			t.Fatalf("with %s replica killed: %v", name, err)
@@ -49,7 +53,8 @@ func (w backends) aKilledReplicaFailsNoCopy(t *testing.T) {
 	// The agent's replica dies while the agent still writes.
 	copying := rig.Launch(t, s.Command("cp", "box:/the agent's out", "copy"))
 	testkit.Eventually(t, "the agent writes", func() bool {
-		return copying.Exited() || w.rows(s, `SELECT FROM segments JOIN blobs USING (folder) JOIN work USING (id) WHERE open = 1`) > 1
+		return copying.Exited() ||
+			w.rows(s, `SELECT FROM segments JOIN blobs USING (folder) JOIN work USING (id) WHERE open = 1`) > 1
 	})
 	s.Replicas[0].Kill()
 	if copying.Wait().OK(); testkit.ReadFile(t, s.Path("copy")) != content {
@@ -101,7 +106,11 @@ func (w backends) aRollingRestartFailsNoCopy(t *testing.T) {
 			return strings.Contains(s.do("GET "+s.URL+"/v1/work", nil).body, fmt.Sprint("/plain-", i))
 		})
 		replica.Signal(syscall.SIGTERM)
-		testkit.Eventually(t, "it takes no more requests", func() bool { return s.do("GET "+replica.URL+"/healthz", nil).status != 200 })
+		testkit.Eventually(
+			t,
+			"it takes no more requests",
+			func() bool { return s.do("GET "+replica.URL+"/healthz", nil).status != 200 },
+		)
 		source.release()
 		s.want(put(), 200)
 		s.has(fmt.Sprint("plain-", i), content[:2*mib])
@@ -114,7 +123,13 @@ func (w backends) aRollingRestartFailsNoCopy(t *testing.T) {
 func (s *fixture) refusesRetryably(what string) {
 	s.t.Helper()
 	health := begin(func() reply { return s.do("GET "+s.Replicas[1].URL+"/healthz", nil) })
-	r := s.want(s.do("PUT "+s.fileAt(2, "refused"), strings.NewReader(testkit.NoiseString(3, 100_000))), 503, "hub_unreachable", `"retryable":true`, what+" is unavailable")
+	r := s.want(
+		s.do("PUT "+s.fileAt(2, "refused"), strings.NewReader(testkit.NoiseString(3, 100_000))),
+		503,
+		"hub_unreachable",
+		`"retryable":true`,
+		what+" is unavailable",
+	)
 	if s.want(health(), 503, what); strings.Contains(r.body, "127.0.0.1") {
 		s.t.Errorf("a caller is told of the hub's insides: %s", r.body)
 	}
@@ -128,7 +143,14 @@ func (s *fixture) stage(name, content string) (resume func() string) {
 	testkit.Eventually(s.t, "the agent has accepted it", func() bool {
 		for r, err := range s.client.Works(s.t.Context()) {
 			if err == nil && r.Path == "/"+name {
-				return s.do("HEAD "+s.URL+"/v1/work/"+r.ID+"/content", nil).header.Get("Upload-Offset") == fmt.Sprint(len(content)/2)
+				return s.do(
+					"HEAD "+s.URL+"/v1/work/"+r.ID+"/content",
+					nil,
+				).header.Get(
+					"Upload-Offset",
+				) == fmt.Sprint(
+					len(content)/2,
+				)
 			}
 		}
 		return false
@@ -184,7 +206,14 @@ func (w backends) theBucketFails(t *testing.T) {
 		}
 	}))
 	t.Cleanup(gate.Close)
-	s, content := start(t, rig.Engines{Postgres: w.postgres.Address, S3: gate.Listener.Addr().String()}, ""), testkit.NoiseString(6, 12*mib)
+	s, content := start(
+		t,
+		rig.Engines{Postgres: w.postgres.Address, S3: gate.Listener.Addr().String()},
+		"",
+	), testkit.NoiseString(
+		6,
+		12*mib,
+	)
 	s.Agent.Sandbox("other") // which no staged work holds up
 	for name, fail := range map[string]http.HandlerFunc{
 		"down": func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) },
@@ -197,7 +226,11 @@ func (w backends) theBucketFails(t *testing.T) {
 		resume := s.stage(name, content)
 		fault.Store(&fail)
 		id, up := resume(), begin(finish)
-		testkit.Eventually(t, "the replica is not ready", func() bool { return s.do("GET "+s.Replicas[1].URL+"/healthz", nil).status == 503 })
+		testkit.Eventually(
+			t,
+			"the replica is not ready",
+			func() bool { return s.do("GET "+s.Replicas[1].URL+"/healthz", nil).status == 503 },
+		)
 		s.refusesRetryably("spool")
 		s.Replicas[2].AwaitLog("cannot use the bucket")
 		s.want(s.do("PUT "+s.URL+"/v1/sandboxes/other/file?path=/small", strings.NewReader("needs no spool")), 200)

@@ -29,7 +29,10 @@ func (w backends) migrationKeepsEverything(t *testing.T) {
 	kept := r.Sluice("cp", "--detach", "--json", "--id", "once", "box:/result").OK().Receipt().ID
 	rotten := r.Sluice("cp", "--detach", "--json", "box:/rotten").OK().Receipt().ID
 	ticket := single.ticket(client.TicketRequest{Direction: copywork.KindIn, Path: "/halves"})
-	single.want(single.do("PUT "+ticket.Link, strings.NewReader(content[:5*mib]), "Sluice-Claim: mine", "Upload-Complete: ?0"), 204)
+	single.want(
+		single.do("PUT "+ticket.Link, strings.NewReader(content[:5*mib]), "Sluice-Claim: mine", "Upload-Complete: ?0"),
+		204,
+	)
 	resume := single.stage("staged", content)
 
 	bucket := proxy.Start(t, w.s3.Address)
@@ -46,7 +49,8 @@ func (w backends) migrationKeepsEverything(t *testing.T) {
 	<-halfway
 	first.Kill()
 	close(killed)
-	if moved := hubCommand(r, "migrate", r.HubDir).OK(); !strings.Contains(moved.Stdout, "3 blobs") || !strings.Contains(moved.Stderr, rotten) {
+	if moved := hubCommand(r, "migrate", r.HubDir).OK(); !strings.Contains(moved.Stdout, "3 blobs") ||
+		!strings.Contains(moved.Stderr, rotten) {
 		t.Errorf("it said %s%s", moved.Stdout, moved.Stderr)
 	}
 	testkit.Must(t, os.RemoveAll(filepath.Join(r.HubDir, "spool")))
@@ -54,7 +58,10 @@ func (w backends) migrationKeepsEverything(t *testing.T) {
 	staged := resume()
 	s := clustered(t, r) // which migrates once more
 	s.arrives(staged, "staged", content)
-	s.want(s.do("PATCH "+ticket.Link, strings.NewReader(content[5*mib:]), "Sluice-Claim: mine", "Upload-Offset: 5242880"), 200)
+	s.want(
+		s.do("PATCH "+ticket.Link, strings.NewReader(content[5*mib:]), "Sluice-Claim: mine", "Upload-Offset: 5242880"),
+		200,
+	)
 	s.has("halves", content)
 	if s.Sluice("work", "get", kept, "fetched").OK(); testkit.ReadFile(t, s.Path("fetched")) != content {
 		t.Error("the kept output has other bytes")
@@ -70,7 +77,11 @@ func (w backends) migrationKeepsEverything(t *testing.T) {
 	// The store that was left behind would bring back what has been revoked since.
 	s.Replicas[0].Stop().OK()
 	config := filepath.Join(r.HubDir, "hub.toml")
-	testkit.WriteFile(t, config, strings.Replace(testkit.ReadFile(t, config), s.Database, servers.NewDatabase(t, w.postgres.Address), 1))
+	testkit.WriteFile(
+		t,
+		config,
+		strings.Replace(testkit.ReadFile(t, config), s.Database, servers.NewDatabase(t, w.postgres.Address), 1),
+	)
 	hubCommand(r, "migrate", r.HubDir).Fails(1, copywork.NotFound, "restore a backup")
 }
 
@@ -93,7 +104,11 @@ func (w backends) aBackupRestoresAnywhere(t *testing.T) {
 		hubCommand(s.Rig, "restore", s.HubDir, backup).OK()
 		hubCommand(s.Rig, "migrate", s.HubDir).Fails(1, copywork.Conflict, "empty database")
 		config := filepath.Join(s.HubDir, "hub.toml")
-		if testkit.WriteFile(t, config, strings.Replace(testkit.ReadFile(t, config), s.Settings, settings, 1)); settings != "" {
+		if testkit.WriteFile(
+			t,
+			config,
+			strings.Replace(testkit.ReadFile(t, config), s.Settings, settings, 1),
+		); settings != "" {
 			hubCommand(s.Rig, "migrate", s.HubDir).OK()
 		}
 		s.StartHub()

@@ -34,9 +34,14 @@ func (w backends) sampleHub(t *testing.T, prefix string) (hubDir, database strin
 	rig.Run(t, rig.Command("tar", nil, "-C", dir, "-xzf", firstSample+"/state.tar.gz", "hub")).OK()
 	hubDir, database = filepath.Join(dir, "hub"), servers.NewDatabase(t, w.postgres.Address)
 	ports := strings.NewReplacer(":17443", ":"+testkit.FreePort(t), ":17444", ":"+testkit.FreePort(t))
-	engines := fmt.Sprintf("store = %q\nspool = \"s3://%s/%s\"\ns3_endpoint = \"http://%s\"\n", servers.PostgresURL(w.postgres.Address, database), servers.S3Bucket, prefix, w.s3.Address)
+	engines := fmt.Sprintf("store = %q\nspool = \"s3://%s/%s\"\ns3_endpoint = \"http://%s\"\n",
+		servers.PostgresURL(w.postgres.Address, database), servers.S3Bucket, prefix, w.s3.Address)
 	for name, first := range map[string]string{"hub.toml": engines, "client.toml": ""} {
-		testkit.WriteFile(t, filepath.Join(hubDir, name), first+ports.Replace(testkit.ReadFile(t, filepath.Join(hubDir, name))))
+		testkit.WriteFile(
+			t,
+			filepath.Join(hubDir, name),
+			first+ports.Replace(testkit.ReadFile(t, filepath.Join(hubDir, name))),
+		)
 	}
 	return hubDir, database
 }
@@ -44,11 +49,23 @@ func (w backends) sampleHub(t *testing.T, prefix string) (hubDir, database strin
 func (w backends) captureSample(t *testing.T, name string) {
 	hubDir, database := w.sampleHub(t, name)
 	rig.Run(t, rig.Program(t, "sluice-hub", servers.S3Env, "migrate", "--state-dir", hubDir)).OK()
-	dump := rig.Run(t, rig.Command("pg_dump", nil, "--inserts", "--no-owner", servers.PostgresURL(w.postgres.Address, database))).OK().Stdout
+	dump := rig.Run(t, rig.Command("pg_dump", nil, "--inserts", "--no-owner",
+		servers.PostgresURL(w.postgres.Address, database))).
+		OK().
+		Stdout
 	forPsql := regexp.MustCompile(`(?m)^(--.*|\\.*|)\n`)
 	testkit.WriteFile(t, filepath.Join("testdata", name, "database.sql"), forPsql.ReplaceAllString(dump, ""))
 	for _, key := range w.s3.Keys(t, name) {
-		testkit.Must(t, w.s3.Client.FGetObject(t.Context(), servers.S3Bucket, key, filepath.Join("testdata", name, "bucket", key), minio.GetObjectOptions{}))
+		testkit.Must(
+			t,
+			w.s3.Client.FGetObject(
+				t.Context(),
+				servers.S3Bucket,
+				key,
+				filepath.Join("testdata", name, "bucket", key),
+				minio.GetObjectOptions{},
+			),
+		)
 	}
 }
 
@@ -66,7 +83,12 @@ func (w backends) samplesOpenWhole(t *testing.T) {
 		for _, gone := range []string{"hub.db", "hub.db-wal", "spool"} {
 			testkit.Must(t, os.RemoveAll(filepath.Join(hubDir, gone)))
 		}
-		servers.Exec(t, w.postgres.Address, database, testkit.ReadFile(t, filepath.Join("testdata", sample.Name(), "database.sql")))
+		servers.Exec(
+			t,
+			w.postgres.Address,
+			database,
+			testkit.ReadFile(t, filepath.Join("testdata", sample.Name(), "database.sql")),
+		)
 		bucket := filepath.Join("testdata", sample.Name(), "bucket")
 		testkit.Must(t, fs.WalkDir(os.DirFS(bucket), ".", func(key string, entry fs.DirEntry, err error) error {
 			if err == nil && !entry.IsDir() {
@@ -77,7 +99,9 @@ func (w backends) samplesOpenWhole(t *testing.T) {
 
 		r := rig.Adopt(t, hubDir)
 		r.Sluice("provider", "show", "host").OK()
-		if got := r.Sluice("work", "show", "--json", noted("waiting.work")).OK().Receipt(); got.State != copywork.StateStaged {
+		if got := r.Sluice("work", "show", "--json", noted("waiting.work")).
+			OK().
+			Receipt(); got.State != copywork.StateStaged {
 			t.Errorf("the staged work is %+v", got)
 		}
 		ticket, err := url.Parse(noted("large.link"))

@@ -36,7 +36,11 @@ func TestARestoredHubReplaysNothing(t *testing.T) {
 
 	clientConfig := testkit.ReadFile(t, r.ClientConfigFile())
 	testkit.Must(t, os.RemoveAll(r.HubDir))
-	if restored := hub("restore", backup).OK(); !strings.Contains(restored.Stderr, "repeat") || !strings.Contains(restored.Stdout, "failed: 2") {
+	if restored := hub(
+		"restore",
+		backup,
+	).OK(); !strings.Contains(restored.Stderr, "repeat") ||
+		!strings.Contains(restored.Stdout, "failed: 2") {
 		t.Errorf("restore printed:\n%s%s", restored.Stdout, restored.Stderr)
 	}
 	testkit.WriteFile(t, r.ClientConfigFile(), clientConfig)
@@ -73,9 +77,11 @@ func TestADamagedBackupLeavesNothing(t *testing.T) {
 	inside("nightly.tar").OK()
 	rig.Run(t, r.Daemon("sluice-hub", "backup", "--state-dir", r.HubDir, backup)).OK()
 	whole := testkit.ReadFile(t, backup)
-	for _, damaged := range []string{"", "not a tar", whole[:len(whole)/2], strings.Replace(whole, "CREATE TABLE", "CREATE TABLF", 1)} {
+	for _, damaged := range []string{"", "not a tar", whole[:len(whole)/2],
+		strings.Replace(whole, "CREATE TABLE", "CREATE TABLF", 1)} {
 		testkit.WriteFile(t, backup, damaged)
-		rig.Run(t, r.Daemon("sluice-hub", "restore", "--state-dir", r.Path("restored"), backup)).Fails(1, copywork.BadArchive, backup)
+		rig.Run(t, r.Daemon("sluice-hub", "restore", "--state-dir", r.Path("restored"), backup)).
+			Fails(1, copywork.BadArchive, backup)
 		if rig.Exists(r.Path("restored")) {
 			t.Fatal("a refused restore left a directory")
 		}

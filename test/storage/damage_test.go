@@ -48,13 +48,18 @@ func TestAFlippedByteInTheSpoolIsNeverDelivered(t *testing.T) {
 		resp, err := r.HTTP().Get(ticket.Link)
 		testkit.Must(t, err)
 		got, err := io.ReadAll(resp.Body)
-		if testkit.Must(t, resp.Body.Close()); resp.StatusCode == http.StatusOK && (err == nil || !strings.HasPrefix(content, string(got))) {
+		if testkit.Must(t, resp.Body.Close()); resp.StatusCode == http.StatusOK &&
+			(err == nil || !strings.HasPrefix(content, string(got))) {
 			t.Errorf("a damaged download gave %d bytes and %v", len(got), err)
 		}
 
 		// Nor need it send one.
 		r.Arm(t, "agent.begun")
-		req, err := http.NewRequest(http.MethodPut, r.URL+"/v1/sandboxes/box/file?path=/file&detach=true", strings.NewReader(testkit.NoiseString(2, 1<<20)))
+		req, err := http.NewRequest(
+			http.MethodPut,
+			r.URL+"/v1/sandboxes/box/file?path=/file&detach=true",
+			strings.NewReader(testkit.NoiseString(2, 1<<20)),
+		)
 		testkit.Must(t, err)
 		req.Header.Set("Authorization", "Bearer "+r.Config.Key)
 		resp, err = r.HTTP().Do(req)
@@ -150,7 +155,8 @@ func TestFilesOfANewerVersionAreRefusedUntouched(t *testing.T) {
 	queue := filepath.Join(r.Agent.StateDir, "queue.db")
 	file, err := bolt.Open(queue, 0o600, nil)
 	testkit.Must(t, err)
-	testkit.Must(t, file.Update(func(tx *bolt.Tx) error { return tx.Bucket([]byte("meta")).Put([]byte("version"), []byte("99")) }))
+	testkit.Must(t,
+		file.Update(func(tx *bolt.Tx) error { return tx.Bucket([]byte("meta")).Put([]byte("version"), []byte("99")) }))
 	testkit.Must(t, file.Close())
 	refused(queue, runAgent)
 

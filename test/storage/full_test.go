@@ -71,7 +71,8 @@ func TestAFullOrReadOnlyDiskHarmsNothingAndRecovers(t *testing.T) {
 			{spool, "spool", [][]string{fileIn, treeIn, fileOut, treeOut}},
 			{local, "local/old", [][]string{fileOut, treeOut}},
 		} {
-			for code, spoil := range map[copywork.Code]func(*testing.T, string) func(){copywork.NoSpace: fill, copywork.ReadOnly: makeReadOnly} {
+			for code, spoil := range map[copywork.Code]func(*testing.T, string) func(){copywork.NoSpace: fill,
+				copywork.ReadOnly: makeReadOnly} {
 				testkit.WriteFile(t, filepath.Join(r.Box, "old/file"), "old")
 				testkit.WriteFile(t, filepath.Join(local, "old/file"), "old")
 				guestBefore, localBefore := contents(t, r.Box), contents(t, local)
@@ -102,7 +103,11 @@ func TestAFullQueueOrStoreRefusesWorkAndRecovers(t *testing.T) {
 				name := fmt.Sprint(says, i)
 				copying := rig.Launch(t, r.Command("cp", "inline", "box:/"+name))
 				// Work that took effect and cannot be recorded waits for space.
-				testkit.Eventually(t, "the copy has ended or taken effect", func() bool { return copying.Exited() || rig.Exists(filepath.Join(r.Box, name)) })
+				testkit.Eventually(
+					t,
+					"the copy has ended or taken effect",
+					func() bool { return copying.Exited() || rig.Exists(filepath.Join(r.Box, name)) },
+				)
 				if refused = !rig.Exists(filepath.Join(r.Box, name)); refused {
 					copying.Wait().Fails(1, copywork.NoSpace, says)
 				} else {

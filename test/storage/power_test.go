@@ -32,7 +32,10 @@ func newDisk(t *testing.T, mkfsOptions ...string) disk {
 // mount switches off what would let ext4 cover for a missing fsync: its timed
 // commit, and its flush of a file that is renamed over another.
 func (d disk) mount() {
-	if result := rig.Run(d.t, exec.Command("mount", "-o", "loop,commit=600,noauto_da_alloc", d.image, d.dir)); result.Exit != 0 {
+	if result := rig.Run(
+		d.t,
+		exec.Command("mount", "-o", "loop,commit=600,noauto_da_alloc", d.image, d.dir),
+	); result.Exit != 0 {
 		testkit.Lacks(d.t, "it needs a loop device: "+result.Stderr)
 	}
 }
@@ -69,7 +72,8 @@ func newFixture(t *testing.T) *fixture {
 	s.Agent.Start()
 	testkit.WriteFile(t, s.Path("small"), "small")
 	testkit.WriteFile(t, s.Path("large"), testkit.NoiseString(1, 2<<20))
-	for version, names := range map[string][]string{"v1": {"a", "sub/b", "sub/deep/c"}, "v2": {"a", "sub/b", "sub/new/d"}} {
+	for version, names := range map[string][]string{"v1": {"a", "sub/b", "sub/deep/c"},
+		"v2": {"a", "sub/b", "sub/new/d"}} {
 		for _, name := range names {
 			testkit.WriteFile(t, s.Path(version+"/"+name), strings.Repeat(version+name, 1000))
 		}
@@ -113,7 +117,8 @@ func TestDoneSurvivesAPowerCut(t *testing.T) {
 	testkit.InMountNamespace(t, func() {
 		s := newFixture(t)
 		for _, command := range []string{
-			"cp small box:/new/parents/file", "cp large box:/new/parents/file", "cp v1 box:/tree", "cp v2/. box:/tree", "cp --replace v1/. box:/tree",
+			"cp small box:/new/parents/file", "cp large box:/new/parents/file", "cp v1 box:/tree", "cp v2/. box:/tree",
+			"cp --replace v1/. box:/tree",
 			"mv box:/new/parents/file box:/tree/sub/", "mkdir box:/made/too", "rm -r box:/new",
 			"cp box:/tree " + s.local + "/a/tree", "cp box:/tree/sub/file " + s.local + "/a/tree/a",
 		} {
@@ -135,7 +140,11 @@ func TestDoneSurvivesAPowerCut(t *testing.T) {
 		// The control: a cut that loses nothing would let every case above pass.
 		s.Sluice("cp", "--no-fsync", "large", "box:/waived").OK()
 		s.cutPower()
-		if waived := filepath.Join(s.Box, "waived"); rig.Exists(waived) && testkit.Digest(t, waived) == testkit.Digest(t, s.Path("large")) {
+		if waived := filepath.Join(
+			s.Box,
+			"waived",
+		); rig.Exists(waived) &&
+			testkit.Digest(t, waived) == testkit.Digest(t, s.Path("large")) {
 			t.Error("a copy without fsync survived, so the cut shows nothing")
 		}
 	})

@@ -51,15 +51,27 @@ func TestAnAnnouncedLengthReservesABoundedShareOfTheSpool(t *testing.T) {
 	testkit.InMountNamespace(t, func() {
 		r := smallSpoolRig(t)
 		put := func(size int64) (int, string) {
-			return askHub(t, r, http.MethodPut, r.URL+"/v1/sandboxes/box/file?path=/f", io.LimitReader(testkit.Noise(1), size), size)
+			return askHub(
+				t,
+				r,
+				http.MethodPut,
+				r.URL+"/v1/sandboxes/box/file?path=/f",
+				io.LimitReader(testkit.Noise(1), size),
+				size,
+			)
 		}
 		const nearlyAll = smallDisk - 256<<10
 
 		slow, err := tls.Dial("tcp", r.APIAddress(), r.TLS())
 		testkit.Must(t, err)
 		defer slow.Close()
-		_, err = fmt.Fprintf(slow, "PUT /v1/sandboxes/box/file?path=/slow HTTP/1.1\r\nHost: hub\r\nAuthorization: Bearer %s\r\n"+
-			"Content-Length: %d\r\nExpect: 100-continue\r\n\r\n", r.Config.Key, nearlyAll)
+		_, err = fmt.Fprintf(
+			slow,
+			"PUT /v1/sandboxes/box/file?path=/slow HTTP/1.1\r\nHost: hub\r\nAuthorization: Bearer %s\r\n"+
+				"Content-Length: %d\r\nExpect: 100-continue\r\n\r\n",
+			r.Config.Key,
+			nearlyAll,
+		)
 		testkit.Must(t, err)
 		_, err = slow.Read(make([]byte, 1)) // the hub asks for the body once it has made the reservation
 		testkit.Must(t, err)
@@ -70,7 +82,8 @@ func TestAnAnnouncedLengthReservesABoundedShareOfTheSpool(t *testing.T) {
 		testkit.WriteFile(t, filepath.Join(r.Box, "quarter"), testkit.NoiseString(2, smallDisk/4))
 		r.Sluice("cp", "box:/quarter", "quarter").OK()
 		status, said := put(smallDisk * 3 / 4)
-		if status != http.StatusTooManyRequests || !strings.Contains(said, "reserved") || !strings.Contains(said, `"retryable":true`) {
+		if status != http.StatusTooManyRequests || !strings.Contains(said, "reserved") ||
+			!strings.Contains(said, `"retryable":true`) {
 			t.Errorf("an upload that needs the reserved room got %d: %s", status, said)
 		}
 		testkit.WriteFile(t, filepath.Join(r.Box, "most"), testkit.NoiseString(3, smallDisk*3/4))

@@ -39,7 +39,8 @@ func TestAnIOErrorOfTheStoreIsRetryableAndEndsNoWork(t *testing.T) {
 		return syscall.EIO
 	})
 	status, body, err := s.request(t.Context(), s.HTTP(), http.MethodPost, "/v1/sandboxes/box/mkdir?path=/d", s.Config.Key)
-	if status != http.StatusServiceUnavailable || !strings.Contains(body, `"retryable":true`) || !strings.Contains(body, "I/O error") {
+	if status != http.StatusServiceUnavailable || !strings.Contains(body, `"retryable":true`) ||
+		!strings.Contains(body, "I/O error") {
 		t.Errorf("got %d, %s: %v", status, body, err)
 	}
 	before := failures.Load()
@@ -73,11 +74,22 @@ func TestAPassingErrorAtTheStartIsNotABadConfig(t *testing.T) {
 		return cmd.ProcessState.ExitCode(), log.String()
 	}
 	for _, errno := range []syscall.Errno{syscall.EIO, syscall.ENFILE} {
-		if exit, stderr := failing("hub.toml", errno, "serve"); exit == 0 || exit == 78 || !strings.Contains(stderr, errno.Error()) {
+		if exit, stderr := failing(
+			"hub.toml",
+			errno,
+			"serve",
+		); exit == 0 || exit == 78 ||
+			!strings.Contains(stderr, errno.Error()) {
 			t.Errorf("serve exits %d: %s", exit, stderr)
 		}
 		// A backup without the CA would restore a hub that no host trusts.
-		if exit, stderr := failing("ca", errno, "backup", r.Path("backup.tar")); exit == 0 || !strings.Contains(stderr, errno.Error()) {
+		if exit, stderr := failing(
+			"ca",
+			errno,
+			"backup",
+			r.Path("backup.tar"),
+		); exit == 0 ||
+			!strings.Contains(stderr, errno.Error()) {
 			t.Errorf("backup exits %d: %s", exit, stderr)
 		}
 	}
@@ -90,7 +102,8 @@ func lockedByThisProcess(t *testing.T, path string) bool {
 	for line := range strings.Lines(testkit.ReadFile(t, "/proc/locks")) {
 		// Such as: 1: POSIX ADVISORY READ 1234 fe:01:5678 128 128
 		f := strings.Fields(line)
-		if len(f) > 5 && f[1] == "POSIX" && f[4] == fmt.Sprint(os.Getpid()) && strings.HasSuffix(f[5], fmt.Sprint(":", st.Ino)) {
+		if len(f) > 5 && f[1] == "POSIX" && f[4] == fmt.Sprint(os.Getpid()) &&
+			strings.HasSuffix(f[5], fmt.Sprint(":", st.Ino)) {
 			return true
 		}
 	}

@@ -91,7 +91,11 @@ func wantRefusal(t *testing.T, err error, code copywork.Code, text string) {
 	}
 }
 
-func (s storeDisk) request(ctx context.Context, c *http.Client, method, path, key string) (status int, body string, err error) {
+func (s storeDisk) request(
+	ctx context.Context,
+	c *http.Client,
+	method, path, key string,
+) (status int, body string, err error) {
 	req, err := http.NewRequestWithContext(ctx, method, s.URL+path, nil)
 	if err != nil {
 		return 0, "", err
@@ -154,7 +158,11 @@ func TestTheStoreGivesEachKeyAShareKeepsItsFloorAndShrinks(t *testing.T) {
 
 		for errors.Is(err, copywork.LimitExceeded) {
 			var more []string
-			if more, err = keepUntilRefused(t, clientWithNewKey(s.Rig)); len(more) == 0 && errors.Is(err, copywork.LimitExceeded) {
+			if more, err = keepUntilRefused(
+				t,
+				clientWithNewKey(s.Rig),
+			); len(more) == 0 &&
+				errors.Is(err, copywork.LimitExceeded) {
 				t.Fatalf("a new key has no share: %v", err)
 			}
 			kept = append(kept, more...)
@@ -211,7 +219,13 @@ func TestRefusalsDoNotFillTheHubsDisk(t *testing.T) {
 		s.leaveFree(storeFloor + 200<<10)
 		plain, path := s.HTTP(), "/v1/sandboxes/box/file?path="+strings.Repeat("x", 4000)
 		for range 100 {
-			if status, _, err := s.request(t.Context(), plain, http.MethodGet, path, "wrong"); status != http.StatusUnauthorized {
+			if status, _, err := s.request(
+				t.Context(),
+				plain,
+				http.MethodGet,
+				path,
+				"wrong",
+			); status != http.StatusUnauthorized {
 				t.Fatalf("got %d: %v", status, err)
 			}
 		}
@@ -233,7 +247,11 @@ func TestAQuotaCoversSmallWritesAndTickets(t *testing.T) {
 	r.Release("agent.begun")
 
 	issuer := clientWithNewKey(r)
-	ticket := client.TicketRequest{Sandbox: "box", Path: "/" + strings.Repeat("directory/", 300) + "f", Direction: copywork.KindIn}
+	ticket := client.TicketRequest{
+		Sandbox:   "box",
+		Path:      "/" + strings.Repeat("directory/", 300) + "f",
+		Direction: copywork.KindIn,
+	}
 	err = nil
 	for i := 0; i < 100 && err == nil; i++ {
 		_, err = issuer.CreateTicket(t.Context(), ticket)

@@ -36,7 +36,14 @@ func (t transfer) past(step, next string) {
 func TestAKilledAgentFinishes(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{Crashpoints: true})
-	undeleted := []string{"tree.received", "agent.staged", "agent.planned", "tree.displaced", "tree.merging", "tree.renamed"}
+	undeleted := []string{
+		"tree.received",
+		"agent.staged",
+		"agent.planned",
+		"tree.displaced",
+		"tree.merging",
+		"tree.renamed",
+	}
 	for _, step := range append(undeleted, "tree.pruning", "tree.pruned", "agent.published", "agent.recorded") {
 		t.Run(step, func(t *testing.T) {
 			p := newTransfer(r.NewWorkspace(t), true)

@@ -106,6 +106,7 @@ func (t transfer) counted(r copywork.Receipt, files, deleted int64, skips ...str
 	skipped := rig.Skips(r)
 	slices.Sort(skipped)
 	if r.Files != files || r.Deleted != deleted || !slices.Equal(skipped, skips) || r.SkippedTotal != int64(len(skips)) {
-		t.Errorf("got %d files, %d deleted and the skips %q; want %d, %d and %q", r.Files, r.Deleted, skipped, files, deleted, skips)
+		t.Errorf("got %d files, %d deleted and the skips %q; want %d, %d and %q", r.Files, r.Deleted, skipped, files, deleted,
+			skips)
 	}
 }

@@ -39,7 +39,13 @@ func (t transfer) shuffle(r *rapid.T, dir string, depth int) {
 			t.shuffle(r, path, depth+1)
 			t.Must(os.Chmod(path, rapid.SampledFrom([]fs.FileMode{0o755, 0o700, 0o555}).Draw(r, "mode")))
 		case kind == "file":
-			t.Must(os.WriteFile(path, []byte(rapid.StringN(0, 3, -1).Draw(r, "content")), rapid.SampledFrom([]fs.FileMode{0o644, 0o400}).Draw(r, "mode")))
+			t.Must(
+				os.WriteFile(
+					path,
+					[]byte(rapid.StringN(0, 3, -1).Draw(r, "content")),
+					rapid.SampledFrom([]fs.FileMode{0o644, 0o400}).Draw(r, "mode"),
+				),
+			)
 		case kind == "link":
 			t.Must(os.Symlink(names.Draw(r, "target"), path))
 		default:

@@ -67,7 +67,23 @@ func (l lyingProvider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (l lyingProvider) sync(t *testing.T, dst string) rig.Result {
 	env := rig.MockHub(t, l)
-	return rig.Run(t, rig.Program(t, "sluice", env, "sync", "box:/src", dst, "--json", "--delete", "--exclude", ".git", "--exclude", "hooks"))
+	return rig.Run(
+		t,
+		rig.Program(
+			t,
+			"sluice",
+			env,
+			"sync",
+			"box:/src",
+			dst,
+			"--json",
+			"--delete",
+			"--exclude",
+			".git",
+			"--exclude",
+			"hooks",
+		),
+	)
 }
 
 func TestALyingProvider(t *testing.T) {
@@ -83,29 +99,40 @@ func TestALyingProvider(t *testing.T) {
 	}{
 		{"the truth", lyingProvider{index: index(a), tar: tar("a=1")}, "", ".git/config=mine a=1"},
 		{"an index without its end", lyingProvider{index: slices.Concat(head, a), tar: tar("a=1")}, copywork.BadArchive, ""},
-		{"an index with more after its end", lyingProvider{index: slices.Concat(index(), a), tar: tar()}, copywork.BadArchive, ""},
+		{"an index with more after its end", lyingProvider{index: slices.Concat(index(), a), tar: tar()}, copywork.BadArchive,
+			""},
 		{"no index at all", lyingProvider{tar: tar()}, copywork.BadArchive, ""},
-		{"an index of a later version", lyingProvider{index: append([]byte{2}, index()[1:]...), tar: tar()}, copywork.Unsupported, ""},
-		{"an index whose work fails", lyingProvider{index(), tar(), copywork.Errorf(copywork.SandboxNotFound, "gone")}, copywork.SandboxNotFound, ""},
-		{"a name that climbs", lyingProvider{index: index(record(dir, 1, "..", ""), record(file, 2, "beside", "")), tar: tar()}, copywork.BadArchive, ""},
-		{"a name with a slash", lyingProvider{index: index(record(file, 1, "../beside", "")), tar: tar()}, copywork.BadArchive, ""},
-		{"an entry below a link", lyingProvider{index: index(record(link, 1, "l", "."), record(file, 2, "a", "")), tar: tar()}, copywork.BadArchive, ""},
-		{"an order to delete in the index", lyingProvider{index: index(record(obstacle, 1, ".git", "")), tar: tar()}, copywork.BadArchive, ""},
+		{"an index of a later version", lyingProvider{index: append([]byte{2}, index()[1:]...), tar: tar()},
+			copywork.Unsupported, ""},
+		{"an index whose work fails", lyingProvider{index(), tar(), copywork.Errorf(copywork.SandboxNotFound, "gone")},
+			copywork.SandboxNotFound, ""},
+		{"a name that climbs", lyingProvider{index: index(record(dir, 1, "..", ""), record(file, 2, "beside", "")),
+			tar: tar()}, copywork.BadArchive, ""},
+		{"a name with a slash", lyingProvider{index: index(record(file, 1, "../beside", "")), tar: tar()},
+			copywork.BadArchive, ""},
+		{"an entry below a link", lyingProvider{index: index(record(link, 1, "l", "."), record(file, 2, "a", "")),
+			tar: tar()}, copywork.BadArchive, ""},
+		{"an order to delete in the index", lyingProvider{index: index(record(obstacle, 1, ".git", "")), tar: tar()},
+			copywork.BadArchive, ""},
 		{"a name twice", lyingProvider{index: index(a, a), tar: tar("a=1")}, copywork.SourceChanged, ""},
 		{"a tar that climbs", lyingProvider{index: index(a), tar: tar("a=1", "../beside=1")}, copywork.InvalidPath, ""},
 		{"a tar that is cut", lyingProvider{index: index(a), tar: tar("a=1")[:1024]}, copywork.BadArchive, ""},
 		{
 			"an order to delete in the tar",
-			lyingProvider{index: index(a), tar: tar(copywork.StagingPrefix+"doomed="+string(index(record(dir, 1, ".git", ""))), "a=1")}, copywork.InvalidPath, "",
+			lyingProvider{index: index(a), tar: tar(copywork.StagingPrefix+"doomed="+string(index(record(dir, 1, ".git", ""))),
+				"a=1")}, copywork.InvalidPath, "",
 		},
-		{"files that the index lacks", lyingProvider{index: index(a), tar: tar("a=1", "b=1", ".git/config=1")}, "", ".git/config=mine a=1"},
+		{"files that the index lacks", lyingProvider{index: index(a), tar: tar("a=1", "b=1", ".git/config=1")}, "",
+			".git/config=mine a=1"},
 		{
 			"excluded files in both",
-			lyingProvider{index: index(record(dir, 1, ".git", ""), record(file, 2, "config", ""), record(file, 1, "hooks", "")), tar: tar(".git/", ".git/config=1", "hooks=1")},
+			lyingProvider{index: index(record(dir, 1, ".git", ""), record(file, 2, "config", ""), record(file, 1, "hooks", "")),
+				tar: tar(".git/", ".git/config=1", "hooks=1")},
 			"", ".git/config=mine",
 		},
 		{"a file that turns out a link", lyingProvider{index: index(a), tar: tar("a->../beside")}, "", ".git/config=mine"},
-		{"a directory that turns out a file", lyingProvider{index: index(record(dir, 1, "d", "")), tar: tar("d=1")}, "", ".git/config=mine"},
+		{"a directory that turns out a file", lyingProvider{index: index(record(dir, 1, "d", "")), tar: tar("d=1")}, "",
+			".git/config=mine"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			home := testkit.TempDir(t)

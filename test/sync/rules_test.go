@@ -22,16 +22,19 @@ func TestLayouts(t *testing.T) {
 		skips                       []string
 	}{
 		{name: "extras stay", src: "a=1 d/b=2", dst: "a=0 x=x d/y=y", want: "a=1 d/b=2 x=x d/y=y", files: 2},
-		{name: "extras go", src: "a=1 d/b=2", dst: "x=x d/y=y e/f/g=g l->a p|", flags: "--delete", want: "a=1 d/b=2", files: 2, deleted: 7},
+		{name: "extras go", src: "a=1 d/b=2", dst: "x=x d/y=y e/f/g=g l->a p|", flags: "--delete", want: "a=1 d/b=2",
+			files: 2, deleted: 7},
 		{name: "an empty source", dst: "x=x d/", flags: "--delete", deleted: 2},
 		{
 			name: "types change", src: "a/x=1 b=2 c->b d=4 e/ f=6", dst: "a=0 b/ c=0 d->b e->a f|",
 			want: "a/x=1 b=2 c->b d=4 e/ f=6", files: 4,
 		},
-		{name: "a full directory makes way", src: "d/a=1 d/l->a", dst: "d/a/b/c=0 d/l/x=0", flags: "--delete", want: "d/a=1 d/l->a", files: 1, deleted: 3},
+		{name: "a full directory makes way", src: "d/a=1 d/l->a", dst: "d/a/b/c=0 d/l/x=0", flags: "--delete",
+			want: "d/a=1 d/l->a", files: 1, deleted: 3},
 		{
 			name: "excluded paths are spared", src: "a=1 cache/new=1 b.log=1", dst: "cache/old=0 b.log=0 gone/c.log=0 gone/x=0",
-			flags: "--delete --exclude cache --exclude **/*.log", want: "a=1 cache/old=0 b.log=0 gone/c.log=0", files: 1, deleted: 1,
+			flags: "--delete --exclude cache --exclude **/*.log", want: "a=1 cache/old=0 b.log=0 gone/c.log=0", files: 1,
+			deleted: 1,
 		},
 		{
 			name: "an exception is not", src: "cache/a=1 cache/b.keep=1", dst: "cache/old=0 cache/old.keep=0",
@@ -46,10 +49,12 @@ func TestLayouts(t *testing.T) {
 			flags: "--delete --include **/*.xml", want: "d=0 e=0", skips: []string{"d:conflict"},
 		},
 		{
-			name: "skipped paths are spared", src: `p| q| a\..\b=1`, dst: `p=0 q/x=0 a\..\b=0 x=0`, flags: "--delete", want: `p=0 q/x=0 a\..\b=0`,
+			name: "skipped paths are spared", src: `p| q| a\..\b=1`, dst: `p=0 q/x=0 a\..\b=0 x=0`, flags: "--delete",
+			want:    `p=0 q/x=0 a\..\b=0`,
 			deleted: 1, skips: []string{`a\..\b:invalid_path`, "p:not_regular", "q:not_regular"},
 		},
-		{name: "an empty selection may be allowed", src: "a=1", dst: "b.xml=0 c=0", flags: "--delete --include *.xml --allow-empty", want: "c=0", deleted: 1},
+		{name: "an empty selection may be allowed", src: "a=1", dst: "b.xml=0 c=0",
+			flags: "--delete --include *.xml --allow-empty", want: "c=0", deleted: 1},
 	} {
 		bothWays(r, c.name, func(t transfer) {
 			t.plant(c.src, c.dst)
@@ -69,8 +74,10 @@ func TestLayouts(t *testing.T) {
 		text                  string
 	}{
 		{"a full directory needs --delete", "a=1 d=1", "d/x=0", "", copywork.IsADirectory, "--delete"},
-		{"and must hold nothing excluded", "a=1 d=1", "d/x=0 d/y.log=0", "--delete --exclude **/*.log", copywork.IsADirectory, "excluded"},
-		{"an include that matches nothing", "a=1", "b.xml=0", "--delete --include *.xml", copywork.NotFound, "nothing matches"},
+		{"and must hold nothing excluded", "a=1 d=1", "d/x=0 d/y.log=0", "--delete --exclude **/*.log", copywork.IsADirectory,
+			"excluded"},
+		{"an include that matches nothing", "a=1", "b.xml=0", "--delete --include *.xml", copywork.NotFound,
+			"nothing matches"},
 		{"a skip, if strict", "a=1 p|", "x=0", "--delete --strict", copywork.NotRegular, "p is a FIFO"},
 	} {
 		bothWays(r, c.name, func(t transfer) {
@@ -155,7 +162,8 @@ func TestOutput(t *testing.T) {
 		t.plant("a=12 new/\x1b\xff=1", "a=0 old/x=0")
 		got := t.run("--delete", "--dry-run").OK()
 		want := "update a\nadd    new/\nadd    " + copywork.Printable("new/\x1b\xff") + "\ndelete old/x\ndelete old/\n"
-		if got.Stdout != want || !strings.Contains(got.Stderr, "Would copy 2 files (3 B)") || !strings.Contains(got.Stderr, "delete 2 entries") {
+		if got.Stdout != want || !strings.Contains(got.Stderr, "Would copy 2 files (3 B)") ||
+			!strings.Contains(got.Stderr, "delete 2 entries") {
 			t.Errorf("it printed %q and %q", got.Stdout, got.Stderr)
 		}
 		if got, want := t.sync("--dry-run").Changes, []copywork.Change{
@@ -165,11 +173,14 @@ func TestOutput(t *testing.T) {
 		}; !reflect.DeepEqual(got, want) {
 			t.Errorf("its JSON has %v, want %v", got, want)
 		}
-		if got := t.run("--delete").OK(); got.Stdout != "" || !strings.Contains(got.Stderr, "Copied 2 files (3 B)") || !strings.Contains(got.Stderr, "deleted 2 entries") {
+		if got := t.run("--delete").
+			OK(); got.Stdout != "" || !strings.Contains(got.Stderr, "Copied 2 files (3 B)") ||
+			!strings.Contains(got.Stderr, "deleted 2 entries") {
 			t.Errorf("the sync printed %q and %q", got.Stdout, got.Stderr)
 		}
 	})
-	for _, args := range []string{"a b", "box:/a box:/b", "- box:/a", "a b box:/c", "box:/a b --detach", "box:/a b --id k", "a box:/b --replace", "a box:/b -n --detach"} {
+	for _, args := range []string{"a b", "box:/a box:/b", "- box:/a", "a b box:/c", "box:/a b --detach", "box:/a b --id k",
+		"a box:/b --replace", "a box:/b -n --detach"} {
 		if got := r.Sluice(append([]string{"sync"}, strings.Fields(args)...)...); got.Exit != 2 {
 			t.Errorf("sync %s exited %d: %s", args, got.Exit, got.Stderr)
 		}

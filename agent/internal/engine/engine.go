@@ -54,7 +54,12 @@ func New(socket string) *Client {
 	}
 	return &Client{socket: socket, http: http.Client{
 		// Podman, when started by its socket, ends after five idle seconds.
-		Transport:     &http.Transport{DialContext: dial, MaxIdleConnsPerHost: 8, IdleConnTimeout: 2 * time.Second, DisableCompression: true},
+		Transport: &http.Transport{
+			DialContext:         dial,
+			MaxIdleConnsPerHost: 8,
+			IdleConnTimeout:     2 * time.Second,
+			DisableCompression:  true,
+		},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
 }
@@ -65,7 +70,13 @@ func (c *Client) Stalled() bool { return c.hung.Load() || c.late.Load() > 0 }
 var errTimeout = errors.New("timeout")
 
 // do sends a request and hands its reply to read, within a time limit.
-func (c *Client) do(ctx context.Context, limit time.Duration, method, path string, body any, read func(*http.Response) error) error {
+func (c *Client) do(
+	ctx context.Context,
+	limit time.Duration,
+	method, path string,
+	body any,
+	read func(*http.Response) error,
+) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, errTimeout)
 	defer cancel()
 	late := time.AfterFunc(slow, func() { c.late.Add(1) })
@@ -128,8 +139,11 @@ func (c *Client) failed(ctx context.Context, err error) error {
 		err = outer.Err
 	}
 	if errors.Is(err, fs.ErrPermission) {
-		return container.Down{Why: copywork.Errorf(copywork.PermissionDenied, "the agent may not use the container engine at %s: %v", c.socket, err).
-			WithRemedy("Give the agent CAP_DAC_OVERRIDE, as its unit does, or add its user to the socket's group.")}
+		return container.Down{
+			Why: copywork.Errorf(copywork.PermissionDenied, "the agent may not use the container engine at %s: %v", c.socket,
+				err).
+				WithRemedy("Give the agent CAP_DAC_OVERRIDE, as its unit does, or add its user to the socket's group."),
+		}
 	}
 	return container.Down{Why: copywork.Errorf(copywork.Busy, "the container engine at %s is down: %v", c.socket, err).
 		WithRemedy("Start it (for Podman, podman.socket), or correct the source's socket in the agent's config. " +
@@ -137,7 +151,10 @@ func (c *Client) failed(ctx context.Context, err error) error {
 }
 
 func (c *Client) errHung() error {
-	return container.Down{Why: copywork.Errorf(copywork.Timeout, "the container engine at %s does not answer", c.socket).WithRemedy("See its log, or restart it. Then try again.")}
+	return container.Down{
+		Why: copywork.Errorf(copywork.Timeout, "the container engine at %s does not answer", c.socket).
+			WithRemedy("See its log, or restart it. Then try again."),
+	}
 }
 
 // call exchanges JSON. path is below the API's version; reply may be nil.

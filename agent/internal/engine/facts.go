@@ -99,7 +99,8 @@ func (c *Client) ping(ctx context.Context, limit time.Duration) (*Facts, error) 
 		f.Podman = f.Version != ""
 		version := resp.Header.Get("Api-Version")
 		if _, err := fmt.Sscanf(version, "1.%d", &f.API); err != nil || f.API < oldestAPI {
-			return copywork.Errorf(copywork.Unsupported, "the container engine at %s has API version %q, and the agent needs 1.%d or later", c.socket, version, oldestAPI).
+			return copywork.Errorf(copywork.Unsupported,
+				"the container engine at %s has API version %q, and the agent needs 1.%d or later", c.socket, version, oldestAPI).
 				WithRemedy("Use Docker 20.10 or Podman 4.3, or a later one.")
 		}
 		f.API = min(f.API, newestAPI)

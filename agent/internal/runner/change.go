@@ -52,7 +52,11 @@ func (r *run) copyInFence(ctx context.Context, unpack unpacker, targets []copywo
 	})
 }
 
-func (r *run) stageAndPublish(ctx context.Context, unpack unpacker, beginFence func(copywork.Path) (func(), error)) error {
+func (r *run) stageAndPublish(
+	ctx context.Context,
+	unpack unpacker,
+	beginFence func(copywork.Path) (func(), error),
+) error {
 	var staged *change.Staged
 	r.untidy = true
 	receiver := blob.Receiver{Source: r.Input, Policy: r.Policy}

@@ -50,7 +50,15 @@ func (r racer) send(path string, sel copywork.Selection) error {
 
 func (r racer) receive(path string, format copywork.Format, replace bool, blob []byte) error {
 	placement := copywork.Placement{Replace: replace, NoFsync: true}
-	staged, err := change.Stage(context.Background(), r.Volume, r.job, racedPath(path), placement, copywork.Shape{Format: format, ModTime: time.Unix(1, 0)}, bytes.NewReader(blob))
+	staged, err := change.Stage(
+		context.Background(),
+		r.Volume,
+		r.job,
+		racedPath(path),
+		placement,
+		copywork.Shape{Format: format, ModTime: time.Unix(1, 0)},
+		bytes.NewReader(blob),
+	)
 	if err != nil {
 		return err
 	}
@@ -64,7 +72,13 @@ func (r racer) receive(path string, format copywork.Format, replace bool, blob [
 }
 
 func (r racer) edit(kind copywork.Kind, path, to string) error {
-	req := copywork.Request{Kind: kind, Path: racedPath(path), To: racedPath(to), Recursive: true, Placement: copywork.Placement{NoFsync: true}}
+	req := copywork.Request{
+		Kind:      kind,
+		Path:      racedPath(path),
+		To:        racedPath(to),
+		Recursive: true,
+		Placement: copywork.Placement{NoFsync: true},
+	}
 	planners := map[copywork.Kind]func(context.Context, tree.Volume, tree.Job, copywork.Request) (change.Plan, error){
 		copywork.KindRemove: change.PlanRemove,
 		copywork.KindMove:   change.PlanMove,
@@ -112,14 +126,23 @@ func races(t testing.TB) []hostile.Race {
 	testkit.Must(t, err)
 	owner := &copywork.Owner{UID: uint32(os.Getuid()), GID: uint32(os.Getgid())}
 	race := func(name, dirs, files string, do func(racer) error) hostile.Race {
-		swaps := append(swapsOf(dirs, hostile.LinkToDir), swapsOf(files, hostile.LinkToFile, hostile.FIFO, hostile.SharedFile)...)
+		swaps := append(
+			swapsOf(dirs, hostile.LinkToDir),
+			swapsOf(files, hostile.LinkToFile, hostile.FIFO, hostile.SharedFile)...)
 		return hostile.Race{Name: name, Swaps: swaps, Attempt: func(root string, step func()) error {
 			dir, err := guestfs.OpenRoot(root)
 			testkit.Must(t, err)
 			defer dir.Close()
-			r := racer{tree.Volume{Root: &steppingDir{guestDir{dir}, step}, Owner: owner, Limits: limits}, tree.Job{ID: racedID, Receipt: &copywork.Receipt{}}}
+			r := racer{
+				tree.Volume{Root: &steppingDir{guestDir{dir}, step}, Owner: owner, Limits: limits},
+				tree.Job{ID: racedID, Receipt: &copywork.Receipt{}},
+			}
 			if err = do(r); errors.Is(err, copywork.Conflict) {
-				_ = change.Sweep(r.Volume, racedID, racedPath("/dir/dir")) // the guest put a staging name back, and the next attempt needs it
+				_ = change.Sweep(
+					r.Volume,
+					racedID,
+					racedPath("/dir/dir"),
+				) // the guest put a staging name back, and the next attempt needs it
 			}
 			if errors.Is(err, copywork.Internal) || errors.Is(err, copywork.MountBoundary) {
 				t.Fatalf("%s: the guest's swap is reported as something else: %v", name, err)
@@ -137,14 +160,38 @@ func races(t testing.TB) []hostile.Race {
 		race("make parents", parents+"dir/dir/new"+staging+"-parent", "", func(r racer) error {
 			return cmp.Or(r.edit(copywork.KindMkdir, "/dir/dir/new/dir", ""), r.edit(copywork.KindRemove, "/dir/dir/new", ""))
 		}),
-		race("walk", parents+"dir/dir/dir", "dir/dir/file dir/dir/link", func(r racer) error { return r.send("/dir", copywork.Selection{}) }),
+		race(
+			"walk",
+			parents+"dir/dir/dir",
+			"dir/dir/file dir/dir/link",
+			func(r racer) error { return r.send("/dir", copywork.Selection{}) },
+		),
 		race("list", parents+"dir/dir/dir", "dir/dir/link", func(r racer) error {
-			return listing.List(context.Background(), r.Volume, r.job, copywork.Request{Kind: copywork.KindList, Path: racedPath("/dir"), Recursive: true}, io.Discard)
+			return listing.List(
+				context.Background(),
+				r.Volume,
+				r.job,
+				copywork.Request{Kind: copywork.KindList, Path: racedPath("/dir"), Recursive: true},
+				io.Discard,
+			)
 		}),
-		race("merge", "dir/dir dir/dir/dir"+staging, "dir/dir/file", func(r racer) error { return r.receive("/dir/dir", copywork.FormatTar, false, archive) }),
-		race("replace", "dir/dir/dir"+staging, "", func(r racer) error { return r.receive("/dir/dir/dir", copywork.FormatTar, true, archive) }),
+		race(
+			"merge",
+			"dir/dir dir/dir/dir"+staging,
+			"dir/dir/file",
+			func(r racer) error { return r.receive("/dir/dir", copywork.FormatTar, false, archive) },
+		),
+		race(
+			"replace",
+			"dir/dir/dir"+staging,
+			"",
+			func(r racer) error { return r.receive("/dir/dir/dir", copywork.FormatTar, true, archive) },
+		),
 		race("move", parents+"dir/dir/dir", "", func(r racer) error {
-			return cmp.Or(r.edit(copywork.KindMove, "/dir/dir/file", "/dir/dir/dir/moved"), r.edit(copywork.KindMove, "/dir/dir/dir/moved", "/dir/dir/file"))
+			return cmp.Or(
+				r.edit(copywork.KindMove, "/dir/dir/file", "/dir/dir/dir/moved"),
+				r.edit(copywork.KindMove, "/dir/dir/dir/moved", "/dir/dir/file"),
+			)
 		}),
 	}
 }

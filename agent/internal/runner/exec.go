@@ -38,7 +38,11 @@ func (r *run) checkCommand(ctx context.Context) (cmd copywork.Command, err error
 	if err := r.sandbox.CanExec(); err != nil {
 		return cmd, err
 	}
-	workdir, err := pack.Open(ctx, copywork.Selection{Directory: true}, pack.Item{Volume: r.volume, Path: r.Work.Request.Path})
+	workdir, err := pack.Open(
+		ctx,
+		copywork.Selection{Directory: true},
+		pack.Item{Volume: r.volume, Path: r.Work.Request.Path},
+	)
 	if err != nil {
 		return cmd, err
 	}
@@ -48,7 +52,8 @@ func (r *run) checkCommand(ctx context.Context) (cmd copywork.Command, err error
 		return cmd, nil
 	}
 	if cmd.Env, err = r.Opener.Open(r.Work.ID, cmd.SealedEnv); err != nil {
-		return cmd, copywork.Errorf(copywork.InvalidRequest, "the agent cannot read the command's environment: %v", err).WithRemedy("The command did not run. Submit it again.")
+		return cmd, copywork.Errorf(copywork.InvalidRequest, "the agent cannot read the command's environment: %v", err).
+			WithRemedy("The command did not run. Submit it again.")
 	}
 	return cmd, copywork.Request{Kind: r.Work.Request.Kind, Command: &cmd}.Check()
 }
@@ -64,7 +69,15 @@ func (r *run) runCommand(ctx context.Context, cmd copywork.Command) error {
 
 	var exit copywork.Exit
 	var execErr error
-	sender := blob.Sender{Sink: r.Output, Policy: r.Policy, Writer: "agent", Run: r.Task.Run, Window: replayChunks, Once: true, Live: true}
+	sender := blob.Sender{
+		Sink:   r.Output,
+		Policy: r.Policy,
+		Writer: "agent",
+		Run:    r.Task.Run,
+		Window: replayChunks,
+		Once:   true,
+		Live:   true,
+	}
 	output, sendErr := sender.Send(sending, func(w *blob.Writer) error {
 		w.Describe(copywork.Shape{Format: copywork.FormatStreams})
 		stdout := &blob.Framer{To: w, Stream: blob.Stdout, Limit: r.MaxOutput}
@@ -86,7 +99,8 @@ func (r *run) runCommand(ctx context.Context, cmd copywork.Command) error {
 	r.result.Receipt.Exit = &exit
 	switch {
 	case errors.Is(context.Cause(ctx), ErrStopped):
-		return copywork.Errorf(copywork.Canceled, "the agent was stopped while the command ran, and the command has ended").WithRemedy(ran)
+		return copywork.Errorf(copywork.Canceled, "the agent was stopped while the command ran, and the command has ended").
+			WithRemedy(ran)
 	case errors.Is(context.Cause(ctx), copywork.Expired):
 		const message = "the work expired while its command ran (work_timeout), and the command has ended"
 		return copywork.Errorf(copywork.Expired, message).WithRemedy(ran)

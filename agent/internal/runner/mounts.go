@@ -30,10 +30,17 @@ func rootFor(sandbox *source.Sandbox, access mountAccess) tree.Dir {
 		switch {
 		case slices.ContainsFunc(access.reach, m.Path.Contains):
 		case m.Dir == nil: // A walk that reaches this mount skips it, whatever the reason for its refusal.
-			mounts[i].Refusal = &copywork.Error{Code: copywork.MountBoundary, Message: m.Refusal.Message, Remedy: m.Refusal.Remedy}
+			mounts[i].Refusal = &copywork.Error{
+				Code:    copywork.MountBoundary,
+				Message: m.Refusal.Message,
+				Remedy:  m.Refusal.Remedy,
+			}
 		case access.oneFilesystem:
-			mounts[i] = source.Mount{Path: m.Path, Refusal: copywork.Errorf(copywork.MountBoundary, "%s is another mount", m.Path).
-				WithRemedy("One change stays on one filesystem. Make a second for what is inside the mount.")}
+			mounts[i] = source.Mount{
+				Path: m.Path,
+				Refusal: copywork.Errorf(copywork.MountBoundary, "%s is another mount", m.Path).
+					WithRemedy("One change stays on one filesystem. Make a second for what is inside the mount."),
+			}
 		}
 	}
 	layout := layout{mounts: mounts, adds: access.addsEntries}
@@ -54,11 +61,13 @@ func (r *run) checkMounts() error {
 	first := sandbox.MountOf(paths[0])
 	moves := r.handler.removesPath.holds(req)
 	if moves && first != nil && first.Path == paths[0] {
-		return copywork.Errorf(copywork.MountBoundary, "%s:%s is a mount point, which cannot be removed, moved or swapped", sandbox.Name, first.Path).
+		return copywork.Errorf(copywork.MountBoundary, "%s:%s is a mount point, which cannot be removed, moved or swapped",
+			sandbox.Name, first.Path).
 			WithRemedy("Name something inside it, or merge without --replace.")
 	}
 	if sandbox.MountOf(paths[len(paths)-1]) != first {
-		return copywork.Errorf(copywork.MountBoundary, "%s and %s are on different mounts of %s", req.Path, req.To, sandbox.Name).
+		return copywork.Errorf(copywork.MountBoundary, "%s and %s are on different mounts of %s", req.Path, req.To,
+			sandbox.Name).
 			WithRemedy("A move stays on one filesystem. Copy it out and in again.")
 	}
 	if !moves || first != nil && first.Dir == nil {

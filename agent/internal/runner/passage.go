@@ -12,7 +12,8 @@ import (
 // container starts. It is empty and read-only, and only leads to the mounts below it.
 type passage struct{}
 
-var errPassage = copywork.Errorf(copywork.NotRunning, "the container is not running, and the path is outside its mounts").
+var errPassage = copywork.Errorf(copywork.NotRunning,
+	"the container is not running, and the path is outside its mounts").
 	WithRemedy("Start it, or name a path inside a volume or bind mount.")
 
 func (passage) Stat() (tree.Info, error)                        { return tree.Info{Mode: fs.ModeDir | 0o755}, nil }

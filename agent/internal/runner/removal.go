@@ -9,9 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"example.com/sluice/internal/backoff"
-
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/backoff"
 	"example.com/sluice/internal/transient"
 	"example.com/sluice/internal/tree"
 )

@@ -4,9 +4,8 @@ import (
 	"context"
 	"time"
 
-	"example.com/sluice/internal/backoff"
-
 	"example.com/sluice/agent/internal/source"
+	"example.com/sluice/internal/backoff"
 	"example.com/sluice/internal/transient"
 )
 

@@ -188,7 +188,12 @@ func (r *run) inSandbox(do func() error) (err error) {
 		return err
 	}
 	defer r.sandbox.Close()
-	r.volume = tree.Volume{Root: rootFor(r.sandbox, access), Prefix: r.sandbox.Name + ":", Owner: &r.sandbox.Owner, Limits: r.Limits}
+	r.volume = tree.Volume{
+		Root:   rootFor(r.sandbox, access),
+		Prefix: r.sandbox.Name + ":",
+		Owner:  &r.sandbox.Owner,
+		Limits: r.Limits,
+	}
 	if req.Kind.Writes() && len(r.sandbox.Mounts) > 0 {
 		r.volume.AllMounts = rootFor(r.sandbox, mountAccess{reach: []copywork.Path{{}}})
 	}

@@ -39,7 +39,8 @@ func (s *stuck) add(incarnation string, n int) int {
 
 func (s *stuck) checkLimit(w copywork.Work) error {
 	if n := s.add(w.Incarnation, 0); n >= maxStuck {
-		return copywork.Errorf(copywork.Busy, "%d earlier works hang in the filesystem of %s, which is the limit", n, w.Sandbox).
+		return copywork.Errorf(copywork.Busy, "%d earlier works hang in the filesystem of %s, which is the limit", n,
+			w.Sandbox).
 			WithRemedy("Look for a FUSE or network mount that does not answer, or remove the sandbox.")
 	}
 	return nil

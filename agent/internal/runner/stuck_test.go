@@ -25,11 +25,13 @@ func TestARunThatHangsIsLeftBehindAndCannotPublish(t *testing.T) {
 		task := Task{Work: copywork.Work{Incarnation: "hung"}, Journal: countingJournal{&writes}, Agent: t.Context()}
 		for range maxStuck {
 			run := r.start(task)
-			if r.stuck.checkLimit(task.Work) != nil || run.watch(canceled, func() { <-wake; _ = run.Journal.Commit(Commitment{}); run.record(nil) }) {
+			if r.stuck.checkLimit(task.Work) != nil ||
+				run.watch(canceled, func() { <-wake; _ = run.Journal.Commit(Commitment{}); run.record(nil) }) {
 				t.Fatal("the run was refused, or waited for")
 			}
 		}
-		if !errors.Is(r.stuck.checkLimit(task.Work), copywork.Busy) || r.stuck.checkLimit(copywork.Work{Incarnation: "other"}) != nil {
+		if !errors.Is(r.stuck.checkLimit(task.Work), copywork.Busy) ||
+			r.stuck.checkLimit(copywork.Work{Incarnation: "other"}) != nil {
 			t.Error("the limit is not that sandbox's alone")
 		}
 		close(wake)

@@ -184,7 +184,8 @@ func report(cmd *cobra.Command, err error) int {
 	if _, done := errors.AsType[shown](err); !done && JSON(cmd) {
 		_ = PrintJSON(cmd.OutOrStdout(), map[string]*copywork.Error{"error": e})
 	}
-	fmt.Fprintf(os.Stderr, "%s: %s [%s]\n", cmd.Root().Name(), copywork.Printable(e.Message), copywork.Printable(string(e.Code)))
+	fmt.Fprintf(os.Stderr, "%s: %s [%s]\n", cmd.Root().Name(), copywork.Printable(e.Message),
+		copywork.Printable(string(e.Code)))
 	if e.Remedy != "" {
 		fmt.Fprintln(os.Stderr, copywork.Printable(e.Remedy))
 	}

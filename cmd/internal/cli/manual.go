@@ -17,7 +17,11 @@ func addManual(root *cobra.Command) {
 		Use: "manual DIR", Hidden: true, Args: cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			quoteMarkdown(root)
-			return doc.GenManTree(root, &doc.GenManHeader{Section: "1", Source: "Sluice " + Version(), Manual: "Sluice"}, args[0])
+			return doc.GenManTree(
+				root,
+				&doc.GenManHeader{Section: "1", Source: "Sluice " + Version(), Manual: "Sluice"},
+				args[0],
+			)
 		},
 	})
 }

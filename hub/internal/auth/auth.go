@@ -36,7 +36,8 @@ func New(s *store.Store, c cluster.Cluster, now func() time.Time) *Keys {
 const keyRemedy = "Check key in client.toml, or SLUICE_KEY. An admin makes keys with `sluice key create`."
 
 var (
-	errNoKey   = copywork.Errorf(copywork.Unauthenticated, "the request has no key").WithRemedy("Send the header Authorization: Bearer KEY.")
+	errNoKey = copywork.Errorf(copywork.Unauthenticated, "the request has no key").
+			WithRemedy("Send the header Authorization: Bearer KEY.")
 	errBadKey  = copywork.Errorf(copywork.Unauthenticated, "the hub does not know this key").WithRemedy(keyRemedy)
 	errRevoked = copywork.Errorf(copywork.Unauthenticated, "the key has been revoked").WithRemedy(keyRemedy)
 	errExpired = copywork.Errorf(copywork.Unauthenticated, "the key has expired").WithRemedy(keyRemedy)
@@ -113,7 +114,11 @@ func (k *Keys) Create(ctx context.Context, maker Key, req wire.KeyRequest, idemp
 
 func newKey(maker Key, req wire.KeyRequest, now time.Time) (store.Key, error) {
 	const maxName = 200
-	key := store.Key{Credential: store.Credential{Created: now, Expires: maker.Expires}, Name: req.Name, Sandbox: req.Sandbox}
+	key := store.Key{
+		Credential: store.Credential{Created: now, Expires: maker.Expires},
+		Name:       req.Name,
+		Sandbox:    req.Sandbox,
+	}
 	known := []wire.Permission{wire.Read, wire.Write, wire.Exec, wire.Admin}
 	for _, p := range known {
 		if slices.Contains(req.Allow, p) {
@@ -124,12 +129,16 @@ func newKey(maker Key, req wire.KeyRequest, now time.Time) (store.Key, error) {
 		key.Expires = end
 	}
 	switch {
-	case len(req.Allow) == 0 || slices.ContainsFunc(req.Allow, func(p wire.Permission) bool { return !slices.Contains(known, p) }):
-		return key, copywork.Errorf(copywork.InvalidRequest, "allow takes one or more of read, write, exec and admin, not %q", req.Allow)
+	case len(req.Allow) == 0 || slices.ContainsFunc(req.Allow,
+		func(p wire.Permission) bool { return !slices.Contains(known, p) }):
+		return key, copywork.Errorf(copywork.InvalidRequest, "allow takes one or more of read, write, exec and admin, not %q",
+			req.Allow)
 	case len(req.Name) > maxName:
 		return key, copywork.Errorf(copywork.InvalidRequest, "the name is longer than the limit of %d bytes", maxName)
 	case !maker.IsFleetAdmin() && req.Sandbox != maker.Sandbox:
-		return key, copywork.Errorf(copywork.Forbidden, "this key can make keys only for its own sandboxes, %s", maker.Sandbox).WithRemedy("Give the same glob.")
+		return key, copywork.Errorf(copywork.Forbidden, "this key can make keys only for its own sandboxes, %s",
+			maker.Sandbox).
+			WithRemedy("Give the same glob.")
 	}
 	return key, checkGlob(req.Sandbox)
 }

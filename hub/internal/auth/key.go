@@ -39,7 +39,8 @@ func (k Key) RequireFleetAdmin() error {
 	if err := k.Require(wire.Admin); err != nil || k.IsFleetAdmin() {
 		return err
 	}
-	return copywork.Errorf(copywork.Forbidden, "this key is limited to the sandboxes %s, and the request concerns the whole fleet", k.Sandbox).
+	return copywork.Errorf(copywork.Forbidden,
+		"this key is limited to the sandboxes %s, and the request concerns the whole fleet", k.Sandbox).
 		WithRemedy("Use an admin key that has no --sandbox.")
 }
 
@@ -78,14 +79,22 @@ func checkGlob(glob string) error {
 	wellFormed := nameErr == nil && providerErr == nil && strings.Trim(sandbox+provider, allowed) == ""
 	hasEmptyPart := strings.HasPrefix(glob, "@") || strings.HasSuffix(glob, "@")
 	if !wellFormed || hasEmptyPart || len(glob) > 512 {
-		return copywork.Errorf(copywork.InvalidRequest, "%q is not a sandbox glob", glob).WithRemedy("Write one such as 'job-*' or 'job-*@host-1'.")
+		return copywork.Errorf(copywork.InvalidRequest, "%q is not a sandbox glob", glob).
+			WithRemedy("Write one such as 'job-*' or 'job-*@host-1'.")
 	}
 	return nil
 }
 
 // Describe returns what may be shown of the key.
 func (k Key) Describe() wire.Key {
-	out := wire.Key{ID: k.ID, Name: k.Name, Sandbox: k.Sandbox, CreatedAt: k.Created, ExpiresAt: k.Expires, RevokedAt: k.Revoked}
+	out := wire.Key{
+		ID:        k.ID,
+		Name:      k.Name,
+		Sandbox:   k.Sandbox,
+		CreatedAt: k.Created,
+		ExpiresAt: k.Expires,
+		RevokedAt: k.Revoked,
+	}
 	for _, p := range k.Allow {
 		out.Allow = append(out.Allow, wire.Permission(p))
 	}

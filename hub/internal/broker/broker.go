@@ -132,7 +132,11 @@ func (b *Broker) Receipts(ctx context.Context, key auth.Key, before string, limi
 }
 
 // change applies a transition in the store, and then tells everything outside the store that depends on the work.
-func (b *Broker) change(ctx context.Context, id string, transition func(w *work.Work, now time.Time) error) (work.Work, error) {
+func (b *Broker) change(
+	ctx context.Context,
+	id string,
+	transition func(w *work.Work, now time.Time) error,
+) (work.Work, error) {
 	var before work.Work
 	w, err := b.Store.ChangeWork(ctx, id, func(w *work.Work) error {
 		now := b.Now()

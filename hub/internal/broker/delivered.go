@@ -69,7 +69,12 @@ func (d *deliveries) oldestFirst(key string) []delivery {
 }
 
 // addWork stores w. If the store has no room for it, delivered outputs are released until it has, or none is left.
-func (b *Broker) addWork(ctx context.Context, w work.Work, idempotencyKey store.IdempotencyKey, checkLoad func(store.Load) error) (work.Work, error) {
+func (b *Broker) addWork(
+	ctx context.Context,
+	w work.Work,
+	idempotencyKey store.IdempotencyKey,
+	checkLoad func(store.Load) error,
+) (work.Work, error) {
 	for {
 		stored, err := b.Store.AddWork(ctx, w, idempotencyKey, checkLoad)
 		refusal, refused := errors.AsType[store.Refusal](err)

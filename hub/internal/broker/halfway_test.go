@@ -19,8 +19,17 @@ import (
 // addStaged stores a detached work that its agent has accepted.
 func (m *model) addStaged(kind copywork.Kind) string {
 	w, err := m.db.AddWork(m.ctx(), work.Work{
-		Work: copywork.Work{ID: secret.NewID(), Sandbox: "box", Request: copywork.Request{Kind: kind}, Expires: m.now().Add(time.Hour)},
-		Key:  m.key.ID, Provider: modelProvider, Seq: work.Enqueue, Detached: true, Accepted: true,
+		Work: copywork.Work{
+			ID:      secret.NewID(),
+			Sandbox: "box",
+			Request: copywork.Request{Kind: kind},
+			Expires: m.now().Add(time.Hour),
+		},
+		Key:      m.key.ID,
+		Provider: modelProvider,
+		Seq:      work.Enqueue,
+		Detached: true,
+		Accepted: true,
 	}, store.IdempotencyKey{}, func(store.Load) error { return nil })
 	testkit.Must(m.t, err)
 	return w.ID

@@ -203,7 +203,11 @@ func (m *model) run(w *modelWork) {
 func (m *model) submit() {
 	kinds := []copywork.Kind{copywork.KindIn, copywork.KindIn, copywork.KindOut, copywork.KindRemove}
 	shape := copywork.Shape{Format: copywork.FormatFile}
-	s := Submission{Sandbox: "box", Request: copywork.Request{Kind: kinds[m.rand.IntN(len(kinds))], Shape: shape}, Detach: m.chance(2)}
+	s := Submission{
+		Sandbox: "box",
+		Request: copywork.Request{Kind: kinds[m.rand.IntN(len(kinds))], Shape: shape},
+		Detach:  m.chance(2),
+	}
 	if s.Request.Kind == copywork.KindIn && m.chance(2) {
 		s.Inline = blob.Inline(shape, []byte("input"))
 	}
@@ -217,7 +221,12 @@ func (m *model) submit() {
 
 // issue stores an upload ticket as IssueTicket does once the agent has answered.
 func (m *model) issue() {
-	w, err := m.hub.draftTicket(m.ctx(), m.key, wire.TicketRequest{Sandbox: "box", Path: "/f", Direction: copywork.KindIn}, 0)
+	w, err := m.hub.draftTicket(
+		m.ctx(),
+		m.key,
+		wire.TicketRequest{Sandbox: "box", Path: "/f", Direction: copywork.KindIn},
+		0,
+	)
 	testkit.Must(m.t, err)
 	bearer := &Bearer{ID: w.ID, Token: secret.Mint(secret.Ticket, w.ID)}
 	w.Ticket.Hash = bearer.Token.Hash()
@@ -246,7 +255,11 @@ func (m *model) upload(w *modelWork) {
 	if err != nil || !record.AwaitsInput() {
 		return
 	}
-	writer, err := m.hub.beginUpload(m.ctx(), record, spool.Begin{Head: spool.Head{Hold: blob.Hold{Writer: "w"}}, Assign: true, Restart: true})
+	writer, err := m.hub.beginUpload(
+		m.ctx(),
+		record,
+		spool.Begin{Head: spool.Head{Hold: blob.Hold{Writer: "w"}}, Assign: true, Restart: true},
+	)
 	if err != nil {
 		return
 	}
@@ -260,7 +273,14 @@ func (m *model) upload(w *modelWork) {
 
 func (m *model) cancel(w *modelWork) {
 	w.canceled = true
-	if _, err := m.hub.Cancel(m.ctx(), w.id, copywork.Errorf(copywork.Canceled, "canceled")); !errors.Is(err, copywork.NotFound) {
+	if _, err := m.hub.Cancel(
+		m.ctx(),
+		w.id,
+		copywork.Errorf(copywork.Canceled, "canceled"),
+	); !errors.Is(
+		err,
+		copywork.NotFound,
+	) {
 		testkit.Must(m.t, err)
 	}
 }

@@ -111,8 +111,13 @@ func (f *feeder) offer(w work.Work) error {
 		if err := context.Cause(f.link.Context()); err != nil {
 			return err
 		}
-		why := copywork.Errorf(copywork.ProviderOffline, "the provider %s came back with a new queue", w.Provider).WithRemedy("Nothing was changed. Try again.")
-		_, err := f.change(f.link.Context(), w.ID, func(w *work.Work, now time.Time) error { return work.GiveUp(w, why, now) })
+		why := copywork.Errorf(copywork.ProviderOffline, "the provider %s came back with a new queue", w.Provider).
+			WithRemedy("Nothing was changed. Try again.")
+		_, err := f.change(
+			f.link.Context(),
+			w.ID,
+			func(w *work.Work, now time.Time) error { return work.GiveUp(w, why, now) },
+		)
 		return err
 	}
 	if !w.Open() && w.Cancel == nil {
@@ -165,7 +170,12 @@ func (b *Broker) ReadInput(ctx context.Context, provider, id, generation string,
 }
 
 // BeginWrite takes the hold on a work's output for its provider.
-func (b *Broker) BeginWrite(ctx context.Context, provider, id string, hold blob.Hold, shape copywork.Shape) (spool.Writer, error) {
+func (b *Broker) BeginWrite(
+	ctx context.Context,
+	provider, id string,
+	hold blob.Hold,
+	shape copywork.Shape,
+) (spool.Writer, error) {
 	w, err := b.owned(ctx, provider, id)
 	if err != nil {
 		return nil, RetryAfterHubFailure(err)
@@ -225,7 +235,9 @@ func (b *Broker) takeOutput(ctx context.Context, w work.Work, output *blob.Seale
 	}
 	_, err = b.Spool.Freeze(ctx, w.ID, output.Seal, w.Detached)
 	if errors.Is(err, blob.ErrStale) || errors.Is(err, spool.ErrGone) {
-		return false, copywork.Errorf(copywork.HubUnreachable, "the hub does not have all the bytes that the provider says it sent").WithRemedy("Copy again.")
+		return false, copywork.Errorf(copywork.HubUnreachable,
+			"the hub does not have all the bytes that the provider says it sent").
+			WithRemedy("Copy again.")
 	}
 	if failed, ok := errors.AsType[*spool.DiskError](err); ok {
 		err = b.afterDiskError(w, failed)
@@ -239,6 +251,7 @@ func withoutOutput(r copywork.Receipt, why error) error {
 	if r.Exit == nil {
 		return why
 	}
-	return copywork.Errorf(copywork.Partial, "the command ran, and exited %d, but its output is lost: %s", r.Exit.Code, copywork.AsError(why).Message).
+	return copywork.Errorf(copywork.Partial, "the command ran, and exited %d, but its output is lost: %s", r.Exit.Code,
+		copywork.AsError(why).Message).
 		WithRemedy("It may have changed the sandbox, and will not be run again.")
 }

@@ -28,6 +28,7 @@ type Submission struct {
 	// requests with one idempotency key must have the same digest.
 	SHA256 string
 	// Source is the caller's own description of where the bytes come from. It must match in the same way.
+	Source string
 	Detach bool
 	// Keep is how long the output stays; 0 takes the default.
 	Keep time.Duration
@@ -89,7 +90,8 @@ func (b *Broker) draft(ctx context.Context, key auth.Key, s Submission) (work.Wo
 	case s.Inline != nil && s.Inline.Size > b.Limits.BlobBytes:
 		return work.Work{}, b.tooLarge()
 	case s.Keep > b.Limits.WorkTimeout:
-		return work.Work{}, copywork.Errorf(copywork.InvalidRequest, "keep is limited to %s (work_timeout)", b.Limits.WorkTimeout)
+		return work.Work{}, copywork.Errorf(copywork.InvalidRequest, "keep is limited to %s (work_timeout)",
+			b.Limits.WorkTimeout)
 	}
 	sandbox, provider, err := b.Fleet.Resolve(ctx, key, s.Sandbox)
 	now := b.Now()
@@ -125,8 +127,20 @@ type parameters struct {
 }
 
 func fingerprint(w work.Work, s Submission) parameters {
-	p := parameters{Sandbox: w.Sandbox, Provider: w.Provider, Request: w.Request, Detached: w.Detached, SHA256: s.SHA256, Source: s.Source}
-	p.Ticket = work.Ticket{Issued: w.Ticket.Issued, TTL: w.Ticket.TTL, Filename: w.Ticket.Filename, Reusable: w.Ticket.Reusable}
+	p := parameters{
+		Sandbox:  w.Sandbox,
+		Provider: w.Provider,
+		Request:  w.Request,
+		Detached: w.Detached,
+		SHA256:   s.SHA256,
+		Source:   s.Source,
+	}
+	p.Ticket = work.Ticket{
+		Issued:   w.Ticket.Issued,
+		TTL:      w.Ticket.TTL,
+		Filename: w.Ticket.Filename,
+		Reusable: w.Ticket.Reusable,
+	}
 	shape, selection := &p.Request.Shape, &p.Request.Selection
 	if shape.Format == copywork.FormatTar {
 		shape.Size = 0
@@ -163,7 +177,12 @@ func (b *Broker) enqueue(ctx context.Context, w work.Work, idempotencyKey store.
 }
 
 // add adds the blob to the spool before it stores the work, so that whoever sees the work also finds the blob.
-func (b *Broker) add(ctx context.Context, w work.Work, idempotencyKey store.IdempotencyKey, checkLoad func(store.Load) error) (work.Work, error) {
+func (b *Broker) add(
+	ctx context.Context,
+	w work.Work,
+	idempotencyKey store.IdempotencyKey,
+	checkLoad func(store.Load) error,
+) (work.Work, error) {
 	if w.Spooled() {
 		b.Spool.Add(w)
 	}
@@ -181,9 +200,13 @@ func hasRoom(link *fleet.Link, w work.Work, load store.Load) error {
 	const remedy = "Try again when some have ended, or raise room in agent.toml."
 	switch share := max(link.Room/4, 1); {
 	case load.Provider >= link.Room:
-		return copywork.Errorf(copywork.Busy, "the provider %s has %d open works, which is its limit (room)", w.Provider, load.Provider).WithRemedy(remedy)
+		return copywork.Errorf(copywork.Busy, "the provider %s has %d open works, which is its limit (room)", w.Provider,
+			load.Provider).
+			WithRemedy(remedy)
 	case load.Sandbox >= share:
-		return copywork.Errorf(copywork.Busy, "the sandbox %s has %d open works, which is its share of the limit (room)", w.Sandbox, load.Sandbox).WithRemedy(remedy)
+		return copywork.Errorf(copywork.Busy, "the sandbox %s has %d open works, which is its share of the limit (room)",
+			w.Sandbox, load.Sandbox).
+			WithRemedy(remedy)
 	}
 	return nil
 }

@@ -29,7 +29,13 @@ const downloadHeadStart = 2 * time.Second
 
 // IssueTicket makes a ticket and its work. A download starts now. An upload is bound to its sandbox now, and is
 // enqueued when its ticket is claimed.
-func (b *Broker) IssueTicket(ctx context.Context, key auth.Key, req wire.TicketRequest, wait time.Duration, idempotency string) (work.Work, secret.Token, error) {
+func (b *Broker) IssueTicket(
+	ctx context.Context,
+	key auth.Key,
+	req wire.TicketRequest,
+	wait time.Duration,
+	idempotency string,
+) (work.Work, secret.Token, error) {
 	w, err := b.draftTicket(ctx, key, req, wait)
 	if err != nil {
 		return work.Work{}, "", err
@@ -58,12 +64,21 @@ func (b *Broker) IssueTicket(ctx context.Context, key auth.Key, req wire.TicketR
 	return w, token, err
 }
 
-func (b *Broker) draftTicket(ctx context.Context, key auth.Key, req wire.TicketRequest, wait time.Duration) (work.Work, error) {
+func (b *Broker) draftTicket(
+	ctx context.Context,
+	key auth.Key,
+	req wire.TicketRequest,
+	wait time.Duration,
+) (work.Work, error) {
 	request, err := b.ticketRequest(req)
 	if err != nil {
 		return work.Work{}, err
 	}
-	w, err := b.draft(ctx, key, Submission{Sandbox: req.Sandbox, Request: request, Detach: request.Kind.Answers(), Wait: wait})
+	w, err := b.draft(
+		ctx,
+		key,
+		Submission{Sandbox: req.Sandbox, Request: request, Detach: request.Kind.Answers(), Wait: wait},
+	)
 	t := &w.Ticket
 	t.Issued = true
 	t.Reusable = req.Reusable
@@ -109,13 +124,18 @@ func (b *Broker) ticketRequest(req wire.TicketRequest) (r copywork.Request, err 
 	r.Path, err = copywork.ParsePath(req.Path)
 	if err == nil && r.Shape.Format == copywork.FormatFile && (slash || r.Path.IsRoot()) {
 		// Otherwise the bearer would find this out only by using up the ticket.
-		err = copywork.Errorf(copywork.IsADirectory, "%s names a directory, and an uploaded file brings no name of its own", req.Path).
+		err = copywork.Errorf(copywork.IsADirectory, "%s names a directory, and an uploaded file brings no name of its own",
+			req.Path).
 			WithRemedy("Give the file's whole path, or the format tar.")
 	}
 	return r, err
 }
 
-func (b *Broker) startTicket(ctx context.Context, w work.Work, idempotencyKey store.IdempotencyKey) (id string, err error) {
+func (b *Broker) startTicket(
+	ctx context.Context,
+	w work.Work,
+	idempotencyKey store.IdempotencyKey,
+) (id string, err error) {
 	if w.Op().HasOutput() {
 		return b.startDownload(ctx, w, idempotencyKey)
 	}

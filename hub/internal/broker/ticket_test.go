@@ -66,8 +66,15 @@ func newTicketHub(t *testing.T) *ticketHub {
 		Log:     zap.NewNop(),
 		Monitor: monitor.New(zap.NewNop(), io.Discard),
 		Limits: Limits{
-			TicketTTL: ticketTTL, MaxTicketTTL: time.Hour, WorkTimeout: ticketWorkTimeout,
-			NoProgress: time.Minute, Keep: time.Hour, Receipts: ticketWorkTimeout, BlobBytes: 1 << 20, Tickets: 100, Bearers: 100,
+			TicketTTL:    ticketTTL,
+			MaxTicketTTL: time.Hour,
+			WorkTimeout:  ticketWorkTimeout,
+			NoProgress:   time.Minute,
+			Keep:         time.Hour,
+			Receipts:     ticketWorkTimeout,
+			BlobBytes:    1 << 20,
+			Tickets:      100,
+			Bearers:      100,
 		},
 	})
 	testkit.Must(t, err)
@@ -134,7 +141,13 @@ func (h *ticketHub) sweepAfter(d time.Duration) {
 }
 
 func (h *ticketHub) issue(direction copywork.Kind, reusable bool) Bearer {
-	w, token, err := h.IssueTicket(h.t.Context(), h.key, wire.TicketRequest{Sandbox: "box", Path: "/f", Direction: direction, Reusable: reusable}, 0, "")
+	w, token, err := h.IssueTicket(
+		h.t.Context(),
+		h.key,
+		wire.TicketRequest{Sandbox: "box", Path: "/f", Direction: direction, Reusable: reusable},
+		0,
+		"",
+	)
 	testkit.Must(h.t, err)
 	if direction == copywork.KindOut {
 		h.ended(w.ID)
@@ -153,7 +166,11 @@ func (h *ticketHub) use(bearer Bearer) *Pass {
 
 // upload sends some bytes, and returns their seal.
 func (h *ticketHub) upload(pass *Pass) blob.Seal {
-	w, err := h.beginUpload(pass.Context, pass.Work, spool.Begin{Head: spool.Head{Hold: blob.Hold{Writer: "bearer"}, Shape: pass.Work.Request.Shape}})
+	w, err := h.beginUpload(
+		pass.Context,
+		pass.Work,
+		spool.Begin{Head: spool.Head{Hold: blob.Hold{Writer: "bearer"}, Shape: pass.Work.Request.Shape}},
+	)
 	testkit.Must(h.t, err)
 	defer w.End()
 	testkit.Must(h.t, w.Append([]byte("bytes")))
@@ -247,8 +264,16 @@ func TestTicketTakesNoEmptyTokenWhateverItsRecordHolds(t *testing.T) {
 	for _, hash := range []secret.Hash{nil, {}, secret.Token("").Hash()} {
 		unclaimed, claimed := h.issue(copywork.KindIn, false), h.issue(copywork.KindIn, false)
 		h.use(claimed).End()
-		_, unclaimedErr := h.Store.ChangeWork(t.Context(), unclaimed.ID, func(w *work.Work) error { w.Ticket.Hash = hash; return nil })
-		_, claimedErr := h.Store.ChangeWork(t.Context(), claimed.ID, func(w *work.Work) error { w.Ticket.Claim = hash; return nil })
+		_, unclaimedErr := h.Store.ChangeWork(
+			t.Context(),
+			unclaimed.ID,
+			func(w *work.Work) error { w.Ticket.Hash = hash; return nil },
+		)
+		_, claimedErr := h.Store.ChangeWork(
+			t.Context(),
+			claimed.ID,
+			func(w *work.Work) error { w.Ticket.Claim = hash; return nil },
+		)
 		testkit.Must(t, errors.Join(unclaimedErr, claimedErr))
 		unclaimed.Token, claimed.Claim = "", ""
 		h.wantUsable(unclaimed, false)
@@ -272,7 +297,11 @@ func TestTicketOfAnInternalBlobOpensNothing(t *testing.T) {
 		bearer := Bearer{ID: w.ID, Token: secret.Mint(secret.Ticket, w.ID)}
 		for _, issued := range []bool{false, true} {
 			_, err = h.Store.ChangeWork(t.Context(), w.ID, func(w *work.Work) error {
-				w.Ticket = work.Ticket{Hash: bearer.Token.Hash(), Expires: h.Now().Add(time.Hour), Issued: w.Ticket.Issued || issued}
+				w.Ticket = work.Ticket{
+					Hash:    bearer.Token.Hash(),
+					Expires: h.Now().Add(time.Hour),
+					Issued:  w.Ticket.Issued || issued,
+				}
 				return nil
 			})
 			testkit.Must(t, err)
@@ -306,7 +335,13 @@ func TestTicketIsExtendedByItsClaim(t *testing.T) {
 
 func TestTicketKeepsItsBytesWhileATransferIsLive(t *testing.T) {
 	h := newTicketHub(t)
-	up, down, reusable := h.use(h.issue(copywork.KindIn, false)), h.use(h.issue(copywork.KindOut, false)), h.use(h.issue(copywork.KindOut, true))
+	up, down, reusable := h.use(
+		h.issue(copywork.KindIn, false),
+	), h.use(
+		h.issue(copywork.KindOut, false),
+	), h.use(
+		h.issue(copywork.KindOut, true),
+	)
 	h.upload(up)
 	for range 4 {
 		h.sweepAfter(ticketTTL + time.Second)

@@ -141,7 +141,11 @@ func TestMemoryBoundsRequestsWhereDescriptorsDoNot(t *testing.T) {
 	for range 6 {
 		testkit.Must(t, accept(table, API).PinRequest("a"))
 	}
-	if err := accept(table, API).PinRequest("a"); !errors.Is(err, copywork.Busy) || !strings.Contains(err.Error(), "memory") {
+	if err := accept(
+		table,
+		API,
+	).PinRequest("a"); !errors.Is(err, copywork.Busy) ||
+		!strings.Contains(err.Error(), "memory") {
 		t.Errorf("beyond its share, the owner got %v", err)
 	}
 	testkit.Must(t, accept(table, API).PinRequest("b"))

@@ -44,7 +44,8 @@ func TestAProviderCertificateCanOnlyIdentifyAClient(t *testing.T) {
 	if name := ProviderName(leaf); name != "host-1" {
 		t.Errorf("the certificate names %q", name)
 	}
-	if leaf.IsCA || len(leaf.DNSNames) > 0 || !slices.Equal(leaf.ExtKeyUsage, []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}) {
+	if leaf.IsCA || len(leaf.DNSNames) > 0 ||
+		!slices.Equal(leaf.ExtKeyUsage, []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}) {
 		t.Errorf("the certificate has CA %t, names %v and usages %v", leaf.IsCA, leaf.DNSNames, leaf.ExtKeyUsage)
 	}
 }

@@ -43,7 +43,11 @@ func newEmbedded(root *x509.Certificate, intermediate issuer, ttl time.Duration)
 				Backdate: &provisioner.Duration{Duration: min(5*time.Minute, ttl/10)},
 			},
 		}),
-		authority.WithX509RootCerts(root), authority.WithX509Signer(intermediate.cert, intermediate.key), authority.WithQuietInit(),
+		authority.WithX509RootCerts(
+			root,
+		),
+		authority.WithX509Signer(intermediate.cert, intermediate.key),
+		authority.WithQuietInit(),
 	)
 	return e, err
 }

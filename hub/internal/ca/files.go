@@ -53,8 +53,16 @@ func Create(dir string) error {
 		return err
 	}
 	return errors.Join(
-		writeKey(dir, rootKeyFile, root.key, ""), write(dir, rootFile, encode(certificateBlock, root.cert.Raw)),
-		writeKey(dir, intermediateFile, first.key, ""), write(dir, firstCertificateFile, encode(certificateBlock, first.cert.Raw)))
+		writeKey(dir, rootKeyFile, root.key, ""),
+		write(dir, rootFile, encode(certificateBlock, root.cert.Raw)),
+		writeKey(
+			dir,
+			intermediateFile,
+			first.key,
+			"",
+		),
+		write(dir, firstCertificateFile, encode(certificateBlock, first.cert.Raw)),
+	)
 }
 
 func write(dir, name, text string) error {
@@ -135,7 +143,11 @@ func install(dir string, next issuer) error {
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
 		// An interrupted rotation leaves a valid key in its temporary file.
-		if stale, _ := filepath.Match("."+intermediateFile+"-*", entry.Name()); stale || entry.Name() == firstCertificateFile {
+		if stale, _ := filepath.Match(
+			"."+intermediateFile+"-*",
+			entry.Name(),
+		); stale ||
+			entry.Name() == firstCertificateFile {
 			_ = os.Remove(filepath.Join(dir, entry.Name()))
 		}
 	}

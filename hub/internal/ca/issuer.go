@@ -48,7 +48,9 @@ func (root issuer) newIntermediate(life time.Duration) (next issuer, err error) 
 func pairWithKey(root *x509.Certificate, keyPEM string) (issuer, error) {
 	key, err := parseKey("the root key", keyPEM)
 	if err == nil && !keyutil.Equal(root.PublicKey, key.Public()) {
-		err = invalid("this is not the key of the root certificate").WithRemedy("Use the root.key that `sluice-hub init` made for this hub.")
+		err = invalid(
+			"this is not the key of the root certificate",
+		).WithRemedy("Use the root.key that `sluice-hub init` made for this hub.")
 	}
 	return issuer{root, key}, err
 }
@@ -62,10 +64,13 @@ func verifyIntermediate(i issuer, root *x509.Certificate) error {
 	case !i.cert.IsCA || i.cert.KeyUsage&x509.KeyUsageCertSign == 0:
 		return invalid("the intermediate certificate may not sign certificates").WithRemedy(rotate)
 	case time.Now().After(i.cert.NotAfter):
-		return invalid("the intermediate certificate expired at %s", i.cert.NotAfter.Format(time.RFC3339)).WithRemedy("Check the clock. " + rotate)
+		return invalid("the intermediate certificate expired at %s", i.cert.NotAfter.Format(time.RFC3339)).
+			WithRemedy("Check the clock. " + rotate)
 	}
 	for _, usage := range extKeyUsages {
-		if _, err := i.cert.Verify(x509.VerifyOptions{Roots: poolOf(root), KeyUsages: []x509.ExtKeyUsage{usage}}); err != nil {
+		if _, err := i.cert.Verify(
+			x509.VerifyOptions{Roots: poolOf(root), KeyUsages: []x509.ExtKeyUsage{usage}},
+		); err != nil {
 			return invalid("the intermediate certificate does not verify under this hub's root: %v", err).WithRemedy(rotate)
 		}
 	}

@@ -23,7 +23,10 @@ const (
 	serverAuth usage = "serverAuth"
 )
 
-var extKeyUsages = map[usage]x509.ExtKeyUsage{clientAuth: x509.ExtKeyUsageClientAuth, serverAuth: x509.ExtKeyUsageServerAuth}
+var extKeyUsages = map[usage]x509.ExtKeyUsage{
+	clientAuth: x509.ExtKeyUsageClientAuth,
+	serverAuth: x509.ExtKeyUsageServerAuth,
+}
 
 // order is a certificate that the hub wants signed.
 type order struct {

@@ -69,7 +69,8 @@ func parseKey(what, text string) (crypto.Signer, error) {
 		return nil, invalid("%s holds no PEM private key", what)
 	}
 	if strings.Contains(found[0].Type+found[0].Headers["Proc-Type"], "ENCRYPTED") {
-		return nil, invalid("%s is encrypted", what).WithRemedy("Decrypt it into a pipe: `openssl pkey -in FILE | sluice-hub ca ... --root-key -`.")
+		return nil, invalid("%s is encrypted", what).
+			WithRemedy("Decrypt it into a pipe: `openssl pkey -in FILE | sluice-hub ca ... --root-key -`.")
 	}
 	parsed, err := pemutil.ParseKey(pem.EncodeToMemory(found[0]))
 	key, ok := parsed.(crypto.Signer)

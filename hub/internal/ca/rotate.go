@@ -116,7 +116,9 @@ func Accept(dir, certificate string) error {
 		case err == nil && current.cert.Equal(certs[0]):
 			return nil // This certificate has been accepted already.
 		}
-		err = invalid("the certificate answers no open request of this hub").WithRemedy("Have the output of `sluice-hub ca request` signed.")
+		err = invalid(
+			"the certificate answers no open request of this hub",
+		).WithRemedy("Have the output of `sluice-hub ca request` signed.")
 	}
 	next := issuer{certs[0], key}
 	if err == nil {

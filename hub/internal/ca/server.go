@@ -35,7 +35,13 @@ func (c *CA) ServerCertificate(ctx context.Context, names ...string) (Source, er
 // DelegatedCertificate is like ServerCertificate, but the step-ca signs. The step-ca may be down, even when the hub
 // starts, and each failure is passed to failed.
 func (c *CA) DelegatedCertificate(failed func(error), names ...string) Source {
-	s := &server{names: names, ttl: c.ttl, sign: c.step.sign, outdated: func(*tls.Certificate) bool { return false }, failed: failed}
+	s := &server{
+		names:    names,
+		ttl:      c.ttl,
+		sign:     c.step.sign,
+		outdated: func(*tls.Certificate) bool { return false },
+		failed:   failed,
+	}
 	return s.get
 }
 

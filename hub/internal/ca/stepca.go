@@ -48,8 +48,11 @@ func NewStepCA(s StepSettings) (*StepCA, error) {
 		return nil, invalid("key is not a private JWK")
 	}
 	step := &StepCA{url: s.URL, roots: roots, client: &http.Client{
-		Timeout:   10 * time.Second,
-		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: poolOf(roots...)}},
+		Timeout: 10 * time.Second,
+		Transport: &http.Transport{
+			Proxy:           http.ProxyFromEnvironment,
+			TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: poolOf(roots...)},
+		},
 		// A redirect would hand the token to someone else.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
@@ -110,7 +113,8 @@ func (s *StepCA) post(ctx context.Context, request signRequest) (reply signReply
 		return reply, unavailable(resp.Status + " " + reply.Message)
 	case resp.StatusCode != http.StatusCreated:
 		// The code is not unauthenticated, because a host would take that to be about its own identity.
-		return reply, copywork.Errorf(copywork.Internal, "the hub's step-ca refuses to sign: %s %s", resp.Status, reply.Message).
+		return reply, copywork.Errorf(copywork.Internal, "the hub's step-ca refuses to sign: %s %s", resp.Status,
+			reply.Message).
 			WithRemedy("See step-ca's log. Check [step_ca] in hub.toml, " +
 				"and that the provisioner allows certificates that last " + request.NotAfter + ".")
 	case err != nil:
@@ -120,7 +124,8 @@ func (s *StepCA) post(ctx context.Context, request signRequest) (reply signReply
 }
 
 func unavailable(why string) error {
-	return copywork.Errorf(copywork.Busy, "the hub's step-ca is not available: %s", why).WithRemedy("Check that it runs and that the hub can reach it, then try again.")
+	return copywork.Errorf(copywork.Busy, "the hub's step-ca is not available: %s", why).
+		WithRemedy("Check that it runs and that the hub can reach it, then try again.")
 }
 
 // checkOrder refuses a certificate that grants more than was ordered, which a misconfigured provisioner can sign. For
@@ -136,7 +141,14 @@ func (s *StepCA) checkOrder(o order, chain []*x509.Certificate) error {
 		return errors.New("the certificate has other names")
 	}
 	// Verify no earlier than the certificate's start, so that a step-ca whose clock is slightly ahead is not refused.
-	_, err := leaf.Verify(x509.VerifyOptions{Roots: poolOf(s.roots...), Intermediates: poolOf(chain[1:]...), KeyUsages: want, CurrentTime: latest(time.Now(), leaf.NotBefore)})
+	_, err := leaf.Verify(
+		x509.VerifyOptions{
+			Roots:         poolOf(s.roots...),
+			Intermediates: poolOf(chain[1:]...),
+			KeyUsages:     want,
+			CurrentTime:   latest(time.Now(), leaf.NotBefore),
+		},
+	)
 	return err
 }
 

@@ -26,7 +26,12 @@ const (
 )
 
 // CreateToken makes a join token.
-func (f *Fleet) CreateToken(ctx context.Context, maker auth.Key, req wire.TokenRequest, idempotency string) (wire.Token, error) {
+func (f *Fleet) CreateToken(
+	ctx context.Context,
+	maker auth.Key,
+	req wire.TokenRequest,
+	idempotency string,
+) (wire.Token, error) {
 	if err := f.checkTokenRequest(ctx, maker, req); err != nil {
 		return wire.Token{}, err
 	}
@@ -37,7 +42,13 @@ func (f *Fleet) CreateToken(ctx context.Context, maker auth.Key, req wire.TokenR
 	}
 	expires := now.Add(cmp.Or(time.Duration(req.TTL), defaultTokenTTL))
 	token, plain, err := f.store.Tokens().Issue(ctx, store.Token{
-		Credential: store.Credential{Created: now, Expires: expires}, Uses: cmp.Or(req.Uses, 1), Replace: req.Replace, Ephemeral: req.Ephemeral,
+		Credential: store.Credential{
+			Created: now,
+			Expires: expires,
+		},
+		Uses:      cmp.Or(req.Uses, 1),
+		Replace:   req.Replace,
+		Ephemeral: req.Ephemeral,
 	}, idempotencyKey)
 	if err != nil {
 		return wire.Token{}, err
@@ -60,7 +71,16 @@ func (f *Fleet) checkTokenRequest(ctx context.Context, maker auth.Key, req wire.
 }
 
 func describeToken(t store.Token) wire.Token {
-	return wire.Token{ID: t.ID, Uses: t.Uses, Used: t.Used, Replace: t.Replace, Ephemeral: t.Ephemeral, CreatedAt: t.Created, ExpiresAt: t.Expires, RevokedAt: t.Revoked}
+	return wire.Token{
+		ID:        t.ID,
+		Uses:      t.Uses,
+		Used:      t.Used,
+		Replace:   t.Replace,
+		Ephemeral: t.Ephemeral,
+		CreatedAt: t.Created,
+		ExpiresAt: t.Expires,
+		RevokedAt: t.Revoked,
+	}
 }
 
 // Tokens returns up to limit join tokens whose ids sort after the given one.
@@ -77,7 +97,8 @@ func (f *Fleet) Tokens(ctx context.Context, after string, limit int) ([]wire.Tok
 func (f *Fleet) RevokeToken(ctx context.Context, id string) (wire.Token, error) {
 	token, err := f.store.Tokens().Revoke(ctx, id, f.now())
 	if errors.Is(err, store.ErrNotFound) {
-		err = copywork.Errorf(copywork.NotFound, "there is no join token with this id").WithRemedy("`sluice token ls` lists the ids.")
+		err = copywork.Errorf(copywork.NotFound, "there is no join token with this id").
+			WithRemedy("`sluice token ls` lists the ids.")
 	}
 	return describeToken(token), err
 }
@@ -98,7 +119,12 @@ type Enrollment struct {
 // Enroll issues a certificate for the key in a certificate request. A key that the hub knows keeps its name, and needs
 // no token. A new key joins under wantedName, and counts as one use of the token. If the key is known, the result has
 // its provider even when the request is refused.
-func (f *Fleet) Enroll(ctx context.Context, token secret.Token, wantedName string, csrDER []byte) (e Enrollment, err error) {
+func (f *Fleet) Enroll(
+	ctx context.Context,
+	token secret.Token,
+	wantedName string,
+	csrDER []byte,
+) (e Enrollment, err error) {
 	csr, err := parseRequest(csrDER)
 	if err != nil {
 		return e, err
@@ -120,7 +146,8 @@ func (f *Fleet) recoverable(p store.Provider) error {
 	if f.now().Sub(p.Certified) <= recoveryWindow {
 		return nil
 	}
-	return copywork.Errorf(copywork.Expired, "the provider %s has not renewed its certificate since %s", p.Name, p.Certified.Format(time.DateOnly)).
+	return copywork.Errorf(copywork.Expired, "the provider %s has not renewed its certificate since %s", p.Name,
+		p.Certified.Format(time.DateOnly)).
 		WithRemedy("Enroll it again, with a token from `sluice token create --replace " + p.Name + "`.")
 }
 
@@ -151,7 +178,8 @@ func parseRequest(der []byte) (*x509.CertificateRequest, error) {
 		return nil, copywork.Errorf(copywork.InvalidRequest, "the certificate request is malformed, or not signed by its key")
 	}
 	_, isECDSA := csr.PublicKey.(*ecdsa.PublicKey)
-	if !isECDSA || csr.Subject.CommonName != "" || len(csr.DNSNames)+len(csr.URIs)+len(csr.IPAddresses)+len(csr.EmailAddresses) > 0 {
+	if !isECDSA || csr.Subject.CommonName != "" ||
+		len(csr.DNSNames)+len(csr.URIs)+len(csr.IPAddresses)+len(csr.EmailAddresses) > 0 {
 		const message = "the certificate request must hold an ECDSA key and no names: the hub decides the name"
 		return nil, copywork.Errorf(copywork.InvalidRequest, message)
 	}
@@ -192,7 +220,12 @@ func (f *Fleet) join(ctx context.Context, token secret.Token, name, publicKey st
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return Enrollment{}, err
 	}
-	p, err := f.store.Enroll(ctx, store.Provider{Name: name, PublicKey: publicKey, Enrolled: now, Certified: now}, t.ID, checkToken)
+	p, err := f.store.Enroll(
+		ctx,
+		store.Provider{Name: name, PublicKey: publicKey, Enrolled: now, Certified: now},
+		t.ID,
+		checkToken,
+	)
 	if errors.Is(err, store.ErrNameTaken) {
 		err = copywork.Errorf(copywork.NameTaken, "another host has enrolled as %s", name).
 			WithRemedy("If this host takes its place, use a token from `sluice token create --replace " + name + "`. " +
@@ -213,7 +246,10 @@ var errUnknownKey = copywork.Errorf(copywork.Unauthenticated, "the client certif
 
 // Authenticate returns the provider that a verified certificate belongs to, and a context that ends if that provider is
 // revoked, removed or replaced. TLS checks a certificate once per connection, but Authenticate runs on every call.
-func (f *Fleet) Authenticate(ctx context.Context, cert *x509.Certificate) (name string, _ context.Context, end func(), err error) {
+func (f *Fleet) Authenticate(
+	ctx context.Context,
+	cert *x509.Certificate,
+) (name string, _ context.Context, end func(), err error) {
 	if f.now().After(cert.NotAfter) {
 		return "", nil, nil, copywork.Errorf(copywork.Unauthenticated, "the client certificate has expired")
 	}

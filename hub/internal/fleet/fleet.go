@@ -56,7 +56,8 @@ func (f *Fleet) Resolve(ctx context.Context, key auth.Key, name string) (sandbox
 	switch {
 	case err != nil:
 	case !key.SeesName(sandbox) || qualified && !key.SeesProvider(provider):
-		err = copywork.Errorf(copywork.Forbidden, "this key is limited to the sandboxes %s, and %s is not one", key.Sandbox, name).
+		err = copywork.Errorf(copywork.Forbidden, "this key is limited to the sandboxes %s, and %s is not one", key.Sandbox,
+			name).
 			WithRemedy("Use a key whose --sandbox matches it.")
 	case !qualified:
 		provider, err = f.onlyProvider(ctx, key, sandbox)
@@ -69,7 +70,8 @@ func (f *Fleet) Resolve(ctx context.Context, key auth.Key, name string) (sandbox
 }
 
 func noProvider(code copywork.Code, name string) error {
-	return copywork.Errorf(code, "there is no provider named %s", name).WithRemedy("`sluice provider ls` lists those that have enrolled.")
+	return copywork.Errorf(code, "there is no provider named %s", name).
+		WithRemedy("`sluice provider ls` lists those that have enrolled.")
 }
 
 func (f *Fleet) onlyProvider(ctx context.Context, key auth.Key, sandbox string) (string, error) {
@@ -78,17 +80,24 @@ func (f *Fleet) onlyProvider(ctx context.Context, key auth.Key, sandbox string) 
 	case err != nil:
 		return "", err
 	case len(seen) == 0:
-		return "", copywork.Errorf(copywork.SandboxNotFound, "there is no sandbox named %s, since this key sees no provider", sandbox).
+		return "", copywork.Errorf(copywork.SandboxNotFound, "there is no sandbox named %s, since this key sees no provider",
+			sandbox).
 			WithRemedy("Enroll a host with `sluice token create` and `sluice-agent enroll`.")
 	case len(seen) > 1:
-		return "", copywork.Errorf(copywork.SandboxAmbiguous, "%s could be on any of several providers, such as %s or %s", sandbox, seen[0].Name, seen[1].Name).
+		return "", copywork.Errorf(copywork.SandboxAmbiguous, "%s could be on any of several providers, such as %s or %s",
+			sandbox, seen[0].Name, seen[1].Name).
 			WithRemedy("Write " + sandbox + "@PROVIDER. `sluice sandbox ls` shows which.")
 	}
 	return seen[0].Name, nil
 }
 
 // find returns up to limit of the matching providers whose names sort after the given one.
-func (f *Fleet) find(ctx context.Context, after string, limit int, match func(store.Provider) bool) (found []store.Provider, err error) {
+func (f *Fleet) find(
+	ctx context.Context,
+	after string,
+	limit int,
+	match func(store.Provider) bool,
+) (found []store.Provider, err error) {
 	const pageSize = 500
 	for batch := min(limit, pageSize); ; batch = pageSize {
 		page, err := f.store.Providers(ctx, after, batch)

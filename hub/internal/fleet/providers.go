@@ -126,7 +126,8 @@ func trusted(p store.Provider) error {
 	if p.Revoked.IsZero() {
 		return nil
 	}
-	return copywork.Errorf(copywork.Forbidden, "the provider %s was revoked at %s", p.Name, p.Revoked.Format(time.RFC3339)).
+	return copywork.Errorf(copywork.Forbidden, "the provider %s was revoked at %s", p.Name,
+		p.Revoked.Format(time.RFC3339)).
 		WithRemedy("To bring it back, enroll it with a new key and a token from `sluice token create --replace " + p.Name + "`.")
 }
 

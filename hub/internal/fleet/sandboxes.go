@@ -44,13 +44,23 @@ func (p place) String() string { return fmt.Sprintf("%s@%s@%d", p.sandbox, p.pro
 
 // Sandboxes returns a page of the sandboxes that key may touch, on the providers that
 // are online.
-func (f *Fleet) Sandboxes(ctx context.Context, key auth.Key, cursor string, limit int) (wire.Page[wire.Sandbox], error) {
+func (f *Fleet) Sandboxes(
+	ctx context.Context,
+	key auth.Key,
+	cursor string,
+	limit int,
+) (wire.Page[wire.Sandbox], error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	from := parsePlace(cursor)
 	began := time.Now()
 	page := wire.Page[wire.Sandbox]{Items: []wire.Sandbox{}}
-	providers, err := f.find(ctx, "", math.MaxInt, func(p store.Provider) bool { return p.Name >= from.provider && key.SeesProvider(p.Name) })
+	providers, err := f.find(
+		ctx,
+		"",
+		math.MaxInt,
+		func(p store.Provider) bool { return p.Name >= from.provider && key.SeesProvider(p.Name) },
+	)
 	if err != nil {
 		return page, err
 	}
@@ -77,7 +87,13 @@ type listing struct {
 	err   error
 }
 
-func (f *Fleet) askAll(ctx context.Context, providers []store.Provider, from place, limit int, key auth.Key) (answers []chan listing) {
+func (f *Fleet) askAll(
+	ctx context.Context,
+	providers []store.Provider,
+	from place,
+	limit int,
+	key auth.Key,
+) (answers []chan listing) {
 	silent := copywork.Errorf(copywork.Timeout, "it did not answer within %s", listTimeout)
 	for _, p := range providers {
 		link := f.Presence(p.Name).Link
@@ -116,6 +132,9 @@ func (l listing) addTo(page *wire.Page[wire.Sandbox], limit int) {
 		at.listed = at.listed + 1
 	}
 	if l.err != nil && !errors.Is(l.err, copywork.ProviderOffline) {
-		page.Warnings = append(page.Warnings, fmt.Sprintf("sandboxes of the provider %s are missing: %.200s", at.provider, l.err))
+		page.Warnings = append(
+			page.Warnings,
+			fmt.Sprintf("sandboxes of the provider %s are missing: %.200s", at.provider, l.err),
+		)
 	}
 }

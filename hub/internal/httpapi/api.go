@@ -138,8 +138,16 @@ func (a *API) finish(c *call, err error) {
 	case aborted:
 		level = zap.InfoLevel
 	}
-	a.Log.Log(level, "request", zap.String("method", c.r.Method), zap.String("route", c.r.Pattern), zap.Int("status", c.status),
-		zap.String("key", c.key.ID), zap.String("work", c.w.Header().Get(wire.HeaderWork)), zap.Error(err))
+	a.Log.Log(
+		level,
+		"request",
+		zap.String("method", c.r.Method),
+		zap.String("route", c.r.Pattern),
+		zap.Int("status", c.status),
+		zap.String("key", c.key.ID),
+		zap.String("work", c.w.Header().Get(wire.HeaderWork)),
+		zap.Error(err),
+	)
 	if aborted {
 		panic(http.ErrAbortHandler) // a download that fails must not end like a success
 	}

@@ -105,7 +105,8 @@ func (c *call) readAll(limit int64) ([]byte, error) {
 	return data, err
 }
 
-var errBodyMemory = copywork.Errorf(copywork.Busy, "the key has its share of the hub's limit on memory for request bodies").
+var errBodyMemory = copywork.Errorf(copywork.Busy,
+	"the key has its share of the hub's limit on memory for request bodies").
 	WithRemedy("Try again when some of its requests have ended, or give the hub more memory with GOMEMLIMIT.")
 
 // reserveBody waits a while for the memory to read a body of at most limit bytes.
@@ -159,5 +160,6 @@ func decode[T any](c *call) (value T, err error) {
 		}
 		return value, invalid("the JSON field %q cannot be %s", wrong.Field, wrong.Value)
 	}
-	return value, invalid("the body is not the JSON that this route takes: %.200s", strings.TrimPrefix(err.Error(), "json: "))
+	return value, invalid("the body is not the JSON that this route takes: %.200s",
+		strings.TrimPrefix(err.Error(), "json: "))
 }

@@ -43,7 +43,12 @@ func newCall(w http.ResponseWriter, r *http.Request, stall time.Duration) *call 
 	h.Set("Referrer-Policy", "no-referrer")
 	control := http.NewResponseController(w)
 	c := &call{w: w, r: r, ctx: r.Context(), sending: deadline{set: control.SetWriteDeadline, stall: stall}}
-	c.body = &body{r: r.Body, length: r.ContentLength, ended: r.ContentLength == 0, deadline: deadline{set: control.SetReadDeadline, stall: stall}}
+	c.body = &body{
+		r:        r.Body,
+		length:   r.ContentLength,
+		ended:    r.ContentLength == 0,
+		deadline: deadline{set: control.SetReadDeadline, stall: stall},
+	}
 	return c
 }
 

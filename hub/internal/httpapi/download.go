@@ -15,10 +15,9 @@ import (
 	"strings"
 	"time"
 
+	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/broker"
 	"example.com/sluice/hub/internal/work"
-
-	"example.com/sluice/copywork"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/wire"
 )
@@ -116,7 +115,10 @@ func (c *call) byteRange(b *blob.Sealed) (first, last int64, ranged bool, err er
 	}
 	if first >= b.Size {
 		c.w.Header().Set("Content-Range", fmt.Sprintf("bytes */%d", b.Size))
-		return 0, 0, false, withStatus(http.StatusRequestedRangeNotSatisfiable, invalid("the range starts beyond the end, which is at %d bytes", b.Size))
+		return 0, 0, false, withStatus(
+			http.StatusRequestedRangeNotSatisfiable,
+			invalid("the range starts beyond the end, which is at %d bytes", b.Size),
+		)
 	}
 	return first, min(last, b.Size-1), true, nil
 }

@@ -6,10 +6,9 @@ import (
 	"errors"
 	"net"
 
-	"example.com/sluice/hub/internal/work"
-
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/broker"
+	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/wire"
 )
@@ -43,11 +42,20 @@ func (a *API) run(c *call, s broker.Submission, use func(work.Work) error) error
 
 func (c *call) placement() (copywork.Path, copywork.Placement) {
 	path, directory := c.path(paramPath)
-	return path, copywork.Placement{Directory: directory, Replace: c.flag(paramReplace), Owner: c.owner(), Strict: c.flag(paramStrict), NoFsync: c.flag(paramNoFsync)}
+	return path, copywork.Placement{
+		Directory: directory,
+		Replace:   c.flag(paramReplace),
+		Owner:     c.owner(),
+		Strict:    c.flag(paramStrict),
+		NoFsync:   c.flag(paramNoFsync),
+	}
 }
 
 func (a *API) putFile(c *call, _ putFileRoute) error {
-	return a.put(c, copywork.Shape{Format: copywork.FormatFile, Mode: c.mode(), ModTime: c.mtime(), Size: max(c.r.ContentLength, 0)})
+	return a.put(
+		c,
+		copywork.Shape{Format: copywork.FormatFile, Mode: c.mode(), ModTime: c.mtime(), Size: max(c.r.ContentLength, 0)},
+	)
 }
 
 func (a *API) putArchive(c *call, _ putArchiveRoute) error {
@@ -105,7 +113,8 @@ func inline(shape copywork.Shape, content []byte, sha256 string) (*blob.Sealed, 
 	}
 	b := blob.Inline(shape, content)
 	if sha256 != "" && sha256 != b.SHA256 {
-		return nil, copywork.Errorf(copywork.DigestMismatch, "the bytes have SHA-256 %s, but the sender declared %.64s", b.SHA256, sha256).
+		return nil, copywork.Errorf(copywork.DigestMismatch, "the bytes have SHA-256 %s, but the sender declared %.64s",
+			b.SHA256, sha256).
 			WithRemedy("Nothing was changed. Check the digest, then send it again.")
 	}
 	return b, nil
@@ -126,11 +135,15 @@ func (a *API) getArchive(c *call, _ getArchiveRoute) error {
 }
 
 func (a *API) get(c *call, path copywork.Path, sel copywork.Selection) error {
-	return a.run(c, broker.Submission{Request: copywork.Request{Kind: copywork.KindOut, Path: path, Selection: sel}}, func(w work.Work) error {
-		err := a.download(c, w, false)
-		a.discard(c, w.ID, err)
-		return err
-	})
+	return a.run(
+		c,
+		broker.Submission{Request: copywork.Request{Kind: copywork.KindOut, Path: path, Selection: sel}},
+		func(w work.Work) error {
+			err := a.download(c, w, false)
+			a.discard(c, w.ID, err)
+			return err
+		},
+	)
 }
 
 // discard frees an output that nobody can ask for again. If its work is still open, it is
@@ -144,7 +157,11 @@ func (a *API) discard(c *call, id string, failed error) {
 }
 
 func (a *API) edit(c *call, req copywork.Request) error {
-	return a.run(c, broker.Submission{Request: req}, func(w work.Work) error { return a.answerWithReceipt(c, w, c.idempotency() != "") })
+	return a.run(
+		c,
+		broker.Submission{Request: req},
+		func(w work.Work) error { return a.answerWithReceipt(c, w, c.idempotency() != "") },
+	)
 }
 
 func (a *API) remove(c *call, _ removeRoute) error {

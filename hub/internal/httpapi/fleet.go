@@ -59,7 +59,13 @@ func (a *API) createToken(c *call, _ createTokenRoute) error {
 	if err != nil {
 		return err
 	}
-	a.audit(c, "join token created", zap.String("id", token.ID), zap.Int("uses", token.Uses), monitor.Text("replace", token.Replace))
+	a.audit(
+		c,
+		"join token created",
+		zap.String("id", token.ID),
+		zap.Int("uses", token.Uses),
+		monitor.Text("replace", token.Replace),
+	)
 	return reply(c, http.StatusCreated, token)
 }
 

@@ -34,7 +34,8 @@ func probe(c *call, dependencies ...dependency) error {
 	defer cancel()
 	for _, d := range dependencies {
 		if err := d.ping(ctx); err != nil {
-			return copywork.Errorf(copywork.HubUnreachable, "the hub's %s does not answer", d.name).WithRemedy("Try again shortly.")
+			return copywork.Errorf(copywork.HubUnreachable, "the hub's %s does not answer", d.name).
+				WithRemedy("Try again shortly.")
 		}
 	}
 	return reply(c, http.StatusOK, map[string]string{"status": "ok"})

@@ -11,10 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"example.com/sluice/hub/internal/work"
-
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/broker"
+	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/wire"
 )
 
@@ -79,7 +78,8 @@ func (a *API) continueList(c *call, cursor string, answer func(work.Work, int64)
 	case w.Blob != nil && offset > w.Blob.Size:
 		return errBadCursor
 	case w.Blob == nil && !w.Open():
-		return copywork.Errorf(copywork.Expired, "the hub no longer has this listing").WithRemedy("Start again without a cursor.")
+		return copywork.Errorf(copywork.Expired, "the hub no longer has this listing").
+			WithRemedy("Start again without a cursor.")
 	}
 	c.w.Header().Set(wire.HeaderWork, w.ID)
 	defer a.Broker.Attend(w.ID)()

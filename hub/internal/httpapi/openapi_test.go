@@ -64,7 +64,8 @@ func TestDocumentHasEveryRouteAndNoOther(t *testing.T) {
 func TestDocumentHasEveryFieldOfEveryRequest(t *testing.T) {
 	schemas := loadDocument(t).Components.Schemas
 	for _, body := range []any{
-		wire.TicketRequest{}, wire.KeyRequest{}, wire.TokenRequest{}, wire.Submission{}, wire.Inline{}, wire.Seal{}, wire.ExecRequest{},
+		wire.TicketRequest{}, wire.KeyRequest{}, wire.TokenRequest{}, wire.Submission{}, wire.Inline{}, wire.Seal{},
+		wire.ExecRequest{},
 		copywork.Request{}, copywork.Shape{}, copywork.Selection{}, copywork.Placement{}, copywork.Sync{},
 	} {
 		kind := reflect.TypeOf(body)

@@ -6,22 +6,36 @@ import (
 	"slices"
 	"strconv"
 
-	"example.com/sluice/hub/internal/work"
-
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/broker"
+	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/wire"
 )
 
 var statuses = map[int][]copywork.Code{
-	http.StatusBadRequest:   {copywork.InvalidPath, copywork.InvalidRequest, copywork.SandboxAmbiguous, copywork.BadArchive, copywork.DigestMismatch},
+	http.StatusBadRequest: {
+		copywork.InvalidPath,
+		copywork.InvalidRequest,
+		copywork.SandboxAmbiguous,
+		copywork.BadArchive,
+		copywork.DigestMismatch,
+	},
 	http.StatusUnauthorized: {copywork.Unauthenticated},
 	http.StatusForbidden:    {copywork.Forbidden, copywork.PermissionDenied},
 	http.StatusNotFound:     {copywork.NotFound, copywork.SandboxNotFound},
 	http.StatusConflict: {
-		copywork.Conflict, copywork.NameTaken, copywork.Canceled, copywork.NotRunning, copywork.ReadOnly, copywork.SourceChanged,
-		copywork.Symlink, copywork.NotRegular, copywork.NotADirectory, copywork.IsADirectory, copywork.MountBoundary,
+		copywork.Conflict,
+		copywork.NameTaken,
+		copywork.Canceled,
+		copywork.NotRunning,
+		copywork.ReadOnly,
+		copywork.SourceChanged,
+		copywork.Symlink,
+		copywork.NotRegular,
+		copywork.NotADirectory,
+		copywork.IsADirectory,
+		copywork.MountBoundary,
 	},
 	http.StatusGone:                  {copywork.Expired},
 	http.StatusRequestEntityTooLarge: {copywork.LimitExceeded},
@@ -69,13 +83,21 @@ func (c *call) classify(err error) failure {
 	}
 	if wrong, ok := errors.AsType[broker.OffsetError](err); ok {
 		c.w.Header().Set(wire.HeaderOffset, strconv.FormatInt(wrong.Have, 10))
-		return failure{cause: copywork.Errorf(copywork.Conflict, "%v", wrong).WithRemedy("Go on from there, with that Upload-Offset.")}
+		return failure{
+			cause: copywork.Errorf(copywork.Conflict, "%v", wrong).WithRemedy("Go on from there, with that Upload-Offset."),
+		}
 	}
 	switch {
 	case errors.Is(err, blob.ErrHeld):
-		return failure{cause: copywork.Errorf(copywork.Busy, "%v", err).WithRemedy("Wait for the work's receipt."), status: http.StatusLocked}
+		return failure{
+			cause:  copywork.Errorf(copywork.Busy, "%v", err).WithRemedy("Wait for the work's receipt."),
+			status: http.StatusLocked,
+		}
 	case errors.Is(err, blob.ErrStale):
-		return failure{cause: copywork.Errorf(copywork.Conflict, "%v", err).WithRemedy("Start the transfer over."), status: http.StatusPreconditionFailed}
+		return failure{
+			cause:  copywork.Errorf(copywork.Conflict, "%v", err).WithRemedy("Start the transfer over."),
+			status: http.StatusPreconditionFailed,
+		}
 	}
 	return failure{cause: hubError(err)}
 }
@@ -100,8 +122,14 @@ func problemOf(f failure) wire.Problem {
 		f.status = statusOf(f.cause.Code)
 	}
 	return wire.Problem{
-		Type: "about:blank", Title: http.StatusText(f.status), Status: f.status,
-		Detail: f.cause.Message, Code: f.cause.Code, Retryable: f.cause.Code.Retryable(), Remedy: f.cause.Remedy, Receipt: f.receipt,
+		Type:      "about:blank",
+		Title:     http.StatusText(f.status),
+		Status:    f.status,
+		Detail:    f.cause.Message,
+		Code:      f.cause.Code,
+		Retryable: f.cause.Code.Retryable(),
+		Remedy:    f.cause.Remedy,
+		Receipt:   f.receipt,
 	}
 }
 

@@ -9,9 +9,13 @@ import (
 )
 
 func (a *API) listProviders(c *call, _ listProvidersRoute) error {
-	return servePage(c, func(p wire.Provider) string { return p.Name }, func(cursor string, limit int) ([]wire.Provider, error) {
-		return a.Fleet.Providers(c.ctx, c.key, cursor, limit)
-	})
+	return servePage(
+		c,
+		func(p wire.Provider) string { return p.Name },
+		func(cursor string, limit int) ([]wire.Provider, error) {
+			return a.Fleet.Providers(c.ctx, c.key, cursor, limit)
+		},
+	)
 }
 
 func (a *API) showProvider(c *call, _ showProviderRoute) error {

@@ -24,7 +24,8 @@ func (c *call) parseQuery(in inputs) (err error) {
 	}
 	for name, values := range c.query {
 		if !slices.Contains(in.params, name) {
-			return invalid("%.40q is not a parameter of this route, which takes: %s", name, cmp.Or(strings.Join(in.params, ", "), "none"))
+			return invalid("%.40q is not a parameter of this route, which takes: %s", name,
+				cmp.Or(strings.Join(in.params, ", "), "none"))
 		}
 		if len(values) > 1 && !slices.Contains(in.repeatable, name) {
 			return invalid("the parameter %s is given %d times", name, len(values))
@@ -47,7 +48,13 @@ func param[T any](c *call, name string, fallback T, want string, parse func(stri
 }
 
 func (c *call) flag(name string) bool {
-	return param(c, name, false, "true or false", func(s string) (bool, error) { return strconv.ParseBool(cmp.Or(s, "true")) })
+	return param(
+		c,
+		name,
+		false,
+		"true or false",
+		func(s string) (bool, error) { return strconv.ParseBool(cmp.Or(s, "true")) },
+	)
 }
 
 func (c *call) count(name string, fallback int64) int64 {
@@ -75,7 +82,13 @@ func (c *call) mode() *fs.FileMode {
 }
 
 func (c *call) mtime() time.Time {
-	return param(c, paramMtime, time.Time{}, "an RFC 3339 time", func(s string) (time.Time, error) { return time.Parse(time.RFC3339, s) })
+	return param(
+		c,
+		paramMtime,
+		time.Time{},
+		"an RFC 3339 time",
+		func(s string) (time.Time, error) { return time.Parse(time.RFC3339, s) },
+	)
 }
 
 func (c *call) owner() *copywork.Owner {
@@ -87,7 +100,8 @@ func (c *call) path(name string) (path copywork.Path, directory bool) {
 	text := c.query.Get(name)
 	path, err := copywork.ParsePath(text)
 	if text == "" {
-		err = copywork.Errorf(copywork.InvalidPath, "the parameter %s is missing", name).WithRemedy("Give a path from the sandbox's /, percent-encoded.")
+		err = copywork.Errorf(copywork.InvalidPath, "the parameter %s is missing", name).
+			WithRemedy("Give a path from the sandbox's /, percent-encoded.")
 	}
 	c.invalid = cmp.Or(c.invalid, err)
 	return path, namesDirectory(text)

@@ -30,7 +30,11 @@ var errStopping = copywork.Errorf(copywork.HubUnreachable, "the hub is shutting 
 
 // Serve serves the API over TLS until ctx ends. It speaks only HTTP/1.1, which moves bulk bytes about 1.5 times as
 // fast as net/http's HTTP/2.
-func (a *API) Serve(ctx context.Context, listener net.Listener, certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)) error {
+func (a *API) Serve(
+	ctx context.Context,
+	listener net.Listener,
+	certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error),
+) error {
 	requests, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer stop(errStopping)
 	errorLog, err := zap.NewStdLogAt(a.Log, zap.DebugLevel) // These are mostly failed handshakes.

@@ -28,12 +28,24 @@ func (a *API) createTicket(c *call, _ createTicketRoute) error {
 	if err := failureOf(w); err != nil {
 		return err
 	}
-	t := wire.Ticket{URL: a.PublicURL + "/v1/tickets/" + w.ID, Token: token.Reveal(), Work: w.ID, ExpiresAt: w.Ticket.Expires.UTC()}
+	t := wire.Ticket{
+		URL:       a.PublicURL + "/v1/tickets/" + w.ID,
+		Token:     token.Reveal(),
+		Work:      w.ID,
+		ExpiresAt: w.Ticket.Expires.UTC(),
+	}
 	t.Link = t.URL + "?" + url.Values{paramToken: {t.Token}}.Encode()
 	if !c.key.Live(t.ExpiresAt) {
 		t.ExpiresAt = c.key.Expires.UTC()
 	}
-	a.audit(c, "ticket issued", zap.String("work", w.ID), zap.String("kind", string(w.Request.Kind)), monitor.Text("sandbox", w.Sandbox+"@"+w.Provider), monitor.Text("path", w.Request.Path.String()))
+	a.audit(
+		c,
+		"ticket issued",
+		zap.String("work", w.ID),
+		zap.String("kind", string(w.Request.Kind)),
+		monitor.Text("sandbox", w.Sandbox+"@"+w.Provider),
+		monitor.Text("path", w.Request.Path.String()),
+	)
 	return reply(c, http.StatusCreated, t)
 }
 
@@ -61,7 +73,11 @@ func (a *API) withTicket(c *call, kind copywork.Kind, serve func(*broker.Pass) e
 }
 
 func (a *API) inspectTicket(c *call, _ inspectTicketRoute) error {
-	return a.withTicket(c, "", func(pass *broker.Pass) error { return a.describeContent(c, pass.Work, describeContentRoute{}) })
+	return a.withTicket(
+		c,
+		"",
+		func(pass *broker.Pass) error { return a.describeContent(c, pass.Work, describeContentRoute{}) },
+	)
 }
 
 // uploadByTicket checks all that it can before it claims the ticket, so that a mistake in the headers does not use up

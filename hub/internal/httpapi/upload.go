@@ -12,10 +12,9 @@ import (
 	"strconv"
 	"strings"
 
-	"example.com/sluice/hub/internal/work"
-
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/broker"
+	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/wire"
 )
@@ -85,13 +84,19 @@ func (c *call) parseResumableUpload(shape copywork.Shape) (upload, error) {
 // checkEnvelope refuses a body that wraps the file, such as a form, because the wrapping would be stored in the file.
 func checkEnvelope(h http.Header, format copywork.Format) error {
 	refuse := func(what, remedy string) error {
-		return withStatus(http.StatusUnsupportedMediaType, copywork.Errorf(copywork.InvalidRequest, "the body must be the bytes themselves, not %s", what).WithRemedy(remedy))
+		return withStatus(
+			http.StatusUnsupportedMediaType,
+			copywork.Errorf(copywork.InvalidRequest, "the body must be the bytes themselves, not %s", what).WithRemedy(remedy),
+		)
 	}
 	switch codings := strings.Join(contentCodings(h), ","); {
 	case strings.HasPrefix(strings.ToLower(h.Get("Content-Type")), "multipart/form-data"):
 		return refuse("a form", "Use curl -T FILE, or pass the File itself as fetch's body.")
 	case codings != "" && (format != copywork.FormatTar || !slices.Contains(tarCodings, codings)):
-		return refuse("a Content-Encoding of them", "Send the file as it is, or send a gzip or zstd tar to the archive route.")
+		return refuse(
+			"a Content-Encoding of them",
+			"Send the file as it is, or send a gzip or zstd tar to the archive route.",
+		)
 	}
 	return nil
 }
@@ -148,7 +153,12 @@ func (a *API) receive(c *call, w work.Work, up upload) error {
 		c.start(http.StatusNoContent)
 		return nil
 	}
-	sealed, err := a.Broker.Seal(c.ctx, w, blob.Seal{Generation: status.Generation, Size: status.Size, SHA256: digest}, wire.Skips{})
+	sealed, err := a.Broker.Seal(
+		c.ctx,
+		w,
+		blob.Seal{Generation: status.Generation, Size: status.Size, SHA256: digest},
+		wire.Skips{},
+	)
 	if err != nil {
 		return a.uploadFailed(c, w, up, err)
 	}

@@ -8,10 +8,9 @@ import (
 	"net/http"
 	"time"
 
-	"example.com/sluice/hub/internal/work"
-
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/broker"
+	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/wire"
 )
@@ -34,8 +33,13 @@ func (a *API) submit(c *call, _ submitRoute) error {
 		return err
 	}
 	s := broker.Submission{
-		Sandbox: in.Sandbox, Request: in.Request, Detach: in.Detach, Keep: time.Duration(in.Keep), Wait: waitOrDefault(in.Wait), Idempotency: c.idempotency(),
-		Source: c.r.Header.Get(wire.HeaderSource),
+		Sandbox:     in.Sandbox,
+		Request:     in.Request,
+		Detach:      in.Detach,
+		Keep:        time.Duration(in.Keep),
+		Wait:        waitOrDefault(in.Wait),
+		Idempotency: c.idempotency(),
+		Source:      c.r.Header.Get(wire.HeaderSource),
 	}
 	if in.Inline != nil {
 		if s.Inline, err = inline(in.Request.Shape, in.Inline.Content, in.Inline.SHA256); err != nil {
@@ -78,9 +82,13 @@ func (a *API) withWork(serve func(*call, work.Work) error) func(*call) error {
 }
 
 func (a *API) listWork(c *call, _ listWorkRoute) error {
-	return servePage(c, func(r copywork.Receipt) string { return r.ID }, func(cursor string, limit int) ([]copywork.Receipt, error) {
-		return a.Broker.Receipts(c.ctx, c.key, cursor, limit)
-	})
+	return servePage(
+		c,
+		func(r copywork.Receipt) string { return r.ID },
+		func(cursor string, limit int) ([]copywork.Receipt, error) {
+			return a.Broker.Receipts(c.ctx, c.key, cursor, limit)
+		},
+	)
 }
 
 func (a *API) showWork(c *call, w work.Work, _ showWorkRoute) error {
@@ -167,7 +175,12 @@ func (a *API) seal(c *call, w work.Work, _ sealRoute) error {
 	if err != nil {
 		return a.uploadFailed(c, w, upload{}, err)
 	}
-	sealed, err := a.Broker.SealOrAwait(c.ctx, w, blob.Seal{Generation: in.Generation, Size: in.Size, SHA256: in.SHA256}, in.Skips)
+	sealed, err := a.Broker.SealOrAwait(
+		c.ctx,
+		w,
+		blob.Seal{Generation: in.Generation, Size: in.Size, SHA256: in.SHA256},
+		in.Skips,
+	)
 	if err != nil {
 		return a.uploadFailed(c, w, upload{resumable: true}, err)
 	}

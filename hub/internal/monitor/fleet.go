@@ -17,10 +17,25 @@ type fleetGauges func() ([]wire.Provider, error)
 
 var (
 	providersGauge = prometheus.NewDesc("sluice_hub_providers", "Providers that have enrolled.", []string{"state"}, nil)
-	clashesGauge   = prometheus.NewDesc("sluice_hub_providers_clashing", "Providers whose identity a second host showed in the last day.", nil, nil)
-	openGauge      = prometheus.NewDesc("sluice_hub_open_works", "Works that providers have been given and that have not ended.", nil, nil)
-	deepestGauge   = prometheus.NewDesc("sluice_hub_deepest_queue_works", "The most open works of one provider.", nil, nil)
-	expiryGauge    = prometheus.NewDesc("sluice_hub_provider_certificate_expiry_timestamp_seconds", "When the first certificate of an online provider expires.", nil, nil)
+	clashesGauge   = prometheus.NewDesc(
+		"sluice_hub_providers_clashing",
+		"Providers whose identity a second host showed in the last day.",
+		nil,
+		nil,
+	)
+	openGauge = prometheus.NewDesc(
+		"sluice_hub_open_works",
+		"Works that providers have been given and that have not ended.",
+		nil,
+		nil,
+	)
+	deepestGauge = prometheus.NewDesc("sluice_hub_deepest_queue_works", "The most open works of one provider.", nil, nil)
+	expiryGauge  = prometheus.NewDesc(
+		"sluice_hub_provider_certificate_expiry_timestamp_seconds",
+		"When the first certificate of an online provider expires.",
+		nil,
+		nil,
+	)
 )
 
 func (fleetGauges) Describe(out chan<- *prometheus.Desc) {

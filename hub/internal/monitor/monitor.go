@@ -43,7 +43,9 @@ func New(log *zap.Logger, audit io.Writer) *Monitor {
 	m.events = m.Counter("events_total", "Changes to the fleet and its credentials.", "event")
 	m.auditErrors = m.Counter("audit_errors_total", "Lines that could not be written to the audit log.").WithLabelValues()
 	m.seconds = prometheus.NewHistogramVec(prometheus.HistogramOpts{
-		Name: "sluice_hub_work_duration_seconds", Help: "From a work's submission to its end.", Buckets: prometheus.ExponentialBuckets(0.004, 4, 10),
+		Name:    "sluice_hub_work_duration_seconds",
+		Help:    "From a work's submission to its end.",
+		Buckets: prometheus.ExponentialBuckets(0.004, 4, 10),
 	}, []string{"kind"})
 	m.MustRegister(m.seconds)
 	encoder := zapcore.NewJSONEncoder(zapcore.EncoderConfig{
@@ -126,9 +128,19 @@ func (m *Monitor) WorkEnded(key string, req copywork.Request, r copywork.Receipt
 	m.CountWork(r.Kind, r)
 	m.seconds.WithLabelValues(string(r.Kind)).Observe(took.Seconds())
 	fields := []zap.Field{
-		zap.String("work", r.ID), zap.String("key", key), zap.String("kind", string(r.Kind)), zap.String("sandbox", r.Sandbox),
-		Text("path", req.Path.String()), zap.String("state", string(r.State)),
-		zap.Int64("files", r.Files), zap.Int64("bytes", r.Bytes), zap.String("sha256", r.SHA256), zap.Duration("took", took),
+		zap.String(
+			"work",
+			r.ID,
+		),
+		zap.String("key", key),
+		zap.String("kind", string(r.Kind)),
+		zap.String("sandbox", r.Sandbox),
+		Text("path", req.Path.String()),
+		zap.String("state", string(r.State)),
+		zap.Int64("files", r.Files),
+		zap.Int64("bytes", r.Bytes),
+		zap.String("sha256", r.SHA256),
+		zap.Duration("took", took),
 	}
 	if slices.Contains(op.Of(req.Kind).Options, op.To) {
 		fields = append(fields, Text("to", req.To.String()))

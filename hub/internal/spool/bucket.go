@@ -8,13 +8,12 @@ import (
 	"sync"
 	"time"
 
-	"example.com/sluice/hub/internal/work"
-
 	"golang.org/x/sync/errgroup"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/hub/internal/wake"
+	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/blob"
 )
 
@@ -56,7 +55,14 @@ func OpenBucket(ctx context.Context, db *store.Store, at Location, folder string
 			WithRemedy("Check spool and s3_endpoint in hub.toml. " +
 				"The bucket must exist, and the credentials must allow to put, get, list and delete in it.")
 	}
-	b := &Bucket{db: db, objects: o, limits: limits, tidy: func() {}, holdChecks: make(chan struct{}, maxHoldChecks), handOver: defaultHandOver}
+	b := &Bucket{
+		db:         db,
+		objects:    o,
+		limits:     limits,
+		tidy:       func() {},
+		holdChecks: make(chan struct{}, maxHoldChecks),
+		handOver:   defaultHandOver,
+	}
 	if peers := db.Peers(); peers != nil {
 		peers.Subscribe(store.BlobChanged, b.changes.Signal)
 		peers.Every("wake the spool's readers", store.Poll, func(context.Context) error {

@@ -71,7 +71,8 @@ func setEnv(t *testing.T, entries ...string) {
 		CONTAINER_CREDENTIALS_RELATIVE_URI CONTAINER_AUTHORIZATION_TOKEN_FILE`) {
 		t.Setenv("AWS_"+name, "")
 	}
-	for _, entry := range append([]string{"AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull, "AWS_CONFIG_FILE=" + os.DevNull}, entries...) {
+	for _, entry := range append([]string{"AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull, "AWS_CONFIG_FILE=" + os.DevNull},
+		entries...) {
 		name, value, _ := strings.Cut(entry, "=")
 		t.Setenv(name, value)
 	}
@@ -131,9 +132,14 @@ func (e engines) aLostObjectIsDamage(t *testing.T) {
 
 func (e engines) credentialsComeFromEachSource(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "credentials")
-	testkit.WriteFile(t, file, "[hub]\r\naws_access_key_id = "+servers.S3AccessKey+"\r\naws_secret_access_key = "+servers.S3SecretKey+"\r\n")
+	testkit.WriteFile(
+		t,
+		file,
+		"[hub]\r\naws_access_key_id = "+servers.S3AccessKey+"\r\naws_secret_access_key = "+servers.S3SecretKey+"\r\n",
+	)
 	role := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = fmt.Fprintf(w, `{"AccessKeyId": %q, "SecretAccessKey": %q, "Expiration": %q}`, servers.S3AccessKey, servers.S3SecretKey, time.Now().Add(time.Hour).Format(time.RFC3339))
+		_, _ = fmt.Fprintf(w, `{"AccessKeyId": %q, "SecretAccessKey": %q, "Expiration": %q}`, servers.S3AccessKey,
+			servers.S3SecretKey, time.Now().Add(time.Hour).Format(time.RFC3339))
 	}))
 	defer role.Close()
 	db, err := store.Open(context.Background(), filepath.Join(t.TempDir(), "hub.db"))
@@ -147,14 +153,18 @@ func (e engines) credentialsComeFromEachSource(t *testing.T) {
 		"a profile in a file": {env: []string{"AWS_SHARED_CREDENTIALS_FILE=" + file, "AWS_PROFILE=hub"}},
 		"a task's role":       {env: []string{"AWS_CONTAINER_CREDENTIALS_FULL_URI=" + role.URL}, role: true},
 		"none":                {refusal: "no credentials"},
-		"a wrong secret":      {env: []string{"AWS_ACCESS_KEY_ID=" + servers.S3AccessKey, "AWS_SECRET_ACCESS_KEY=hunter3"}, refusal: "signature"},
+		"a wrong secret": {env: []string{"AWS_ACCESS_KEY_ID=" + servers.S3AccessKey, "AWS_SECRET_ACCESS_KEY=hunter3"},
+			refusal: "signature"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			setEnv(t, c.env...)
 			at := e.location(servers.NewPrefix())
 			at.Role = c.role
 			_, err := spool.OpenBucket(t.Context(), db, at, "hub", spool.Limits{})
-			if got := fmt.Sprint(err); (err == nil) != (c.refusal == "") || !strings.Contains(got, c.refusal) || strings.Contains(got, "hunter") {
+			if got := fmt.Sprint(
+				err,
+			); (err == nil) != (c.refusal == "") || !strings.Contains(got, c.refusal) ||
+				strings.Contains(got, "hunter") {
 				t.Errorf("got %v", err)
 			}
 		})

@@ -68,7 +68,15 @@ func (b *Bucket) Begin(ctx context.Context, id string, begin Begin) (Writer, err
 	if err != nil {
 		return nil, err
 	}
-	w := &bucketWriter{bucket: b, id: id, begin: begin, taken: record, size: record.Size, slots: make(chan struct{}, maxUnsaved), saved: make(chan struct{})}
+	w := &bucketWriter{
+		bucket: b,
+		id:     id,
+		begin:  begin,
+		taken:  record,
+		size:   record.Size,
+		slots:  make(chan struct{}, maxUnsaved),
+		saved:  make(chan struct{}),
+	}
 	w.owner = budget.Owner(ctx)
 	w.zeros = map[int]bool{}
 	close(w.saved)
@@ -79,7 +87,12 @@ func (b *Bucket) Begin(ctx context.Context, id string, begin Begin) (Writer, err
 }
 
 func holdStateOf(record store.Blob, now time.Time) holdState {
-	return holdState{statusOf(record), record.Frozen, record.Holder != "" && now.Before(record.HeldUntil), now.Sub(record.HeldUntil)}
+	return holdState{
+		statusOf(record),
+		record.Frozen,
+		record.Holder != "" && now.Before(record.HeldUntil),
+		now.Sub(record.HeldUntil),
+	}
 }
 
 // awaitHandOver gives a writer that begin would evict a moment to end by itself.

@@ -11,11 +11,10 @@ import (
 	"testing"
 	"time"
 
-	"example.com/sluice/hub/internal/work"
-
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/spool"
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/testkit"
@@ -86,7 +85,11 @@ func (s site) seal(id string) {
 var errTooLarge = errors.New("too large")
 
 func asking(writer string, attempt, try uint32) spool.Begin {
-	return spool.Begin{Head: spool.Head{Hold: blob.Hold{Writer: writer, Attempt: attempt, Try: try}}, Limit: 1 << 30, TooLarge: errTooLarge}
+	return spool.Begin{
+		Head:     spool.Head{Hold: blob.Hold{Writer: writer, Attempt: attempt, Try: try}},
+		Limit:    1 << 30,
+		TooLarge: errTooLarge,
+	}
 }
 
 func write(w spool.Writer, data string) error { return errors.Join(w.Append([]byte(data)), w.Flush()) }
@@ -280,7 +283,12 @@ func onlyASealEndsABlob(s site) {
 	}
 	_, err := s.there.Freeze(s.Context(), id, blob.Seal{Generation: "a-0", Size: 3}, true)
 	testkit.Must(s, err)
-	if _, err := s.here.Begin(s.Context(), id, asking("a", 1, 1)); err == nil || write(w, "d") == nil || write(s.writing(s.here, id, asking("a", 0, 2)), "d") == nil {
+	if _, err := s.here.Begin(
+		s.Context(),
+		id,
+		asking("a", 1, 1),
+	); err == nil || write(w, "d") == nil ||
+		write(s.writing(s.here, id, asking("a", 0, 2)), "d") == nil {
 		s.Error("a frozen blob could be changed")
 	}
 	impatient, cancel := context.WithCancel(s.Context())
@@ -317,14 +325,26 @@ func limitsHold(s site) {
 	if err := write(s.writing(s.here, s.newBlob("other"), sized(0, 3), "abc"), "d"); !errors.Is(err, errTooLarge) {
 		s.Errorf("beyond the limit: %v", err)
 	}
-	if err := write(s.writing(s.here, s.newBlob("other"), sized(3, 9), "abc"), "d"); !errors.Is(err, copywork.InvalidRequest) {
+	if err := write(
+		s.writing(s.here, s.newBlob("other"), sized(3, 9), "abc"),
+		"d",
+	); !errors.Is(
+		err,
+		copywork.InvalidRequest,
+	) {
 		s.Errorf("beyond the length: %v", err)
 	}
 	for round := range 8 {
 		s.reserveOneOfMany(fmt.Sprint(round), sized(quota-2, quota))
 	}
 	admitted := s.reserveOneOfMany("key", sized(quota-2, quota))
-	if err := write(s.writing(s.there, s.newBlob("key"), asking("a", 0, 1), "ab"), "c"); !errors.Is(err, copywork.LimitExceeded) {
+	if err := write(
+		s.writing(s.there, s.newBlob("key"), asking("a", 0, 1), "ab"),
+		"c",
+	); !errors.Is(
+		err,
+		copywork.LimitExceeded,
+	) {
 		s.Errorf("beyond the quota: %v", err)
 	}
 	s.remove(admitted)

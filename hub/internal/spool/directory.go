@@ -7,10 +7,9 @@ import (
 	"path/filepath"
 	"sync"
 
-	"example.com/sluice/hub/internal/work"
-
 	"example.com/sluice/hub/internal/budget"
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/durable"
 )
@@ -71,7 +70,12 @@ func (s *Directory) Ping(context.Context) error {
 func (s *Directory) Add(w work.Work) { s.add(w) }
 
 func (s *Directory) add(w work.Work) *file {
-	b := &file{spool: s, path: filepath.Join(s.dir, w.ID), account: account{owner: w.BlobOwner()}, changed: make(chan struct{})}
+	b := &file{
+		spool:   s,
+		path:    filepath.Join(s.dir, w.ID),
+		account: account{owner: w.BlobOwner()},
+		changed: make(chan struct{}),
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.blobs[w.ID] = b

@@ -163,7 +163,8 @@ func readHead(f *os.File) (Head, int64, error) {
 		return Head{}, 0, errDamaged
 	}
 	if stored.Version > version {
-		return Head{}, 0, copywork.Errorf(copywork.Unsupported, "%s has format version %d, and this hub knows only %d", f.Name(), stored.Version, version).
+		return Head{}, 0, copywork.Errorf(copywork.Unsupported, "%s has format version %d, and this hub knows only %d",
+			f.Name(), stored.Version, version).
 			WithRemedy("Run the newer hub that wrote it. The file was not changed.")
 	}
 	return stored.Head, fr.end(), nil

@@ -98,14 +98,20 @@ func connect(at Location, folder string) (*objects, error) {
 	}
 	// Left alone, minio-go sends every request for Amazon to a dual-stack name, which a firewall may not allow.
 	client.SetS3EnableDualstack(strings.Contains(endpoint.Host, "dualstack"))
-	return &objects{client: minio.Core{Client: client}, bucket: bucket, prefix: strings.TrimPrefix(prefix+"/"+folder+"/", "/")}, nil
+	return &objects{
+		client: minio.Core{Client: client},
+		bucket: bucket,
+		prefix: strings.TrimPrefix(prefix+"/"+folder+"/", "/"),
+	}, nil
 }
 
 func findCredentials(role bool) (*credentials.Credentials, error) {
 	if role {
 		return credentials.New(&credentials.IAM{Client: &http.Client{Timeout: requestTimeout / 4}}), nil
 	}
-	keys := credentials.NewChainCredentials([]credentials.Provider{&credentials.EnvAWS{}, &credentials.FileAWSCredentials{}})
+	keys := credentials.NewChainCredentials(
+		[]credentials.Provider{&credentials.EnvAWS{}, &credentials.FileAWSCredentials{}},
+	)
 	if found, err := keys.GetWithContext(nil); err != nil || found.AccessKeyID == "" || found.SecretAccessKey == "" {
 		return nil, copywork.Errorf(copywork.InvalidRequest, "the spool is on S3, and there are no credentials for it").
 			WithRemedy("Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_SHARED_CREDENTIALS_FILE. " +
@@ -155,7 +161,16 @@ func (o *objects) put(ctx context.Context, name string, data []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	// The segment has its CRC32C, so a signature over its bytes would only cost time.
-	_, err := o.client.PutObject(ctx, o.bucket, o.prefix+name, bytes.NewReader(data), int64(len(data)), "", "", minio.PutObjectOptions{DisableContentSha256: true})
+	_, err := o.client.PutObject(
+		ctx,
+		o.bucket,
+		o.prefix+name,
+		bytes.NewReader(data),
+		int64(len(data)),
+		"",
+		"",
+		minio.PutObjectOptions{DisableContentSha256: true},
+	)
 	return o.note(err)
 }
 
@@ -216,7 +231,8 @@ const pageOfKeys = 1000
 func (o *objects) list(ctx context.Context, folder string) iter.Seq2[[]string, error] {
 	return func(yield func([]string, error) bool) {
 		var page []string
-		for entry := range o.client.ListObjectsIter(ctx, o.bucket, minio.ListObjectsOptions{Prefix: o.prefix + folder, MaxKeys: pageOfKeys}) {
+		for entry := range o.client.ListObjectsIter(ctx, o.bucket,
+			minio.ListObjectsOptions{Prefix: o.prefix + folder, MaxKeys: pageOfKeys}) {
 			if entry.Err != nil {
 				yield(nil, explainS3(entry.Err))
 				return

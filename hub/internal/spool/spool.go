@@ -9,10 +9,9 @@ import (
 	"errors"
 	"io"
 
-	"example.com/sluice/hub/internal/work"
-
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/config"
 )
@@ -59,7 +58,8 @@ type Limits struct {
 }
 
 func (l Limits) overQuota(owner string) error {
-	return copywork.Errorf(copywork.LimitExceeded, "%s would have more than its limit of %d bytes in the hub's spool (quota_bytes)", owner, l.Quota).
+	return copywork.Errorf(copywork.LimitExceeded,
+		"%s would have more than its limit of %d bytes in the hub's spool (quota_bytes)", owner, l.Quota).
 		WithRemedy("Wait for its other copies to finish, or raise quota_bytes under [limits] in hub.toml.")
 }
 
@@ -147,7 +147,11 @@ func Copy(ctx context.Context, to, from Spool, w work.Work) (bytes int64, err er
 		return 0, err
 	}
 	defer r.Close()
-	out, err := to.Begin(ctx, w.ID, Begin{Head: status.Head, Limit: max(status.Size, status.Length), Output: !w.Request.Kind.Uploads()})
+	out, err := to.Begin(
+		ctx,
+		w.ID,
+		Begin{Head: status.Head, Limit: max(status.Size, status.Length), Output: !w.Request.Kind.Uploads()},
+	)
 	if err != nil {
 		return 0, err
 	}

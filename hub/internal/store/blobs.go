@@ -107,7 +107,14 @@ func (s *Store) ChangeBlob(ctx context.Context, id string, quota int64, edit fun
 		if err != nil || b.Appended == nil {
 			return err
 		}
-		return put(ctx, tx, b.Appended, `INSERT INTO segments (record, folder, finish) VALUES (?, ?, ?)`, b.Folder, b.Appended.End())
+		return put(
+			ctx,
+			tx,
+			b.Appended,
+			`INSERT INTO segments (record, folder, finish) VALUES (?, ?, ?)`,
+			b.Folder,
+			b.Appended.End(),
+		)
 	})
 	return b, err
 }
@@ -128,7 +135,8 @@ func checkQuota(ctx context.Context, tx transaction, id, owner string, room int6
 
 // Segments returns, in order, up to limit of a folder's segments from an offset on.
 func (s *Store) Segments(ctx context.Context, folder string, offset int64, limit int) ([]Segment, error) {
-	return all[Segment](ctx, s, `SELECT record FROM segments WHERE folder = ? AND finish > ? ORDER BY finish`+limitClause, folder, offset, limit)
+	return all[Segment](ctx, s, `SELECT record FROM segments WHERE folder = ? AND finish > ? ORDER BY finish`+limitClause,
+		folder, offset, limit)
 }
 
 // DropBlobs forgets up to limit blobs that their works no longer have, and returns their folders.

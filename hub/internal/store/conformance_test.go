@@ -9,9 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"example.com/sluice/hub/internal/work"
-
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/testkit"
 )
@@ -43,7 +42,13 @@ var (
 func admitAll(Load) error { return nil }
 
 func newWork() work.Work {
-	return work.Work{Work: copywork.Work{ID: secret.NewID(), Sandbox: "box"}, Key: "key", Provider: "host", Seq: work.Enqueue, Due: epoch}
+	return work.Work{
+		Work:     copywork.Work{ID: secret.NewID(), Sandbox: "box"},
+		Key:      "key",
+		Provider: "host",
+		Seq:      work.Enqueue,
+		Due:      epoch,
+	}
 }
 
 func add(t testing.TB, s *Store, w work.Work) work.Work {
@@ -96,8 +101,13 @@ func aFailureHarmsNoNeighbour(t *testing.T, stores [2]*Store) {
 		}
 		other := stores[(i+1)%2]
 		recalled, err := other.Lookup(t.Context(), repeat)
-		if _, missing := other.Work(t.Context(), w.ID); (missing == nil) != (refusal == nil) || (recalled != "") != (refusal == nil) {
-			return fmt.Errorf("refused with %q, and left the work %q and the repeat %q", refusal, missing, recalled) //nolint:errorlint // as above
+		if _, missing := other.Work(
+			t.Context(),
+			w.ID,
+		); (missing == nil) != (refusal == nil) ||
+			(recalled != "") != (refusal == nil) {
+			return fmt.Errorf("refused with %q, and left the work %q and the repeat %q", refusal, missing,
+				recalled) //nolint:errorlint // as above
 		}
 		return err
 	})
@@ -210,7 +220,13 @@ func newToken(t *testing.T, s *Store, uses int) string {
 
 func aTokenIsUsedAsOftenAsItSays(t *testing.T, stores [2]*Store) {
 	token := newToken(t, stores[0], 3)
-	if won := race(t, stores, 30, errRefused, func(s *Store, i int) error { return enroll(t, s, token, fmt.Sprint(i), fmt.Sprint(i)) }); won != 3 {
+	if won := race(
+		t,
+		stores,
+		30,
+		errRefused,
+		func(s *Store, i int) error { return enroll(t, s, token, fmt.Sprint(i), fmt.Sprint(i)) },
+	); won != 3 {
 		t.Errorf("%d hosts enrolled with a token for 3", won)
 	}
 }
@@ -221,7 +237,13 @@ func aNameGoesToOneHost(t *testing.T, stores [2]*Store) {
 		for i := range tokens {
 			tokens[i] = newToken(t, stores[0], 1)
 		}
-		if won := race(t, stores, len(tokens), ErrNameTaken, func(s *Store, i int) error { return enroll(t, s, tokens[i], fmt.Sprint(round), tokens[i]) }); won != 1 {
+		if won := race(
+			t,
+			stores,
+			len(tokens),
+			ErrNameTaken,
+			func(s *Store, i int) error { return enroll(t, s, tokens[i], fmt.Sprint(round), tokens[i]) },
+		); won != 1 {
 			t.Fatalf("%d hosts got one name", won)
 		}
 	}
@@ -256,7 +278,9 @@ func anyTextIsKeptOrMatchesNothing(t *testing.T, stores [2]*Store) {
 	for _, id := range []string{odd, "\xff", key.ID + "\x00", ""} {
 		_, getErr := stores[0].Keys().Get(t.Context(), id)
 		_, revokeErr := stores[0].Keys().Revoke(t.Context(), id, epoch)
-		if _, listErr := stores[0].Keys().List(t.Context(), id, 1); !errors.Is(getErr, ErrNotFound) || !errors.Is(revokeErr, ErrNotFound) || listErr != nil {
+		if _, listErr := stores[0].Keys().
+			List(t.Context(), id, 1); !errors.Is(getErr, ErrNotFound) || !errors.Is(revokeErr, ErrNotFound) ||
+			listErr != nil {
 			t.Errorf("the id %q: get %v, revoke %v, list %v", id, getErr, revokeErr, listErr)
 		}
 	}

@@ -58,7 +58,8 @@ func (p *Peers) send(ctx context.Context) {
 				lines = append(lines, <-p.outbox)
 			}
 			// If this fails, the subscribers find the changes when they next poll.
-			_ = p.store.query(ctx, into(new(int)), `SELECT count(pg_notify(?, payload)) FROM unnest(?::text[]) payload`, channel, pack(p.ID, lines))
+			_ = p.store.query(ctx, into(new(int)), `SELECT count(pg_notify(?, payload)) FROM unnest(?::text[]) payload`, channel,
+				pack(p.ID, lines))
 		case <-ctx.Done():
 			if len(p.outbox) == 0 {
 				return

@@ -40,7 +40,13 @@ type Peers struct {
 // Join makes this process a replica. It needs PostgreSQL.
 func (s *Store) Join(ctx context.Context) error {
 	const backlog = 1 << 14
-	p := &Peers{ID: secret.NewID(), store: s, engine: s.engine.(*postgresEngine), subscribers: map[Topic][]func(string){}, outbox: make(chan string, backlog)}
+	p := &Peers{
+		ID:          secret.NewID(),
+		store:       s,
+		engine:      s.engine.(*postgresEngine),
+		subscribers: map[Topic][]func(string){},
+		outbox:      make(chan string, backlog),
+	}
 	s.peers = p
 	p.Every("renew the replica's lease", Beat, p.beat)
 	p.Every("find the primary database", Lease, p.engine.findPrimary)
@@ -66,9 +72,15 @@ func (s *Store) Now() time.Time {
 func (p *Peers) beat(ctx context.Context) error {
 	var databaseTime time.Time
 	start := time.Now()
-	err := p.store.query(ctx, into(&databaseTime), `INSERT INTO replicas VALUES (?, clock_timestamp() + ? * interval '1 ms')
+	err := p.store.query(
+		ctx,
+		into(&databaseTime),
+		`INSERT INTO replicas VALUES (?, clock_timestamp() + ? * interval '1 ms')
 		ON CONFLICT (id) DO UPDATE SET expires = excluded.expires
-		RETURNING clock_timestamp()`, p.ID, Lease.Milliseconds())
+		RETURNING clock_timestamp()`,
+		p.ID,
+		Lease.Milliseconds(),
+	)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.beatErr = err
@@ -137,7 +149,12 @@ func (p *Peers) tidy(ctx context.Context) error {
 
 // Every makes Run call do at once, then at every interval, and whenever another replica publishes on one of the
 // topics. what completes "cannot ..." in the error for a failed call. The returned function asks for an early call.
-func (p *Peers) Every(what string, interval time.Duration, do func(context.Context) error, topics ...Topic) (runSoon func()) {
+func (p *Peers) Every(
+	what string,
+	interval time.Duration,
+	do func(context.Context) error,
+	topics ...Topic,
+) (runSoon func()) {
 	task := periodicTask{what: what, interval: interval, do: do, wake: make(chan struct{}, 1)}
 	p.tasks = append(p.tasks, task)
 	for _, topic := range topics {

@@ -275,7 +275,8 @@ func (e *postgresEngine) explain(err error) error {
 	errno, hasErrno := errors.AsType[syscall.Errno](err)
 	cause := "the connection to the database failed"
 	switch {
-	case refused && !slices.ContainsFunc(transientStates, func(code string) bool { return strings.HasPrefix(refusal.Code, code) }):
+	case refused && !slices.ContainsFunc(transientStates,
+		func(code string) bool { return strings.HasPrefix(refusal.Code, code) }):
 		return copywork.Errorf(copywork.Internal, "the hub's store failed: %v", err)
 	case refused && refusal.Code == readOnlyTransaction:
 		e.retire()

@@ -54,9 +54,15 @@ func TestPostgres(t *testing.T) {
 	t.Run("ACarelessServerStillCommitsDurably", func(t *testing.T) {
 		database := servers.NewDatabase(t, server.Address)
 		servers.Exec(t, server.Address, database, `ALTER DATABASE `+database+` SET synchronous_commit = off`)
-		servers.Exec(t, server.Address, database, `ALTER DATABASE `+database+` SET default_transaction_isolation = 'repeatable read'`)
+		servers.Exec(
+			t,
+			server.Address,
+			database,
+			`ALTER DATABASE `+database+` SET default_transaction_isolation = 'repeatable read'`,
+		)
 		stores := openTogether(t, urlOf(database))
-		if setting, err := column[string](t.Context(), stores[0], `SHOW synchronous_commit`); err != nil || setting[0] != "on" {
+		if setting, err := column[string](t.Context(), stores[0], `SHOW synchronous_commit`); err != nil ||
+			setting[0] != "on" {
 			t.Errorf("synchronous_commit is %v: %v", setting, err)
 		}
 		aLimitOnLoadHolds(t, stores)
@@ -77,7 +83,8 @@ func TestPostgres(t *testing.T) {
 	})
 	t.Run("AWrongPasswordIsNamedAndNotShown", func(t *testing.T) {
 		_, err := OpenPostgres(t.Context(), strings.Replace(urlOf("postgres"), "hunter2", "hunter3", 1))
-		if !errors.Is(err, copywork.PermissionDenied) || !strings.Contains(err.Error(), "password authentication failed") || strings.Contains(err.Error(), "hunter") {
+		if !errors.Is(err, copywork.PermissionDenied) || !strings.Contains(err.Error(), "password authentication failed") ||
+			strings.Contains(err.Error(), "hunter") {
 			t.Errorf("got %v", err)
 		}
 	})

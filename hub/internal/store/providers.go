@@ -42,7 +42,12 @@ var ErrNameTaken = errors.New("the name is taken")
 // Enroll adds a provider and counts one use of a join token, if checkToken accepts the stored token. If the provider's
 // key has enrolled in the meantime, Enroll returns that provider and does not use the token. If the token replaces a
 // provider, the new provider takes that name.
-func (s *Store) Enroll(ctx context.Context, p Provider, tokenID string, checkToken func(Token) error) (Provider, error) {
+func (s *Store) Enroll(
+	ctx context.Context,
+	p Provider,
+	tokenID string,
+	checkToken func(Token) error,
+) (Provider, error) {
 	err := s.transact(ctx, func(ctx context.Context, tx transaction) error {
 		if err := tx.lock(ctx, "enrollment"); err != nil {
 			return err
@@ -141,7 +146,8 @@ func (s *Store) UnfinishedBans(ctx context.Context) ([]Provider, error) {
 
 // OpenWorkOf returns, in order of id, a provider's work that has not ended.
 func (s *Store) OpenWorkOf(ctx context.Context, provider, after string, limit int) ([]work.Work, error) {
-	return s.works(ctx, s, `SELECT record FROM work WHERE open = 1 AND provider = ? AND id > ? ORDER BY id`+limitClause, provider, after, limit)
+	return s.works(ctx, s, `SELECT record FROM work WHERE open = 1 AND provider = ? AND id > ? ORDER BY id`+limitClause,
+		provider, after, limit)
 }
 
 // QueueDepths counts the open, enqueued work of the providers from first to last.

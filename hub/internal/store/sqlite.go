@@ -206,7 +206,8 @@ func explainSQLite(err error) error {
 		// SQLite also reports a read that failed with EIO as corruption, and the next read may succeed.
 		return unavailable("a read met an I/O error, or the file is damaged: "+cause.Error(), "")
 	case sqlite3.SQLITE_READONLY:
-		return copywork.Errorf(copywork.ReadOnly, "the hub's store is read-only").WithRemedy("Make the hub's state directory writable.")
+		return copywork.Errorf(copywork.ReadOnly, "the hub's store is read-only").
+			WithRemedy("Make the hub's state directory writable.")
 	}
 	return copywork.Errorf(copywork.Internal, "the hub's store failed: %v", err)
 }

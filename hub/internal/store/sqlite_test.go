@@ -8,9 +8,8 @@ import (
 	"sync"
 	"testing"
 
-	"example.com/sluice/hub/internal/work"
-
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/testkit"
 )
@@ -71,8 +70,19 @@ func inserting(id string, then error) step {
 
 func TestAGroupSharesOneCommitAndDropsOnlyItsFailures(t *testing.T) {
 	panicking := func(ctx context.Context, tx transaction) error { panic(inserting("panic", nil)(ctx, tx) == nil) }
-	errs, ids := inOneGroup(t, openSQLite(t),
-		inserting("first", errRefused), inserting("a", nil), inserting("later", errRefused), panicking, inserting("a", nil), inserting("b", nil))
+	errs, ids := inOneGroup(
+		t,
+		openSQLite(t),
+		inserting(
+			"first",
+			errRefused,
+		),
+		inserting("a", nil),
+		inserting("later", errRefused),
+		panicking,
+		inserting("a", nil),
+		inserting("b", nil),
+	)
 	for i, want := range []error{errRefused, nil, errRefused, errPanicked, copywork.Internal, nil} {
 		if !errors.Is(errs[i], want) {
 			t.Errorf("step %d: got %v, want %v", i, errs[i], want)

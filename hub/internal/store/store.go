@@ -16,11 +16,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"example.com/sluice/hub/internal/work"
-
 	"github.com/pressly/goose/v3"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/work"
 )
 
 // ErrNotFound says that there is no such record.
@@ -32,7 +31,8 @@ var ErrUnchanged = work.ErrUnchanged
 
 // ErrUnavailable matches every failure of the database that may pass: it is down, slow, read-only or full, or has
 // met an I/O error. Such a failure says nothing about the record that was asked for.
-var ErrUnavailable = copywork.Errorf(copywork.HubUnreachable, "the hub's store is unavailable").WithRemedy("Try again shortly.")
+var ErrUnavailable = copywork.Errorf(copywork.HubUnreachable, "the hub's store is unavailable").
+	WithRemedy("Try again shortly.")
 
 // unavailableError is an [ErrUnavailable] that names its cause.
 type unavailableError struct {
@@ -124,7 +124,8 @@ func upgrade(ctx context.Context, db *sql.DB, dialect goose.Dialect, folder, nam
 		return err
 	}
 	if found > known {
-		return copywork.Errorf(copywork.Unsupported, "%s has format version %d, and this hub knows only %d", name, found, known).
+		return copywork.Errorf(copywork.Unsupported, "%s has format version %d, and this hub knows only %d", name, found,
+			known).
 			WithRemedy("Run the newer hub that wrote it. It was not changed.")
 	}
 	_, err = provider.Up(ctx)
@@ -197,7 +198,13 @@ func column[T string | int64](ctx context.Context, q querier, query string, args
 }
 
 // decoded decodes the record column of each row.
-func decoded[T any](ctx context.Context, q querier, decode func([]byte, *T) error, query string, args ...any) (records []T, err error) {
+func decoded[T any](
+	ctx context.Context,
+	q querier,
+	decode func([]byte, *T) error,
+	query string,
+	args ...any,
+) (records []T, err error) {
 	err = q.query(ctx, func(rows *sql.Rows) error {
 		var data sql.RawBytes
 		if err := rows.Scan(&data); err != nil {

@@ -20,7 +20,12 @@ type Load struct {
 
 // AddWork stores w if checkLoad accepts the load that w would join. If the idempotency key was used before, AddWork
 // returns the earlier work instead. If the store has no room for w, the error is a [Refusal].
-func (s *Store) AddWork(ctx context.Context, w work.Work, idempotency IdempotencyKey, checkLoad func(Load) error) (work.Work, error) {
+func (s *Store) AddWork(
+	ctx context.Context,
+	w work.Work,
+	idempotency IdempotencyKey,
+	checkLoad func(Load) error,
+) (work.Work, error) {
 	var charged charge
 	err := s.transact(ctx, func(ctx context.Context, tx transaction) error {
 		earlier, err := idempotency.register(ctx, tx, w.ID)
@@ -155,7 +160,8 @@ func (s *Store) Work(ctx context.Context, id string) (work.Work, error) {
 
 // WorkToOffer returns a provider's open work after a place in the order.
 func (s *Store) WorkToOffer(ctx context.Context, provider string, afterSeq int64, limit int) ([]work.Work, error) {
-	return s.works(ctx, s, `SELECT record FROM work WHERE open = 1 AND provider = ? AND seq > ? ORDER BY seq`+limitClause, provider, afterSeq, limit)
+	return s.works(ctx, s, `SELECT record FROM work WHERE open = 1 AND provider = ? AND seq > ? ORDER BY seq`+limitClause,
+		provider, afterSeq, limit)
 }
 
 // WorkDue returns work that the sweeper should look at.
@@ -195,7 +201,8 @@ func (s *Store) WorkBefore(ctx context.Context, key, before string, limit int) (
 	if key == "" {
 		return s.works(ctx, s, `SELECT record FROM work WHERE id < ? ORDER BY id DESC`+limitClause, before, limit)
 	}
-	return s.works(ctx, s, `SELECT record FROM work WHERE key_id = ? AND id < ? ORDER BY id DESC`+limitClause, key, before, limit)
+	return s.works(ctx, s, `SELECT record FROM work WHERE key_id = ? AND id < ? ORDER BY id DESC`+limitClause, key, before,
+		limit)
 }
 
 // MakeDue makes the sweeper look at a provider's open work in its next pass. If provider is "", that applies to all

@@ -41,7 +41,8 @@ type Figures struct {
 }
 
 func (f Figures) String() string {
-	return fmt.Sprintf("%d attempts, %d failed, %d swaps, %d escapes %s", f.Attempts, f.Failed, f.Swaps, f.Escapes, f.First)
+	return fmt.Sprintf("%d attempts, %d failed, %d swaps, %d escapes %s", f.Attempts, f.Failed, f.Swaps, f.Escapes,
+		f.First)
 }
 
 func (f *Figures) add(h *Host, err error, how func() string) {
@@ -89,7 +90,13 @@ func (s *scene) close() {
 }
 
 func (s *scene) exchange(swap Swap) bool {
-	return unix.Renameat2(unix.AT_FDCWD, s.spare, s.parents[swap.Path], filepath.Base(swap.Path), unix.RENAME_EXCHANGE) == nil
+	return unix.Renameat2(
+		unix.AT_FDCWD,
+		s.spare,
+		s.parents[swap.Path],
+		filepath.Base(swap.Path),
+		unix.RENAME_EXCHANGE,
+	) == nil
 }
 
 // begin reports whether there was anything at the path to swap.

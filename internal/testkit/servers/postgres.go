@@ -35,7 +35,9 @@ func StartPostgres(t testing.TB) *Postgres {
 	if os.Geteuid() == 0 {
 		testkit.Must(t, os.Chown(p.dir, nobody, nobody))
 	}
-	if out, err := p.command("initdb", "-D", "data", "-U", "sluice", "--pwfile", "password", "-A", "scram-sha-256", "-E", "UTF8", "--locale", "C", "--no-sync").CombinedOutput(); err != nil {
+	if out, err := p.command("initdb", "-D", "data", "-U", "sluice", "--pwfile", "password", "-A", "scram-sha-256", "-E",
+		"UTF8", "--locale", "C", "--no-sync").
+		CombinedOutput(); err != nil {
 		t.Fatalf("initdb: %v\n%s", err, out)
 	}
 	t.Cleanup(p.Crash)
@@ -67,7 +69,19 @@ func (p *Postgres) command(program string, args ...string) *exec.Cmd {
 func (p *Postgres) Start() {
 	p.t.Helper()
 	// A dozen clusters may run at once, and each of their replicas takes up to 18 connections.
-	cmd := p.command("postgres", "-D", "data", "-p", p.port, "-c", "listen_addresses=127.0.0.1", "-c", "unix_socket_directories=", "-c", "max_connections=1000")
+	cmd := p.command(
+		"postgres",
+		"-D",
+		"data",
+		"-p",
+		p.port,
+		"-c",
+		"listen_addresses=127.0.0.1",
+		"-c",
+		"unix_socket_directories=",
+		"-c",
+		"max_connections=1000",
+	)
 	p.start(cmd, func() bool {
 		conn, err := pgx.Connect(p.t.Context(), PostgresURL(p.Address, "postgres"))
 		return err == nil && conn.Close(p.t.Context()) == nil
@@ -79,7 +93,8 @@ func (p *Postgres) Crash() { p.stop(syscall.SIGQUIT) }
 
 // PostgresURL returns the URL of a database, on the server or on a proxy of it.
 func PostgresURL(address, database string) string {
-	return (&url.URL{Scheme: "postgres", User: url.UserPassword("sluice", PostgresPassword), Host: address, Path: database, RawQuery: "sslmode=disable"}).String()
+	return (&url.URL{Scheme: "postgres", User: url.UserPassword("sluice", PostgresPassword), Host: address, Path: database,
+		RawQuery: "sslmode=disable"}).String()
 }
 
 // NewDatabase makes an empty database on the server at an address, and returns its name. Its locale sorts as people

@@ -42,7 +42,10 @@ func StartS3(t testing.TB) *S3 {
 	t.Helper()
 	s := &S3{daemon: daemon{t: t, dir: testkit.TempDir(t)}}
 	testkit.WriteFile(t, filepath.Join(s.dir, "s3.json"), fmt.Sprintf(
-		`{"identities": [{"name": "hub", "credentials": [{"accessKey": %q, "secretKey": %q}], "actions": ["Admin", "Read", "Write", "List"]}]}`, S3AccessKey, S3SecretKey))
+		`{"identities": [{"name": "hub", "credentials": [{"accessKey": %q, "secretKey": %q}], "actions": ["Admin", "Read", "Write", "List"]}]}`,
+		S3AccessKey,
+		S3SecretKey,
+	))
 	args := []string{
 		"server", "-dir=" + s.dir, "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.peers=none", "-master.telemetry=false",
 		"-master.volumeSizeLimitMB=1024", "-volume.max=64", "-filer.localSocket=filer.sock",
@@ -54,7 +57,10 @@ func StartS3(t testing.TB) *S3 {
 		s.Address = cmp.Or(s.Address, "127.0.0.1:"+port)
 	}
 	var err error
-	s.Client, err = minio.New(s.Address, &minio.Options{Creds: credentials.NewStaticV4(S3AccessKey, S3SecretKey, ""), Region: "us-east-1", MaxRetries: 1})
+	s.Client, err = minio.New(
+		s.Address,
+		&minio.Options{Creds: credentials.NewStaticV4(S3AccessKey, S3SecretKey, ""), Region: "us-east-1", MaxRetries: 1},
+	)
 	testkit.Must(t, err)
 	cmd := exec.Command(testkit.NeedProgram(t, "weed"), args...)
 	cmd.Env = []string{"HOME=" + s.dir, "TMPDIR=" + s.dir}
@@ -63,7 +69,14 @@ func StartS3(t testing.TB) *S3 {
 		_ = s.Client.MakeBucket(t.Context(), S3Bucket, minio.MakeBucketOptions{}) // it may be there already
 		// Only an object this large needs a volume, and the first volume takes seconds.
 		const size = 1 << 20
-		_, err := s.Client.PutObject(t.Context(), S3Bucket, "ready", io.LimitReader(testkit.Noise(0), size), size, minio.PutObjectOptions{DisableContentSha256: true})
+		_, err := s.Client.PutObject(
+			t.Context(),
+			S3Bucket,
+			"ready",
+			io.LimitReader(testkit.Noise(0), size),
+			size,
+			minio.PutObjectOptions{DisableContentSha256: true},
+		)
 		return err == nil
 	})
 	return s
@@ -75,7 +88,8 @@ func NewPrefix() string { return "test/" + rand.Text() }
 // Keys returns the keys of all objects below a prefix.
 func (s *S3) Keys(t testing.TB, prefix string) (keys []string) {
 	t.Helper()
-	for object := range s.Client.ListObjectsIter(t.Context(), S3Bucket, minio.ListObjectsOptions{Prefix: prefix + "/", Recursive: true}) {
+	for object := range s.Client.ListObjectsIter(t.Context(), S3Bucket,
+		minio.ListObjectsOptions{Prefix: prefix + "/", Recursive: true}) {
 		testkit.Must(t, object.Err)
 		keys = append(keys, object.Key)
 	}
@@ -85,6 +99,13 @@ func (s *S3) Keys(t testing.TB, prefix string) (keys []string) {
 // Put writes an object behind the hubs' backs.
 func (s *S3) Put(t testing.TB, key, content string) {
 	t.Helper()
-	_, err := s.Client.PutObject(t.Context(), S3Bucket, key, strings.NewReader(content), int64(len(content)), minio.PutObjectOptions{})
+	_, err := s.Client.PutObject(
+		t.Context(),
+		S3Bucket,
+		key,
+		strings.NewReader(content),
+		int64(len(content)),
+		minio.PutObjectOptions{},
+	)
 	testkit.Must(t, err)
 }

@@ -20,7 +20,10 @@ func TestEveryTruncationIsABadArchive(t *testing.T) {
 	// The long name needs an extended header, and the zeros look like the tar's end.
 	layout := []string{strings.Repeat("n", 120) + "=text", "zeros=" + string(make([]byte, 1024))}
 	plain := treetest.Tar(t, nil, layout...)
-	archives := map[string][]byte{"PAX": plain, "GNU": treetest.Tar(t, func(h *tar.Header) { h.Format = tar.FormatGNU }, layout[0])}
+	archives := map[string][]byte{
+		"PAX": plain,
+		"GNU": treetest.Tar(t, func(h *tar.Header) { h.Format = tar.FormatGNU }, layout[0]),
+	}
 	for name, compress := range compressors {
 		archives[name] = compress(plain)
 	}
@@ -79,11 +82,13 @@ func TestEntries(t *testing.T) {
 		tar, want    []string
 		files, skips int64
 	}{
-		"nothing":                {},
-		"dots and slashes":       {tar: []string{"./", "./a=1", "/b=2", "c//./d=3"}, want: []string{"a=1", "b=2", "c/d=3"}, files: 3},
-		"a name like a magic":    {tar: []string{"BZh9=1"}, want: []string{"BZh9=1"}, files: 1},
-		"a file twice":           {tar: []string{"a=old", "b=1", "a=new"}, want: []string{"a=new", "b=1"}, files: 2},
-		"a directory twice":      {tar: []string{"d/", "d/a=1", "e/", "d/", "d/b=2"}, want: []string{"d/a=1", "d/b=2", "e/"}, files: 2},
+		"nothing": {},
+		"dots and slashes": {tar: []string{"./", "./a=1", "/b=2", "c//./d=3"}, want: []string{"a=1", "b=2", "c/d=3"},
+			files: 3},
+		"a name like a magic": {tar: []string{"BZh9=1"}, want: []string{"BZh9=1"}, files: 1},
+		"a file twice":        {tar: []string{"a=old", "b=1", "a=new"}, want: []string{"a=new", "b=1"}, files: 2},
+		"a directory twice": {tar: []string{"d/", "d/a=1", "e/", "d/", "d/b=2"}, want: []string{"d/a=1", "d/b=2", "e/"},
+			files: 2},
 		"a parent comes last":    {tar: []string{"d/a=1", "d/"}, want: []string{"d/a=1"}, files: 1},
 		"a file, then a tree":    {tar: []string{"a=1", "a/", "a/b=2"}, want: []string{"a/b=2"}, files: 1},
 		"a tree, then a file":    {tar: []string{"a/b=1", "a/c=2", "a=3"}, want: []string{"a=3"}, files: 1},
@@ -117,13 +122,15 @@ func TestContiguousEntriesAreFiles(t *testing.T) {
 func TestAMergeChangesOnlyTheDirectoriesThatATarLists(t *testing.T) {
 	r := newReceiver(t, tree.Limits{})
 	treetest.Plant(t, r.root, "private/listed/", "tmp/", "locked/")
-	for name, mode := range map[string]fs.FileMode{"private": 0o700, "private/listed": 0o700, "tmp": 0o777 | fs.ModeSticky, "locked": 0o555} {
+	for name, mode := range map[string]fs.FileMode{"private": 0o700, "private/listed": 0o700, "tmp": 0o777 | fs.ModeSticky,
+		"locked": 0o555} {
 		testkit.Must(t, os.Chmod(filepath.Join(r.root, name), mode))
 	}
 	recent := func(h *tar.Header) { h.ModTime = time.Unix(2e9, 0) }
 	files := []string{"private/listed/a=1", "tmp/new/b=2", "locked/c=3", "private/d=4"}
 	r.accepts(treetest.Tar(t, recent, append([]string{"private/listed/"}, files...)...), files...)
-	for name, want := range map[string]fs.FileMode{"private": 0o700, "private/listed": 0o755, "tmp": 0o777 | fs.ModeSticky, "tmp/new": 0o755, "locked": 0o555} {
+	for name, want := range map[string]fs.FileMode{"private": 0o700, "private/listed": 0o755, "tmp": 0o777 | fs.ModeSticky,
+		"tmp/new": 0o755, "locked": 0o555} {
 		info, err := os.Stat(filepath.Join(r.root, name))
 		testkit.Must(t, err)
 		if info.Mode()&^fs.ModeDir != want || info.ModTime().Year() < 2020 {

@@ -21,7 +21,12 @@ var zeroRun [holeSize]byte
 
 // writeContent copies r into the new file w and returns its size. checkSize may refuse each
 // run of bytes before it is written.
-func (s *Staged) writeContent(ctx context.Context, w tree.Writer, r io.Reader, checkSize func(int64) error) (int64, error) {
+func (s *Staged) writeContent(
+	ctx context.Context,
+	w tree.Writer,
+	r io.Reader,
+	checkSize func(int64) error,
+) (int64, error) {
 	buf := buffer.Get()
 	defer buffer.Put(buf)
 	var size, written int64 // written is where the last data ended

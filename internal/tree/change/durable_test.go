@@ -74,7 +74,15 @@ func TestAllOfAStagedTreeIsSynced(t *testing.T) {
 		defer root.Close()
 		l := &ledger{}
 		v, job := tree.Volume{Root: ledgerDir{root, l, ""}, Limits: limits}, tree.Job{ID: "id", Receipt: &copywork.Receipt{}}
-		staged, err := change.Stage(t.Context(), v, job, copywork.Path{}, copywork.Placement{NoFsync: noFsync}, copywork.Shape{Format: copywork.FormatTar}, bytes.NewReader(archive.Bytes()))
+		staged, err := change.Stage(
+			t.Context(),
+			v,
+			job,
+			copywork.Path{},
+			copywork.Placement{NoFsync: noFsync},
+			copywork.Shape{Format: copywork.FormatTar},
+			bytes.NewReader(archive.Bytes()),
+		)
 		testkit.Must(t, err)
 		staged.Close()
 		unsynced := 0

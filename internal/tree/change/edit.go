@@ -55,7 +55,8 @@ func newEditPlan(v tree.Volume, job tree.Job, req copywork.Request) Plan {
 // which is then removed or moved itself.
 func findSubject(v tree.Volume, req copywork.Request) (tree.Entry, error) {
 	if req.Path.IsRoot() {
-		return tree.Entry{}, copywork.Errorf(copywork.InvalidPath, "it is the sandbox's root").WithRemedy("Name something inside it.")
+		return tree.Entry{}, copywork.Errorf(copywork.InvalidPath, "it is the sandbox's root").
+			WithRemedy("Name something inside it.")
 	}
 	there, err := v.Find(req.Path)
 	if err == nil && req.Selection.Directory && !there.Mode.IsDir() {
@@ -135,7 +136,8 @@ func planMove(v tree.Volume, plan *Plan, req copywork.Request) error {
 	case req.Path.Contains(target):
 		return copywork.Errorf(copywork.InvalidRequest, "%s is inside it", target).WithRemedy("Choose a path outside it.")
 	case there.Mode.IsDir():
-		return copywork.Errorf(copywork.Conflict, "the directory %s exists", target).WithRemedy("Remove it first, or choose another name.")
+		return copywork.Errorf(copywork.Conflict, "the directory %s exists", target).
+			WithRemedy("Remove it first, or choose another name.")
 	}
 	plan.Action = actMove
 	plan.Source = req.Path

@@ -32,8 +32,10 @@ func Finish(v tree.Volume, plan Plan, published bool) error {
 	}
 	if err != nil && !transient.Is(err) && published && (plan.Action == actRemove || plan.Action == actReplace) {
 		if name, files, hidden := exposeLeftovers(v, plan); hidden == nil {
-			return copywork.Errorf(copywork.Partial, "the old %s%s has lost its name, but could not all be removed (%v); the rest, with %d files, is in %s",
-				v.Prefix, plan.Target, err, files, tree.Join(v.Show(plan.Anchor), name)).WithRemedy("Mend the cause, and remove that.")
+			return copywork.Errorf(copywork.Partial,
+				"the old %s%s has lost its name, but could not all be removed (%v); the rest, with %d files, is in %s",
+				v.Prefix, plan.Target, err, files, tree.Join(v.Show(plan.Anchor), name)).
+				WithRemedy("Mend the cause, and remove that.")
 		}
 	}
 	if err == nil && published && plan.Top != nil {

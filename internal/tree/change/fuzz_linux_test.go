@@ -20,7 +20,17 @@ import (
 // FuzzUnpack holds any bytes to the promises: a refusal has a code for users and
 // leaves nothing; a success stays inside its destination and matches its receipt.
 func FuzzUnpack(f *testing.F) {
-	layout := []string{"./", "d/", "d/a=text", "d/l->../../outside", "h=>d/a", "p|", "d/a=again", "x/y/z=", strings.Repeat("é", 60) + "=long"}
+	layout := []string{
+		"./",
+		"d/",
+		"d/a=text",
+		"d/l->../../outside",
+		"h=>d/a",
+		"p|",
+		"d/a=again",
+		"x/y/z=",
+		strings.Repeat("é", 60) + "=long",
+	}
 	for _, format := range []tar.Format{tar.FormatPAX, tar.FormatGNU} {
 		seed := treetest.Tar(f, func(h *tar.Header) { h.Format = format }, layout...)
 		f.Add(seed, false)

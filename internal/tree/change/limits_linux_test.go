@@ -18,8 +18,9 @@ func TestEachLimitIsExact(t *testing.T) {
 		limits     tree.Limits
 		fits, over []string
 	}{
-		"max_bytes":      {tree.Limits{Bytes: 4}, []string{"a=12", "b=34"}, []string{"a=12", "b=345"}},
-		"max_entries":    {tree.Limits{Entries: 3}, []string{"a/b=", "c="}, []string{"a/b/c=", "d="}}, // unlisted parents count
+		"max_bytes": {tree.Limits{Bytes: 4}, []string{"a=12", "b=34"}, []string{"a=12", "b=345"}},
+		// Unlisted parents count.
+		"max_entries":    {tree.Limits{Entries: 3}, []string{"a/b=", "c="}, []string{"a/b/c=", "d="}},
 		"max_depth":      {tree.Limits{Depth: 3}, []string{"a/b/c/"}, []string{"a/b/c/d="}},
 		"max_path_bytes": {tree.Limits{PathBytes: 8}, []string{"abc/efgh="}, []string{"abc/efghi="}},
 	} {
@@ -46,7 +47,11 @@ func TestNoClaimedSizeBuysRoom(t *testing.T) {
 func TestHeadersAndPaddingAreBounded(t *testing.T) {
 	comment := func(h *tar.Header) { h.PAXRecords = map[string]string{"comment": strings.Repeat("x", 900<<10)} }
 	whole := treetest.Tar(t, comment, "a=")
-	extended, entry := whole[:len(whole)-3*512], treetest.Tar(t, func(h *tar.Header) { h.PAXRecords = map[string]string{"comment": "x"} }, "a=")
+	extended, entry := whole[:len(whole)-3*512], treetest.Tar(
+		t,
+		func(h *tar.Header) { h.PAXRecords = map[string]string{"comment": "x"} },
+		"a=",
+	)
 
 	// Only the last of several extended headers shows in the entry, but all were read.
 	r := newReceiver(t, tree.Limits{Bytes: 1 << 20})

@@ -21,7 +21,12 @@ func (u *unpacker) createSymlink(dir tree.Dir, path copywork.Path, target string
 		return u.skip(path, tree.OutwardLinkError(path, target))
 	}
 	name := path.Base().String()
-	if err := u.createOrReplace(dir, name, func() error { return dir.Symlink(target, name, attr) }); err != nil || !guarded || !u.merges {
+	if err := u.createOrReplace(
+		dir,
+		name,
+		func() error { return dir.Symlink(target, name, attr) },
+	); err != nil || !guarded ||
+		!u.merges {
 		return err
 	}
 	return u.links.add(path)
@@ -42,7 +47,11 @@ func (u *unpacker) createHardLink(dir tree.Dir, path copywork.Path, target strin
 	case !original.Exists && wasSkipped:
 		return u.skipSpecial(path, mode)
 	case !original.Exists || original.Mode.IsDir():
-		return codec.BadArchive("the hard link %q in the tar points at %q, which is not a file earlier in the tar", tree.Relative(path), target)
+		return codec.BadArchive(
+			"the hard link %q in the tar points at %q, which is not a file earlier in the tar",
+			tree.Relative(path),
+			target,
+		)
 	case from == path:
 		return nil // GNU tar, given one file twice
 	case original.Mode.Type() == fs.ModeSymlink:
@@ -54,7 +63,11 @@ func (u *unpacker) createHardLink(dir tree.Dir, path copywork.Path, target strin
 	}
 	defer staging.Release(parent)
 	name := path.Base().String()
-	if err := u.createOrReplace(dir, name, func() error { return parent.Link(from.Base().String(), dir, name) }); err != nil {
+	if err := u.createOrReplace(
+		dir,
+		name,
+		func() error { return parent.Link(from.Base().String(), dir, name) },
+	); err != nil {
 		return err
 	}
 	u.job.Receipt.Files++
@@ -75,7 +88,8 @@ func (l *mergedLinks) add(path copywork.Path) error {
 	const pathCost = 24 // a string's header and padding
 	l.bytes += len(tree.Relative(path)) + pathCost
 	if l.bytes > maxBytes {
-		return copywork.Errorf(copywork.LimitExceeded, "the paths of a merge's symlinks take more than the limit of %d bytes", maxBytes).
+		return copywork.Errorf(copywork.LimitExceeded, "the paths of a merge's symlinks take more than the limit of %d bytes",
+			maxBytes).
 			WithRemedy("Copy to a new directory, or with --replace.")
 	}
 	l.paths = append(l.paths, path)
@@ -116,7 +130,8 @@ func (u *unpacker) dropLink(path copywork.Path) error {
 		return u.v.Explain(tree.Relative(path), err)
 	}
 	return u.skip(path, copywork.Errorf(copywork.Symlink,
-		"%s is a symlink that could lead out of the copy through what the destination holds (--unsafe-links keeps it)", tree.Relative(path)))
+		"%s is a symlink that could lead out of the copy through what the destination holds (--unsafe-links keeps it)",
+		tree.Relative(path)))
 }
 
 // leavesWhenMerged reports whether a link will lead outside the copy after the merge. A path that cannot be examined

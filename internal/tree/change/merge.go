@@ -48,7 +48,12 @@ func (m *merger) check(ctx context.Context, staged, target tree.Dir, at string, 
 		below := tree.Join(at, name)
 		mine, there, err := m.lookupPair(staged, target, name, below)
 		if err == nil && mine.Mode.IsDir() && there.Mode.IsDir() {
-			err = withBoth(staged, target, name, func(staged, target tree.Dir) error { return m.check(ctx, staged, target, below, depth+1) })
+			err = withBoth(
+				staged,
+				target,
+				name,
+				func(staged, target tree.Dir) error { return m.check(ctx, staged, target, below, depth+1) },
+			)
 		}
 		// A locked directory is opened by force when the merge gets there.
 		if err != nil && !errors.Is(err, fs.ErrPermission) {
@@ -126,7 +131,10 @@ func merge(v tree.Volume, plan Plan, receipt *copywork.Receipt) error {
 		return nil
 	}
 	var left fileCount
-	_ = v.WithDir(plan.Anchor, func(dir tree.Dir) error { return left.add(context.Background(), dir, stagingName(plan.Work), "", 0) })
+	_ = v.WithDir(
+		plan.Anchor,
+		func(dir tree.Dir) error { return left.add(context.Background(), dir, stagingName(plan.Work), "", 0) },
+	)
 	total := receipt.Files
 	receipt.Files -= left.files
 	receipt.Bytes -= left.bytes
@@ -140,7 +148,10 @@ func unlockTarget(v tree.Volume, plan Plan) error {
 	if plan.Top == nil || plan.Target.IsRoot() {
 		return nil
 	}
-	err := v.WithDir(plan.Target.Dir(), func(dir tree.Dir) error { return unlockIfLocked(dir, plan.Target.Base().String()) })
+	err := v.WithDir(
+		plan.Target.Dir(),
+		func(dir tree.Dir) error { return unlockIfLocked(dir, plan.Target.Base().String()) },
+	)
 	if transient.Is(err) {
 		return err
 	}

@@ -59,7 +59,12 @@ func withDeletions(v tree.Volume, plan Plan, receipt *copywork.Receipt, use func
 
 // emptyObstacles comes before the merge, and empties the directories whose places it will give to files.
 func emptyObstacles(v tree.Volume, plan Plan, staged, target tree.Dir) error {
-	return withDeletions(v, plan, new(copywork.Receipt), func(p pruner) error { return p.emptyObstacles(staged, target, "", 1) })
+	return withDeletions(
+		v,
+		plan,
+		new(copywork.Receipt),
+		func(p pruner) error { return p.emptyObstacles(staged, target, "", 1) },
+	)
 }
 
 func (p pruner) emptyObstacles(staged, target tree.Dir, prefix string, depth int) error {
@@ -72,7 +77,12 @@ func (p pruner) emptyObstacles(staged, target tree.Dir, prefix string, depth int
 		switch {
 		case err != nil: // nothing is staged for it, or not any more
 		case r.Kind == record.Passage:
-			err = withBoth(staged, target, r.Name, func(staged, target tree.Dir) error { return p.emptyObstacles(staged, target, rel, depth+1) })
+			err = withBoth(
+				staged,
+				target,
+				r.Name,
+				func(staged, target tree.Dir) error { return p.emptyObstacles(staged, target, rel, depth+1) },
+			)
 		case !mine.Mode.IsDir():
 			err = p.withDir(target, r, func(dir tree.Dir) error { return p.deleteListed(dir, rel, depth+1) })
 		}

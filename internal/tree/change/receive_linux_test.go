@@ -40,7 +40,15 @@ func (r receiver) unpack(dst string, archive []byte) (receipt copywork.Receipt, 
 	path, err := copywork.ParsePath(dst)
 	testkit.Must(r, err)
 	job, shape := tree.Job{ID: "work", Receipt: &receipt}, copywork.Shape{Format: copywork.FormatTar}
-	staged, err := change.Stage(r.Context(), r.Volume, job, path, copywork.Placement{NoFsync: true}, shape, bytes.NewReader(archive))
+	staged, err := change.Stage(
+		r.Context(),
+		r.Volume,
+		job,
+		path,
+		copywork.Placement{NoFsync: true},
+		shape,
+		bytes.NewReader(archive),
+	)
 	if err != nil {
 		return receipt, err
 	}
@@ -82,7 +90,14 @@ var compressors = map[string]func([]byte) []byte{
 
 func zstdWith(data []byte, opts ...zstd.EOption) []byte {
 	return compressed(data, func(w io.Writer) io.WriteCloser {
-		enc, _ := zstd.NewWriter(w, append(opts, zstd.WithEncoderConcurrency(1), zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(1<<16))...)
+		enc, _ := zstd.NewWriter(
+			w,
+			append(
+				opts,
+				zstd.WithEncoderConcurrency(1),
+				zstd.WithEncoderLevel(zstd.SpeedFastest),
+				zstd.WithWindowSize(1<<16),
+			)...)
 		return enc
 	})
 }

@@ -43,7 +43,15 @@ type Staged struct {
 // Stage unpacks blob under a hidden name near dst. It reads blob to its end, so blob must fail instead of ending if its
 // bytes are not the sender's. After an error, nothing is left behind. Otherwise the caller must Discard or Close the
 // result.
-func Stage(ctx context.Context, v tree.Volume, job tree.Job, dst copywork.Path, p copywork.Placement, shape copywork.Shape, blob io.Reader) (*Staged, error) {
+func Stage(
+	ctx context.Context,
+	v tree.Volume,
+	job tree.Job,
+	dst copywork.Path,
+	p copywork.Placement,
+	shape copywork.Shape,
+	blob io.Reader,
+) (*Staged, error) {
 	return (&Staged{v: v, job: job, placement: p, shape: shape}).receive(ctx, dst, blob)
 }
 
@@ -89,7 +97,13 @@ func (s *Staged) locate(dst copywork.Path) error {
 			WithRemedy("Replace a directory inside it, or merge without --replace.")
 	}
 	s.job.Receipt.Path = target.String()
-	s.plan = Plan{Work: s.job.ID, Target: target, Owner: cmp.Or(p.Owner, s.v.Owner), NoSync: p.NoFsync, Private: p.Private && !s.isTree()}
+	s.plan = Plan{
+		Work:    s.job.ID,
+		Target:  target,
+		Owner:   cmp.Or(p.Owner, s.v.Owner),
+		NoSync:  p.NoFsync,
+		Private: p.Private && !s.isTree(),
+	}
 	s.existing = there
 	s.namedByCaller = target == dst
 	s.merges = there.Mode.IsDir() && !replace
@@ -248,7 +262,8 @@ func (s *Staged) syncTemp(part fsync.File) error {
 // Publish knows after a crash whether the rename happened.
 func (s *Staged) recordTempID() error {
 	info, err := s.anchor.Lstat(s.tempName())
-	if errors.Is(err, fs.ErrNotExist) || err == nil && (info.Mode.IsDir() != s.isTree() || info.Mode&^fs.ModeDir&fs.ModeType != 0) {
+	if errors.Is(err, fs.ErrNotExist) ||
+		err == nil && (info.Mode.IsDir() != s.isTree() || info.Mode&^fs.ModeDir&fs.ModeType != 0) {
 		return tree.ErrDisturbed
 	}
 	if err == nil {

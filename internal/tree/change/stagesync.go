@@ -32,7 +32,16 @@ type syncState struct {
 
 // StageSync is [Stage] for the changes of a sync. They are merged into dst, where an entry may replace one of another
 // type, and the same plan then carries out the deletions.
-func StageSync(ctx context.Context, v tree.Volume, job tree.Job, dst copywork.Path, p copywork.Placement, shape copywork.Shape, blob io.Reader, opts SyncOptions) (*Staged, error) {
+func StageSync(
+	ctx context.Context,
+	v tree.Volume,
+	job tree.Job,
+	dst copywork.Path,
+	p copywork.Placement,
+	shape copywork.Shape,
+	blob io.Reader,
+	opts SyncOptions,
+) (*Staged, error) {
 	if shape.Format != copywork.FormatTar || p.Replace || !p.Name.IsZero() {
 		return nil, copywork.Errorf(copywork.InvalidRequest, "a sync takes a tar of a directory's contents, and merges it")
 	}

@@ -103,7 +103,9 @@ func (u *unpacker) unpackEntry(ctx context.Context, hdr *tar.Header) error {
 	}
 	path, err := copywork.ParsePath(hdr.Name)
 	if err != nil {
-		return copywork.AsError(err).Within("in the tar").WithRemedy("Nothing was changed. Make the tar again without that entry.")
+		return copywork.AsError(err).
+			Within("in the tar").
+			WithRemedy("Nothing was changed. Make the tar again without that entry.")
 	}
 	if hdr.Typeflag == tar.TypeReg && strings.HasSuffix(hdr.Name, "/") {
 		hdr.Typeflag = tar.TypeDir // as v7 writes them

@@ -142,5 +142,6 @@ func (a *Archive) explain(err error) error {
 }
 
 func tooManyHeaderBytes() error {
-	return copywork.Errorf(copywork.LimitExceeded, "the tar has more than the limit of %d bytes of headers or padding in a row", maxBetweenEntries)
+	return copywork.Errorf(copywork.LimitExceeded,
+		"the tar has more than the limit of %d bytes of headers or padding in a row", maxBetweenEntries)
 }

@@ -32,7 +32,12 @@ type opener func(io.Reader) (io.ReadCloser, error)
 func openZstd(r io.Reader) (io.ReadCloser, error) {
 	// If r is buffered already, no byte past the stream's end is taken from it.
 	meter := &windowMeter{r: bufio.NewReader(r), memory: windowBudget.NewLoan()}
-	d, err := zstd.NewReader(meter, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow), zstd.WithDecoderLowmem(false))
+	d, err := zstd.NewReader(
+		meter,
+		zstd.WithDecoderConcurrency(1),
+		zstd.WithDecoderMaxWindow(maxZstdWindow),
+		zstd.WithDecoderLowmem(false),
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -117,7 +122,8 @@ func (d *decoder) explain(err error) error {
 	case transient.IsShortage(err):
 		return err
 	case errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded):
-		return copywork.Errorf(copywork.LimitExceeded, "the zstd stream needs a window beyond the limit of %d bytes", maxZstdWindow).
+		return copywork.Errorf(copywork.LimitExceeded, "the zstd stream needs a window beyond the limit of %d bytes",
+			maxZstdWindow).
 			WithRemedy("Compress it without --long or --ultra.")
 	}
 	return BadArchive("the %s stream is cut short or damaged: %v", d.name, err)

@@ -97,8 +97,11 @@ func (m *windowMeter) borrow(window uint64) error {
 		return nil
 	}
 	shortage := copywork.AsError(syscall.ENOMEM) // so the copy is tried again
-	shortage.Message = fmt.Sprintf("the zstd stream needs a window of %s, and other copies hold the %s that windows may take",
-		humanize.IBytes(window), humanize.IBytes(windowMemory))
+	shortage.Message = fmt.Sprintf(
+		"the zstd stream needs a window of %s, and other copies hold the %s that windows may take",
+		humanize.IBytes(window),
+		humanize.IBytes(windowMemory),
+	)
 	return shortage.WithRemedy("Try again, or compress it at a lower level.")
 }
 

@@ -68,7 +68,9 @@ func Compare(src, dst *Index, rules Rules) (*Diff, error) {
 		return nil, err
 	}
 	if d.Receipt.Deleted > 0 {
-		d.deletions = record.AppendEnd(appendDeletions(record.Append(nil, 0, record.Record{Kind: record.Passage}), &dst.top, 1))
+		d.deletions = record.AppendEnd(
+			appendDeletions(record.Append(nil, 0, record.Record{Kind: record.Passage}), &dst.top, 1),
+		)
 	}
 	return d, nil
 }
@@ -129,9 +131,14 @@ func (d *Diff) compareEntry(src, dst *node, rel string) error {
 	case dst.Kind >= record.Excluded && !src.containsSelected():
 		return nil
 	case dst.Kind == record.Mount:
-		return tree.Volume{}.Explain(rel, tree.ErrMount).Within("in the destination").WithRemedy("Nothing was changed. Exclude it.")
+		return tree.Volume{}.Explain(rel, tree.ErrMount).
+			Within("in the destination").
+			WithRemedy("Nothing was changed. Exclude it.")
 	case dst.Kind >= record.Excluded:
-		return d.skip(rel, copywork.Errorf(copywork.Conflict, "%s would take the place of a file that the patterns leave out", rel))
+		return d.skip(
+			rel,
+			copywork.Errorf(copywork.Conflict, "%s would take the place of a file that the patterns leave out", rel),
+		)
 	}
 	if src.Kind.IsDir() {
 		return d.compareDir(src, dst, rel)
@@ -179,7 +186,10 @@ func (d *Diff) skipReason(src *node, rel string) *copywork.Error {
 	case record.BadName:
 		return copywork.Errorf(copywork.InvalidPath, "%q is not a name that Sluice can copy", rel)
 	case record.Link:
-		if path, _ := copywork.ParsePath(rel); d.rules.GuardLinks && tree.CouldLeave(path, src.Text) { // its names were checked
+		if path, _ := copywork.ParsePath(
+			rel,
+		); d.rules.GuardLinks &&
+			tree.CouldLeave(path, src.Text) { // its names were checked
 			return tree.OutwardLinkError(path, src.Text)
 		}
 	}
@@ -262,12 +272,18 @@ func (d *Diff) markWanted(src, dst *node, rel string) {
 }
 
 var entryTypes = map[record.Kind]copywork.EntryType{
-	record.File: copywork.TypeFile, record.Link: copywork.TypeSymlink, record.Special: copywork.TypeSpecial, record.Dir: copywork.TypeDir,
+	record.File:    copywork.TypeFile,
+	record.Link:    copywork.TypeSymlink,
+	record.Special: copywork.TypeSpecial,
+	record.Dir:     copywork.TypeDir,
 }
 
 func (d *Diff) listChange(action copywork.Action, n *node, rel string) {
 	if d.rules.DryRun {
-		d.Receipt.Changes = append(d.Receipt.Changes, copywork.Change{Action: action, Path: rel, Type: entryTypes[n.Kind], Size: n.Size})
+		d.Receipt.Changes = append(
+			d.Receipt.Changes,
+			copywork.Change{Action: action, Path: rel, Type: entryTypes[n.Kind], Size: n.Size},
+		)
 	}
 }
 
@@ -299,9 +315,11 @@ func (d *Diff) markObstacle(dir *node, rel string) error {
 	case len(dir.children) == 0:
 		return nil
 	case !d.rules.Sync.Delete:
-		return copywork.Errorf(copywork.IsADirectory, problem+"is not empty", rel).WithRemedy("Nothing was changed. --delete replaces it with all that is in it.")
+		return copywork.Errorf(copywork.IsADirectory, problem+"is not empty", rel).
+			WithRemedy("Nothing was changed. --delete replaces it with all that is in it.")
 	case !d.markChildrenForDeletion(dir, rel):
-		return copywork.Errorf(copywork.IsADirectory, problem+"holds a mount or an excluded path", rel).WithRemedy("Nothing was changed. Remove it, or exclude it.")
+		return copywork.Errorf(copywork.IsADirectory, problem+"holds a mount or an excluded path", rel).
+			WithRemedy("Nothing was changed. Remove it, or exclude it.")
 	}
 	dir.Kind, dir.decision = record.Obstacle, toDelete
 	return nil

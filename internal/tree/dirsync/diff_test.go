@@ -52,8 +52,14 @@ func mustIndex(t *testing.T, data []byte) *Index {
 
 func TestDiffOnWindows(t *testing.T) {
 	second := time.Date(1981, time.February, 3, 4, 5, 6, 0, time.UTC)
-	src := flat(record.Record{Name: "README", Mode: 0o755, ModTime: second.Add(199)}, record.Record{Name: "same", Mode: 0o755, ModTime: second.Add(199)})
-	dst := flat(record.Record{Name: "readme", Mode: 0o666, ModTime: second.Add(100)}, record.Record{Name: "same", Mode: 0o666, ModTime: second.Add(100)})
+	src := flat(
+		record.Record{Name: "README", Mode: 0o755, ModTime: second.Add(199)},
+		record.Record{Name: "same", Mode: 0o755, ModTime: second.Add(199)},
+	)
+	dst := flat(
+		record.Record{Name: "readme", Mode: 0o666, ModTime: second.Add(100)},
+		record.Record{Name: "same", Mode: 0o666, ModTime: second.Add(100)},
+	)
 	for windows, want := range map[bool][2]int64{false: {2, 1}, true: {1, 0}} {
 		d, err := Compare(mustIndex(t, src), mustIndex(t, dst), Rules{Sync: copywork.Sync{Delete: true}, Windows: windows})
 		testkit.Must(t, err)
@@ -68,7 +74,19 @@ func TestDiffOnWindows(t *testing.T) {
 func FuzzIndex(f *testing.F) {
 	mine := flat(record.Record{Name: "a"}, record.Record{Name: "b"})
 	f.Add(flat(record.Record{Name: "a", Size: 1}, record.Record{Name: "c", Text: "sum"}))
-	f.Add(record.AppendEnd(record.Append(record.Append(record.Append(nil, 0, record.Record{Kind: record.Dir}), 1, record.Record{Name: "a", Kind: record.Dir}), 2, record.Record{Name: "l", Kind: record.Link})))
+	f.Add(
+		record.AppendEnd(
+			record.Append(
+				record.Append(
+					record.Append(nil, 0, record.Record{Kind: record.Dir}),
+					1,
+					record.Record{Name: "a", Kind: record.Dir},
+				),
+				2,
+				record.Record{Name: "l", Kind: record.Link},
+			),
+		),
+	)
 	limits, _ := tree.Limits{}.WithDefaults()
 	f.Fuzz(func(t *testing.T, data []byte) {
 		src, err := buildIndex(bytes.NewReader(data), limits)

@@ -93,7 +93,10 @@ func (x *Index) read(r *record.Reader, depth int) (nodes []node) {
 	slices.SortFunc(nodes, func(a, b node) int { return strings.Compare(a.Name, b.Name) })
 	for i := 1; i < len(nodes); i++ {
 		if nodes[i].Name == nodes[i-1].Name {
-			r.Fail(copywork.Errorf(copywork.SourceChanged, "%q was listed twice in one directory", nodes[i].Name).WithRemedy("Nothing was changed. Try again."))
+			r.Fail(
+				copywork.Errorf(copywork.SourceChanged, "%q was listed twice in one directory", nodes[i].Name).
+					WithRemedy("Nothing was changed. Try again."),
+			)
 		}
 	}
 	return nodes
@@ -104,7 +107,11 @@ func (n *node) child(name string) *node {
 	if n == nil {
 		return nil
 	}
-	if i, ok := slices.BinarySearchFunc(n.children, name, func(c node, name string) int { return strings.Compare(c.Name, name) }); ok {
+	if i, ok := slices.BinarySearchFunc(
+		n.children,
+		name,
+		func(c node, name string) int { return strings.Compare(c.Name, name) },
+	); ok {
 		return &n.children[i]
 	}
 	return nil

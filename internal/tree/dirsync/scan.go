@@ -33,7 +33,15 @@ func scan(ctx context.Context, v tree.Volume, job tree.Job, req copywork.Request
 	if err != nil {
 		return err
 	}
-	s := scanner{v: v, job: job, filter: f, checksum: req.Sync.Checksum, w: w, meter: tree.Meter{Limits: v.Limits}, walker: tree.NewWalker()}
+	s := scanner{
+		v:        v,
+		job:      job,
+		filter:   f,
+		checksum: req.Sync.Checksum,
+		w:        w,
+		meter:    tree.Meter{Limits: v.Limits},
+		walker:   tree.NewWalker(),
+	}
 	if err := s.scanTop(ctx, req); err != nil {
 		return v.Wrap("read", req.Path, err)
 	}
@@ -60,7 +68,8 @@ func (s *scanner) scanTop(ctx context.Context, req copywork.Request) error {
 	case !there.Exists && !req.Selection.Directory:
 		return s.emit(0, record.Record{Kind: record.Vanished})
 	case there.Mode.IsRegular() && there.Exists:
-		return s.v.NotDirectoryError(s.v.Show(req.Path), there).WithRemedy("A sync is between two directories. Use cp for a file.")
+		return s.v.NotDirectoryError(s.v.Show(req.Path), there).
+			WithRemedy("A sync is between two directories. Use cp for a file.")
 	}
 	return s.v.WithDir(req.Path, func(dir tree.Dir) error {
 		info, err := dir.Stat()
@@ -85,9 +94,14 @@ func (s *scanner) emit(depth int, r record.Record) (err error) {
 }
 
 func (s *scanner) scanDir(ctx context.Context, dir tree.Dir, prefix string, depth int) error {
-	err := s.walker.Each(ctx, dir, func(name string) error { return s.scanEntry(ctx, dir, name, tree.Join(prefix, name), depth) })
+	err := s.walker.Each(
+		ctx,
+		dir,
+		func(name string) error { return s.scanEntry(ctx, dir, name, tree.Join(prefix, name), depth) },
+	)
 	if tree.RemovedWhileOpen(err) {
-		return copywork.Errorf(copywork.SourceChanged, "%s/ was removed while it was being listed", prefix).WithRemedy("Nothing was changed. Try again.")
+		return copywork.Errorf(copywork.SourceChanged, "%s/ was removed while it was being listed", prefix).
+			WithRemedy("Nothing was changed. Try again.")
 	}
 	return err
 }
@@ -132,7 +146,14 @@ func (s *scanner) describe(dir tree.Dir, name, rel string) (record.Record, error
 		return record.Record{Name: name, Kind: record.BadName}, nil //nolint:nilerr // the diff reports it
 	}
 	there, err := tree.LookupIn(dir, name)
-	r := record.Record{Name: name, Kind: record.Special, Mode: there.Mode, ModTime: tree.ClampTime(there.ModTime), Inode: there.ID.Inode, Text: there.LinkTarget}
+	r := record.Record{
+		Name:    name,
+		Kind:    record.Special,
+		Mode:    there.Mode,
+		ModTime: tree.ClampTime(there.ModTime),
+		Inode:   there.ID.Inode,
+		Text:    there.LinkTarget,
+	}
 	switch {
 	case err != nil:
 	case !there.Exists:

@@ -45,7 +45,12 @@ func (d *Diff) RequestOut(path copywork.Path) copywork.Request {
 		paths.add(rel)
 		return true
 	})
-	return copywork.Request{Kind: copywork.KindSyncOut, Path: path, Selection: d.selection(), Sync: copywork.Sync{Basis: d.src.Basis(), Wanted: paths}}
+	return copywork.Request{
+		Kind:      copywork.KindSyncOut,
+		Path:      path,
+		Selection: d.selection(),
+		Sync:      copywork.Sync{Basis: d.src.Basis(), Wanted: paths},
+	}
 }
 
 // eachWanted descends where visit returns true.
@@ -85,10 +90,22 @@ func OpenWanted(ctx context.Context, v tree.Volume, req copywork.Request) (*pack
 	req.Selection.Format = copywork.FormatTar
 	req.Selection.Directory = true
 	req.Selection.Measure = false
-	return openIndexed(ctx, req.Selection, pack.Item{Volume: v, Path: req.Path}, req.Sync.Basis, pack.Subset{Pick: bloomFilter(req.Sync.Wanted).has})
+	return openIndexed(
+		ctx,
+		req.Selection,
+		pack.Item{Volume: v, Path: req.Path},
+		req.Sync.Basis,
+		pack.Subset{Pick: bloomFilter(req.Sync.Wanted).has},
+	)
 }
 
-func openIndexed(ctx context.Context, sel copywork.Selection, item pack.Item, indexed string, subset pack.Subset) (*pack.Source, error) {
+func openIndexed(
+	ctx context.Context,
+	sel copywork.Selection,
+	item pack.Item,
+	indexed string,
+	subset pack.Subset,
+) (*pack.Source, error) {
 	if err := item.Volume.CheckBasis(item.Path, indexed); err != nil {
 		return nil, item.Volume.Wrap("read", item.Path, err)
 	}
@@ -114,13 +131,28 @@ func (t *Transfer) AddSkips(r *copywork.Receipt) (err error) {
 }
 
 // StageIn is [change.Stage] for the upload of a sync in. req is the work that [Diff.RequestIn] returned.
-func StageIn(ctx context.Context, v tree.Volume, job tree.Job, req copywork.Request, shape copywork.Shape, blob io.Reader) (*change.Staged, error) {
+func StageIn(
+	ctx context.Context,
+	v tree.Volume,
+	job tree.Job,
+	req copywork.Request,
+	shape copywork.Shape,
+	blob io.Reader,
+) (*change.Staged, error) {
 	opts := change.SyncOptions{Basis: req.Sync.Basis, MayDelete: req.Sync.Delete}
 	return change.StageSync(ctx, v, job, req.Path, req.Placement, shape, blob, opts)
 }
 
 // Stage is [change.Stage] for the answer to RequestOut.
-func (t *Transfer) Stage(ctx context.Context, v tree.Volume, job tree.Job, dst copywork.Path, p copywork.Placement, shape copywork.Shape, blob io.Reader) (*change.Staged, error) {
+func (t *Transfer) Stage(
+	ctx context.Context,
+	v tree.Volume,
+	job tree.Job,
+	dst copywork.Path,
+	p copywork.Placement,
+	shape copywork.Shape,
+	blob io.Reader,
+) (*change.Staged, error) {
 	opts := change.SyncOptions{Basis: t.diff.dst.Basis(), Accept: t.accept, Deletions: t.diff.deletions}
 	return change.StageSync(ctx, v, job, dst, p, shape, blob, opts)
 }

@@ -109,7 +109,14 @@ func (l *lister) listDir(ctx context.Context, dir tree.Dir, prefix string) error
 }
 
 func (l *lister) emit(path string, f tree.Entry) error {
-	e := copywork.Entry{Path: path, Type: copywork.TypeSpecial, Mode: f.Mode.Perm(), ModTime: tree.ClampTime(f.ModTime), UID: f.UID, GID: f.GID}
+	e := copywork.Entry{
+		Path:    path,
+		Type:    copywork.TypeSpecial,
+		Mode:    f.Mode.Perm(),
+		ModTime: tree.ClampTime(f.ModTime),
+		UID:     f.UID,
+		GID:     f.GID,
+	}
 	switch f.Mode.Type() {
 	case 0:
 		e.Type, e.Size = copywork.TypeFile, f.Size

@@ -23,7 +23,8 @@ func (p *packer) checkTypeClash(rel string, mode fs.FileMode) error {
 			return err
 		}
 		if there.Exists && there.Mode.IsDir() != mode.IsDir() {
-			return copywork.AsError(earlier.Volume.CheckFits(earlier.Volume.Show(path), there, mode.IsDir())).Within("two sources have " + name).
+			return copywork.AsError(earlier.Volume.CheckFits(earlier.Volume.Show(path), there, mode.IsDir())).
+				Within("two sources have " + name).
 				WithRemedy("Nothing was changed. Exclude it, or copy them to different directories.")
 		}
 	}

@@ -114,7 +114,12 @@ func (p *packer) skipOrFail(rel string, err error) error {
 	}
 	isItem := rel == "" || rel[0] == '/'
 	switch why.Code {
-	case copywork.NotFound, copywork.Symlink, copywork.NotRegular, copywork.NotADirectory, copywork.IsADirectory, copywork.MountBoundary:
+	case copywork.NotFound,
+		copywork.Symlink,
+		copywork.NotRegular,
+		copywork.NotADirectory,
+		copywork.IsADirectory,
+		copywork.MountBoundary:
 		if !isItem || p.sel.BestEffort {
 			return p.skip(rel, why)
 		}
@@ -211,7 +216,13 @@ func (p *packer) describe(dir tree.Dir, name string, send bool) (tree.Reader, tr
 }
 
 // packFile sends a regular file, which the caller may have opened.
-func (p *packer) packFile(ctx context.Context, dir tree.Dir, name, rel string, info tree.Info, file tree.Reader) (err error) {
+func (p *packer) packFile(
+	ctx context.Context,
+	dir tree.Dir,
+	name, rel string,
+	info tree.Info,
+	file tree.Reader,
+) (err error) {
 	if first := p.earlierName(info); first != nil {
 		hdr := header(tar.TypeLink, p.name(rel), info)
 		hdr.Linkname = first.name

@@ -37,7 +37,10 @@ func newSender(t testing.TB) sender {
 }
 
 // send packs all of root, calls step at each run of bytes, and returns the tar's names.
-func (r sender) send(sel copywork.Selection, step func(n int64)) (shape copywork.Shape, receipt copywork.Receipt, names []string) {
+func (r sender) send(
+	sel copywork.Selection,
+	step func(n int64),
+) (shape copywork.Shape, receipt copywork.Receipt, names []string) {
 	r.Helper()
 	src, err := pack.Open(r.Context(), sel, pack.Item{Volume: r.Volume})
 	testkit.Must(r, err)
@@ -70,7 +73,8 @@ func TestWhatVanishesDuringAWalkIsASkip(t *testing.T) {
 	_, receipt, names := r.send(copywork.Selection{}, func(int64) {
 		testkit.Must(t, errors.Join(os.RemoveAll(filepath.Join(r.root, "b")), os.RemoveAll(filepath.Join(r.root, "c"))))
 	})
-	if !slices.Equal(names, []string{"a", "e"}) || receipt.SkippedTotal != 2 || receipt.Skipped[0].Reason != copywork.NotFound {
+	if !slices.Equal(names, []string{"a", "e"}) || receipt.SkippedTotal != 2 ||
+		receipt.Skipped[0].Reason != copywork.NotFound {
 		t.Errorf("sent %q with %+v", names, receipt)
 	}
 }

@@ -47,7 +47,10 @@ func Open(ctx context.Context, sel copywork.Selection, items ...Item) (*Source, 
 		return nil, err
 	}
 	s := &Source{sel: sel, filter: f, items: items}
-	s.Shape = copywork.Shape{Format: copywork.FormatTar, Zstd: sel.Compress == copywork.CompressAuto || sel.Compress == copywork.CompressAlways}
+	s.Shape = copywork.Shape{
+		Format: copywork.FormatTar,
+		Zstd:   sel.Compress == copywork.CompressAuto || sel.Compress == copywork.CompressAlways,
+	}
 	for _, item := range items {
 		if err := s.inspect(item); err != nil && (!sel.BestEffort || transient.Is(err)) {
 			return nil, item.Volume.Wrap("read", item.Path, err)
@@ -102,7 +105,8 @@ func (s *Source) openFile(item Item) error {
 	v := item.Volume
 	name := item.Path.Base().String()
 	if send, _ := s.filter.Match(name); !send {
-		return copywork.Errorf(copywork.NotFound, "the patterns leave out the one file to copy").WithRemedy("Drop --include and --exclude, or name a directory.")
+		return copywork.Errorf(copywork.NotFound, "the patterns leave out the one file to copy").
+			WithRemedy("Drop --include and --exclude, or name a directory.")
 	}
 	return v.WithDir(item.Path.Dir(), func(dir tree.Dir) error {
 		file, info, err := dir.Open(name)
@@ -114,7 +118,8 @@ func (s *Source) openFile(item Item) error {
 		}
 		s.file = file
 		s.Shape.Format, s.Shape.Size = copywork.FormatFile, info.Size
-		s.Shape.Zstd = s.sel.Compress == copywork.CompressAlways || s.sel.Compress == copywork.CompressAuto && codec.WorthCompressing(file, info.Size)
+		s.Shape.Zstd = s.sel.Compress == copywork.CompressAlways ||
+			s.sel.Compress == copywork.CompressAuto && codec.WorthCompressing(file, info.Size)
 		s.describeTop(info)
 		return nil
 	})

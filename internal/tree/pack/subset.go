@@ -30,7 +30,9 @@ func (p *packer) sendDeletions() error {
 	if p.subset.Deletions == nil {
 		return nil
 	}
-	err := p.writeHeaders(&tar.Header{Typeflag: tar.TypeReg, Name: record.DeletionsEntry, Size: int64(len(p.subset.Deletions))})
+	err := p.writeHeaders(
+		&tar.Header{Typeflag: tar.TypeReg, Name: record.DeletionsEntry, Size: int64(len(p.subset.Deletions))},
+	)
 	if err == nil {
 		_, err = p.tar.Write(p.subset.Deletions)
 	}

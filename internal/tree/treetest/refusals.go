@@ -84,7 +84,8 @@ func noFollow(f fixture) {
 		f.refused("Open "+name, f.tryOpen(name), tree.ErrSymlink)
 		f.refused("Link "+name, f.dir.Link(name, f.dir, "new"), tree.ErrSymlink)
 		// Which error is up to the implementation: tree looks again to explain it.
-		for op, err := range map[string]error{"OpenDir": errOf(f.dir.OpenDir(name)), "Unlock": f.dir.Unlock(name), "RemoveDir": f.dir.RemoveDir(name)} {
+		for op, err := range map[string]error{"OpenDir": errOf(f.dir.OpenDir(name)), "Unlock": f.dir.Unlock(name),
+			"RemoveDir": f.dir.RemoveDir(name)} {
 			if err == nil {
 				f.Errorf("%s took the link %s", op, name)
 			}

@@ -27,7 +27,16 @@ func (c Call) Opens() bool { return c.Name == "openat" || c.Name == "openat2" }
 // Writes reports whether the call may need room on the disk, and so can fail with ENOSPC.
 func (c Call) Writes() bool {
 	switch c.Name {
-	case "mkdirat", "renameat", "renameat2", "linkat", "symlinkat", "pwrite64", "ftruncate", "fsync", "fdatasync", "syncfs":
+	case "mkdirat",
+		"renameat",
+		"renameat2",
+		"linkat",
+		"symlinkat",
+		"pwrite64",
+		"ftruncate",
+		"fsync",
+		"fdatasync",
+		"syncfs":
 		return true
 	}
 	return false

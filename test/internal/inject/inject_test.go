@@ -27,7 +27,8 @@ func TestOnlyTheChosenCallFails(t *testing.T) {
 	cmd := exec.Command("cat", bad, good)
 	cmd.Env, cmd.Stdout, cmd.Stderr = []string{"LC_ALL=C"}, &stdout, &stderr
 	testkit.Must(t, in.Start(cmd))
-	if err := cmd.Wait(); err == nil || stdout.String() != "readable" || !strings.Contains(stderr.String(), "Too many open files") {
+	if err := cmd.Wait(); err == nil || stdout.String() != "readable" ||
+		!strings.Contains(stderr.String(), "Too many open files") {
 		t.Errorf("cat ended with %v, printed %q, and complained %q", err, &stdout, &stderr)
 	}
 }

@@ -56,7 +56,8 @@ func (r *Rig) startHubs() {
 func (r *Rig) PlanCluster(e Engines) {
 	r.T.Helper()
 	c := &Cluster{Database: servers.NewDatabase(r.T, e.Postgres), Prefix: servers.NewPrefix()}
-	c.Settings = fmt.Sprintf("store = %q\nspool = \"s3://%s/%s\"\ns3_endpoint = \"http://%s\"\n", servers.PostgresURL(e.Postgres, c.Database), servers.S3Bucket, c.Prefix, e.S3)
+	c.Settings = fmt.Sprintf("store = %q\nspool = \"s3://%s/%s\"\ns3_endpoint = \"http://%s\"\n",
+		servers.PostgresURL(e.Postgres, c.Database), servers.S3Bucket, c.Prefix, e.S3)
 	config := filepath.Join(r.HubDir, "hub.toml")
 	testkit.WriteFile(r.T, config, c.Settings+testkit.ReadFile(r.T, config))
 	r.Cluster = c

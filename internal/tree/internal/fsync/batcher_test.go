@@ -73,8 +73,10 @@ func TestBulkSync(t *testing.T) {
 					}
 					_ = s.Add(&diskFile{disk: d, number: d.written.Add(1)}) // wait has it too
 				}
-				if err := s.Wait(); !errors.Is(err, c.fails) || err == nil && d.lost.Load() > 0 || d.fsyncs.Load() != c.fsyncs || d.open.Load() > 0 {
-					t.Errorf("got %v, with %d fsyncs, %d files not durable and %d open", err, d.fsyncs.Load(), d.lost.Load(), d.open.Load())
+				if err := s.Wait(); !errors.Is(err, c.fails) || err == nil && d.lost.Load() > 0 || d.fsyncs.Load() != c.fsyncs ||
+					d.open.Load() > 0 {
+					t.Errorf("got %v, with %d fsyncs, %d files not durable and %d open", err, d.fsyncs.Load(), d.lost.Load(),
+						d.open.Load())
 				}
 				if took := time.Since(began); took > time.Second {
 					t.Errorf("it waited for %v", took)

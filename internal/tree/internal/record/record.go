@@ -62,7 +62,8 @@ func Append(out []byte, depth int, r Record) []byte {
 	if depth == 0 && r.Kind != end {
 		out = append(out, formatVersion)
 	}
-	for _, n := range [...]int64{int64(r.Kind), int64(depth), int64(r.Mode), r.Size, r.ModTime.Unix(), int64(r.ModTime.Nanosecond()), int64(r.Inode)} {
+	for _, n := range [...]int64{int64(r.Kind), int64(depth), int64(r.Mode), r.Size, r.ModTime.Unix(),
+		int64(r.ModTime.Nanosecond()), int64(r.Inode)} {
 		out = binary.AppendVarint(out, n)
 	}
 	for _, s := range [...]string{r.Name, r.Text} {
@@ -100,8 +101,11 @@ func NewReader(in io.Reader, limits tree.Limits) *Reader {
 	version, err := r.in.ReadByte()
 	r.Fail(err)
 	if err == nil && version != formatVersion {
-		r.Fail(copywork.Errorf(copywork.Unsupported, "the list of files has version %d, and this program knows only %d", version, formatVersion).
-			WithRemedy("Use the same release of Sluice on both sides."))
+		r.Fail(
+			copywork.Errorf(copywork.Unsupported, "the list of files has version %d, and this program knows only %d", version,
+				formatVersion).
+				WithRemedy("Use the same release of Sluice on both sides."),
+		)
 	}
 	r.Top, r.depth = r.decode()
 	if r.depth != 0 || r.Top.Kind == end {
@@ -177,9 +181,12 @@ func (r *Reader) validate() error {
 	case r.depth > r.limits.Depth:
 		return tree.LimitError("max_depth", "the tree goes beyond the depth limit of %d", r.limits.Depth)
 	case length > r.limits.PathBytes:
-		return tree.LimitError("max_path_bytes", "a path in the tree is longer than the limit of %d bytes", r.limits.PathBytes)
+		return tree.LimitError("max_path_bytes", "a path in the tree is longer than the limit of %d bytes",
+			r.limits.PathBytes)
 	case r.bytesLeft < 0:
-		return copywork.Errorf(copywork.LimitExceeded, "the tree's paths take more than the limit of %d bytes", maxTotalBytes).WithRemedy("Sync it in parts.")
+		return copywork.Errorf(copywork.LimitExceeded, "the tree's paths take more than the limit of %d bytes",
+			maxTotalBytes).
+			WithRemedy("Sync it in parts.")
 	}
 	return nil
 }

@@ -68,17 +68,20 @@ func streams(c *client.Client) {
 	var file, archive, fetched bytes.Buffer
 	show("ReadFile", must(c.ReadFile(ctx, box("/outputs/large"), &file, none)))
 	show("ReadArchive", must(c.ReadArchive(ctx, box("/outputs/."), &archive, client.Options{Include: []string{"sub"}})))
-	show("WriteArchive", must(c.WriteArchive(ctx, box("/unpacked"), &archive, client.Options{Replace: true, Strict: true})))
+	show("WriteArchive", must(c.WriteArchive(ctx, box("/unpacked"), &archive,
+		client.Options{Replace: true, Strict: true})))
 	kept := must(c.CopyOut(ctx, box("/outputs/large"), "", client.Options{Detach: true, Keep: time.Minute}))
 	show("Wait", must(c.Wait(ctx, kept.ID)))
 	show("FetchTo", must(c.FetchTo(ctx, kept.ID, &fetched, none)))
 	show("Fetch", must(c.Fetch(ctx, kept.ID, "fetched", none)))
-	fmt.Println("the bytes came back:", file.String() == large, fetched.String() == large, string(must(os.ReadFile("fetched"))) == large)
+	fmt.Println("the bytes came back:", file.String() == large, fetched.String() == large,
+		string(must(os.ReadFile("fetched"))) == large)
 }
 
 func trees(c *client.Client) {
 	show("Collect", must(c.Collect(ctx, box(""), "results", none)))
-	show("CopyIn", must(c.CopyIn(ctx, []string{"results"}, box("/work"), client.Options{Compress: copywork.CompressAlways})))
+	show("CopyIn", must(c.CopyIn(ctx, []string{"results"}, box("/work"),
+		client.Options{Compress: copywork.CompressAlways})))
 	show("CopyOut", must(c.CopyOut(ctx, box("/work"), "some", client.Options{Exclude: []string{"large"}})))
 	show("Stage", must(c.Stage(ctx, []string{"fetched", "some"}, box(""), client.Options{NoFsync: true})))
 	show("SyncIn", must(c.SyncIn(ctx, "some", box("/work"), client.Options{Delete: true, Checksum: true})))
@@ -101,8 +104,10 @@ func edits(c *client.Client) {
 func failures(c *client.Client) {
 	_, err := c.Stat(ctx, box("/made"))
 	var failure *copywork.Error
-	fmt.Println("a missing path:", errors.Is(err, copywork.NotFound), errors.As(err, &failure) && !failure.Code.Retryable())
-	_, err = c.Exec(ctx, box("/"), client.Command{Args: []string{"true"}, Env: []string{"A=b"}, Timeout: time.Minute}, none)
+	fmt.Println("a missing path:", errors.Is(err, copywork.NotFound),
+		errors.As(err, &failure) && !failure.Code.Retryable())
+	_, err = c.Exec(ctx, box("/"), client.Command{Args: []string{"true"}, Env: []string{"A=b"}, Timeout: time.Minute},
+		none)
 	fmt.Println("a command in a folder:", copywork.AsError(err).Code)
 	canceled, cancel := context.WithCancel(ctx)
 	cancel()
@@ -113,8 +118,10 @@ func failures(c *client.Client) {
 func administration(c *client.Client) {
 	ticket := must(c.CreateTicket(ctx, client.TicketRequest{Sandbox: "box", Path: "/up", Direction: copywork.KindIn}))
 	fmt.Println("CreateTicket:", strings.HasPrefix(ticket.Link, ticket.URL))
-	key := must(c.CreateKey(ctx, client.KeyRequest{Allow: []client.Permission{client.Read}, Sandbox: "b*", TTL: client.Duration(time.Hour)}))
-	fmt.Println("RevokeKey:", key.Allow, key.Sandbox, !must(c.RevokeKey(ctx, key.ID)).RevokedAt.IsZero(), len(collect(c.Keys(ctx))))
+	key := must(c.CreateKey(ctx, client.KeyRequest{Allow: []client.Permission{client.Read}, Sandbox: "b*",
+		TTL: client.Duration(time.Hour)}))
+	fmt.Println("RevokeKey:", key.Allow, key.Sandbox, !must(c.RevokeKey(ctx, key.ID)).RevokedAt.IsZero(),
+		len(collect(c.Keys(ctx))))
 	token := must(c.CreateToken(ctx, client.TokenRequest{Uses: 2}))
 	fmt.Println("RevokeToken:", must(c.RevokeToken(ctx, token.ID)).Uses, len(collect(c.Tokens(ctx))))
 	fmt.Println("Sandboxes:", collect(c.Sandboxes(ctx))[0].Name, "Works:", len(collect(c.Works(ctx))) > 0)

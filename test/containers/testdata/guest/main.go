@@ -23,7 +23,8 @@ func main() {
 		device, err := unix.Open("/dev/fuse", unix.O_RDWR, 0)
 		check(err)
 		for _, path := range args {
-			check(unix.Mount("silent", path, "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other", device)))
+			check(unix.Mount("silent", path, "fuse", 0,
+				fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other", device)))
 		}
 		idle()
 	case "swap":
