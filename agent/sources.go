@@ -81,11 +81,8 @@ func (s Source) addTo(set *source.Set) error {
 		return set.AddSingle(s.Name, s.Path)
 	}
 	// Without a label, every container of the host would be served.
-	if key, _, _ := strings.Cut(
-		s.Label,
-		"=",
-	); key == "" || strings.TrimSpace(key) != key ||
-		strings.TrimSpace(s.Label) != s.Label {
+	key, _, _ := strings.Cut(s.Label, "=")
+	if key == "" || strings.TrimSpace(key) != key || strings.TrimSpace(s.Label) != s.Label {
 		return config.Invalid("source.label",
 			`a key or key=value without spaces around it is needed, such as "sluice=on", not %q`, s.Label)
 	}

@@ -33,10 +33,8 @@ func TestSourcesInTheConfig(t *testing.T) {
 	} {
 		text := strings.NewReplacer("DIR", dir, "; ", "\n").Replace(`state_dir = "DIR/state"; [[source]]; ` + source)
 		testkit.WriteFile(t, dir+"/conf/agent.toml", text)
-		if _, err := LoadConfig(
-			dir + "/conf/agent.toml",
-		); (err == nil) != (want == "") ||
-			err != nil && !strings.Contains(err.Error(), want) {
+		_, err := LoadConfig(dir + "/conf/agent.toml")
+		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v, want %q", source, err, want)
 		}
 	}

@@ -47,10 +47,8 @@ func New(cfg Config) (*Client, error) {
 		key:  secret.Token(strings.TrimSpace(cfg.Key)),
 		wait: Duration(defaultWait),
 	}
-	if u, err := url.Parse(
-		c.url,
-	); err != nil || u.Scheme != "https" || u.Host == "" || u.User != nil ||
-		u.RawQuery+u.Fragment != "" {
+	u, err := url.Parse(c.url)
+	if err != nil || u.Scheme != "https" || u.Host == "" || u.User != nil || u.RawQuery+u.Fragment != "" {
 		return nil, copywork.Errorf(copywork.InvalidRequest,
 			"the hub's URL must look like https://HOST:PORT; there is no plaintext mode").
 			WithRemedy("Set url in client.toml, or SLUICE_URL.")

@@ -173,9 +173,8 @@ func addFile(out *tar.Writer, name, path string) (sha256Hex string, err error) {
 	if err != nil {
 		return "", err
 	}
-	if err := out.WriteHeader(
-		&tar.Header{Name: name, Mode: 0o600, Size: info.Size(), ModTime: info.ModTime()},
-	); err != nil {
+	err = out.WriteHeader(&tar.Header{Name: name, Mode: 0o600, Size: info.Size(), ModTime: info.ModTime()})
+	if err != nil {
 		return "", err
 	}
 	return copyHashed(out, f)
@@ -200,10 +199,8 @@ type Restored struct {
 // invalidates all tickets, so that nothing is done twice.
 func Restore(ctx context.Context, stateDir, file string) (r Restored, err error) {
 	// The first pass only verifies, so that a damaged backup leaves no files behind.
-	if _, err := readBackup(
-		file,
-		func(_ string, fill func(io.Writer) error) error { return fill(io.Discard) },
-	); err != nil {
+	_, err = readBackup(file, func(_ string, fill func(io.Writer) error) error { return fill(io.Discard) })
+	if err != nil {
 		return r, err
 	}
 	err = create(stateDir, func(draft string) (err error) {

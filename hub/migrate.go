@@ -56,11 +56,8 @@ func Migrate(ctx context.Context, cfg Config) (m Migrated, err error) {
 	if !exists(source) {
 		source = cfg.path(migratedFile) // An earlier run has already renamed the store.
 	}
-	if home, err := db.ChangeHome(
-		ctx,
-		func(h *store.Home) error { return cfg.claimHome(h, source) },
-	); err != nil ||
-		home.Ready {
+	home, err := db.ChangeHome(ctx, func(h *store.Home) error { return cfg.claimHome(h, source) })
+	if err != nil || home.Ready {
 		return Migrated{Already: err == nil}, err
 	}
 	err = withStore(ctx, source, func(old *store.Store) (err error) {

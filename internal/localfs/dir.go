@@ -233,13 +233,8 @@ func (d *dir) Rename(oldName string, to tree.Dir, newName string, mode tree.Rena
 	if mode == tree.Overwrite {
 		return d.rename(oldName, dest, newName)
 	}
-	if err := d.renameAtomically(
-		oldName,
-		dest,
-		newName,
-		mode,
-	); !errors.Is(err, errors.ErrUnsupported) &&
-		!errors.Is(err, syscall.EINVAL) {
+	err := d.renameAtomically(oldName, dest, newName, mode)
+	if !errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, syscall.EINVAL) {
 		return err
 	}
 	return d.renameInSteps(oldName, dest, newName, mode)

@@ -79,15 +79,8 @@ func futimens(fd int, mtime time.Time) error {
 		return err
 	}
 	times := [2]unix.Timespec{{Nsec: unix.UTIME_OMIT}, ts}
-	if _, _, errno := unix.Syscall6(
-		unix.SYS_UTIMENSAT,
-		uintptr(fd),
-		0,
-		uintptr(unsafe.Pointer(&times)),
-		0,
-		0,
-		0,
-	); errno != 0 {
+	_, _, errno := unix.Syscall6(unix.SYS_UTIMENSAT, uintptr(fd), 0, uintptr(unsafe.Pointer(&times)), 0, 0, 0)
+	if errno != 0 {
 		return errno
 	}
 	return nil

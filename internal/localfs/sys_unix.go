@@ -23,8 +23,8 @@ func addInode(info *tree.Info, fi fs.FileInfo) {
 		info.UID = st.Uid
 		info.GID = st.Gid
 		info.Links = uint32(st.Nlink)
-		info.Device = uint64(st.Dev)
-		info.ID.Inode = st.Ino //nolint:unconvert // Dev is narrower on macOS
+		info.Device = uint64(st.Dev) //nolint:unconvert // Dev is narrower on macOS
+		info.ID.Inode = st.Ino
 		info.ChangeTime = changeTime(st)
 	}
 }

@@ -72,6 +72,7 @@ func (v Volume) ExplainDir(parent Dir, name, at string, err error) *copywork.Err
 	return v.Explain(at, err)
 }
 
+// NotDirectoryError returns the error for the entry f, which is where a directory is needed.
 func (v Volume) NotDirectoryError(at string, f Entry) *copywork.Error {
 	if f.Mode.Type() == fs.ModeSymlink {
 		return v.SymlinkError(at, f.LinkTarget)
@@ -80,6 +81,7 @@ func (v Volume) NotDirectoryError(at string, f Entry) *copywork.Error {
 		WithRemedy("Name a directory, or remove what is in the way.")
 }
 
+// SymlinkError returns the error for a symlink that would have to be followed.
 func (v Volume) SymlinkError(at, target string) *copywork.Error {
 	return copywork.Errorf(copywork.Symlink, "%s is a symlink to %q", at, target).WithRemedy(v.linkRemedy())
 }
@@ -91,10 +93,12 @@ func (v Volume) linkRemedy() string {
 	return "Sluice never follows links in a sandbox. Name the real path."
 }
 
+// IsDirectoryError returns the error for a directory that is where a file is needed.
 func IsDirectoryError(at, remedy string) *copywork.Error {
 	return copywork.Errorf(copywork.IsADirectory, "%s is a directory", at).WithRemedy(remedy)
 }
 
+// NotRegularError returns the error for a FIFO, socket or device.
 func NotRegularError(at string, mode fs.FileMode) *copywork.Error {
 	return copywork.Errorf(copywork.NotRegular, "%s is %s", at, typeName(mode)).
 		WithRemedy("Sluice copies only regular files, directories and the links inside them.")

@@ -12,6 +12,7 @@ type Job struct {
 	Progress func(n int64)
 }
 
+// Advance reports n more bytes of file content to Progress.
 func (j Job) Advance(n int64) {
 	if j.Progress != nil {
 		j.Progress(n)

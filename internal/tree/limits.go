@@ -57,6 +57,7 @@ type Meter struct {
 	bytes, entries int64
 }
 
+// AddEntry counts an entry, and fails if the copy or the path exceeds a limit.
 func (m *Meter) AddEntry(path string) error {
 	m.entries++
 	if m.entries > m.Limits.Entries {
@@ -65,6 +66,7 @@ func (m *Meter) AddEntry(path string) error {
 	return CheckPath(m.Limits, path)
 }
 
+// AddBytes counts bytes of file content, and fails if the copy exceeds its limit.
 func (m *Meter) AddBytes(n int64) error {
 	if n > int64(m.Limits.Bytes)-m.bytes {
 		return LimitError("max_bytes", "the copy is larger than the limit of %d bytes", m.Limits.Bytes).

@@ -36,6 +36,7 @@ func IsAbsolute(target string) bool {
 	return hasDrive || strings.HasPrefix(target, "/") || strings.HasPrefix(target, `\`)
 }
 
+// OutwardLinkError returns the reason for skipping a link that could lead outside the copy.
 func OutwardLinkError(path copywork.Path, target string) *copywork.Error {
 	return copywork.Errorf(copywork.Symlink,
 		"%s is a symlink to %q, which could lead out of the copy (--unsafe-links keeps it)", Relative(path), target)

@@ -100,6 +100,7 @@ func (v Volume) Find(path copywork.Path) (Entry, error) {
 	return f, err
 }
 
+// LookupIn describes the entry name of dir. It is not an error if there is none.
 func LookupIn(dir Dir, name string) (Entry, error) {
 	info, err := dir.Lstat(name)
 	f := Entry{Info: info, Exists: true}

@@ -223,9 +223,8 @@ func (s *fixture) localSpecial(tree hostile.Tree) {
 	box, _ := s.sandbox()
 	rig.Run(s.t, s.Command("cp", local+"/special", box+":/")).Fails(1, copywork.NotRegular)
 	rig.Run(s.t, s.Command("stage", box, local+"/link")).Fails(1, copywork.NotRegular)
-	if skips := skipsOf(
-		rig.Run(s.t, s.Command("cp", "--json", local+"/.", box+":/")),
-	); skips["special"] != copywork.NotRegular {
+	skips := skipsOf(rig.Run(s.t, s.Command("cp", "--json", local+"/.", box+":/")))
+	if skips["special"] != copywork.NotRegular {
 		s.t.Errorf("inside a local tree, the skips are %v", skips)
 	}
 	s.host.Untouched(s.t)

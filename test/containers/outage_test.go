@@ -167,10 +167,8 @@ func TestAListedMountThatHangs(t *testing.T) {
 func threadsInFUSE(t *testing.T, pid int) (n int) {
 	tasks := fmt.Sprintf("/proc/%d/task/", pid)
 	for _, task := range namesIn(t, tasks) {
-		if wchan, _ := os.ReadFile(
-			tasks + task + "/wchan",
-		); strings.Contains(string(wchan), "request_wait") ||
-			strings.Contains(string(wchan), "fuse") {
+		wchan, _ := os.ReadFile(tasks + task + "/wchan")
+		if strings.Contains(string(wchan), "request_wait") || strings.Contains(string(wchan), "fuse") {
 			n++
 		}
 	}

@@ -60,11 +60,8 @@ func TestEveryCommandAndFlagOnAPageExists(t *testing.T) {
 				t.Errorf("%s: there is no command %q", name, match[1])
 			}
 			for _, word := range rest {
-				if flag, _, _ := strings.Cut(
-					word,
-					"=",
-				); strings.HasPrefix(flag, "--") &&
-					!strings.Contains(found.help, " "+flag+" ") {
+				flag, _, _ := strings.Cut(word, "=")
+				if strings.HasPrefix(flag, "--") && !strings.Contains(found.help, " "+flag+" ") {
 					t.Errorf("%s: %s has no flag %s", name, found.name, flag)
 				}
 			}

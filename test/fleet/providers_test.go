@@ -50,9 +50,8 @@ func TestLsAndShow(t *testing.T) {
 	r := rig.Start(t, rig.Options{})
 	slowCopy(t, r)
 	p := show(r, "host")
-	if life := time.Until(
-		p.CertificateExpiresAt,
-	); p.State != "online" || p.Version == "" || p.QueueDepth != 1 || p.Address != "127.0.0.1" || life < 23*time.Hour ||
+	life := time.Until(p.CertificateExpiresAt)
+	if p.State != "online" || p.Version == "" || p.QueueDepth != 1 || p.Address != "127.0.0.1" || life < 23*time.Hour ||
 		life > 25*time.Hour {
 		t.Errorf("the provider is %+v", p)
 	}

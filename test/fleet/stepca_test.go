@@ -148,10 +148,8 @@ func TestOtherCertificatesOfStepCAPoseAsNobody(t *testing.T) {
 	config := s.TLS()
 	config.Certificates = []tls.Certificate{asHost}
 	_, err := s.dial(config).Report(t.Context(), &linkpb.ReportRequest{})
-	if err = link.FromStatus(
-		err,
-	); !errors.Is(err, copywork.Unauthenticated) ||
-		!strings.Contains(err.Error(), "no enrolled provider") {
+	err = link.FromStatus(err)
+	if !errors.Is(err, copywork.Unauthenticated) || !strings.Contains(err.Error(), "no enrolled provider") {
 		t.Errorf("posing as a host: %v", err)
 	}
 
@@ -195,12 +193,8 @@ func TestStepCARenewsHostsAndTheAPI(t *testing.T) {
 	host.Sandbox("box")
 	host.Start()
 	api := s.served(s.URL)[0]
-	if got := fmt.Sprint(
-		api.DNSNames,
-		api.IPAddresses,
-		api.ExtKeyUsage,
-	); !s.signed(api) ||
-		got != fmt.Sprint("[] [127.0.0.1] ", []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}) {
+	got := fmt.Sprint(api.DNSNames, api.IPAddresses, api.ExtKeyUsage)
+	if !s.signed(api) || got != fmt.Sprint("[] [127.0.0.1] ", []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}) {
 		t.Errorf("the API's certificate is from %s, for %s", api.Issuer, got)
 	}
 	s.outlive(api)

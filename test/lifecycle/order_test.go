@@ -81,12 +81,8 @@ func (s *fixture) requirePrompt(t *testing.T, b box) {
 	t.Helper()
 	var back strings.Builder
 	begin(func() (copywork.Receipt, error) {
-		if r, err := s.client.WriteFile(
-			t.Context(),
-			b.at("/small"),
-			strings.NewReader(b.name),
-			client.Options{},
-		); err != nil {
+		r, err := s.client.WriteFile(t.Context(), b.at("/small"), strings.NewReader(b.name), client.Options{})
+		if err != nil {
 			return r, err
 		}
 		return s.client.ReadFile(t.Context(), b.at("/small"), &back, client.Options{})

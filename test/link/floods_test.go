@@ -186,11 +186,8 @@ func TestAStrangerGetsEnoughToEnrollAndNoMore(t *testing.T) {
 	if answered != 16 {
 		t.Errorf("%d calls were answered on one connection", answered)
 	}
-	if said, err := s.send(
-		s.rawConn(s.TLS()),
-		linkpb.LinkService_Enroll_FullMethodName,
-		framed(1<<20, make([]byte, 1<<20)),
-	); err == nil {
+	said, err := s.send(s.rawConn(s.TLS()), linkpb.LinkService_Enroll_FullMethodName, framed(1<<20, make([]byte, 1<<20)))
+	if err == nil {
 		t.Errorf("the hub read a large message, and said %q", said)
 	}
 	s.unharmed()

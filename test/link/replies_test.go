@@ -84,9 +84,8 @@ func TestALyingReportFailsOnlyItsOwnWork(t *testing.T) {
 	} {
 		reports <- report
 		result := s.Sluice("cp", "--wait", "1s", "vm@liar:/file", "out")
-		if _, err := os.Lstat(
-			s.Path("out"),
-		); result.Exit == 0 || err == nil || len(result.Stderr) > 100<<10 ||
+		_, err := os.Lstat(s.Path("out"))
+		if result.Exit == 0 || err == nil || len(result.Stderr) > 100<<10 ||
 			strings.Contains(result.Stderr, "\x1b") {
 			t.Errorf("%s: exit %d, a file: %t, and %.200q", name, result.Exit, err == nil, result.Stderr)
 		}

@@ -257,10 +257,8 @@ func (h *host) upgrade(t *testing.T) {
 func (h *host) badConfig(t *testing.T) {
 	before, bad := h.status(t).PID, h.vars
 	bad.Sources = []map[string]string{{"type": "dir", "path": "/etc"}}
-	if result := h.play(
-		t,
-		bad,
-	); result.Exit == 0 || !strings.Contains(result.Stdout, "a system directory") ||
+	result := h.play(t, bad)
+	if result.Exit == 0 || !strings.Contains(result.Stdout, "a system directory") ||
 		h.status(t).PID != before {
 		t.Errorf("the role exits %d:\n%s", result.Exit, result.Stdout)
 	}

@@ -63,11 +63,8 @@ func (o operator) fleet(t *testing.T) {
 		{manual.Block(t, "docs/operations.md", "sluice_agent_version=1.4.0"), first},
 		{manual.Block(t, "docs/operations.md", "sluice_agent_version=1.5.0"), second},
 	} {
-		if _, list, _ := strings.Cut(
-			o.types(t, c.commands).Stdout,
-			"PLAY RECAP",
-		); !strings.Contains(list, "online") ||
-			!strings.Contains(list, c.version) {
+		_, list, _ := strings.Cut(o.types(t, c.commands).Stdout, "PLAY RECAP")
+		if !strings.Contains(list, "online") || !strings.Contains(list, c.version) {
 			t.Errorf("no host is online with version %s:\n%s", c.version, list)
 		}
 	}

@@ -32,12 +32,8 @@ func copies(b *testing.B, c *client.Client) {
 	const large = 256 * mib
 	small := testkit.NoiseString(1, 4<<10)
 	write := func(b *testing.B, name string, content io.Reader) {
-		if _, err := c.WriteFile(
-			b.Context(),
-			inBox(name),
-			content,
-			client.Options{Compress: copywork.CompressNever},
-		); err != nil {
+		_, err := c.WriteFile(b.Context(), inBox(name), content, client.Options{Compress: copywork.CompressNever})
+		if err != nil {
 			b.Error(err)
 		}
 	}

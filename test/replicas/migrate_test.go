@@ -104,11 +104,8 @@ func (w backends) aBackupRestoresAnywhere(t *testing.T) {
 		hubCommand(s.Rig, "restore", s.HubDir, backup).OK()
 		hubCommand(s.Rig, "migrate", s.HubDir).Fails(1, copywork.Conflict, "empty database")
 		config := filepath.Join(s.HubDir, "hub.toml")
-		if testkit.WriteFile(
-			t,
-			config,
-			strings.Replace(testkit.ReadFile(t, config), s.Settings, settings, 1),
-		); settings != "" {
+		testkit.WriteFile(t, config, strings.Replace(testkit.ReadFile(t, config), s.Settings, settings, 1))
+		if settings != "" {
 			hubCommand(s.Rig, "migrate", s.HubDir).OK()
 		}
 		s.StartHub()

@@ -32,10 +32,8 @@ func newDisk(t *testing.T, mkfsOptions ...string) disk {
 // mount switches off what would let ext4 cover for a missing fsync: its timed
 // commit, and its flush of a file that is renamed over another.
 func (d disk) mount() {
-	if result := rig.Run(
-		d.t,
-		exec.Command("mount", "-o", "loop,commit=600,noauto_da_alloc", d.image, d.dir),
-	); result.Exit != 0 {
+	result := rig.Run(d.t, exec.Command("mount", "-o", "loop,commit=600,noauto_da_alloc", d.image, d.dir))
+	if result.Exit != 0 {
 		testkit.Lacks(d.t, "it needs a loop device: "+result.Stderr)
 	}
 }
@@ -140,11 +138,8 @@ func TestDoneSurvivesAPowerCut(t *testing.T) {
 		// The control: a cut that loses nothing would let every case above pass.
 		s.Sluice("cp", "--no-fsync", "large", "box:/waived").OK()
 		s.cutPower()
-		if waived := filepath.Join(
-			s.Box,
-			"waived",
-		); rig.Exists(waived) &&
-			testkit.Digest(t, waived) == testkit.Digest(t, s.Path("large")) {
+		waived := filepath.Join(s.Box, "waived")
+		if rig.Exists(waived) && testkit.Digest(t, waived) == testkit.Digest(t, s.Path("large")) {
 			t.Error("a copy without fsync survived, so the cut shows nothing")
 		}
 	})

@@ -74,22 +74,13 @@ func TestAPassingErrorAtTheStartIsNotABadConfig(t *testing.T) {
 		return cmd.ProcessState.ExitCode(), log.String()
 	}
 	for _, errno := range []syscall.Errno{syscall.EIO, syscall.ENFILE} {
-		if exit, stderr := failing(
-			"hub.toml",
-			errno,
-			"serve",
-		); exit == 0 || exit == 78 ||
-			!strings.Contains(stderr, errno.Error()) {
+		exit, stderr := failing("hub.toml", errno, "serve")
+		if exit == 0 || exit == 78 || !strings.Contains(stderr, errno.Error()) {
 			t.Errorf("serve exits %d: %s", exit, stderr)
 		}
 		// A backup without the CA would restore a hub that no host trusts.
-		if exit, stderr := failing(
-			"ca",
-			errno,
-			"backup",
-			r.Path("backup.tar"),
-		); exit == 0 ||
-			!strings.Contains(stderr, errno.Error()) {
+		exit, stderr = failing("ca", errno, "backup", r.Path("backup.tar"))
+		if exit == 0 || !strings.Contains(stderr, errno.Error()) {
 			t.Errorf("backup exits %d: %s", exit, stderr)
 		}
 	}

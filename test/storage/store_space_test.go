@@ -158,11 +158,8 @@ func TestTheStoreGivesEachKeyAShareKeepsItsFloorAndShrinks(t *testing.T) {
 
 		for errors.Is(err, copywork.LimitExceeded) {
 			var more []string
-			if more, err = keepUntilRefused(
-				t,
-				clientWithNewKey(s.Rig),
-			); len(more) == 0 &&
-				errors.Is(err, copywork.LimitExceeded) {
+			more, err = keepUntilRefused(t, clientWithNewKey(s.Rig))
+			if len(more) == 0 && errors.Is(err, copywork.LimitExceeded) {
 				t.Fatalf("a new key has no share: %v", err)
 			}
 			kept = append(kept, more...)
@@ -219,13 +216,8 @@ func TestRefusalsDoNotFillTheHubsDisk(t *testing.T) {
 		s.leaveFree(storeFloor + 200<<10)
 		plain, path := s.HTTP(), "/v1/sandboxes/box/file?path="+strings.Repeat("x", 4000)
 		for range 100 {
-			if status, _, err := s.request(
-				t.Context(),
-				plain,
-				http.MethodGet,
-				path,
-				"wrong",
-			); status != http.StatusUnauthorized {
+			status, _, err := s.request(t.Context(), plain, http.MethodGet, path, "wrong")
+			if status != http.StatusUnauthorized {
 				t.Fatalf("got %d: %v", status, err)
 			}
 		}

@@ -143,11 +143,8 @@ func install(dir string, next issuer) error {
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
 		// An interrupted rotation leaves a valid key in its temporary file.
-		if stale, _ := filepath.Match(
-			"."+intermediateFile+"-*",
-			entry.Name(),
-		); stale ||
-			entry.Name() == firstCertificateFile {
+		stale, _ := filepath.Match("."+intermediateFile+"-*", entry.Name())
+		if stale || entry.Name() == firstCertificateFile {
 			_ = os.Remove(filepath.Join(dir, entry.Name()))
 		}
 	}

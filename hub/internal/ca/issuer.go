@@ -68,9 +68,8 @@ func verifyIntermediate(i issuer, root *x509.Certificate) error {
 			WithRemedy("Check the clock. " + rotate)
 	}
 	for _, usage := range extKeyUsages {
-		if _, err := i.cert.Verify(
-			x509.VerifyOptions{Roots: poolOf(root), KeyUsages: []x509.ExtKeyUsage{usage}},
-		); err != nil {
+		_, err := i.cert.Verify(x509.VerifyOptions{Roots: poolOf(root), KeyUsages: []x509.ExtKeyUsage{usage}})
+		if err != nil {
 			return invalid("the intermediate certificate does not verify under this hub's root: %v", err).WithRemedy(rotate)
 		}
 	}

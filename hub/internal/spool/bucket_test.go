@@ -161,9 +161,8 @@ func (e engines) credentialsComeFromEachSource(t *testing.T) {
 			at := e.location(servers.NewPrefix())
 			at.Role = c.role
 			_, err := spool.OpenBucket(t.Context(), db, at, "hub", spool.Limits{})
-			if got := fmt.Sprint(
-				err,
-			); (err == nil) != (c.refusal == "") || !strings.Contains(got, c.refusal) ||
+			got := fmt.Sprint(err)
+			if (err == nil) != (c.refusal == "") || !strings.Contains(got, c.refusal) ||
 				strings.Contains(got, "hunter") {
 				t.Errorf("got %v", err)
 			}

@@ -283,12 +283,8 @@ func onlyASealEndsABlob(s site) {
 	}
 	_, err := s.there.Freeze(s.Context(), id, blob.Seal{Generation: "a-0", Size: 3}, true)
 	testkit.Must(s, err)
-	if _, err := s.here.Begin(
-		s.Context(),
-		id,
-		asking("a", 1, 1),
-	); err == nil || write(w, "d") == nil ||
-		write(s.writing(s.here, id, asking("a", 0, 2)), "d") == nil {
+	_, err = s.here.Begin(s.Context(), id, asking("a", 1, 1))
+	if err == nil || write(w, "d") == nil || write(s.writing(s.here, id, asking("a", 0, 2)), "d") == nil {
 		s.Error("a frozen blob could be changed")
 	}
 	impatient, cancel := context.WithCancel(s.Context())

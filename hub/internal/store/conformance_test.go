@@ -101,13 +101,10 @@ func aFailureHarmsNoNeighbour(t *testing.T, stores [2]*Store) {
 		}
 		other := stores[(i+1)%2]
 		recalled, err := other.Lookup(t.Context(), repeat)
-		if _, missing := other.Work(
-			t.Context(),
-			w.ID,
-		); (missing == nil) != (refusal == nil) ||
-			(recalled != "") != (refusal == nil) {
-			return fmt.Errorf("refused with %q, and left the work %q and the repeat %q", refusal, missing,
-				recalled) //nolint:errorlint // as above
+		_, missing := other.Work(t.Context(), w.ID)
+		if (missing == nil) != (refusal == nil) || (recalled != "") != (refusal == nil) {
+			//nolint:errorlint // as above
+			return fmt.Errorf("refused with %q, and left the work %q and the repeat %q", refusal, missing, recalled)
 		}
 		return err
 	})
@@ -220,13 +217,14 @@ func newToken(t *testing.T, s *Store, uses int) string {
 
 func aTokenIsUsedAsOftenAsItSays(t *testing.T, stores [2]*Store) {
 	token := newToken(t, stores[0], 3)
-	if won := race(
+	won := race(
 		t,
 		stores,
 		30,
 		errRefused,
 		func(s *Store, i int) error { return enroll(t, s, token, fmt.Sprint(i), fmt.Sprint(i)) },
-	); won != 3 {
+	)
+	if won != 3 {
 		t.Errorf("%d hosts enrolled with a token for 3", won)
 	}
 }
@@ -237,13 +235,14 @@ func aNameGoesToOneHost(t *testing.T, stores [2]*Store) {
 		for i := range tokens {
 			tokens[i] = newToken(t, stores[0], 1)
 		}
-		if won := race(
+		won := race(
 			t,
 			stores,
 			len(tokens),
 			ErrNameTaken,
 			func(s *Store, i int) error { return enroll(t, s, tokens[i], fmt.Sprint(round), tokens[i]) },
-		); won != 1 {
+		)
+		if won != 1 {
 			t.Fatalf("%d hosts got one name", won)
 		}
 	}

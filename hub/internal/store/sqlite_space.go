@@ -140,10 +140,8 @@ func (e *sqliteEngine) reclaim(ctx context.Context, floor *config.Size) error {
 func (e *sqliteEngine) dropFreePages(ctx context.Context, f footprint) (tried bool, err error) {
 	const incremental = 2
 	var mode int
-	if err := e.betweenGroups(
-		ctx,
-		func() error { return e.conn.query(ctx, into(&mode), `PRAGMA auto_vacuum`) },
-	); err != nil {
+	err = e.betweenGroups(ctx, func() error { return e.conn.query(ctx, into(&mode), `PRAGMA auto_vacuum`) })
+	if err != nil {
 		return false, err
 	}
 	if mode != incremental {

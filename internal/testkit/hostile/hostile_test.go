@@ -39,12 +39,8 @@ func TestNaiveCopierIsCaught(t *testing.T) {
 				t.Errorf("interleaving missed it: %v", f)
 			}
 			deadline := time.Now().Add(testkit.Patience)
-			if f := h.Force(
-				t,
-				race,
-				1,
-				func(f Figures) bool { return f.Escapes > 0 || time.Now().After(deadline) },
-			); f.Escapes == 0 {
+			f := h.Force(t, race, 1, func(f Figures) bool { return f.Escapes > 0 || time.Now().After(deadline) })
+			if f.Escapes == 0 {
 				t.Errorf("force missed it: %v", f)
 			}
 		})

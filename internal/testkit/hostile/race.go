@@ -124,9 +124,10 @@ func (h *Host) Interleave(t testing.TB, race Race, undoWithin int) (f Figures) {
 				n := 0
 				err := race.Attempt(s.root, func() {
 					n++
-					if n == at {
+					switch n {
+					case at:
 						began = s.begin(swap)
-					} else if n == at+undo {
+					case at + undo:
 						s.end(swap, began)
 					}
 				})

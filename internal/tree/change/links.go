@@ -21,12 +21,8 @@ func (u *unpacker) createSymlink(dir tree.Dir, path copywork.Path, target string
 		return u.skip(path, tree.OutwardLinkError(path, target))
 	}
 	name := path.Base().String()
-	if err := u.createOrReplace(
-		dir,
-		name,
-		func() error { return dir.Symlink(target, name, attr) },
-	); err != nil || !guarded ||
-		!u.merges {
+	err := u.createOrReplace(dir, name, func() error { return dir.Symlink(target, name, attr) })
+	if err != nil || !guarded || !u.merges {
 		return err
 	}
 	return u.links.add(path)
@@ -63,11 +59,8 @@ func (u *unpacker) createHardLink(dir tree.Dir, path copywork.Path, target strin
 	}
 	defer staging.Release(parent)
 	name := path.Base().String()
-	if err := u.createOrReplace(
-		dir,
-		name,
-		func() error { return parent.Link(from.Base().String(), dir, name) },
-	); err != nil {
+	err = u.createOrReplace(dir, name, func() error { return parent.Link(from.Base().String(), dir, name) })
+	if err != nil {
 		return err
 	}
 	u.job.Receipt.Files++

@@ -50,6 +50,7 @@ type Archive struct {
 	HeaderBytes int64
 }
 
+// OpenArchive starts to read a tar, which may be plain, gzip or zstd.
 func OpenArchive(blob io.Reader) (*Archive, error) {
 	content, err := detectFormat(blob)
 	if err != nil {

@@ -151,6 +151,7 @@ func (w *trackedReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// BadArchive returns the error for a tar or a compressed stream that is malformed.
 func BadArchive(format string, args ...any) *copywork.Error {
 	return copywork.Errorf(copywork.BadArchive, format, args...).
 		WithRemedy("Nothing was changed. Send a whole tar: plain, gzip or zstd.")

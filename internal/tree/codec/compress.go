@@ -54,6 +54,7 @@ var (
 	}}
 )
 
+// NewCompressor returns a compressor that writes to w. With always, it compresses every segment.
 func NewCompressor(w io.Writer, always bool) *Compressor {
 	return &Compressor{w: w, always: always, now: time.Now}
 }

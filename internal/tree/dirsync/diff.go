@@ -186,10 +186,8 @@ func (d *Diff) skipReason(src *node, rel string) *copywork.Error {
 	case record.BadName:
 		return copywork.Errorf(copywork.InvalidPath, "%q is not a name that Sluice can copy", rel)
 	case record.Link:
-		if path, _ := copywork.ParsePath(
-			rel,
-		); d.rules.GuardLinks &&
-			tree.CouldLeave(path, src.Text) { // its names were checked
+		path, _ := copywork.ParsePath(rel)
+		if d.rules.GuardLinks && tree.CouldLeave(path, src.Text) { // its names were checked
 			return tree.OutwardLinkError(path, src.Text)
 		}
 	}

@@ -107,11 +107,12 @@ func (n *node) child(name string) *node {
 	if n == nil {
 		return nil
 	}
-	if i, ok := slices.BinarySearchFunc(
+	i, ok := slices.BinarySearchFunc(
 		n.children,
 		name,
 		func(c node, name string) int { return strings.Compare(c.Name, name) },
-	); ok {
+	)
+	if ok {
 		return &n.children[i]
 	}
 	return nil

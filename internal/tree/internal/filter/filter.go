@@ -17,6 +17,7 @@ type Filter struct {
 	include, exclude *patternmatcher.PatternMatcher // nil if there are none
 }
 
+// New compiles a selection's patterns.
 func New(sel copywork.Selection) (f Filter, err error) {
 	if f.include, err = compile(sel.Include); err == nil {
 		f.exclude, err = compile(sel.Exclude)
@@ -95,6 +96,7 @@ func reachesBelow(m *patternmatcher.PatternMatcher, negated bool, dir string) bo
 	return false
 }
 
+// NoMatchError returns the error for include patterns that matched nothing.
 func NoMatchError(sel copywork.Selection) error {
 	return copywork.Errorf(copywork.NotFound, "nothing matches %q", sel.Include).
 		WithRemedy("Patterns are relative to the source; **/ matches any depth. --allow-empty accepts no match.")

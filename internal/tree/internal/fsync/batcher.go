@@ -26,6 +26,7 @@ type Batcher struct {
 	err      error
 }
 
+// File is a file or directory that can be synced and closed.
 type File interface {
 	Sync() error
 	Close() error
@@ -38,6 +39,7 @@ const (
 	ownDescriptors = 2
 )
 
+// NewBatcher returns an empty batcher. With skip, it only closes the files, and does not sync them.
 func NewBatcher(skip bool) *Batcher {
 	return &Batcher{disabled: skip, descriptors: tree.DescriptorBudget.NewLoan()}
 }

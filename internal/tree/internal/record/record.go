@@ -35,8 +35,10 @@ type Record struct {
 	Text string
 }
 
+// Kind says what a record describes. Its values are part of the format.
 type Kind uint8
 
+// The kinds of record. Of an entry that is Excluded or of any later kind, only the name is known.
 const (
 	end Kind = iota
 	File
@@ -47,14 +49,16 @@ const (
 	Passage
 	// Obstacle is a directory whose place a file or link is to take.
 	Obstacle
-	// Of the rest, only the name is known.
 	Excluded
 	Mount
 	Vanished
 	BadName
 )
 
-func (k Kind) IsDir() bool    { return k >= Dir && k <= Obstacle }
+// IsDir reports whether the record describes a directory of any kind.
+func (k Kind) IsDir() bool { return k >= Dir && k <= Obstacle }
+
+// Selected reports whether the patterns selected the entry.
 func (k Kind) Selected() bool { return k >= File && k <= Dir }
 
 // Append takes the depth of the record's name, which is 0 for the top.
@@ -72,6 +76,7 @@ func Append(out []byte, depth int, r Record) []byte {
 	return out
 }
 
+// AppendEnd appends the record that ends a list.
 func AppendEnd(out []byte) []byte { return Append(out, 0, Record{}) }
 
 // Reader decodes records from untrusted input. After its first failure, every level ends, and Finish returns the
@@ -91,11 +96,15 @@ type Reader struct {
 const (
 	// maxTotalBytes bounds the paths and texts of all records together.
 	maxTotalBytes = 512 << 20
-	MaxText       = 32 << 10
+
+	// MaxText is the longest name or text in a record.
+	MaxText = 32 << 10
 )
 
+// ErrMalformed says that the input is not a complete list of records.
 var ErrMalformed = copywork.Errorf(copywork.BadArchive, "the list of files is malformed or cut short")
 
+// NewReader reads the version and the top record. [Reader.Finish] returns any failure.
 func NewReader(in io.Reader, limits tree.Limits) *Reader {
 	r := &Reader{in: bufio.NewReaderSize(in, MaxText), limits: limits, bytesLeft: maxTotalBytes, pathLengths: []int{-1}}
 	version, err := r.in.ReadByte()
@@ -115,6 +124,7 @@ func NewReader(in io.Reader, limits tree.Limits) *Reader {
 	return r
 }
 
+// Fail ends the reading with err, unless err is nil or the reader has already failed.
 func (r *Reader) Fail(err error) {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		err = ErrMalformed
