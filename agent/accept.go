@@ -21,7 +21,8 @@ import (
 // takeOffer gives a work its place in the scheduler at once, but acknowledges the work only once it is in the queue.
 // If takeOffer returns an error, the agent must reconnect, which makes the hub repeat the offer.
 func (a *agent) takeOffer(ctx context.Context, hub *control, in *linkpb.Offer) error {
-	offer, err := link.DecodeOffer(in)
+	// An offer that cannot be decoded is refused below, unless the agent already knows its work.
+	offer, refusal := link.DecodeOffer(in)
 	state, open := a.scheduler.Lookup(offer.Work.ID)
 	if state == sched.Unknown {
 		if ended, err := a.reportAgain(ctx, offer.Work.ID); ended || err != nil {
@@ -34,13 +35,13 @@ func (a *agent) takeOffer(ctx context.Context, hub *control, in *linkpb.Offer) e
 	case state == sched.Active:
 		a.scheduler.Update(offer, hub.acknowledge)
 		return nil
-	case err == nil:
-		err = a.checkOffer(offer, open)
+	case refusal == nil:
+		refusal = a.checkOffer(offer, open)
 	}
 	j := a.scheduler.AddOffered(offer)
-	if err != nil {
+	if refusal != nil {
 		a.scheduler.Finish(j)
-		a.tasks.Go(func() { a.refuse(ctx, offer.Work, err) })
+		a.tasks.Go(func() { a.refuse(ctx, offer.Work, refusal) })
 		return nil //nolint:nilerr // the refusal is reported to the hub, and the link goes on
 	}
 	a.scheduler.Update(offer, hub.acknowledge)

@@ -58,9 +58,13 @@ func (c *Client) copyIn(
 		Placement: opts.placement(to.directory || stage || len(paths) > 1),
 	}
 	req.Placement.Private = stage
-	// A single source is sent without its name, so that the receiver can give it another name.
-	if one := &sources.items[0]; len(paths) == 1 && (!stage || !one.Path.IsRoot() && !opts.Replace) {
-		req.Placement.Name, one.Name = one.Name, copywork.Name{}
+	// A single source is sent without its name, so that the receiver can give it another name. Stage does that only
+	// for a file, and not with Replace, which must swap the whole destination folder.
+	first := &sources.items[0]
+	stagesOneFile := !first.Path.IsRoot() && !opts.Replace
+	if len(paths) == 1 && (!stage || stagesOneFile) {
+		req.Placement.Name = first.Name
+		first.Name = copywork.Name{}
 	} else {
 		sel.Format = copywork.FormatTar
 	}

@@ -97,8 +97,9 @@ func (u *upload) refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A refused HEAD has no body that says why. If the work still needs bytes, waiting for it would never end.
 	u.receipt = r
+	// The work is still pending only if the hub refused the HEAD in connect without saying why. Waiting for such a work
+	// would never end.
 	if r.State == copywork.StatePending {
 		return u.unreachable(errors.New("it would not say how far the upload has come"))
 	}

@@ -117,7 +117,7 @@ func explainOpen(path string, err error) error {
 	return fmt.Errorf("%w: %w", errDamaged, err)
 }
 
-// create builds the file under a temporary name, so that a crash cannot leave half a queue at path.
+// create builds the file under a staging name, so that a crash cannot leave half a queue at path.
 func create(path string) error {
 	id := strings.ToLower(rand.Text())
 	temp := path + ".new-" + id

@@ -59,16 +59,19 @@ func (s Sender) Send(ctx context.Context, produce func(*Writer) error) (*Sealed,
 		}
 		sealed, err := w.run(produce)
 		spooled = w.spooled
-		switch lost := errors.Is(err, ErrStale); {
+		lost := errors.Is(err, ErrStale)
+		isLast := attempt+1 == maxAttempts
+		readAgain := errors.Is(err, copywork.SourceChanged) && !s.Once && !isLast
+		switch {
+		case !lost && !readAgain:
+			return sealed, err
 		case lost && s.Once:
 			return nil, copywork.Errorf(copywork.HubUnreachable,
 				"the hub lost part of the upload, and a pipe cannot be rewound").
 				WithRemedy("Nothing was changed. Run the command again, or copy from a file, which can always resume.")
-		case lost && attempt+1 == maxAttempts:
+		case lost && isLast:
 			return nil, copywork.Errorf(copywork.HubUnreachable, "the hub lost part of the upload %d times", maxAttempts).
 				WithRemedy("Try again.")
-		case !lost && (s.Once || !errors.Is(err, copywork.SourceChanged) || attempt+1 == maxAttempts):
-			return sealed, err
 		}
 		if err := delays.Wait(ctx); err != nil {
 			return nil, err

@@ -6,7 +6,7 @@
 // process share. Each job has a package of its own:
 //
 //   - pack turns files and trees into a blob.
-//   - change unpacks a blob under a hidden name and publishes it. It also removes, moves and makes directories.
+//   - change unpacks a blob under a staging name and publishes it. It also removes, moves and makes directories.
 //   - dirsync indexes and compares two directories, and carries the difference with pack and change.
 //   - listing describes a path or lists a directory.
 //   - codec compresses and decompresses blobs, and reads tars.

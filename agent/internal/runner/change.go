@@ -27,7 +27,7 @@ func (r *run) copyIn(ctx context.Context, unpack unpacker) error {
 		return r.copyInFence(ctx, unpack, targets)
 	}
 	err = r.stageAndPublish(ctx, unpack, func(target copywork.Path) (func(), error) {
-		r.Turn.Publish(target)
+		r.Turn.EnteringFence(target)
 		return r.beginWrite(ctx, target)
 	})
 	// Either other work replaced or removed a directory above the staging area, or the upload could not wait for the
@@ -88,7 +88,7 @@ func (r *run) stageAndPublish(
 	return r.commit(ctx, plan)
 }
 
-// An unpacker unpacks the input of an upload under a temporary name. It is called again if the input starts over.
+// An unpacker unpacks the input of an upload under a staging name. It is called again if the input starts over.
 type unpacker func(ctx context.Context, r *run, shape copywork.Shape, in io.Reader) (*change.Staged, error)
 
 func unpackCopy(ctx context.Context, r *run, shape copywork.Shape, in io.Reader) (*change.Staged, error) {

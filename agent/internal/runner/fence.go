@@ -12,8 +12,8 @@ type Turn interface {
 	// Locate gives the deepest directory that exists on the way to each of a change's paths. It returns false if
 	// the change then turns out to overlap work for which it must wait.
 	Locate(directories []copywork.Path) bool
-	// Publish says that a staged upload is about to enter the fence at target.
-	Publish(target copywork.Path)
+	// EnteringFence says that a staged upload is about to enter the fence at target.
+	EnteringFence(target copywork.Path)
 	// Yield calls wait without the run's slot, and returns its error once the run has a slot again or ctx has
 	// ended. It returns false, without calling wait, if too many runs are waiting with open files already.
 	Yield(ctx context.Context, wait func() error) (yielded bool, err error)

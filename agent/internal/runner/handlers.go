@@ -10,7 +10,8 @@ import (
 // handlers has one row for each operation in internal/op. No other code in this package names a kind of work, and a
 // kind that has no row fails as unsupported.
 //
-// To add a read, write a [producer] in read.go, and add a row like that of KindOut.
+// To add a read, write a [producer] in read.go, and add a row like that of KindStat. Leave out readDepth if the read
+// covers the whole tree at its path.
 var handlers = map[copywork.Kind]handler{
 	copywork.KindOut:     {run: reading(sendCopy)},
 	copywork.KindSyncOut: {run: reading(sendWanted)},

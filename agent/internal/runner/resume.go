@@ -67,7 +67,7 @@ func (r *run) complete(c Commitment) error {
 			return err
 		}
 	}
-	// This work may have been preparing a parent under a temporary name, when another work made that parent.
+	// This work may have been preparing a parent under a staging name, when another work made that parent.
 	_ = r.sweep() // if this fails, the result says that a cleanup is needed
 	return nil
 }

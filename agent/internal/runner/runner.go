@@ -1,5 +1,6 @@
-// Package runner runs one work in its sandbox. It opens the sandbox, enters the fence, and calls the operation's
-// handler, which reaches files only through guestfs. It journals each step that a crash must not undo or repeat.
+// Package runner runs one work in its sandbox. It opens the sandbox and calls the operation's handler, which enters the
+// fence when it needs to, and reaches files only through guestfs. The runner journals each step that a crash must not
+// undo or repeat.
 //
 // Start reading at [Runner.Run], and at the table in handlers.go.
 package runner
@@ -141,7 +142,8 @@ func (r *Runner) Run(ctx context.Context, task Task) (Result, *Again) {
 		run := r.start(task)
 		run.untidy = untidy
 		var runErr error
-		finished := run.watch(ctx, func() { runErr = run.inSandbox(func() error { return run.dispatch(ctx) }) })
+		dispatch := func() error { return run.dispatch(ctx) }
+		finished := run.watch(ctx, func() { runErr = run.inSandbox(dispatch) })
 		switch {
 		case !finished && task.Agent.Err() != nil:
 			return Result{}, &Again{Cause: ErrStopped}

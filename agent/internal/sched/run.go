@@ -58,8 +58,8 @@ func (r *Run) Locate(directories []copywork.Path) (free bool) {
 	return true
 }
 
-// Publish implements [runner.Turn].
-func (r *Run) Publish(target copywork.Path) {
+// EnteringFence implements [runner.Turn].
+func (r *Run) EnteringFence(target copywork.Path) {
 	r.scheduler.mu.Lock()
 	defer r.scheduler.mu.Unlock()
 	r.Job.paths.fenced = true

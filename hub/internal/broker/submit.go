@@ -167,7 +167,7 @@ func (b *Broker) enqueue(ctx context.Context, w work.Work, idempotencyKey store.
 	if err := encryptEnv(&w, link); err != nil {
 		return "", err
 	}
-	work.Bind(&w, link.Queue, b.Now().Add(b.Limits.WorkTimeout))
+	work.AssignQueue(&w, link.Queue, b.Now().Add(b.Limits.WorkTimeout))
 	if w, err = b.add(ctx, w, idempotencyKey, func(load store.Load) error { return hasRoom(link, w, load) }); err != nil {
 		return "", err
 	}

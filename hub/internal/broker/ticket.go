@@ -254,7 +254,7 @@ func (b *Broker) Claim(p *Pass) (err error) {
 		}
 		leave = b.callers.arrive(bearerOf(w.ID))
 		if w.Phase() == work.Unclaimed {
-			work.Bind(w, link.Queue, now.Add(b.Limits.WorkTimeout))
+			work.AssignQueue(w, link.Queue, now.Add(b.Limits.WorkTimeout))
 		}
 		return work.Claim(w, p.bearer.Claim, now)
 	})

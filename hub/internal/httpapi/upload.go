@@ -26,7 +26,7 @@ type upload struct {
 	more bool
 	// resumable says that the sender can resume after its connection breaks.
 	resumable bool
-	// empty says that Upload-Length is 0, which Begin cannot tell from an unknown length.
+	// empty says that Upload-Length is 0. In UploadPart, a Length of 0 means that the length is unknown.
 	empty bool
 }
 

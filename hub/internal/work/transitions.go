@@ -17,8 +17,8 @@ import (
 // so every transition can safely be repeated.
 var ErrUnchanged = errors.New("unchanged")
 
-// Bind gives a work to an agent's queue, and puts it at the end of that provider's order.
-func Bind(w *Work, queue string, expires time.Time) {
+// AssignQueue gives a work to an agent's queue, and puts it at the end of that provider's order.
+func AssignQueue(w *Work, queue string, expires time.Time) {
 	w.Queue = queue
 	w.Seq = Enqueue
 	w.Expires = expires

@@ -38,7 +38,7 @@ var events = map[string]func(w *Work) error{
 		if w.Phase() != Unclaimed {
 			return ErrUnchanged
 		}
-		Bind(w, "queue", now)
+		AssignQueue(w, "queue", now)
 		return Claim(w, "", now)
 	},
 	"accept": enqueued(func(w *Work) error { return Accept(w, "1") }),
@@ -78,7 +78,7 @@ func newWorks() (works []Work) {
 		}
 		for _, base.Detached = range []bool{false, true} {
 			w := base
-			Bind(&w, "queue", now)
+			AssignQueue(&w, "queue", now)
 			works = append(works, w)
 			if operation.HasInput() {
 				w.Blob = someBlob

@@ -88,7 +88,7 @@ func Sweep(v tree.Volume, id string, path copywork.Path) error {
 	return sweep(v, path, stagingName(id), parentName(id), deletionsName(id))
 }
 
-// sweep removes the hidden names from each directory on the way to path.
+// sweep removes the staging names from each directory on the way to path.
 func sweep(v tree.Volume, path copywork.Path, hidden ...string) error {
 	dir := v.Root
 	defer func() { v.Release(dir) }()

@@ -237,8 +237,8 @@ func withParents(v tree.Volume, plan Plan, path copywork.Path, use func(tree.Dir
 
 func parentName(id string) string { return stagingName(id) + "-parent" }
 
-// makeDir prepares a directory under a hidden name and then renames it, so that no crash can leave it in place with the
-// wrong owner or mode. It is not an error if another work makes the directory first.
+// makeDir prepares a directory under a staging name and then renames it, so that no crash can leave it in place with
+// the wrong owner or mode. It is not an error if another work makes the directory first.
 func makeDir(plan Plan, parent tree.Dir, name string, attr tree.Attr) (tree.Dir, error) {
 	hidden := parentName(plan.Work)
 	if err := parent.Mkdir(hidden, defaultDirMode); err != nil && !errors.Is(err, fs.ErrExist) {

@@ -17,7 +17,7 @@ import (
 	"example.com/sluice/internal/tree/internal/fsync"
 )
 
-// Staged is a copy that has fully arrived, is verified and durable, and waits under a hidden name on its destination's
+// Staged is a copy that has fully arrived, is verified and durable, and waits under a staging name on its destination's
 // filesystem.
 type Staged struct {
 	v         tree.Volume
@@ -40,9 +40,9 @@ type Staged struct {
 	sync          *syncState // nil for a copy
 }
 
-// Stage unpacks blob under a hidden name near dst. It reads blob to its end, so blob must fail instead of ending if its
-// bytes are not the sender's. After an error, nothing is left behind. Otherwise the caller must Discard or Close the
-// result.
+// Stage unpacks blob under a staging name near dst. It reads blob to its end, so blob must fail instead of ending if
+// its bytes are not the sender's. After an error, nothing is left behind. Otherwise the caller must Discard or Close
+// the result.
 func Stage(
 	ctx context.Context,
 	v tree.Volume,
@@ -109,10 +109,11 @@ func (s *Staged) locate(dst copywork.Path) error {
 	s.merges = there.Mode.IsDir() && !replace
 	s.top = s.topAttr(there)
 
-	// A merge stages inside its target, which may be all that is writable, unless
-	// the target is read-only as an earlier copy of the same tree would have left it.
+	// A merge stages inside its target, which may be the only writable directory. It stages beside the target if that
+	// is read-only in the way that an earlier copy of the same tree would have left it.
 	near := target.Dir()
-	if s.merges && (!isLocked(there.Mode) || !isLocked(s.top.Mode) && !s.takesSourceAttrs()) {
+	lockedByEarlierCopy := isLocked(there.Mode) && (isLocked(s.top.Mode) || s.takesSourceAttrs())
+	if s.merges && !lockedByEarlierCopy {
 		near = target
 	}
 	if s.anchor, s.plan.Anchor, err = s.v.Descend(near); err != nil {
