@@ -12,6 +12,9 @@ import (
 // log line written as an escape: control characters, direction overrides and
 // bytes that are not UTF-8.
 func Printable(s string) string {
+	if !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return s // Most text is plain ASCII, which needs no lookups in Unicode's tables.
+	}
 	var b strings.Builder
 	for len(s) > 0 {
 		r, size := utf8.DecodeRuneInString(s)

@@ -140,6 +140,9 @@ type declaredSum struct {
 // parseDigests reads a field in the form of RFC 9530, RFC 3230 or RFC 1864. It passes over unknown
 // algorithms, as those allow, but a field that is present must have an algorithm that is known.
 func parseDigests(section http.Header, field string) (sums []declaredSum, err error) {
+	if !hasHeader(section, field) {
+		return nil, nil
+	}
 	unusable := copywork.Errorf(copywork.InvalidRequest, "%s is malformed, or has no algorithm that the hub knows", field).
 		WithRemedy("The hub checks sha-256, sha-512 and md5, in base64, as in Content-Digest: sha-256=:BASE64:.")
 	for _, member := range listHeader(section, field) {
@@ -159,7 +162,7 @@ func parseDigests(section http.Header, field string) (sums []declaredSum, err er
 		}
 		sums = append(sums, declaredSum{algorithm, sum})
 	}
-	if len(sums) == 0 && hasHeader(section, field) {
+	if len(sums) == 0 {
 		return nil, unusable
 	}
 	return sums, nil

@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"bytes"
 	"encoding/json"
 	"slices"
 	"strings"
@@ -27,6 +28,13 @@ func checkRequest(r copywork.Request) error {
 // applyPathEndings gives "/" and "/." at the end of a change's paths the meaning that they have in a
 // query. A [copywork.Path] drops them, so they are read from the submission as it was written.
 func applyPathEndings(r *copywork.Request, submission []byte) error {
+	// Most submissions have no such ending and no escape that could spell one, and need not be parsed a second time.
+	mayHaveEnding := slices.ContainsFunc([]string{`/"`, `/."`, `\`}, func(text string) bool {
+		return bytes.Contains(submission, []byte(text))
+	})
+	if !mayHaveEnding {
+		return nil
+	}
 	var written struct{ Request struct{ Path, To any } }
 	if err := json.Unmarshal(submission, &written); err != nil {
 		return err

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/disk"
 	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/config"
@@ -97,9 +98,9 @@ func (u *usage) addLocked(key string, c charge) {
 
 // capacity is what an engine's disk allows.
 type capacity struct {
-	// room is how much the store may grow, and atFloor is the error for a record that needs more.
-	room    int64
-	atFloor *copywork.Error
+	// room is how much the store may grow, and space describes the disk, for the error when a record needs more.
+	room  int64
+	space disk.Space
 	// share is the most that one key may take.
 	share int64
 }
@@ -108,9 +109,9 @@ var unlimited = capacity{room: math.MaxInt64, share: math.MaxInt64}
 
 // checkFloor refuses a small record that belongs to no key's share, if the disk is at its floor.
 func (s *Store) checkFloor(ctx context.Context, tx transaction) error {
-	disk, err := s.capacity(ctx, tx, s.limits)
-	if err == nil && disk.room < rowOverhead {
-		return Refusal{cause: disk.atFloor}
+	free, err := s.capacity(ctx, tx, s.limits)
+	if err == nil && free.room < rowOverhead {
+		return Refusal{cause: free.space.AtFloor("store")}
 	}
 	return err
 }
@@ -121,21 +122,21 @@ func (s *Store) reserve(ctx context.Context, tx transaction, key string, c charg
 		s.usage.add(key, c)
 		return nil
 	}
-	disk, err := s.capacity(ctx, tx, s.limits)
+	free, err := s.capacity(ctx, tx, s.limits)
 	if err != nil {
 		return err
 	}
 	share, limit := s.limits.Quota, "quota_bytes"
-	if disk.share < share {
-		share, limit = disk.share, "a quarter of the disk"
+	if free.share < share {
+		share, limit = free.share, "a quarter of the disk"
 	}
 	s.usage.mu.Lock()
 	defer s.usage.mu.Unlock()
 	used := s.usage.current.byKey[key]
 	need := c.stored + c.reserved
 	switch {
-	case need > disk.room:
-		return Refusal{cause: disk.atFloor}
+	case need > free.room:
+		return Refusal{cause: free.space.AtFloor("store")}
 	case used.stored >= share:
 		return Refusal{key, copywork.Errorf(copywork.LimitExceeded,
 			"the open works and small copies of the key %s take its limit of %d bytes in the hub's store (%s)",
@@ -145,7 +146,7 @@ func (s *Store) reserve(ctx context.Context, tx transaction, key string, c charg
 		return Refusal{key, copywork.Errorf(copywork.Busy,
 			"the outputs of the open works of the key %s may take its limit of %d bytes in the hub's store (%s)",
 			key, share, limit).WithRemedy("Try again when some have ended.")}
-	case need+max(s.usage.current.reserved, 0) > disk.room:
+	case need+max(s.usage.current.reserved, 0) > free.room:
 		return Refusal{cause: copywork.Errorf(copywork.Busy,
 			"the room that the hub's store has left is reserved for the outputs of open works (min_free_bytes)").
 			WithRemedy("Try again when some have ended.")}

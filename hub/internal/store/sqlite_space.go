@@ -87,7 +87,7 @@ func (e *sqliteEngine) capacity(ctx context.Context, tx transaction, limits *Lim
 	}
 	// A floor that is lower than the reserve must not let new records have the reserve's space.
 	owed := max(e.reserveSize()-f.reserve-f.Floor, 0)
-	return capacity{room: e.spare(f) + f.unused - owed, atFloor: f.AtFloor("store"), share: f.Total / 4}, nil
+	return capacity{room: e.spare(f) + f.unused - owed, space: f.Space, share: f.Total / 4}, nil
 }
 
 // spendReserve deletes the reserve file if the disk has too little space for the WAL.
