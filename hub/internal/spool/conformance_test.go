@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -41,6 +42,7 @@ func conform(t *testing.T, open func(*testing.T) site) {
 		"RivalWaitsUntilTheWriterHasStayedAway": rivalWaitsUntilTheWriterHasStayedAway,
 		"ReaderFollowsTheWriter":                readerFollowsTheWriter,
 		"ResumeKeepsAllThatArrived":             resumeKeepsAllThatArrived,
+		"ReaderOpensWhileTheWriterResumes":      readerOpensWhileTheWriterResumes,
 		"ReaderIsCutOffByANewGeneration":        readerIsCutOffByANewGeneration,
 		"OnlyASealEndsABlob":                    onlyASealEndsABlob,
 		"DamageIsNeverDelivered":                damageIsNeverDelivered,
@@ -259,6 +261,32 @@ func resumeKeepsAllThatArrived(s site) {
 	}
 	testkit.Must(s, write(second, "after"))
 	s.wantSealed(id, before+"after")
+}
+
+// Resuming updates the head that a new reader takes its shape from. The race detector judges their locking.
+func readerOpensWhileTheWriterResumes(s site) {
+	id := s.newBlob("key")
+	begin := asking("a", 1, 1)
+	begin.Shape.Format = copywork.FormatFile
+	s.writing(s.here, id, begin, "first").End()
+	var readers sync.WaitGroup
+	defer readers.Wait()
+	for range 20 {
+		readers.Go(func() {
+			r, err := s.there.Read(s.Context(), id, "", 0)
+			if err != nil {
+				s.Error(err)
+				return
+			}
+			defer r.Close()
+			if r.Shape.Format != copywork.FormatFile {
+				s.Errorf("the reader got the shape %+v", r.Shape)
+			}
+		})
+		runtime.Gosched()
+		begin.Hold.Try++
+		s.writing(s.here, id, begin).End()
+	}
 }
 
 func readerIsCutOffByANewGeneration(s site) {

@@ -30,6 +30,7 @@ type fileReader struct {
 
 func (b *file) read(ctx context.Context, generation string, offset int64) (*Reader, error) {
 	r := &fileReader{blob: b, owner: budget.Owner(ctx), offset: offset}
+	var reader *Reader
 	err := b.await(ctx, func() (done bool, err error) {
 		switch {
 		case b.gen != nil && b.gen.start == 0 && b.sealed != nil:
@@ -40,12 +41,13 @@ func (b *file) read(ctx context.Context, generation string, offset int64) (*Read
 			return true, blob.ErrStale
 		}
 		r.gen, r.next = b.gen, b.gen.start
+		reader = &Reader{b.gen.name, b.gen.Shape, r}
 		return true, nil
 	})
 	if err != nil {
 		return nil, b.failures.explain(err)
 	}
-	return &Reader{r.gen.name, r.gen.Shape, r}, nil
+	return reader, nil
 }
 
 // await calls check under the lock, again after each change, until it is done.
