@@ -23,11 +23,11 @@ type Attr struct {
 	// Chown gives the file to UID and GID.
 	Chown    bool
 	UID, GID uint32
-	// KeepSharing leaves a directory the sticky and setgid bits that it has.
+	// KeepSharing keeps a directory's present sticky and setgid bits.
 	KeepSharing bool
 }
 
-// sharingBits returns those of a directory's bits that say how users share it.
+// sharingBits returns a directory's sticky and setgid bits.
 func sharingBits(fd int) (uint32, error) {
 	var st unix.Stat_t
 	err := call(func() error { return unix.Fstat(fd, &st) })

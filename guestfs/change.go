@@ -73,7 +73,7 @@ func (d *Dir) requireOnlyName(name leaf, info Info) error {
 	return err
 }
 
-// Link makes newName in to another name of the regular file oldName.
+// Link makes a hard link to the regular file oldName. The link is called newName, and is in the directory to.
 func (d *Dir) Link(oldName string, to *Dir, newName string) error {
 	return onLeaves("link", oldName, newName, func(oldName, newName leaf) error {
 		return d.pinned(oldName, func(fd int, info Info) error {
@@ -85,7 +85,7 @@ func (d *Dir) Link(oldName string, to *Dir, newName string) error {
 	})
 }
 
-// adopt gives the inode of fd a name in d.
+// adopt makes a hard link in d to the inode that fd refers to.
 func (d *Dir) adopt(fd int, name leaf) error {
 	return d.view.change(func() error {
 		return unix.Linkat(unix.AT_FDCWD, procPath(fd), d.fd, string(name), unix.AT_SYMLINK_FOLLOW)
@@ -102,7 +102,7 @@ const (
 	Exchange  RenameMode = unix.RENAME_EXCHANGE  // swap the two
 )
 
-// Rename moves oldName to newName in to. A symlink under either name is moved
+// Rename moves oldName into the directory to, as newName. A symlink under either name is moved
 // or replaced, never followed.
 func (d *Dir) Rename(oldName string, to *Dir, newName string, mode RenameMode) error {
 	return onLeaves("rename", oldName, newName, func(oldName, newName leaf) error {

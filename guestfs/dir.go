@@ -160,7 +160,7 @@ func (d *Dir) Sync() error {
 
 // SyncAll writes out the directory's whole filesystem, and reports any write to it that has
 // failed since the directory was opened. A Sync must follow, to flush the disk's cache.
-// Where syncfs is not known to do as much, as on FUSE, it is [errors.ErrUnsupported].
+// It returns [errors.ErrUnsupported] on a filesystem, such as FUSE, whose syncfs is not known to do all this.
 func (d *Dir) SyncAll() error {
 	var st unix.Statfs_t
 	err := call(func() error { return unix.Fstatfs(d.fd, &st) })

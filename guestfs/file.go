@@ -16,7 +16,7 @@ type Reader struct {
 	name string
 }
 
-// Open opens the regular file name, and describes the very inode it opened.
+// Open opens the regular file name. The Info describes the inode that was opened, even if the name has changed since.
 func (d *Dir) Open(name string) (*Reader, Info, error) {
 	r := &Reader{name: name}
 	var info Info
@@ -111,7 +111,7 @@ func (d *Dir) CreateMode(name string, mode fs.FileMode) (*Writer, error) {
 // Draft is like Create, but the file gets its name only at [Writer.Link], until
 // which d must stay open. The guest cannot reach a draft, and a crash leaves
 // nothing of it. On a filesystem without unnamed files, Draft is Create.
-// So it is on ZFS, where naming an unnamed file waits for a commit of the whole pool.
+// The same holds on ZFS, where naming an unnamed file would wait for a commit of the whole pool.
 func (d *Dir) Draft(name string) (*Writer, error) {
 	if d.view.filesystem == zfsMagic {
 		return d.Create(name)

@@ -91,8 +91,8 @@ func (d *Dir) handle(flags int) ([]byte, error) {
 	return handle.Bytes(), nil
 }
 
-// ifTransient drops an error that says that a feature is missing or may not be used. It drops that of a full
-// filesystem too, which must still be served so that it can be emptied.
+// ifTransient returns err if it is transient, and nil if it says that a feature is missing or forbidden.
+// It also returns nil for a full filesystem, which must still be served so that it can be emptied.
 func ifTransient(err error) error {
 	for _, errno := range []error{unix.EMFILE, unix.ENFILE, unix.ENOMEM, unix.EIO} {
 		if errors.Is(err, errno) {
@@ -110,7 +110,7 @@ func (d *Dir) overlayIdentity(overlay unix.Fsid) (string, error) {
 	case err != nil:
 		return "", err
 	case id == nil:
-		// Before Linux 6.6 an overlay has no identifiers. A change that changes nothing copies the directory up now.
+		// Before Linux 6.6 an overlay has no identifiers. A write with no effect makes it copy the directory up now.
 		return "", ifTransient(call(func() error { return unix.Fchown(d.fd, -1, -1) }))
 	case !fromLowerLayer(id):
 		return "", nil

@@ -12,8 +12,8 @@ type Mount struct {
 }
 
 // OpenMountRoot is like [OpenRoot] for a path whose last step is a guest's to
-// choose, such as /proc/PID/root. It pins what path leads to and shows it to admit.
-// Until that has returned nil, nothing is opened.
+// choose, such as /proc/PID/root. It pins what path leads to, and passes its description to admit.
+// Nothing is opened unless admit returns nil.
 func OpenMountRoot(path string, admit func(Mount) error) (*Dir, error) {
 	dir, err := openAdmitted(func() (int, error) { return unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0) }, admit)
 	return dir, describe("open", path, err)

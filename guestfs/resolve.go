@@ -32,7 +32,7 @@ const (
 // Most *at system calls take no resolve flags, so they get nothing else.
 type leaf string
 
-// self is the directory itself. No caller's name can become it.
+// self is the leaf for the directory itself. A name from a caller is never accepted as this leaf.
 const self leaf = "."
 
 func parseLeaf(name string) (leaf, error) {
@@ -61,7 +61,7 @@ func describe(op, name string, err error) error {
 // beforeCall lets this package's tests act between any two system calls.
 var beforeCall = func() {}
 
-// call makes one system call, again if a signal interrupts it.
+// call makes one system call, and repeats it if a signal interrupts it.
 func call(syscall func() error) error {
 	for {
 		beforeCall()

@@ -96,8 +96,8 @@ func (v *view) change(syscall func() error) error {
 		return unix.EROFS
 	}
 	err := call(syscall)
-	// A filesystem that was mounted inside a user namespace gives new names only to
-	// those whom that namespace knows.
+	// On a filesystem that was mounted inside a user namespace, only a user who is
+	// mapped in that namespace can create entries.
 	if errors.Is(err, unix.EOVERFLOW) && len(v.UIDs) > 0 && len(v.GIDs) > 0 {
 		return actingAs(v.UIDs[0].Host, v.GIDs[0].Host, func() error { return call(syscall) })
 	}

@@ -58,7 +58,7 @@ func check(names ...string) error {
 	return nil
 }
 
-// refusal recognises a filesystem's own objection to a new name.
+// refusal recognises the errors by which a filesystem rejects a name as invalid.
 func refusal(err error) error {
 	if errors.Is(err, syscall.EILSEQ) || errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.ENAMETOOLONG) {
 		return errors.Join(tree.ErrReserved, err)
@@ -240,7 +240,7 @@ func (d *dir) Rename(oldName string, to tree.Dir, newName string, mode tree.Rena
 	return d.renameInSteps(oldName, dest, newName, mode)
 }
 
-// renameInSteps comes as near to NoReplace and Exchange as plain renames can.
+// renameInSteps emulates NoReplace and Exchange with plain renames, which is not atomic.
 func (d *dir) renameInSteps(oldName string, to *dir, newName string, mode tree.RenameMode) error {
 	if mode == tree.NoReplace {
 		if _, err := to.root.Lstat(newName); !errors.Is(err, fs.ErrNotExist) {

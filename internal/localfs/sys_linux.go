@@ -23,8 +23,8 @@ func (d *dir) renameAtomically(oldName string, to *dir, newName string, mode tre
 	return unix.Renameat2(d.fd(), oldName, to.fd(), newName, flags)
 }
 
-// unnamed makes a file that even a killed client leaves nothing of, or returns
-// nil where that cannot be done. On ZFS, naming such a file would wait for a commit of the whole pool.
+// unnamed makes a file without a name, which disappears even if the client is killed. It returns nil
+// where that cannot be done, and on ZFS. There, naming such a file would wait for a commit of the whole pool.
 func (d *dir) unnamed(name string) *file {
 	const zfsMagic = 0x2fc12fc1
 	var st unix.Statfs_t
@@ -52,8 +52,8 @@ func (d *dir) isMountPoint(name string) bool {
 	return err == nil && st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
 }
 
-// SyncAll is for the filesystems that are known to keep the promise of syncfs, which
-// reports failures only since Linux 5.8. That release also brought STATX_ATTR_MOUNT_ROOT.
+// SyncAll calls syncfs on the filesystems where that is known to be durable. syncfs reports failures only
+// since Linux 5.8, which is recognised here by STATX_ATTR_MOUNT_ROOT, a flag of the same release.
 func (d *dir) SyncAll() error {
 	var fs unix.Statfs_t
 	var st unix.Statx_t

@@ -9,7 +9,7 @@ import (
 )
 
 // Unlisted returns a directory that may be searched but not read, and so cannot be
-// opened. It serves only to send files whose names are known: no other method is of use.
+// opened. It serves only to send files whose names are known: none of its other methods works.
 func Unlisted(path string) tree.Dir { return &unlisted{path: path} }
 
 type unlisted struct {
