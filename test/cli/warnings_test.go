@@ -80,7 +80,7 @@ func TestInputThatExecDoesNotPassOnGetsAWarning(t *testing.T) {
 	requireWarning(t, "a pipe that stays open", launch(idle).Wait().Stderr, warning, false)
 
 	// This writer is slower than sluice, which is waiting for its provider by the time that the input comes.
-	r.Agent.Signal(syscall.SIGSTOP)
+	r.Agent.Pause()
 	before := r.Sluice("work", "ls", "--json").OK().Stdout
 	from, to := pipe()
 	waiting := launch(from)

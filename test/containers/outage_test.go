@@ -94,7 +94,7 @@ func TestAnEngineThatHangs(t *testing.T) {
 	s := besideAFolder(t, e, "")
 	b := e.create(t, "-v /data")
 	s.Sluice("cp", "file", b.at("/data")).OK()
-	testkit.Must(t, e.daemon.Process.Signal(syscall.SIGSTOP))
+	rig.Pause(t, e.daemon.Process)
 	waiting := rig.Launch(t, s.Command("cat", b.at("/data/file")))
 	testkit.Eventually(
 		t,
@@ -131,7 +131,7 @@ func TestAListedMountThatHangs(t *testing.T) {
 	s.Arm(t, "agent.staged")
 	first := rig.Launch(t, s.Command("cp", "file", b.at("/data")))
 	s.AwaitStep(t, "agent.staged")
-	server.Signal(syscall.SIGSTOP)
+	server.Pause()
 	defer server.Signal(syscall.SIGCONT)
 	s.Release("agent.staged")
 	const flood, bound = 40, 1 + 4 // the copy, and the openings of one sandbox

@@ -61,7 +61,7 @@ func (s fixture) stallHub(b *box, text string, flags ...string) *rig.Process {
 		s.Command(script(b, "echo begun; until rm /go 2>/dev/null; do sleep 0.1; done; "+text, flags...)...),
 	)
 	testkit.Eventually(s.T, "it has begun", func() bool { return p.Stdout() != "" })
-	s.Hub.Signal(syscall.SIGSTOP)
+	s.Hub.Pause()
 	testkit.WriteFile(s.T, b.root()+"/go", "")
 	return p
 }

@@ -5,7 +5,6 @@ import (
 	"io"
 	"os"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -49,7 +48,7 @@ func TestStatusFollowsTheAgent(t *testing.T) {
 	h.await(agent.Offline)
 	h.launch("status").Wait().Fails(75, copywork.HubUnreachable, "offline")
 
-	p.Signal(syscall.SIGSTOP)
+	p.Pause()
 	testkit.Eventually(t, "a frozen agent is silent", func() bool {
 		longAgo := time.Now().Add(-time.Hour)
 		return os.Chtimes(h.stateDir+"/status.json", longAgo, longAgo) == nil && h.status().State == agent.Silent

@@ -108,7 +108,7 @@ func TestRevokeCutsTheLinkAndFailsStagedWork(t *testing.T) {
 	testkit.WriteFile(t, r.Path("f"), "content")
 	r.Arm(t, "agent.begun")
 	staged := r.Sluice("cp", "--json", "--detach", "f", "box:/f").OK().Receipt()
-	r.Agent.Signal(syscall.SIGSTOP)
+	r.Agent.Pause()
 	r.Sluice("provider", "revoke", "host").OK()
 	r.Hub.AwaitLog(`"provider offline","provider":"host","error":"the provider host was revoked`)
 	r.Sluice("work", "wait", staged.ID).Fails(1, copywork.OutcomeUnknown, "revoked")
@@ -224,7 +224,7 @@ func TestACloneIsNamedAndStops(t *testing.T) {
 	rig.Contains(t, r.Sluice("provider", "show", "host").OK().Stdout, "a second host showed this identity")
 
 	// A link that only looks alive, as after a power cut, is no clash.
-	r.Agent.Signal(syscall.SIGSTOP)
+	r.Agent.Pause()
 	clone.Start()
 	r.Agent.Signal(syscall.SIGCONT)
 	r.Agent.Wait().Fails(78, copywork.NameTaken)

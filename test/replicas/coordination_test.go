@@ -121,7 +121,7 @@ func (w backends) cutByRevocations(s *fixture) {
 	key, err := s.client.CreateKey(t.Context(), client.KeyRequest{Allow: []client.Permission{"write"}})
 	testkit.Must(t, err)
 	// The request has no work that could be canceled, so only the end of its key can end it.
-	s.Agent.Signal(syscall.SIGSTOP)
+	s.Agent.Pause()
 	waiting := begin(func() reply {
 		return s.do(
 			"POST "+s.Replicas[2].URL+"/v1/tickets",
@@ -165,13 +165,8 @@ func (w backends) revocationReachesEveryReplica(t *testing.T) {
 func (w backends) aCloneOnAnotherReplicaIsCaught(t *testing.T) {
 	s := start(t, w.engines(), "")
 	clone := *s.Agent
-	clone.StateDir, clone.ConfigFile = filepath.Join(
-		testkit.TempDir(t),
-		"state",
-	), filepath.Join(
-		testkit.TempDir(t),
-		"agent.toml",
-	)
+	clone.StateDir = filepath.Join(testkit.TempDir(t), "state")
+	clone.ConfigFile = filepath.Join(testkit.TempDir(t), "agent.toml")
 	rig.Run(t, rig.Command("cp", nil, "-a", s.Agent.StateDir, clone.StateDir)).OK()
 	clone.Configure("")
 	s.Cluster.Link.Prefer(1)
@@ -182,7 +177,7 @@ func (w backends) aCloneOnAnotherReplicaIsCaught(t *testing.T) {
 	}
 	// A host whose old link is merely dead is let in.
 	clone.Kill()
-	s.Agent.Signal(syscall.SIGSTOP)
+	s.Agent.Pause()
 	clone.Start()
 	s.Replicas[0].AwaitLog("a newer one has taken its place")
 	s.awaitService()

@@ -67,7 +67,7 @@ func (w backends) aKilledReplicaFailsNoCopy(t *testing.T) {
 
 func (w backends) aDeadReplicasHostsGoOffline(t *testing.T) {
 	s := start(t, w.engines(), "")
-	s.Agent.Signal(syscall.SIGSTOP)
+	s.Agent.Pause()
 	reading := begin(func() reply { return s.do("GET "+s.fileAt(1, "f")+"&wait=1s", nil) })
 	testkit.Eventually(t, "the work is open", func() bool { return w.rows(s, `SELECT FROM work WHERE open = 1`) == 1 })
 	s.Replicas[0].Kill()

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/test/internal/inject"
 )
@@ -163,6 +165,17 @@ func (p *Process) Signal(sig os.Signal) {
 	if err := p.cmd.Process.Signal(sig); err != nil && !errors.Is(err, os.ErrProcessDone) {
 		p.t.Error(err)
 	}
+}
+
+// Pause stops the process with SIGSTOP, and waits until it has stopped.
+func (p *Process) Pause() { Pause(p.t, p.cmd.Process) }
+
+// Pause stops a child process with SIGSTOP, and waits until all its threads have stopped. Sending the signal is not
+// enough: while the thread that receives it waits for the disk or for a processor, the other threads go on.
+func Pause(t testing.TB, child *os.Process) {
+	t.Helper()
+	testkit.Must(t, child.Signal(syscall.SIGSTOP))
+	testkit.Must(t, unix.Waitid(unix.P_PID, child.Pid, nil, unix.WSTOPPED|unix.WNOWAIT, nil))
 }
 
 // Kill sends SIGKILL and waits for the process to end.
