@@ -161,11 +161,8 @@ func TestEveryRouteAgainstEveryCredential(t *testing.T) {
 	admin := h.admin(t)
 	key := func(request string) string { return admin.newKey(request).Secret }
 	read, write, exec := key(`{"allow":["read"]}`), key(`{"allow":["write"]}`), key(`{"allow":["exec"]}`)
-	elsewhere, scopedAdmin := key(
-		`{"allow":["read","write","exec"],"sandbox":"other-*"}`,
-	), key(
-		`{"allow":["admin"],"sandbox":"box"}`,
-	)
+	elsewhere := key(`{"allow":["read","write","exec"],"sandbox":"other-*"}`)
+	scopedAdmin := key(`{"allow":["admin"],"sandbox":"box"}`)
 	revoked := admin.newKey(`{"allow":["admin"]}`)
 	admin.do("DELETE /v1/keys/"+revoked.ID, "").is(200)
 	others := map[string]string{

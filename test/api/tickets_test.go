@@ -111,17 +111,9 @@ func refusalsLeaveTheTicket(admin caller) {
 
 func oneAnswerForAll(admin caller) {
 	c := admin.as(admin.t, "")
-	used, expired, fresh := admin.ticket(
-		"in",
-		"/used",
-	), admin.ticket(
-		"in",
-		"/expired",
-		`"ttl":"1ns"`,
-	), admin.ticket(
-		"in",
-		"/fresh",
-	)
+	used := admin.ticket("in", "/used")
+	expired := admin.ticket("in", "/expired", `"ttl":"1ns"`)
+	fresh := admin.ticket("in", "/fresh")
 	c.do("PUT "+used.Link, "first").is(200)
 	unknown := c.do("PUT /v1/tickets/nosuch?token="+fresh.Token, "x").is(404)
 	for _, url := range []string{used.Link, expired.Link, fresh.URL + "?token=" + used.Token} {

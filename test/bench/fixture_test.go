@@ -122,15 +122,10 @@ func (s *fixture) measure(do func()) cost {
 		testkit.Must(s.T, syscall.Getrusage(who, &u))
 		return time.Duration(u.Utime.Nano() + u.Stime.Nano())
 	}
-	hub, agent, self, children := daemon(
-		s.Hub,
-	), daemon(
-		s.Agent.Process,
-	), usage(
-		syscall.RUSAGE_SELF,
-	), usage(
-		syscall.RUSAGE_CHILDREN,
-	)
+	hub := daemon(s.Hub)
+	agent := daemon(s.Agent.Process)
+	self := usage(syscall.RUSAGE_SELF)
+	children := usage(syscall.RUSAGE_CHILDREN)
 	began := time.Now()
 	do()
 	c := cost{

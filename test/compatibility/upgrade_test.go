@@ -113,19 +113,10 @@ func (s *fixture) issueTickets(host *rig.Agent, dir string) (use func()) {
 		return s.sluice("ticket", direction, "--ttl", "1h", fmt.Sprintf("box@%s:/%s/%s", host.Name, dir, name)).OK().Line()
 	}
 	testkit.WriteFile(s.t, inBox(host, dir+"/source"), large)
-	download, unused, begun, spent := ticket(
-		"get",
-		"source",
-	), ticket(
-		"put",
-		"unused",
-	), ticket(
-		"put",
-		"begun",
-	), ticket(
-		"put",
-		"spent",
-	)
+	download := ticket("get", "source")
+	unused := ticket("put", "unused")
+	begun := ticket("put", "begun")
+	spent := ticket("put", "spent")
 	s.do(204, "PUT "+begun, large[:half], claim, fmt.Sprint("Upload-Length: ", len(large)))
 	s.do(200, "PUT "+spent, "first")
 	return func() {

@@ -148,12 +148,8 @@ func TestExecNamesOnlyWhatItSaw(t *testing.T) {
 		s.Agent.Stop()
 		const mount = `mount --bind "$0" "$1" && shift && exec "$@"`
 		agent := s.Agent.Command()
-		agent.Path, agent.Args = testkit.NeedProgram(
-			t,
-			"unshare",
-		), append(
-			[]string{"unshare", "--mount", "sh", "-c", mount, counter, cgroup},
-			agent.Args...)
+		agent.Path = testkit.NeedProgram(t, "unshare")
+		agent.Args = append([]string{"unshare", "--mount", "sh", "-c", mount, counter, cgroup}, agent.Args...)
 		s.Agent.Launch(agent)
 		rig.Equal(t, "a signal, long after the last kill for memory", s.exitOf(b, "kill -9 $$"), unsure)
 		s.Arm(t, "exec.drained")
@@ -197,12 +193,8 @@ func TestExecEndsWithItsWork(t *testing.T) {
 
 		// An agent that may not signal another user's processes says so.
 		agent := s.Agent.Command()
-		agent.Path, agent.Args = testkit.NeedProgram(
-			t,
-			"setpriv",
-		), append(
-			[]string{"setpriv", "--bounding-set", "-kill"},
-			agent.Args...)
+		agent.Path = testkit.NeedProgram(t, "setpriv")
+		agent.Args = append([]string{"setpriv", "--bounding-set", "-kill"}, agent.Args...)
 		s.Agent.Launch(agent)
 		p.Wait().Fails(ownFailure, copywork.Canceled, "agent was stopped")
 		s.launchSleeper(b, "--timeout", "5s").

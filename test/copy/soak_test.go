@@ -44,13 +44,10 @@ func (t transfer) imageArrived(name string) {
 	if got.Size != want.Size || got.Mode != want.Mode || got.Mtim != want.Mtim {
 		t.Fatalf("%s is %+v, want %+v", name, got, want)
 	}
-	if got, want := t.nonZero(
-		filepath.Join(t.dst, name),
-	), t.nonZero(
-		filepath.Join(t.src, name),
-	); len(want) == 0 ||
-		!maps.Equal(got, want) {
-		t.Errorf("%s has %v, want %v", name, got, want)
+	gotBytes := t.nonZero(filepath.Join(t.dst, name))
+	wantBytes := t.nonZero(filepath.Join(t.src, name))
+	if len(wantBytes) == 0 || !maps.Equal(gotBytes, wantBytes) {
+		t.Errorf("%s has %v, want %v", name, gotBytes, wantBytes)
 	}
 }
 

@@ -41,14 +41,9 @@ func TestOversizedAndMalformedMessages(t *testing.T) {
 		check(method, 1<<30, nil, "larger than max")
 		check(method, 100, bytes.Repeat([]byte{0xff}, 100), "unmarshal")
 	}
-	skips, sandboxes, token := emptyList(
-		7,
-	), field(
-		3,
-		emptyList(2),
-	), append(
-		[]byte{8, link.Protocol},
-		field(2, bytes.Repeat([]byte("x"), 1<<20))...)
+	skips := emptyList(7)
+	sandboxes := field(3, emptyList(2))
+	token := append([]byte{8, link.Protocol}, field(2, bytes.Repeat([]byte("x"), 1<<20))...)
 	check("Report", len(skips), skips, "too many fields")
 	check("Pull", len(sandboxes), sandboxes, "too many fields")
 	check("Enroll", len(token), token, "over the limit")

@@ -84,16 +84,9 @@ func (h *host) refusesToLoop(t *testing.T, unit, says string) {
 		t.Fatalf("%s started", unit)
 	}
 	// One that is to be restarted is "activating".
-	if state, code := h.show(
-		t,
-		unit,
-		"ActiveState",
-	), h.show(
-		t,
-		unit,
-		"ExecMainStatus",
-	); state != "failed" ||
-		code != "78" {
+	state := h.show(t, unit, "ActiveState")
+	code := h.show(t, unit, "ExecMainStatus")
+	if state != "failed" || code != "78" {
 		t.Errorf("%s is %s after exit %s", unit, state, code)
 	}
 	h.await(t, "journalctl --identifier "+unit+" | grep -F '"+says+"'")

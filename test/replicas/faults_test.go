@@ -206,14 +206,8 @@ func (w backends) theBucketFails(t *testing.T) {
 		}
 	}))
 	t.Cleanup(gate.Close)
-	s, content := start(
-		t,
-		rig.Engines{Postgres: w.postgres.Address, S3: gate.Listener.Addr().String()},
-		"",
-	), testkit.NoiseString(
-		6,
-		12*mib,
-	)
+	s := start(t, rig.Engines{Postgres: w.postgres.Address, S3: gate.Listener.Addr().String()}, "")
+	content := testkit.NoiseString(6, 12*mib)
 	s.Agent.Sandbox("other") // which no staged work holds up
 	for name, fail := range map[string]http.HandlerFunc{
 		"down": func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) },

@@ -335,13 +335,9 @@ func TestTicketIsExtendedByItsClaim(t *testing.T) {
 
 func TestTicketKeepsItsBytesWhileATransferIsLive(t *testing.T) {
 	h := newTicketHub(t)
-	up, down, reusable := h.use(
-		h.issue(copywork.KindIn, false),
-	), h.use(
-		h.issue(copywork.KindOut, false),
-	), h.use(
-		h.issue(copywork.KindOut, true),
-	)
+	up := h.use(h.issue(copywork.KindIn, false))
+	down := h.use(h.issue(copywork.KindOut, false))
+	reusable := h.use(h.issue(copywork.KindOut, true))
 	h.upload(up)
 	for range 4 {
 		h.sweepAfter(ticketTTL + time.Second)
