@@ -109,8 +109,8 @@ func TestTheAgentTriesItsQueueAndItsSourcesAgain(t *testing.T) {
 	s.failAgentCalls(2, syscall.EMFILE, opensBelow(b.dir))
 	s.Sluice("stat", b.at("/f").String()).OK()
 	s.failAgentCalls(2, syscall.EMFILE, opensBelow(b.dir))
-	if listed := s.Sluice("sandbox", "ls").OK().Stdout; !strings.Contains(listed, b.name) {
-		t.Errorf("the listing lacks %s:\n%s", b.name, listed)
+	if listed := s.Sluice("sandbox", "ls").OK(); !strings.Contains(listed.Stdout, b.name) {
+		t.Errorf("the listing lacks %s:\n%s%s", b.name, listed.Stdout, listed.Stderr)
 	}
 }
 

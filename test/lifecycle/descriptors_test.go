@@ -12,8 +12,9 @@ import (
 	"example.com/sluice/test/internal/rig"
 )
 
+// This test is not parallel. Its 64 copies run in the test's own process, which also answers each system call of a
+// daemon with injected faults, so they would hold such a daemon up for longer than the hub waits for it.
 func TestManyTreeCopiesFitInFewDescriptors(t *testing.T) {
-	t.Parallel()
 	const copies = 32
 	r := rig.Start(t, rig.Options{Descriptors: 1024})
 	tree := files{"large": testkit.NoiseString(1, 100<<10)}
