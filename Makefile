@@ -8,7 +8,7 @@ TOOLS  ?= $(CURDIR)/bin/tools
 # More flags for go test, such as -race or -v.
 TESTFLAGS ?=
 
-.PHONY: build install dist demo test test-systemd test-containers test-cluster test-stepca test-releases race-binaries soak fuzz bench bench-fleet lint generate cross clean
+.PHONY: build install dist demo test test-systemd test-containers test-cluster test-stepca test-releases race-binaries soak fuzz bench bench-fleet lint generate cross tools clean
 
 build:
 	$(BUILD) -o bin/ ./cmd/...
@@ -84,7 +84,8 @@ lint: $(TOOLS)/golangci-lint
 	go vet -tags crashpoints,soak,systemd,containers,cluster,stepca,releases,manual ./...
 	$(TOOLS)/golangci-lint run
 
-generate: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc $(TOOLS)/oapi-codegen
+GENERATORS := $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc $(TOOLS)/oapi-codegen
+generate: $(GENERATORS)
 	PATH="$(TOOLS):$$PATH" sh -c 'buf lint && buf generate'
 	cd hub/internal/httpapi && "$(abspath $(TOOLS))/oapi-codegen" -config codegen/config.yaml openapi.json
 
@@ -94,6 +95,9 @@ cross:
 
 clean:
 	rm -rf bin dist
+
+# Each target builds the tools that it needs. This one builds them all ahead of time.
+tools: $(TOOLS)/golangci-lint $(GENERATORS) $(TOOLS)/nfpm $(TOOLS)/step-ca
 
 $(TOOLS)/golangci-lint:
 	GOBIN="$(TOOLS)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
