@@ -1,6 +1,7 @@
 package copywork
 
 import (
+	"cmp"
 	"io/fs"
 	"math"
 	"slices"
@@ -45,7 +46,7 @@ func (r Request) Check() error {
 	case r.Placement.Owner != nil && max(r.Placement.Owner.UID, r.Placement.Owner.GID) == math.MaxUint32:
 		return Errorf(InvalidRequest, "%d is not a user or group id", uint32(math.MaxUint32))
 	}
-	return r.Selection.check()
+	return cmp.Or(r.Selection.check(), r.Condition.check(), r.Read.check(), r.Search.check())
 }
 
 // alternatives returns text such as `"file" or "tar"`.
@@ -64,6 +65,8 @@ func (s Selection) check() error {
 		return Errorf(InvalidRequest, `the format of a copy is "file" or "tar", not %q`, s.Format)
 	case !slices.Contains([]Compression{"", CompressAuto, CompressAlways, CompressNever}, s.Compress):
 		return Errorf(InvalidRequest, `compress is "auto", "always" or "never", not %q`, s.Compress)
+	case s.MaxDepth < 0:
+		return Errorf(InvalidRequest, "max_depth cannot be negative")
 	case len(patterns) > maxPatterns:
 		return Errorf(LimitExceeded, "%d patterns are more than the limit of %d", len(patterns), maxPatterns)
 	case slices.ContainsFunc(patterns, func(p string) bool { return !utf8.ValidString(p) }):

@@ -32,6 +32,10 @@ type Entry struct {
 	GID     uint32      `json:"gid"`
 	// Target is the text of a symlink.
 	Target string `json:"target,omitempty"`
+	// ETag is opaque, and changes with a file's content. Only a stat of a regular file has one.
+	ETag string `json:"etag,omitempty"`
+	// SHA256 is the file's digest in hex, if a stat asked for it.
+	SHA256 string `json:"sha256,omitempty"`
 }
 
 type (

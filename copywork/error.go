@@ -42,6 +42,8 @@ const (
 	OutcomeUnknown   Code = "outcome_unknown"
 	Canceled         Code = "canceled"
 	Internal         Code = "internal"
+	// PreconditionFailed says that a request's [Condition] was tested and is false. Nothing was changed.
+	PreconditionFailed Code = "precondition_failed"
 )
 
 // These codes are for failures that are worth retrying.
@@ -59,7 +61,7 @@ func Codes() []Code {
 		InvalidPath, InvalidRequest, Symlink, NotRegular, NotADirectory, IsADirectory, MountBoundary,
 		NotFound, SandboxNotFound, SandboxAmbiguous, NotRunning, BadArchive, DigestMismatch,
 		LimitExceeded, NoSpace, ReadOnly, PermissionDenied, Unauthenticated, Forbidden,
-		Conflict, NameTaken, Expired, Unsupported, Partial, OutcomeUnknown, Canceled, Internal,
+		Conflict, NameTaken, Expired, Unsupported, Partial, OutcomeUnknown, Canceled, Internal, PreconditionFailed,
 		ProviderOffline, HubUnreachable, Busy, Timeout, SourceChanged,
 	}
 }

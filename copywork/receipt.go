@@ -29,6 +29,8 @@ type Receipt struct {
 	Sandbox string `json:"sandbox"`
 	// Path is the guest path. For a finished copy in, it is the path at which the copy landed.
 	Path string `json:"path"`
+	// Resolved is the link-free path to which the request's path led, if the request followed links.
+	Resolved *Path `json:"resolved,omitempty"`
 	// Include and Exclude are the patterns of a detached copy out, for whoever fetches it later.
 	Include []string `json:"include,omitempty"`
 	Exclude []string `json:"exclude,omitempty"`
@@ -44,6 +46,8 @@ type Receipt struct {
 	// Skipped lists the first skips; SkippedTotal counts them all.
 	Skipped      []Skip `json:"skipped"`
 	SkippedTotal int64  `json:"skipped_total"`
+	// Limits names each limit that cut a search's result short.
+	Limits []string `json:"limits,omitempty"`
 	// Warning, unless empty, says what the agent had to assume, such as the group of new files.
 	Warning string `json:"warning,omitempty"`
 	// Exit is how a command ended. The state is done whatever the exit code, and Bytes counts the output.

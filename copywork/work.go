@@ -26,6 +26,10 @@ const (
 	KindIndex   Kind = "index"
 	KindSyncIn  Kind = "sync_in"
 	KindSyncOut Kind = "sync_out"
+	// These three are served only on the live path, so they cannot be submitted as durable work.
+	KindSearch  Kind = "search"
+	KindWatch   Kind = "watch"
+	KindInspect Kind = "inspect" // describes the sandbox itself
 )
 
 // Writes reports whether work of this kind changes its sandbox.
@@ -70,6 +74,12 @@ type Request struct {
 	Sync      Sync      `json:"sync,omitzero"`
 	// Command is what an exec runs, with Path as its working directory.
 	Command *Command `json:"command,omitempty"`
+	// FollowLinks lets Path and To lead through symlinks inside the sandbox. It never applies inside a tree, or to
+	// the last name of what is removed or moved.
+	FollowLinks bool      `json:"follow_links,omitempty"`
+	Condition   Condition `json:"condition,omitzero"`
+	Read        Read      `json:"read,omitzero"`
+	Search      Search    `json:"search,omitzero"`
 }
 
 // Format says what a blob holds.
@@ -82,6 +92,7 @@ const (
 	FormatEntries Format = "entries" // one Entry in JSON per line
 	FormatIndex   Format = "index"   // what a sync compares, in a form of Sluice's own
 	FormatStreams Format = "streams" // a command's stdout and stderr, in frames
+	FormatLines   Format = "lines"   // one Match, Event or Chunk in JSON per line, or a sandbox's description
 )
 
 // Shape is what a receiver must know about a blob besides its bytes.
@@ -129,6 +140,10 @@ type Selection struct {
 	Compress Compression `json:"compress,omitempty"`
 	// Measure has the sender add up a tree's size first, for a progress bar.
 	Measure bool `json:"measure,omitempty"`
+	// MaxDepth, if set, is how many levels a listing, search or watch descends. The directory's own entries are level 1.
+	MaxDepth int `json:"max_depth,omitempty"`
+	// GitIgnore leaves out of a listing, search or watch what git would ignore, and .git itself.
+	GitIgnore bool `json:"gitignore,omitempty"`
 }
 
 // Placement tells a receiver where a blob goes, and how.

@@ -13,11 +13,13 @@ import (
 type Set struct {
 	Operations []string `json:"operations,omitempty"`
 	Options    []string `json:"options,omitempty"`
+	// Live says that the agent serves the live path.
+	Live bool `json:"live,omitempty"`
 }
 
 // Current returns what this version of the agent supports.
 func Current() Set {
-	var set Set
+	set := Set{Live: true}
 	for _, operation := range op.All() {
 		set.Operations = append(set.Operations, operation.Name)
 	}
@@ -41,6 +43,9 @@ var unlisted = Set{
 	},
 }
 
+// laterUses has, by operation, the options that an agent without the live path lists but ignores there.
+var laterUses = map[string][]op.Option{"list": {op.SelectInclude, op.SelectExclude}}
+
 // Known returns the part of the set that this version knows. The hub keeps no more of an agent's list than that,
 // so a hostile agent cannot fill the hub's memory with names.
 func (s Set) Known() Set {
@@ -50,6 +55,7 @@ func (s Set) Known() Set {
 	known := Current()
 	known.Operations = intersect(known.Operations, s.Operations)
 	known.Options = intersect(known.Options, s.Options)
+	known.Live = s.Live
 	if len(known.Operations) == 0 {
 		// An empty list would be mistaken for an agent of the first release.
 		known.Operations = []string{"none"}
@@ -72,7 +78,8 @@ func (s Set) Check(provider string, req copywork.Request) error {
 		return copywork.Errorf(copywork.Unsupported, message, provider, req.Kind).WithRemedy(remedy)
 	}
 	for option := range optionsOf(&req) {
-		if !slices.Contains(s.Options, string(option)) {
+		ignored := !s.Live && slices.Contains(laterUses[string(req.Kind)], option)
+		if ignored || !slices.Contains(s.Options, string(option)) {
 			const message = "the agent of %s does not support request.%s"
 			return copywork.Errorf(copywork.Unsupported, message, provider, option).WithRemedy(remedy)
 		}
@@ -80,9 +87,13 @@ func (s Set) Check(provider string, req copywork.Request) error {
 	return nil
 }
 
-// CheckOptions refuses a new request that sets an option which its operation would ignore. This is not part of
+// CheckOptions refuses a new durable request that sets an option which its operation would ignore. This is not part of
 // [copywork.Request.Check], because agents also apply that check to work which an older hub has acknowledged.
 func CheckOptions(req copywork.Request) error {
+	if op.Of(req.Kind).Paths == op.Live {
+		return copywork.Errorf(copywork.InvalidRequest, "work of the kind %q cannot be queued", req.Kind).
+			WithRemedy("Use its own route. See /v1/openapi.json.")
+	}
 	for option := range optionsOf(&req) {
 		if !slices.Contains(op.Of(req.Kind).Options, option) {
 			const message = "work of the kind %q does not take request.%s"

@@ -21,6 +21,7 @@ var knownFormats = []copywork.Format{
 	copywork.FormatEntries,
 	copywork.FormatStreams,
 	copywork.FormatIndex,
+	copywork.FormatLines,
 }
 
 func malformed(what string) error {

@@ -52,29 +52,33 @@ func (o Offer) Encode() *linkpb.Offer {
 // DecodeOffer undoes [Offer.Encode], and repeats every check that the hub should have made. The work's id is filled in
 // even on failure, so that the agent's refusal can name the work.
 func DecodeOffer(in *linkpb.Offer) (Offer, error) {
-	work := in.GetWork()
-	request, requestErr := decodeRequest(work)
+	work, workErr := decodeWork(in.GetWork())
 	inline, inlineErr := decodeBlob(in.GetInline())
 	offer := Offer{
-		Work: copywork.Work{
-			ID:          work.GetId(),
-			Sandbox:     work.GetSandbox(),
-			Incarnation: work.GetIncarnation(),
-			Queue:       work.GetQueue(),
-			Expires:     work.GetExpires().AsTime(),
-			Request:     request,
-		},
+		Work:   work,
 		Seq:    in.GetSeq(),
 		Input:  in.GetInput(),
 		Staged: in.GetStaged(),
 		Cancel: in.GetCancel(),
 		Inline: inline,
 	}
-	return offer, errors.Join(
-		copywork.CheckLabel("work id", work.GetId()),
-		copywork.CheckLabel("sandbox name", work.GetSandbox()),
+	return offer, errors.Join(workErr, inlineErr)
+}
+
+func decodeWork(in *linkpb.CopyWork) (copywork.Work, error) {
+	request, requestErr := decodeRequest(in)
+	work := copywork.Work{
+		ID:          in.GetId(),
+		Sandbox:     in.GetSandbox(),
+		Incarnation: in.GetIncarnation(),
+		Queue:       in.GetQueue(),
+		Expires:     in.GetExpires().AsTime(),
+		Request:     request,
+	}
+	return work, errors.Join(
+		copywork.CheckLabel("work id", work.ID),
+		copywork.CheckLabel("sandbox name", work.Sandbox),
 		requestErr,
-		inlineErr,
 		request.Check(),
 	)
 }
@@ -98,6 +102,11 @@ func encodeWork(work copywork.Work) *linkpb.CopyWork {
 		Placement: encodePlacement(request.Placement),
 		Sync:      encodeSync(request.Sync),
 		Command:   encodeCommand(request.Command),
+
+		FollowLinks: request.FollowLinks,
+		Condition:   &linkpb.Condition{IfMatch: request.Condition.IfMatch, IfNoneMatch: request.Condition.IfNoneMatch},
+		Read:        encodeRead(request.Read),
+		Search:      encodeSearch(request.Search),
 	}
 }
 
@@ -118,6 +127,14 @@ func decodeRequest(in *linkpb.CopyWork) (copywork.Request, error) {
 		Placement: placement,
 		Sync:      decodeSync(in.GetSync()),
 		Command:   decodeCommand(in.GetCommand()),
+
+		FollowLinks: in.GetFollowLinks(),
+		Condition: copywork.Condition{
+			IfMatch:     in.GetCondition().GetIfMatch(),
+			IfNoneMatch: in.GetCondition().GetIfNoneMatch(),
+		},
+		Read:   decodeRead(in.GetRead()),
+		Search: decodeSearch(in.GetSearch()),
 	}
 	return request, errors.Join(pathErr, toErr, shapeErr, placementErr)
 }
@@ -135,6 +152,8 @@ func encodeSelection(s copywork.Selection) *linkpb.Selection {
 		Strict:      s.Strict,
 		Compress:    string(s.Compress),
 		Measure:     s.Measure,
+		MaxDepth:    int64(s.MaxDepth),
+		Gitignore:   s.GitIgnore,
 	}
 }
 
@@ -151,6 +170,8 @@ func decodeSelection(in *linkpb.Selection) copywork.Selection {
 		Strict:      in.GetStrict(),
 		Compress:    copywork.Compression(in.GetCompress()),
 		Measure:     in.GetMeasure(),
+		MaxDepth:    int(in.GetMaxDepth()),
+		GitIgnore:   in.GetGitignore(),
 	}
 }
 
@@ -196,4 +217,56 @@ func decodePlacement(in *linkpb.Placement) (copywork.Placement, error) {
 		placement.Owner = &copywork.Owner{UID: owner.GetUid(), GID: owner.GetGid()}
 	}
 	return placement, err
+}
+
+func encodeRead(r copywork.Read) *linkpb.ReadOptions {
+	return &linkpb.ReadOptions{
+		Unit:     string(r.Span.Unit),
+		Skip:     r.Span.Skip,
+		Count:    r.Span.Count,
+		FromEnd:  r.Span.FromEnd,
+		IfRange:  r.IfRange,
+		Digest:   string(r.Digest),
+		HeadOnly: r.HeadOnly,
+		Follow:   r.Follow,
+		Cursor:   r.Cursor,
+	}
+}
+
+func decodeRead(in *linkpb.ReadOptions) copywork.Read {
+	return copywork.Read{
+		Span: copywork.Span{
+			Unit:    copywork.Unit(in.GetUnit()),
+			Skip:    in.GetSkip(),
+			Count:   in.GetCount(),
+			FromEnd: in.GetFromEnd(),
+		},
+		IfRange:  in.GetIfRange(),
+		Digest:   copywork.Digest(in.GetDigest()),
+		HeadOnly: in.GetHeadOnly(),
+		Follow:   in.GetFollow(),
+		Cursor:   in.GetCursor(),
+	}
+}
+
+func encodeSearch(s copywork.Search) *linkpb.Search {
+	return &linkpb.Search{
+		Pattern:    []byte(s.Pattern),
+		Fixed:      s.Fixed,
+		IgnoreCase: s.IgnoreCase,
+		Context:    int64(s.Context),
+		MaxCount:   int64(s.MaxCount),
+		Limit:      int64(s.Limit),
+	}
+}
+
+func decodeSearch(in *linkpb.Search) copywork.Search {
+	return copywork.Search{
+		Pattern:    string(in.GetPattern()),
+		Fixed:      in.GetFixed(),
+		IgnoreCase: in.GetIgnoreCase(),
+		Context:    int(in.GetContext()),
+		MaxCount:   int(in.GetMaxCount()),
+		Limit:      int(in.GetLimit()),
+	}
 }

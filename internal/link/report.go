@@ -22,7 +22,7 @@ const (
 // Encode returns the report's wire form.
 func (r Report) Encode() *linkpb.ReportRequest {
 	receipt := r.Receipt
-	out := &linkpb.ReportRequest{
+	return &linkpb.ReportRequest{
 		Work:         receipt.ID,
 		Incarnation:  r.Incarnation,
 		Path:         []byte(receipt.Path),
@@ -35,9 +35,30 @@ func (r Report) Encode() *linkpb.ReportRequest {
 		Output:       encodeBlob(r.Output),
 		Exit:         encodeExit(receipt.Exit),
 		Warning:      sanitize(receipt.Warning),
+		Resolved:     encodeResolved(receipt.Resolved),
+		Skipped:      encodeSkips(receipt.Skipped),
 	}
-	for _, skip := range receipt.Skipped {
-		out.Skipped = append(out.Skipped, &linkpb.Skip{
+}
+
+func encodeResolved(path *copywork.Path) []byte {
+	if path == nil {
+		return nil
+	}
+	return []byte(path.String())
+}
+
+// decodeResolved returns nil for a path that is absent or malformed.
+func decodeResolved(in []byte) *copywork.Path {
+	path, err := copywork.ParsePath(string(in))
+	if err != nil || len(in) == 0 || len(in) > maxReportedPathSize {
+		return nil
+	}
+	return &path
+}
+
+func encodeSkips(skips []copywork.Skip) (out []*linkpb.Skip) {
+	for _, skip := range skips {
+		out = append(out, &linkpb.Skip{
 			Path:   []byte(skip.Path),
 			Reason: string(skip.Reason),
 			Detail: sanitize(skip.Detail),
@@ -53,15 +74,16 @@ func DecodeReport(in *linkpb.ReportRequest) (Report, error) {
 		return Report{}, malformed("report")
 	}
 	receipt := copywork.Receipt{
-		ID:      in.GetWork(),
-		Path:    string(in.GetPath()),
-		Files:   in.GetFiles(),
-		Bytes:   in.GetBytes(),
-		Deleted: in.GetDeleted(),
-		SHA256:  in.GetSha256(),
-		Error:   DecodeError(in.GetError()),
-		Exit:    decodeExit(in.GetExit()),
-		Warning: sanitize(in.GetWarning()),
+		ID:       in.GetWork(),
+		Path:     string(in.GetPath()),
+		Files:    in.GetFiles(),
+		Bytes:    in.GetBytes(),
+		Deleted:  in.GetDeleted(),
+		SHA256:   in.GetSha256(),
+		Error:    DecodeError(in.GetError()),
+		Exit:     decodeExit(in.GetExit()),
+		Warning:  sanitize(in.GetWarning()),
+		Resolved: decodeResolved(in.GetResolved()),
 	}
 	receipt.AddSkips(in.GetSkippedTotal(), decodeSkips(in.GetSkipped())...)
 	receipt.End(receipt.Err()) // derives the state from the error

@@ -12,13 +12,14 @@ type Operation struct {
 	Name       string
 	Permission Permission
 	Effect     Effect
+	Paths      Paths
 	// Input lists the formats that the caller may upload. It is empty if the operation takes no input.
 	Input []Format
 	// Output lists the formats that the agent may send back. It is empty if the receipt is the whole answer.
 	Output            []Format
 	OutputCompression Compression
 	// Options lists the options that the operation honors, or can ignore without changing its result.
-	// The hub refuses a request that sets any other option.
+	// The hub refuses a durable request that sets any other option. On the live path, each route sets its own.
 	Options []Option
 	// HoldsLaterWork says that once detached work is staged, all later work in its sandbox waits for it.
 	HoldsLaterWork bool
@@ -53,6 +54,18 @@ const (
 	RunsCommand
 )
 
+// Paths says how an operation can travel between the hub and the agent.
+type Paths int
+
+const (
+	// Durable work is stored on the hub and in the agent's queue, and its bytes pass through the spool.
+	Durable Paths = iota
+	// DurableOrLive operations are relayed in memory where that is possible.
+	DurableOrLive
+	// Live operations are always relayed in memory.
+	Live
+)
+
 // Format is the value of a copywork.Format.
 type Format string
 
@@ -63,6 +76,7 @@ const (
 	Entries Format = "entries"
 	Index   Format = "index"
 	Streams Format = "streams"
+	Lines   Format = "lines"
 )
 
 // Compression says when the agent may compress an operation's output.

@@ -13,6 +13,11 @@ const (
 	MaxBytes Option = "max_bytes"
 	Shape    Option = "shape"
 
+	FollowLinks Option = "follow_links"
+	Condition   Option = "condition"
+	Read        Option = "read"
+	Search      Option = "search"
+
 	SelectFormat      Option = "selection.format"
 	SelectDirectory   Option = "selection.directory"
 	SelectNamed       Option = "selection.named"
@@ -21,6 +26,8 @@ const (
 	SelectRegularOnly Option = "selection.regular_only"
 	SelectBestEffort  Option = "selection.best_effort"
 	SelectStrict      Option = "selection.strict"
+	SelectMaxDepth    Option = "selection.max_depth"
+	SelectGitIgnore   Option = "selection.gitignore"
 
 	PlaceName    Option = "placement.name"
 	PlaceReplace Option = "placement.replace"

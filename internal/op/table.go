@@ -6,11 +6,12 @@ import "slices"
 var (
 	sendOptions = []Option{
 		MaxBytes, SelectFormat, SelectDirectory, SelectInclude, SelectExclude,
-		SelectRegularOnly, SelectBestEffort, SelectStrict,
+		SelectRegularOnly, SelectBestEffort, SelectStrict, FollowLinks,
 	}
-	receiveOptions = []Option{MaxBytes, Shape, PlacePrivate, PlaceOwner, PlaceStrict}
+	receiveOptions = []Option{MaxBytes, Shape, PlacePrivate, PlaceOwner, PlaceStrict, FollowLinks}
+	walkOptions    = []Option{SelectDirectory, SelectInclude, SelectExclude, SelectMaxDepth, SelectGitIgnore, FollowLinks}
 	// Released clients send a whole placement with every remove, mkdir and move, so all three accept one.
-	editOptions = []Option{SelectDirectory, SelectStrict, PlaceReplace, PlaceOwner, PlaceStrict}
+	editOptions = []Option{SelectDirectory, SelectStrict, PlaceReplace, PlaceOwner, PlaceStrict, FollowLinks}
 )
 
 var table = []Operation{
@@ -19,7 +20,7 @@ var table = []Operation{
 		Permission:     MayWrite,
 		Effect:         ChangesFiles,
 		Input:          []Format{File, Tar},
-		Options:        slices.Concat(receiveOptions, []Option{PlaceName, PlaceReplace}),
+		Options:        slices.Concat(receiveOptions, []Option{PlaceName, PlaceReplace, Condition}),
 		HoldsLaterWork: true,
 		Pool:           FilePool,
 		Fence:          Exclusive,
@@ -32,6 +33,7 @@ var table = []Operation{
 		Output:            []Format{File, Tar},
 		OutputCompression: CompressedIfAsked,
 		Options:           slices.Concat(sendOptions, []Option{Contents, SelectNamed}),
+		Paths:             DurableOrLive,
 		PlacedByFetch:     true,
 		Pool:              FilePool,
 		Fence:             Shared,
@@ -42,7 +44,8 @@ var table = []Operation{
 		Permission: MayRead,
 		Effect:     ReadsFiles,
 		Output:     []Format{Entries},
-		Options:    []Option{SelectDirectory, SelectStrict, PlaceStrict},
+		Options:    []Option{SelectDirectory, SelectStrict, PlaceStrict, FollowLinks},
+		Paths:      DurableOrLive,
 		Pool:       FilePool,
 		Fence:      Shared,
 		OnRevoke:   Cancel,
@@ -52,7 +55,8 @@ var table = []Operation{
 		Permission: MayRead,
 		Effect:     ReadsFiles,
 		Output:     []Format{Entries},
-		Options:    []Option{SelectDirectory},
+		Options:    walkOptions,
+		Paths:      DurableOrLive,
 		Pool:       FilePool,
 		Fence:      Shared,
 		OnRevoke:   Cancel,
@@ -61,7 +65,7 @@ var table = []Operation{
 		Name:           "remove",
 		Permission:     MayWrite,
 		Effect:         ChangesFiles,
-		Options:        editOptions,
+		Options:        slices.Concat(editOptions, []Option{Condition}),
 		HoldsLaterWork: true,
 		Pool:           FilePool,
 		Fence:          Exclusive,
@@ -92,6 +96,7 @@ var table = []Operation{
 		Permission:     MayExec,
 		Effect:         RunsCommand,
 		Output:         []Format{Streams},
+		Options:        []Option{FollowLinks},
 		HoldsLaterWork: true,
 		Pool:           CommandPool,
 		Fence:          Unfenced,
@@ -103,7 +108,7 @@ var table = []Operation{
 		Effect:            ReadsFiles,
 		Output:            []Format{Index},
 		OutputCompression: CompressedAtWill,
-		Options:           []Option{SelectDirectory, SelectInclude, SelectExclude, SyncChecksum},
+		Options:           []Option{SelectDirectory, SelectInclude, SelectExclude, SyncChecksum, FollowLinks},
 		Pool:              FilePool,
 		Fence:             Shared,
 		OnRevoke:          Cancel,
@@ -129,5 +134,37 @@ var table = []Operation{
 		Pool:              FilePool,
 		Fence:             Shared,
 		OnRevoke:          Cancel,
+	},
+	{
+		Name:       "search",
+		Permission: MayRead,
+		Effect:     ReadsFiles,
+		Paths:      Live,
+		Output:     []Format{Lines},
+		Options:    slices.Concat(walkOptions, []Option{Search}),
+		Pool:       FilePool,
+		Fence:      Shared,
+		OnRevoke:   Cancel,
+	},
+	{
+		Name:       "watch",
+		Permission: MayRead,
+		Effect:     ReadsFiles,
+		Paths:      Live,
+		Output:     []Format{Lines},
+		Options:    walkOptions,
+		Pool:       FilePool,
+		Fence:      Shared,
+		OnRevoke:   Cancel,
+	},
+	{
+		Name:       "inspect",
+		Permission: MayRead,
+		Effect:     ReadsFiles,
+		Paths:      Live,
+		Output:     []Format{Lines},
+		Pool:       FilePool,
+		Fence:      Unfenced,
+		OnRevoke:   Cancel,
 	},
 }

@@ -12,7 +12,7 @@ import (
 var ErrShrank = errors.New("shrank while it was being read")
 
 // CopyContent writes exactly size bytes of file, however the file has grown.
-func CopyContent(ctx context.Context, job Job, w io.Writer, file Reader, size int64) error {
+func CopyContent(ctx context.Context, job Job, w io.Writer, file io.ReaderAt, size int64) error {
 	buf := buffer.Get()
 	defer buffer.Put(buf)
 	for offset := int64(0); offset < size; {

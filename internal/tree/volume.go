@@ -63,6 +63,41 @@ func (v Volume) OpenDir(path copywork.Path) (Dir, error) {
 	return dir, err
 }
 
+// OpenFile opens the regular file at path, and describes what it opened.
+func (v Volume) OpenFile(path copywork.Path) (Reader, Info, error) {
+	const remedy = "Name a file, or copy it as a directory (over HTTP, with the archive route)."
+	at := v.Show(path)
+	if path.IsRoot() {
+		return nil, Info{}, IsDirectoryError(at, remedy)
+	}
+	parent, reached, err := v.Descend(path.Dir())
+	if err != nil {
+		return nil, Info{}, err
+	}
+	defer v.Release(parent)
+	if reached != path.Dir() {
+		return nil, Info{}, v.Explain(at, fs.ErrNotExist)
+	}
+	// Only a lookup sees a closed mount. Opening the name could find a file that lies under the mount point.
+	name := path.Base().String()
+	there, err := LookupIn(parent, name)
+	switch {
+	case err != nil:
+		return nil, Info{}, v.Explain(at, err)
+	case there.Mode.IsDir():
+		return nil, Info{}, IsDirectoryError(at, remedy)
+	case there.Mode.Type() == fs.ModeSymlink:
+		return nil, Info{}, v.SymlinkError(at, there.LinkTarget)
+	case !there.Mode.IsRegular():
+		return nil, Info{}, NotRegularError(at, there.Mode)
+	}
+	file, info, err := parent.Open(name)
+	if err != nil {
+		return nil, Info{}, v.Explain(at, err)
+	}
+	return file, info, nil
+}
+
 // Entry is what a path leads to.
 type Entry struct {
 	Info

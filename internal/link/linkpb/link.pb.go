@@ -210,6 +210,7 @@ type PullRequest struct {
 	//	*PullRequest_Hello
 	//	*PullRequest_Accepted
 	//	*PullRequest_Sandboxes
+	//	*PullRequest_LiveReply
 	Message       isPullRequest_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -279,6 +280,15 @@ func (x *PullRequest) GetSandboxes() *Sandboxes {
 	return nil
 }
 
+func (x *PullRequest) GetLiveReply() *LiveReply {
+	if x != nil {
+		if x, ok := x.Message.(*PullRequest_LiveReply); ok {
+			return x.LiveReply
+		}
+	}
+	return nil
+}
+
 type isPullRequest_Message interface {
 	isPullRequest_Message()
 }
@@ -295,11 +305,17 @@ type PullRequest_Sandboxes struct {
 	Sandboxes *Sandboxes `protobuf:"bytes,3,opt,name=sandboxes,proto3,oneof"`
 }
 
+type PullRequest_LiveReply struct {
+	LiveReply *LiveReply `protobuf:"bytes,4,opt,name=live_reply,json=liveReply,proto3,oneof"`
+}
+
 func (*PullRequest_Hello) isPullRequest_Message() {}
 
 func (*PullRequest_Accepted) isPullRequest_Message() {}
 
 func (*PullRequest_Sandboxes) isPullRequest_Message() {}
+
+func (*PullRequest_LiveReply) isPullRequest_Message() {}
 
 // Hello is the agent's first message on the control stream.
 type Hello struct {
@@ -315,8 +331,10 @@ type Hello struct {
 	// The kinds of work that the agent supports, and the options of a request that
 	// it honors. The hub refuses everything else. Agents of the first release send
 	// neither list; internal/capability knows what they support.
-	Operations    []string `protobuf:"bytes,6,rep,name=operations,proto3" json:"operations,omitempty"`
-	Options       []string `protobuf:"bytes,7,rep,name=options,proto3" json:"options,omitempty"`
+	Operations []string `protobuf:"bytes,6,rep,name=operations,proto3" json:"operations,omitempty"`
+	Options    []string `protobuf:"bytes,7,rep,name=options,proto3" json:"options,omitempty"`
+	// The agent serves live calls.
+	Live          bool `protobuf:"varint,8,opt,name=live,proto3" json:"live,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -398,6 +416,13 @@ func (x *Hello) GetOptions() []string {
 		return x.Options
 	}
 	return nil
+}
+
+func (x *Hello) GetLive() bool {
+	if x != nil {
+		return x.Live
+	}
+	return false
 }
 
 // Accepted says that a work is in the agent's queue. To refuse a work, the agent
@@ -583,6 +608,8 @@ type PullResponse struct {
 	//	*PullResponse_Offer
 	//	*PullResponse_Synced
 	//	*PullResponse_Query
+	//	*PullResponse_LiveCall
+	//	*PullResponse_LiveControl
 	Message       isPullResponse_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -661,6 +688,24 @@ func (x *PullResponse) GetQuery() *Query {
 	return nil
 }
 
+func (x *PullResponse) GetLiveCall() *LiveCall {
+	if x != nil {
+		if x, ok := x.Message.(*PullResponse_LiveCall); ok {
+			return x.LiveCall
+		}
+	}
+	return nil
+}
+
+func (x *PullResponse) GetLiveControl() *LiveControl {
+	if x != nil {
+		if x, ok := x.Message.(*PullResponse_LiveControl); ok {
+			return x.LiveControl
+		}
+	}
+	return nil
+}
+
 type isPullResponse_Message interface {
 	isPullResponse_Message()
 }
@@ -681,6 +726,14 @@ type PullResponse_Query struct {
 	Query *Query `protobuf:"bytes,4,opt,name=query,proto3,oneof"`
 }
 
+type PullResponse_LiveCall struct {
+	LiveCall *LiveCall `protobuf:"bytes,5,opt,name=live_call,json=liveCall,proto3,oneof"`
+}
+
+type PullResponse_LiveControl struct {
+	LiveControl *LiveControl `protobuf:"bytes,6,opt,name=live_control,json=liveControl,proto3,oneof"`
+}
+
 func (*PullResponse_Welcome) isPullResponse_Message() {}
 
 func (*PullResponse_Offer) isPullResponse_Message() {}
@@ -688,6 +741,10 @@ func (*PullResponse_Offer) isPullResponse_Message() {}
 func (*PullResponse_Synced) isPullResponse_Message() {}
 
 func (*PullResponse_Query) isPullResponse_Message() {}
+
+func (*PullResponse_LiveCall) isPullResponse_Message() {}
+
+func (*PullResponse_LiveControl) isPullResponse_Message() {}
 
 // Welcome is the hub's answer to Hello.
 type Welcome struct {
@@ -957,7 +1014,11 @@ type CopyWork struct {
 	Command     *Command               `protobuf:"bytes,14,opt,name=command,proto3" json:"command,omitempty"`
 	// Only the kinds of a sync use this field. An agent that is too old to know the
 	// field refuses those kinds too, so the field is never silently ignored.
-	Sync          *Sync `protobuf:"bytes,20,opt,name=sync,proto3" json:"sync,omitempty"`
+	Sync          *Sync        `protobuf:"bytes,20,opt,name=sync,proto3" json:"sync,omitempty"`
+	FollowLinks   bool         `protobuf:"varint,21,opt,name=follow_links,json=followLinks,proto3" json:"follow_links,omitempty"`
+	Condition     *Condition   `protobuf:"bytes,22,opt,name=condition,proto3" json:"condition,omitempty"`
+	Read          *ReadOptions `protobuf:"bytes,23,opt,name=read,proto3" json:"read,omitempty"`
+	Search        *Search      `protobuf:"bytes,24,opt,name=search,proto3" json:"search,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1097,6 +1158,278 @@ func (x *CopyWork) GetSync() *Sync {
 	return nil
 }
 
+func (x *CopyWork) GetFollowLinks() bool {
+	if x != nil {
+		return x.FollowLinks
+	}
+	return false
+}
+
+func (x *CopyWork) GetCondition() *Condition {
+	if x != nil {
+		return x.Condition
+	}
+	return nil
+}
+
+func (x *CopyWork) GetRead() *ReadOptions {
+	if x != nil {
+		return x.Read
+	}
+	return nil
+}
+
+func (x *CopyWork) GetSearch() *Search {
+	if x != nil {
+		return x.Search
+	}
+	return nil
+}
+
+type Condition struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	IfMatch       []string               `protobuf:"bytes,1,rep,name=if_match,json=ifMatch,proto3" json:"if_match,omitempty"`
+	IfNoneMatch   []string               `protobuf:"bytes,2,rep,name=if_none_match,json=ifNoneMatch,proto3" json:"if_none_match,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Condition) Reset() {
+	*x = Condition{}
+	mi := &file_link_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Condition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Condition) ProtoMessage() {}
+
+func (x *Condition) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Condition.ProtoReflect.Descriptor instead.
+func (*Condition) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Condition) GetIfMatch() []string {
+	if x != nil {
+		return x.IfMatch
+	}
+	return nil
+}
+
+func (x *Condition) GetIfNoneMatch() []string {
+	if x != nil {
+		return x.IfNoneMatch
+	}
+	return nil
+}
+
+type ReadOptions struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Unit          string                 `protobuf:"bytes,1,opt,name=unit,proto3" json:"unit,omitempty"`
+	Skip          int64                  `protobuf:"varint,2,opt,name=skip,proto3" json:"skip,omitempty"`
+	Count         int64                  `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	FromEnd       bool                   `protobuf:"varint,4,opt,name=from_end,json=fromEnd,proto3" json:"from_end,omitempty"`
+	IfRange       string                 `protobuf:"bytes,5,opt,name=if_range,json=ifRange,proto3" json:"if_range,omitempty"`
+	Digest        string                 `protobuf:"bytes,6,opt,name=digest,proto3" json:"digest,omitempty"`
+	HeadOnly      bool                   `protobuf:"varint,7,opt,name=head_only,json=headOnly,proto3" json:"head_only,omitempty"`
+	Follow        bool                   `protobuf:"varint,8,opt,name=follow,proto3" json:"follow,omitempty"`
+	Cursor        string                 `protobuf:"bytes,9,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadOptions) Reset() {
+	*x = ReadOptions{}
+	mi := &file_link_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadOptions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadOptions) ProtoMessage() {}
+
+func (x *ReadOptions) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadOptions.ProtoReflect.Descriptor instead.
+func (*ReadOptions) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ReadOptions) GetUnit() string {
+	if x != nil {
+		return x.Unit
+	}
+	return ""
+}
+
+func (x *ReadOptions) GetSkip() int64 {
+	if x != nil {
+		return x.Skip
+	}
+	return 0
+}
+
+func (x *ReadOptions) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *ReadOptions) GetFromEnd() bool {
+	if x != nil {
+		return x.FromEnd
+	}
+	return false
+}
+
+func (x *ReadOptions) GetIfRange() string {
+	if x != nil {
+		return x.IfRange
+	}
+	return ""
+}
+
+func (x *ReadOptions) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+func (x *ReadOptions) GetHeadOnly() bool {
+	if x != nil {
+		return x.HeadOnly
+	}
+	return false
+}
+
+func (x *ReadOptions) GetFollow() bool {
+	if x != nil {
+		return x.Follow
+	}
+	return false
+}
+
+func (x *ReadOptions) GetCursor() string {
+	if x != nil {
+		return x.Cursor
+	}
+	return ""
+}
+
+type Search struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Pattern       []byte                 `protobuf:"bytes,1,opt,name=pattern,proto3" json:"pattern,omitempty"`
+	Fixed         bool                   `protobuf:"varint,2,opt,name=fixed,proto3" json:"fixed,omitempty"`
+	IgnoreCase    bool                   `protobuf:"varint,3,opt,name=ignore_case,json=ignoreCase,proto3" json:"ignore_case,omitempty"`
+	Context       int64                  `protobuf:"varint,4,opt,name=context,proto3" json:"context,omitempty"`
+	MaxCount      int64                  `protobuf:"varint,5,opt,name=max_count,json=maxCount,proto3" json:"max_count,omitempty"`
+	Limit         int64                  `protobuf:"varint,6,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Search) Reset() {
+	*x = Search{}
+	mi := &file_link_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Search) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Search) ProtoMessage() {}
+
+func (x *Search) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Search.ProtoReflect.Descriptor instead.
+func (*Search) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Search) GetPattern() []byte {
+	if x != nil {
+		return x.Pattern
+	}
+	return nil
+}
+
+func (x *Search) GetFixed() bool {
+	if x != nil {
+		return x.Fixed
+	}
+	return false
+}
+
+func (x *Search) GetIgnoreCase() bool {
+	if x != nil {
+		return x.IgnoreCase
+	}
+	return false
+}
+
+func (x *Search) GetContext() int64 {
+	if x != nil {
+		return x.Context
+	}
+	return 0
+}
+
+func (x *Search) GetMaxCount() int64 {
+	if x != nil {
+		return x.MaxCount
+	}
+	return 0
+}
+
+func (x *Search) GetLimit() int64 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
 type Sync struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Checksum      bool                   `protobuf:"varint,1,opt,name=checksum,proto3" json:"checksum,omitempty"`
@@ -1109,7 +1442,7 @@ type Sync struct {
 
 func (x *Sync) Reset() {
 	*x = Sync{}
-	mi := &file_link_proto_msgTypes[13]
+	mi := &file_link_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1121,7 +1454,7 @@ func (x *Sync) String() string {
 func (*Sync) ProtoMessage() {}
 
 func (x *Sync) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[13]
+	mi := &file_link_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1134,7 +1467,7 @@ func (x *Sync) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sync.ProtoReflect.Descriptor instead.
 func (*Sync) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{13}
+	return file_link_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Sync) GetChecksum() bool {
@@ -1176,7 +1509,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_link_proto_msgTypes[14]
+	mi := &file_link_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1188,7 +1521,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[14]
+	mi := &file_link_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1201,7 +1534,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{14}
+	return file_link_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Command) GetArgs() []string {
@@ -1239,7 +1572,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_link_proto_msgTypes[15]
+	mi := &file_link_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1251,7 +1584,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[15]
+	mi := &file_link_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1264,7 +1597,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{15}
+	return file_link_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Exit) GetCode() uint32 {
@@ -1322,7 +1655,7 @@ type Shape struct {
 
 func (x *Shape) Reset() {
 	*x = Shape{}
-	mi := &file_link_proto_msgTypes[16]
+	mi := &file_link_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1334,7 +1667,7 @@ func (x *Shape) String() string {
 func (*Shape) ProtoMessage() {}
 
 func (x *Shape) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[16]
+	mi := &file_link_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1347,7 +1680,7 @@ func (x *Shape) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shape.ProtoReflect.Descriptor instead.
 func (*Shape) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{16}
+	return file_link_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Shape) GetFormat() string {
@@ -1398,13 +1731,15 @@ type Selection struct {
 	Strict        bool                   `protobuf:"varint,9,opt,name=strict,proto3" json:"strict,omitempty"`
 	Compress      string                 `protobuf:"bytes,10,opt,name=compress,proto3" json:"compress,omitempty"`
 	Measure       bool                   `protobuf:"varint,11,opt,name=measure,proto3" json:"measure,omitempty"`
+	MaxDepth      int64                  `protobuf:"varint,12,opt,name=max_depth,json=maxDepth,proto3" json:"max_depth,omitempty"`
+	Gitignore     bool                   `protobuf:"varint,13,opt,name=gitignore,proto3" json:"gitignore,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Selection) Reset() {
 	*x = Selection{}
-	mi := &file_link_proto_msgTypes[17]
+	mi := &file_link_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1416,7 +1751,7 @@ func (x *Selection) String() string {
 func (*Selection) ProtoMessage() {}
 
 func (x *Selection) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[17]
+	mi := &file_link_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1429,7 +1764,7 @@ func (x *Selection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selection.ProtoReflect.Descriptor instead.
 func (*Selection) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{17}
+	return file_link_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Selection) GetFormat() string {
@@ -1509,6 +1844,20 @@ func (x *Selection) GetMeasure() bool {
 	return false
 }
 
+func (x *Selection) GetMaxDepth() int64 {
+	if x != nil {
+		return x.MaxDepth
+	}
+	return 0
+}
+
+func (x *Selection) GetGitignore() bool {
+	if x != nil {
+		return x.Gitignore
+	}
+	return false
+}
+
 type Placement struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          []byte                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1524,7 +1873,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_link_proto_msgTypes[18]
+	mi := &file_link_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1536,7 +1885,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[18]
+	mi := &file_link_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1549,7 +1898,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{18}
+	return file_link_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Placement) GetName() []byte {
@@ -1611,7 +1960,7 @@ type Owner struct {
 
 func (x *Owner) Reset() {
 	*x = Owner{}
-	mi := &file_link_proto_msgTypes[19]
+	mi := &file_link_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1623,7 +1972,7 @@ func (x *Owner) String() string {
 func (*Owner) ProtoMessage() {}
 
 func (x *Owner) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[19]
+	mi := &file_link_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1636,7 +1985,7 @@ func (x *Owner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Owner.ProtoReflect.Descriptor instead.
 func (*Owner) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{19}
+	return file_link_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Owner) GetUid() uint32 {
@@ -1665,7 +2014,7 @@ type Seal struct {
 
 func (x *Seal) Reset() {
 	*x = Seal{}
-	mi := &file_link_proto_msgTypes[20]
+	mi := &file_link_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1677,7 +2026,7 @@ func (x *Seal) String() string {
 func (*Seal) ProtoMessage() {}
 
 func (x *Seal) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[20]
+	mi := &file_link_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1690,7 +2039,7 @@ func (x *Seal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seal.ProtoReflect.Descriptor instead.
 func (*Seal) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{20}
+	return file_link_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Seal) GetGeneration() string {
@@ -1726,7 +2075,7 @@ type Blob struct {
 
 func (x *Blob) Reset() {
 	*x = Blob{}
-	mi := &file_link_proto_msgTypes[21]
+	mi := &file_link_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1738,7 +2087,7 @@ func (x *Blob) String() string {
 func (*Blob) ProtoMessage() {}
 
 func (x *Blob) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[21]
+	mi := &file_link_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1751,7 +2100,7 @@ func (x *Blob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blob.ProtoReflect.Descriptor instead.
 func (*Blob) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{21}
+	return file_link_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Blob) GetSeal() *Seal {
@@ -1787,7 +2136,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_link_proto_msgTypes[22]
+	mi := &file_link_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1799,7 +2148,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[22]
+	mi := &file_link_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1812,7 +2161,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{22}
+	return file_link_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ReadRequest) GetWork() string {
@@ -1851,7 +2200,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_link_proto_msgTypes[23]
+	mi := &file_link_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1863,7 +2212,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[23]
+	mi := &file_link_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1876,7 +2225,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{23}
+	return file_link_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ReadResponse) GetMessage() isReadResponse_Message {
@@ -1945,7 +2294,7 @@ type BeginRead struct {
 
 func (x *BeginRead) Reset() {
 	*x = BeginRead{}
-	mi := &file_link_proto_msgTypes[24]
+	mi := &file_link_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1957,7 +2306,7 @@ func (x *BeginRead) String() string {
 func (*BeginRead) ProtoMessage() {}
 
 func (x *BeginRead) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[24]
+	mi := &file_link_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1970,7 +2319,7 @@ func (x *BeginRead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginRead.ProtoReflect.Descriptor instead.
 func (*BeginRead) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{24}
+	return file_link_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *BeginRead) GetGeneration() string {
@@ -2001,7 +2350,7 @@ type WriteRequest struct {
 
 func (x *WriteRequest) Reset() {
 	*x = WriteRequest{}
-	mi := &file_link_proto_msgTypes[25]
+	mi := &file_link_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2013,7 +2362,7 @@ func (x *WriteRequest) String() string {
 func (*WriteRequest) ProtoMessage() {}
 
 func (x *WriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[25]
+	mi := &file_link_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2026,7 +2375,7 @@ func (x *WriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest.ProtoReflect.Descriptor instead.
 func (*WriteRequest) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{25}
+	return file_link_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *WriteRequest) GetMessage() isWriteRequest_Message {
@@ -2101,7 +2450,7 @@ type BeginWrite struct {
 
 func (x *BeginWrite) Reset() {
 	*x = BeginWrite{}
-	mi := &file_link_proto_msgTypes[26]
+	mi := &file_link_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2113,7 +2462,7 @@ func (x *BeginWrite) String() string {
 func (*BeginWrite) ProtoMessage() {}
 
 func (x *BeginWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[26]
+	mi := &file_link_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2126,7 +2475,7 @@ func (x *BeginWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginWrite.ProtoReflect.Descriptor instead.
 func (*BeginWrite) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{26}
+	return file_link_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *BeginWrite) GetWork() string {
@@ -2173,7 +2522,7 @@ type EndWrite struct {
 
 func (x *EndWrite) Reset() {
 	*x = EndWrite{}
-	mi := &file_link_proto_msgTypes[27]
+	mi := &file_link_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2185,7 +2534,7 @@ func (x *EndWrite) String() string {
 func (*EndWrite) ProtoMessage() {}
 
 func (x *EndWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[27]
+	mi := &file_link_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2198,7 +2547,7 @@ func (x *EndWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndWrite.ProtoReflect.Descriptor instead.
 func (*EndWrite) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{27}
+	return file_link_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *EndWrite) GetSeal() *Seal {
@@ -2219,7 +2568,7 @@ type WriteResponse struct {
 
 func (x *WriteResponse) Reset() {
 	*x = WriteResponse{}
-	mi := &file_link_proto_msgTypes[28]
+	mi := &file_link_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2231,7 +2580,7 @@ func (x *WriteResponse) String() string {
 func (*WriteResponse) ProtoMessage() {}
 
 func (x *WriteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[28]
+	mi := &file_link_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2244,7 +2593,7 @@ func (x *WriteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteResponse.ProtoReflect.Descriptor instead.
 func (*WriteResponse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{28}
+	return file_link_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *WriteResponse) GetOffset() int64 {
@@ -2265,18 +2614,20 @@ type ReportRequest struct {
 	Skipped      []*Skip                `protobuf:"bytes,7,rep,name=skipped,proto3" json:"skipped,omitempty"`
 	SkippedTotal int64                  `protobuf:"varint,8,opt,name=skipped_total,json=skippedTotal,proto3" json:"skipped_total,omitempty"`
 	// Absent if the work succeeded.
-	Error         *Error `protobuf:"bytes,9,opt,name=error,proto3" json:"error,omitempty"`
-	Output        *Blob  `protobuf:"bytes,10,opt,name=output,proto3" json:"output,omitempty"`
-	Deleted       int64  `protobuf:"varint,20,opt,name=deleted,proto3" json:"deleted,omitempty"`
-	Exit          *Exit  `protobuf:"bytes,11,opt,name=exit,proto3" json:"exit,omitempty"`
-	Warning       string `protobuf:"bytes,21,opt,name=warning,proto3" json:"warning,omitempty"`
+	Error   *Error `protobuf:"bytes,9,opt,name=error,proto3" json:"error,omitempty"`
+	Output  *Blob  `protobuf:"bytes,10,opt,name=output,proto3" json:"output,omitempty"`
+	Deleted int64  `protobuf:"varint,20,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	Exit    *Exit  `protobuf:"bytes,11,opt,name=exit,proto3" json:"exit,omitempty"`
+	Warning string `protobuf:"bytes,21,opt,name=warning,proto3" json:"warning,omitempty"`
+	// Empty unless the work followed links.
+	Resolved      []byte `protobuf:"bytes,22,opt,name=resolved,proto3" json:"resolved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReportRequest) Reset() {
 	*x = ReportRequest{}
-	mi := &file_link_proto_msgTypes[29]
+	mi := &file_link_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2288,7 +2639,7 @@ func (x *ReportRequest) String() string {
 func (*ReportRequest) ProtoMessage() {}
 
 func (x *ReportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[29]
+	mi := &file_link_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2301,7 +2652,7 @@ func (x *ReportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportRequest.ProtoReflect.Descriptor instead.
 func (*ReportRequest) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{29}
+	return file_link_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ReportRequest) GetWork() string {
@@ -2395,6 +2746,13 @@ func (x *ReportRequest) GetWarning() string {
 	return ""
 }
 
+func (x *ReportRequest) GetResolved() []byte {
+	if x != nil {
+		return x.Resolved
+	}
+	return nil
+}
+
 type ReportResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -2403,7 +2761,7 @@ type ReportResponse struct {
 
 func (x *ReportResponse) Reset() {
 	*x = ReportResponse{}
-	mi := &file_link_proto_msgTypes[30]
+	mi := &file_link_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2415,7 +2773,7 @@ func (x *ReportResponse) String() string {
 func (*ReportResponse) ProtoMessage() {}
 
 func (x *ReportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[30]
+	mi := &file_link_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2428,7 +2786,7 @@ func (x *ReportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportResponse.ProtoReflect.Descriptor instead.
 func (*ReportResponse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{30}
+	return file_link_proto_rawDescGZIP(), []int{33}
 }
 
 type Skip struct {
@@ -2442,7 +2800,7 @@ type Skip struct {
 
 func (x *Skip) Reset() {
 	*x = Skip{}
-	mi := &file_link_proto_msgTypes[31]
+	mi := &file_link_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2454,7 +2812,7 @@ func (x *Skip) String() string {
 func (*Skip) ProtoMessage() {}
 
 func (x *Skip) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[31]
+	mi := &file_link_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2467,7 +2825,7 @@ func (x *Skip) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Skip.ProtoReflect.Descriptor instead.
 func (*Skip) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{31}
+	return file_link_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Skip) GetPath() []byte {
@@ -2503,7 +2861,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_link_proto_msgTypes[32]
+	mi := &file_link_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2515,7 +2873,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[32]
+	mi := &file_link_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2528,7 +2886,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{32}
+	return file_link_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Error) GetCode() string {
@@ -2552,6 +2910,512 @@ func (x *Error) GetRemedy() string {
 	return ""
 }
 
+// LiveCall asks for a read that is answered on the control stream, and that neither
+// side stores. It comes after the offers of all work that was staged before it.
+type LiveCall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Work  *CopyWork              `protobuf:"bytes,1,opt,name=work,proto3" json:"work,omitempty"`
+	// How many bytes of data the agent may send before it is given more credit.
+	Credit int64 `protobuf:"varint,2,opt,name=credit,proto3" json:"credit,omitempty"`
+	// If it is set, a listing fails at once if it finds more entries than this.
+	MaxEntries    int64 `protobuf:"varint,3,opt,name=max_entries,json=maxEntries,proto3" json:"max_entries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LiveCall) Reset() {
+	*x = LiveCall{}
+	mi := &file_link_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LiveCall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LiveCall) ProtoMessage() {}
+
+func (x *LiveCall) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LiveCall.ProtoReflect.Descriptor instead.
+func (*LiveCall) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *LiveCall) GetWork() *CopyWork {
+	if x != nil {
+		return x.Work
+	}
+	return nil
+}
+
+func (x *LiveCall) GetCredit() int64 {
+	if x != nil {
+		return x.Credit
+	}
+	return 0
+}
+
+func (x *LiveCall) GetMaxEntries() int64 {
+	if x != nil {
+		return x.MaxEntries
+	}
+	return 0
+}
+
+// LiveControl gives a live call more credit, or ends it.
+type LiveControl struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Work          string                 `protobuf:"bytes,1,opt,name=work,proto3" json:"work,omitempty"`
+	Credit        int64                  `protobuf:"varint,2,opt,name=credit,proto3" json:"credit,omitempty"`
+	Cancel        bool                   `protobuf:"varint,3,opt,name=cancel,proto3" json:"cancel,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LiveControl) Reset() {
+	*x = LiveControl{}
+	mi := &file_link_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LiveControl) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LiveControl) ProtoMessage() {}
+
+func (x *LiveControl) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LiveControl.ProtoReflect.Descriptor instead.
+func (*LiveControl) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *LiveControl) GetWork() string {
+	if x != nil {
+		return x.Work
+	}
+	return ""
+}
+
+func (x *LiveControl) GetCredit() int64 {
+	if x != nil {
+		return x.Credit
+	}
+	return 0
+}
+
+func (x *LiveControl) GetCancel() bool {
+	if x != nil {
+		return x.Cancel
+	}
+	return false
+}
+
+// LiveReply is a part of the answer to a live call. An answer is a head, then data,
+// and then an end. A small answer has all three in one message, and a call that
+// fails early has only the end.
+type LiveReply struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Work  string                 `protobuf:"bytes,1,opt,name=work,proto3" json:"work,omitempty"`
+	Head  *LiveHead              `protobuf:"bytes,2,opt,name=head,proto3" json:"head,omitempty"`
+	Data  []byte                 `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	End   *LiveEnd               `protobuf:"bytes,4,opt,name=end,proto3" json:"end,omitempty"`
+	// These lists belong to the end. They stand here because the hub bounds a message's
+	// lists only down to this level, below which it would take data for a list.
+	Skipped       []*Skip  `protobuf:"bytes,5,rep,name=skipped,proto3" json:"skipped,omitempty"`
+	Limits        []string `protobuf:"bytes,6,rep,name=limits,proto3" json:"limits,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LiveReply) Reset() {
+	*x = LiveReply{}
+	mi := &file_link_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LiveReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LiveReply) ProtoMessage() {}
+
+func (x *LiveReply) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LiveReply.ProtoReflect.Descriptor instead.
+func (*LiveReply) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *LiveReply) GetWork() string {
+	if x != nil {
+		return x.Work
+	}
+	return ""
+}
+
+func (x *LiveReply) GetHead() *LiveHead {
+	if x != nil {
+		return x.Head
+	}
+	return nil
+}
+
+func (x *LiveReply) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *LiveReply) GetEnd() *LiveEnd {
+	if x != nil {
+		return x.End
+	}
+	return nil
+}
+
+func (x *LiveReply) GetSkipped() []*Skip {
+	if x != nil {
+		return x.Skipped
+	}
+	return nil
+}
+
+func (x *LiveReply) GetLimits() []string {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+// LiveHead describes the data that follows. Package live documents the fields.
+type LiveHead struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Shape         *Shape                 `protobuf:"bytes,1,opt,name=shape,proto3" json:"shape,omitempty"`
+	Etag          string                 `protobuf:"bytes,2,opt,name=etag,proto3" json:"etag,omitempty"`
+	Sha256        string                 `protobuf:"bytes,3,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	Offset        int64                  `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
+	Length        int64                  `protobuf:"varint,5,opt,name=length,proto3" json:"length,omitempty"`
+	Partial       bool                   `protobuf:"varint,6,opt,name=partial,proto3" json:"partial,omitempty"`
+	NotModified   bool                   `protobuf:"varint,7,opt,name=not_modified,json=notModified,proto3" json:"not_modified,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LiveHead) Reset() {
+	*x = LiveHead{}
+	mi := &file_link_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LiveHead) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LiveHead) ProtoMessage() {}
+
+func (x *LiveHead) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LiveHead.ProtoReflect.Descriptor instead.
+func (*LiveHead) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *LiveHead) GetShape() *Shape {
+	if x != nil {
+		return x.Shape
+	}
+	return nil
+}
+
+func (x *LiveHead) GetEtag() string {
+	if x != nil {
+		return x.Etag
+	}
+	return ""
+}
+
+func (x *LiveHead) GetSha256() string {
+	if x != nil {
+		return x.Sha256
+	}
+	return ""
+}
+
+func (x *LiveHead) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *LiveHead) GetLength() int64 {
+	if x != nil {
+		return x.Length
+	}
+	return 0
+}
+
+func (x *LiveHead) GetPartial() bool {
+	if x != nil {
+		return x.Partial
+	}
+	return false
+}
+
+func (x *LiveHead) GetNotModified() bool {
+	if x != nil {
+		return x.NotModified
+	}
+	return false
+}
+
+// LiveEnd has the receipt of a live call.
+type LiveEnd struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Files         int64                  `protobuf:"varint,1,opt,name=files,proto3" json:"files,omitempty"`
+	Bytes         int64                  `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Sha256        string                 `protobuf:"bytes,3,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	SkippedTotal  int64                  `protobuf:"varint,4,opt,name=skipped_total,json=skippedTotal,proto3" json:"skipped_total,omitempty"`
+	Resolved      []byte                 `protobuf:"bytes,5,opt,name=resolved,proto3" json:"resolved,omitempty"`
+	Error         *Error                 `protobuf:"bytes,6,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LiveEnd) Reset() {
+	*x = LiveEnd{}
+	mi := &file_link_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LiveEnd) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LiveEnd) ProtoMessage() {}
+
+func (x *LiveEnd) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LiveEnd.ProtoReflect.Descriptor instead.
+func (*LiveEnd) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *LiveEnd) GetFiles() int64 {
+	if x != nil {
+		return x.Files
+	}
+	return 0
+}
+
+func (x *LiveEnd) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *LiveEnd) GetSha256() string {
+	if x != nil {
+		return x.Sha256
+	}
+	return ""
+}
+
+func (x *LiveEnd) GetSkippedTotal() int64 {
+	if x != nil {
+		return x.SkippedTotal
+	}
+	return 0
+}
+
+func (x *LiveEnd) GetResolved() []byte {
+	if x != nil {
+		return x.Resolved
+	}
+	return nil
+}
+
+func (x *LiveEnd) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+// The first RelayRequest has the provider, the id of its link, and the call. The
+// later ones give credit.
+type RelayRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Provider      string                 `protobuf:"bytes,1,opt,name=provider,proto3" json:"provider,omitempty"`
+	Link          string                 `protobuf:"bytes,2,opt,name=link,proto3" json:"link,omitempty"`
+	Call          *LiveCall              `protobuf:"bytes,3,opt,name=call,proto3" json:"call,omitempty"`
+	Credit        int64                  `protobuf:"varint,4,opt,name=credit,proto3" json:"credit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RelayRequest) Reset() {
+	*x = RelayRequest{}
+	mi := &file_link_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RelayRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RelayRequest) ProtoMessage() {}
+
+func (x *RelayRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RelayRequest.ProtoReflect.Descriptor instead.
+func (*RelayRequest) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *RelayRequest) GetProvider() string {
+	if x != nil {
+		return x.Provider
+	}
+	return ""
+}
+
+func (x *RelayRequest) GetLink() string {
+	if x != nil {
+		return x.Link
+	}
+	return ""
+}
+
+func (x *RelayRequest) GetCall() *LiveCall {
+	if x != nil {
+		return x.Call
+	}
+	return nil
+}
+
+func (x *RelayRequest) GetCredit() int64 {
+	if x != nil {
+		return x.Credit
+	}
+	return 0
+}
+
+type RelayResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Reply         *LiveReply             `protobuf:"bytes,1,opt,name=reply,proto3" json:"reply,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RelayResponse) Reset() {
+	*x = RelayResponse{}
+	mi := &file_link_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RelayResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RelayResponse) ProtoMessage() {}
+
+func (x *RelayResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RelayResponse.ProtoReflect.Descriptor instead.
+func (*RelayResponse) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *RelayResponse) GetReply() *LiveReply {
+	if x != nil {
+		return x.Reply
+	}
+	return nil
+}
+
 var File_link_proto protoreflect.FileDescriptor
 
 const file_link_proto_rawDesc = "" +
@@ -2565,12 +3429,14 @@ const file_link_proto_rawDesc = "" +
 	"\x03csr\x18\x04 \x01(\fR\x03csr\"B\n" +
 	"\x0eEnrollResponse\x12\x1a\n" +
 	"\bprovider\x18\x01 \x01(\tR\bprovider\x12\x14\n" +
-	"\x05chain\x18\x02 \x03(\fR\x05chain\"\xba\x01\n" +
+	"\x05chain\x18\x02 \x03(\fR\x05chain\"\xf6\x01\n" +
 	"\vPullRequest\x12-\n" +
 	"\x05hello\x18\x01 \x01(\v2\x15.sluice.link.v1.HelloH\x00R\x05hello\x126\n" +
 	"\baccepted\x18\x02 \x01(\v2\x18.sluice.link.v1.AcceptedH\x00R\baccepted\x129\n" +
-	"\tsandboxes\x18\x03 \x01(\v2\x19.sluice.link.v1.SandboxesH\x00R\tsandboxesB\t\n" +
-	"\amessage\"\xc2\x01\n" +
+	"\tsandboxes\x18\x03 \x01(\v2\x19.sluice.link.v1.SandboxesH\x00R\tsandboxes\x12:\n" +
+	"\n" +
+	"live_reply\x18\x04 \x01(\v2\x19.sluice.link.v1.LiveReplyH\x00R\tliveReplyB\t\n" +
+	"\amessage\"\xd6\x01\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x14\n" +
@@ -2581,7 +3447,8 @@ const file_link_proto_rawDesc = "" +
 	"\n" +
 	"operations\x18\x06 \x03(\tR\n" +
 	"operations\x12\x18\n" +
-	"\aoptions\x18\a \x03(\tR\aoptions\"@\n" +
+	"\aoptions\x18\a \x03(\tR\aoptions\x12\x12\n" +
+	"\x04live\x18\b \x01(\bR\x04live\"@\n" +
 	"\bAccepted\x12\x12\n" +
 	"\x04work\x18\x01 \x01(\tR\x04work\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\tR\vincarnation\"\x85\x01\n" +
@@ -2592,12 +3459,14 @@ const file_link_proto_rawDesc = "" +
 	"\aSandbox\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\tR\vincarnation\x12\x16\n" +
-	"\x06source\x18\x03 \x01(\tR\x06source\"\xde\x01\n" +
+	"\x06source\x18\x03 \x01(\tR\x06source\"\xd9\x02\n" +
 	"\fPullResponse\x123\n" +
 	"\awelcome\x18\x01 \x01(\v2\x17.sluice.link.v1.WelcomeH\x00R\awelcome\x12-\n" +
 	"\x05offer\x18\x02 \x01(\v2\x15.sluice.link.v1.OfferH\x00R\x05offer\x120\n" +
 	"\x06synced\x18\x03 \x01(\v2\x16.sluice.link.v1.SyncedH\x00R\x06synced\x12-\n" +
-	"\x05query\x18\x04 \x01(\v2\x15.sluice.link.v1.QueryH\x00R\x05queryB\t\n" +
+	"\x05query\x18\x04 \x01(\v2\x15.sluice.link.v1.QueryH\x00R\x05query\x127\n" +
+	"\tlive_call\x18\x05 \x01(\v2\x18.sluice.link.v1.LiveCallH\x00R\bliveCall\x12@\n" +
+	"\flive_control\x18\x06 \x01(\v2\x1b.sluice.link.v1.LiveControlH\x00R\vliveControlB\t\n" +
 	"\amessage\"?\n" +
 	"\aWelcome\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x18\n" +
@@ -2614,7 +3483,7 @@ const file_link_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
 	"\x05after\x18\x03 \x01(\tR\x05after\x12\x14\n" +
-	"\x05limit\x18\x04 \x01(\rR\x05limit\"\x91\x04\n" +
+	"\x05limit\x18\x04 \x01(\rR\x05limit\"\xce\x05\n" +
 	"\bCopyWork\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\asandbox\x18\x02 \x01(\tR\asandbox\x12 \n" +
@@ -2631,7 +3500,32 @@ const file_link_proto_rawDesc = "" +
 	"\tplacement\x18\f \x01(\v2\x19.sluice.link.v1.PlacementR\tplacement\x12\x1b\n" +
 	"\tmax_bytes\x18\r \x01(\x03R\bmaxBytes\x121\n" +
 	"\acommand\x18\x0e \x01(\v2\x17.sluice.link.v1.CommandR\acommand\x12(\n" +
-	"\x04sync\x18\x14 \x01(\v2\x14.sluice.link.v1.SyncR\x04sync\"h\n" +
+	"\x04sync\x18\x14 \x01(\v2\x14.sluice.link.v1.SyncR\x04sync\x12!\n" +
+	"\ffollow_links\x18\x15 \x01(\bR\vfollowLinks\x127\n" +
+	"\tcondition\x18\x16 \x01(\v2\x19.sluice.link.v1.ConditionR\tcondition\x12/\n" +
+	"\x04read\x18\x17 \x01(\v2\x1b.sluice.link.v1.ReadOptionsR\x04read\x12.\n" +
+	"\x06search\x18\x18 \x01(\v2\x16.sluice.link.v1.SearchR\x06search\"J\n" +
+	"\tCondition\x12\x19\n" +
+	"\bif_match\x18\x01 \x03(\tR\aifMatch\x12\"\n" +
+	"\rif_none_match\x18\x02 \x03(\tR\vifNoneMatch\"\xe6\x01\n" +
+	"\vReadOptions\x12\x12\n" +
+	"\x04unit\x18\x01 \x01(\tR\x04unit\x12\x12\n" +
+	"\x04skip\x18\x02 \x01(\x03R\x04skip\x12\x14\n" +
+	"\x05count\x18\x03 \x01(\x03R\x05count\x12\x19\n" +
+	"\bfrom_end\x18\x04 \x01(\bR\afromEnd\x12\x19\n" +
+	"\bif_range\x18\x05 \x01(\tR\aifRange\x12\x16\n" +
+	"\x06digest\x18\x06 \x01(\tR\x06digest\x12\x1b\n" +
+	"\thead_only\x18\a \x01(\bR\bheadOnly\x12\x16\n" +
+	"\x06follow\x18\b \x01(\bR\x06follow\x12\x16\n" +
+	"\x06cursor\x18\t \x01(\tR\x06cursor\"\xa6\x01\n" +
+	"\x06Search\x12\x18\n" +
+	"\apattern\x18\x01 \x01(\fR\apattern\x12\x14\n" +
+	"\x05fixed\x18\x02 \x01(\bR\x05fixed\x12\x1f\n" +
+	"\vignore_case\x18\x03 \x01(\bR\n" +
+	"ignoreCase\x12\x18\n" +
+	"\acontext\x18\x04 \x01(\x03R\acontext\x12\x1b\n" +
+	"\tmax_count\x18\x05 \x01(\x03R\bmaxCount\x12\x14\n" +
+	"\x05limit\x18\x06 \x01(\x03R\x05limit\"h\n" +
 	"\x04Sync\x12\x1a\n" +
 	"\bchecksum\x18\x01 \x01(\bR\bchecksum\x12\x16\n" +
 	"\x06delete\x18\x02 \x01(\bR\x06delete\x12\x14\n" +
@@ -2657,7 +3551,7 @@ const file_link_proto_rawDesc = "" +
 	"\x04mode\x18\x03 \x01(\rH\x00R\x04mode\x88\x01\x01\x120\n" +
 	"\x05mtime\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x05mtime\x12\x12\n" +
 	"\x04size\x18\x05 \x01(\x03R\x04sizeB\a\n" +
-	"\x05_mode\"\xbe\x02\n" +
+	"\x05_mode\"\xf9\x02\n" +
 	"\tSelection\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\tR\x06format\x12\x1c\n" +
 	"\tdirectory\x18\x02 \x01(\bR\tdirectory\x12\x14\n" +
@@ -2672,7 +3566,9 @@ const file_link_proto_rawDesc = "" +
 	"\x06strict\x18\t \x01(\bR\x06strict\x12\x1a\n" +
 	"\bcompress\x18\n" +
 	" \x01(\tR\bcompress\x12\x18\n" +
-	"\ameasure\x18\v \x01(\bR\ameasure\"\xd1\x01\n" +
+	"\ameasure\x18\v \x01(\bR\ameasure\x12\x1b\n" +
+	"\tmax_depth\x18\f \x01(\x03R\bmaxDepth\x12\x1c\n" +
+	"\tgitignore\x18\r \x01(\bR\tgitignore\"\xd1\x01\n" +
 	"\tPlacement\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\fR\x04name\x12\x1c\n" +
 	"\tdirectory\x18\x02 \x01(\bR\tdirectory\x12\x18\n" +
@@ -2725,7 +3621,7 @@ const file_link_proto_rawDesc = "" +
 	"\bEndWrite\x12(\n" +
 	"\x04seal\x18\x01 \x01(\v2\x14.sluice.link.v1.SealR\x04seal\"'\n" +
 	"\rWriteResponse\x12\x16\n" +
-	"\x06offset\x18\x01 \x01(\x03R\x06offset\"\xab\x03\n" +
+	"\x06offset\x18\x01 \x01(\x03R\x06offset\"\xc7\x03\n" +
 	"\rReportRequest\x12\x12\n" +
 	"\x04work\x18\x01 \x01(\tR\x04work\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\tR\vincarnation\x12\x12\n" +
@@ -2740,7 +3636,8 @@ const file_link_proto_rawDesc = "" +
 	" \x01(\v2\x14.sluice.link.v1.BlobR\x06output\x12\x18\n" +
 	"\adeleted\x18\x14 \x01(\x03R\adeleted\x12(\n" +
 	"\x04exit\x18\v \x01(\v2\x14.sluice.link.v1.ExitR\x04exit\x12\x18\n" +
-	"\awarning\x18\x15 \x01(\tR\awarning\"\x10\n" +
+	"\awarning\x18\x15 \x01(\tR\awarning\x12\x1a\n" +
+	"\bresolved\x18\x16 \x01(\fR\bresolved\"\x10\n" +
 	"\x0eReportResponse\"J\n" +
 	"\x04Skip\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x16\n" +
@@ -2749,17 +3646,56 @@ const file_link_proto_rawDesc = "" +
 	"\x05Error\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x16\n" +
-	"\x06remedy\x18\x03 \x01(\tR\x06remedy*D\n" +
+	"\x06remedy\x18\x03 \x01(\tR\x06remedy\"q\n" +
+	"\bLiveCall\x12,\n" +
+	"\x04work\x18\x01 \x01(\v2\x18.sluice.link.v1.CopyWorkR\x04work\x12\x16\n" +
+	"\x06credit\x18\x02 \x01(\x03R\x06credit\x12\x1f\n" +
+	"\vmax_entries\x18\x03 \x01(\x03R\n" +
+	"maxEntries\"Q\n" +
+	"\vLiveControl\x12\x12\n" +
+	"\x04work\x18\x01 \x01(\tR\x04work\x12\x16\n" +
+	"\x06credit\x18\x02 \x01(\x03R\x06credit\x12\x16\n" +
+	"\x06cancel\x18\x03 \x01(\bR\x06cancel\"\xd4\x01\n" +
+	"\tLiveReply\x12\x12\n" +
+	"\x04work\x18\x01 \x01(\tR\x04work\x12,\n" +
+	"\x04head\x18\x02 \x01(\v2\x18.sluice.link.v1.LiveHeadR\x04head\x12\x12\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\x12)\n" +
+	"\x03end\x18\x04 \x01(\v2\x17.sluice.link.v1.LiveEndR\x03end\x12.\n" +
+	"\askipped\x18\x05 \x03(\v2\x14.sluice.link.v1.SkipR\askipped\x12\x16\n" +
+	"\x06limits\x18\x06 \x03(\tR\x06limits\"\xd0\x01\n" +
+	"\bLiveHead\x12+\n" +
+	"\x05shape\x18\x01 \x01(\v2\x15.sluice.link.v1.ShapeR\x05shape\x12\x12\n" +
+	"\x04etag\x18\x02 \x01(\tR\x04etag\x12\x16\n" +
+	"\x06sha256\x18\x03 \x01(\tR\x06sha256\x12\x16\n" +
+	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12\x16\n" +
+	"\x06length\x18\x05 \x01(\x03R\x06length\x12\x18\n" +
+	"\apartial\x18\x06 \x01(\bR\apartial\x12!\n" +
+	"\fnot_modified\x18\a \x01(\bR\vnotModified\"\xbb\x01\n" +
+	"\aLiveEnd\x12\x14\n" +
+	"\x05files\x18\x01 \x01(\x03R\x05files\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12\x16\n" +
+	"\x06sha256\x18\x03 \x01(\tR\x06sha256\x12#\n" +
+	"\rskipped_total\x18\x04 \x01(\x03R\fskippedTotal\x12\x1a\n" +
+	"\bresolved\x18\x05 \x01(\fR\bresolved\x12+\n" +
+	"\x05error\x18\x06 \x01(\v2\x15.sluice.link.v1.ErrorR\x05error\"\x84\x01\n" +
+	"\fRelayRequest\x12\x1a\n" +
+	"\bprovider\x18\x01 \x01(\tR\bprovider\x12\x12\n" +
+	"\x04link\x18\x02 \x01(\tR\x04link\x12,\n" +
+	"\x04call\x18\x03 \x01(\v2\x18.sluice.link.v1.LiveCallR\x04call\x12\x16\n" +
+	"\x06credit\x18\x04 \x01(\x03R\x06credit\"@\n" +
+	"\rRelayResponse\x12/\n" +
+	"\x05reply\x18\x01 \x01(\v2\x19.sluice.link.v1.LiveReplyR\x05reply*D\n" +
 	"\x05Input\x12\x15\n" +
 	"\x11INPUT_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rINPUT_WAITING\x10\x01\x12\x11\n" +
-	"\rINPUT_FLOWING\x10\x022\xf5\x02\n" +
+	"\rINPUT_FLOWING\x10\x022\xbf\x03\n" +
 	"\vLinkService\x12G\n" +
 	"\x06Enroll\x12\x1d.sluice.link.v1.EnrollRequest\x1a\x1e.sluice.link.v1.EnrollResponse\x12E\n" +
 	"\x04Pull\x12\x1b.sluice.link.v1.PullRequest\x1a\x1c.sluice.link.v1.PullResponse(\x010\x01\x12C\n" +
 	"\x04Read\x12\x1b.sluice.link.v1.ReadRequest\x1a\x1c.sluice.link.v1.ReadResponse0\x01\x12H\n" +
 	"\x05Write\x12\x1c.sluice.link.v1.WriteRequest\x1a\x1d.sluice.link.v1.WriteResponse(\x010\x01\x12G\n" +
-	"\x06Report\x12\x1d.sluice.link.v1.ReportRequest\x1a\x1e.sluice.link.v1.ReportResponseB)Z'example.com/sluice/internal/link/linkpbb\x06proto3"
+	"\x06Report\x12\x1d.sluice.link.v1.ReportRequest\x1a\x1e.sluice.link.v1.ReportResponse\x12H\n" +
+	"\x05Relay\x12\x1c.sluice.link.v1.RelayRequest\x1a\x1d.sluice.link.v1.RelayResponse(\x010\x01B)Z'example.com/sluice/internal/link/linkpbb\x06proto3"
 
 var (
 	file_link_proto_rawDescOnce sync.Once
@@ -2774,7 +3710,7 @@ func file_link_proto_rawDescGZIP() []byte {
 }
 
 var file_link_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_link_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_link_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
 var file_link_proto_goTypes = []any{
 	(Input)(0),                    // 0: sluice.link.v1.Input
 	(*EnrollRequest)(nil),         // 1: sluice.link.v1.EnrollRequest
@@ -2790,77 +3726,103 @@ var file_link_proto_goTypes = []any{
 	(*Synced)(nil),                // 11: sluice.link.v1.Synced
 	(*Query)(nil),                 // 12: sluice.link.v1.Query
 	(*CopyWork)(nil),              // 13: sluice.link.v1.CopyWork
-	(*Sync)(nil),                  // 14: sluice.link.v1.Sync
-	(*Command)(nil),               // 15: sluice.link.v1.Command
-	(*Exit)(nil),                  // 16: sluice.link.v1.Exit
-	(*Shape)(nil),                 // 17: sluice.link.v1.Shape
-	(*Selection)(nil),             // 18: sluice.link.v1.Selection
-	(*Placement)(nil),             // 19: sluice.link.v1.Placement
-	(*Owner)(nil),                 // 20: sluice.link.v1.Owner
-	(*Seal)(nil),                  // 21: sluice.link.v1.Seal
-	(*Blob)(nil),                  // 22: sluice.link.v1.Blob
-	(*ReadRequest)(nil),           // 23: sluice.link.v1.ReadRequest
-	(*ReadResponse)(nil),          // 24: sluice.link.v1.ReadResponse
-	(*BeginRead)(nil),             // 25: sluice.link.v1.BeginRead
-	(*WriteRequest)(nil),          // 26: sluice.link.v1.WriteRequest
-	(*BeginWrite)(nil),            // 27: sluice.link.v1.BeginWrite
-	(*EndWrite)(nil),              // 28: sluice.link.v1.EndWrite
-	(*WriteResponse)(nil),         // 29: sluice.link.v1.WriteResponse
-	(*ReportRequest)(nil),         // 30: sluice.link.v1.ReportRequest
-	(*ReportResponse)(nil),        // 31: sluice.link.v1.ReportResponse
-	(*Skip)(nil),                  // 32: sluice.link.v1.Skip
-	(*Error)(nil),                 // 33: sluice.link.v1.Error
-	(*timestamppb.Timestamp)(nil), // 34: google.protobuf.Timestamp
+	(*Condition)(nil),             // 14: sluice.link.v1.Condition
+	(*ReadOptions)(nil),           // 15: sluice.link.v1.ReadOptions
+	(*Search)(nil),                // 16: sluice.link.v1.Search
+	(*Sync)(nil),                  // 17: sluice.link.v1.Sync
+	(*Command)(nil),               // 18: sluice.link.v1.Command
+	(*Exit)(nil),                  // 19: sluice.link.v1.Exit
+	(*Shape)(nil),                 // 20: sluice.link.v1.Shape
+	(*Selection)(nil),             // 21: sluice.link.v1.Selection
+	(*Placement)(nil),             // 22: sluice.link.v1.Placement
+	(*Owner)(nil),                 // 23: sluice.link.v1.Owner
+	(*Seal)(nil),                  // 24: sluice.link.v1.Seal
+	(*Blob)(nil),                  // 25: sluice.link.v1.Blob
+	(*ReadRequest)(nil),           // 26: sluice.link.v1.ReadRequest
+	(*ReadResponse)(nil),          // 27: sluice.link.v1.ReadResponse
+	(*BeginRead)(nil),             // 28: sluice.link.v1.BeginRead
+	(*WriteRequest)(nil),          // 29: sluice.link.v1.WriteRequest
+	(*BeginWrite)(nil),            // 30: sluice.link.v1.BeginWrite
+	(*EndWrite)(nil),              // 31: sluice.link.v1.EndWrite
+	(*WriteResponse)(nil),         // 32: sluice.link.v1.WriteResponse
+	(*ReportRequest)(nil),         // 33: sluice.link.v1.ReportRequest
+	(*ReportResponse)(nil),        // 34: sluice.link.v1.ReportResponse
+	(*Skip)(nil),                  // 35: sluice.link.v1.Skip
+	(*Error)(nil),                 // 36: sluice.link.v1.Error
+	(*LiveCall)(nil),              // 37: sluice.link.v1.LiveCall
+	(*LiveControl)(nil),           // 38: sluice.link.v1.LiveControl
+	(*LiveReply)(nil),             // 39: sluice.link.v1.LiveReply
+	(*LiveHead)(nil),              // 40: sluice.link.v1.LiveHead
+	(*LiveEnd)(nil),               // 41: sluice.link.v1.LiveEnd
+	(*RelayRequest)(nil),          // 42: sluice.link.v1.RelayRequest
+	(*RelayResponse)(nil),         // 43: sluice.link.v1.RelayResponse
+	(*timestamppb.Timestamp)(nil), // 44: google.protobuf.Timestamp
 }
 var file_link_proto_depIdxs = []int32{
 	4,  // 0: sluice.link.v1.PullRequest.hello:type_name -> sluice.link.v1.Hello
 	5,  // 1: sluice.link.v1.PullRequest.accepted:type_name -> sluice.link.v1.Accepted
 	6,  // 2: sluice.link.v1.PullRequest.sandboxes:type_name -> sluice.link.v1.Sandboxes
-	7,  // 3: sluice.link.v1.Sandboxes.sandboxes:type_name -> sluice.link.v1.Sandbox
-	33, // 4: sluice.link.v1.Sandboxes.error:type_name -> sluice.link.v1.Error
-	9,  // 5: sluice.link.v1.PullResponse.welcome:type_name -> sluice.link.v1.Welcome
-	10, // 6: sluice.link.v1.PullResponse.offer:type_name -> sluice.link.v1.Offer
-	11, // 7: sluice.link.v1.PullResponse.synced:type_name -> sluice.link.v1.Synced
-	12, // 8: sluice.link.v1.PullResponse.query:type_name -> sluice.link.v1.Query
-	13, // 9: sluice.link.v1.Offer.work:type_name -> sluice.link.v1.CopyWork
-	0,  // 10: sluice.link.v1.Offer.input:type_name -> sluice.link.v1.Input
-	22, // 11: sluice.link.v1.Offer.inline:type_name -> sluice.link.v1.Blob
-	34, // 12: sluice.link.v1.CopyWork.expires:type_name -> google.protobuf.Timestamp
-	17, // 13: sluice.link.v1.CopyWork.shape:type_name -> sluice.link.v1.Shape
-	18, // 14: sluice.link.v1.CopyWork.selection:type_name -> sluice.link.v1.Selection
-	19, // 15: sluice.link.v1.CopyWork.placement:type_name -> sluice.link.v1.Placement
-	15, // 16: sluice.link.v1.CopyWork.command:type_name -> sluice.link.v1.Command
-	14, // 17: sluice.link.v1.CopyWork.sync:type_name -> sluice.link.v1.Sync
-	34, // 18: sluice.link.v1.Shape.mtime:type_name -> google.protobuf.Timestamp
-	20, // 19: sluice.link.v1.Placement.owner:type_name -> sluice.link.v1.Owner
-	21, // 20: sluice.link.v1.Blob.seal:type_name -> sluice.link.v1.Seal
-	17, // 21: sluice.link.v1.Blob.shape:type_name -> sluice.link.v1.Shape
-	25, // 22: sluice.link.v1.ReadResponse.begin:type_name -> sluice.link.v1.BeginRead
-	21, // 23: sluice.link.v1.ReadResponse.end:type_name -> sluice.link.v1.Seal
-	17, // 24: sluice.link.v1.BeginRead.shape:type_name -> sluice.link.v1.Shape
-	27, // 25: sluice.link.v1.WriteRequest.begin:type_name -> sluice.link.v1.BeginWrite
-	28, // 26: sluice.link.v1.WriteRequest.end:type_name -> sluice.link.v1.EndWrite
-	17, // 27: sluice.link.v1.BeginWrite.shape:type_name -> sluice.link.v1.Shape
-	21, // 28: sluice.link.v1.EndWrite.seal:type_name -> sluice.link.v1.Seal
-	32, // 29: sluice.link.v1.ReportRequest.skipped:type_name -> sluice.link.v1.Skip
-	33, // 30: sluice.link.v1.ReportRequest.error:type_name -> sluice.link.v1.Error
-	22, // 31: sluice.link.v1.ReportRequest.output:type_name -> sluice.link.v1.Blob
-	16, // 32: sluice.link.v1.ReportRequest.exit:type_name -> sluice.link.v1.Exit
-	1,  // 33: sluice.link.v1.LinkService.Enroll:input_type -> sluice.link.v1.EnrollRequest
-	3,  // 34: sluice.link.v1.LinkService.Pull:input_type -> sluice.link.v1.PullRequest
-	23, // 35: sluice.link.v1.LinkService.Read:input_type -> sluice.link.v1.ReadRequest
-	26, // 36: sluice.link.v1.LinkService.Write:input_type -> sluice.link.v1.WriteRequest
-	30, // 37: sluice.link.v1.LinkService.Report:input_type -> sluice.link.v1.ReportRequest
-	2,  // 38: sluice.link.v1.LinkService.Enroll:output_type -> sluice.link.v1.EnrollResponse
-	8,  // 39: sluice.link.v1.LinkService.Pull:output_type -> sluice.link.v1.PullResponse
-	24, // 40: sluice.link.v1.LinkService.Read:output_type -> sluice.link.v1.ReadResponse
-	29, // 41: sluice.link.v1.LinkService.Write:output_type -> sluice.link.v1.WriteResponse
-	31, // 42: sluice.link.v1.LinkService.Report:output_type -> sluice.link.v1.ReportResponse
-	38, // [38:43] is the sub-list for method output_type
-	33, // [33:38] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	39, // 3: sluice.link.v1.PullRequest.live_reply:type_name -> sluice.link.v1.LiveReply
+	7,  // 4: sluice.link.v1.Sandboxes.sandboxes:type_name -> sluice.link.v1.Sandbox
+	36, // 5: sluice.link.v1.Sandboxes.error:type_name -> sluice.link.v1.Error
+	9,  // 6: sluice.link.v1.PullResponse.welcome:type_name -> sluice.link.v1.Welcome
+	10, // 7: sluice.link.v1.PullResponse.offer:type_name -> sluice.link.v1.Offer
+	11, // 8: sluice.link.v1.PullResponse.synced:type_name -> sluice.link.v1.Synced
+	12, // 9: sluice.link.v1.PullResponse.query:type_name -> sluice.link.v1.Query
+	37, // 10: sluice.link.v1.PullResponse.live_call:type_name -> sluice.link.v1.LiveCall
+	38, // 11: sluice.link.v1.PullResponse.live_control:type_name -> sluice.link.v1.LiveControl
+	13, // 12: sluice.link.v1.Offer.work:type_name -> sluice.link.v1.CopyWork
+	0,  // 13: sluice.link.v1.Offer.input:type_name -> sluice.link.v1.Input
+	25, // 14: sluice.link.v1.Offer.inline:type_name -> sluice.link.v1.Blob
+	44, // 15: sluice.link.v1.CopyWork.expires:type_name -> google.protobuf.Timestamp
+	20, // 16: sluice.link.v1.CopyWork.shape:type_name -> sluice.link.v1.Shape
+	21, // 17: sluice.link.v1.CopyWork.selection:type_name -> sluice.link.v1.Selection
+	22, // 18: sluice.link.v1.CopyWork.placement:type_name -> sluice.link.v1.Placement
+	18, // 19: sluice.link.v1.CopyWork.command:type_name -> sluice.link.v1.Command
+	17, // 20: sluice.link.v1.CopyWork.sync:type_name -> sluice.link.v1.Sync
+	14, // 21: sluice.link.v1.CopyWork.condition:type_name -> sluice.link.v1.Condition
+	15, // 22: sluice.link.v1.CopyWork.read:type_name -> sluice.link.v1.ReadOptions
+	16, // 23: sluice.link.v1.CopyWork.search:type_name -> sluice.link.v1.Search
+	44, // 24: sluice.link.v1.Shape.mtime:type_name -> google.protobuf.Timestamp
+	23, // 25: sluice.link.v1.Placement.owner:type_name -> sluice.link.v1.Owner
+	24, // 26: sluice.link.v1.Blob.seal:type_name -> sluice.link.v1.Seal
+	20, // 27: sluice.link.v1.Blob.shape:type_name -> sluice.link.v1.Shape
+	28, // 28: sluice.link.v1.ReadResponse.begin:type_name -> sluice.link.v1.BeginRead
+	24, // 29: sluice.link.v1.ReadResponse.end:type_name -> sluice.link.v1.Seal
+	20, // 30: sluice.link.v1.BeginRead.shape:type_name -> sluice.link.v1.Shape
+	30, // 31: sluice.link.v1.WriteRequest.begin:type_name -> sluice.link.v1.BeginWrite
+	31, // 32: sluice.link.v1.WriteRequest.end:type_name -> sluice.link.v1.EndWrite
+	20, // 33: sluice.link.v1.BeginWrite.shape:type_name -> sluice.link.v1.Shape
+	24, // 34: sluice.link.v1.EndWrite.seal:type_name -> sluice.link.v1.Seal
+	35, // 35: sluice.link.v1.ReportRequest.skipped:type_name -> sluice.link.v1.Skip
+	36, // 36: sluice.link.v1.ReportRequest.error:type_name -> sluice.link.v1.Error
+	25, // 37: sluice.link.v1.ReportRequest.output:type_name -> sluice.link.v1.Blob
+	19, // 38: sluice.link.v1.ReportRequest.exit:type_name -> sluice.link.v1.Exit
+	13, // 39: sluice.link.v1.LiveCall.work:type_name -> sluice.link.v1.CopyWork
+	40, // 40: sluice.link.v1.LiveReply.head:type_name -> sluice.link.v1.LiveHead
+	41, // 41: sluice.link.v1.LiveReply.end:type_name -> sluice.link.v1.LiveEnd
+	35, // 42: sluice.link.v1.LiveReply.skipped:type_name -> sluice.link.v1.Skip
+	20, // 43: sluice.link.v1.LiveHead.shape:type_name -> sluice.link.v1.Shape
+	36, // 44: sluice.link.v1.LiveEnd.error:type_name -> sluice.link.v1.Error
+	37, // 45: sluice.link.v1.RelayRequest.call:type_name -> sluice.link.v1.LiveCall
+	39, // 46: sluice.link.v1.RelayResponse.reply:type_name -> sluice.link.v1.LiveReply
+	1,  // 47: sluice.link.v1.LinkService.Enroll:input_type -> sluice.link.v1.EnrollRequest
+	3,  // 48: sluice.link.v1.LinkService.Pull:input_type -> sluice.link.v1.PullRequest
+	26, // 49: sluice.link.v1.LinkService.Read:input_type -> sluice.link.v1.ReadRequest
+	29, // 50: sluice.link.v1.LinkService.Write:input_type -> sluice.link.v1.WriteRequest
+	33, // 51: sluice.link.v1.LinkService.Report:input_type -> sluice.link.v1.ReportRequest
+	42, // 52: sluice.link.v1.LinkService.Relay:input_type -> sluice.link.v1.RelayRequest
+	2,  // 53: sluice.link.v1.LinkService.Enroll:output_type -> sluice.link.v1.EnrollResponse
+	8,  // 54: sluice.link.v1.LinkService.Pull:output_type -> sluice.link.v1.PullResponse
+	27, // 55: sluice.link.v1.LinkService.Read:output_type -> sluice.link.v1.ReadResponse
+	32, // 56: sluice.link.v1.LinkService.Write:output_type -> sluice.link.v1.WriteResponse
+	34, // 57: sluice.link.v1.LinkService.Report:output_type -> sluice.link.v1.ReportResponse
+	43, // 58: sluice.link.v1.LinkService.Relay:output_type -> sluice.link.v1.RelayResponse
+	53, // [53:59] is the sub-list for method output_type
+	47, // [47:53] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_link_proto_init() }
@@ -2872,20 +3834,23 @@ func file_link_proto_init() {
 		(*PullRequest_Hello)(nil),
 		(*PullRequest_Accepted)(nil),
 		(*PullRequest_Sandboxes)(nil),
+		(*PullRequest_LiveReply)(nil),
 	}
 	file_link_proto_msgTypes[7].OneofWrappers = []any{
 		(*PullResponse_Welcome)(nil),
 		(*PullResponse_Offer)(nil),
 		(*PullResponse_Synced)(nil),
 		(*PullResponse_Query)(nil),
+		(*PullResponse_LiveCall)(nil),
+		(*PullResponse_LiveControl)(nil),
 	}
-	file_link_proto_msgTypes[16].OneofWrappers = []any{}
-	file_link_proto_msgTypes[23].OneofWrappers = []any{
+	file_link_proto_msgTypes[19].OneofWrappers = []any{}
+	file_link_proto_msgTypes[26].OneofWrappers = []any{
 		(*ReadResponse_Data)(nil),
 		(*ReadResponse_Begin)(nil),
 		(*ReadResponse_End)(nil),
 	}
-	file_link_proto_msgTypes[25].OneofWrappers = []any{
+	file_link_proto_msgTypes[28].OneofWrappers = []any{
 		(*WriteRequest_Data)(nil),
 		(*WriteRequest_Begin)(nil),
 		(*WriteRequest_End)(nil),
@@ -2896,7 +3861,7 @@ func file_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_link_proto_rawDesc), len(file_link_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   33,
+			NumMessages:   43,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -27,6 +27,7 @@ const (
 	LinkService_Read_FullMethodName   = "/sluice.link.v1.LinkService/Read"
 	LinkService_Write_FullMethodName  = "/sluice.link.v1.LinkService/Write"
 	LinkService_Report_FullMethodName = "/sluice.link.v1.LinkService/Report"
+	LinkService_Relay_FullMethodName  = "/sluice.link.v1.LinkService/Relay"
 )
 
 // LinkServiceClient is the client API for LinkService service.
@@ -45,6 +46,9 @@ type LinkServiceClient interface {
 	Write(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[WriteRequest, WriteResponse], error)
 	// Report ends a work. Sending a report again changes nothing.
 	Report(ctx context.Context, in *ReportRequest, opts ...grpc.CallOption) (*ReportResponse, error)
+	// Relay carries one live call from the replica that has its caller to the replica
+	// that has its agent's control stream. Only a replica may call it.
+	Relay(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RelayRequest, RelayResponse], error)
 }
 
 type linkServiceClient struct {
@@ -120,6 +124,19 @@ func (c *linkServiceClient) Report(ctx context.Context, in *ReportRequest, opts 
 	return out, nil
 }
 
+func (c *linkServiceClient) Relay(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RelayRequest, RelayResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &LinkService_ServiceDesc.Streams[3], LinkService_Relay_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[RelayRequest, RelayResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type LinkService_RelayClient = grpc.BidiStreamingClient[RelayRequest, RelayResponse]
+
 // LinkServiceServer is the server API for LinkService service.
 // All implementations must embed UnimplementedLinkServiceServer
 // for forward compatibility.
@@ -136,6 +153,9 @@ type LinkServiceServer interface {
 	Write(grpc.BidiStreamingServer[WriteRequest, WriteResponse]) error
 	// Report ends a work. Sending a report again changes nothing.
 	Report(context.Context, *ReportRequest) (*ReportResponse, error)
+	// Relay carries one live call from the replica that has its caller to the replica
+	// that has its agent's control stream. Only a replica may call it.
+	Relay(grpc.BidiStreamingServer[RelayRequest, RelayResponse]) error
 	mustEmbedUnimplementedLinkServiceServer()
 }
 
@@ -160,6 +180,9 @@ func (UnimplementedLinkServiceServer) Write(grpc.BidiStreamingServer[WriteReques
 }
 func (UnimplementedLinkServiceServer) Report(context.Context, *ReportRequest) (*ReportResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Report not implemented")
+}
+func (UnimplementedLinkServiceServer) Relay(grpc.BidiStreamingServer[RelayRequest, RelayResponse]) error {
+	return status.Error(codes.Unimplemented, "method Relay not implemented")
 }
 func (UnimplementedLinkServiceServer) mustEmbedUnimplementedLinkServiceServer() {}
 func (UnimplementedLinkServiceServer) testEmbeddedByValue()                     {}
@@ -243,6 +266,13 @@ func _LinkService_Report_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _LinkService_Relay_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(LinkServiceServer).Relay(&grpc.GenericServerStream[RelayRequest, RelayResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type LinkService_RelayServer = grpc.BidiStreamingServer[RelayRequest, RelayResponse]
+
 // LinkService_ServiceDesc is the grpc.ServiceDesc for LinkService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -274,6 +304,12 @@ var LinkService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Write",
 			Handler:       _LinkService_Write_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "Relay",
+			Handler:       _LinkService_Relay_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
 		},
