@@ -3,7 +3,8 @@
 // embedded in another program. It needs Linux.
 //
 // A work passes through session.go (the link), accept.go (the queue), package sched (when it runs), worker.go (its
-// run and report), and package runner (what it does in the sandbox).
+// run and report), and package runner (what it does in the sandbox). A live call goes from session.go through
+// live.go straight to package runner.
 package agent
 
 import (
@@ -53,6 +54,7 @@ type agent struct {
 	// ctx ends when the agent begins to stop.
 	ctx     context.Context
 	lookups lookups
+	live    livePermits
 	health  *health
 	metrics meters
 	// tasks counts every goroutine that may touch the queue.
@@ -76,15 +78,22 @@ func Run(ctx context.Context, cfg Config, opts Options) error {
 	if err != nil {
 		return err
 	}
-	a := &agent{cfg: cfg, opts: opts, log: opts.Log, health: newHealth(opts.Version)}
+	a := &agent{cfg: cfg, opts: opts, log: opts.Log, health: newHealth(opts.Version), lookups: newLookups()}
 	if a.log == nil {
 		a.log = zap.NewNop()
 	}
-	a.fitSlots()
+	a.fitToFileLimit()
+	a.live = newLivePermits(a.cfg.Live.MaxStreams)
 	a.metrics = newMeters(a)
 	// An agent waits for its hub as long as the work lasts.
 	policy := blob.Policy{Stall: time.Duration(cfg.NoProgress), Outage: 1<<63 - 1}
-	a.runner = &runner.Runner{Sources: sources, Limits: cfg.Limits, Policy: policy, MaxOutput: int64(cfg.MaxOutputBytes)}
+	a.runner = &runner.Runner{
+		Sources:   sources,
+		Limits:    cfg.Limits,
+		Live:      cfg.Live.forRunner(),
+		Policy:    policy,
+		MaxOutput: int64(cfg.MaxOutputBytes),
+	}
 	// The queue's lock also keeps two agents from enrolling at once.
 	if err := runner.Retry(ctx, false, a.openQueue); err != nil {
 		return err
@@ -230,8 +239,8 @@ func (a *agent) expire(ctx context.Context) {
 	}
 }
 
-// fitSlots lowers the setting slots to what the limit on open files allows.
-func (a *agent) fitSlots() {
+// fitToFileLimit lowers the settings slots and max_streams to what the limit on open files allows.
+func (a *agent) fitToFileLimit() {
 	var limit syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
 		a.log.Warn("cannot read the limit on open files", zap.Error(err))
@@ -241,5 +250,11 @@ func (a *agent) fitSlots() {
 		a.log.Warn("the limit on open files allows fewer slots than are configured; raise it to use them all",
 			zap.Uint64("limit", limit.Cur), zap.Int("configured", a.cfg.Slots), zap.Int("slots", fit))
 		a.cfg.Slots = fit
+	}
+	// A stream, and the brief call that goes with it, hold about four descriptors each, and get a quarter of the limit.
+	if fit := max(int(min(limit.Cur, 1<<30))/32, 1); fit < a.cfg.Live.MaxStreams {
+		a.log.Warn("the limit on open files allows fewer streams than are configured; raise it to use them all",
+			zap.Uint64("limit", limit.Cur), zap.Int("configured", a.cfg.Live.MaxStreams), zap.Int("max_streams", fit))
+		a.cfg.Live.MaxStreams = fit
 	}
 }

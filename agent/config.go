@@ -30,8 +30,9 @@ type Config struct {
 	// NoProgress is how long a connection to the hub may stall. The default is 60 seconds.
 	NoProgress Duration `toml:"no_progress"`
 	// MaxOutputBytes is how much of each stream of a command is kept. The default is 64 MiB.
-	MaxOutputBytes Size   `toml:"max_output_bytes"`
-	Limits         Limits `toml:"limits"`
+	MaxOutputBytes Size       `toml:"max_output_bytes"`
+	Limits         Limits     `toml:"limits"`
+	Live           LiveLimits `toml:"live"`
 
 	path string // the file that this config was read from
 }
@@ -88,6 +89,9 @@ func (c Config) prepare() (_ Config, _ *source.Set, err error) {
 		err = config.Invalid("slots and room", "they cannot be negative")
 	default:
 		c.Limits, err = c.Limits.WithDefaults()
+	}
+	if err == nil {
+		c.Live, err = c.Live.withDefaults()
 	}
 	if err != nil {
 		return c, nil, err

@@ -2,9 +2,9 @@ package agent
 
 import (
 	"context"
-	"sync"
 	"time"
 
+	"example.com/sluice/agent/internal/permit"
 	"example.com/sluice/agent/internal/runner"
 )
 
@@ -16,18 +16,11 @@ const (
 	slowLookup = 500 * time.Millisecond
 )
 
-// lookups limits how many sandboxes are opened at once outside a slot, which happens when an offer is bound, a query is
-// answered, or a work is cleaned up. The zero value is ready to use.
-type lookups struct {
-	mu        sync.Mutex
-	all       chan struct{}
-	bySandbox map[string]*sandboxPermits
-}
+// lookups limits how many sandboxes are opened at once outside a slot, which happens when an offer or a live call is
+// bound, a query is answered, or a work is cleaned up.
+type lookups struct{ permits *permit.Pool }
 
-type sandboxPermits struct {
-	permits chan struct{}
-	users   int
-}
+func newLookups() lookups { return lookups{permit.NewPool(maxLookups, maxSandboxLookups)} }
 
 // lookUp calls find, which opens the sandbox or lists all, for a caller who waits.
 func (a *agent) lookUp(ctx context.Context, sandbox string, find func() error) error {
@@ -35,43 +28,12 @@ func (a *agent) lookUp(ctx context.Context, sandbox string, find func() error) e
 }
 
 // do waits for a permit and calls lookup.
-func (l *lookups) do(ctx context.Context, sandbox string, lookup func() error) error {
-	line := l.join(sandbox)
-	defer l.leave(sandbox, line)
-	for _, permits := range []chan struct{}{line.permits, l.all} {
-		select {
-		case permits <- struct{}{}:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-		release := sync.OnceFunc(func() { <-permits })
-		defer release()
-		defer time.AfterFunc(slowLookup, release).Stop()
+func (l lookups) do(ctx context.Context, sandbox string, lookup func() error) error {
+	release, err := l.permits.Acquire(ctx, sandbox)
+	if err != nil {
+		return err
 	}
+	defer release()
+	defer time.AfterFunc(slowLookup, release).Stop()
 	return lookup()
-}
-
-func (l *lookups) join(sandbox string) *sandboxPermits {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.all == nil {
-		l.all = make(chan struct{}, maxLookups)
-		l.bySandbox = map[string]*sandboxPermits{}
-	}
-	line := l.bySandbox[sandbox]
-	if line == nil {
-		line = &sandboxPermits{permits: make(chan struct{}, maxSandboxLookups)}
-		l.bySandbox[sandbox] = line
-	}
-	line.users++
-	return line
-}
-
-func (l *lookups) leave(sandbox string, line *sandboxPermits) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	line.users--
-	if line.users == 0 {
-		delete(l.bySandbox, sandbox)
-	}
 }

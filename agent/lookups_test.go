@@ -11,7 +11,7 @@ import (
 func TestLookupsAreBoundedAndThoseThatHangStopCounting(t *testing.T) {
 	for sandboxes, want := range map[int]int32{1: maxSandboxLookups, 100: maxLookups} {
 		synctest.Test(t, func(t *testing.T) {
-			var l lookups
+			l := newLookups()
 			var begun atomic.Int32
 			for i := range 100 {
 				go func() {

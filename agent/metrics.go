@@ -63,6 +63,12 @@ func (a *agent) gauges() []gauge {
 		{"open_works_limit", "The setting room.", func() float64 { return float64(a.cfg.Room) }},
 		{"running_works", "Works that have a slot.", func() float64 { return float64(a.status().RunningWorks) }},
 		{"running_works_limit", "The setting slots.", func() float64 { return float64(a.cfg.Slots) }},
+		{
+			"streams",
+			"Follows, watches, searches and long reads that are open.",
+			func() float64 { return float64(a.live.streams.InUse()) },
+		},
+		{"streams_limit", "The setting max_streams.", func() float64 { return float64(a.live.maxStreams) }},
 	}
 }
 

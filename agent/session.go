@@ -8,12 +8,14 @@ import (
 
 	"go.uber.org/zap"
 
+	"example.com/sluice/agent/internal/livecall"
 	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/backoff"
 	"example.com/sluice/internal/capability"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/link/linkpb"
+	"example.com/sluice/internal/live"
 	"example.com/sluice/internal/transient"
 )
 
@@ -67,6 +69,10 @@ func (c *control) acknowledge(work copywork.Work) {
 	)
 }
 
+func (c *control) reply(reply live.Reply) {
+	c.send(&linkpb.PullRequest{Message: &linkpb.PullRequest_LiveReply{LiveReply: link.EncodeReply(reply)}})
+}
+
 // session serves one control stream until it fails. It never waits for a sandbox or its source, so that a sandbox that
 // hangs does not delay the others.
 func (a *agent) session(agentCtx context.Context) (wasUp bool, err error) {
@@ -81,7 +87,9 @@ func (a *agent) session(agentCtx context.Context) (wasUp bool, err error) {
 	hub.send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Hello{Hello: &linkpb.Hello{
 		Protocol: link.Protocol, Version: a.opts.Version, Queue: a.queue.ID(), Room: uint32(a.cfg.Room),
 		SealingKey: a.runner.Opener.PublicKey(), Operations: supports.Operations, Options: supports.Options,
+		Live: supports.Live,
 	}}})
+	calls := livecall.NewTable(ctx, hub.reply)
 	for {
 		in, err := stream.Recv()
 		if err != nil {
@@ -98,6 +106,10 @@ func (a *agent) session(agentCtx context.Context) (wasUp bool, err error) {
 			if err := a.takeOffer(agentCtx, hub, m.Offer); err != nil {
 				return wasUp, err
 			}
+		case *linkpb.PullResponse_LiveCall:
+			a.takeCall(calls, m.LiveCall)
+		case *linkpb.PullResponse_LiveControl:
+			calls.Control(link.DecodeControl(m.LiveControl))
 		case *linkpb.PullResponse_Synced:
 			a.scheduler.CancelUnoffered()
 		case *linkpb.PullResponse_Query:

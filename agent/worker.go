@@ -179,24 +179,24 @@ func (a *agent) deliver(ctx context.Context, report link.Report) bool {
 }
 
 func (a *agent) logEnd(work copywork.Work, r copywork.Receipt, extra zap.Field) {
+	a.metrics.CountWork(work.Request.Kind, r)
+	a.log.Info("work ended", append(workFields(work, r), extra)...)
+}
+
+func workFields(work copywork.Work, r copywork.Receipt) []zap.Field {
 	fields := []zap.Field{
 		zap.String("work", work.ID),
 		zap.String("kind", string(work.Request.Kind)),
 		zap.String("sandbox", work.Sandbox),
-		zap.String(
-			"path",
-			copywork.Printable(r.Path),
-		),
+		zap.String("path", copywork.Printable(r.Path)),
 		zap.String("state", string(r.State)),
 		zap.Int64("files", r.Files),
 		zap.Int64("bytes", r.Bytes),
-		extra,
 	}
 	if r.Error != nil {
 		fields = append(fields, zap.String("code", string(r.Error.Code)), zap.String("error", r.Error.Message))
 	}
-	a.metrics.CountWork(work.Request.Kind, r)
-	a.log.Info("work ended", fields...)
+	return fields
 }
 
 func reportOf(work copywork.Work, r runner.Result) link.Report {

@@ -63,6 +63,25 @@ var restrictions = []restriction{
 		remedy:    "Only WriteFile takes a mode. A copy keeps the modes of its source, and a new directory gets 0755.",
 	},
 	{
+		option:    "MaxDepth",
+		isSet:     func(o Options) bool { return o.MaxDepth != 0 },
+		refusedBy: takeNoListingOptions,
+		remedy:    "Only a listing, a search or a watch takes a depth.",
+	},
+	{
+		option:    "GitIgnore",
+		isSet:     func(o Options) bool { return o.GitIgnore },
+		refusedBy: takeNoListingOptions,
+		remedy:    "Only a listing, a search or a watch applies git's rules.",
+	},
+	{
+		option: "Condition",
+		isSet:  func(o Options) bool { return !o.Condition.IsZero() },
+		refusedBy: "CopyIn Stage WriteArchive CopyOut Collect ReadFile ReadArchive Fetch FetchTo SyncIn SyncOut " +
+			"List Mkdir Move Exec",
+		remedy: "Only WriteFile and Remove take a Condition. Read has IfMatch.",
+	},
+	{
 		option:    "ID",
 		isSet:     func(o Options) bool { return o.ID != "" },
 		refusedBy: "SyncOut",
@@ -77,8 +96,10 @@ var restrictions = []restriction{
 }
 
 const (
-	takeNoPatterns = "WriteFile WriteArchive List Remove Move"
-	patternsRemedy = "Patterns apply only where a copy or a sync reads its source. " +
+	takeNoListingOptions = "CopyIn Stage WriteFile WriteArchive CopyOut Collect ReadFile ReadArchive Fetch FetchTo " +
+		"SyncIn SyncOut Remove Move"
+	takeNoPatterns = "WriteFile WriteArchive Remove Move"
+	patternsRemedy = "Patterns apply only where a copy, a sync or a listing reads its source. " +
 		"Pass them to that call alone, or choose the entries yourself."
 )
 

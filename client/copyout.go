@@ -147,12 +147,22 @@ func (target localTarget) receive(
 	return r, r.Err()
 }
 
-// ReadFile copies the file src to w. After an error, w may have part of it.
+// ReadFile copies the file src to w. After an error, w may have part of it. It is the same as Read, unless it is given
+// an option that needs a durable copy: ID, Detach, Keep, a pattern, or CompressAlways.
 func (c *Client) ReadFile(ctx context.Context, src Remote, w io.Writer, opts Options) (copywork.Receipt, error) {
 	if err := opts.checkRead("ReadFile", w); err != nil {
 		return copywork.Receipt{}, err
 	}
-	return c.read(ctx, src, copywork.FormatFile, w, opts)
+	hasPatterns := len(opts.Include)+len(opts.Exclude) > 0
+	isKept := opts.ID != "" || opts.Detach || opts.Keep != 0
+	if hasPatterns || isKept || opts.Compress == copywork.CompressAlways {
+		return c.readCopy(ctx, src, copywork.FormatFile, w, opts)
+	}
+	if _, err := opts.selection(); err != nil {
+		return copywork.Receipt{}, err
+	}
+	read, err := c.Read(ctx, src, w, ReadOptions{FollowLinks: opts.FollowLinks, Progress: opts.Progress})
+	return read.Receipt, err
 }
 
 // ReadArchive writes a plain tar of src to w, with the source's own name on top
@@ -161,10 +171,10 @@ func (c *Client) ReadArchive(ctx context.Context, src Remote, w io.Writer, opts 
 	if err := opts.checkRead("ReadArchive", w); err != nil {
 		return copywork.Receipt{}, err
 	}
-	return c.read(ctx, src, copywork.FormatTar, w, opts)
+	return c.readCopy(ctx, src, copywork.FormatTar, w, opts)
 }
 
-func (c *Client) read(
+func (c *Client) readCopy(
 	ctx context.Context,
 	src Remote,
 	format copywork.Format,

@@ -53,11 +53,9 @@ func (c *Client) submitAndRead(
 	if err != nil {
 		return c.abort(ctx, r, err)
 	}
-	// With an ID, a repeated call may still ask for the bytes. Otherwise they are released now. A failure to release
-	// them does not matter, because the hub drops them by itself after a minute.
+	// With an ID, a repeated call may still ask for the bytes.
 	if opts.ID == "" && opts.Keep == 0 && size >= blob.InlineSize {
-		_, _ = callOnce[struct{}](ctx, c,
-			request{method: http.MethodDelete, path: workPath(r.ID) + "/content", optional: true})
+		c.release(ctx, r.ID)
 	}
 	return r, r.Err()
 }

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"example.com/sluice/copywork"
 	"example.com/sluice/internal/wire"
 )
 
@@ -32,6 +33,8 @@ type request struct {
 	transfer bool
 	// optional says that the request is made only once, and that its failure is ignored.
 	optional bool
+	// failed, if set, is given the receipt in a problem document.
+	failed *copywork.Receipt
 }
 
 func post[T any](path string, value T) request {
@@ -41,13 +44,22 @@ func post[T any](path string, value T) request {
 
 const maxReply = 16 << 20
 
-// call repeats a request until the hub answers it. If no connection was ever made, call gives up quickly, because
-// nothing can have happened yet and a person may be waiting.
+// call repeats a request until the hub answers it.
 func call[T any](ctx context.Context, c *Client, r request) (reply T, err error) {
-	const quickly = 500 * time.Millisecond
 	if r.method == http.MethodPost {
 		r.idempotency = cmp.Or(r.idempotency, rand.Text())
 	}
+	err = c.repeat(ctx, r, func(ctx context.Context) (err error) {
+		reply, err = callOnce[T](ctx, c, r)
+		return err
+	})
+	return reply, err
+}
+
+// repeat calls try, which makes the request r, for as long as the hub is unreachable and the policy allows. If no
+// connection was ever made, it gives up quickly, because nothing can have happened yet and a person may be waiting.
+func (c *Client) repeat(ctx context.Context, r request, try func(context.Context) error) error {
+	const quickly = 500 * time.Millisecond
 	var connected atomic.Bool
 	traced := httptrace.WithClientTrace(
 		ctx,
@@ -55,14 +67,15 @@ func call[T any](ctx context.Context, c *Client, r request) (reply T, err error)
 	)
 	began := time.Now()
 	var gaveUp error
-	err = c.policy.Retry(ctx, func() (err error) {
-		reply, err = callOnce[T](traced, c, r)
+	err := c.policy.Retry(ctx, func() error {
+		err := try(traced)
 		if err != nil && ctx.Err() == nil && !r.midway && !connected.Load() && time.Since(began) > quickly {
-			gaveUp, err = err, nil
+			gaveUp = err
+			return nil
 		}
 		return err
 	})
-	return reply, typed(ctx, cmp.Or(gaveUp, err))
+	return typed(ctx, cmp.Or(gaveUp, err))
 }
 
 func callOnce[T any](ctx context.Context, c *Client, r request) (reply T, err error) {
@@ -76,7 +89,6 @@ func callOnce[T any](ctx context.Context, c *Client, r request) (reply T, err er
 	if r.idempotency != "" {
 		header.Set(wire.HeaderIdempotency, r.idempotency)
 	}
-	maps.Copy(header, r.header)
 	resp, err := c.do(ctx, r, header, bytes.NewReader(r.body))
 	if err != nil {
 		return reply, err
@@ -103,6 +115,7 @@ func (c *Client) do(ctx context.Context, r request, header http.Header, body io.
 		return nil, c.unreachable(err)
 	}
 	req.Header = header
+	maps.Copy(req.Header, r.header)
 	req.Header.Set("Authorization", "Bearer "+c.key.Reveal())
 	resp, err := c.http.Do(req)
 	if err != nil {

@@ -48,12 +48,12 @@ func (p guestPath) name() copywork.Name {
 // Options adjusts a call. A call that cannot honour an option, and whose result would be wrong without it, fails with
 // [copywork.InvalidRequest] before it does anything. An option that makes no difference to a call is accepted.
 //
-// Options serves the calls that exist today, and gains no further fields. Each new call has a small option type of its
-// own, so that the compiler refuses an option that the call cannot honour.
+// Options serves the copies, syncs, changes and listings. Every other call has a small option type of its own, so that
+// the compiler refuses an option that the call cannot honour.
 type Options struct {
 	// Include and Exclude are .dockerignore patterns, relative to the source.
-	// Excludes win. An Include that matches nothing fails, unless AllowEmpty.
-	// WriteFile, WriteArchive, Fetch, FetchTo, List, Remove and Move refuse patterns.
+	// Excludes win. In a copy, an Include that matches nothing fails, unless AllowEmpty.
+	// WriteFile, WriteArchive, Fetch, FetchTo, Remove and Move refuse patterns.
 	Include, Exclude []string
 	AllowEmpty       bool
 	// Replace swaps a directory whole instead of merging into it. A sync refuses it.
@@ -77,6 +77,15 @@ type Options struct {
 	Strict bool
 	// Recursive lets List and Remove descend into directories.
 	Recursive bool
+	// MaxDepth and GitIgnore are those of a [Filter]. Only List takes them.
+	MaxDepth  int
+	GitIgnore bool
+	// FollowLinks lets a Remote's path lead through symlinks inside its sandbox. It never applies inside a tree, or to
+	// the last name of what is removed or moved.
+	FollowLinks bool
+	// Condition makes WriteFile or Remove depend on what is at its path. If the condition is false, the call changes
+	// nothing, and fails with [copywork.PreconditionFailed]. No other call takes it.
+	Condition copywork.Condition
 	// NoFsync waives durability against power loss.
 	NoFsync bool
 	// UnsafeLinks keeps links that could lead out of a tree on the local disk.

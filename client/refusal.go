@@ -73,6 +73,9 @@ func (c *Client) refusal(ctx context.Context, r request, resp *http.Response) er
 
 // hubRefusal returns the error in one of the hub's own problem documents.
 func (c *Client) hubRefusal(r request, status int, problem wire.Problem) error {
+	if r.failed != nil && problem.Receipt != nil {
+		*r.failed = *problem.Receipt
+	}
 	switch {
 	case r.transfer && status == http.StatusLocked:
 		return blob.ErrHeld

@@ -38,6 +38,7 @@ func (c *Client) SyncIn(ctx context.Context, src string, dst Remote, opts Option
 		indexRequest(item.Path, rules, true),
 		dst.Sandbox,
 		indexRequest(to.Path, rules, false),
+		opts.FollowLinks,
 	)
 	if err != nil {
 		return sides.conclude(copywork.KindSyncIn, nil, err)
@@ -96,6 +97,7 @@ func (c *Client) SyncOut(ctx context.Context, src Remote, dst string, opts Optio
 		indexRequest(target.path, rules, false),
 		src.Sandbox,
 		indexRequest(from.Path, rules, true),
+		opts.FollowLinks,
 	)
 	if err != nil {
 		return sides.conclude(copywork.KindSyncOut, nil, err)
@@ -114,7 +116,7 @@ func (c *Client) SyncOut(ctx context.Context, src Remote, dst string, opts Optio
 		r, err := c.submitAndRead(
 			ctx,
 			wire.Submission{Sandbox: src.Sandbox, Request: diff.RequestOut(from.Path)},
-			Options{},
+			Options{FollowLinks: opts.FollowLinks},
 			to,
 		)
 		if err != nil {
@@ -157,6 +159,7 @@ func (c *Client) index(
 	local copywork.Request,
 	sandbox string,
 	guest copywork.Request,
+	followLinks bool,
 ) (x indexes, err error) {
 	both, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -171,7 +174,7 @@ func (c *Client) index(
 	x.receipt, err = c.submitAndRead(
 		both,
 		wire.Submission{Sandbox: sandbox, Request: guest},
-		Options{},
+		Options{FollowLinks: followLinks},
 		consumer{consume: func(shape copywork.Shape, in io.Reader) (err error) {
 			if x.guest, err = dirsync.ReadIndex(in, shape, c.limits); err != nil {
 				return copywork.AsError(err).Within("cannot read " + sandbox + ":" + guest.Path.String())

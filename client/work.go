@@ -93,6 +93,8 @@ func (c *Client) submit(
 	if ctx.Err() != nil {
 		return copywork.Receipt{}, nil, contextError(ctx)
 	}
+	s.Request.FollowLinks = opts.FollowLinks
+	s.Request.Condition = opts.Condition
 	s.Detach = opts.Detach
 	s.Keep = config.Duration(opts.Keep)
 	s.Wait = &c.wait
@@ -197,8 +199,7 @@ func pages[T any](ctx context.Context, c *Client, path string) iter.Seq2[T, erro
 		for {
 			page, err := call[wire.Page[T]](ctx, c, r)
 			if err == nil && page.Next != "" && page.Next == r.query.Get("cursor") {
-				err = copywork.Errorf(copywork.InvalidRequest, "%s gave the same page of a list twice", c.url).
-					WithRemedy("Check that any proxy in front of the hub passes the query on, and caches nothing.")
+				err = c.repeatedPage()
 			}
 			if err != nil {
 				yield(*new(T), err)
@@ -219,4 +220,9 @@ func pages[T any](ctx context.Context, c *Client, path string) iter.Seq2[T, erro
 			yield(*new(T), copywork.Errorf(copywork.Partial, "%s", strings.Join(warnings, "; ")))
 		}
 	}
+}
+
+func (c *Client) repeatedPage() error {
+	return copywork.Errorf(copywork.InvalidRequest, "%s gave the same page of a list twice", c.url).
+		WithRemedy("Check that any proxy in front of the hub passes the query on, and caches nothing.")
 }

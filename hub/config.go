@@ -72,6 +72,8 @@ type Limits struct {
 	MaxTickets int `toml:"max_tickets"`
 	// MaxTicketTransfers bounds the transfers that one ticket has at a time: 256.
 	MaxTicketTransfers int `toml:"max_ticket_transfers"`
+	// MaxLiveReceipts is how many receipts of live reads each key keeps: 100,000.
+	MaxLiveReceipts int `toml:"max_live_receipts"`
 	// MinFreeBytes is 256 MiB or a twentieth of the spool's filesystem if nil. Other filesystems keep that default.
 	MinFreeBytes *Size `toml:"min_free_bytes"`
 }
@@ -145,6 +147,7 @@ func (c Config) prepare() (_ Config, err error) {
 	l.MaxBlobBytes = cmp.Or(l.MaxBlobBytes, 260<<30)
 	l.QuotaBytes = cmp.Or(l.QuotaBytes, 1<<40)
 	l.MaxTickets = cmp.Or(l.MaxTickets, 10_000)
+	l.MaxLiveReceipts = cmp.Or(l.MaxLiveReceipts, 100_000)
 	l.MaxTicketTransfers = cmp.Or(l.MaxTicketTransfers, 256)
 	if c.StateDir, err = filepath.Abs(c.StateDir); err != nil {
 		return c, err
@@ -238,14 +241,11 @@ func cleanOrigins(origins []string) (clean []string, err error) {
 
 func (l Limits) forBroker() broker.Limits {
 	return broker.Limits{
-		TicketTTL: time.Duration(
-			l.TicketTTL,
-		),
+		TicketTTL:    time.Duration(l.TicketTTL),
 		MaxTicketTTL: time.Duration(l.MaxTicketTTL),
 		WorkTimeout:  time.Duration(l.WorkTimeout),
-		NoProgress: time.Duration(
-			l.NoProgress,
-		),
+		NoProgress:   time.Duration(l.NoProgress),
+		LiveReceipts: l.MaxLiveReceipts,
 		Keep:         time.Duration(l.Keep),
 		Receipts:     time.Duration(l.Receipts),
 		BlobBytes:    int64(l.MaxBlobBytes),

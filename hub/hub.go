@@ -192,7 +192,11 @@ func serve(
 	if opts.Ready != nil {
 		opts.Ready(at)
 	}
-	if err := group.Wait(); ctx.Err() == nil {
+	err = group.Wait()
+	if err := work.StoreReceipts(context.WithoutCancel(ctx)); err != nil {
+		opts.Log.Warn("cannot store the receipts of the last live reads", zap.Error(err))
+	}
+	if ctx.Err() == nil {
 		return err
 	}
 	return nil

@@ -28,15 +28,15 @@ func mustRemote(arg string) client.Remote {
 }
 
 // remotes accepts exactly n arguments of the form SANDBOX:PATH.
-func remotes(n int) cobra.PositionalArgs {
-	return cobra.MatchAll(cobra.ExactArgs(n), func(_ *cobra.Command, args []string) error {
-		for _, arg := range args {
-			if _, ok := parseRemote(arg); !ok {
-				return fmt.Errorf("%q is not SANDBOX:PATH", arg)
-			}
+func remotes(n int) cobra.PositionalArgs { return cobra.MatchAll(cobra.ExactArgs(n), allRemote) }
+
+func allRemote(_ *cobra.Command, args []string) error {
+	for _, arg := range args {
+		if !isRemote(arg) {
+			return fmt.Errorf("%q is not SANDBOX:PATH", arg)
 		}
-		return nil
-	})
+	}
+	return nil
 }
 
 // checkSandbox refuses SANDBOX:PATH where a command takes the path by a flag.

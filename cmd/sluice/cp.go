@@ -25,7 +25,7 @@ func cpCommand() *cobra.Command {
 A file or directory goes inside DST if that is a directory, and otherwise takes its
 name. "dir/." means the contents of dir. Missing parents are made. "-" is a tar on
 stdin or stdout. Nothing appears until all of it has arrived and is verified, and no
-symlink in a sandbox is ever followed.`,
+symlink in a sandbox is followed, except with -L in the path that you typed.`,
 		Example: `  sluice cp report.pdf job-7:/inputs/
   sluice cp ./src/. job-7:/work --exclude .git --replace
   sluice cp job-7:/work ./results --include '**/*.xml'

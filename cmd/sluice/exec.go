@@ -69,6 +69,7 @@ JSON, and the last line is the receipt.`,
 	flags.BoolVar(&f.Detach, "detach", false, "print the work's id and return; later work waits for the command")
 	env.add(cmd)
 	f.addID(cmd)
+	addFollowLinks(cmd, &f.FollowLinks)
 	f.addKeep(cmd)
 	return cmd
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -30,8 +29,16 @@ func fileCommand(
 func lsCommand() *cobra.Command {
 	var long bool
 	var opts client.Options
-	cmd := fileCommand("ls SANDBOX:PATH", "List a directory", "  sluice ls job-7:/outputs\n  sluice ls -lR job-7:/", 1,
+	var filter client.Filter
+	const example = `  sluice ls job-7:/outputs
+  sluice ls -lR job-7:/
+  sluice ls -R job-7:/work --gitignore --include '**/*.py'`
+	cmd := fileCommand("ls SANDBOX:PATH", "List a directory", example, 1,
 		func(cmd *cobra.Command, c *client.Client, args []string) error {
+			opts.Include = filter.Include
+			opts.Exclude = filter.Exclude
+			opts.MaxDepth = filter.MaxDepth
+			opts.GitIgnore = filter.GitIgnore
 			l := newListing(cmd, "", func(e copywork.Entry) []string { return entryRow(e, long) })
 			r, err := c.List(cmd.Context(), mustRemote(args[0]), opts, l.add)
 			defer warnOfSkips(r)
@@ -39,6 +46,8 @@ func lsCommand() *cobra.Command {
 		})
 	cmd.Flags().BoolVarP(&long, "long", "l", false, "show type, mode, owner, size and time")
 	cmd.Flags().BoolVarP(&opts.Recursive, "recursive", "R", false, "list all that is below, too")
+	addFilter(cmd, &filter)
+	addFollowLinks(cmd, &opts.FollowLinks)
 	return cmd
 }
 
@@ -69,36 +78,26 @@ func entryRow(e copywork.Entry, long bool) []string {
 func owner(e copywork.Entry) string { return fmt.Sprintf("%d:%d", e.UID, e.GID) }
 
 func statCommand() *cobra.Command {
-	return fileCommand(
+	var opts client.StatOptions
+	cmd := fileCommand(
 		"stat SANDBOX:PATH",
 		"Describe a path; for a symlink, the link itself",
 		"  sluice stat job-7:/outputs/report.pdf",
 		1,
 		func(cmd *cobra.Command, c *client.Client, args []string) error {
-			e, err := c.Stat(cmd.Context(), mustRemote(args[0]))
+			e, err := c.StatWith(cmd.Context(), mustRemote(args[0]), opts)
 			if err != nil {
 				return err
 			}
 			return printOne(cmd, e, [][2]string{
 				{"path", e.Path}, {"type", string(e.Type)}, {"target", e.Target}, {"size", strconv.FormatInt(e.Size, 10)},
 				{"mode", fmt.Sprintf("%04o", uint32(e.Mode))}, {"owner", owner(e)}, {"modified", when(e.ModTime)},
+				{"etag", e.ETag}, {"sha256", e.SHA256},
 			}...)
 		},
 	)
-}
-
-func catCommand() *cobra.Command {
-	cmd := fileCommand("cat SANDBOX:PATH", "Print a file", "  sluice cat job-7:/outputs/log.txt", 1,
-		func(cmd *cobra.Command, c *client.Client, args []string) error {
-			var r copywork.Receipt
-			err := toStdout(cmd, func(w io.Writer) (err error) {
-				r, err = c.ReadFile(cmd.Context(), mustRemote(args[0]), w, client.Options{})
-				return err
-			})
-			return conclude(cmd, r, err)
-		})
-	cmd.Long = "Print a file. At a terminal its control characters are shown as escapes; a pipe or a\n" +
-		"file gets the exact bytes. With --json, the receipt goes to stderr."
+	cmd.Flags().BoolVar(&opts.Digest, "digest", false, "also show the file's SHA-256")
+	addFollowLinks(cmd, &opts.FollowLinks)
 	return cmd
 }
 
@@ -115,7 +114,9 @@ func rmCommand() *cobra.Command {
 		},
 	)
 	cmd.Flags().BoolVarP(&f.Recursive, "recursive", "r", false, "remove a directory and all in it")
+	f.addIfMatch(cmd)
 	f.addID(cmd)
+	addFollowLinks(cmd, &f.FollowLinks)
 	return cmd
 }
 
@@ -132,6 +133,7 @@ func mkdirCommand() *cobra.Command {
 		},
 	)
 	f.addID(cmd)
+	addFollowLinks(cmd, &f.FollowLinks)
 	f.addOwner(cmd)
 	return cmd
 }
@@ -155,5 +157,6 @@ func mvCommand() *cobra.Command {
 		return nil
 	})
 	f.addID(cmd)
+	addFollowLinks(cmd, &f.FollowLinks)
 	return cmd
 }

@@ -105,6 +105,7 @@ func (f *workFlags) addCopy(cmd *cobra.Command) {
 
 func (f *workFlags) addSender(cmd *cobra.Command) {
 	f.addID(cmd)
+	addFollowLinks(cmd, &f.FollowLinks)
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.Include, "include", nil, "copy only what matches this `PATTERN` (.dockerignore syntax)")
 	flags.StringArrayVar(&f.Exclude, "exclude", nil, "leave out what matches this `PATTERN`; excludes win")
@@ -124,4 +125,34 @@ func (f *workFlags) addSender(cmd *cobra.Command) {
 
 func (f *workFlags) addKeep(cmd *cobra.Command) {
 	cmd.Flags().Var((*durationFlag)(&f.Keep), "keep", "how long detached output stays on the hub (default 1h)")
+}
+
+func (f *workFlags) addIfMatch(cmd *cobra.Command) {
+	cmd.Flags().Func("if-match", "go ahead only if the file still has this `ETAG`", func(text string) error {
+		etag := strings.Trim(strings.TrimSpace(text), `"`)
+		if etag == "" { // An unset shell variable must not remove the condition.
+			return errors.New("give the etag that `sluice stat` shows")
+		}
+		f.Condition.IfMatch = append(f.Condition.IfMatch, etag)
+		return nil
+	})
+}
+
+func addFollowLinks(cmd *cobra.Command, into *bool) {
+	cmd.Flags().BoolVarP(into, "follow-links", "L", false, "let the path in the sandbox lead through symlinks")
+}
+
+// addFilter adds the flags that choose the entries of a listing, a search or a watch.
+func addFilter(cmd *cobra.Command, filter *client.Filter) {
+	flags := cmd.Flags()
+	flags.StringArrayVar(&filter.Include, "include", nil, "take only what matches this `PATTERN` (.dockerignore syntax)")
+	flags.StringArrayVar(&filter.Exclude, "exclude", nil, "leave out what matches this `PATTERN`; excludes win")
+	flags.BoolVar(&filter.GitIgnore, "gitignore", false, "leave out what git would ignore, and .git")
+	flags.Func("max-depth", "descend `N` levels; the directory's own entries are level 1", func(text string) (err error) {
+		filter.MaxDepth, err = strconv.Atoi(text)
+		if err != nil || filter.MaxDepth < 1 {
+			return errors.New("give a number of at least 1")
+		}
+		return nil
+	})
 }

@@ -25,26 +25,6 @@ func listCommand(parent, short string, run func(*cobra.Command, *client.Client) 
 	}
 }
 
-func sandboxCommand() *cobra.Command {
-	return group(
-		"sandbox",
-		"List sandboxes",
-		"  sluice sandbox ls",
-		listCommand(
-			"sandbox",
-			"List the sandboxes that this key may touch, on providers that are online",
-			func(cmd *cobra.Command, c *client.Client) error {
-				return printAll(
-					cmd,
-					c.Sandboxes(cmd.Context()),
-					"NAME PROVIDER SOURCE",
-					func(s client.Sandbox) []string { return []string{s.Name, s.Provider, s.Source} },
-				)
-			},
-		),
-	)
-}
-
 func tokenCommand() *cobra.Command {
 	var req client.TokenRequest
 	create := &cobra.Command{

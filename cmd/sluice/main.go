@@ -24,7 +24,7 @@ sluice/client.toml in your config folder; $SLUICE_URL, $SLUICE_KEY and
 $SLUICE_CA_FILE override it. PATH starts at the sandbox's root; ~ is not expanded.
 
 Exit codes: 0 done, 1 failed, 2 usage, 75 worth retrying. exec exits as its command
-did, and with 125 for a failure of its own.`,
+did, and with 125 for a failure of its own. grep exits as GNU grep does.`,
 		Example: `  sluice cp ./src job-7:/work/
   sluice collect job-7 ./results`,
 	}
@@ -36,7 +36,10 @@ did, and with 125 for a failure of its own.`,
 	}{
 		{"Copy:", []*cobra.Command{cpCommand(), syncCommand(), ticketCommand()}},
 		{"Job:", []*cobra.Command{stageCommand(), execCommand(), collectCommand()}},
-		{"Files:", []*cobra.Command{lsCommand(), statCommand(), catCommand(), rmCommand(), mkdirCommand(), mvCommand()}},
+		{"Files:", []*cobra.Command{
+			lsCommand(), statCommand(), catCommand(), grepCommand(), watchCommand(),
+			writeCommand(), rmCommand(), mkdirCommand(), mvCommand(),
+		}},
 		{"Fleet:", []*cobra.Command{workCommand(), sandboxCommand(), providerCommand(), tokenCommand(), keyCommand()}},
 	}
 	for _, g := range groups {

@@ -61,6 +61,7 @@ func newTicketCommand(name, short, example string, direction copywork.Kind) *cob
 		copywork.FormatFile,
 		copywork.FormatTar,
 	)
+	addFollowLinks(cmd, &req.FollowLinks)
 	if direction == copywork.KindOut {
 		flags.StringVar(&req.Filename, "filename", "", "the name under which a browser saves it")
 	}

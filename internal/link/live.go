@@ -20,6 +20,16 @@ func DecodeCall(in *linkpb.LiveCall) (live.Call, error) {
 	return live.Call{Work: work, MaxEntries: max(in.GetMaxEntries(), 0)}, err
 }
 
+// EncodeControl returns the wire form of a live call's credit or cancellation.
+func EncodeControl(control live.Control) *linkpb.LiveControl {
+	return &linkpb.LiveControl{Work: control.Work, Credit: control.Credit, Cancel: control.Cancel}
+}
+
+// DecodeControl undoes [EncodeControl].
+func DecodeControl(in *linkpb.LiveControl) live.Control {
+	return live.Control{Work: in.GetWork(), Credit: in.GetCredit(), Cancel: in.GetCancel()}
+}
+
 // EncodeReply returns a live reply's wire form, which shares the reply's data.
 func EncodeReply(reply live.Reply) *linkpb.LiveReply {
 	out := &linkpb.LiveReply{Work: reply.Work, Data: reply.Data}
@@ -75,7 +85,9 @@ func decodeHead(in *linkpb.LiveHead) (*live.Head, error) {
 		NotModified: in.GetNotModified(),
 	}
 	withinFile := head.Offset >= 0 && head.Length >= 0 && head.Length <= shape.Size-head.Offset
-	if err != nil || shape.Zstd || !withinFile || !etagPattern.MatchString(head.ETag) || !blob.ValidDigest(head.SHA256) {
+	selectsBytes := head.Partial && withinFile || head.Offset == 0 && head.Length == shape.Size
+	wellFormed := etagPattern.MatchString(head.ETag) && blob.ValidDigest(head.SHA256)
+	if err != nil || shape.Zstd || !selectsBytes || !wellFormed {
 		return nil, malformed("head of a live reply")
 	}
 	return head, nil

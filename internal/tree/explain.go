@@ -90,7 +90,7 @@ func (v Volume) linkRemedy() string {
 	if v.Local {
 		return "Sluice follows only the links in the path that you typed. Remove this one, or choose another folder."
 	}
-	return "Sluice never follows links in a sandbox. Name the real path."
+	return "Name the real path, or let it lead through links with --follow-links (over HTTP, follow_links=true)."
 }
 
 // IsDirectoryError returns the error for a directory that is where a file is needed.

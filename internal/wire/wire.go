@@ -18,6 +18,8 @@ const (
 	HeaderRetry       = "Sluice-Retry"
 	HeaderShape       = "Sluice-Shape"
 	HeaderGeneration  = "Sluice-Generation"
+	HeaderProvider    = "Sluice-Provider"
+	HeaderSpan        = "Sluice-Span"
 	HeaderOffset      = "Upload-Offset"
 	HeaderLength      = "Upload-Length"
 	HeaderComplete    = "Upload-Complete"
@@ -29,7 +31,7 @@ const (
 func Headers() []string {
 	return []string{
 		HeaderWork, HeaderClaim, HeaderAttempt, HeaderSource, HeaderRetry, HeaderShape, HeaderGeneration,
-		HeaderOffset, HeaderLength, HeaderComplete, HeaderDigest, HeaderIdempotency,
+		HeaderProvider, HeaderSpan, HeaderOffset, HeaderLength, HeaderComplete, HeaderDigest, HeaderIdempotency,
 	}
 }
 
@@ -103,14 +105,15 @@ type TicketRequest struct {
 	Sandbox string `json:"sandbox"`
 	Path    string `json:"path"`
 	// PathB64 takes the place of Path for one that is not UTF-8.
-	PathB64   []byte           `json:"path_b64,omitempty"`
-	Direction copywork.Kind    `json:"direction"`
-	Format    copywork.Format  `json:"format,omitempty"`
-	TTL       config.Duration  `json:"ttl,omitempty"`
-	MaxBytes  *int64           `json:"max_bytes,omitempty"`
-	Filename  string           `json:"filename,omitempty"`
-	Reusable  bool             `json:"reusable,omitempty"`
-	Wait      *config.Duration `json:"wait,omitempty"`
+	PathB64     []byte           `json:"path_b64,omitempty"`
+	Direction   copywork.Kind    `json:"direction"`
+	Format      copywork.Format  `json:"format,omitempty"`
+	TTL         config.Duration  `json:"ttl,omitempty"`
+	MaxBytes    *int64           `json:"max_bytes,omitempty"`
+	Filename    string           `json:"filename,omitempty"`
+	Reusable    bool             `json:"reusable,omitempty"`
+	FollowLinks bool             `json:"follow_links,omitempty"`
+	Wait        *config.Duration `json:"wait,omitempty"`
 }
 
 // IsDirection reports whether kind is one of the two kinds of work that a ticket can stand for.
@@ -227,3 +230,43 @@ type Sandbox struct {
 	Source      string `json:"source"`
 	Incarnation string `json:"incarnation"`
 }
+
+// SandboxDetails is what a sandbox's agent sees in it.
+type SandboxDetails struct {
+	Sandbox
+	State SandboxState `json:"state"`
+	// User owns the files that are copied in. It is nil if the agent cannot tell who that is.
+	User    *copywork.Owner `json:"user,omitempty"`
+	Workdir copywork.Path   `json:"workdir"`
+	// Mounts lists the mounts that can be entered.
+	Mounts []copywork.Path `json:"mounts"`
+}
+
+// SandboxState is "running", "paused" or "stopped" for a container, and "folder" for a sandbox that is only a folder.
+type SandboxState string
+
+// Listing is a page of a directory's entries. The last page has the listing's receipt.
+type Listing struct {
+	Page[copywork.Entry]
+	Receipt *copywork.Receipt `json:"receipt,omitempty"`
+}
+
+// SearchSummary has the fields that follow "items" in the answer to a search.
+type SearchSummary struct {
+	// Truncated says that the search hit a limit, which the receipt names.
+	Truncated bool             `json:"truncated"`
+	Receipt   copywork.Receipt `json:"receipt"`
+}
+
+// StreamFailure is the last line of a watch or a follow that has failed.
+type StreamFailure struct {
+	// Event is always EventError.
+	Event copywork.EventType `json:"event"`
+	Error *copywork.Error    `json:"error"`
+}
+
+// EventError marks a StreamFailure.
+const EventError copywork.EventType = "error"
+
+// JSONLines is the content type of an answer that has one JSON value on each line.
+const JSONLines = "application/jsonl"

@@ -14,7 +14,7 @@ import (
 const module = "example.com/sluice/"
 
 // everywhere lists the packages that any package but guestfs may import.
-const everywhere = " copywork internal/transient internal/backoff internal/op internal/capability"
+const everywhere = " copywork internal/transient internal/backoff internal/op internal/capability internal/live"
 
 // mayImport lists all that each shipped package may import besides the standard
 // library, and the packages in everywhere. A name that ends in "/" stands for everything below it.
@@ -33,14 +33,16 @@ var mayImport = map[string]string{
 	"agent/internal/container": "guestfs",
 	"agent/internal/doctor": `agent/internal/sched agent/internal/source enroll internal/config internal/link
 		github.com/dustin/go-humanize/ golang.org/x/sys/`,
-	"agent/internal/engine": "agent/internal/container agent/internal/owner guestfs",
-	"agent/internal/guard":  "guestfs github.com/pelletier/go-toml/",
-	"agent/internal/owner":  "agent/internal/container agent/internal/proc guestfs",
+	"agent/internal/engine":   "agent/internal/container agent/internal/owner guestfs",
+	"agent/internal/guard":    "guestfs github.com/pelletier/go-toml/",
+	"agent/internal/livecall": "",
+	"agent/internal/permit":   "",
+	"agent/internal/owner":    "agent/internal/container agent/internal/proc guestfs",
 	"agent/internal/pin": `agent/internal/container agent/internal/guard agent/internal/owner agent/internal/proc
 		guestfs internal/symlink`,
 	"agent/internal/proc": "github.com/moby/sys/mountinfo golang.org/x/sys/",
 	"agent/internal/runner": `agent/internal/source guestfs internal/blob internal/config internal/crash
-		internal/secret internal/tree/`,
+		internal/secret internal/tree/ internal/wire`,
 	"agent/internal/sched": "agent/internal/runner agent/internal/source internal/blob internal/link",
 	"agent/internal/source": `agent/internal/command agent/internal/container agent/internal/engine
 		agent/internal/guard agent/internal/pin agent/internal/proc guestfs`,
@@ -48,7 +50,7 @@ var mayImport = map[string]string{
 	"hub": `hub/internal/ internal/config internal/durable internal/link internal/secret
 		internal/wire go.uber.org/zap/ golang.org/x/sync/ gopkg.in/natefinch/lumberjack.v2`,
 	"hub/internal/auth": "hub/internal/cluster hub/internal/store internal/secret internal/wire",
-	"hub/internal/broker": `hub/internal/auth hub/internal/cluster hub/internal/fleet hub/internal/monitor
+	"hub/internal/broker": `hub/internal/auth hub/internal/budget hub/internal/cluster hub/internal/fleet hub/internal/monitor
 		hub/internal/spool hub/internal/store hub/internal/wake hub/internal/work internal/blob
 		internal/crash internal/link internal/secret internal/wire go.uber.org/zap/ golang.org/x/sync/
 		golang.org/x/time/rate`,
@@ -64,7 +66,7 @@ var mayImport = map[string]string{
 		internal/tlsbatch internal/wire go.uber.org/zap/`,
 	"hub/internal/linkapi": `hub/internal/broker hub/internal/budget hub/internal/fleet hub/internal/monitor
 		hub/internal/spool internal/blob internal/crash internal/link/ internal/wire
-		go.uber.org/zap/ golang.org/x/time/rate google.golang.org/grpc/`,
+		go.uber.org/zap/ golang.org/x/sync/ golang.org/x/time/rate google.golang.org/grpc/`,
 	"hub/internal/monitor": "internal/metrics internal/wire github.com/prometheus/client_golang/ go.uber.org/zap/",
 	"hub/internal/spool": `hub/internal/budget hub/internal/store hub/internal/wake hub/internal/work internal/blob
 		internal/config internal/durable github.com/minio/minio-go/ golang.org/x/sync/
@@ -81,7 +83,9 @@ var mayImport = map[string]string{
 		github.com/klauspost/compress/`,
 	"internal/tree/dirsync": `internal/tree internal/tree/change internal/tree/codec internal/tree/pack
 		internal/tree/internal/`,
-	"internal/tree/listing":         "internal/tree",
+	"internal/tree/etag":            "internal/tree",
+	"internal/tree/listing":         "internal/tree internal/tree/etag",
+	"internal/tree/readfile":        "internal/tree internal/tree/etag internal/tree/internal/",
 	"internal/tree/pack":            "internal/tree internal/tree/codec internal/tree/internal/",
 	"internal/tree/internal/buffer": "",
 	"internal/tree/internal/filter": "github.com/moby/patternmatcher",
@@ -94,6 +98,7 @@ var mayImport = map[string]string{
 	"internal/config":      "github.com/pelletier/go-toml/ github.com/dustin/go-humanize/ golang.org/x/text/",
 	"internal/crash":       "",
 	"internal/durable":     "",
+	"internal/live":        "",
 	"internal/link":        "internal/blob internal/link/ internal/secret google.golang.org/",
 	"internal/link/grpcx":  "internal/blob internal/tlsbatch google.golang.org/",
 	"internal/link/linkpb": "google.golang.org/",

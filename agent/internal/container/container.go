@@ -34,7 +34,9 @@ type Info struct {
 	ID string
 	State
 	// User is the container's USER[:GROUP], by name or by number. It is empty for root.
-	User         string
+	User string
+	// Workdir is the working directory of the container's first process. It is empty for the root.
+	Workdir      string
 	ReadOnlyRoot bool
 	// OverlayRoot says that the root filesystem is an overlay.
 	OverlayRoot bool

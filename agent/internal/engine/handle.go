@@ -38,6 +38,7 @@ func (h *Handle) Info() container.Info {
 		ID:           c.ID,
 		State:        c.RunState(),
 		User:         c.Config.User,
+		Workdir:      c.Config.WorkingDir,
 		ReadOnlyRoot: c.HostConfig.ReadonlyRootfs,
 		OverlayRoot:  strings.Contains(c.Driver, "overlay"),
 		Layers:       strings.FieldsFunc(layers, func(r rune) bool { return r == ':' }),

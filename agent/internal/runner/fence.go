@@ -45,6 +45,9 @@ func (r *run) beginRead(ctx context.Context) (end func(), err error) {
 
 // enterFence calls begin, and gives up the run's slot if that has to wait.
 func (r *run) enterFence(ctx context.Context, begin func(context.Context) (func(), error)) (end func(), err error) {
+	if r.Turn == nil {
+		return begin(ctx)
+	}
 	// Given a context that has ended, the fence lets the run in only if it need not wait.
 	ended, cancel := context.WithCancel(ctx)
 	cancel()

@@ -13,11 +13,14 @@ import (
 // To add a read, write a [producer] in read.go, and add a row like that of KindStat. Leave out readDepth if the read
 // covers the whole tree at its path.
 var handlers = map[copywork.Kind]handler{
-	copywork.KindOut:     {run: reading(sendCopy)},
+	copywork.KindOut:     {run: reading(sendCopy), live: afterOpening(openFile)},
 	copywork.KindSyncOut: {run: reading(sendWanted)},
-	copywork.KindStat:    {run: reading(sendStat), readDepth: statDepth},
-	copywork.KindList:    {run: reading(sendListing), readDepth: listingDepth},
+	copywork.KindStat:    {run: reading(sendStat), live: afterOpening(openStat), readDepth: statDepth},
+	copywork.KindList:    {run: reading(sendListing), live: inFence(sendListing), readDepth: listingDepth},
 	copywork.KindIndex:   {run: reading(sendIndex), previewsChange: indexesDestination},
+	copywork.KindSearch:  {live: afterOpening(openSearch)},
+	copywork.KindWatch:   {live: afterOpening(openWatch)},
+	copywork.KindInspect: {live: sendDescription},
 
 	copywork.KindIn: {
 		run:         uploading(unpackCopy),
@@ -62,13 +65,16 @@ var handlers = map[copywork.Kind]handler{
 	},
 }
 
-// handler is how the runner performs one operation. Every operation needs run, and an operation that writes needs
-// resume. The zero values of the other fields describe an operation that reads the tree at the request's path.
+// handler is how the runner performs one operation. An operation needs run for the durable path, live for the live
+// path, and resume if it writes. The zero values of the other fields describe an operation that reads the tree at the
+// request's path.
 //
 // Code that a row refers to must use [run.handler], because any use of the table would be an initialization cycle.
 type handler struct {
 	// run performs the operation in the open sandbox.
 	run runFunc
+	// live serves the operation on the live path.
+	live liveFunc
 	// resume completes a work that had journaled a commitment when the agent stopped.
 	resume func(*run, Commitment) (Result, *Again)
 

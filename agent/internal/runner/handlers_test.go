@@ -11,8 +11,11 @@ import (
 func TestEveryOperationHasAHandlerAndTheReverse(t *testing.T) {
 	for _, operation := range op.All() {
 		h := handlers[copywork.Kind(operation.Name)]
-		if h.run == nil {
-			t.Errorf("%s has no handler", operation.Name)
+		if durable := h.run != nil; durable != (operation.Paths != op.Live) {
+			t.Errorf("%s: having a handler for the durable path is %v", operation.Name, durable)
+		}
+		if live := h.live != nil; live != (operation.Paths != op.Durable) {
+			t.Errorf("%s: having a handler for the live path is %v", operation.Name, live)
 		}
 		if resumes := h.resume != nil; resumes != operation.Writes() {
 			t.Errorf("%s: writes is %v, but having resume is %v", operation.Name, operation.Writes(), resumes)

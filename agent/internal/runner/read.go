@@ -3,6 +3,7 @@ package runner
 import (
 	"cmp"
 	"context"
+	"io"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/blob"
@@ -10,11 +11,18 @@ import (
 	"example.com/sluice/internal/tree/dirsync"
 	"example.com/sluice/internal/tree/listing"
 	"example.com/sluice/internal/tree/pack"
+	"example.com/sluice/internal/tree/readfile"
 )
 
 // A producer describes and writes the output of a read. It runs inside the fence. It is called again if the output
 // has to be sent from the start, so each call takes a fresh receipt from [run.job].
-type producer func(ctx context.Context, r *run, w *blob.Writer) error
+type producer func(ctx context.Context, r *run, w output) error
+
+// output is where a producer writes. Describe comes before the first Write.
+type output interface {
+	io.Writer
+	Describe(copywork.Shape)
+}
 
 // reading returns the run function of an operation that changes nothing and has an output.
 func reading(produce producer) runFunc {
@@ -64,7 +72,7 @@ func (r *Runner) replayWindow() (chunks int, release func()) {
 	return replayChunks, func() { r.fullReplays.Add(-1) }
 }
 
-func sendCopy(ctx context.Context, r *run, w *blob.Writer) error {
+func sendCopy(ctx context.Context, r *run, w output) error {
 	req := r.Work.Request
 	item := pack.Item{Volume: r.volume, Path: req.Path}
 	if req.Selection.Named {
@@ -79,8 +87,16 @@ func sendCopy(ctx context.Context, r *run, w *blob.Writer) error {
 	return src.Send(ctx, r.job(), w)
 }
 
+// openFile opens the one file of a copy out that is served live.
+func openFile(ctx context.Context, r *run) (opened, error) {
+	if r.Work.Request.Read.Follow {
+		return openFollow(ctx, r)
+	}
+	return readfile.Open(ctx, r.volume, r.Work.Request, r.Live.MaxScanBytes)
+}
+
 // sendWanted sends the files that the caller of a sync has asked for.
-func sendWanted(ctx context.Context, r *run, w *blob.Writer) error {
+func sendWanted(ctx context.Context, r *run, w output) error {
 	src, err := dirsync.OpenWanted(ctx, r.volume, r.Work.Request)
 	if err != nil {
 		return err
@@ -90,14 +106,23 @@ func sendWanted(ctx context.Context, r *run, w *blob.Writer) error {
 	return src.Send(ctx, r.job(), w)
 }
 
-func sendStat(ctx context.Context, r *run, w *blob.Writer) error {
+func sendStat(ctx context.Context, r *run, w output) error {
+	stat, err := listing.OpenStat(ctx, r.volume, r.Work.Request)
+	if err != nil {
+		return err
+	}
+	defer stat.Close()
 	w.Describe(copywork.Shape{Format: copywork.FormatEntries})
-	return listing.Stat(ctx, r.volume, r.job(), r.Work.Request, w)
+	return stat.Write(ctx, r.job(), w)
+}
+
+func openStat(ctx context.Context, r *run) (opened, error) {
+	return listing.OpenStat(ctx, r.volume, r.Work.Request)
 }
 
 func statDepth(copywork.Request) (depth int, shallow bool) { return 0, true }
 
-func sendListing(ctx context.Context, r *run, w *blob.Writer) error {
+func sendListing(ctx context.Context, r *run, w output) error {
 	w.Describe(copywork.Shape{Format: copywork.FormatEntries})
 	return listing.List(ctx, r.volume, r.job(), r.Work.Request, w)
 }
@@ -109,7 +134,7 @@ func listingDepth(req copywork.Request) (depth int, shallow bool) {
 	return 1, true
 }
 
-func sendIndex(ctx context.Context, r *run, w *blob.Writer) error {
+func sendIndex(ctx context.Context, r *run, w output) error {
 	req := r.Work.Request
 	// Outside its mounts, a stopped container shows only the directories that lead to them. A sync would take an
 	// index of those directories for the whole tree.

@@ -2,7 +2,7 @@
 // fence when it needs to, and reaches files only through guestfs. The runner journals each step that a crash must not
 // undo or repeat.
 //
-// Start reading at [Runner.Run], and at the table in handlers.go.
+// Start reading at [Runner.Run] for durable work, at [Runner.Serve] for live calls, and at the table in handlers.go.
 package runner
 
 import (
@@ -29,6 +29,7 @@ var ErrStopped = errors.New("the agent is stopping")
 type Runner struct {
 	Sources *source.Set
 	Limits  tree.Limits
+	Live    LiveLimits
 	Policy  blob.Policy
 	// Opener reads the environments of commands, and MaxOutput bounds each of their streams.
 	Opener    secret.Opener
@@ -50,7 +51,7 @@ type Task struct {
 	Journal Journal
 	// Agent is the agent's own context. It ends with ErrStopped, even if the work's context has ended earlier.
 	Agent context.Context
-	// Turn is nil for Resume, which has its sandbox to itself.
+	// Turn is nil for Resume, which has its sandbox to itself, and for a live call, which has no slot.
 	Turn Turn
 	// Backoff is shared by all the runs of the work. Unattended says that no caller is waiting for the work.
 	Backoff    *Backoff
@@ -135,7 +136,7 @@ func newResult(w copywork.Work) Result {
 func (r *Runner) Run(ctx context.Context, task Task) (Result, *Again) {
 	untidy := task.Run > 1 && task.Work.Request.Kind.Uploads()
 	err := r.stuck.checkLimit(task.Work)
-	if _, found := handlers[task.Work.Request.Kind]; !found {
+	if handlers[task.Work.Request.Kind].run == nil {
 		err = errNoHandler(task.Work.Request.Kind)
 	}
 	if err == nil && (ctx.Err() == nil || untidy) {
@@ -210,10 +211,14 @@ func (r *run) stillThere() error { return r.sandbox.Verify(r.Agent) }
 
 // gone returns an error only if the sandbox is known to have been removed, replaced or stopped.
 func (r *run) gone() error {
-	if err := r.stillThere(); errors.Is(err, copywork.SandboxNotFound) || errors.Is(err, copywork.NotRunning) {
+	if err := r.stillThere(); isGone(err) {
 		return err
 	}
 	return nil
+}
+
+func isGone(err error) bool {
+	return errors.Is(err, copywork.SandboxNotFound) || errors.Is(err, copywork.NotRunning)
 }
 
 // checkAllowed refuses a work that the sandbox's owner or mounts rule out, before any bytes are received.

@@ -11,6 +11,7 @@
 //     the same sandbox.
 //   - A work waits for all work in its sandbox that a crash left half published.
 //   - A work waits for earlier work on the same paths.
+//   - A live read is not a job. It waits only for the staged and half-published work of its sandbox; see live.go.
 //
 // # Slots
 //

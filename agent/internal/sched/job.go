@@ -38,7 +38,9 @@ type Job struct {
 	fastPath bool
 
 	phase phase
-	paths pathUse
+	// finished is closed when the phase becomes reporting.
+	finished chan struct{}
+	paths    pathUse
 	// abortCause, if set, is why the work must end without taking effect.
 	abortCause error
 	// cancel ends the context of the latest run.

@@ -102,6 +102,7 @@ func (s *Scheduler) add(j *Job) *Job {
 		j.inline = nil
 	}
 	j.setWork(j.work)
+	j.finished = make(chan struct{})
 	j.retryPolicy = new(runner.Backoff)
 	j.requestSize = requestSize(j.work.Request)
 	s.jobs[j.work.ID] = j
@@ -208,6 +209,9 @@ func (s *Scheduler) Postpone(j *Job, rerun runner.Again) {
 // Finish says that a job's work has ended. It frees the job's slot and its place in the order.
 func (s *Scheduler) Finish(j *Job) {
 	s.change(func() {
+		if j.phase != reporting {
+			close(j.finished)
+		}
 		j.phase = reporting
 		if j.cancel != nil {
 			j.cancel(nil)

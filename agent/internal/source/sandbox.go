@@ -3,6 +3,7 @@ package source
 import (
 	"context"
 	"errors"
+	"path"
 
 	"example.com/sluice/agent/internal/pin"
 	"example.com/sluice/copywork"
@@ -46,6 +47,28 @@ func (s *Sandbox) Verify(ctx context.Context) error {
 		return errGone(s.Name)
 	}
 	return err
+}
+
+// State returns "running", "paused" or "stopped" for a container, and "folder" for any other sandbox.
+func (s *Sandbox) State() string {
+	switch c := s.container; {
+	case c == nil:
+		return "folder"
+	case c.pinned.Process == nil:
+		return "stopped"
+	case c.Info.Paused:
+		return "paused"
+	}
+	return "running"
+}
+
+// Workdir returns the working directory that a container is configured with, or else the root.
+func (s *Sandbox) Workdir() copywork.Path {
+	if s.container == nil {
+		return copywork.Path{}
+	}
+	workdir, _ := copywork.ParsePath(path.Clean("/" + s.container.Info.Workdir)) // the zero Path is the root
+	return workdir
 }
 
 // Close releases all that was pinned.

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -57,16 +58,21 @@ func Usage(format string, args ...any) error {
 // BadConfig marks a daemon's error as one that a restart will not fix.
 func BadConfig(err error) error { return exit{err, exitBadConfig} }
 
-// Status is an error that ends a command with the exit code of a program that it ran, and prints nothing.
+// Status is an error that ends a command with an exit code, such as that of a program that it ran, and prints nothing.
 type Status int
 
 func (s Status) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
-const relaysKey = "relays"
+const failureCodeKey = "exit code of a failure"
+
+// FailsWith gives all of a command's own failures one exit code, because its other codes have meanings of their own.
+func FailsWith(cmd *cobra.Command, code int) {
+	cmd.Annotations = map[string]string{failureCodeKey: strconv.Itoa(code)}
+}
 
 // Relays marks a command that passes on a program's exit code. All of the command's own failures then exit with 125,
 // which programs rarely use.
-func Relays(cmd *cobra.Command) { cmd.Annotations = map[string]string{relaysKey: "yes"} }
+func Relays(cmd *cobra.Command) { FailsWith(cmd, exitNotRelayed) }
 
 // Failed gives an error the exit code of a plain failure, even if it is worth retrying.
 func Failed(err error) error { return exit{err, exitFailed} }
@@ -189,8 +195,8 @@ func report(cmd *cobra.Command, err error) int {
 	if e.Remedy != "" {
 		fmt.Fprintln(os.Stderr, copywork.Printable(e.Remedy))
 	}
-	if cmd.Annotations[relaysKey] != "" {
-		return exitNotRelayed
+	if own, err := strconv.Atoi(cmd.Annotations[failureCodeKey]); err == nil {
+		return own
 	}
 	return code
 }

@@ -1,6 +1,8 @@
 // Package broker manages works and tickets from their submission until their receipts are forgotten. Every change of
 // state is a function of package work, which the store applies in one transaction. The broker then tells the spool,
 // the provider and any caller that is waiting.
+//
+// A live read takes none of those steps. live.go relays it, and receipts.go stores its receipt afterwards.
 package broker
 
 import (
@@ -19,6 +21,7 @@ import (
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/hub/internal/wake"
 	"example.com/sluice/hub/internal/work"
+	"example.com/sluice/internal/backoff"
 )
 
 // Limits are the broker's times and sizes.
@@ -30,7 +33,9 @@ type Limits struct {
 	NoProgress time.Duration
 	// Keep is how long a detached output is kept by default. Receipts is how long a receipt is kept.
 	Keep, Receipts time.Duration
-	BlobBytes      int64
+	// LiveReceipts is how many receipts of live reads each key keeps.
+	LiveReceipts int
+	BlobBytes    int64
 	// Tickets limits a sandbox's unused upload tickets. Bearers limits the concurrent transfers of one ticket.
 	Tickets, Bearers int
 	// EphemeralTTL is how long an ephemeral provider may be offline.
@@ -56,6 +61,7 @@ type Broker struct {
 	signals   wake.Signals
 	callers   callerTracker
 	delivered deliveries
+	live      *liveRecords
 	// endedKeys has the latest Seq of each revoked key whose work the sweeper has ended. The sweeper, which alone uses
 	// it, ends a key's work again only if that Seq has changed.
 	endedKeys map[string]int64
@@ -64,7 +70,7 @@ type Broker struct {
 // New returns a broker that resumes the open work of the hub's previous run.
 func New(ctx context.Context, parts Parts) (*Broker, error) {
 	started := parts.Now()
-	b := &Broker{Parts: parts}
+	b := &Broker{Parts: parts, live: newLiveRecords()}
 	b.callers.now = parts.Now
 	b.callers.since = func() time.Time { return latest(started, b.Cluster.ConnectedSince()) }
 	b.Cluster.RegisterBroker(cluster.BrokerHooks{
@@ -96,6 +102,9 @@ var errNoWork = copywork.Errorf(copywork.NotFound, "there is no such work").
 // does not exist.
 func (b *Broker) load(ctx context.Context, id string, visible func(work.Work) bool) (work.Work, error) {
 	w, err := b.Store.Work(ctx, id)
+	if errors.Is(err, store.ErrNotFound) {
+		w, err = b.loadLive(ctx, id)
+	}
 	if errors.Is(err, store.ErrNotFound) || err == nil && !visible(w) {
 		return work.Work{}, errNoWork
 	}
@@ -106,7 +115,18 @@ func anyWork(work.Work) bool { return true }
 
 // Work returns one of a key's works. An admin of the whole fleet sees all.
 func (b *Broker) Work(ctx context.Context, key auth.Key, id string) (work.Work, error) {
-	return b.load(ctx, id, func(w work.Work) bool { return w.Key == key.ID || key.IsFleetAdmin() })
+	visible := func(w work.Work) bool { return w.Key == key.ID || key.IsFleetAdmin() }
+	deadline := time.Now().Add(b.Cluster.ReceiptLag())
+	delays := backoff.Backoff{Min: receiptDelay / 4, Max: receiptDelay}
+	for {
+		w, err := b.load(ctx, id, visible)
+		if !errors.Is(err, errNoWork) || !time.Now().Before(deadline) {
+			return w, err
+		}
+		if err := delays.Wait(ctx); err != nil {
+			return w, err
+		}
+	}
 }
 
 // Receipts returns up to limit of the works that key sees, newest first.
@@ -115,6 +135,7 @@ func (b *Broker) Receipts(ctx context.Context, key auth.Key, before string, limi
 	if key.IsFleetAdmin() {
 		owner = ""
 	}
+	_ = b.StoreReceipts(ctx) // A store that takes no writes can still list what it has.
 	var receipts []copywork.Receipt
 	for len(receipts) < limit {
 		page, err := b.Store.WorkBefore(ctx, owner, before, min(pageSize, limit-len(receipts)))

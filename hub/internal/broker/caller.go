@@ -86,6 +86,10 @@ func (b *Broker) Cancel(ctx context.Context, id string, why *copywork.Error) (wo
 // With mayRetry, the work's idempotency key can then start a new attempt.
 func (b *Broker) Withdraw(ctx context.Context, id string, mayRetry bool, timeout time.Duration) (work.Work, error) {
 	why := copywork.Errorf(copywork.Canceled, "a caller canceled the work")
+	if read, isLive := b.live.findOpen(id); isLive {
+		read.cancel(why)
+		return b.AwaitFor(ctx, read.work, timeout)
+	}
 	w, err := b.change(ctx, id, func(w *work.Work, now time.Time) error {
 		if mayRetry {
 			return work.Abandon(w, why, b.online(*w), now)

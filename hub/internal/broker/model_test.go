@@ -24,6 +24,7 @@ import (
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/link"
+	"example.com/sluice/internal/live"
 	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/internal/wire"
@@ -142,8 +143,10 @@ func (m *model) feed() {
 	}
 }
 
-func (m *model) Synced() error         { return nil }
-func (m *model) Ask(fleet.Query) error { return nil }
+func (*model) Call(live.Call) error       { return nil }
+func (*model) Control(live.Control) error { return nil }
+func (m *model) Synced() error            { return nil }
+func (m *model) Ask(fleet.Query) error    { return nil }
 
 func (m *model) Offer(o link.Offer) error {
 	id := o.Work.ID

@@ -18,6 +18,7 @@ import (
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/crash"
 	"example.com/sluice/internal/link"
+	"example.com/sluice/internal/live"
 	"example.com/sluice/internal/op"
 )
 
@@ -26,6 +27,8 @@ type Agent interface {
 	Offer(link.Offer) error
 	Synced() error
 	Ask(fleet.Query) error
+	Call(live.Call) error
+	Control(live.Control) error
 }
 
 // Feed offers an agent its open work in order, and then each new work and each change to a work, until the link ends.
@@ -45,6 +48,8 @@ func (b *Broker) Feed(l *fleet.Link, agent Agent) error {
 			l.MarkChanged(f.offers.Review()...)
 		case q := <-l.Queries:
 			err = agent.Ask(q)
+		case <-l.Live.Wake:
+			err = f.sendLive()
 		case <-l.Context().Done():
 			err = context.Cause(l.Context())
 		}
@@ -84,6 +89,28 @@ func (f *feeder) offerNew() error {
 			return err
 		}
 	}
+}
+
+// sendLive sends the live calls that are waiting, after the offers of all work that the store had when they were made.
+// So the agent knows every staged work that a call must wait for, even if another replica's notification is late.
+func (f *feeder) sendLive() error {
+	calls, controls := f.link.Live.Take()
+	if len(calls) > 0 {
+		if err := f.offerNew(); err != nil {
+			return err
+		}
+	}
+	for _, control := range controls {
+		if err := f.agent.Control(control); err != nil {
+			return err
+		}
+	}
+	for _, call := range calls {
+		if err := f.agent.Call(call); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (f *feeder) offerChanges() error {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -23,8 +24,11 @@ const (
 	minOutage = 10 * time.Second
 )
 
-// Run sweeps until ctx ends.
+// Run sweeps, and stores the receipts of live reads, until ctx ends.
 func (b *Broker) Run(ctx context.Context) {
+	var storing sync.WaitGroup
+	defer storing.Wait()
+	storing.Go(func() { b.keepStoringReceipts(ctx) })
 	ticker := time.NewTicker(sweepEvery)
 	defer ticker.Stop()
 	var tidied, keysChecked time.Time
@@ -35,7 +39,7 @@ func (b *Broker) Run(ctx context.Context) {
 			return
 		case <-ticker.C:
 		}
-		err := errors.Join(b.Store.RetryMakeDue(ctx), b.sweep(ctx))
+		err := errors.Join(b.Store.RetryMakeDue(ctx), b.sweep(ctx), b.trimReceipts(ctx, false))
 		if time.Since(keysChecked) > checkKeysEvery {
 			keysChecked = time.Now()
 			err = errors.Join(err, b.endRevokedKeys(ctx))
@@ -45,6 +49,7 @@ func (b *Broker) Run(ctx context.Context) {
 			b.callers.forgetBefore(now.Add(-b.Limits.NoProgress))
 			b.delivered.forgetBefore(now.Add(-2 * b.Limits.NoProgress))
 			err = errors.Join(err, b.Store.ForgetIdempotencyKeys(ctx, now), b.removeAbandoned(ctx), b.finishBans(ctx))
+			err = errors.Join(err, b.trimReceipts(ctx, true))
 		}
 		if err != nil {
 			logFailure.Do(func() { b.Log.Error("cannot sweep", zap.Error(err)) })

@@ -93,6 +93,7 @@ func (b *Broker) ticketRequest(req wire.TicketRequest) (r copywork.Request, err 
 	if req.PathB64 != nil {
 		req.Path = string(req.PathB64)
 	}
+	r.FollowLinks = req.FollowLinks
 	invalid := func(format string, args ...any) (copywork.Request, error) {
 		return r, copywork.Errorf(copywork.InvalidRequest, format, args...)
 	}

@@ -23,6 +23,7 @@ import (
 	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/link"
+	"example.com/sluice/internal/live"
 	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/internal/wire"
@@ -100,7 +101,9 @@ func (h *ticketHub) useKey(ttl time.Duration) {
 	testkit.Must(h.t, err)
 }
 
-func (h *ticketHub) Synced() error { return nil }
+func (*ticketHub) Call(live.Call) error       { return nil }
+func (*ticketHub) Control(live.Control) error { return nil }
+func (h *ticketHub) Synced() error            { return nil }
 
 func (h *ticketHub) Ask(q fleet.Query) error {
 	h.link.Answer(q.ID, fleet.Answer{Sandboxes: []wire.Sandbox{{Name: q.Name, Incarnation: "one"}}})

@@ -16,6 +16,8 @@ var (
 	// Outgoing is the memory for bytes that wait for their receiver. A stalled receiver keeps its part for a
 	// long time, which is why this is a pool of its own.
 	Outgoing = NewPool(memory() / 8)
+	// Live is the memory by which live reads widen their windows.
+	Live = NewPool(memory() / 16)
 	// Connections has the connections of both ports.
 	Connections = NewTable(connectionLimit, int(memory()/memoryPerRequest))
 )

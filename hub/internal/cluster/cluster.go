@@ -17,6 +17,7 @@ import (
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/link"
+	"example.com/sluice/internal/live"
 	"example.com/sluice/internal/wire"
 )
 
@@ -48,6 +49,8 @@ type Cluster interface {
 	Horizon(now time.Time) (horizon time.Time, ok bool)
 	// CatchUp learns what the other replicas know about the callers and providers of some works.
 	CatchUp(ctx context.Context, works []work.Work) error
+	// ReceiptLag returns how long it may take for the receipt of another replica's live read to reach the store.
+	ReceiptLag() time.Duration
 	// NewOfferTracker returns the tracker for one link.
 	NewOfferTracker() OfferTracker
 }
@@ -112,7 +115,15 @@ type Route interface {
 	Notify(workID string)
 	// Ask returns the agent's answer to a query. An error means that the agent gave none.
 	Ask(ctx context.Context, query Query) (Answer, error)
+	// Call starts a live call. It, or the stream's first Receive, may fail with [NoLivePath].
+	Call(ctx context.Context, call live.Call) (live.Stream, error)
 }
+
+// NoLivePath is the error for a provider that is online, but to whose agent this hub can make no live call.
+type NoLivePath struct{ Why *copywork.Error }
+
+func (e NoLivePath) Error() string { return e.Why.Error() }
+func (e NoLivePath) Unwrap() error { return e.Why }
 
 // Query asks an agent for one sandbox by name, or for a page of sandboxes. Replicas exchange its JSON.
 type Query struct {

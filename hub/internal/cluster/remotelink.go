@@ -7,6 +7,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/internal/live"
 	"example.com/sluice/internal/secret"
 )
 
@@ -49,6 +50,11 @@ func (l *remoteLink) Ask(ctx context.Context, query Query) (Answer, error) {
 			return got.Answer, err
 		}
 	}
+}
+
+func (l *remoteLink) Call(context.Context, live.Call) (live.Stream, error) {
+	const message = "the agent of %s is linked to another replica, which this one cannot reach"
+	return nil, NoLivePath{Why: copywork.Errorf(copywork.Unsupported, message, l.record.Provider)}
 }
 
 // awaitReply waits only for a short time, because the notification of the reply can be lost.

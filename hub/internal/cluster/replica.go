@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"sync"
+	"time"
 
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/hub/internal/wake"
@@ -51,6 +52,8 @@ func (r *replica) Start(ctx context.Context, onError func(error)) (stop func()) 
 		running.Wait()
 	}
 }
+
+func (*replica) ReceiptLag() time.Duration { return time.Second }
 
 func (r *replica) Publish(topic store.Topic, subject string) { r.peers.Publish(topic, subject) }
 

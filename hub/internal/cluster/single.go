@@ -23,6 +23,7 @@ func (single) Publish(store.Topic, string)                {}
 func (single) ConnectedSince() time.Time                  { return time.Time{} }
 func (single) Horizon(now time.Time) (time.Time, bool)    { return now, true }
 func (single) CatchUp(context.Context, []work.Work) error { return nil }
+func (single) ReceiptLag() time.Duration                  { return 0 }
 func (single) NewOfferTracker() OfferTracker              { return untrackedOffers{} }
 
 func (single) RefreshLink(context.Context, string) (int64, error)   { return 0, nil }

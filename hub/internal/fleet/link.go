@@ -7,6 +7,7 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/cluster"
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/internal/live"
 	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/wire"
 )
@@ -48,6 +49,7 @@ func newLocalLink(ctx context.Context, provider string, hello Hello) *Link {
 	}
 	l.route = &l.localLink
 	l.ctx, l.cancel = context.WithCancelCause(ctx)
+	l.Live = &LiveCalls{Wake: make(chan struct{}, 1), provider: provider, lost: l.ctx.Done()}
 	return l
 }
 
@@ -59,6 +61,19 @@ func newRemoteLink(record store.Link, route cluster.Route) *Link {
 
 // Context returns a context that ends with the link.
 func (l *Link) Context() context.Context { return l.ctx }
+
+// Call starts a live call. If there can be none, the error is a [cluster.NoLivePath].
+func (l *Link) Call(ctx context.Context, call live.Call) (live.Stream, error) {
+	if !l.Supports.Live {
+		return nil, cluster.NoLivePath{Why: copywork.Errorf(copywork.Unsupported,
+			"the agent of %s, or the replica that it is linked to, is too old for this request", l.Provider).
+			WithRemedy("Upgrade sluice-agent there, after all hubs.")}
+	}
+	if err := l.Supports.Check(l.Provider, call.Work.Request); err != nil {
+		return nil, err
+	}
+	return l.route.Call(ctx, call)
+}
 
 const queryTimeout = 20 * time.Second
 

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"sync"
+
+	"example.com/sluice/internal/live"
 )
 
 // localLink is the route to an agent whose control stream is in this process. It is a mailbox, which the goroutine
@@ -14,6 +16,7 @@ type localLink struct {
 	Wake chan struct{}
 	// Queries carries the queries that are to be sent to the agent.
 	Queries chan Query
+	Live    *LiveCalls
 
 	mu          sync.Mutex
 	changed     map[string]struct{} // the ids of works
@@ -37,10 +40,7 @@ func (l *localLink) MarkChanged(works ...string) {
 		l.changed[id] = struct{}{}
 	}
 	l.mu.Unlock()
-	select {
-	case l.Wake <- struct{}{}:
-	default:
-	}
+	signal(l.Wake)
 }
 
 // TakeChanges returns the ids of the works that have changed since the last call.
@@ -49,6 +49,11 @@ func (l *localLink) TakeChanges() []string {
 	defer l.mu.Unlock()
 	defer clear(l.changed)
 	return slices.Collect(maps.Keys(l.changed))
+}
+
+// Call implements cluster.Route.
+func (l *localLink) Call(_ context.Context, call live.Call) (live.Stream, error) {
+	return l.Live.begin(call), nil
 }
 
 // Ask implements cluster.Route.

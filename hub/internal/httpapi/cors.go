@@ -11,7 +11,14 @@ import (
 var (
 	corsRequestHeaders  = strings.Join(requestHeaders(), ", ")
 	corsResponseHeaders = strings.Join(append([]string{
-		"Accept-Ranges", "Allow", "Content-Disposition", "Content-Range", "ETag", "Retry-After", "WWW-Authenticate",
+		"Accept-Ranges",
+		"Allow",
+		"Content-Digest",
+		"Content-Disposition",
+		"Content-Range",
+		"ETag",
+		"Retry-After",
+		"WWW-Authenticate",
 	}, wire.Headers()...), ", ")
 )
 

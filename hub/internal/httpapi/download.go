@@ -80,7 +80,7 @@ func (a *API) withReceipt(c *call, w work.Work, err error) error {
 	return cmp.Or(failureOf(now), a.Broker.Explain(c.ctx, w.ID, err))
 }
 
-func etag(b *blob.Sealed) string { return `"` + cmp.Or(b.SHA256, b.Generation) + `"` }
+func etag(b *blob.Sealed) string { return quoteETag(cmp.Or(b.SHA256, b.Generation)) }
 
 // checkIfMatch holds an output to the request's If-Match, if any. whole is nil if there is no ETag yet.
 func (c *call) checkIfMatch(whole *blob.Sealed) error {
@@ -89,7 +89,7 @@ func (c *call) checkIfMatch(whole *blob.Sealed) error {
 		return nil
 	case whole == nil:
 		return cannotEvaluate("If-Match")
-	case slices.Contains(listHeader(c.r.Header, "If-Match"), etag(whole)):
+	case slices.Contains(c.condition().IfMatch, unquoteETag(etag(whole))):
 		return nil
 	}
 	return withStatus(http.StatusPreconditionFailed,
@@ -114,13 +114,15 @@ func (c *call) byteRange(b *blob.Sealed) (first, last int64, ranged bool, err er
 		last = b.Size
 	}
 	if first >= b.Size {
-		c.w.Header().Set("Content-Range", fmt.Sprintf("bytes */%d", b.Size))
-		return 0, 0, false, withStatus(
-			http.StatusRequestedRangeNotSatisfiable,
-			invalid("the range starts beyond the end, which is at %d bytes", b.Size),
-		)
+		return 0, 0, false, c.beyondTheEnd(b.Size)
 	}
 	return first, min(last, b.Size-1), true, nil
+}
+
+func (c *call) beyondTheEnd(size int64) error {
+	c.w.Header().Set("Content-Range", fmt.Sprintf("bytes */%d", size))
+	why := invalid("the range starts beyond the end, which is at %d bytes", size)
+	return withStatus(http.StatusRequestedRangeNotSatisfiable, why.WithRemedy("Bytes count from 0."))
 }
 
 // stream sends up to length bytes of an output. A length of math.MaxInt64 follows the output to its end.
@@ -178,7 +180,7 @@ func peek(ctx context.Context, r *broker.OutputReader) ([]byte, error) {
 var contentTypes = map[copywork.Format]string{
 	copywork.FormatFile:    "application/octet-stream",
 	copywork.FormatTar:     "application/x-tar",
-	copywork.FormatEntries: jsonLines,
+	copywork.FormatEntries: wire.JSONLines,
 	copywork.FormatStreams: "application/octet-stream",
 	copywork.FormatIndex:   "application/octet-stream",
 }

@@ -18,8 +18,6 @@ import (
 	"example.com/sluice/internal/wire"
 )
 
-const jsonLines = "application/jsonl"
-
 // addEnv gives a command its environment, and the digest by which a repeated request is recognised. The digest is an
 // HMAC under the caller's key, so that someone who reads the store cannot test guesses of the environment.
 func (c *call) addEnv(s *broker.Submission, env []string) error {
@@ -115,7 +113,7 @@ func writeLine[T any](c *call, value T) error {
 		return err
 	}
 	if c.status == 0 {
-		c.w.Header().Set("Content-Type", jsonLines)
+		c.w.Header().Set("Content-Type", wire.JSONLines)
 		c.w.Header().Set("X-Accel-Buffering", "no")
 		c.start(http.StatusOK)
 	}

@@ -20,6 +20,7 @@ func (a *API) run(c *call, s broker.Submission, use func(work.Work) error) error
 	s.Sandbox = c.r.PathValue(paramSandbox)
 	s.Wait = c.wait(defaultWait)
 	s.Detach = c.flag(paramDetach)
+	s.Request.FollowLinks = c.flag(paramFollowLinks)
 	if s.Request.Kind.Writes() {
 		s.Idempotency = c.idempotency()
 	}
@@ -65,6 +66,7 @@ func (a *API) putArchive(c *call, _ putArchiveRoute) error {
 func (a *API) put(c *call, shape copywork.Shape) error {
 	s := broker.Submission{Request: copywork.Request{Kind: copywork.KindIn, Shape: shape}}
 	s.Request.Path, s.Request.Placement = c.placement()
+	s.Request.Condition = c.condition()
 	up, err := c.parseUpload(shape, c.idempotency())
 	if err = cmp.Or(c.invalid, err); err != nil {
 		return err
@@ -120,11 +122,6 @@ func inline(shape copywork.Shape, content []byte, sha256 string) (*blob.Sealed, 
 	return b, nil
 }
 
-func (a *API) getFile(c *call, _ getFileRoute) error {
-	path, directory := c.path(paramPath)
-	return a.get(c, path, copywork.Selection{Format: copywork.FormatFile, Directory: directory})
-}
-
 func (a *API) getArchive(c *call, _ getArchiveRoute) error {
 	path, _ := c.path(paramPath)
 	c.invalid = cmp.Or(c.invalid, checkIncludes(c.query[paramInclude]))
@@ -165,7 +162,7 @@ func (a *API) edit(c *call, req copywork.Request) error {
 }
 
 func (a *API) remove(c *call, _ removeRoute) error {
-	req := copywork.Request{Kind: copywork.KindRemove, Recursive: c.flag(paramRecursive)}
+	req := copywork.Request{Kind: copywork.KindRemove, Recursive: c.flag(paramRecursive), Condition: c.condition()}
 	req.Path, req.Selection.Directory = c.subject()
 	return a.edit(c, req)
 }

@@ -5,6 +5,8 @@ import (
 
 	"go.uber.org/zap"
 
+	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/broker"
 	"example.com/sluice/hub/internal/monitor"
 	"example.com/sluice/internal/wire"
 )
@@ -36,6 +38,20 @@ func (a *API) listSandboxes(c *call, _ listSandboxesRoute) error {
 		return err
 	}
 	return reply(c, http.StatusOK, page)
+}
+
+func (a *API) showSandbox(c *call, _ showSandboxRoute) error {
+	request := broker.LiveRequest{Request: copywork.Request{Kind: copywork.KindInspect}, Format: copywork.FormatLines}
+	return a.live(c, request, func(read *broker.LiveRead) error {
+		details, err := onlyLine[wire.SandboxDetails](c, read)
+		if err != nil {
+			return err
+		}
+		details.Name = read.Work.Sandbox
+		details.Provider = read.Work.Provider
+		details.Mounts = append([]copywork.Path{}, details.Mounts...)
+		return reply(c, http.StatusOK, details)
+	})
 }
 
 func (a *API) listTokens(c *call, _ listTokensRoute) error {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,8 +18,9 @@ import (
 	"example.com/sluice/internal/wire"
 )
 
-// A listing is one work, whose output stays in the spool. A cursor is that work's id and an offset into the output.
-// All pages therefore come from one walk of the directory, and a page costs only as much as its own size.
+// A listing that fits one page is served live. A longer one is durable work, whose output stays in the spool. A cursor
+// is that work's id and an offset into the output. All pages therefore come from one walk of the directory, and a page
+// costs only as much as its own size.
 const (
 	listingKeep  = 30 * time.Minute
 	maxEntryLine = 128 << 10
@@ -28,6 +30,21 @@ const (
 func (a *API) stat(c *call, _ statRoute) error {
 	req := copywork.Request{Kind: copywork.KindStat}
 	req.Path, req.Selection.Directory = c.path(paramPath)
+	withDigest := c.flag(paramDigest)
+	if withDigest {
+		req.Read.Digest = copywork.DigestAlways
+	}
+	request := broker.LiveRequest{Request: req, Format: copywork.FormatEntries, HasFallback: !withDigest}
+	err := a.live(c, request, func(read *broker.LiveRead) error {
+		entry, err := onlyLine[copywork.Entry](c, read)
+		if err != nil {
+			return err
+		}
+		return reply(c, http.StatusOK, entry)
+	})
+	if !errors.Is(err, broker.ErrUseDurablePath) {
+		return err
+	}
 	return a.run(c, broker.Submission{Request: req}, func(w work.Work) error {
 		page, err := a.entries(c, w, 0, 1)
 		if err != nil {
@@ -55,10 +72,48 @@ func (a *API) list(c *call, _ listRoute) error {
 	if cursor := c.query.Get(paramCursor); cursor != "" {
 		return a.continueList(c, cursor, answer)
 	}
-	req := copywork.Request{Kind: copywork.KindList, Recursive: c.flag(paramRecursive)}
-	req.Path, req.Selection.Directory = c.path(paramPath)
+	req := c.listRequest()
+	request := broker.LiveRequest{
+		Request:     req,
+		Format:      copywork.FormatEntries,
+		MaxEntries:  int64(limit),
+		HasFallback: true,
+	}
+	err := a.live(c, request, func(read *broker.LiveRead) error { return sendOnlyPage(c, read, limit) })
+	if !errors.Is(err, broker.ErrUseDurablePath) {
+		return err
+	}
 	s := broker.Submission{Request: req, Keep: min(listingKeep, a.Broker.Limits.WorkTimeout)}
 	return a.run(c, s, func(w work.Work) error { return answer(w, 0) })
+}
+
+func (c *call) listRequest() copywork.Request {
+	req := copywork.Request{Kind: copywork.KindList, Selection: c.filters()}
+	req.Recursive = c.flag(paramRecursive) || req.Selection.MaxDepth > 1
+	req.Path, req.Selection.Directory = c.path(paramPath)
+	return req
+}
+
+// sendOnlyPage answers with a live listing. It takes the whole listing first, so the agent never waits for the caller.
+func sendOnlyPage(c *call, read *broker.LiveRead, limit int) error {
+	page := wire.Listing{Page: wire.Page[copywork.Entry]{Items: []copywork.Entry{}}}
+	lines := newLineReader[copywork.Entry](read, maxEntryLine)
+	for pageBytes := 0; ; {
+		entry, size, err := lines.next(c.ctx)
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			return err
+		}
+		if len(page.Items) == limit || pageBytes >= maxPageBytes {
+			return broker.ErrUseDurablePath
+		}
+		page.Items = append(page.Items, entry)
+		pageBytes += size
+	}
+	page.Receipt = new(read.Work.CurrentReceipt())
+	return reply(c, http.StatusOK, page)
 }
 
 var errBadCursor = invalid("the cursor is not one that this route gave")
@@ -74,7 +129,7 @@ func (a *API) continueList(c *call, cursor string, answer func(work.Work, int64)
 	case offsetErr != nil || w.Request.Kind != copywork.KindList || sandbox != w.Sandbox && sandbox != w.Sandbox+"@"+w.Provider:
 		return errBadCursor
 	case !sameListing:
-		return invalid("the cursor belongs to a listing with another path or recursive")
+		return invalid("the cursor belongs to a listing with another path or other options")
 	case w.Blob != nil && offset > w.Blob.Size:
 		return errBadCursor
 	case w.Blob == nil && !w.Open():
@@ -88,8 +143,18 @@ func (a *API) continueList(c *call, cursor string, answer func(work.Work, int64)
 
 // asksFor reports whether the parameters beside a cursor, which may be left out, are those of its listing.
 func (c *call) asksFor(listing copywork.Request) bool {
-	if c.query.Has(paramRecursive) && c.flag(paramRecursive) != listing.Recursive {
-		return false
+	asked := c.filters()
+	for name, same := range map[string]bool{
+		paramRecursive:   (c.flag(paramRecursive) || listing.Selection.MaxDepth > 1) == listing.Recursive,
+		paramFollowLinks: c.flag(paramFollowLinks) == listing.FollowLinks,
+		paramInclude:     slices.Equal(asked.Include, listing.Selection.Include),
+		paramExclude:     slices.Equal(asked.Exclude, listing.Selection.Exclude),
+		paramMaxDepth:    asked.MaxDepth == listing.Selection.MaxDepth,
+		paramGitignore:   asked.GitIgnore == listing.Selection.GitIgnore,
+	} {
+		if c.query.Has(name) && !same {
+			return false
+		}
 	}
 	if !c.query.Has(paramPath) {
 		return true
@@ -100,7 +165,7 @@ func (c *call) asksFor(listing copywork.Request) bool {
 
 // entries reads a page of a listing. It decodes each line, so that a provider cannot put JSON of its own choosing into
 // the hub's answer.
-func (a *API) entries(c *call, w work.Work, offset int64, limit int) (page wire.Page[copywork.Entry], err error) {
+func (a *API) entries(c *call, w work.Work, offset int64, limit int) (page wire.Listing, err error) {
 	if w, err = a.awaitOutput(c, w, true); err != nil {
 		return page, err
 	}
@@ -135,6 +200,8 @@ func (a *API) entries(c *call, w work.Work, offset int64, limit int) (page wire.
 	}
 	if offset < w.Blob.Size {
 		page.Next = w.ID + "." + strconv.FormatInt(offset, 10)
+	} else {
+		page.Receipt = new(w.CurrentReceipt())
 	}
 	return page, nil
 }

@@ -37,6 +37,7 @@ var statuses = map[int][]copywork.Code{
 		copywork.IsADirectory,
 		copywork.MountBoundary,
 	},
+	http.StatusPreconditionFailed:    {copywork.PreconditionFailed},
 	http.StatusGone:                  {copywork.Expired},
 	http.StatusRequestEntityTooLarge: {copywork.LimitExceeded},
 	http.StatusUnprocessableEntity:   {copywork.Unsupported},

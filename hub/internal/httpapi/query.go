@@ -3,6 +3,7 @@ package httpapi
 import (
 	"cmp"
 	"io/fs"
+	"math"
 	"net/url"
 	"slices"
 	"strconv"
@@ -59,6 +60,18 @@ func (c *call) flag(name string) bool {
 
 func (c *call) count(name string, fallback int64) int64 {
 	return param(c, name, fallback, "a whole number", parseCount)
+}
+
+// maxCount is as good as no limit, and fits an int on every platform.
+const maxCount = math.MaxInt32
+
+// positive reads a number of at least 1. It returns 0 if the parameter is left out.
+func (c *call) positive(name string) int {
+	n := c.count(name, 0)
+	if n == 0 && c.query.Has(name) && c.invalid == nil {
+		c.invalid = invalid("the parameter %s must be at least 1", name)
+	}
+	return int(min(n, maxCount))
 }
 
 func parseCount(s string) (int64, error) {
@@ -133,10 +146,6 @@ func waitOrDefault(wait *config.Duration) time.Duration {
 }
 
 // limit returns the size of a page, which is at most most.
-func (c *call) limit(fallback, most int64) int {
-	n := c.count(paramLimit, fallback)
-	if n == 0 && c.invalid == nil {
-		c.invalid = invalid("the parameter limit must be at least 1")
-	}
-	return int(min(n, most))
+func (c *call) limit(fallback, most int) int {
+	return min(cmp.Or(c.positive(paramLimit), fallback), most)
 }

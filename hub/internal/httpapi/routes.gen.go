@@ -22,16 +22,20 @@ type handlers interface {
 	revokeProvider(*call, revokeProviderRoute) error
 	undrainProvider(*call, undrainProviderRoute) error
 	listSandboxes(*call, listSandboxesRoute) error
+	showSandbox(*call, showSandboxRoute) error
 	getArchive(*call, getArchiveRoute) error
 	putArchive(*call, putArchiveRoute) error
 	exec(*call, execRoute) error
 	remove(*call, removeRoute) error
 	getFile(*call, getFileRoute) error
+	describeFile(*call, describeFileRoute) error
 	putFile(*call, putFileRoute) error
 	list(*call, listRoute) error
 	mkdir(*call, mkdirRoute) error
 	move(*call, moveRoute) error
+	search(*call, searchRoute) error
 	stat(*call, statRoute) error
+	watch(*call, watchRoute) error
 	createTicket(*call, createTicketRoute) error
 	downloadByTicket(*call, downloadByTicketRoute) error
 	inspectTicket(*call, inspectTicketRoute) error
@@ -86,6 +90,8 @@ type (
 	undrainProviderRoute struct{}
 	// listSandboxesRoute marks the handler of GET /v1/sandboxes.
 	listSandboxesRoute struct{}
+	// showSandboxRoute marks the handler of GET /v1/sandboxes/{sandbox}.
+	showSandboxRoute struct{}
 	// getArchiveRoute marks the handler of GET /v1/sandboxes/{sandbox}/archive.
 	getArchiveRoute struct{}
 	// putArchiveRoute marks the handler of PUT /v1/sandboxes/{sandbox}/archive.
@@ -96,6 +102,8 @@ type (
 	removeRoute struct{}
 	// getFileRoute marks the handler of GET /v1/sandboxes/{sandbox}/file.
 	getFileRoute struct{}
+	// describeFileRoute marks the handler of HEAD /v1/sandboxes/{sandbox}/file.
+	describeFileRoute struct{}
 	// putFileRoute marks the handler of PUT /v1/sandboxes/{sandbox}/file.
 	putFileRoute struct{}
 	// listRoute marks the handler of GET /v1/sandboxes/{sandbox}/list.
@@ -104,8 +112,12 @@ type (
 	mkdirRoute struct{}
 	// moveRoute marks the handler of POST /v1/sandboxes/{sandbox}/move.
 	moveRoute struct{}
+	// searchRoute marks the handler of GET /v1/sandboxes/{sandbox}/search.
+	searchRoute struct{}
 	// statRoute marks the handler of GET /v1/sandboxes/{sandbox}/stat.
 	statRoute struct{}
+	// watchRoute marks the handler of GET /v1/sandboxes/{sandbox}/watch.
+	watchRoute struct{}
 	// createTicketRoute marks the handler of POST /v1/tickets.
 	createTicketRoute struct{}
 	// downloadByTicketRoute marks the handler of GET /v1/tickets/{id}.
@@ -150,22 +162,34 @@ const (
 	paramCursor      = "cursor"
 	paramID          = "id"
 	paramName        = "name"
+	paramWait        = "wait"
+	paramSandbox     = "sandbox"
 	paramInclude     = "include"
 	paramExclude     = "exclude"
 	paramAllowEmpty  = "allow_empty"
 	paramRegularOnly = "regular_only"
 	paramStrict      = "strict"
 	paramPath        = "path"
-	paramWait        = "wait"
-	paramSandbox     = "sandbox"
+	paramFollowLinks = "follow_links"
 	paramOwner       = "owner"
 	paramNoFsync     = "no_fsync"
 	paramDetach      = "detach"
 	paramReplace     = "replace"
 	paramRecursive   = "recursive"
+	paramLines       = "lines"
+	paramTail        = "tail"
+	paramFollow      = "follow"
 	paramMode        = "mode"
 	paramMtime       = "mtime"
+	paramMaxDepth    = "max_depth"
+	paramGitignore   = "gitignore"
 	paramTo          = "to"
+	paramPattern     = "pattern"
+	paramFixed       = "fixed"
+	paramIgnoreCase  = "ignore_case"
+	paramContext     = "context"
+	paramMaxCount    = "max_count"
+	paramDigest      = "digest"
 	paramToken       = "token"
 	paramGeneration  = "generation"
 	paramOffset      = "offset"
@@ -215,8 +239,8 @@ func routes(h handlers) []route {
 			pattern:   "/v1/sandboxes/{sandbox}/file",
 			authorize: allowWrite,
 			takes: inputs{
-				params:  []string{paramPath, paramWait, paramRecursive},
-				headers: []string{"Idempotency-Key"},
+				params:  []string{paramPath, paramWait, paramFollowLinks, paramRecursive},
+				headers: []string{"Idempotency-Key", "If-Match", "If-None-Match"},
 			},
 			serve: func(c *call) error { return h.remove(c, removeRoute{}) },
 		},
@@ -226,10 +250,21 @@ func routes(h handlers) []route {
 			pattern:   "/v1/sandboxes/{sandbox}/file",
 			authorize: allowRead,
 			takes: inputs{
-				params:  []string{paramPath, paramWait},
-				headers: []string{"Range", "If-Range", "If-Match", "Want-Repr-Digest"},
+				params:  []string{paramPath, paramWait, paramFollowLinks, paramLines, paramTail, paramFollow, paramCursor},
+				headers: []string{"Range", "If-Range", "If-Match", "If-None-Match", "Want-Repr-Digest"},
 			},
 			serve: func(c *call) error { return h.getFile(c, getFileRoute{}) },
+		},
+		{
+			operation: "describeFile",
+			method:    "HEAD",
+			pattern:   "/v1/sandboxes/{sandbox}/file",
+			authorize: allowRead,
+			takes: inputs{
+				params:  []string{paramPath, paramWait, paramFollowLinks, paramLines, paramTail},
+				headers: []string{"Range", "If-Range", "If-Match", "If-None-Match", "Want-Repr-Digest"},
+			},
+			serve: func(c *call) error { return h.describeFile(c, describeFileRoute{}) },
 		},
 		{
 			operation: "putFile",
@@ -237,8 +272,8 @@ func routes(h handlers) []route {
 			pattern:   "/v1/sandboxes/{sandbox}/file",
 			authorize: allowWrite,
 			takes: inputs{
-				params:  []string{paramPath, paramWait, paramOwner, paramStrict, paramNoFsync, paramDetach, paramMode, paramMtime},
-				headers: []string{"Repr-Digest", "Idempotency-Key", "Content-Encoding"},
+				params:  []string{paramPath, paramWait, paramFollowLinks, paramOwner, paramStrict, paramNoFsync, paramDetach, paramMode, paramMtime},
+				headers: []string{"Repr-Digest", "Idempotency-Key", "Content-Encoding", "If-Match", "If-None-Match"},
 				upload:  true,
 			},
 			serve: func(c *call) error { return h.putFile(c, putFileRoute{}) },
@@ -249,7 +284,7 @@ func routes(h handlers) []route {
 			pattern:   "/v1/sandboxes/{sandbox}/archive",
 			authorize: allowRead,
 			takes: inputs{
-				params:     []string{paramPath, paramWait, paramInclude, paramExclude, paramAllowEmpty, paramRegularOnly, paramStrict},
+				params:     []string{paramPath, paramWait, paramFollowLinks, paramInclude, paramExclude, paramAllowEmpty, paramRegularOnly, paramStrict},
 				repeatable: []string{paramInclude, paramExclude},
 				headers:    []string{"Range", "If-Range", "If-Match", "Want-Repr-Digest"},
 			},
@@ -261,7 +296,7 @@ func routes(h handlers) []route {
 			pattern:   "/v1/sandboxes/{sandbox}/archive",
 			authorize: allowWrite,
 			takes: inputs{
-				params:  []string{paramPath, paramWait, paramOwner, paramStrict, paramNoFsync, paramDetach, paramReplace},
+				params:  []string{paramPath, paramWait, paramFollowLinks, paramOwner, paramStrict, paramNoFsync, paramDetach, paramReplace},
 				headers: []string{"Repr-Digest", "Idempotency-Key", "Content-Encoding"},
 				upload:  true,
 			},
@@ -273,7 +308,7 @@ func routes(h handlers) []route {
 			pattern:   "/v1/sandboxes/{sandbox}/stat",
 			authorize: allowRead,
 			takes: inputs{
-				params: []string{paramPath, paramWait},
+				params: []string{paramPath, paramWait, paramFollowLinks, paramDigest},
 			},
 			serve: func(c *call) error { return h.stat(c, statRoute{}) },
 		},
@@ -283,9 +318,32 @@ func routes(h handlers) []route {
 			pattern:   "/v1/sandboxes/{sandbox}/list",
 			authorize: allowRead,
 			takes: inputs{
-				params: []string{paramPath, paramWait, paramRecursive, paramLimit, paramCursor},
+				params:     []string{paramPath, paramWait, paramFollowLinks, paramRecursive, paramMaxDepth, paramInclude, paramExclude, paramGitignore, paramLimit, paramCursor},
+				repeatable: []string{paramInclude, paramExclude},
 			},
 			serve: func(c *call) error { return h.list(c, listRoute{}) },
+		},
+		{
+			operation: "search",
+			method:    "GET",
+			pattern:   "/v1/sandboxes/{sandbox}/search",
+			authorize: allowRead,
+			takes: inputs{
+				params:     []string{paramPath, paramWait, paramFollowLinks, paramPattern, paramFixed, paramIgnoreCase, paramContext, paramMaxCount, paramLimit, paramMaxDepth, paramInclude, paramExclude, paramGitignore},
+				repeatable: []string{paramInclude, paramExclude},
+			},
+			serve: func(c *call) error { return h.search(c, searchRoute{}) },
+		},
+		{
+			operation: "watch",
+			method:    "GET",
+			pattern:   "/v1/sandboxes/{sandbox}/watch",
+			authorize: allowRead,
+			takes: inputs{
+				params:     []string{paramPath, paramWait, paramFollowLinks, paramMaxDepth, paramInclude, paramExclude, paramGitignore},
+				repeatable: []string{paramInclude, paramExclude},
+			},
+			serve: func(c *call) error { return h.watch(c, watchRoute{}) },
 		},
 		{
 			operation: "mkdir",
@@ -293,7 +351,7 @@ func routes(h handlers) []route {
 			pattern:   "/v1/sandboxes/{sandbox}/mkdir",
 			authorize: allowWrite,
 			takes: inputs{
-				params:  []string{paramPath, paramWait, paramOwner},
+				params:  []string{paramPath, paramWait, paramFollowLinks, paramOwner},
 				headers: []string{"Idempotency-Key"},
 			},
 			serve: func(c *call) error { return h.mkdir(c, mkdirRoute{}) },
@@ -304,7 +362,7 @@ func routes(h handlers) []route {
 			pattern:   "/v1/sandboxes/{sandbox}/move",
 			authorize: allowWrite,
 			takes: inputs{
-				params:  []string{paramPath, paramWait, paramTo},
+				params:  []string{paramPath, paramWait, paramFollowLinks, paramTo},
 				headers: []string{"Idempotency-Key"},
 			},
 			serve: func(c *call) error { return h.move(c, moveRoute{}) },
@@ -315,7 +373,7 @@ func routes(h handlers) []route {
 			pattern:   "/v1/sandboxes/{sandbox}/exec",
 			authorize: allowExec,
 			takes: inputs{
-				params:    []string{paramWait, paramDetach},
+				params:    []string{paramWait, paramFollowLinks, paramDetach},
 				headers:   []string{"Idempotency-Key"},
 				jsonLimit: 1048576,
 			},
@@ -486,6 +544,16 @@ func routes(h handlers) []route {
 				params: []string{paramLimit, paramCursor},
 			},
 			serve: func(c *call) error { return h.listSandboxes(c, listSandboxesRoute{}) },
+		},
+		{
+			operation: "showSandbox",
+			method:    "GET",
+			pattern:   "/v1/sandboxes/{sandbox}",
+			authorize: allowRead,
+			takes: inputs{
+				params: []string{paramWait},
+			},
+			serve: func(c *call) error { return h.showSandbox(c, showSandboxRoute{}) },
 		},
 		{
 			operation: "listProviders",

@@ -5,12 +5,14 @@ import (
 	"errors"
 
 	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/fleet"
 	"example.com/sluice/internal/capability"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/link/linkpb"
+	"example.com/sluice/internal/live"
 	"example.com/sluice/internal/wire"
 )
 
@@ -38,7 +40,7 @@ func (s *service) Pull(stream linkpb.LinkService_PullServer) error {
 
 	ctx, stop := context.WithCancelCause(attached.Context())
 	defer stop(nil)
-	go func() { stop(s.receiveLoop(attached, stream)) }()
+	go func() { stop(s.receiveLoop(attached, stream, stop)) }()
 	err = runUntilDone(ctx, func() error {
 		control := controlStream{stream: stream}
 		if err := control.welcome(s.Version); err != nil {
@@ -69,7 +71,7 @@ func receiveHello(stream linkpb.LinkService_PullServer) (fleet.Hello, error) {
 		Version:  copywork.Printable(truncate(in.GetVersion(), maxVersionSize)),
 		Queue:    in.GetQueue(),
 		Room:     int(min(in.GetRoom(), maxRoom)),
-		Supports: capability.Set{Operations: in.GetOperations(), Options: in.GetOptions()}.Known(),
+		Supports: capability.Set{Operations: in.GetOperations(), Options: in.GetOptions(), Live: in.GetLive()}.Known(),
 	}
 	if key := in.GetSealingKey(); len(key) == encryptionKeySize {
 		hello.SealingKey = key
@@ -77,8 +79,14 @@ func receiveHello(stream linkpb.LinkService_PullServer) (fleet.Hello, error) {
 	return hello, nil
 }
 
-// receiveLoop handles the messages that follow the hello, until the stream fails.
-func (s *service) receiveLoop(attached *fleet.Link, stream linkpb.LinkService_PullServer) error {
+// maxAcknowledging is how many of one provider's acknowledgements are stored at once.
+const maxAcknowledging = 64
+
+// receiveLoop handles the messages that follow the hello, until the stream fails. It stores acknowledgements in the
+// background, so that no live reply waits for a commit, and calls fail if one cannot be stored.
+func (s *service) receiveLoop(attached *fleet.Link, stream linkpb.LinkService_PullServer, fail func(error)) error {
+	var acknowledging errgroup.Group
+	acknowledging.SetLimit(maxAcknowledging)
 	for {
 		in, err := stream.Recv()
 		if err != nil {
@@ -86,10 +94,14 @@ func (s *service) receiveLoop(attached *fleet.Link, stream linkpb.LinkService_Pu
 		}
 		switch message := in.GetMessage().(type) {
 		case *linkpb.PullRequest_Accepted:
-			err := s.accepted(attached, message.Accepted)
-			if err != nil && !errors.Is(err, copywork.NotFound) {
-				return err
-			}
+			acknowledging.Go(func() error {
+				if err := s.accepted(attached, message.Accepted); err != nil && !errors.Is(err, copywork.NotFound) {
+					fail(err)
+				}
+				return nil
+			})
+		case *linkpb.PullRequest_LiveReply:
+			attached.Live.Deliver(link.DecodeReply(message.LiveReply))
 		case *linkpb.PullRequest_Sandboxes:
 			attached.Answer(message.Sandboxes.GetQuery(), decodeAnswer(attached.Provider, message.Sandboxes))
 		}
@@ -149,4 +161,13 @@ func (c controlStream) Synced() error {
 func (c controlStream) Ask(q fleet.Query) error {
 	query := &linkpb.Query{Id: q.ID, Name: q.Name, After: q.After, Limit: uint32(q.Limit)}
 	return c.stream.Send(&linkpb.PullResponse{Message: &linkpb.PullResponse_Query{Query: query}})
+}
+
+func (c controlStream) Call(call live.Call) error {
+	return c.stream.Send(&linkpb.PullResponse{Message: &linkpb.PullResponse_LiveCall{LiveCall: link.EncodeCall(call)}})
+}
+
+func (c controlStream) Control(control live.Control) error {
+	message := &linkpb.PullResponse_LiveControl{LiveControl: link.EncodeControl(control)}
+	return c.stream.Send(&linkpb.PullResponse{Message: message})
 }

@@ -128,10 +128,7 @@ func (m *Monitor) WorkEnded(key string, req copywork.Request, r copywork.Receipt
 	m.CountWork(r.Kind, r)
 	m.seconds.WithLabelValues(string(r.Kind)).Observe(took.Seconds())
 	fields := []zap.Field{
-		zap.String(
-			"work",
-			r.ID,
-		),
+		zap.String("work", r.ID),
 		zap.String("key", key),
 		zap.String("kind", string(r.Kind)),
 		zap.String("sandbox", r.Sandbox),
@@ -147,6 +144,9 @@ func (m *Monitor) WorkEnded(key string, req copywork.Request, r copywork.Receipt
 	} else if r.Kind.Writes() && r.Path != req.Path.String() {
 		// Unlike "path", which the caller gave, "landed" is only what the provider reports.
 		fields = append(fields, Text("landed", r.Path))
+	}
+	if r.Resolved != nil {
+		fields = append(fields, Text("resolved", r.Resolved.String()))
 	}
 	if req.Command != nil {
 		fields = append(fields, Text("command", fmt.Sprintf("%q", req.Command.Args)))

@@ -109,8 +109,12 @@ var unlimited = capacity{room: math.MaxInt64, share: math.MaxInt64}
 
 // checkFloor refuses a small record that belongs to no key's share, if the disk is at its floor.
 func (s *Store) checkFloor(ctx context.Context, tx transaction) error {
+	return s.checkRoom(ctx, tx, rowOverhead)
+}
+
+func (s *Store) checkRoom(ctx context.Context, tx transaction, size int64) error {
 	free, err := s.capacity(ctx, tx, s.limits)
-	if err == nil && free.room < rowOverhead {
+	if err == nil && free.room < size {
 		return Refusal{cause: free.space.AtFloor("store")}
 	}
 	return err

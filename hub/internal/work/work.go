@@ -47,8 +47,13 @@ type Work struct {
 	RecordSize int64 `json:"-"`
 }
 
-// Enqueue is a value of Seq that makes the store put the work at the end of the order.
-const Enqueue = -1
+// These values of Seq are no place in the order.
+const (
+	// Enqueue makes the store put the work at the end of the order.
+	Enqueue = -1
+	// Live marks a live read. Its agent is never offered it, and the store gets its record only once it has ended.
+	Live = -2
+)
 
 // Ticket gives access to a work's blob without an API key. Every work has a ticket with a random token,
 // but only a ticket that was issued can be claimed.
@@ -72,7 +77,7 @@ func (w Work) Spooled() bool {
 	if w.Blob != nil {
 		return !w.Blob.IsInline()
 	}
-	return w.Open() && (w.Op().HasInput() || w.Op().HasOutput())
+	return w.Open() && w.Seq != Live && (w.Op().HasInput() || w.Op().HasOutput())
 }
 
 // BlobOwner names the writer of the work's blob, whose quota the blob counts against.
@@ -94,6 +99,9 @@ func (w Work) CurrentReceipt() copywork.Receipt {
 	// path of a read, so that path is never taken from the provider.
 	if receipt.Path == "" || !w.Op().Writes() {
 		receipt.Path = w.Request.Path.String()
+	}
+	if !w.Request.FollowLinks {
+		receipt.Resolved = nil
 	}
 	if w.Detached && w.Request.Contents {
 		receipt.Path += "/."

@@ -1,4 +1,4 @@
-// Package listing describes files for a caller, as lines of JSON. [Stat] describes one path, and [List] a directory.
+// Package listing describes files for a caller, as lines of JSON. [OpenStat] describes one path, and [List] a directory.
 package listing
 
 import (
@@ -12,11 +12,6 @@ import (
 	"example.com/sluice/internal/transient"
 	"example.com/sluice/internal/tree"
 )
-
-// Stat writes the one [copywork.Entry] that describes the request's path. A symlink is described, not followed.
-func Stat(_ context.Context, v tree.Volume, job tree.Job, req copywork.Request, w io.Writer) error {
-	return v.Wrap("read", req.Path, newLister(v, job, req, w).stat(req))
-}
 
 // List writes one [copywork.Entry] per line, in order of name, for the contents of the directory at the request's
 // path. If the path is a file, List describes that file.
@@ -45,24 +40,16 @@ func newLister(v tree.Volume, job tree.Job, req copywork.Request, w io.Writer) *
 }
 
 // find describes the request's path, which must exist, and must be a directory if the request says so.
-func (l *lister) find(req copywork.Request) (tree.Entry, error) {
-	there, err := l.v.Find(req.Path)
+func find(v tree.Volume, req copywork.Request) (tree.Entry, error) {
+	there, err := v.Find(req.Path)
 	if err == nil && req.Selection.Directory && !there.Mode.IsDir() {
-		return there, l.v.NotDirectoryError(l.v.Show(req.Path), there)
+		return there, v.NotDirectoryError(v.Show(req.Path), there)
 	}
 	return there, err
 }
 
-func (l *lister) stat(req copywork.Request) error {
-	there, err := l.find(req)
-	if err != nil {
-		return err
-	}
-	return l.emit(req.Path.String(), there)
-}
-
 func (l *lister) list(ctx context.Context, req copywork.Request) error {
-	there, err := l.find(req)
+	there, err := find(l.v, req)
 	switch {
 	case err != nil:
 		return err
@@ -108,7 +95,10 @@ func (l *lister) listDir(ctx context.Context, dir tree.Dir, prefix string) error
 	})
 }
 
-func (l *lister) emit(path string, f tree.Entry) error {
+func (l *lister) emit(path string, f tree.Entry) error { return l.out.Encode(describe(l.job, path, f)) }
+
+// describe returns the entry for f, and counts it in the job's receipt.
+func describe(job tree.Job, path string, f tree.Entry) copywork.Entry {
 	e := copywork.Entry{
 		Path:    path,
 		Type:    copywork.TypeSpecial,
@@ -120,12 +110,12 @@ func (l *lister) emit(path string, f tree.Entry) error {
 	switch f.Mode.Type() {
 	case 0:
 		e.Type, e.Size = copywork.TypeFile, f.Size
-		l.job.Receipt.Files++
-		l.job.Receipt.Bytes += f.Size
+		job.Receipt.Files++
+		job.Receipt.Bytes += f.Size
 	case fs.ModeDir:
 		e.Type = copywork.TypeDir
 	case fs.ModeSymlink:
 		e.Type, e.Target = copywork.TypeSymlink, f.LinkTarget
 	}
-	return l.out.Encode(e)
+	return e
 }

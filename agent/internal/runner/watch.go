@@ -1,0 +1,7 @@
+package runner
+
+import "context"
+
+func openWatch(_ context.Context, r *run) (opened, error) {
+	return nil, errNoHandler(r.Work.Request.Kind)
+}

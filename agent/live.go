@@ -1,0 +1,109 @@
+package agent
+
+import (
+	"context"
+	"errors"
+
+	"go.uber.org/zap"
+
+	"example.com/sluice/agent/internal/livecall"
+	"example.com/sluice/agent/internal/permit"
+	"example.com/sluice/agent/internal/runner"
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/link"
+	"example.com/sluice/internal/link/linkpb"
+	"example.com/sluice/internal/live"
+)
+
+// A live call holds one permit for as long as it has its sandbox open. It begins as a brief call, for which it waits
+// its turn. If it may take long, it becomes a stream, or is refused if there are too many. So follows, watches and
+// slow readers never delay a stat. A call that hangs in a guest's filesystem keeps its permit, which bounds the
+// threads that such a sandbox can tie up.
+type livePermits struct {
+	brief, streams *permit.Pool
+	maxStreams     int
+}
+
+// maxBriefInSandbox is enough to keep several cores busy.
+const maxBriefInSandbox = 8
+
+func newLivePermits(maxStreams int) livePermits {
+	return livePermits{
+		brief:      permit.NewPool(max(maxStreams, 2*maxBriefInSandbox), maxBriefInSandbox),
+		streams:    permit.NewPool(maxStreams, sandboxShare(maxStreams)),
+		maxStreams: maxStreams,
+	}
+}
+
+// sandboxShare returns how much of one of the host's limits a sandbox gets.
+func sandboxShare(limit int) int { return max(limit/4, 1) }
+
+func (p livePermits) acquireStream(work copywork.Work) (release func(), err error) {
+	const remedy = "Try again when some have ended, or raise max_streams under [live] in agent.toml."
+	release, err = p.streams.TryAcquire(work.Incarnation)
+	switch {
+	case errors.Is(err, permit.ErrSandboxFull):
+		const message = "%s has %d follows, watches, searches and long reads, which is its share of the limit (max_streams)"
+		return nil, copywork.Errorf(copywork.Busy, message, work.Sandbox, sandboxShare(p.maxStreams)).WithRemedy(remedy)
+	case err != nil:
+		const message = "the agent has %d follows, watches, searches and long reads, which is its limit (max_streams)"
+		return nil, copywork.Errorf(copywork.Busy, message, p.maxStreams).WithRemedy(remedy)
+	}
+	return release, nil
+}
+
+// takeCall starts to serve a live call. The call touches neither the queue nor the journal, so the agent does not wait
+// for it when it stops.
+func (a *agent) takeCall(calls *livecall.Table, in *linkpb.LiveCall) {
+	request, err := link.DecodeCall(in)
+	call, refusal := calls.Open(request.Work.ID, in.GetCredit())
+	if err := errors.Join(err, refusal); err != nil {
+		go call.End(failure(request.Work, err).Receipt)
+		return
+	}
+	go a.serveCall(call, request)
+}
+
+func (a *agent) serveCall(call *livecall.Call, request live.Call) {
+	ctx := call.Context()
+	release, err := a.admit(ctx, &request.Work)
+	if err != nil {
+		call.End(failure(request.Work, err).Receipt)
+		return
+	}
+	defer func() { release() }()
+	isStream := false
+	receipt := a.runner.Serve(ctx, runner.LiveTask{Call: request, Output: call, BecomeStream: func() error {
+		if isStream {
+			return nil
+		}
+		releaseStream, err := a.live.acquireStream(request.Work)
+		if err != nil {
+			return err
+		}
+		release()
+		release = releaseStream
+		isStream = true
+		return nil
+	}})
+	a.metrics.CountWork(request.Work.Request.Kind, receipt)
+	if entry := a.log.Check(zap.DebugLevel, "live call ended"); entry != nil {
+		entry.Write(workFields(request.Work, receipt)...)
+	}
+	call.End(receipt)
+}
+
+// admit binds a live call to its sandbox's incarnation, and waits until the call may open that sandbox.
+func (a *agent) admit(ctx context.Context, work *copywork.Work) (release func(), err error) {
+	err = a.lookUp(ctx, work.Sandbox, func() (err error) {
+		work.Incarnation, err = a.runner.Sources.Bind(ctx, work.Sandbox, "")
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := a.scheduler.AwaitStaged(ctx, *work); err != nil {
+		return nil, err
+	}
+	return a.live.brief.Acquire(ctx, work.Incarnation)
+}

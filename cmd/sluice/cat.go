@@ -1,0 +1,96 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"example.com/sluice/client"
+	"example.com/sluice/copywork"
+)
+
+func catCommand() *cobra.Command {
+	var opts client.ReadOptions
+	var follow bool
+	const example = `  sluice cat job-7:/outputs/log.txt
+  sluice cat job-7:/work/main.go --lines 120-160
+  sluice cat -L job-7:/etc/os-release
+  sluice cat job-7:/var/log/app.log --tail 20 --follow`
+	cmd := fileCommand("cat SANDBOX:PATH...", "Print files, or a part of them", example, 1,
+		func(cmd *cobra.Command, c *client.Client, args []string) error {
+			if follow {
+				return followFile(cmd, c, mustRemote(args[0]), opts)
+			}
+			for _, arg := range args {
+				var read client.ReadResult
+				err := toStdout(cmd, func(w io.Writer) (err error) {
+					read, err = c.Read(cmd.Context(), mustRemote(arg), w, opts)
+					return err
+				})
+				if err := conclude(cmd, read.Receipt, err); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	cmd.Long = `Print files, or a part of each. Only that part is read and sent. Bytes count from 0
+and lines from 1, and both ends of a range are included. Write A- for all from A on,
+and -N for the last N.
+
+--follow goes on to print what is appended, until you interrupt it. It notices when the
+file is truncated or rotated, and resumes after a broken connection.
+
+At a terminal, control characters are shown as escapes; a pipe or a file gets the exact
+bytes. With --json, each receipt goes to stderr.`
+	cmd.Args = cobra.MatchAll(cobra.MinimumNArgs(1), allRemote, func(_ *cobra.Command, args []string) error {
+		if follow && len(args) > 1 {
+			return errors.New("--follow takes one file")
+		}
+		return nil
+	})
+	flags := cmd.Flags()
+	setSpan := func(span copywork.Span, err error) error {
+		if opts.Span != (copywork.Span{}) {
+			return errors.New("give only one of --bytes, --lines and --tail, once")
+		}
+		opts.Span = span
+		return err
+	}
+	flags.Func("bytes", "print only the bytes `A-B`", func(text string) error {
+		return setSpan(copywork.ParseSpan(copywork.UnitBytes, text))
+	})
+	flags.Func("lines", "print only the lines `A-B`", func(text string) error {
+		return setSpan(copywork.ParseSpan(copywork.UnitLines, text))
+	})
+	flags.Func("tail", "print only the last `N` lines", func(text string) error {
+		count, err := strconv.ParseUint(text, 10, 63)
+		if err != nil {
+			return errors.New("give a number of lines")
+		}
+		return setSpan(copywork.Span{Unit: copywork.UnitLines, Count: int64(count), FromEnd: true}, nil)
+	})
+	flags.BoolVarP(&follow, "follow", "f", false, "go on to print what is appended")
+	addFollowLinks(cmd, &opts.FollowLinks)
+	return cmd
+}
+
+func followFile(cmd *cobra.Command, c *client.Client, file client.Remote, opts client.ReadOptions) error {
+	return toStdout(cmd, func(w io.Writer) error {
+		from := client.FollowOptions{Span: opts.Span, FollowLinks: opts.FollowLinks}
+		return c.Follow(cmd.Context(), file, from, func(chunk copywork.Chunk) error {
+			switch chunk.Event {
+			case copywork.EventTruncated:
+				warn("%s was truncated; following it from its start", file)
+			case copywork.EventRotated:
+				warn("%s was replaced; following the new file from its start", file)
+			}
+			if len(chunk.Data) == 0 {
+				return nil
+			}
+			_, err := w.Write(chunk.Data)
+			return err
+		})
+	})
+}

@@ -1,0 +1,247 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/auth"
+	"example.com/sluice/hub/internal/budget"
+	"example.com/sluice/hub/internal/cluster"
+	"example.com/sluice/hub/internal/work"
+	"example.com/sluice/internal/backoff"
+	"example.com/sluice/internal/live"
+	"example.com/sluice/internal/secret"
+)
+
+// LiveRequest is a caller's request for a read on the live path.
+type LiveRequest struct {
+	// Sandbox is NAME or NAME@PROVIDER.
+	Sandbox string
+	Request copywork.Request
+	// Wait is how long an offline provider is waited for.
+	Wait time.Duration
+	// Format is what the output must hold.
+	Format copywork.Format
+	// MaxEntries is that of [live.Call].
+	MaxEntries int64
+	// Endless says that the output trickles for as long as the caller stays, so it needs no large window.
+	Endless bool
+	// HasFallback says that the durable path can serve the request too. See [ErrUseDurablePath].
+	HasFallback bool
+}
+
+// ErrUseDurablePath ends a live read that has a fallback, if its agent is too old, out of this replica's reach, or
+// busy, or if its listing is too long. The attempt leaves no record.
+var ErrUseDurablePath = errors.New("the read needs the durable path")
+
+// LiveRead is an open read on the live path. It is not safe for concurrent use.
+type LiveRead struct {
+	// Work is the read's record. It has ended once Next has returned the last data.
+	Work work.Work
+	Head live.Head
+
+	broker  *Broker
+	request LiveRequest
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	stream  live.Stream
+	window  window
+	// data has arrived, and has not been returned yet. received counts all data.
+	data     []byte
+	received int64
+	// err is what Next returns after the last data.
+	err error
+}
+
+// OpenLive starts a read, and returns once its agent has begun to answer. The caller must Close the result, even with
+// an error. The read's Work has an id unless the request was refused before it could become a work.
+func (b *Broker) OpenLive(ctx context.Context, key auth.Key, request LiveRequest) (*LiveRead, error) {
+	r := &LiveRead{broker: b, request: request}
+	r.ctx, r.cancel = context.WithCancelCause(ctx)
+	w, err := b.draft(ctx, key, Submission{Sandbox: request.Sandbox, Request: request.Request, Wait: request.Wait})
+	if err != nil {
+		return r, err
+	}
+	work.BeginLive(&w)
+	first, err := r.call(&w)
+	if r.stream == nil {
+		return r, r.orFallback(err)
+	}
+	r.Work = w
+	b.live.begin(w, r.cancel)
+	r.take(first, err)
+	if !errors.Is(r.err, io.EOF) && r.err != nil {
+		return r, r.err
+	}
+	return r, nil
+}
+
+// call sends the read to its agent, and waits for the first reply. A read changes nothing, so it is sent again if the
+// link is lost before that. Each attempt has an id of its own, so that their replies cannot be mixed.
+func (r *LiveRead) call(w *work.Work) (first live.Reply, err error) {
+	const maxAttempts = 8
+	b := r.broker
+	wait := w.Wait
+	delays := backoff.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
+	for attempt := 1; ; attempt++ {
+		link, err := b.Fleet.Await(r.ctx, w.Provider, wait)
+		if err != nil {
+			return first, err
+		}
+		if r.stream, err = link.Call(r.ctx, live.Call{Work: w.Work, MaxEntries: r.request.MaxEntries}); err == nil {
+			first, err = r.stream.Receive(r.ctx)
+		}
+		if !errors.Is(err, copywork.ProviderOffline) || attempt == maxAttempts {
+			return first, err
+		}
+		if r.stream != nil {
+			r.stream.Close()
+		}
+		w.ID = secret.NewID()
+		wait = max(wait, minOutage)
+		if err := errors.Join(delays.Wait(r.ctx), b.Fleet.Refresh(r.ctx, w.Provider)); err != nil {
+			return first, err
+		}
+	}
+}
+
+// orFallback replaces err by ErrUseDurablePath if the durable path may do better.
+func (r *LiveRead) orFallback(err error) error {
+	_, noPath := errors.AsType[cluster.NoLivePath](err)
+	tooLong := r.request.MaxEntries > 0 && errors.Is(err, copywork.LimitExceeded)
+	// A listing is passed on only once it is whole, and any other output as it comes.
+	passedOn := r.received > 0 && r.request.MaxEntries == 0
+	if r.request.HasFallback && !passedOn && (noPath || tooLong || errors.Is(err, copywork.Busy)) {
+		return ErrUseDurablePath
+	}
+	return err
+}
+
+// take applies the result of a Receive.
+func (r *LiveRead) take(reply live.Reply, err error) {
+	if reply.Head != nil {
+		r.Head = *reply.Head
+	}
+	if err == nil {
+		err = r.check(reply)
+	}
+	switch {
+	case err != nil:
+		r.fail(err)
+	case reply.End != nil && reply.End.Error != nil:
+		r.end(*reply.End, reply.End.Error)
+	case reply.End != nil:
+		r.end(*reply.End, io.EOF)
+	}
+	if err == nil {
+		r.data = reply.Data
+		r.received += int64(len(reply.Data))
+	}
+}
+
+// check refuses an output that is not what the caller asked for, or not as long as its head says.
+func (r *LiveRead) check(reply live.Reply) error {
+	if reply.End != nil && reply.End.Error != nil && len(reply.Data) == 0 {
+		return nil
+	}
+	req := r.Work.Request
+	fits := r.Head.Shape.Format == r.request.Format &&
+		(!r.Head.Partial || req.Read.Span != copywork.Span{}) &&
+		(!r.Head.NotModified || len(req.Condition.IfNoneMatch) > 0)
+	if length, known := r.Length(); known {
+		total := r.received + int64(len(reply.Data))
+		// The last byte comes with a receipt of success, so a caller who has all the bytes can rely on them.
+		succeeded := reply.End != nil && reply.End.Error == nil
+		fits = fits && total <= length && (total == length) == succeeded
+	}
+	if !fits {
+		return copywork.Errorf(copywork.Internal, "the provider %s sent an output that the work did not ask for",
+			r.Work.Provider)
+	}
+	return nil
+}
+
+// Length returns the number of bytes in the output, if the output is a file's.
+func (r *LiveRead) Length() (length int64, known bool) {
+	if r.Head.NotModified || r.Work.Request.Read.HeadOnly {
+		return 0, true
+	}
+	return r.Head.Length, r.request.Format == copywork.FormatFile
+}
+
+// Next returns the next data, which stays valid until the following call. After the last, it returns io.EOF or the
+// read's failure. If ctx ends first, Next returns its cause, and can be called again.
+func (r *LiveRead) Next(ctx context.Context) ([]byte, error) {
+	for len(r.data) == 0 && r.err == nil {
+		r.grant()
+		waiting, stop := context.WithCancelCause(r.ctx)
+		forget := context.AfterFunc(ctx, func() { stop(context.Cause(ctx)) })
+		reply, err := r.stream.Receive(waiting)
+		forget()
+		stop(nil)
+		if err != nil && ctx.Err() != nil && r.ctx.Err() == nil {
+			return nil, context.Cause(ctx)
+		}
+		r.take(reply, err)
+	}
+	if data := r.data; len(data) > 0 {
+		r.data = nil
+		return data, nil
+	}
+	return nil, r.err
+}
+
+// grant gives the agent credit for the data that the caller has taken, and for any growth of the window.
+func (r *LiveRead) grant() {
+	want := int64(maxWindow)
+	if length, known := r.Length(); known {
+		want = min(want, length-r.received)
+	}
+	if !r.request.Endless {
+		r.window.grow(budget.Owner(r.ctx), want)
+	}
+	if credit := r.window.creditAfter(r.received); credit > 0 {
+		r.stream.Grant(credit)
+	}
+}
+
+func (r *LiveRead) fail(why error) {
+	var receipt copywork.Receipt
+	if errors.Is(why, context.Canceled) {
+		receipt.End(ErrCallerGone)
+	} else {
+		receipt.End(why)
+	}
+	r.end(receipt, why)
+}
+
+// end records the read's receipt. From then on, Next returns last once it has no more data.
+func (r *LiveRead) end(receipt copywork.Receipt, last error) {
+	b := r.broker
+	r.stream.Close()
+	r.err = r.orFallback(last)
+	if errors.Is(r.err, ErrUseDurablePath) {
+		b.live.forget(r.Work.ID)
+		return
+	}
+	now := b.Now()
+	work.EndLive(&r.Work, receipt, now)
+	r.Work.Due = b.nextDue(r.Work, now)
+	b.Monitor.WorkEnded(r.Work.Key, r.Work.Request, r.Work.CurrentReceipt(), now.Sub(r.Work.Created))
+	if queued := b.live.end(r.Work); !queued {
+		b.receiptsLost(errors.New("too many are waiting for the store"))
+	}
+	b.signals.Signal(r.Work.ID)
+}
+
+// Close ends the read. If it has not ended by itself, why is the reason in its receipt.
+func (r *LiveRead) Close(why error) {
+	if r.Work.ID != "" && r.err == nil {
+		r.fail(why)
+	}
+	r.cancel(nil)
+	r.window.release(budget.Owner(r.ctx))
+}

@@ -1,0 +1,209 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/time/rate"
+
+	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/hub/internal/work"
+	"example.com/sluice/internal/backoff"
+)
+
+// The receipt of a live read is stored after the reply, together with those of other reads. Whoever asks this hub for
+// a work that the store lacks has the waiting receipts stored first.
+const (
+	// receiptDelay is how long a receipt waits for others to share its commit.
+	receiptDelay = 100 * time.Millisecond
+	// receiptBatch bounds a commit, and so how long durable work waits behind it.
+	receiptBatch = 250
+	// maxPendingBytes bounds the receipts that wait while the store is down. Further receipts are dropped.
+	maxPendingBytes = 32 << 20
+)
+
+// liveRecords has the live reads that are not in the store: those that are open, and those whose receipts are waiting.
+type liveRecords struct {
+	// due has a value when receipts are waiting.
+	due chan struct{}
+	// storing is held while receipts are on their way into the store.
+	storing sync.Mutex
+	logLoss rate.Sometimes
+
+	mu           sync.Mutex
+	open         map[string]openRead // by id
+	pending      []work.Work
+	pendingBytes int
+	// untrimmed counts each key's receipts that were stored since its old ones were last deleted.
+	untrimmed map[string]int
+}
+
+type openRead struct {
+	work   work.Work
+	cancel context.CancelCauseFunc
+}
+
+func newLiveRecords() *liveRecords {
+	return &liveRecords{
+		due:       make(chan struct{}, 1),
+		logLoss:   rate.Sometimes{Interval: time.Minute},
+		open:      map[string]openRead{},
+		untrimmed: map[string]int{},
+	}
+}
+
+func (l *liveRecords) begin(w work.Work, cancel context.CancelCauseFunc) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.open[w.ID] = openRead{w, cancel}
+}
+
+func (l *liveRecords) findOpen(id string) (read openRead, found bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	read, found = l.open[id]
+	return read, found
+}
+
+// forget drops an open read that is to have no receipt.
+func (l *liveRecords) forget(id string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.open, id)
+}
+
+// end queues the receipt of an open read. It reports false if there is no room for it.
+func (l *liveRecords) end(w work.Work) (queued bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.open, w.ID)
+	if l.pendingBytes >= maxPendingBytes {
+		return false
+	}
+	l.pending = append(l.pending, w)
+	l.pendingBytes += memoryOf(w)
+	select {
+	case l.due <- struct{}{}:
+	default:
+	}
+	return true
+}
+
+// memoryOf estimates the memory that a live read's record takes.
+func memoryOf(w work.Work) int {
+	const fixedSize, entrySize = 2 << 10, 64
+	req := w.Request
+	size := fixedSize + len(req.Path.String()) + len(req.Search.Pattern)
+	lists := slices.Concat(req.Selection.Include, req.Selection.Exclude, req.Condition.IfMatch, req.Condition.IfNoneMatch)
+	for _, text := range lists {
+		size += entrySize + len(text)
+	}
+	for _, skip := range w.Receipt.Skipped {
+		size += entrySize + len(skip.Path) + len(skip.Detail)
+	}
+	if w.Receipt.Error != nil {
+		size += len(w.Receipt.Error.Message)
+	}
+	return size
+}
+
+// waiting returns the receipts that are not stored yet, oldest first.
+func (l *liveRecords) waiting() []work.Work {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clip(l.pending)
+}
+
+// drop removes the oldest waiting receipts, which are in batch.
+func (l *liveRecords) drop(batch []work.Work) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, w := range batch {
+		l.pendingBytes -= memoryOf(w)
+		l.untrimmed[w.Key]++
+	}
+	l.pending = l.pending[len(batch):]
+	if len(l.pending) == 0 {
+		l.pending = nil
+	}
+}
+
+// takeUntrimmed returns the keys that have had at least the given number of new receipts, and starts their counts anew.
+func (l *liveRecords) takeUntrimmed(least int) (keys []string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	maps.DeleteFunc(l.untrimmed, func(key string, count int) bool {
+		if count >= least {
+			keys = append(keys, key)
+		}
+		return count >= least
+	})
+	return keys
+}
+
+// StoreReceipts stores the receipts of the live reads that have ended so far. The hub calls it as it stops.
+func (b *Broker) StoreReceipts(ctx context.Context) error {
+	b.live.storing.Lock()
+	defer b.live.storing.Unlock()
+	for batch := range slices.Chunk(b.live.waiting(), receiptBatch) {
+		err := b.Store.AddLiveReceipts(ctx, batch)
+		if errors.Is(err, store.ErrUnavailable) {
+			return err
+		}
+		if err != nil {
+			b.receiptsLost(err)
+		}
+		b.live.drop(batch)
+	}
+	return nil
+}
+
+func (b *Broker) receiptsLost(why error) {
+	b.live.logLoss.Do(func() {
+		b.Log.Warn("the receipts of some live reads are not stored; the audit log still has them", zap.Error(why))
+	})
+}
+
+// keepStoringReceipts runs until ctx ends.
+func (b *Broker) keepStoringReceipts(ctx context.Context) {
+	for {
+		select {
+		case <-b.live.due:
+		case <-ctx.Done():
+			return
+		}
+		delays := backoff.Backoff{Min: receiptDelay, Max: time.Second}
+		for delays.Wait(ctx) == nil && b.StoreReceipts(ctx) != nil {
+			continue
+		}
+	}
+}
+
+// trimReceipts holds each key to its limit on live receipts. Finding a key's oldest receipts takes time, so unless
+// all is set, it waits until a key has added a tenth of its limit.
+func (b *Broker) trimReceipts(ctx context.Context, all bool) (err error) {
+	least := b.Limits.LiveReceipts / 10
+	if all {
+		least = 0
+	}
+	for _, key := range b.live.takeUntrimmed(least) {
+		err = errors.Join(err, b.Store.TrimLiveReceipts(ctx, key, b.Limits.LiveReceipts))
+	}
+	return err
+}
+
+// loadLive looks among this hub's live reads for a work that the store did not have.
+func (b *Broker) loadLive(ctx context.Context, id string) (work.Work, error) {
+	if read, found := b.live.findOpen(id); found {
+		return read.work, nil
+	}
+	if err := b.StoreReceipts(ctx); err != nil {
+		return work.Work{}, err
+	}
+	return b.Store.Work(ctx, id)
+}

@@ -1,0 +1,5 @@
+-- The receipts of live reads are rows of work whose seq is -2. Each key keeps only its newest.
+-- A work's request may now have a condition, or follow links. An earlier hub would drop both.
+
+-- +goose Up
+CREATE INDEX work_live ON work (key_id, id) WHERE seq = -2;

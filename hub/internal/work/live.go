@@ -1,0 +1,21 @@
+package work
+
+import (
+	"time"
+
+	"example.com/sluice/copywork"
+)
+
+// A live read takes none of the transitions of durable work. It is running until it is finished.
+
+// BeginLive makes a new work a live read.
+func BeginLive(w *Work) {
+	w.Seq = Live
+	w.Accepted = true
+}
+
+// EndLive gives a live read its final receipt.
+func EndLive(w *Work, receipt copywork.Receipt, now time.Time) {
+	w.Receipt = receipt
+	w.Ended = now
+}
