@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -19,9 +18,6 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/durable"
 )
-
-// version is the format of the file. It covers the buckets, the records, and the plans and reports in the records.
-const version = 1
 
 var (
 	versionKey = []byte("version")
@@ -133,7 +129,7 @@ func create(path string) error {
 			}
 		}
 		meta := tx.Bucket(metaBucket)
-		return errors.Join(meta.Put(versionKey, []byte(strconv.Itoa(version))), meta.Put(idKey, []byte(id)))
+		return errors.Join(setVersion(tx, firstVersion), meta.Put(idKey, []byte(id)))
 	})
 	if err := errors.Join(err, db.Close()); err != nil {
 		return withErrno(err)

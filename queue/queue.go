@@ -18,6 +18,8 @@ type Record struct {
 	// Runs counts the runs that were begun, and Stops counts the runs that were given up without a crash.
 	Runs  uint32 `json:"runs,omitempty"`
 	Stops uint32 `json:"stops,omitempty"`
+	// Resolution is the caller's own JSON: the paths to which the request's symlinks led.
+	Resolution json.RawMessage `json:"resolution,omitempty"`
 	// Plan and Report are the caller's own JSON: the change that the work has
 	// committed to, and how it ended.
 	Plan   json.RawMessage `json:"plan,omitempty"`
@@ -78,6 +80,9 @@ func (q *Queue) add(r Record, input []byte) error {
 		if tx.Bucket(openBucket).Get(id) != nil || tx.Bucket(retiredBucket).Get(id) != nil {
 			return copywork.Errorf(copywork.Conflict, "work %s is in the queue already", r.Work.ID)
 		}
+		if err := raiseVersion(tx, r.Work.Request); err != nil {
+			return err
+		}
 		if input != nil {
 			if err := tx.Bucket(inputBucket).Put(id, input); err != nil {
 				return err
@@ -127,6 +132,11 @@ func (q *Queue) Stop(id string) error {
 	return q.editRecord(id, func(_ *bolt.Tx, r *Record) { r.Stops++ })
 }
 
+// SaveResolution journals where a work's symlinks led, before the work puts anything there.
+func (q *Queue) SaveResolution(id string, resolution json.RawMessage) error {
+	return q.editRecord(id, func(_ *bolt.Tx, r *Record) { r.Resolution = resolution })
+}
+
 // SavePlan journals the change that a work is about to make. A nil plan says that nothing is left to do.
 // The work has got past whatever ended its earlier runs, so those runs no longer count as crashes.
 func (q *Queue) SavePlan(id string, plan json.RawMessage) error {
@@ -166,6 +176,7 @@ func (q *Queue) Retire(id string, report json.RawMessage, until time.Time) error
 			tx.Bucket(inputBucket).Delete(key),
 			put(tx.Bucket(retiredBucket), Record{Work: copywork.Work{ID: id}, Report: report}),
 			tx.Bucket(expiryBucket).Put(append(timeKey(until), key...), nil),
+			lowerVersion(tx),
 		)
 	})
 }

@@ -39,9 +39,9 @@ func (q *Queue) verify(path string, tx *bolt.Tx) error {
 	if err != nil {
 		return errDamaged
 	}
-	if found > version {
+	if found > latestVersion {
 		return copywork.Errorf(copywork.Unsupported,
-			"%s has format version %d, and this agent knows only %d", path, found, version).
+			"%s has format version %d, and this agent knows only %d", path, found, latestVersion).
 			WithRemedy("Run the newer agent that wrote it. The file was not changed.")
 	}
 	q.id = string(meta.Get(idKey))

@@ -1,0 +1,44 @@
+package queue
+
+import (
+	"strconv"
+
+	bolt "go.etcd.io/bbolt"
+
+	"example.com/sluice/copywork"
+)
+
+// A version of the file's format covers the buckets, the records, and the plans and reports in the records.
+//
+// Version 2 adds fields to requests, such as a condition. An agent that knows only version 1 would ignore them, and
+// so overwrite a file that it should have left alone. A file has version 2 from the moment that it takes such a work
+// until it next has no open work. At any other time the earlier agent can still open it.
+const (
+	firstVersion  = 1
+	latestVersion = 2
+)
+
+func setVersion(tx *bolt.Tx, version int) error {
+	meta, text := tx.Bucket(metaBucket), strconv.Itoa(version)
+	if string(meta.Get(versionKey)) == text {
+		return nil
+	}
+	return meta.Put(versionKey, []byte(text))
+}
+
+// raiseVersion gives the file the version that req needs.
+func raiseVersion(tx *bolt.Tx, req copywork.Request) error {
+	filtersMore := req.Selection.MaxDepth != 0 || req.Selection.GitIgnore
+	if req.FollowLinks || !req.Condition.IsZero() || filtersMore {
+		return setVersion(tx, latestVersion)
+	}
+	return nil
+}
+
+// lowerVersion returns a file that has no open work to the first version.
+func lowerVersion(tx *bolt.Tx) error {
+	if id, _ := tx.Bucket(openBucket).Cursor().First(); id != nil {
+		return nil
+	}
+	return setVersion(tx, firstVersion)
+}
