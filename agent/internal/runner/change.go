@@ -92,8 +92,7 @@ func (r *run) stageAndPublish(
 type unpacker func(ctx context.Context, r *run, shape copywork.Shape, in io.Reader) (*change.Staged, error)
 
 func unpackCopy(ctx context.Context, r *run, shape copywork.Shape, in io.Reader) (*change.Staged, error) {
-	req := r.Work.Request
-	return change.Stage(ctx, r.volume, r.job(), req.Path, req.Placement, shape, in)
+	return change.StageRequest(ctx, r.volume, r.job(), r.Work.Request, shape, in)
 }
 
 func unpackSync(ctx context.Context, r *run, shape copywork.Shape, in io.Reader) (*change.Staged, error) {

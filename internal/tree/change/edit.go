@@ -7,6 +7,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/etag"
 )
 
 // PlanRemove checks a removal and plans it. The caller holds the fence on the request's path.
@@ -66,6 +67,11 @@ func findSubject(v tree.Volume, req copywork.Request) (tree.Entry, error) {
 }
 
 func planRemove(ctx context.Context, v tree.Volume, plan *Plan, receipt *copywork.Receipt, req copywork.Request) error {
+	condition, err := etag.Check(ctx, v, req.Path, req.Condition)
+	if err != nil {
+		return err
+	}
+	plan.Condition = condition
 	there, err := findSubject(v, req)
 	if err != nil {
 		return err

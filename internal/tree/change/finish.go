@@ -74,7 +74,7 @@ func exposeLeftovers(v tree.Volume, plan Plan) (name string, files int64, err er
 	name = "unremoved-" + plan.Work
 	err = v.WithDir(plan.Anchor, func(dir tree.Dir) error {
 		_ = left.add(context.Background(), dir, stagingName(plan.Work), "", 0) // it counts what it can see
-		if err := renameIfAbsent(dir, stagingName(plan.Work), name); err != nil {
+		if err := renameIfAbsent(dir, stagingName(plan.Work), dir, name); err != nil {
 			return err
 		}
 		return plan.sync(dir)

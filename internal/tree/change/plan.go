@@ -5,6 +5,7 @@ import (
 
 	"example.com/sluice/internal/transient"
 	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/etag"
 )
 
 // Plan decides how to publish, and refuses now what would fail halfway. The
@@ -13,6 +14,11 @@ func (s *Staged) Plan(ctx context.Context) (Plan, error) {
 	if err := s.checkUndisturbed(); err != nil {
 		return Plan{}, s.v.Wrap("write", s.plan.Target, err)
 	}
+	condition, err := etag.Check(ctx, s.v, s.plan.Target, s.condition)
+	if err != nil {
+		return Plan{}, s.v.Wrap("write", s.plan.Target, err)
+	}
+	s.plan.Condition = condition
 	plan, err := s.chooseAction(ctx)
 	return plan, s.v.Wrap("write", s.plan.Target, err)
 }

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"syscall"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/crash"
 	"example.com/sluice/internal/transient"
 	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/etag"
 )
 
 // Plan is a change that is decided and checked. It holds all that Publish and
@@ -33,6 +35,8 @@ type Plan struct {
 	Owner   *copywork.Owner `json:"owner,omitempty"`
 	Private bool            `json:"private,omitempty"`
 	NoSync  bool            `json:"no_sync,omitempty"`
+	// Condition held for Target when the plan was made. Publish judges it once more, just before the first change.
+	Condition copywork.Condition `json:"condition,omitzero"`
 
 	// The fields below are not journaled. They serve a client, which never resumes, and an agent whose sandbox has
 	// a full disk. If that agent is killed, it finds nothing staged, and the outcome is unknown.
@@ -115,6 +119,11 @@ func publish(v tree.Volume, plan Plan, receipt *copywork.Receipt, resumed bool) 
 	}
 	from, to := plan.renameEnds()
 	pending, err := hasInode(v, from, plan.ID)
+	// No other work can have changed the target since the plan was made, but the guest can, for as long as the agent
+	// was down. A plan that may have begun is not judged, because it would meet its own result.
+	if err == nil && (!resumed || pending && !plan.merges()) {
+		err = etag.Recheck(v, plan.Target, plan.Condition)
+	}
 	switch {
 	case err != nil:
 		return err
@@ -175,13 +184,9 @@ func hasInode(v tree.Volume, s location, id tree.FileID) (bool, error) {
 }
 
 func rename(v tree.Volume, plan Plan, from, to location) error {
-	mode := tree.Overwrite
-	if plan.Action == actReplace {
-		mode = tree.Exchange
-	}
 	return v.WithDir(from.dir, func(source tree.Dir) error {
 		return withParents(v, plan, to.dir, func(dest tree.Dir) error {
-			if err := source.Rename(from.name, dest, to.name, mode); err != nil {
+			if err := plan.renameEntry(source, from.name, dest, to.name); err != nil {
 				return explainRename(v, plan, err)
 			}
 			crash.At("tree.renamed")
@@ -198,7 +203,23 @@ func rename(v tree.Volume, plan Plan, from, to location) error {
 	})
 }
 
+// createsOnly reports whether the plan's rename must fail if the target's name is taken.
+func (p Plan) createsOnly() bool { return slices.Contains(p.Condition.IfNoneMatch, copywork.AnyETag) }
+
+func (p Plan) renameEntry(source tree.Dir, oldName string, dest tree.Dir, newName string) error {
+	switch {
+	case p.createsOnly():
+		return renameIfAbsent(source, oldName, dest, newName)
+	case p.Action == actReplace:
+		return source.Rename(oldName, dest, newName, tree.Exchange)
+	}
+	return source.Rename(oldName, dest, newName, tree.Overwrite)
+}
+
 func explainRename(v tree.Volume, plan Plan, err error) error {
+	if plan.createsOnly() && errors.Is(err, fs.ErrExist) {
+		return etag.ExistsError(v.Show(plan.Target))
+	}
 	if plan.Action == actRemove && (errors.Is(err, tree.ErrImmovable) || isFull(err)) {
 		return errRemoveInPlace
 	}
@@ -247,7 +268,7 @@ func makeDir(plan Plan, parent tree.Dir, name string, attr tree.Attr) (tree.Dir,
 	err := prepareDir(plan, parent, hidden, attr)
 	crash.At("tree.parent")
 	if err == nil {
-		err = renameIfAbsent(parent, hidden, name)
+		err = renameIfAbsent(parent, hidden, parent, name)
 	}
 	if err != nil {
 		if leftBehind := parent.RemoveDir(hidden); transient.Is(leftBehind) {
@@ -275,16 +296,16 @@ func prepareDir(plan Plan, parent tree.Dir, name string, attr tree.Attr) error {
 	return plan.sync(dir)
 }
 
-func renameIfAbsent(dir tree.Dir, oldName, newName string) error {
-	err := dir.Rename(oldName, dir, newName, tree.NoReplace)
+func renameIfAbsent(source tree.Dir, oldName string, dest tree.Dir, newName string) error {
+	err := source.Rename(oldName, dest, newName, tree.NoReplace)
 	if !errors.Is(err, syscall.EINVAL) {
 		return err
 	}
 	// NFS and some FUSE filesystems have only the plain rename.
-	if _, err := dir.Lstat(newName); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := dest.Lstat(newName); !errors.Is(err, fs.ErrNotExist) {
 		return cmp.Or(err, fs.ErrExist)
 	}
-	return dir.Rename(oldName, dir, newName, tree.Overwrite)
+	return source.Rename(oldName, dest, newName, tree.Overwrite)
 }
 
 func stagingName(id string) string { return copywork.StagingPrefix + id }

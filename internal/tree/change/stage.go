@@ -14,6 +14,7 @@ import (
 	"example.com/sluice/internal/transient"
 	"example.com/sluice/internal/tree"
 	"example.com/sluice/internal/tree/codec"
+	"example.com/sluice/internal/tree/etag"
 	"example.com/sluice/internal/tree/internal/fsync"
 )
 
@@ -24,6 +25,7 @@ type Staged struct {
 	job       tree.Job
 	placement copywork.Placement
 	shape     copywork.Shape
+	condition copywork.Condition
 	plan      Plan
 	anchor    tree.Dir // holds the staging name
 	anchorID  tree.FileID
@@ -55,9 +57,23 @@ func Stage(
 	return (&Staged{v: v, job: job, placement: p, shape: shape}).receive(ctx, dst, blob)
 }
 
+// StageRequest is [Stage] for a request that may have a condition, which applies to the copy's target. If the
+// condition is false already, StageRequest fails before it reads blob. [Staged.Plan] and [Publish] judge it again.
+func StageRequest(
+	ctx context.Context,
+	v tree.Volume,
+	job tree.Job,
+	req copywork.Request,
+	shape copywork.Shape,
+	blob io.Reader,
+) (*Staged, error) {
+	s := &Staged{v: v, job: job, placement: req.Placement, shape: shape, condition: req.Condition}
+	return s.receive(ctx, req.Path, blob)
+}
+
 func (s *Staged) receive(ctx context.Context, dst copywork.Path, blob io.Reader) (*Staged, error) {
 	s.meter.Limits = s.v.Limits
-	if err := s.locate(dst); err != nil {
+	if err := s.locate(ctx, dst); err != nil {
 		return nil, s.v.Wrap("write", dst, err)
 	}
 	receive := s.receiveFile
@@ -85,9 +101,13 @@ func (s *Staged) takesSourceAttrs() bool { return !s.placement.Name.IsZero() && 
 func (s *Staged) Target() copywork.Path { return s.plan.Target }
 
 // locate chooses the target, and the directory to stage in.
-func (s *Staged) locate(dst copywork.Path) error {
+func (s *Staged) locate(ctx context.Context, dst copywork.Path) error {
 	p := s.placement
 	target, there, err := place(s.v, dst, p, s.isTree())
+	// A false condition is reported first, even if the copy would not fit on what is there.
+	if _, refusal := etag.Check(ctx, s.v, target, s.condition); refusal != nil {
+		return refusal
+	}
 	if err != nil {
 		return err
 	}

@@ -135,6 +135,12 @@ func (f *File) Require(ctx context.Context, etags []string) error {
 	if err != nil || matches || len(etags) == 0 {
 		return err
 	}
-	return copywork.Errorf(copywork.PreconditionFailed, "%s has changed: its ETag is now %s", f.volume.Show(f.path), f.ETag).
-		WithRemedy("Nothing was changed. Read the file again, and use its new ETag.")
+	return f.changedError()
+}
+
+const readAgain = "Nothing was changed. Read the file again, and use its new ETag."
+
+func (f *File) changedError() error {
+	const message = "%s has changed: its ETag is now %s"
+	return copywork.Errorf(copywork.PreconditionFailed, message, f.volume.Show(f.path), f.ETag).WithRemedy(readAgain)
 }
