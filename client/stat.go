@@ -81,6 +81,7 @@ func (l *liveCall) visitPages(ctx context.Context, visit func(copywork.Entry) er
 	const largestPage = 10_000
 	query := l.request.query
 	setCount(query, "limit", largestPage)
+	l.request.header = http.Header{"Prefer": {wire.PreferReceipt}}
 	for first := true; ; first = false {
 		page, err := getJSON[wire.Listing](ctx, l)
 		if err == nil && page.Next != "" && page.Next == query.Get("cursor") {

@@ -51,26 +51,24 @@ bytes. With --json, each receipt goes to stderr.`
 		return nil
 	})
 	flags := cmd.Flags()
-	setSpan := func(span copywork.Span, err error) error {
-		if opts.Span != (copywork.Span{}) {
-			return errors.New("give only one of --bytes, --lines and --tail, once")
-		}
-		opts.Span = span
-		return err
+	for _, unit := range []copywork.Unit{copywork.UnitBytes, copywork.UnitLines} {
+		flags.Func(string(unit), "print only the "+string(unit)+" `A-B`", func(text string) (err error) {
+			opts.Span, err = copywork.ParseSpan(unit, text)
+			if err != nil {
+				return errors.New("write A-B, A- or -N; bytes count from 0, and lines from 1")
+			}
+			return nil
+		})
 	}
-	flags.Func("bytes", "print only the bytes `A-B`", func(text string) error {
-		return setSpan(copywork.ParseSpan(copywork.UnitBytes, text))
-	})
-	flags.Func("lines", "print only the lines `A-B`", func(text string) error {
-		return setSpan(copywork.ParseSpan(copywork.UnitLines, text))
-	})
 	flags.Func("tail", "print only the last `N` lines", func(text string) error {
 		count, err := strconv.ParseUint(text, 10, 63)
 		if err != nil {
 			return errors.New("give a number of lines")
 		}
-		return setSpan(copywork.Span{Unit: copywork.UnitLines, Count: int64(count), FromEnd: true}, nil)
+		opts.Span = copywork.Span{Unit: copywork.UnitLines, Count: int64(count), FromEnd: true}
+		return nil
 	})
+	cmd.MarkFlagsMutuallyExclusive("bytes", "lines", "tail")
 	flags.BoolVarP(&follow, "follow", "f", false, "go on to print what is appended")
 	addFollowLinks(cmd, &opts.FollowLinks)
 	return cmd

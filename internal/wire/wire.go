@@ -245,7 +245,10 @@ type SandboxDetails struct {
 // SandboxState is "running", "paused" or "stopped" for a container, and "folder" for a sandbox that is only a folder.
 type SandboxState string
 
-// Listing is a page of a directory's entries. The last page has the listing's receipt.
+// PreferReceipt, in the header Prefer, asks for a listing's receipt in its last page.
+const PreferReceipt = "sluice-receipt"
+
+// Listing is a page of a directory's entries.
 type Listing struct {
 	Page[copywork.Entry]
 	Receipt *copywork.Receipt `json:"receipt,omitempty"`

@@ -89,11 +89,16 @@ func accessTable(admin, reader, writer caller) []access {
 
 		{"PUT" + sandbox + "/file", 401, keys{403, 200, 403, 403, 200, 200}, at(box+"/file?path=/f", "new")},
 		{"GET" + sandbox + "/file", 401, keys{200, 403, 403, 403, 200, 200}, onFile("/file?path=/f")},
+		{"HEAD" + sandbox + "/file", 401, keys{200, 403, 403, 403, 200, 200}, onFile("/file?path=/f")},
 		{"DELETE" + sandbox + "/file", 401, keys{403, 200, 403, 403, 200, 200}, onFile("/file?path=/f")},
 		{"PUT" + sandbox + "/archive", 401, keys{403, 200, 403, 403, 200, 200}, at(box+"/archive?path=/d", emptyTar)},
 		{"GET" + sandbox + "/archive", 401, keys{200, 403, 403, 403, 200, 200}, onFile("/archive?path=/")},
 		{"GET" + sandbox + "/stat", 401, keys{200, 403, 403, 403, 200, 200}, onFile("/stat?path=/f")},
 		{"GET" + sandbox + "/list", 401, keys{200, 403, 403, 403, 200, 200}, onFile("/list?path=/")},
+		{"GET" + sandbox + "/search", 401, keys{200, 403, 403, 403, 200, 200}, onFile("/search?path=/f&pattern=t")},
+		// A watch of a directory would not end, so this one is of a path that only a key which may read finds missing.
+		{"GET" + sandbox + "/watch", 401, keys{404, 403, 403, 403, 404, 404}, onFile("/watch?path=/missing")},
+		{"GET" + sandbox, 401, keys{200, 403, 403, 403, 200, 200}, onFile("")},
 		{"POST" + sandbox + "/mkdir", 401, keys{403, 200, 403, 403, 200, 200}, onFile("/mkdir?path=/d")},
 		{"POST" + sandbox + "/move", 401, keys{403, 200, 403, 403, 200, 200}, onFile("/move?path=/f&to=/g")},
 		{"POST" + sandbox + "/exec", 401, keys{403, 403, 422, 403, 422, 422}, at(box+"/exec", `{"args":["true"]}`)},

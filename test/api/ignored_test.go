@@ -29,6 +29,8 @@ type probedRoute struct {
 	params                        map[string]*openapi3.Parameter
 	reads, downloads, uploads     bool
 	takesJSON, takesTar, hasClaim bool
+	// conditional says that the agent judges the route's preconditions. Its file exists.
+	conditional bool
 }
 
 // probe adds one input to a request that would succeed without it.
@@ -62,12 +64,7 @@ func headerProbe(status int, headers ...string) probe {
 func (r probedRoute) headerProbes() []probe {
 	const date = "Sat, 03 Feb 2001 04:05:06 GMT"
 	only := func(routes ...string) int { return when(slices.Contains(routes, r.route), accepted, 400) }
-	return []probe{
-		headerProbe(when(r.downloads, 412, 422), `If-Match: "stale"`),
-		headerProbe(when(r.downloads, 412, 422), `If-Match: `),
-		headerProbe(when(r.reads, accepted, 422), "If-Match: *"),
-		headerProbe(when(r.reads, accepted, 422), "If-None-Match: *"),
-		headerProbe(when(r.reads, accepted, 422), `If-None-Match: "cached"`),
+	return append(r.conditionProbes(), []probe{
 		headerProbe(422, "If-Unmodified-Since: "+date),
 		headerProbe(accepted, "If-Modified-Since: "+date),
 		headerProbe(when(r.reads, accepted, 422), `If-Range: "stale"`, "Range: bytes=1-2"),
@@ -87,6 +84,30 @@ func (r probedRoute) headerProbes() []probe {
 		headerProbe(400, "Content-Digest: crc32c=:AAAAAA==:"),
 		headerProbe(400, "Digest: UNIXsum=1"),
 		headerProbe(400, "Content-MD5: short"),
+	}...)
+}
+
+func (r probedRoute) conditionProbes() []probe {
+	if !r.conditional {
+		return []probe{
+			headerProbe(when(r.downloads, 412, 422), `If-Match: "stale"`),
+			headerProbe(when(r.downloads, 412, 422), `If-Match: `),
+			headerProbe(when(r.reads, accepted, 422), "If-Match: *"),
+			headerProbe(when(r.reads, accepted, 422), "If-None-Match: *"),
+			headerProbe(when(r.reads, accepted, 422), `If-None-Match: "cached"`),
+		}
+	}
+	isFalse := func(status int, header string) probe {
+		p := headerProbe(status, header)
+		p.names = "/f"
+		return p
+	}
+	return []probe{
+		isFalse(412, `If-Match: "stale"`),
+		headerProbe(400, `If-Match: `),
+		headerProbe(accepted, "If-Match: *"),
+		isFalse(when(r.reads, 304, 412), "If-None-Match: *"),
+		headerProbe(accepted, `If-None-Match: "cached"`),
 	}
 }
 
@@ -133,9 +154,11 @@ func (r probedRoute) queryProbes(all []string) (probes []probe) {
 			continue
 		}
 		kind := param.Schema.Value.Type
-		mayBeEmpty := kind.Is("boolean") || slices.Contains([]string{"cursor", "generation", "token", "exclude"}, name)
+		mayBeEmpty := kind.Is("boolean") ||
+			slices.Contains([]string{"cursor", "generation", "token", "exclude", "pattern"}, name)
 		probes = append(probes, set(when(kind.Is("array"), accepted, 400), name, "*", "*"))
-		if name != "detach" { // An empty flag is true, and this one changes the status.
+		// An empty flag is true. With detach the status changes, and with follow the answer has no end.
+		if name != "detach" && name != "follow" {
 			probes = append(probes, set(when(mayBeEmpty, accepted, 400), name, ""))
 		}
 	}
@@ -185,6 +208,7 @@ func (h *hub) probedRoutes(c caller) (routes []probedRoute, params []string) {
 		r.takesJSON = op.RequestBody != nil && op.RequestBody.Value.Content["application/json"] != nil
 		r.uploads = op.RequestBody != nil && !r.takesJSON
 		r.takesTar = r.uploads && strings.HasSuffix(path, "/archive")
+		r.conditional = strings.HasSuffix(path, "/file")
 		r.hasClaim = method == "PATCH"
 		routes = append(routes, r)
 	}
@@ -215,7 +239,7 @@ func TestEveryRouteAgainstEveryInput(t *testing.T) {
 			got := r.try(c, changed)
 			if want := cmp.Or(p.status, usual); got.status != want {
 				t.Errorf("%s with %s answered %d, want %d: %.200s", r.route, p.name, got.status, want, got.body)
-			} else if p.status != accepted && r.method != "HEAD" && !strings.Contains(decode[wire.Problem](got).Detail,
+			} else if p.status >= 400 && r.method != "HEAD" && !strings.Contains(decode[wire.Problem](got).Detail,
 				p.names) {
 				t.Errorf("%s with %s does not name %s: %s", r.route, p.name, p.names, got.body)
 			}
@@ -245,11 +269,9 @@ func conditionalWrites(c caller) {
 	stale := "If-Match: " + c.do("GET "+file, "").is(200).header.Get("ETag")
 	c.put("shared", "the other writer's edit")
 	for _, condition := range []string{stale, "If-None-Match: *"} {
-		link := c.ticket("in", "/shared").Link
-		for _, line := range []string{"PUT " + file, "PUT " + link} {
-			c.do(line, large, condition).fails(422, copywork.Unsupported, "If-")
-		}
-		c.do("DELETE "+file, "", condition).fails(422, copywork.Unsupported, "If-")
+		c.do("PUT "+c.ticket("in", "/shared").Link, large, condition).fails(422, copywork.Unsupported, "If-")
+		c.do("PUT "+file, large, condition).fails(412, copywork.PreconditionFailed, "/shared")
+		c.do("DELETE "+file, "", condition).fails(412, copywork.PreconditionFailed, "/shared")
 		c.has("shared", "the other writer's edit")
 	}
 }
@@ -264,17 +286,17 @@ func matchedDownloads(c caller) {
 		"Range: bytes=7-",
 	}
 	c.do(get, "", resume...).is(206).gives(large[7:])
-	c.do(get, "", "If-Match: W/"+etag).fails(412, copywork.Conflict, "If-Match")
+	c.do(get, "", "If-Match: W/"+etag).fails(412, copywork.PreconditionFailed, "/matched")
 
 	work := c.submit(`{"sandbox":"box","detach":true,"request":{"kind":"out","path":"/matched"}}`)
 	c.outcome(work)
 	follow := "GET " + work + "/content?offset=7"
-	c.do(follow, "", "If-Match: "+etag).is(200).gives(large[7:])
+	c.do(follow, "", `If-Match: "`+hexDigest(large)+`"`).is(200).gives(large[7:])
 	c.do(follow, "", `If-Match: "other"`).fails(412, copywork.Conflict, "If-Match")
 	c.do(follow, "", "Range: bytes=9-").fails(400, copywork.InvalidRequest, "Range")
 
 	c.put("matched", "changed")
-	c.do(get, "", resume...).fails(412, copywork.Conflict, "If-Match")
+	c.do(get, "", resume...).fails(412, copywork.PreconditionFailed, "/matched")
 }
 
 func fieldsOfEachKind(c caller) {
@@ -288,15 +310,21 @@ func fieldsOfEachKind(c caller) {
 		`"selection":{"format":"tar"}`:                 "out sync_out",
 		`"selection":{"directory":true}`:               "out stat list index sync_out" + edits,
 		`"selection":{"named":true}`:                   "out",
-		`"selection":{"include":["*.log"]}`:            "out index sync_out",
+		`"selection":{"include":["*.log"]}`:            "out list index sync_out",
 		`"selection":{"include":[" "]}`:                "",
-		`"selection":{"exclude":["*.log"]}`:            "out index sync_out",
+		`"selection":{"exclude":["*.log"]}`:            "out list index sync_out",
 		`"selection":{"allow_empty":true}`:             all,
 		`"selection":{"regular_only":true}`:            "out sync_out",
 		`"selection":{"best_effort":true}`:             "out sync_out",
 		`"selection":{"strict":true}`:                  "out sync_out stat" + edits,
 		`"selection":{"compress":"auto"}`:              all,
 		`"selection":{"measure":true}`:                 all,
+		`"selection":{"max_depth":2}`:                  "list",
+		`"selection":{"gitignore":true}`:               "list",
+		`"follow_links":true`:                          all,
+		`"condition":{"if_match":["a"]}`:               "in remove",
+		`"read":{"head_only":true}`:                    "",
+		`"search":{"pattern":"a"}`:                     "",
 		`"placement":{"name":"n"}`:                     "in",
 		`"placement":{"directory":true}`:               all,
 		`"placement":{"replace":true}`:                 "in remove mkdir move",
@@ -315,13 +343,8 @@ func fieldsOfEachKind(c caller) {
 	for _, schema := range []string{"Request", "Selection", "Placement", "Sync"} {
 		prefix := `"` + strings.ToLower(schema) + `":{`
 		for name := range c.document.Components.Schemas[schema].Value.Properties {
-			if field := strings.TrimPrefix(
-				prefix,
-				`"request":{`,
-			) + `"` + name + `":`; !strings.Contains(
-				tried+`"kind":"path":`,
-				field,
-			) {
+			field := strings.TrimPrefix(prefix, `"request":{`) + `"` + name + `":`
+			if !strings.Contains(tried+`"kind":"path":`, field) {
 				c.t.Errorf("the table lacks %s", field)
 			}
 		}

@@ -146,7 +146,7 @@ func badRoutes(c caller) {
 		"/v1/sandboxes/../file"} {
 		c.do("PUT "+c.URL+path, "x").fails(404, copywork.NotFound, "no such route")
 	}
-	c.do("POST "+box+"/file?path=/f", "x").with("Allow: DELETE, GET, PUT").fails(405, copywork.InvalidRequest, "PUT")
+	c.do("POST "+box+"/file?path=/f", "x").with("Allow: DELETE, GET, HEAD, PUT").fails(405, copywork.InvalidRequest, "PUT")
 }
 
 func badHeaders(c caller) {

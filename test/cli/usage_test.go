@@ -54,6 +54,8 @@ func validValues(name, placeholder string) (first, second string) {
 		return "true", "false"
 	case len(choices) > 1:
 		return choices[0], choices[1]
+	case placeholder == "A-B":
+		return "1-2", "3-4"
 	case name == "owner":
 		return "1:1", "2:2"
 	case name == "ttl":
@@ -93,8 +95,8 @@ func TestAFlagWithOneValueCannotBeGivenTwo(t *testing.T) {
 
 // transferFlags has every flag of the commands that transfer files. A new flag must be added here, and to the forms
 // below that cannot honour it.
-const transferFlags = "allow-empty checksum compress delete detach dir dry-run exclude exclude-from id include keep " +
-	"no-fsync owner quiet replace strict unsafe-links"
+const transferFlags = "allow-empty checksum compress delete detach dir dry-run exclude exclude-from follow-links " +
+	"id include keep no-fsync owner quiet replace strict unsafe-links"
 
 func TestEachFormOfATransferRefusesTheFlagsThatItWouldIgnore(t *testing.T) {
 	t.Parallel()

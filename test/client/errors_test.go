@@ -76,7 +76,7 @@ func TestAContextThatEndsDuringATransfer(t *testing.T) {
 		for _, cause := range causes {
 			ctx, cancel := context.WithCancelCause(t.Context())
 			s := newCallFixture(t, r, behindProxy(t, r, func(w http.ResponseWriter, req *http.Request, hub http.Handler) {
-				if !strings.HasSuffix(req.URL.Path, "/content") {
+				if !strings.HasSuffix(req.URL.Path, "/content") && !strings.HasSuffix(req.URL.Path, "/file") {
 					hub.ServeHTTP(w, req)
 					return
 				}

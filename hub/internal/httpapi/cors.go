@@ -25,7 +25,7 @@ var (
 // requestHeaders returns the headers that a page may send. They include those that a route may
 // refuse, so that the page gets the reason and not a failed preflight.
 func requestHeaders() []string {
-	names := []string{"Authorization", "Content-Type", "If-Modified-Since", "Want-Repr-Digest"}
+	names := []string{"Authorization", "Content-Type", "If-Modified-Since", "Prefer", "Want-Repr-Digest"}
 	names = slices.Concat(names, wire.Headers(), digestFields)
 	for _, guarded := range guardedHeaders {
 		names = append(names, guarded.name)

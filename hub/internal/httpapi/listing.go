@@ -112,8 +112,16 @@ func sendOnlyPage(c *call, read *broker.LiveRead, limit int) error {
 		page.Items = append(page.Items, entry)
 		pageBytes += size
 	}
-	page.Receipt = new(read.Work.CurrentReceipt())
+	page.Receipt = c.receiptIfWanted(read.Work)
 	return reply(c, http.StatusOK, page)
+}
+
+// receiptIfWanted saves a request for a caller who wants to know what a listing has skipped.
+func (c *call) receiptIfWanted(w work.Work) *copywork.Receipt {
+	if !slices.Contains(listHeader(c.r.Header, "Prefer"), wire.PreferReceipt) {
+		return nil
+	}
+	return new(w.CurrentReceipt())
 }
 
 var errBadCursor = invalid("the cursor is not one that this route gave")
@@ -201,7 +209,7 @@ func (a *API) entries(c *call, w work.Work, offset int64, limit int) (page wire.
 	if offset < w.Blob.Size {
 		page.Next = w.ID + "." + strconv.FormatInt(offset, 10)
 	} else {
-		page.Receipt = new(w.CurrentReceipt())
+		page.Receipt = c.receiptIfWanted(w)
 	}
 	return page, nil
 }

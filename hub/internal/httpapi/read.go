@@ -50,9 +50,10 @@ func (c *call) readOptions() copywork.Read {
 	}
 	var spans []copywork.Span
 	if c.query.Has(paramLines) {
-		span, err := copywork.ParseSpan(copywork.UnitLines, c.query.Get(paramLines))
-		c.invalid = cmp.Or(c.invalid, err)
-		spans = append(spans, span)
+		const want = "FIRST-LAST or FIRST-, counted from 1"
+		spans = append(spans, param(c, paramLines, copywork.Span{}, want, func(text string) (copywork.Span, error) {
+			return copywork.ParseSpan(copywork.UnitLines, text)
+		}))
 	}
 	if c.query.Has(paramTail) {
 		spans = append(spans, copywork.Span{Unit: copywork.UnitLines, Count: c.count(paramTail, 0), FromEnd: true})

@@ -320,6 +320,7 @@ func routes(h handlers) []route {
 			takes: inputs{
 				params:     []string{paramPath, paramWait, paramFollowLinks, paramRecursive, paramMaxDepth, paramInclude, paramExclude, paramGitignore, paramLimit, paramCursor},
 				repeatable: []string{paramInclude, paramExclude},
+				headers:    []string{"Prefer"},
 			},
 			serve: func(c *call) error { return h.list(c, listRoute{}) },
 		},
