@@ -22,6 +22,10 @@ const raceColumns = "Work | Way | Sluice, s | CPU s: client, hub, agent | Peer |
 var (
 	targetTable  = &table{title: "Against the targets", columns: raceColumns}
 	contextTable = &table{title: "Other peers", columns: raceColumns}
+	liveTable = &table{
+		title: "Live calls",
+		columns: "Work | Sluice, ms | CPU ms: client, hub, agent | Peer | Peer, ms | Ratio | Target",
+	}
 	figureTable  = &table{
 		title:   "Far away and under load",
 		columns: "Measure | Result | CPU s: client, hub, agent | Target",
@@ -42,7 +46,7 @@ var measured = map[raced]float64{}
 
 func TestMain(m *testing.M) {
 	code := m.Run()
-	for _, t := range []*table{targetTable, contextTable, figureTable, floorTable} {
+	for _, t := range []*table{targetTable, contextTable, liveTable, figureTable, floorTable} {
 		if len(t.rows) > 0 {
 			rule := strings.Repeat("|---", strings.Count(t.columns, "|")+1)
 			fmt.Printf("\n## %s\n\n| %s |\n%s|\n%s\n", t.title, t.columns, rule, strings.Join(t.rows, "\n"))

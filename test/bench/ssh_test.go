@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/pkg/sftp"
+
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/test/internal/proxy"
 	"example.com/sluice/test/internal/rig"
@@ -118,12 +120,30 @@ func (p *peers) scp(via route, flags ...string) contender {
 	}}
 }
 
-// openSCP is scp over a connection that is there already.
-func (p *peers) openSCP(via route) contender {
+// connect opens a connection that later commands share, and returns the option by which they find it.
+func (p *peers) connect(via route) (option string) {
 	socket := filepath.Join(p.dir, string(via))
 	rig.Launch(p.b, rig.Command("ssh", nil, "-F", p.config, "-N", "-M", "-S", socket, string(via)))
-	testkit.Eventually(p.b, "ssh has connected", func() bool { _, err := os.Stat(socket); return err == nil })
-	c := p.scp(via, "-o", "ControlPath="+socket)
+	testkit.Eventually(p.b, "ssh has connected", func() bool { return rig.Exists(socket) })
+	return "-oControlPath=" + socket
+}
+
+// openSFTP starts a session of OpenSSH's SFTP server.
+func (p *peers) openSFTP(via route) *sftp.Client {
+	cmd := rig.Command("ssh", nil, "-F", p.config, "-s", string(via), "sftp")
+	requests, err := cmd.StdinPipe()
+	testkit.Must(p.b, err)
+	replies, err := cmd.StdoutPipe()
+	testkit.Must(p.b, err)
+	rig.Launch(p.b, cmd)
+	session, err := sftp.NewClientPipe(replies, requests)
+	testkit.Must(p.b, err)
+	return session
+}
+
+// openSCP is scp over a connection that is there already.
+func (p *peers) openSCP(via route) contender {
+	c := p.scp(via, p.connect(via))
 	c.name += ", open connection"
 	return c
 }

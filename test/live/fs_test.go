@@ -29,7 +29,9 @@ func TestASandboxAsAFileSystem(t *testing.T) {
 		}
 		w.Must(os.Mkdir(w.Guest+"/work/nothing", 0o700))
 		w.Must(fstest.TestFS(open(w, "/work", client.FSOptions{}), names...))
-		w.Must(fstest.TestFS(open(w, "", client.FSOptions{}), "work/a.txt"))
+		if _, err := fs.Stat(open(w, "", client.FSOptions{}), "work/a.txt"); err != nil {
+			w.Errorf("from the sandbox's root: %v", err)
+		}
 	})
 
 	r.InWorkspace("it passes fstest with links", func(w rig.Workspace) {

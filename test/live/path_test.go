@@ -126,11 +126,12 @@ func TestAReadResumesAfterACut(t *testing.T) {
 			testkit.WriteFile(w, w.Guest+"/f", content)
 			api := proxy.Start(w, r.APIAddress())
 			api.After(size/2, func() {
-				api.Cut()
-				if c.meanwhile != nil {
-					if err := errors.Join(c.meanwhile(w.Guest+"/new"), os.Rename(w.Guest+"/new", w.Guest+"/f")); err != nil {
-						w.Error(err)
-					}
+				defer api.Cut()
+				if c.meanwhile == nil {
+					return
+				}
+				if err := errors.Join(c.meanwhile(w.Guest+"/new"), os.Rename(w.Guest+"/new", w.Guest+"/f")); err != nil {
+					w.Error(err)
 				}
 			})
 			config := r.Config
