@@ -67,7 +67,7 @@ var mayImport = map[string]string{
 	"hub/internal/linkapi": `hub/internal/broker hub/internal/budget hub/internal/fleet hub/internal/monitor
 		hub/internal/spool internal/blob internal/crash internal/link/ internal/wire
 		go.uber.org/zap/ golang.org/x/sync/ golang.org/x/time/rate google.golang.org/grpc/`,
-	"hub/internal/monitor": "internal/metrics internal/wire github.com/prometheus/client_golang/ go.uber.org/zap/",
+	"hub/internal/monitor": "hub/internal/work internal/metrics internal/wire github.com/prometheus/client_golang/ go.uber.org/zap/",
 	"hub/internal/spool": `hub/internal/budget hub/internal/store hub/internal/wake hub/internal/work internal/blob
 		internal/config internal/durable github.com/minio/minio-go/ golang.org/x/sync/
 		golang.org/x/sys/`,

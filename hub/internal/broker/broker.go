@@ -187,7 +187,7 @@ func (b *Broker) change(
 		b.Fleet.Notify(w.Provider, "")
 	}
 	if before.Open() && !w.Open() {
-		b.Monitor.WorkEnded(w.Key, w.Request, w.CurrentReceipt(), w.Ended.Sub(w.Created))
+		b.Monitor.WorkEnded(w)
 	}
 	b.signals.Signal(id)
 	b.Cluster.Publish(store.WorkChanged, id)

@@ -230,7 +230,7 @@ func (r *LiveRead) end(receipt copywork.Receipt, last error) {
 	now := b.Now()
 	work.EndLive(&r.Work, receipt, now)
 	r.Work.Due = b.nextDue(r.Work, now)
-	b.Monitor.WorkEnded(r.Work.Key, r.Work.Request, r.Work.CurrentReceipt(), now.Sub(r.Work.Created))
+	b.Monitor.WorkEnded(r.Work)
 	if queued := b.live.end(r.Work); !queued {
 		b.receiptsLost(errors.New("too many are waiting for the store"))
 	}

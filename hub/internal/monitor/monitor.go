@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/metrics"
 	"example.com/sluice/internal/op"
 )
@@ -124,12 +125,15 @@ func (m *Monitor) Refused(port Port, why error, fields ...zap.Field) {
 }
 
 // WorkEnded records who did what to which path, and how that ended.
-func (m *Monitor) WorkEnded(key string, req copywork.Request, r copywork.Receipt, took time.Duration) {
+func (m *Monitor) WorkEnded(w work.Work) {
+	req := w.Request
+	r := w.CurrentReceipt()
+	took := w.Ended.Sub(w.Created)
 	m.CountWork(r.Kind, r)
 	m.seconds.WithLabelValues(string(r.Kind)).Observe(took.Seconds())
 	fields := []zap.Field{
 		zap.String("work", r.ID),
-		zap.String("key", key),
+		zap.String("key", w.Key),
 		zap.String("kind", string(r.Kind)),
 		zap.String("sandbox", r.Sandbox),
 		Text("path", req.Path.String()),
@@ -157,7 +161,12 @@ func (m *Monitor) WorkEnded(key string, req copywork.Request, r copywork.Receipt
 	if r.Error != nil {
 		fields = append(fields, zap.String("code", string(r.Error.Code)))
 	}
-	m.audit.Info("work ended", fields...)
+	// A caller may make thousands of live reads in a second, so the ordinary log has them only at its debug level.
+	level := zap.InfoLevel
+	if w.Seq == work.Live {
+		level = zap.DebugLevel
+	}
+	m.audit.Log(level, "work ended", fields...)
 }
 
 // Text returns a log field for text that a user or a provider wrote. The field is safe to print, is no longer than a

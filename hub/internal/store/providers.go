@@ -91,7 +91,9 @@ const (
 
 // Provider returns the provider of this name.
 func (s *Store) Provider(ctx context.Context, name string) (Provider, error) {
-	return one[Provider](ctx, s, selectProvider, name)
+	return cached(s, cacheKey{query: "provider", subject: name}, nil, func() (Provider, error) {
+		return one[Provider](ctx, s, selectProvider, name)
+	})
 }
 
 // ProviderByKey returns the provider that has this public key.
@@ -101,7 +103,10 @@ func (s *Store) ProviderByKey(ctx context.Context, publicKey string) (Provider, 
 
 // Providers returns up to limit providers whose names sort after the given one.
 func (s *Store) Providers(ctx context.Context, after string, limit int) ([]Provider, error) {
-	return all[Provider](ctx, s, `SELECT record FROM providers WHERE id > ? ORDER BY id`+limitClause, after, limit)
+	isSmall := func(page []Provider) bool { return len(page) <= 2 }
+	return cached(s, cacheKey{"providers", after, int64(limit)}, isSmall, func() ([]Provider, error) {
+		return all[Provider](ctx, s, `SELECT record FROM providers WHERE id > ? ORDER BY id`+limitClause, after, limit)
+	})
 }
 
 // ChangeProvider edits a provider's record, unless edit fails.

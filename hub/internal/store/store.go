@@ -61,6 +61,7 @@ func (unavailableError) Is(target error) bool { return target == error(ErrUnavai
 type Store struct {
 	engine
 	workCache workCache
+	readCache readCache
 	peers     *Peers
 	limits    *Limits // nil if there are none
 	usage     usage
@@ -153,6 +154,7 @@ func (s *Store) AvailableSince() time.Time {
 // transact runs a transaction to its end even if ctx is canceled, so that the caller always learns whether the change
 // was made.
 func (s *Store) transact(ctx context.Context, do func(context.Context, transaction) error) error {
+	defer s.readCache.suspend()()
 	err := s.atomically(context.WithoutCancel(ctx), do)
 	switch {
 	case errors.Is(err, ErrUnchanged):

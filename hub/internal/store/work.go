@@ -160,8 +160,11 @@ func (s *Store) Work(ctx context.Context, id string) (work.Work, error) {
 
 // WorkToOffer returns a provider's open work after a place in the order.
 func (s *Store) WorkToOffer(ctx context.Context, provider string, afterSeq int64, limit int) ([]work.Work, error) {
-	return s.works(ctx, s, `SELECT record FROM work WHERE open = 1 AND provider = ? AND seq > ? ORDER BY seq`+limitClause,
-		provider, afterSeq, limit)
+	isEmpty := func(page []work.Work) bool { return len(page) == 0 }
+	return cached(s, cacheKey{"work to offer", provider, afterSeq}, isEmpty, func() ([]work.Work, error) {
+		return s.works(ctx, s, `SELECT record FROM work WHERE open = 1 AND provider = ? AND seq > ? ORDER BY seq`+limitClause,
+			provider, afterSeq, limit)
+	})
 }
 
 // WorkDue returns work that the sweeper should look at.
