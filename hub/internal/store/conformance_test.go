@@ -29,6 +29,9 @@ func conform(t *testing.T, open func(*testing.T) [2]*Store) {
 		"ListsSortByBytes":                listsSortByBytes,
 		"AnyTextIsKeptOrMatchesNothing":   anyTextIsKeptOrMatchesNothing,
 		"WorkIsFoundByEachOfItsQualities": workIsFoundByEachOfItsQualities,
+		"LiveReceiptsAreStoredOnce":       liveReceiptsAreStoredOnce,
+		"TrimmingKeepsAllElse":            trimmingKeepsAllElse,
+		"TrimmingUsesItsIndex":            trimmingUsesItsIndex,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, open(t)) })
 	}

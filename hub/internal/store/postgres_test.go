@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -42,6 +43,9 @@ func TestPostgres(t *testing.T) {
 	})
 	t.Run("OneReplicaGetsALink", func(t *testing.T) {
 		oneReplicaGetsALink(t, openTogether(t, urlOf(servers.NewDatabase(t, server.Address))))
+	})
+	t.Run("LiveReceiptsMoveBetweenEngines", func(t *testing.T) {
+		liveReceiptsMoveBetweenEngines(t, openTogether(t, urlOf(servers.NewDatabase(t, server.Address)))[0])
 	})
 	t.Run("ALaterVersionIsRefused", func(t *testing.T) {
 		database := servers.NewDatabase(t, server.Address)
@@ -142,4 +146,29 @@ func oneReplicaGetsALink(t *testing.T, stores [2]*Store) {
 		}
 		seen = now
 	}
+}
+
+// liveReceiptsMoveBetweenEngines takes the steps of migrate, and then those of a replica's backup.
+func liveReceiptsMoveBetweenEngines(t *testing.T, postgres *Store) {
+	single := openSQLite(t)
+	reads := liveReads("key", 3)
+	testkit.Must(t, single.AddLiveReceipts(t.Context(), reads))
+	testkit.Must(t, postgres.Import(t.Context(), single))
+	path := filepath.Join(t.TempDir(), "backup.db")
+	testkit.Must(t, postgres.Snapshot(t.Context(), path))
+	backup, err := Open(t.Context(), path)
+	testkit.Must(t, err)
+	defer backup.Close()
+	holdsExactly(t, backup, "key", reads)
+	// They are still known to be live receipts.
+	testkit.Must(t, backup.TrimLiveReceipts(t.Context(), "key", 1))
+	holdsExactly(t, backup, "key", reads[2:])
+}
+
+func BenchmarkLiveReceiptsOnPostgres(b *testing.B) {
+	server := servers.StartPostgres(b)
+	s, err := OpenPostgres(b.Context(), servers.PostgresURL(server.Address, servers.NewDatabase(b, server.Address)))
+	testkit.Must(b, err)
+	defer s.Close()
+	addBatches(b, s)
 }
