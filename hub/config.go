@@ -50,6 +50,9 @@ type Config struct {
 	S3Role bool `toml:"s3_role"`
 	// Drain is how long a replica that is told to stop lets its requests continue. The default is 25 seconds.
 	Drain Duration `toml:"drain"`
+	// RelayAddress is the HOST:PORT at which the other replicas reach this one's link port. The default is the local
+	// address at which each agent's connection has arrived.
+	RelayAddress string `toml:"relay_address"`
 	// CertificateTTL is how long the certificates that the hub signs are valid. The default is 24 hours.
 	CertificateTTL Duration `toml:"certificate_ttl"`
 	StepCA         StepCA   `toml:"step_ca"`

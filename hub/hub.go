@@ -126,6 +126,7 @@ func serve(
 	events := monitor.New(opts.Log, audit)
 	events.LimitRefusals(audit.roomForRefusal)
 	db.Limit(store.Limits{Quota: int64(cfg.Limits.QuotaBytes), FreeFloor: cfg.floorOf(cfg.StateDir)})
+	replicas.RegisterRelay(cfg.relayConfig(authority.CA, opts.Log))
 	providers := fleet.New(db, replicas, authority.CA, at.Link, db.Now)
 	keys := auth.New(db, replicas, db.Now)
 	work, err := broker.New(ctx, broker.Parts{
@@ -153,7 +154,7 @@ func serve(
 		Monitor:     events,
 	}
 	linkServer := linkapi.NewServer(linkapi.Options{
-		Broker: work, Fleet: providers, Roots: authority.Pool(), Certificate: linkCertificate,
+		Broker: work, Fleet: providers, Cluster: replicas, Roots: authority.Pool(), Certificate: linkCertificate,
 		CertificateTTL: time.Duration(cfg.CertificateTTL), Version: opts.Version, Log: opts.Log, Monitor: events,
 	})
 

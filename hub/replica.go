@@ -6,9 +6,13 @@ import (
 	"path"
 	"time"
 
+	"go.uber.org/zap"
+
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/ca"
+	"example.com/sluice/hub/internal/cluster"
 	"example.com/sluice/hub/internal/disk"
+	"example.com/sluice/hub/internal/relay"
 	"example.com/sluice/hub/internal/spool"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/config"
@@ -32,8 +36,12 @@ func (c Config) checkEngines() error {
 	case !c.isReplica() && (c.S3Endpoint+c.S3Region != "" || c.S3Role || c.Drain != 0):
 		return config.Invalid("store and spool",
 			"s3_endpoint, s3_region, s3_role and drain are for a replica, which needs these two")
+	case !c.isReplica() && c.RelayAddress != "":
+		return config.Invalid("relay_address", "it is for a replica, which needs store and spool")
 	case !c.isReplica():
 		return nil
+	case c.RelayAddress != "" && !config.IsAddress(c.RelayAddress):
+		return config.Invalid("relay_address", "%q is not HOST:PORT, such as hub-1.internal:7444", c.RelayAddress)
 	}
 	if err := store.CheckURL(c.Store); err != nil {
 		return config.Invalid("store", "%v", err)
@@ -45,6 +53,20 @@ func (c Config) checkEngines() error {
 		return config.Invalid("s3_endpoint", "%v", err)
 	}
 	return nil
+}
+
+func (c Config) relayConfig(authority *ca.CA, log *zap.Logger) cluster.RelayConfig {
+	return cluster.RelayConfig{
+		Address:   c.RelayAddress,
+		IsReplica: authority.IsReplica,
+		Config: relay.Config{
+			Root:        authority.Root(),
+			Certificate: authority.ReplicaCertificate(),
+			OnUnreachable: func(address string, why error) {
+				log.Warn("cannot reach another replica", zap.String("address", address), zap.Error(why))
+			},
+		},
+	}
 }
 
 // openStore opens the store of a hub that has been fully initialized or migrated. c must have been prepared.

@@ -51,6 +51,10 @@ func TestCluster(t *testing.T) {
 		"MigrationKeepsEverything":       w.migrationKeepsEverything,
 		"ABackupRestoresAnywhere":        w.aBackupRestoresAnywhere,
 		"MistakesAreNamed":               w.mistakesAreNamed,
+		"LiveReadsCrossReplicas":         w.liveReadsCrossReplicas,
+		"AReadSeesAStagedWrite":          w.aReadSeesAStagedWrite,
+		"UnreachableReplicas":            w.unreachableReplicas,
+		"OnlyAReplicaMayRelay":           w.onlyAReplicaMayRelay,
 		"SamplesOpenWhole":               w.samplesOpenWhole,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -136,6 +136,8 @@ func (w backends) mistakesAreNamed(t *testing.T) {
 		{s.Database, "missing", 78, copywork.PermissionDenied, "does not exist"},
 		{s.Database, servers.NewDatabase(t, w.postgres.Address), 78, copywork.InvalidRequest, "holds no hub"},
 		{"spool =", "# spool =", 78, copywork.InvalidRequest, "both or neither"},
+		{"spool =", "relay_address = \"hub-1\"\nspool =", 78, copywork.InvalidRequest, "HOST:PORT"},
+		{s.Settings, "relay_address = \"hub-1:7444\"\n", 78, copywork.InvalidRequest, "is for a replica"},
 		{s.Settings, "", 78, copywork.NotFound, "holds no hub"},
 		{s.Prefix, "elsewhere", 78, copywork.InvalidRequest, s.Prefix},
 		{"s3://", "s3://key:hunter2@", 78, copywork.InvalidRequest, "AWS_ACCESS_KEY_ID"},

@@ -183,6 +183,9 @@ func (b *Broker) add(
 	idempotencyKey store.IdempotencyKey,
 	checkLoad func(store.Load) error,
 ) (work.Work, error) {
+	if err := b.Cluster.CheckRequest(ctx, w.Request); err != nil {
+		return work.Work{}, err
+	}
 	if w.Spooled() {
 		b.Spool.Add(w)
 	}

@@ -172,6 +172,14 @@ func (s *Slot) PinLink() error {
 	return nil
 }
 
+// PinReplica keeps another replica's connection open until [Slot.Release]. It needs no room in the providers' share,
+// because replicas are few.
+func (s *Slot) PinReplica() {
+	s.table.mu.Lock()
+	defer s.table.mu.Unlock()
+	s.pin("")
+}
+
 // Authenticated notes that the connection has shown a key or a ticket, so unauthenticated ones do not push it out.
 func (s *Slot) Authenticated() {
 	s.table.mu.Lock()

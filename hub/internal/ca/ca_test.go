@@ -1,6 +1,7 @@
 package ca
 
 import (
+	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"os"
@@ -90,4 +91,55 @@ func TestAForeignIntermediateOnDiskIsNotUsed(t *testing.T) {
 		t.Errorf("Reload gives %t, %v", changed, err)
 	}
 	signHost(t, c)
+}
+
+func TestOnlyTheHubsOwnCAMakesAReplica(t *testing.T) {
+	c := newCA(t)
+	foreign := newCA(t)
+	host, intermediate := signHost(t, c)
+	c.Delegate(&StepCA{roots: []*x509.Certificate{foreign.Root()}})
+	// isReplica verifies a chain as the link port does.
+	isReplica := func(chain ...*x509.Certificate) bool {
+		chains, err := chain[0].Verify(x509.VerifyOptions{
+			Roots:         c.Pool(),
+			Intermediates: poolOf(chain[1:]...),
+			KeyUsages:     []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+		})
+		testkit.Must(t, err)
+		return c.IsReplica(chains)
+	}
+	replicaOf := func(signer *CA) []*x509.Certificate {
+		cert, err := signer.ReplicaCertificate()(t.Context())
+		testkit.Must(t, err)
+		chain, err := x509.ParseCertificates(slices.Concat(cert.Certificate...))
+		testkit.Must(t, err)
+		return chain
+	}
+	if own := replicaOf(c); !isReplica(own...) || ProviderName(own[0]) != "" {
+		t.Errorf("a replica's certificate has the names %v", own[0].URIs)
+	}
+	if isReplica(replicaOf(foreign)...) {
+		t.Error("a step-ca can make a replica")
+	}
+	if isReplica(host, intermediate) || c.IsReplica(nil) {
+		t.Error("a provider, or a client without a certificate, counts as a replica")
+	}
+}
+
+func TestAReplicasCertificateIsKeptUntilItIsOutdated(t *testing.T) {
+	c := newCA(t)
+	source := c.ReplicaCertificate()
+	get := func() *tls.Certificate {
+		cert, err := source(t.Context())
+		testkit.Must(t, err)
+		return cert
+	}
+	first := get()
+	if get() != first {
+		t.Error("each use signs a certificate")
+	}
+	testkit.Must(t, Rotate(c.dir, "", IntermediateLife))
+	_, err := c.Reload()
+	testkit.Must(t, err)
+	testkit.Must(t, get().Leaf.CheckSignatureFrom(c.Intermediate()))
 }

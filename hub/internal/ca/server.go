@@ -20,8 +20,16 @@ type Source = func(*tls.ClientHelloInfo) (*tls.Certificate, error)
 // The certificate never comes from a step-ca. Anyone else who can get certificates there could otherwise get one for
 // these names, and impersonate the hub to every agent.
 func (c *CA) ServerCertificate(ctx context.Context, names ...string) (Source, error) {
-	s := &server{
-		names: names, ttl: c.ttl,
+	s := c.ownCertificate(serverAuth, names...)
+	return s.forServer, s.renew(ctx)
+}
+
+// ownCertificate returns a certificate that the hub's own CA signs when it is first needed.
+func (c *CA) ownCertificate(usage usage, names ...string) *renewable {
+	return &renewable{
+		names: names,
+		usage: usage,
+		ttl:   c.ttl,
 		sign: func(ctx context.Context, o order) ([]*x509.Certificate, error) {
 			chain, err := c.signOwn(ctx, o)
 			return append(chain, c.root), err
@@ -29,25 +37,26 @@ func (c *CA) ServerCertificate(ctx context.Context, names ...string) (Source, er
 		outdated: func(cert *tls.Certificate) bool { return !slices.Equal(cert.Certificate[1], c.Intermediate().Raw) },
 		failed:   func(error) {}, // only a lack of randomness can cause that
 	}
-	return s.get, s.renew(ctx)
 }
 
 // DelegatedCertificate is like ServerCertificate, but the step-ca signs. The step-ca may be down, even when the hub
 // starts, and each failure is passed to failed.
 func (c *CA) DelegatedCertificate(failed func(error), names ...string) Source {
-	s := &server{
+	s := &renewable{
 		names:    names,
+		usage:    serverAuth,
 		ttl:      c.ttl,
 		sign:     c.step.sign,
 		outdated: func(*tls.Certificate) bool { return false },
 		failed:   failed,
 	}
-	return s.get
+	return s.forServer
 }
 
-// server is a certificate that renews itself when a handshake finds it due.
-type server struct {
+// renewable is a certificate that renews itself when its user finds it due.
+type renewable struct {
 	names    []string
+	usage    usage
 	ttl      time.Duration
 	sign     func(context.Context, order) ([]*x509.Certificate, error)
 	outdated func(*tls.Certificate) bool
@@ -59,7 +68,11 @@ type server struct {
 	failedAt time.Time
 }
 
-func (s *server) get(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+func (s *renewable) forServer(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	return s.get(hello.Context())
+}
+
+func (s *renewable) get(ctx context.Context) (*tls.Certificate, error) {
 	const pause = 2 * time.Second // between tries at a CA that fails
 	cert := s.current.Load()
 	switch {
@@ -71,7 +84,7 @@ func (s *server) get(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	defer s.renewing.Unlock()
 	if s.current.Load() == cert && time.Since(s.failedAt) > pause {
 		// A caller that leaves must not count as a failure of the CA.
-		s.err = s.renew(context.WithoutCancel(hello.Context()))
+		s.err = s.renew(context.WithoutCancel(ctx))
 		if s.err != nil {
 			s.failedAt = time.Now()
 			s.failed(s.err)
@@ -86,12 +99,12 @@ func (s *server) get(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 
 func usable(cert *tls.Certificate) bool { return cert != nil && time.Now().Before(cert.Leaf.NotAfter) }
 
-func (s *server) renew(ctx context.Context) error {
+func (s *renewable) renew(ctx context.Context) error {
 	key, csr, err := newRequest()
 	if err != nil {
 		return err
 	}
-	chain, err := s.sign(ctx, order{csr: csr, usage: serverAuth, subject: s.names[0], sans: s.names, ttl: s.ttl})
+	chain, err := s.sign(ctx, order{csr: csr, usage: s.usage, subject: s.names[0], sans: s.names, ttl: s.ttl})
 	if err != nil {
 		return err
 	}

@@ -3,7 +3,8 @@
 //
 // Replicas apply the same transitions as a single hub, and the shared store decides between them. They only have to
 // wake each other, to forward messages for agents that are linked elsewhere, and to learn of each other's callers and
-// providers before they judge a deadline. All of that goes through PostgreSQL, by way of [store.Peers].
+// providers before they judge a deadline. All of that goes through PostgreSQL, by way of [store.Peers]. Only live
+// calls go straight from one replica to another, by way of package relay.
 //
 // Start with this file, which has the interface. single.go implements it for a single hub, and the other files
 // implement it for a replica.
@@ -11,9 +12,11 @@ package cluster
 
 import (
 	"context"
+	"crypto/x509"
 	"time"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/relay"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/link"
@@ -22,11 +25,12 @@ import (
 )
 
 // Cluster is one hub's connection to the other replicas, of which there may be none.
-// Call the three Register methods once each, before Start. The other methods are safe for concurrent use.
+// Call the four Register methods once each, before Start. The other methods are safe for concurrent use.
 type Cluster interface {
 	RegisterKeys(KeyHooks)
 	RegisterFleet(FleetHooks)
 	RegisterBroker(BrokerHooks)
+	RegisterRelay(RelayConfig)
 	// Start runs the background tasks, which call the hooks. They outlast ctx and run until stop is called,
 	// because a replica needs them while it drains. Their failures are passed to onError.
 	Start(ctx context.Context, onError func(error)) (stop func())
@@ -42,6 +46,13 @@ type Cluster interface {
 	DetachLink(ctx context.Context, provider, linkID string) (recorded bool)
 	// ForgetLink calls forget. If that reports true, the cluster also drops what it knows of the provider's link.
 	ForgetLink(provider string, forget func(provider string) bool)
+
+	// IsReplica reports whether the verified chains of a client's certificate prove it to be another replica.
+	IsReplica(chains [][]*x509.Certificate) bool
+	// ServeRelay serves the live calls of a client for which IsReplica holds, until the stream fails.
+	ServeRelay(stream relay.ServerStream) error
+	// CheckRequest refuses a durable request of which a running replica would drop a part.
+	CheckRequest(ctx context.Context, req copywork.Request) error
 
 	// ConnectedSince returns the time from which this hub has been in contact with the others without a break.
 	ConnectedSince() time.Time
@@ -74,6 +85,8 @@ type FleetHooks struct {
 	NotifyLocal func(provider string, works ...string)
 	// AskLocal puts a query to an agent. It fails unless this hub has the link with the given id.
 	AskLocal func(ctx context.Context, provider, linkID string, query Query) (Answer, error)
+	// CallLocal starts a live call, on the same condition.
+	CallLocal relay.CallFunc
 
 	// PublicKeysInUse returns the public keys of the providers that have calls running on this hub.
 	PublicKeysInUse func() []string
@@ -98,6 +111,15 @@ type BrokerHooks struct {
 	VisitRetention time.Duration
 }
 
+// RelayConfig lets replicas carry live calls to each other.
+type RelayConfig struct {
+	relay.Config
+	// Address, if set, is where the other replicas reach this one, in place of the address that each agent has reached.
+	Address string
+	// IsReplica is [Cluster.IsReplica] for a hub that has replicas.
+	IsReplica func(chains [][]*x509.Certificate) bool
+}
+
 // Attachment is a new link that is to become its provider's. Two links may race for one provider, and the cluster
 // calls one of the two functions, depending on who decides that race.
 type Attachment struct {
@@ -115,7 +137,7 @@ type Route interface {
 	Notify(workID string)
 	// Ask returns the agent's answer to a query. An error means that the agent gave none.
 	Ask(ctx context.Context, query Query) (Answer, error)
-	// Call starts a live call. It, or the stream's first Receive, may fail with [NoLivePath].
+	// Call starts a live call. It may fail with [NoLivePath].
 	Call(ctx context.Context, call live.Call) (live.Stream, error)
 }
 

@@ -56,11 +56,23 @@ func (r *replica) isStale(record store.Link) bool {
 
 // updateFleet tells the fleet about a provider that is not linked to this replica. The caller holds r.mu.
 func (r *replica) updateFleet(record store.Link) {
+	r.endRoute(record.Provider)
 	if record.Replica == "" || slices.Contains(r.expired, record.Replica) {
 		r.fleet.SetOffline(record.Provider)
 		return
 	}
-	r.fleet.SetRemote(record, &remoteLink{from: r, record: record})
+	route := &remoteLink{from: r, record: record}
+	route.ctx, route.end = context.WithCancel(context.Background())
+	r.routes[record.Provider] = route
+	r.fleet.SetRemote(record, route)
+}
+
+// endRoute fails the live calls on a provider's remote link, if it has one. The caller holds r.mu.
+func (r *replica) endRoute(provider string) {
+	if route := r.routes[provider]; route != nil {
+		route.end()
+		delete(r.routes, provider)
+	}
 }
 
 func (r *replica) checkLeases(ctx context.Context) error {
@@ -110,6 +122,9 @@ func (r *replica) RefreshLink(ctx context.Context, provider string) (version int
 }
 
 func (r *replica) AttachLink(ctx context.Context, attachment Attachment) (attached bool, err error) {
+	if r.relay.Address != "" {
+		attachment.Record.Hello.RelayAddress = r.relay.Address
+	}
 	record, err := r.peers.Attach(ctx, attachment.Record)
 	if errors.Is(err, store.ErrNotFound) {
 		return false, nil
@@ -126,6 +141,7 @@ func (r *replica) AttachLink(ctx context.Context, attachment Attachment) (attach
 	}
 	r.links[record.Provider] = record
 	attachment.Install()
+	r.endRoute(record.Provider)
 	return true, nil
 }
 

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/store"
-	"example.com/sluice/internal/live"
 	"example.com/sluice/internal/secret"
 )
 
@@ -15,6 +15,12 @@ import (
 type remoteLink struct {
 	from   *replica
 	record store.Link
+	// ctx ends when the link has ended or moved, or its replica's lease has run out.
+	ctx context.Context
+	end context.CancelFunc
+
+	mu    sync.Mutex
+	probe *probe // the latest, or nil
 }
 
 // question is a Query on its way to another replica.
@@ -50,11 +56,6 @@ func (l *remoteLink) Ask(ctx context.Context, query Query) (Answer, error) {
 			return got.Answer, err
 		}
 	}
-}
-
-func (l *remoteLink) Call(context.Context, live.Call) (live.Stream, error) {
-	const message = "the agent of %s is linked to another replica, which this one cannot reach"
-	return nil, NoLivePath{Why: copywork.Errorf(copywork.Unsupported, message, l.record.Provider)}
 }
 
 // awaitReply waits only for a short time, because the notification of the reply can be lost.

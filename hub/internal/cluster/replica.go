@@ -5,8 +5,11 @@ import (
 	"sync"
 	"time"
 
+	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/relay"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/hub/internal/wake"
+	"example.com/sluice/internal/capability"
 )
 
 // replica is the Cluster of a hub that shares its store with others.
@@ -15,6 +18,8 @@ type replica struct {
 	peers  *store.Peers
 	fleet  FleetHooks
 	broker BrokerHooks
+	relay  RelayConfig
+	relays *relay.Pool
 	// answers is signaled, under a question's id, when another replica has answered that question.
 	answers wake.Signals
 
@@ -23,6 +28,8 @@ type replica struct {
 	mu sync.Mutex
 	// links has the latest known record of each provider's link.
 	links map[string]store.Link
+	// routes has the route of each provider that is linked to another replica.
+	routes map[string]*remoteLink
 	// expired lists, in sorted order, the replicas whose leases have run out. Their links do not count.
 	expired []string
 	// pendingDetaches has this replica's links that have ended, but that the store may still list.
@@ -39,6 +46,7 @@ func Join(ctx context.Context, db *store.Store) (Cluster, error) {
 		db:              db,
 		peers:           db.Peers(),
 		links:           map[string]store.Link{},
+		routes:          map[string]*remoteLink{},
 		pendingDetaches: map[string]string{},
 	}, nil
 }
@@ -50,12 +58,28 @@ func (r *replica) Start(ctx context.Context, onError func(error)) (stop func()) 
 	return func() {
 		cancel()
 		running.Wait()
+		r.relays.Close()
 	}
 }
 
 func (*replica) ReceiptLag() time.Duration { return time.Second }
 
 func (r *replica) Publish(topic store.Topic, subject string) { r.peers.Publish(topic, subject) }
+
+// CheckRequest matters during a rolling upgrade. A replica of the first release that offers a work, or only updates its
+// record, drops the options that it does not know. A conditional write would then become an unconditional one.
+func (r *replica) CheckRequest(ctx context.Context, req copywork.Request) error {
+	var firstRelease capability.Set
+	if firstRelease.Check("", req) == nil {
+		return nil
+	}
+	older, err := r.peers.OlderReplicas(ctx)
+	if err != nil || older == 0 {
+		return err
+	}
+	return copywork.Errorf(copywork.Unsupported, "a replica of the hub is too old for an option of this request").
+		WithRemedy("Nothing was changed. Try again when all replicas have been upgraded.")
+}
 
 func (r *replica) RegisterKeys(keys KeyHooks) {
 	r.peers.Every("cut off revoked keys", store.Poll, func(ctx context.Context) error {

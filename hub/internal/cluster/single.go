@@ -2,8 +2,11 @@ package cluster
 
 import (
 	"context"
+	"crypto/x509"
 	"time"
 
+	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/relay"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/link"
@@ -18,6 +21,7 @@ type single struct{}
 func (single) RegisterKeys(KeyHooks)                      {}
 func (single) RegisterFleet(FleetHooks)                   {}
 func (single) RegisterBroker(BrokerHooks)                 {}
+func (single) RegisterRelay(RelayConfig)                  {}
 func (single) Start(context.Context, func(error)) func()  { return func() {} }
 func (single) Publish(store.Topic, string)                {}
 func (single) ConnectedSince() time.Time                  { return time.Time{} }
@@ -29,6 +33,13 @@ func (single) NewOfferTracker() OfferTracker              { return untrackedOffe
 func (single) RefreshLink(context.Context, string) (int64, error)   { return 0, nil }
 func (single) DetachLink(context.Context, string, string) bool      { return true }
 func (single) ForgetLink(provider string, forget func(string) bool) { forget(provider) }
+
+func (single) IsReplica([][]*x509.Certificate) bool                 { return false }
+func (single) CheckRequest(context.Context, copywork.Request) error { return nil }
+
+func (single) ServeRelay(relay.ServerStream) error {
+	return copywork.Errorf(copywork.Forbidden, "this hub has no replicas")
+}
 
 func (single) AttachLink(_ context.Context, attachment Attachment) (bool, error) {
 	return attachment.InstallIfUnchanged(), nil

@@ -6,6 +6,7 @@ import (
 
 	"example.com/sluice/hub/internal/cluster"
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/internal/live"
 )
 
 // This file has what the cluster calls when something has happened on another replica.
@@ -19,6 +20,7 @@ func (f *Fleet) clusterHooks() cluster.FleetHooks {
 		Removed:         f.forgetPresence,
 		NotifyLocal:     f.notifyLocal,
 		AskLocal:        f.askLocal,
+		CallLocal:       f.callLocal,
 		PublicKeysInUse: f.sessions.Credentials,
 		Distrusted:      f.cancelIfDistrusted,
 	}
@@ -48,6 +50,14 @@ func (f *Fleet) askLocal(ctx context.Context, provider, linkID string, query Que
 		return Answer{}, wentOffline(provider)
 	}
 	return link.roundTrip(ctx, query)
+}
+
+func (f *Fleet) callLocal(ctx context.Context, provider, linkID string, call live.Call) (live.Stream, error) {
+	link, found := f.findLocalLink(provider)
+	if !found || link.id != linkID {
+		return nil, wentOffline(provider)
+	}
+	return link.Call(ctx, call)
 }
 
 // cancelIfDistrusted ends the calls under a public key, if its provider has been revoked, removed or replaced.

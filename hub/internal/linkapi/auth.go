@@ -29,6 +29,9 @@ var (
 func (s *service) interceptUnary(
 	ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler,
 ) (any, error) {
+	if isReplica(ctx) {
+		return nil, link.ToStatus(s.refuse(ctx, "", errOnlyRelay))
+	}
 	if info.FullMethod != linkpb.LinkService_Enroll_FullMethodName {
 		authenticated, cancel, err := s.authenticate(ctx)
 		if err != nil {
@@ -45,6 +48,12 @@ func (s *service) interceptUnary(
 func (s *service) interceptStream(
 	srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler,
 ) error {
+	if info.FullMethod == linkpb.LinkService_Relay_FullMethodName {
+		return link.ToStatus(handler(srv, stream)) // Relay authenticates its own caller.
+	}
+	if isReplica(stream.Context()) {
+		return link.ToStatus(s.refuse(stream.Context(), "", errOnlyRelay))
+	}
 	if info.FullMethod == linkpb.LinkService_Pull_FullMethodName {
 		// This call does not wait for its cost. The peer's next frames do.
 		defer accountOf(stream.Context()).charge(controlStreamCost)

@@ -11,6 +11,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/budget"
+	"example.com/sluice/hub/internal/cluster"
 	"example.com/sluice/hub/internal/fleet"
 	"example.com/sluice/hub/internal/monitor"
 	"example.com/sluice/internal/link/grpcx"
@@ -21,6 +22,7 @@ var errTooManyPending = errors.New("too many connections are waiting to authenti
 // connLimiter holds the limits that all connections to the link's port share.
 type connLimiter struct {
 	fleet   *fleet.Fleet
+	cluster cluster.Cluster
 	monitor *monitor.Monitor
 
 	preAuth  *preAuthLimiter
@@ -32,6 +34,7 @@ type connLimiter struct {
 func newConnLimiter(opts Options) *connLimiter {
 	return &connLimiter{
 		fleet:   opts.Fleet,
+		cluster: opts.Cluster,
 		monitor: opts.Monitor,
 		preAuth: newPreAuthLimiter(),
 		// Handshakes get half of the cores. The other half is left for the providers that are connected already.
@@ -84,8 +87,17 @@ func (h *handshake) Begin() (net.Conn, error) {
 }
 
 // Complete finds the account that the connection is charged to.
-func (h *handshake) Complete(cert *x509.Certificate) (grpcx.Meter, error) {
+func (h *handshake) Complete(chains [][]*x509.Certificate) (grpcx.Meter, error) {
 	h.throttled.stopThrottling()
+	if h.limits.cluster.IsReplica(chains) {
+		h.releasePreAuth()
+		h.slot.PinReplica()
+		return replicaMeter{onClose: h.slot.Release}, nil
+	}
+	var cert *x509.Certificate
+	if len(chains) > 0 {
+		cert = chains[0][0]
+	}
 	provider, err := h.limits.identify(cert)
 	switch {
 	case errors.Is(err, copywork.Unauthenticated), errors.Is(err, copywork.Forbidden):

@@ -32,6 +32,7 @@ func (s *service) Pull(stream linkpb.LinkService_PullServer) error {
 	}
 	provider := providerOf(ctx)
 	hello.Address = addressOf(ctx)
+	hello.RelayAddress = localAddressOf(ctx)
 	attached, detach, err := s.Fleet.Attach(ctx, provider, hello)
 	if err != nil {
 		return s.refuse(ctx, provider, err)

@@ -1,5 +1,6 @@
 // Package linkapi is the hub's end of the link. It authenticates each call, decodes it, and hands it to the fleet or
-// the broker. Start reading at [NewServer]. The handlers are in enroll.go, pull.go, blobs.go and report.go.
+// the broker. Start reading at [NewServer]. The handlers are in enroll.go, pull.go, blobs.go and report.go,
+// and relay.go has the one call that other replicas make.
 //
 // The package also limits what a peer can make the hub spend, because anyone can reach the port, and a provider that
 // runs inside a VM is as hostile as its guest. A new connection goes through these steps (handshake.go):
@@ -8,7 +9,7 @@
 //  2. It waits for a place among the unauthenticated connections (preauth.go).
 //  3. It does its TLS handshake, of which only a few compute at once.
 //  4. From then on its traffic is charged (meter.go) to an account (account.go). That is its provider's account or,
-//     if it belongs to no provider, the account of the address that it comes from.
+//     if it belongs to no provider, the account of the address that it comes from. A replica has no account.
 //
 // This package decides the limits. Package grpcx makes gRPC report what the limits need to know.
 package linkapi
@@ -24,6 +25,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	"example.com/sluice/hub/internal/broker"
+	"example.com/sluice/hub/internal/cluster"
 	"example.com/sluice/hub/internal/fleet"
 	"example.com/sluice/hub/internal/monitor"
 	"example.com/sluice/internal/link"
@@ -33,9 +35,10 @@ import (
 
 // Options holds what the server needs from the rest of the hub.
 type Options struct {
-	Broker *broker.Broker
-	Fleet  *fleet.Fleet
-	// Roots verifies the certificates of providers.
+	Broker  *broker.Broker
+	Fleet   *fleet.Fleet
+	Cluster cluster.Cluster
+	// Roots verifies the certificates of providers and replicas.
 	Roots *x509.CertPool
 	// Certificate supplies the hub's own certificate.
 	Certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)

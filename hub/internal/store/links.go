@@ -20,12 +20,14 @@ type Link struct {
 	Version int64 `json:"version"`
 }
 
-// Hello is what an agent says about itself when it connects, together with its address.
+// Hello is what an agent says about itself when it connects, together with the addresses of its connection.
 type Hello struct {
 	Version string `json:"version"`
 	Queue   string `json:"queue"`
 	Room    int    `json:"room"`
 	Address string `json:"address"`
+	// RelayAddress is where other replicas reach the link port of the replica that has this link.
+	RelayAddress string `json:"relay_address,omitempty"`
 	// SealingKey is the public key for the environments of commands.
 	SealingKey []byte `json:"sealing_key,omitempty"`
 	// Supports lists the operations and options that may be offered to the agent.

@@ -19,7 +19,11 @@ const (
 	Poll = 3 * time.Second
 )
 
-// Peers connects one replica to the others. Replicas communicate only through PostgreSQL.
+// replicaFormat is the version of the tables whose records this replica understands in full. A replica goes on running
+// when a newer one upgrades the tables, so each notes its version with its lease.
+const replicaFormat = 3
+
+// Peers connects one replica to the others. It carries all but live calls, through PostgreSQL.
 // All calls of Subscribe and Every must come before Run.
 type Peers struct {
 	// ID names this run of this replica.
@@ -75,11 +79,12 @@ func (p *Peers) beat(ctx context.Context) error {
 	err := p.store.query(
 		ctx,
 		into(&databaseTime),
-		`INSERT INTO replicas VALUES (?, clock_timestamp() + ? * interval '1 ms')
+		`INSERT INTO replicas (id, expires, format) VALUES (?, clock_timestamp() + ? * interval '1 ms', ?)
 		ON CONFLICT (id) DO UPDATE SET expires = excluded.expires
 		RETURNING clock_timestamp()`,
 		p.ID,
 		Lease.Milliseconds(),
+		replicaFormat,
 	)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -123,6 +128,15 @@ func (p *Peers) ReachableSince() time.Time {
 // ExpiredReplicas returns the replicas whose lease has run out. Such a replica may still renew its lease later.
 func (p *Peers) ExpiredReplicas(ctx context.Context) ([]string, error) {
 	return column[string](ctx, p.store, `SELECT id FROM replicas WHERE expires <= now()`)
+}
+
+// OlderReplicas counts the running replicas that would drop some fields from this replica's records.
+func (p *Peers) OlderReplicas(ctx context.Context) (count int, err error) {
+	// An outage of the database lets every lease run out, so a lease says nothing until all have had time to renew.
+	justReconnected := p.store.Now().Sub(p.ReachableSince()) < Poll
+	err = p.store.query(ctx, into(&count), `SELECT count(*) FROM replicas WHERE format < ? AND (expires > now() OR ?)`,
+		replicaFormat, justReconnected)
+	return count, err
 }
 
 // tidy deletes the rows that expired replicas, removed providers and abandoned questions have left behind.

@@ -25,9 +25,9 @@ type ServerConfig struct {
 type Handshake interface {
 	// Begin returns the connection over which TLS is to run: the accepted connection, or a wrapper around it.
 	Begin() (net.Conn, error)
-	// Complete is called after TLS has succeeded, and returns the connection's meter. cert is the client's verified
-	// certificate, or nil if the client showed none.
-	Complete(cert *x509.Certificate) (Meter, error)
+	// Complete is called after TLS has succeeded, and returns the connection's meter. chains lead from the client's
+	// certificate to each root under which it has verified. There are none if the client showed no certificate.
+	Complete(chains [][]*x509.Certificate) (Meter, error)
 	// Abort is called if Begin succeeded, and then TLS or Complete failed.
 	Abort()
 }
@@ -88,7 +88,7 @@ func (c serverCreds) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthIn
 		return nil, nil, err
 	}
 	tlsInfo, _ := info.(credentials.TLSInfo)
-	meter, err := handshake.Complete(verifiedLeaf(tlsInfo))
+	meter, err := handshake.Complete(tlsInfo.State.VerifiedChains)
 	if err != nil {
 		handshake.Abort()
 		return nil, nil, err

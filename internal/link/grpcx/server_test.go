@@ -47,7 +47,7 @@ func (p *testPolicy) Begin() (net.Conn, error) {
 	return p.raw, nil
 }
 
-func (p *testPolicy) Complete(*x509.Certificate) (Meter, error) { return p, nil }
+func (p *testPolicy) Complete([][]*x509.Certificate) (Meter, error) { return p, nil }
 func (p *testPolicy) Abort()                                    {}
 func (p *testPolicy) BytesRead(int) error                       { return nil }
 func (p *testPolicy) CheckUsage() error                         { return nil }

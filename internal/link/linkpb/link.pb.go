@@ -3302,14 +3302,13 @@ func (x *LiveEnd) GetError() *Error {
 	return nil
 }
 
-// The first RelayRequest has the provider, the id of its link, and the call. The
-// later ones give credit.
 type RelayRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Provider      string                 `protobuf:"bytes,1,opt,name=provider,proto3" json:"provider,omitempty"`
-	Link          string                 `protobuf:"bytes,2,opt,name=link,proto3" json:"link,omitempty"`
-	Call          *LiveCall              `protobuf:"bytes,3,opt,name=call,proto3" json:"call,omitempty"`
-	Credit        int64                  `protobuf:"varint,4,opt,name=credit,proto3" json:"credit,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Message:
+	//
+	//	*RelayRequest_Call
+	//	*RelayRequest_Control
+	Message       isRelayRequest_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3344,44 +3343,124 @@ func (*RelayRequest) Descriptor() ([]byte, []int) {
 	return file_link_proto_rawDescGZIP(), []int{41}
 }
 
-func (x *RelayRequest) GetProvider() string {
+func (x *RelayRequest) GetMessage() isRelayRequest_Message {
+	if x != nil {
+		return x.Message
+	}
+	return nil
+}
+
+func (x *RelayRequest) GetCall() *RelayCall {
+	if x != nil {
+		if x, ok := x.Message.(*RelayRequest_Call); ok {
+			return x.Call
+		}
+	}
+	return nil
+}
+
+func (x *RelayRequest) GetControl() *LiveControl {
+	if x != nil {
+		if x, ok := x.Message.(*RelayRequest_Control); ok {
+			return x.Control
+		}
+	}
+	return nil
+}
+
+type isRelayRequest_Message interface {
+	isRelayRequest_Message()
+}
+
+type RelayRequest_Call struct {
+	Call *RelayCall `protobuf:"bytes,1,opt,name=call,proto3,oneof"`
+}
+
+type RelayRequest_Control struct {
+	Control *LiveControl `protobuf:"bytes,2,opt,name=control,proto3,oneof"`
+}
+
+func (*RelayRequest_Call) isRelayRequest_Message() {}
+
+func (*RelayRequest_Control) isRelayRequest_Message() {}
+
+// RelayCall is a live call for the agent on one link.
+type RelayCall struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Provider string                 `protobuf:"bytes,1,opt,name=provider,proto3" json:"provider,omitempty"`
+	// The id of the link, against whose hello the call was checked.
+	Link          string    `protobuf:"bytes,2,opt,name=link,proto3" json:"link,omitempty"`
+	Call          *LiveCall `protobuf:"bytes,3,opt,name=call,proto3" json:"call,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RelayCall) Reset() {
+	*x = RelayCall{}
+	mi := &file_link_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RelayCall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RelayCall) ProtoMessage() {}
+
+func (x *RelayCall) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RelayCall.ProtoReflect.Descriptor instead.
+func (*RelayCall) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *RelayCall) GetProvider() string {
 	if x != nil {
 		return x.Provider
 	}
 	return ""
 }
 
-func (x *RelayRequest) GetLink() string {
+func (x *RelayCall) GetLink() string {
 	if x != nil {
 		return x.Link
 	}
 	return ""
 }
 
-func (x *RelayRequest) GetCall() *LiveCall {
+func (x *RelayCall) GetCall() *LiveCall {
 	if x != nil {
 		return x.Call
 	}
 	return nil
 }
 
-func (x *RelayRequest) GetCredit() int64 {
-	if x != nil {
-		return x.Credit
-	}
-	return 0
-}
-
 type RelayResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Reply         *LiveReply             `protobuf:"bytes,1,opt,name=reply,proto3" json:"reply,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Message:
+	//
+	//	*RelayResponse_Replica
+	//	*RelayResponse_Reply
+	//	*RelayResponse_Lost
+	Message       isRelayResponse_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RelayResponse) Reset() {
 	*x = RelayResponse{}
-	mi := &file_link_proto_msgTypes[42]
+	mi := &file_link_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3393,7 +3472,7 @@ func (x *RelayResponse) String() string {
 func (*RelayResponse) ProtoMessage() {}
 
 func (x *RelayResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[42]
+	mi := &file_link_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3406,15 +3485,66 @@ func (x *RelayResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RelayResponse.ProtoReflect.Descriptor instead.
 func (*RelayResponse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{42}
+	return file_link_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *RelayResponse) GetMessage() isRelayResponse_Message {
+	if x != nil {
+		return x.Message
+	}
+	return nil
+}
+
+func (x *RelayResponse) GetReplica() string {
+	if x != nil {
+		if x, ok := x.Message.(*RelayResponse_Replica); ok {
+			return x.Replica
+		}
+	}
+	return ""
 }
 
 func (x *RelayResponse) GetReply() *LiveReply {
 	if x != nil {
-		return x.Reply
+		if x, ok := x.Message.(*RelayResponse_Reply); ok {
+			return x.Reply
+		}
 	}
 	return nil
 }
+
+func (x *RelayResponse) GetLost() string {
+	if x != nil {
+		if x, ok := x.Message.(*RelayResponse_Lost); ok {
+			return x.Lost
+		}
+	}
+	return ""
+}
+
+type isRelayResponse_Message interface {
+	isRelayResponse_Message()
+}
+
+type RelayResponse_Replica struct {
+	// The first response has the id of the replica that answers.
+	Replica string `protobuf:"bytes,1,opt,name=replica,proto3,oneof"`
+}
+
+type RelayResponse_Reply struct {
+	Reply *LiveReply `protobuf:"bytes,2,opt,name=reply,proto3,oneof"`
+}
+
+type RelayResponse_Lost struct {
+	// The id of a call whose link has ended. No further reply to it follows.
+	Lost string `protobuf:"bytes,3,opt,name=lost,proto3,oneof"`
+}
+
+func (*RelayResponse_Replica) isRelayResponse_Message() {}
+
+func (*RelayResponse_Reply) isRelayResponse_Message() {}
+
+func (*RelayResponse_Lost) isRelayResponse_Message() {}
 
 var File_link_proto protoreflect.FileDescriptor
 
@@ -3677,14 +3807,20 @@ const file_link_proto_rawDesc = "" +
 	"\x06sha256\x18\x03 \x01(\tR\x06sha256\x12#\n" +
 	"\rskipped_total\x18\x04 \x01(\x03R\fskippedTotal\x12\x1a\n" +
 	"\bresolved\x18\x05 \x01(\fR\bresolved\x12+\n" +
-	"\x05error\x18\x06 \x01(\v2\x15.sluice.link.v1.ErrorR\x05error\"\x84\x01\n" +
-	"\fRelayRequest\x12\x1a\n" +
+	"\x05error\x18\x06 \x01(\v2\x15.sluice.link.v1.ErrorR\x05error\"\x83\x01\n" +
+	"\fRelayRequest\x12/\n" +
+	"\x04call\x18\x01 \x01(\v2\x19.sluice.link.v1.RelayCallH\x00R\x04call\x127\n" +
+	"\acontrol\x18\x02 \x01(\v2\x1b.sluice.link.v1.LiveControlH\x00R\acontrolB\t\n" +
+	"\amessage\"i\n" +
+	"\tRelayCall\x12\x1a\n" +
 	"\bprovider\x18\x01 \x01(\tR\bprovider\x12\x12\n" +
 	"\x04link\x18\x02 \x01(\tR\x04link\x12,\n" +
-	"\x04call\x18\x03 \x01(\v2\x18.sluice.link.v1.LiveCallR\x04call\x12\x16\n" +
-	"\x06credit\x18\x04 \x01(\x03R\x06credit\"@\n" +
-	"\rRelayResponse\x12/\n" +
-	"\x05reply\x18\x01 \x01(\v2\x19.sluice.link.v1.LiveReplyR\x05reply*D\n" +
+	"\x04call\x18\x03 \x01(\v2\x18.sluice.link.v1.LiveCallR\x04call\"\x7f\n" +
+	"\rRelayResponse\x12\x1a\n" +
+	"\areplica\x18\x01 \x01(\tH\x00R\areplica\x121\n" +
+	"\x05reply\x18\x02 \x01(\v2\x19.sluice.link.v1.LiveReplyH\x00R\x05reply\x12\x14\n" +
+	"\x04lost\x18\x03 \x01(\tH\x00R\x04lostB\t\n" +
+	"\amessage*D\n" +
 	"\x05Input\x12\x15\n" +
 	"\x11INPUT_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rINPUT_WAITING\x10\x01\x12\x11\n" +
@@ -3710,7 +3846,7 @@ func file_link_proto_rawDescGZIP() []byte {
 }
 
 var file_link_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_link_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
+var file_link_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
 var file_link_proto_goTypes = []any{
 	(Input)(0),                    // 0: sluice.link.v1.Input
 	(*EnrollRequest)(nil),         // 1: sluice.link.v1.EnrollRequest
@@ -3755,8 +3891,9 @@ var file_link_proto_goTypes = []any{
 	(*LiveHead)(nil),              // 40: sluice.link.v1.LiveHead
 	(*LiveEnd)(nil),               // 41: sluice.link.v1.LiveEnd
 	(*RelayRequest)(nil),          // 42: sluice.link.v1.RelayRequest
-	(*RelayResponse)(nil),         // 43: sluice.link.v1.RelayResponse
-	(*timestamppb.Timestamp)(nil), // 44: google.protobuf.Timestamp
+	(*RelayCall)(nil),             // 43: sluice.link.v1.RelayCall
+	(*RelayResponse)(nil),         // 44: sluice.link.v1.RelayResponse
+	(*timestamppb.Timestamp)(nil), // 45: google.protobuf.Timestamp
 }
 var file_link_proto_depIdxs = []int32{
 	4,  // 0: sluice.link.v1.PullRequest.hello:type_name -> sluice.link.v1.Hello
@@ -3774,7 +3911,7 @@ var file_link_proto_depIdxs = []int32{
 	13, // 12: sluice.link.v1.Offer.work:type_name -> sluice.link.v1.CopyWork
 	0,  // 13: sluice.link.v1.Offer.input:type_name -> sluice.link.v1.Input
 	25, // 14: sluice.link.v1.Offer.inline:type_name -> sluice.link.v1.Blob
-	44, // 15: sluice.link.v1.CopyWork.expires:type_name -> google.protobuf.Timestamp
+	45, // 15: sluice.link.v1.CopyWork.expires:type_name -> google.protobuf.Timestamp
 	20, // 16: sluice.link.v1.CopyWork.shape:type_name -> sluice.link.v1.Shape
 	21, // 17: sluice.link.v1.CopyWork.selection:type_name -> sluice.link.v1.Selection
 	22, // 18: sluice.link.v1.CopyWork.placement:type_name -> sluice.link.v1.Placement
@@ -3783,7 +3920,7 @@ var file_link_proto_depIdxs = []int32{
 	14, // 21: sluice.link.v1.CopyWork.condition:type_name -> sluice.link.v1.Condition
 	15, // 22: sluice.link.v1.CopyWork.read:type_name -> sluice.link.v1.ReadOptions
 	16, // 23: sluice.link.v1.CopyWork.search:type_name -> sluice.link.v1.Search
-	44, // 24: sluice.link.v1.Shape.mtime:type_name -> google.protobuf.Timestamp
+	45, // 24: sluice.link.v1.Shape.mtime:type_name -> google.protobuf.Timestamp
 	23, // 25: sluice.link.v1.Placement.owner:type_name -> sluice.link.v1.Owner
 	24, // 26: sluice.link.v1.Blob.seal:type_name -> sluice.link.v1.Seal
 	20, // 27: sluice.link.v1.Blob.shape:type_name -> sluice.link.v1.Shape
@@ -3804,25 +3941,27 @@ var file_link_proto_depIdxs = []int32{
 	35, // 42: sluice.link.v1.LiveReply.skipped:type_name -> sluice.link.v1.Skip
 	20, // 43: sluice.link.v1.LiveHead.shape:type_name -> sluice.link.v1.Shape
 	36, // 44: sluice.link.v1.LiveEnd.error:type_name -> sluice.link.v1.Error
-	37, // 45: sluice.link.v1.RelayRequest.call:type_name -> sluice.link.v1.LiveCall
-	39, // 46: sluice.link.v1.RelayResponse.reply:type_name -> sluice.link.v1.LiveReply
-	1,  // 47: sluice.link.v1.LinkService.Enroll:input_type -> sluice.link.v1.EnrollRequest
-	3,  // 48: sluice.link.v1.LinkService.Pull:input_type -> sluice.link.v1.PullRequest
-	26, // 49: sluice.link.v1.LinkService.Read:input_type -> sluice.link.v1.ReadRequest
-	29, // 50: sluice.link.v1.LinkService.Write:input_type -> sluice.link.v1.WriteRequest
-	33, // 51: sluice.link.v1.LinkService.Report:input_type -> sluice.link.v1.ReportRequest
-	42, // 52: sluice.link.v1.LinkService.Relay:input_type -> sluice.link.v1.RelayRequest
-	2,  // 53: sluice.link.v1.LinkService.Enroll:output_type -> sluice.link.v1.EnrollResponse
-	8,  // 54: sluice.link.v1.LinkService.Pull:output_type -> sluice.link.v1.PullResponse
-	27, // 55: sluice.link.v1.LinkService.Read:output_type -> sluice.link.v1.ReadResponse
-	32, // 56: sluice.link.v1.LinkService.Write:output_type -> sluice.link.v1.WriteResponse
-	34, // 57: sluice.link.v1.LinkService.Report:output_type -> sluice.link.v1.ReportResponse
-	43, // 58: sluice.link.v1.LinkService.Relay:output_type -> sluice.link.v1.RelayResponse
-	53, // [53:59] is the sub-list for method output_type
-	47, // [47:53] is the sub-list for method input_type
-	47, // [47:47] is the sub-list for extension type_name
-	47, // [47:47] is the sub-list for extension extendee
-	0,  // [0:47] is the sub-list for field type_name
+	43, // 45: sluice.link.v1.RelayRequest.call:type_name -> sluice.link.v1.RelayCall
+	38, // 46: sluice.link.v1.RelayRequest.control:type_name -> sluice.link.v1.LiveControl
+	37, // 47: sluice.link.v1.RelayCall.call:type_name -> sluice.link.v1.LiveCall
+	39, // 48: sluice.link.v1.RelayResponse.reply:type_name -> sluice.link.v1.LiveReply
+	1,  // 49: sluice.link.v1.LinkService.Enroll:input_type -> sluice.link.v1.EnrollRequest
+	3,  // 50: sluice.link.v1.LinkService.Pull:input_type -> sluice.link.v1.PullRequest
+	26, // 51: sluice.link.v1.LinkService.Read:input_type -> sluice.link.v1.ReadRequest
+	29, // 52: sluice.link.v1.LinkService.Write:input_type -> sluice.link.v1.WriteRequest
+	33, // 53: sluice.link.v1.LinkService.Report:input_type -> sluice.link.v1.ReportRequest
+	42, // 54: sluice.link.v1.LinkService.Relay:input_type -> sluice.link.v1.RelayRequest
+	2,  // 55: sluice.link.v1.LinkService.Enroll:output_type -> sluice.link.v1.EnrollResponse
+	8,  // 56: sluice.link.v1.LinkService.Pull:output_type -> sluice.link.v1.PullResponse
+	27, // 57: sluice.link.v1.LinkService.Read:output_type -> sluice.link.v1.ReadResponse
+	32, // 58: sluice.link.v1.LinkService.Write:output_type -> sluice.link.v1.WriteResponse
+	34, // 59: sluice.link.v1.LinkService.Report:output_type -> sluice.link.v1.ReportResponse
+	44, // 60: sluice.link.v1.LinkService.Relay:output_type -> sluice.link.v1.RelayResponse
+	55, // [55:61] is the sub-list for method output_type
+	49, // [49:55] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_link_proto_init() }
@@ -3855,13 +3994,22 @@ func file_link_proto_init() {
 		(*WriteRequest_Begin)(nil),
 		(*WriteRequest_End)(nil),
 	}
+	file_link_proto_msgTypes[41].OneofWrappers = []any{
+		(*RelayRequest_Call)(nil),
+		(*RelayRequest_Control)(nil),
+	}
+	file_link_proto_msgTypes[43].OneofWrappers = []any{
+		(*RelayResponse_Replica)(nil),
+		(*RelayResponse_Reply)(nil),
+		(*RelayResponse_Lost)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_link_proto_rawDesc), len(file_link_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   43,
+			NumMessages:   44,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -46,8 +46,9 @@ type LinkServiceClient interface {
 	Write(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[WriteRequest, WriteResponse], error)
 	// Report ends a work. Sending a report again changes nothing.
 	Report(ctx context.Context, in *ReportRequest, opts ...grpc.CallOption) (*ReportResponse, error)
-	// Relay carries one live call from the replica that has its caller to the replica
-	// that has its agent's control stream. Only a replica may call it.
+	// Relay carries live calls from the replica that has their callers to the replica
+	// that has their agents' control streams. Only a replica may call it. All the calls
+	// between two replicas share one stream, and each has its own credit.
 	Relay(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RelayRequest, RelayResponse], error)
 }
 
@@ -153,8 +154,9 @@ type LinkServiceServer interface {
 	Write(grpc.BidiStreamingServer[WriteRequest, WriteResponse]) error
 	// Report ends a work. Sending a report again changes nothing.
 	Report(context.Context, *ReportRequest) (*ReportResponse, error)
-	// Relay carries one live call from the replica that has its caller to the replica
-	// that has its agent's control stream. Only a replica may call it.
+	// Relay carries live calls from the replica that has their callers to the replica
+	// that has their agents' control streams. Only a replica may call it. All the calls
+	// between two replicas share one stream, and each has its own credit.
 	Relay(grpc.BidiStreamingServer[RelayRequest, RelayResponse]) error
 	mustEmbedUnimplementedLinkServiceServer()
 }

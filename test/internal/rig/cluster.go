@@ -36,8 +36,10 @@ type Cluster struct {
 type Replica struct {
 	*Process
 	rig *Rig
-	// Dir is the replica's state directory, and URL reaches its API without the load balancer.
-	Dir, URL string
+	// Dir is the replica's state directory. URL and Link reach its two ports without the load balancers.
+	Dir, URL, Link string
+	// Env is added to the replica's environment when it is started.
+	Env []string
 }
 
 // startHubs starts the rig's hub, or with $RIG_CLUSTER its replicas.
@@ -85,7 +87,7 @@ func (r *Rig) StartCluster() {
 		addresses := fmt.Sprintf("api_listen = %q\nlink_listen = %q\npublic_url = %q\nlink_address = %q\n",
 			api, link, r.URL, r.Link)
 		testkit.WriteFile(r.T, filepath.Join(dir, "hub.toml"), addresses+shared)
-		c.Replicas[i] = &Replica{rig: r, Dir: dir, URL: "https://" + api}
+		c.Replicas[i] = &Replica{rig: r, Dir: dir, URL: "https://" + api, Link: link}
 		c.Replicas[i].launch()
 	}
 	for _, replica := range c.Replicas {
@@ -97,7 +99,9 @@ func (r *Rig) StartCluster() {
 }
 
 func (p *Replica) launch() {
-	p.Process = p.rig.launch(p.rig.Daemon("sluice-hub", "serve", "--state-dir", p.Dir), p.rig.HubFaults)
+	cmd := p.rig.Daemon("sluice-hub", "serve", "--state-dir", p.Dir)
+	cmd.Env = append(cmd.Env, p.Env...)
+	p.Process = p.rig.launch(cmd, p.rig.HubFaults)
 }
 
 // Start starts a replica again, and waits until it serves.

@@ -3,3 +3,6 @@
 
 -- +goose Up
 CREATE INDEX work_live ON work (key_id, id) WHERE seq = -2;
+
+-- The version of these tables that a replica knows. One that is still running version 2 gets the default.
+ALTER TABLE replicas ADD COLUMN format BIGINT NOT NULL DEFAULT 2;
