@@ -107,25 +107,18 @@ func eachDirDownTo(v tree.Volume, path copywork.Path, visit func(tree.Dir, copyw
 func isRepository(dir tree.Dir) (bool, error) {
 	info, err := dir.Lstat(gitDir)
 	if err != nil {
-		return false, onlyTransient(err)
+		return false, transient.Only(err)
 	}
 	if !info.Mode.IsDir() {
 		return true, nil
 	}
 	git, err := dir.OpenDir(gitDir)
 	if err != nil {
-		return false, onlyTransient(err)
+		return false, transient.Only(err)
 	}
 	defer git.Close()
 	_, err = git.Lstat("HEAD")
-	return err == nil, onlyTransient(err)
-}
-
-func onlyTransient(err error) error {
-	if transient.Is(err) {
-		return err
-	}
-	return nil
+	return err == nil, transient.Only(err)
 }
 
 // readRules adds the ignore files of dir, which messages show as at. The rules of one repository do not reach into
