@@ -7,6 +7,7 @@ import (
 
 	"example.com/sluice/agent/internal/runner"
 	"example.com/sluice/copywork"
+	"example.com/sluice/queue"
 )
 
 // journal keeps one work's progress in the queue. Each write is safe to repeat, and is repeated after a transient
@@ -16,6 +17,27 @@ type journal struct {
 	work  copywork.Work
 	// unattended is the Unattended of the work's task.
 	unattended bool
+}
+
+func (j journal) Resolve(resolution runner.Resolution) error {
+	data, err := json.Marshal(resolution)
+	if err != nil {
+		return queueError(err)
+	}
+	ctx := j.agent.ctx
+	err = runner.Retry(ctx, j.unattended, func() error { return j.agent.queue.SaveResolution(j.work.ID, data) })
+	if err != nil && ctx.Err() != nil {
+		return runner.ErrStopped
+	}
+	return queueError(err)
+}
+
+// resolutionOf returns the resolution that a record holds, or nil.
+func resolutionOf(record queue.Record) (resolution *runner.Resolution, err error) {
+	if record.Resolution != nil {
+		err = json.Unmarshal(record.Resolution, &resolution)
+	}
+	return resolution, err
 }
 
 func (j journal) Commit(c runner.Commitment) error {

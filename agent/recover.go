@@ -20,6 +20,8 @@ type unfinished struct {
 	job     *sched.Job
 	work    copywork.Work
 	backoff *runner.Backoff
+	// resolution is set if the work has followed links.
+	resolution *runner.Resolution
 	// report is set if it had ended, and commitment if there may be more to do.
 	report     *link.Report
 	commitment *runner.Commitment
@@ -35,13 +37,13 @@ func (a *agent) recover(ctx context.Context) error {
 	}
 	bySandbox := map[string][]unfinished{}
 	for _, record := range records {
-		if record.Plan == nil && record.Report == nil {
-			a.scheduler.AddQueued(record.Work, record.Crashes() >= quarantineCrashes)
-			continue
-		}
 		u, err := readRecord(record)
 		if err != nil {
 			return err
+		}
+		if record.Plan == nil && record.Report == nil {
+			a.scheduler.AddQueued(u.work, u.resolution, record.Crashes() >= quarantineCrashes)
+			continue
 		}
 		u.job = a.scheduler.AddRecovering(u.work)
 		bySandbox[u.job.SandboxKey()] = append(bySandbox[u.job.SandboxKey()], u)
@@ -61,7 +63,8 @@ func (a *agent) recover(ctx context.Context) error {
 
 func readRecord(record queue.Record) (u unfinished, err error) {
 	u = unfinished{work: record.Work, backoff: new(runner.Backoff)}
-	if record.Report != nil {
+	u.resolution, err = resolutionOf(record)
+	if err == nil && record.Report != nil {
 		err = json.Unmarshal(record.Report, &u.report)
 	}
 	if err == nil && record.Plan != nil {
@@ -108,7 +111,7 @@ func (a *agent) resume(ctx context.Context, u unfinished) (runner.Result, *runne
 		return a.giveUp(u.work, recorded), nil
 	}
 	task := runner.Task{
-		Work: u.work, Journal: journal{a, u.work, true}, Agent: ctx,
+		Work: u.work, Journal: journal{a, u.work, true}, Agent: ctx, Resolution: u.resolution,
 		Backoff: u.backoff, Unattended: time.Now().Before(u.work.Expires),
 	}
 	result, again := a.runner.Resume(task, *u.commitment, recorded)

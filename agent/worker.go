@@ -75,7 +75,7 @@ func (a *agent) run(ctx context.Context, run *sched.Run) (runner.Result, *runner
 	defer abort(nil)
 	task := runner.Task{
 		Work: work, Run: record.Runs, Input: a.hub.source(work.ID), Journal: journal{a, work, run.Staged},
-		Agent: a.ctx, Turn: run, Backoff: run.RetryPolicy, StageInFence: run.StageInFence,
+		Agent: a.ctx, Turn: run, Backoff: run.RetryPolicy, StageInFence: run.StageInFence, Resolution: run.Resolution,
 		// A caller who is waiting would rather hear what is wrong. Staged work has no caller, and must be carried out.
 		Unattended: run.Staged,
 	}
@@ -140,7 +140,11 @@ func (a *agent) conclude(ctx context.Context, work copywork.Work, result runner.
 // tidy removes the staging names that a work could not remove as it ended. It returns false if the agent stopped
 // first, and the next start then tries again.
 func (a *agent) tidy(ctx context.Context, work copywork.Work) bool {
-	err := a.runner.Tidy(ctx, work, func(try func() error) error { return a.lookups.do(ctx, work.Sandbox, try) })
+	resolution, err := a.journaledResolution(ctx, work)
+	if err == nil {
+		limit := func(try func() error) error { return a.lookups.do(ctx, work.Sandbox, try) }
+		err = a.runner.Tidy(ctx, work, resolution, limit)
+	}
 	if ctx.Err() != nil {
 		return false
 	}
@@ -149,6 +153,22 @@ func (a *agent) tidy(ctx context.Context, work copywork.Work) bool {
 			zap.String("work", work.ID), zap.String("sandbox", work.Sandbox), zap.Error(err))
 	}
 	return true
+}
+
+// journaledResolution returns where a work's links led, or nil if the work has followed none.
+func (a *agent) journaledResolution(ctx context.Context, work copywork.Work) (*runner.Resolution, error) {
+	if !work.Request.FollowLinks {
+		return nil, nil
+	}
+	var record queue.Record
+	err := runner.Retry(ctx, true, func() (err error) {
+		record, err = a.queue.Get(work.ID)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return resolutionOf(record)
 }
 
 // retire ends a work in the queue, and keeps report as the answer to any later offer of that work.

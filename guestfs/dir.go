@@ -93,11 +93,18 @@ func (d *Dir) Lstat(name string) (info Info, err error) {
 
 // Readlink returns the text of the symlink name.
 func (d *Dir) Readlink(name string) (target string, err error) {
+	target, _, err = d.ReadlinkInfo(name)
+	return target, err
+}
+
+// ReadlinkInfo returns the text of the symlink name, and describes that same link, however a guest swaps the name.
+func (d *Dir) ReadlinkInfo(name string) (target string, link Info, err error) {
 	err = onLeaf("readlink", name, func(name leaf) error {
 		return d.pinned(name, func(fd int, info Info) error {
 			if info.Mode.Type() != fs.ModeSymlink {
 				return unix.EINVAL
 			}
+			link = info
 			return call(func() error {
 				buf := make([]byte, unix.PathMax)
 				n, err := unix.Readlinkat(fd, "", buf)
@@ -106,7 +113,7 @@ func (d *Dir) Readlink(name string) (target string, err error) {
 			})
 		})
 	})
-	return target, err
+	return target, link, err
 }
 
 // Names yields the names in the directory, in no order, a few at a time.

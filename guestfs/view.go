@@ -65,6 +65,9 @@ func (d *Dir) Reopen() (*Dir, error) {
 	return &Dir{fd, d.view}, nil
 }
 
+// View returns the view of d.
+func (d *Dir) View() View { return d.view.View }
+
 // SetView sets the view of d, and of all that is opened through it from now on.
 // No other call on d may be under way.
 func (d *Dir) SetView(v View) { d.view = &view{v, d.view.filesystem} }

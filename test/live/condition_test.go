@@ -228,13 +228,15 @@ func conditionTicks(b conditionBox) {
 func conditionEditors(b conditionBox) {
 	const editors, edits = 8, 5
 	testkit.WriteFile(b, b.Guest+"/file", "END\n")
+	b.Must(os.Symlink("file", b.Guest+"/link"))
 	var group sync.WaitGroup
 	for editor := range editors {
 		c := b.Rig.Client(b.Rig.Config)
+		path := []string{"/file", "/link"}[editor%2]
 		group.Go(func() {
 			for edit := range edits {
 				line := fmt.Sprintf("%d-%d\nEND", editor, edit)
-				if _, err := c.Edit(b.Context(), b.at("/file"), "END", line, client.EditOptions{}); err != nil {
+				if _, err := c.Edit(b.Context(), b.at(path), "END", line, client.EditOptions{FollowLinks: path == "/link"}); err != nil {
 					b.Error(err)
 				}
 			}

@@ -136,6 +136,9 @@ func (r *run) edit(ctx context.Context, makePlan planner) error {
 // commit is the point of no return. It is called inside the fence. Once the plan is journaled, the only error is
 // ErrStopped, and the agent's next start carries on.
 func (r *run) commit(ctx context.Context, plan change.Plan) error {
+	if err := r.ownerRule.checkPlan(ctx, r.volume, plan, r.handler.removesPath.holds(r.Work.Request)); err != nil {
+		return err
+	}
 	crash.At("agent.fenced")
 	if err := r.stillThere(); err != nil {
 		return err
@@ -154,6 +157,7 @@ func (r *run) commit(ctx context.Context, plan change.Plan) error {
 
 // publish carries out a commitment and records its result. restarted says that an earlier process made the commitment.
 func (r *run) publish(c Commitment, restarted bool) error {
+	r.ownerRule.addTree(c.Plan.Target) // a copy or move takes its destination's own name if that was not a directory
 	tries := 0
 	err := r.retryCommitted(func() error {
 		r.result.Receipt = c.Receipt

@@ -31,7 +31,23 @@ const (
 // racer runs the tree engine over guestfs, as a work does.
 type racer struct {
 	tree.Volume
-	job tree.Job
+	job         tree.Job
+	followLinks bool
+}
+
+// resolve returns the racer and the request with which a work would go on after following its links.
+func (r racer) resolve(req copywork.Request) (racer, copywork.Request, error) {
+	if !r.followLinks {
+		return r, req, nil
+	}
+	h := handlers[req.Kind]
+	res, err := resolveRequest(r.Volume, req, h.keepsLastName)
+	if err != nil {
+		return r, req, err
+	}
+	req = res.Apply(req)
+	r.Root, err = newOwnerRule(h, req, res).restrict(r.Root)
+	return r, req, err
 }
 
 func racedPath(s string) copywork.Path {
@@ -40,7 +56,11 @@ func racedPath(s string) copywork.Path {
 }
 
 func (r racer) send(path string, sel copywork.Selection) error {
-	src, err := pack.Open(context.Background(), sel, pack.Item{Volume: r.Volume, Path: racedPath(path)})
+	r, req, err := r.resolve(copywork.Request{Kind: copywork.KindOut, Path: racedPath(path)})
+	if err != nil {
+		return err
+	}
+	src, err := pack.Open(context.Background(), sel, pack.Item{Volume: r.Volume, Path: req.Path})
 	if err != nil {
 		return err
 	}
@@ -49,12 +69,16 @@ func (r racer) send(path string, sel copywork.Selection) error {
 }
 
 func (r racer) receive(path string, format copywork.Format, replace bool, blob []byte) error {
+	r, req, err := r.resolve(copywork.Request{Kind: copywork.KindIn, Path: racedPath(path)})
+	if err != nil {
+		return err
+	}
 	placement := copywork.Placement{Replace: replace, NoFsync: true}
 	staged, err := change.Stage(
 		context.Background(),
 		r.Volume,
 		r.job,
-		racedPath(path),
+		req.Path,
 		placement,
 		copywork.Shape{Format: format, ModTime: time.Unix(1, 0)},
 		bytes.NewReader(blob),
@@ -78,6 +102,10 @@ func (r racer) edit(kind copywork.Kind, path, to string) error {
 		To:        racedPath(to),
 		Recursive: true,
 		Placement: copywork.Placement{NoFsync: true},
+	}
+	r, req, err := r.resolve(req)
+	if err != nil {
+		return err
 	}
 	planners := map[copywork.Kind]func(context.Context, tree.Volume, tree.Job, copywork.Request) (change.Plan, error){
 		copywork.KindRemove: change.PlanRemove,
@@ -120,12 +148,17 @@ func swapsOf(paths string, trees ...hostile.Tree) (swaps []hostile.Swap) {
 	return swaps
 }
 
-// races has one race for each thing that a work does to a sandbox.
-func races(t testing.TB) []hostile.Race {
+// races has two races for each thing that a work does to a sandbox: one that follows links, and one that does not.
+func races(t testing.TB) []hostile.Race { return append(racesOf(t, false), racesOf(t, true)...) }
+
+func racesOf(t testing.TB, followLinks bool) []hostile.Race {
 	limits, err := tree.Limits{FreeFloor: new(config.Size(0))}.WithDefaults()
 	testkit.Must(t, err)
 	owner := &copywork.Owner{UID: uint32(os.Getuid()), GID: uint32(os.Getgid())}
 	race := func(name, dirs, files string, do func(racer) error) hostile.Race {
+		if followLinks {
+			name += ", following links"
+		}
 		swaps := append(
 			swapsOf(dirs, hostile.LinkToDir),
 			swapsOf(files, hostile.LinkToFile, hostile.FIFO, hostile.SharedFile)...)
@@ -136,6 +169,7 @@ func races(t testing.TB) []hostile.Race {
 			r := racer{
 				tree.Volume{Root: &steppingDir{guestDir{dir}, step}, Owner: owner, Limits: limits},
 				tree.Job{ID: racedID, Receipt: &copywork.Receipt{}},
+				followLinks,
 			}
 			if err = do(r); errors.Is(err, copywork.Conflict) {
 				_ = change.Sweep(
@@ -167,13 +201,11 @@ func races(t testing.TB) []hostile.Race {
 			func(r racer) error { return r.send("/dir", copywork.Selection{}) },
 		),
 		race("list", parents+"dir/dir/dir", "dir/dir/link", func(r racer) error {
-			return listing.List(
-				context.Background(),
-				r.Volume,
-				r.job,
-				copywork.Request{Kind: copywork.KindList, Path: racedPath("/dir"), Recursive: true},
-				io.Discard,
-			)
+			r, req, err := r.resolve(copywork.Request{Kind: copywork.KindList, Path: racedPath("/dir"), Recursive: true})
+			if err != nil {
+				return err
+			}
+			return listing.List(context.Background(), r.Volume, r.job, req, io.Discard)
 		}),
 		race(
 			"merge",

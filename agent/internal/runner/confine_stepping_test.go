@@ -19,6 +19,7 @@ func (d *steppingDir) next() tree.Dir {
 	return d.Dir
 }
 
+func (d *steppingDir) unwrap() tree.Dir                     { return d.next() }
 func (d *steppingDir) Lstat(name string) (tree.Info, error) { return d.next().Lstat(name) }
 func (d *steppingDir) Readlink(name string) (string, error) { return d.next().Readlink(name) }
 func (d *steppingDir) Names() iter.Seq2[string, error]      { return d.next().Names() }
@@ -63,11 +64,11 @@ func (d *steppingDir) Symlink(target, name string, attr tree.Attr) error {
 }
 
 func (d *steppingDir) Link(oldName string, to tree.Dir, newName string) error {
-	return d.next().Link(oldName, to.(*steppingDir).Dir, newName)
+	return d.next().Link(oldName, unrestricted(to).(*steppingDir).Dir, newName)
 }
 
 func (d *steppingDir) Rename(oldName string, to tree.Dir, newName string, mode tree.RenameMode) error {
-	return d.next().Rename(oldName, to.(*steppingDir).Dir, newName, mode)
+	return d.next().Rename(oldName, unrestricted(to).(*steppingDir).Dir, newName, mode)
 }
 
 type steppingDraft struct {

@@ -9,6 +9,9 @@ import (
 
 // Turn is what a run tells the scheduler that started it, so that other work can wait before it has opened anything.
 type Turn interface {
+	// Resolved says where the request's links lead, for this run and all later ones. It returns false if the work then
+	// turns out to overlap work for which it must wait.
+	Resolved(*Resolution) bool
 	// Locate gives the deepest directory that exists on the way to each of a change's paths. It returns false if
 	// the change then turns out to overlap work for which it must wait.
 	Locate(directories []copywork.Path) bool

@@ -38,23 +38,26 @@ var handlers = map[copywork.Kind]handler{
 		needsOwner:  true,
 	},
 	copywork.KindMkdir: {
-		run:         editing(change.PlanMkdir),
-		resume:      (*run).resumeChange,
-		addsEntries: true,
-		needsOwner:  true,
+		run:           editing(change.PlanMkdir),
+		keepsExisting: true,
+		resume:        (*run).resumeChange,
+		addsEntries:   true,
+		needsOwner:    true,
 	},
 	copywork.KindRemove: {
-		run:         editing(change.PlanRemove),
-		resume:      (*run).resumeChange,
-		removesPath: always,
+		run:           editing(change.PlanRemove),
+		keepsLastName: true,
+		resume:        (*run).resumeChange,
+		removesPath:   always,
 	},
 	copywork.KindMove: {
-		run:         editing(change.PlanMove),
-		resume:      (*run).resumeChange,
-		reach:       moveReach,
-		targets:     moveTargets,
-		removesPath: always,
-		addsEntries: true,
+		run:           editing(change.PlanMove),
+		keepsLastName: true,
+		resume:        (*run).resumeChange,
+		reach:         moveReach,
+		targets:       moveTargets,
+		removesPath:   always,
+		addsEntries:   true,
 	},
 
 	copywork.KindExec: {
@@ -92,6 +95,10 @@ type handler struct {
 	previewsChange condition
 	// addsEntries says that the work may add names to a directory, so that missing parents of mounts must be made.
 	addsEntries bool
+	// keepsExisting says that the work changes nothing in a directory that is at its path already.
+	keepsExisting bool
+	// keepsLastName says that the work acts on a link at the end of its path, even if the request follows links.
+	keepsLastName bool
 	// needsOwner says that the work creates entries, which belong to the sandbox's user unless the request names one.
 	needsOwner bool
 	// opensWholeSandbox says that the work needs a running container, in which all paths can be reached.

@@ -53,6 +53,11 @@ func rootFor(sandbox *source.Sandbox, access mountAccess) tree.Dir {
 	return layout.join(guestDir{sandbox.Root}, copywork.Path{})
 }
 
+// allMounts returns the sandbox as a read of its root sees it.
+func allMounts(sandbox *source.Sandbox) tree.Dir {
+	return rootFor(sandbox, mountAccess{reach: []copywork.Path{{}}})
+}
+
 // checkMounts refuses a work that would move a mount point, or move a file from one mount to another. The kernel would
 // not refuse the first, because it protects only the mount points of the agent's own namespace.
 func (r *run) checkMounts() error {
@@ -228,11 +233,16 @@ func (j *junction) Names() iter.Seq2[string, error] {
 
 // handleOf returns the directory that a rename or link leads into.
 func handleOf(dir tree.Dir) (*guestfs.Dir, error) {
-	if j, ok := dir.(*junction); ok {
-		dir = j.Dir
-	}
-	if d, ok := dir.(guestDir); ok {
+	switch d := dir.(type) {
+	case guestDir:
 		return d.dir, nil
+	case wrapper:
+		return handleOf(d.unwrap())
 	}
 	return nil, errPassage
 }
+
+// wrapper is a directory that adds rules to another.
+type wrapper interface{ unwrap() tree.Dir }
+
+func (j *junction) unwrap() tree.Dir { return j.Dir }

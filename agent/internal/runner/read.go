@@ -76,7 +76,7 @@ func sendCopy(ctx context.Context, r *run, w output) error {
 	req := r.Work.Request
 	item := pack.Item{Volume: r.volume, Path: req.Path}
 	if req.Selection.Named {
-		item.Name = req.Path.Base()
+		item.Name = r.typedPath.Base()
 	}
 	src, err := pack.Open(ctx, req.Selection, item)
 	if err != nil {

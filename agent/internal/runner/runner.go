@@ -58,6 +58,8 @@ type Task struct {
 	Unattended bool
 	// StageInFence is set once an earlier run has asked for it.
 	StageInFence bool
+	// Resolution is set once an earlier run has followed the request's links.
+	Resolution *Resolution
 }
 
 // Again says that a run has recorded nothing, and that its work is to be run again.
@@ -87,6 +89,8 @@ func (t Task) again(err error) *Again {
 
 // Journal makes a work's progress durable.
 type Journal interface {
+	// Resolve is called by a change that follows links, before it puts a staging name where they lead.
+	Resolve(Resolution) error
 	// Commit is called before the first change. After it, the work cannot be canceled.
 	Commit(Commitment) error
 	// Record is called after the last change. The change remains in effect even if Record fails.
@@ -109,14 +113,17 @@ type Result struct {
 	Untidy bool
 }
 
-// run is a task in its sandbox.
+// run is a task in its sandbox. Once the task has a resolution, the request in its Work has the resolved paths.
 type run struct {
 	Task
 	*Runner
-	handler handler
-	sandbox *source.Sandbox
-	volume  tree.Volume
-	result  Result
+	// typedPath is the request's path as the caller gave it.
+	typedPath copywork.Path
+	ownerRule *ownerRule
+	handler   handler
+	sandbox   *source.Sandbox
+	volume    tree.Volume
+	result    Result
 	// committed says that a plan is journaled, and recorded that the result is.
 	committed, recorded bool
 	// untidy says that the sandbox may hold staging names of this work.
@@ -124,17 +131,25 @@ type run struct {
 }
 
 func (r *Runner) start(task Task) *run {
-	return &run{Task: task, Runner: r, handler: handlers[task.Work.Request.Kind], result: newResult(task.Work)}
+	req := task.Work.Request
+	task.Work.Request = task.Resolution.Apply(req)
+	started := &run{Task: task, Runner: r, typedPath: req.Path, handler: handlers[req.Kind]}
+	started.result = started.newResult()
+	return started
 }
 
-func newResult(w copywork.Work) Result {
-	req := w.Request
-	return Result{Receipt: copywork.Receipt{ID: w.ID, Kind: req.Kind, Sandbox: w.Sandbox, Path: req.Path.String()}}
+func (r *run) newResult() Result {
+	w := r.Work
+	receipt := copywork.Receipt{ID: w.ID, Kind: w.Request.Kind, Sandbox: w.Sandbox, Path: r.typedPath.String()}
+	if r.Resolution != nil {
+		receipt.Resolved = new(r.Resolution.Path)
+	}
+	return Result{Receipt: receipt}
 }
 
 // Run runs a work that has no commitment yet. It either records the result, or returns an Again.
 func (r *Runner) Run(ctx context.Context, task Task) (Result, *Again) {
-	untidy := task.Run > 1 && task.Work.Request.Kind.Uploads()
+	untidy := task.Run > 1 && task.Work.Request.Kind.Uploads() && !task.isUnresolved()
 	err := r.stuck.checkLimit(task.Work)
 	if handlers[task.Work.Request.Kind].run == nil {
 		err = errNoHandler(task.Work.Request.Kind)
@@ -161,6 +176,7 @@ func (r *Runner) Run(ctx context.Context, task Task) (Result, *Again) {
 		default:
 			err = runErr
 			untidy = run.untidy
+			task.Resolution = run.Resolution
 		}
 	}
 	if ctx.Err() != nil {
@@ -177,33 +193,49 @@ func (r *Runner) Run(ctx context.Context, task Task) (Result, *Again) {
 
 // inSandbox opens the sandbox and calls do. It opens the sandbox even for a canceled work, which must be cleaned up.
 func (r *run) inSandbox(do func() error) (err error) {
+	if r.sandbox, err = r.openSandbox(r.reach()); err != nil {
+		return err
+	}
+	defer func() { r.sandbox.Close() }() // resolve may open it anew
+	if r.isUnresolved() {
+		if err := r.resolve(); err != nil {
+			return err
+		}
+	}
+	if err := r.makeVolume(); err != nil {
+		return err
+	}
+	return do()
+}
+
+func (r *run) openSandbox(paths []copywork.Path) (*source.Sandbox, error) {
+	if r.handler.opensWholeSandbox {
+		paths = nil
+	}
+	return r.Sources.Open(r.Agent, r.Work.Sandbox, r.Work.Incarnation, paths...)
+}
+
+// makeVolume sets r.volume, through which a handler reaches the open sandbox.
+func (r *run) makeVolume() error {
 	req := r.Work.Request
 	access := mountAccess{
 		reach:         r.reach(),
 		oneFilesystem: req.Kind.Writes() || r.handler.previewsChange.holds(req),
 		addsEntries:   r.handler.addsEntries,
 	}
-	paths := access.reach
-	if r.handler.opensWholeSandbox {
-		paths = nil
+	r.ownerRule = newOwnerRule(r.handler, req, r.Resolution)
+	root, err := r.ownerRule.restrict(rootFor(r.sandbox, access))
+	if err != nil {
+		return copywork.AsError(err).Within("cannot look at " + r.sandbox.Name + ":/")
 	}
-	if r.sandbox, err = r.Sources.Open(r.Agent, r.Work.Sandbox, r.Work.Incarnation, paths...); err != nil {
-		return err
-	}
-	defer r.sandbox.Close()
-	r.volume = tree.Volume{
-		Root:   rootFor(r.sandbox, access),
-		Prefix: r.sandbox.Name + ":",
-		Owner:  &r.sandbox.Owner,
-		Limits: r.Limits,
-	}
+	r.volume = tree.Volume{Root: root, Prefix: r.sandbox.Name + ":", Owner: &r.sandbox.Owner, Limits: r.Limits}
 	if req.Kind.Writes() && len(r.sandbox.Mounts) > 0 {
-		r.volume.AllMounts = rootFor(r.sandbox, mountAccess{reach: []copywork.Path{{}}})
+		r.volume.AllMounts = allMounts(r.sandbox)
 	}
 	if asked := config.Size(req.MaxBytes); asked > 0 {
 		r.volume.Limits.Bytes = min(r.Limits.Bytes, asked)
 	}
-	return do()
+	return nil
 }
 
 // stillThere fails if what the work has pinned has stopped being its sandbox.
@@ -255,7 +287,7 @@ func (r *run) dispatch(ctx context.Context) error {
 
 // resetResult discards what earlier attempts have counted.
 func (r *run) resetResult() {
-	r.result = newResult(r.Work)
+	r.result = r.newResult()
 	if r.usesSandboxOwner() && r.sandbox != nil {
 		r.result.Receipt.Warning = r.sandbox.OwnerWarning
 	}

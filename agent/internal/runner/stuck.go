@@ -67,6 +67,10 @@ func (g *gate) pass(committing bool, write func() error) error {
 	return err
 }
 
+func (g *gate) Resolve(res Resolution) error {
+	return g.pass(false, func() error { return g.Journal.Resolve(res) })
+}
+
 func (g *gate) Commit(c Commitment) error {
 	return g.pass(true, func() error { return g.Journal.Commit(c) })
 }

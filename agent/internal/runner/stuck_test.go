@@ -12,9 +12,10 @@ import (
 
 type countingJournal struct{ writes *int }
 
-func (j countingJournal) Commit(Commitment) error { *j.writes++; return nil }
-func (j countingJournal) Record(Result)           { *j.writes++ }
-func (j countingJournal) DropPlan()               { *j.writes++ }
+func (j countingJournal) Resolve(Resolution) error { *j.writes++; return nil }
+func (j countingJournal) Commit(Commitment) error  { *j.writes++; return nil }
+func (j countingJournal) Record(Result)            { *j.writes++ }
+func (j countingJournal) DropPlan()                { *j.writes++ }
 
 func TestARunThatHangsIsLeftBehindAndCannotPublish(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

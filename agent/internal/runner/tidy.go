@@ -21,18 +21,23 @@ func Stages(kind copywork.Kind) bool { return op.Of(kind).Effect == op.ChangesFi
 // sweep removes the work's staging names, all of which lie on the way to its destination.
 func (r *run) sweep() error {
 	paths := r.reach()
-	err := change.Sweep(r.volume, r.Work.ID, paths[len(paths)-1])
+	v := r.volume
+	v.Root = unrestricted(v.Root) // a link's owner may have lost the right to go where the work has staged
+	err := change.Sweep(v, r.Work.ID, paths[len(paths)-1])
 	r.untidy = err != nil
 	return err
 }
 
 // Tidy removes the staging names of a work whose result was Untidy. The error that ended the work may last for a
 // while, so it keeps trying. Each try is made through limit, which bounds how many run at once.
-func (r *Runner) Tidy(ctx context.Context, work copywork.Work, limit func(try func() error) error) error {
+func (r *Runner) Tidy(ctx context.Context, work copywork.Work, res *Resolution, limit func(try func() error) error) error {
+	if work.Request.FollowLinks && res == nil {
+		return nil // a work stages nothing before its resolution is journaled
+	}
 	ctx, cancel := context.WithTimeout(ctx, tidyTimeout)
 	defer cancel()
 	try := func() error {
-		run := r.start(Task{Work: work, Agent: ctx})
+		run := r.start(Task{Work: work, Agent: ctx, Resolution: res})
 		var err error
 		if !run.watch(ctx, func() { err = run.inSandbox(run.sweep) }) {
 			return context.Cause(ctx)

@@ -18,6 +18,10 @@ import (
 // Where a copy or move lands depends on whether its destination is a directory. The scheduler assumes that it is, so
 // that many copies into one directory run side by side. Each such run then looks at the destination and calls
 // [Run.Locate]. If the assumption was wrong and hid a conflict, the job goes back to waiting.
+//
+// The paths of a work that follows links are unknown until a run has read the links and called [Run.Resolved]. Until
+// then the job may overlap anything, so later jobs wait for it. The job itself waits for every earlier change, which
+// may make or replace one of its links.
 
 // pathUse is what the scheduler knows of the paths that a job uses.
 type pathUse struct {
@@ -34,6 +38,14 @@ type pathUse struct {
 
 // startsInFence reports whether the job's run enters the fence first. An upload normally unpacks its input before.
 func (j *Job) startsInFence() bool { return !j.operation.HasInput() || j.stageInFence }
+
+// isUnresolved reports whether the job follows links that no run has read yet.
+func (j *Job) isUnresolved() bool { return j.work.Request.FollowLinks && j.resolution == nil }
+
+// targets returns the paths that the job reads or changes, once any links in them are resolved.
+func (j *Job) targets(isDirectory func(copywork.Path) bool) []copywork.Path {
+	return runner.Targets(j.resolution.Apply(j.work.Request), isDirectory)
+}
 
 // isDirectory reports whether path is a directory. The answer is yes until a run of the job has looked.
 func (j *Job) isDirectory(path copywork.Path) bool {
@@ -99,11 +111,17 @@ func excludeEachOther(a, b op.Fence) bool {
 
 // overlaps reports whether either job can see or change one of the other's targets.
 func (j *Job) overlaps(other *Job) bool {
+	if other.isUnresolved() {
+		return true
+	}
+	if j.isUnresolved() {
+		return other.operation.Fence == op.Exclusive
+	}
 	otherTargets := other.paths.targets
 	if otherTargets == nil {
-		otherTargets = runner.Targets(other.work.Request, j.isDirectory)
+		otherTargets = other.targets(j.isDirectory)
 	}
-	for _, ours := range runner.Targets(j.work.Request, j.isDirectory) {
+	for _, ours := range j.targets(j.isDirectory) {
 		for _, theirs := range otherTargets {
 			if j.reaches(ours, theirs) || other.reaches(theirs, ours) {
 				return true

@@ -11,6 +11,8 @@
 //     the same sandbox.
 //   - A work waits for all work in its sandbox that a crash left half published.
 //   - A work waits for earlier work on the same paths.
+//   - A work that follows links waits for every earlier change of its sandbox, and later work waits until it has read
+//     its links. After that it is a work on the paths to which they led.
 //   - A live read is not a job. It waits only for the staged and half-published work of its sandbox; see live.go.
 //
 // # Slots

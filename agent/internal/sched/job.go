@@ -41,6 +41,8 @@ type Job struct {
 	// finished is closed when the phase becomes reporting.
 	finished chan struct{}
 	paths    pathUse
+	// resolution is set once a run has followed the request's links.
+	resolution *runner.Resolution
 	// abortCause, if set, is why the work must end without taking effect.
 	abortCause error
 	// cancel ends the context of the latest run.

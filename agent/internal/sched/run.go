@@ -21,6 +21,8 @@ type Run struct {
 	FastPath bool
 	// StageInFence says that an earlier run asked for it. See [runner.Again].
 	StageInFence bool
+	// Resolution is set if an earlier run has followed the request's links.
+	Resolution *runner.Resolution
 	// RetryPolicy is shared by all the runs of the job.
 	RetryPolicy *runner.Backoff
 
@@ -36,6 +38,7 @@ func (s *Scheduler) newRun(j *Job) *Run {
 		Staged:       j.staged,
 		FastPath:     j.fastPath,
 		StageInFence: j.stageInFence,
+		Resolution:   j.resolution,
 		RetryPolicy:  j.retryPolicy,
 		scheduler:    s,
 		ackTimer:     j.ackTimer,
@@ -44,6 +47,22 @@ func (s *Scheduler) newRun(j *Job) *Run {
 
 // AcknowledgeNow sends the work's acknowledgement at once, if the fast path has put it off.
 func (r *Run) AcknowledgeNow() { fireNow(r.ackTimer) }
+
+// Resolved implements [runner.Turn].
+func (r *Run) Resolved(resolution *runner.Resolution) (free bool) {
+	s, j := r.scheduler, r.Job
+	s.change(func() {
+		j.resolution = resolution
+		free = !s.findBlocker(j)
+		j.paths.fenced = free && j.startsInFence()
+		for _, other := range s.jobs {
+			if other.paths.blocker == j {
+				other.paths.blocker = nil // the job may have been waiting only because j's paths were unknown
+			}
+		}
+	})
+	return free
+}
 
 // Locate implements [runner.Turn].
 func (r *Run) Locate(directories []copywork.Path) (free bool) {
@@ -54,7 +73,7 @@ func (r *Run) Locate(directories []copywork.Path) (free bool) {
 	if r.scheduler.findBlocker(j) {
 		return false
 	}
-	j.paths.targets = runner.Targets(j.work.Request, j.isDirectory)
+	j.paths.targets = j.targets(j.isDirectory)
 	return true
 }
 

@@ -66,7 +66,7 @@ func (s *Scheduler) start(j *Job) {
 	j.cancel = cancel
 	j.phase = running
 	j.cleanupOnly = j.abortCause != nil
-	j.paths = pathUse{fenced: !j.cleanupOnly && j.startsInFence()}
+	j.paths = pathUse{fenced: !j.cleanupOnly && !j.isUnresolved() && j.startsInFence()}
 	if j.cleanupOnly {
 		cancel(j.abortCause)
 	} else if j.quarantined {
@@ -85,8 +85,9 @@ func (s *Scheduler) AddOffered(offer link.Offer) *Job {
 }
 
 // AddQueued adds a work that the agent found in its queue as it started. The work runs once the hub offers it again.
-func (s *Scheduler) AddQueued(work copywork.Work, quarantined bool) {
-	s.add(&Job{work: work, phase: waiting, quarantined: quarantined})
+// resolution is nil unless the queue has one for the work.
+func (s *Scheduler) AddQueued(work copywork.Work, resolution *runner.Resolution, quarantined bool) {
+	s.add(&Job{work: work, resolution: resolution, phase: waiting, quarantined: quarantined})
 }
 
 // AddRecovering adds a work that had committed or ended before the agent stopped. The scheduler never starts it.
