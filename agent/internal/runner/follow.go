@@ -1,7 +1,11 @@
 package runner
 
-import "context"
+import (
+	"context"
+
+	"example.com/sluice/internal/tree/readfile"
+)
 
 func openFollow(_ context.Context, r *run) (opened, error) {
-	return nil, errNoHandler(r.Work.Request.Kind)
+	return readfile.OpenFollow(r.volume, r.Work.Request, r.Live.MaxScanBytes)
 }
