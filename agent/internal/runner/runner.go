@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"example.com/sluice/agent/internal/source"
+	"example.com/sluice/agent/internal/watch"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/config"
@@ -39,6 +40,7 @@ type Runner struct {
 	stuck stuck
 	// fullReplays counts the reads that have a full window; see replayWindow.
 	fullReplays atomic.Int32
+	watches     watch.Quota
 }
 
 // Task is one run of one work.

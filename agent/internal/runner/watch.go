@@ -1,7 +1,28 @@
 package runner
 
-import "context"
+import (
+	"context"
+	"errors"
+
+	"example.com/sluice/agent/internal/watch"
+	"example.com/sluice/internal/tree"
+)
 
 func openWatch(_ context.Context, r *run) (opened, error) {
-	return nil, errNoHandler(r.Work.Request.Kind)
+	return watch.Open(watch.Config{
+		Volume:      r.volume,
+		Request:     r.Work.Request,
+		Add:         addWatch,
+		Quota:       &r.watches,
+		Incarnation: r.sandbox.Incarnation,
+		MaxWatches:  r.Live.MaxWatches,
+	})
+}
+
+func addWatch(dir tree.Dir, inotify int, events uint32) (int, error) {
+	handle, err := handleOf(dir)
+	if errors.Is(err, errPassage) {
+		return watch.Unchanging, nil
+	}
+	return handle.Watch(inotify, events)
 }
