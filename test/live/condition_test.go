@@ -356,7 +356,11 @@ func conditionLastMoment(b conditionBox) {
 	b.fails("the removal", finish(), copywork.PreconditionFailed)
 
 	// The agent makes a missing parent after its last look at the condition, so only the rename can refuse this.
-	finish = conditionPauseAt(b.Workspace, "tree.parent", func() error { return b.write("/dir/file", "new", conditionCreate) })
+	finish = conditionPauseAt(
+		b.Workspace,
+		"tree.parent",
+		func() error { return b.write("/dir/file", "new", conditionCreate) },
+	)
 	testkit.WriteFile(b, b.Guest+"/dir/file", "guest")
 	b.fails("the create", finish(), copywork.PreconditionFailed)
 	treetest.Holds(b, b.Guest, "file=again", "dir/file=guest")
