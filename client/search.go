@@ -86,6 +86,9 @@ type search struct {
 
 func (s *search) receive(resp *http.Response) error {
 	err := s.decode(json.NewDecoder(resp.Body))
+	if e := s.receipt.Error; e != nil { // The search failed after its answer had begun.
+		return copywork.Errorf(e.Code, "%s", e.Message).WithRemedy(copywork.Printable(e.Remedy))
+	}
 	if s.stopped != nil || errors.Is(err, copywork.HubUnreachable) {
 		return err
 	}

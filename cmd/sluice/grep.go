@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -80,11 +81,15 @@ func (g *grep) run(cmd *cobra.Command, c *client.Client, pattern string, remote 
 		return err
 	}
 	inDirectory := entry.Type == copywork.TypeDir
+	lineBuffered := isTerminal(os.Stdout)
 	var receipt copywork.Receipt
 	err = toStdout(cmd, func(w io.Writer) error {
 		g.out = bufio.NewWriter(w)
 		receipt, err = c.Search(cmd.Context(), remote, pattern, g.SearchOptions, func(match copywork.Match) error {
-			return g.print(match, remote.Path, inDirectory)
+			if err := g.print(match, remote.Path, inDirectory); err != nil || !lineBuffered {
+				return err
+			}
+			return g.out.Flush()
 		})
 		return errors.Join(err, g.out.Flush())
 	})
@@ -95,7 +100,7 @@ func (g *grep) run(cmd *cobra.Command, c *client.Client, pattern string, remote 
 	case len(receipt.Limits) > 0:
 		return copywork.Errorf(copywork.LimitExceeded, "the result is incomplete, since the search hit a limit (%s)",
 			strings.Join(receipt.Limits, ", ")).
-			WithRemedy("Narrow the search, or raise the limit under [live] in agent.toml.")
+			WithRemedy("Narrow the search, or raise that setting in agent.toml.")
 	case receipt.SkippedTotal > 0:
 		return cli.Status(grepFailed)
 	case g.previous.Line == 0:

@@ -1,7 +1,16 @@
 package runner
 
-import "context"
+import (
+	"context"
+
+	"example.com/sluice/internal/tree/search"
+)
 
 func openSearch(_ context.Context, r *run) (opened, error) {
-	return nil, errNoHandler(r.Work.Request.Kind)
+	return search.Open(r.volume, r.Work.Request, search.Limits{
+		Timeout:   r.Live.SearchTimeout,
+		Matches:   r.Live.MaxSearchMatches,
+		LineBytes: r.Live.MaxSearchLineBytes,
+		Bytes:     r.Live.MaxSearchBytes,
+	})
 }

@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
@@ -9,6 +10,8 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/broker"
+	"example.com/sluice/internal/blob"
+	"example.com/sluice/internal/live"
 	"example.com/sluice/internal/wire"
 )
 
@@ -34,40 +37,91 @@ func (a *API) search(c *call, _ searchRoute) error {
 }
 
 // sendMatches answers with one JSON object, which it writes as the matches come, so that the hub holds few at a time.
+// The answer begins with the first match, so a search that fails before then gets an error's status. While no match
+// comes, sendMatches sends a space now and then, which a JSON parser skips.
 func sendMatches(c *call, read *broker.LiveRead) error {
-	c.w.Header().Set("Content-Type", "application/json")
-	c.w.Header().Set("X-Accel-Buffering", "no")
-	c.start(http.StatusOK)
-	defer c.sending.interruptOn(c.ctx)()
-	matches := newLineReader[copywork.Match](read, maxLine)
-	out := bytes.NewBufferString(`{"items":[`)
+	stopInterrupting := c.sending.interruptOn(c.ctx)
+	defer stopInterrupting()
+	answer := &searchAnswer{c: c}
+	answer.WriteString(`{"items":[`)
+	err := answer.relay(newLineReader[copywork.Match](read, maxLine))
+	if errors.Is(err, io.EOF) {
+		return answer.end(read.Work.CurrentReceipt())
+	}
+	if c.status == 0 {
+		return err
+	}
+	stopInterrupting()
+	read.Close(c.whyStopped(err))
+	c.ctx = context.WithoutCancel(c.ctx)
+	_ = answer.end(read.Work.CurrentReceipt())
+	return err
+}
+
+// searchAnswer holds the part of an answer that has not been sent yet.
+type searchAnswer struct {
+	bytes.Buffer
+	c *call
+}
+
+// relay passes on the matches. After the last, it returns io.EOF.
+func (a *searchAnswer) relay(matches *lineReader[copywork.Match]) error {
+	next := func(ctx context.Context) (copywork.Match, error) {
+		match, _, err := matches.next(ctx)
+		return match, err
+	}
+	heartbeat := func() error {
+		a.WriteString(" ")
+		return a.flush()
+	}
+	encoder := json.NewEncoder(a)
 	for separator := ""; ; separator = "," {
-		match, _, err := matches.next(c.ctx)
-		if errors.Is(err, io.EOF) {
-			break
+		var match copywork.Match
+		var err error
+		if matches.hasLine() {
+			match, err = next(a.c.ctx)
+		} else {
+			match, err = blob.WithHeartbeat(a.c.ctx, live.Heartbeat, heartbeat, next)
 		}
 		if err != nil {
 			return err
 		}
-		out.WriteString(separator)
-		if err := json.NewEncoder(out).Encode(match); err != nil {
+		a.WriteString(separator)
+		if err := encoder.Encode(match); err != nil {
 			return err
 		}
 		if matches.hasLine() {
 			continue
 		}
-		if err := c.writeAndFlush(out.Bytes()); err != nil {
+		if err := a.flush(); err != nil {
 			return err
 		}
-		out.Reset()
 	}
-	receipt := read.Work.CurrentReceipt()
-	summary, err := json.Marshal(wire.SearchSummary{Truncated: len(receipt.Limits) > 0, Receipt: receipt})
+}
+
+func (a *searchAnswer) flush() error {
+	if a.c.status == 0 {
+		a.c.w.Header().Set("Content-Type", "application/json")
+		a.c.w.Header().Set("X-Accel-Buffering", "no")
+		a.c.start(http.StatusOK)
+	}
+	defer a.Reset()
+	return a.c.writeAndFlush(a.Bytes())
+}
+
+// end sends the fields that follow the matches. If the search has failed, the receipt says why, and the object is
+// left open, so that no parser takes the answer for a success.
+func (a *searchAnswer) end(receipt copywork.Receipt) error {
+	done := receipt.State == copywork.StateDone
+	summary, err := json.Marshal(wire.SearchSummary{Truncated: !done || len(receipt.Limits) > 0, Receipt: receipt})
 	if err != nil {
 		return err
 	}
-	out.WriteString("],")
-	out.Write(summary[len("{"):])
-	out.WriteString("\n")
-	return c.write(out.Bytes())
+	a.WriteString("],")
+	a.Write(summary[len("{") : len(summary)-len("}")])
+	if done {
+		a.WriteString("}")
+	}
+	a.WriteString("\n")
+	return a.flush()
 }
