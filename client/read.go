@@ -131,6 +131,12 @@ func (f *fileRead) receive(resp *http.Response) error {
 	if json.Unmarshal([]byte(resp.Header.Get(wire.HeaderShape)), &shape) != nil || rangeIgnored {
 		return f.notAHub(resp)
 	}
+	// Only a live read names its provider. Any other answer may be from a hub that ignores If-Match.
+	isLive := resp.Header.Get(wire.HeaderProvider) != ""
+	wantsETag := f.opts.IfMatch != "" && f.opts.IfMatch != copywork.AnyETag
+	if wantsETag && !isLive && resp.Header.Get("ETag") != quoted(f.opts.IfMatch) {
+		return errHubTooOld("it has ignored If-Match")
+	}
 	f.result.Size = shape.Size
 	if err := f.skipDelivered(resp.Body, isRange && f.isWhole()); err != nil {
 		return err

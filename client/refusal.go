@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -82,8 +83,19 @@ func (c *Client) hubRefusal(r request, status int, problem wire.Problem) error {
 	case r.midway && r.method == http.MethodGet && problem.Code == copywork.Busy && problem.Receipt == nil:
 		// The hub is short of something for the moment. The work has not failed, so the client must not cancel it yet.
 		return c.unreachable(errors.New(problem.Detail))
+	case unknownToHub.MatchString(problem.Detail) && problem.Receipt == nil:
+		return errHubTooOld(problem.Detail)
 	}
 	return copywork.Errorf(problem.Code, "%s", problem.Detail).WithRemedy(copywork.Printable(problem.Remedy))
+}
+
+// unknownToHub matches the words with which a hub refuses a route, a parameter or a field that it does not know.
+var unknownToHub = regexp.MustCompile(`^(the API has no such route|"\w+" is not a parameter of this route|` +
+	`the body is not the JSON that this route takes: unknown field)`)
+
+func errHubTooOld(detail string) error {
+	return copywork.Errorf(copywork.Unsupported, "the hub does not support this request: %s", detail).
+		WithRemedy("Nothing was changed. Upgrade the hub, or check url in client.toml.")
 }
 
 // proxyRefusal returns the error for a response that has no problem document, and that a repeat would get again.
