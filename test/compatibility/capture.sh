@@ -37,16 +37,25 @@ sluice cp -q --id sample --compress never small box:/small
 sluice cp -q large box:/large
 sluice cp --detach --keep $ages box:/small >"$out/small.work"
 sluice ticket get --ttl $ages --reusable box:/large >"$out/large.link"
+
+# The receipt of a live read. Asking for it makes the hub store it.
+api() { curl -fsS --cacert hub/ca/root.pem -H "Authorization: Bearer $key" "$@"; }
+key=$(sluice-hub admin-key --state-dir hub 2>/dev/null)
+file=https://127.0.0.1:17443/v1/sandboxes/box/file
+api -o /dev/null -w '%header{Sluice-Work}\n' "$file?path=/large&lines=2-3" >"$out/live.work"
+sluice work show "$(cat "$out/live.work")" >/dev/null
 sluice-hub backup --state-dir hub "$dir/backup.tar" >/dev/null 2>&1
 gzip -9 <backup.tar >"$out/backup.tar.gz"
 
-# A tree that is about to be published, and a file that waits behind it.
+# A tree that is about to be published, and two files that wait behind it. The second has a condition.
 mkdir tree
 cp small tree/
 touch crash/agent.planned
 sluice cp --detach tree box:/tree >"$out/planned.work"
 await test -e crash/agent.planned.reached
 sluice cp --detach --compress never large box:/waiting >"$out/waiting.work"
+api -T small -H "If-Match: \"$(sha256sum small | cut -c-64)\"" -o /dev/null -w '%header{Sluice-Work}\n' \
+	"$file?path=/small&detach=true&follow_links=true" >"$out/conditional.work"
 
 # As a power cut would leave them, SQLite's log included.
 kill -9 $daemons

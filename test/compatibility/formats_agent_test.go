@@ -32,6 +32,12 @@ func TestAQueueOpensWhole(t *testing.T) {
 		testkit.Must(t, err)
 		defer q.Close()
 		open, err := q.Unretired()
+		if len(open) == 3 && s.has("conditional.work") {
+			s.isConditional(open[2].Work)
+			open = open[:2]
+		} else if s.has("conditional.work") {
+			t.Errorf("the queue has %d works, and not three", len(open))
+		}
 		if err != nil || len(open) != 2 || q.SetAside() != "" {
 			t.Fatalf("the queue has %+v: %v", open, err)
 		}

@@ -1,12 +1,16 @@
 package compatibility
 
 import (
+	"crypto/sha256"
+	"database/sql"
 	"fmt"
 	"io"
+	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -44,6 +48,12 @@ func eachSample(t *testing.T, test func(*testing.T, sample)) {
 
 func (s sample) read(name string) string {
 	return strings.TrimSpace(testkit.ReadFile(s.t, filepath.Join(s.from, name)))
+}
+
+// has reports whether the sample has a file that only later versions of capture.sh make.
+func (s sample) has(name string) bool {
+	_, err := os.Stat(filepath.Join(s.from, name))
+	return err == nil
 }
 
 // serve starts a hub on a state directory, with other ports and the sample's admin key.
@@ -88,6 +98,12 @@ func (s sample) knowsItsFleet(r *rig.Rig) {
 	) != 2 {
 		t.Errorf("the receipts of the copies in are %q", done)
 	}
+	if s.has("live.work") {
+		got := r.Sluice("work", "show", "--json", s.read("live.work")).OK().Receipt()
+		if got.State != copywork.StateDone || got.Path != "/large" || got.Bytes != int64(len("2\n3\n")) {
+			t.Errorf("the receipt of the live read is %+v", got)
+		}
+	}
 	token, err := link.ParseJoinToken(s.read("token"))
 	testkit.Must(t, err)
 	token.Address = r.Link
@@ -115,7 +131,38 @@ func TestAHubOpensWhole(t *testing.T) {
 			}
 		}
 		s.knowsItsFleet(r)
+		if s.has("conditional.work") {
+			s.keepsTheCondition(r)
+		}
 	})
+}
+
+// keepsTheCondition has the hub write the record of the conditional write anew, and reads what it has written.
+func (s sample) keepsTheCondition(r *rig.Rig) {
+	id := s.read("conditional.work")
+	cancel, err := http.NewRequestWithContext(s.t.Context(), http.MethodDelete, r.URL+"/v1/work/"+id+"?wait=0s", nil)
+	testkit.Must(s.t, err)
+	cancel.Header.Set("Authorization", "Bearer "+r.Config.Key)
+	resp, err := r.HTTP().Do(cancel)
+	testkit.Must(s.t, err)
+	testkit.Must(s.t, resp.Body.Close())
+	r.Hub.Stop().OK()
+
+	db, err := sql.Open("sqlite", filepath.Join(r.HubDir, "hub.db"))
+	testkit.Must(s.t, err)
+	defer db.Close()
+	var record string
+	const query = `SELECT record FROM work WHERE id = ? AND record LIKE '%"cancel"%'`
+	testkit.Must(s.t, db.QueryRowContext(s.t.Context(), query, id).Scan(&record))
+	s.isConditional(rig.Decode[copywork.Work](s.t, record))
+}
+
+func (s sample) isConditional(w copywork.Work) {
+	digest := fmt.Sprintf("%x", sha256.Sum256([]byte("small\n")))
+	if w.ID != s.read("conditional.work") || !w.Request.FollowLinks ||
+		!slices.Equal(w.Request.Condition.IfMatch, []string{digest}) {
+		s.t.Errorf("the conditional write is %+v", w)
+	}
 }
 
 func TestABackupRestores(t *testing.T) {

@@ -24,14 +24,20 @@ import (
 
 var capture = flag.String("capture", "", "add a sample of this name to testdata")
 
-// Each folder in testdata has the database and the bucket that one release made of the
-// first sample in test/compatibility. A sample is never changed; a new format gets a new one.
-const firstSample = "../compatibility/testdata/formats/7480208"
+// singleHubOf returns the folder of the single hub from which a sample was migrated. Each folder in testdata has the
+// database and the bucket that one release made of its namesake in test/compatibility. A sample is never changed; a new
+// format gets a new one.
+func singleHubOf(sample string) string {
+	if sample == "first" {
+		sample = "7480208"
+	}
+	return filepath.Join("../compatibility/testdata/formats", sample)
+}
 
 // sampleHub unpacks that hub, and names a new database in its hub.toml.
 func (w backends) sampleHub(t *testing.T, prefix string) (hubDir, database string) {
 	dir := testkit.TempDir(t)
-	rig.Run(t, rig.Command("tar", nil, "-C", dir, "-xzf", firstSample+"/state.tar.gz", "hub")).OK()
+	rig.Run(t, rig.Command("tar", nil, "-C", dir, "-xzf", singleHubOf(prefix)+"/state.tar.gz", "hub")).OK()
 	hubDir, database = filepath.Join(dir, "hub"), servers.NewDatabase(t, w.postgres.Address)
 	ports := strings.NewReplacer(":17443", ":"+testkit.FreePort(t), ":17444", ":"+testkit.FreePort(t))
 	engines := fmt.Sprintf("store = %q\nspool = \"s3://%s/%s\"\ns3_endpoint = \"http://%s\"\n",
@@ -75,10 +81,10 @@ func (w backends) samplesOpenWhole(t *testing.T) {
 	}
 	samples, err := os.ReadDir("testdata")
 	testkit.Must(t, err)
-	noted := func(name string) string {
-		return strings.TrimSpace(testkit.ReadFile(t, filepath.Join(firstSample, name)))
-	}
 	for _, sample := range samples {
+		noted := func(name string) string {
+			return strings.TrimSpace(testkit.ReadFile(t, filepath.Join(singleHubOf(sample.Name()), name)))
+		}
 		hubDir, database := w.sampleHub(t, sample.Name())
 		for _, gone := range []string{"hub.db", "hub.db-wal", "spool"} {
 			testkit.Must(t, os.RemoveAll(filepath.Join(hubDir, gone)))
@@ -103,6 +109,14 @@ func (w backends) samplesOpenWhole(t *testing.T) {
 			OK().
 			Receipt(); got.State != copywork.StateStaged {
 			t.Errorf("the staged work is %+v", got)
+		}
+		if sample.Name() != "first" {
+			live := r.Sluice("work", "show", "--json", noted("live.work")).OK().Receipt()
+			conditional := r.Sluice("work", "show", "--json", noted("conditional.work")).OK().Receipt()
+			conditions := servers.Exec(t, w.postgres.Address, database, `SELECT FROM work WHERE record LIKE '%"if_match"%'`)
+			if live.State != copywork.StateDone || conditional.State != copywork.StateStaged || conditions != 1 {
+				t.Errorf("the live read is %+v, and %d works have a condition: %+v", live, conditions, conditional)
+			}
 		}
 		ticket, err := url.Parse(noted("large.link"))
 		testkit.Must(t, err)
