@@ -53,6 +53,7 @@ func TestCluster(t *testing.T) {
 		"MistakesAreNamed":               w.mistakesAreNamed,
 		"LiveReadsCrossReplicas":         w.liveReadsCrossReplicas,
 		"AReadSeesAStagedWrite":          w.aReadSeesAStagedWrite,
+		"FollowsAndWatchesCrossReplicas": w.followsAndWatchesCrossReplicas,
 		"UnreachableReplicas":            w.unreachableReplicas,
 		"OnlyAReplicaMayRelay":           w.onlyAReplicaMayRelay,
 		"SamplesOpenWhole":               w.samplesOpenWhole,

@@ -201,7 +201,7 @@ func (w backends) allWorksWithoutNotifications(t *testing.T) {
 	finish := s.upload(s.on(1), "f", content)
 	s.Sluice("sandbox", "ls").OK()
 	testkit.Must(t, finish())
-	if got := s.want(s.do("GET "+s.fileAt(2, "f"), nil), 200).body; got != content {
+	if got := s.want(s.do("GET "+s.routeAt(2, "archive?path=/"), nil), 200).body; !strings.Contains(got, content) {
 		t.Errorf("%d other bytes came back", len(got))
 	}
 	// The agent must hear of a cancel, though the work's place in the order is the same.

@@ -68,7 +68,7 @@ func (w backends) aKilledReplicaFailsNoCopy(t *testing.T) {
 func (w backends) aDeadReplicasHostsGoOffline(t *testing.T) {
 	s := start(t, w.engines(), "")
 	s.Agent.Pause()
-	reading := begin(func() reply { return s.do("GET "+s.fileAt(1, "f")+"&wait=1s", nil) })
+	reading := begin(func() reply { return s.do("GET "+s.routeAt(1, "archive?path=/&wait=1s"), nil) })
 	testkit.Eventually(t, "the work is open", func() bool { return w.rows(s, `SELECT FROM work WHERE open = 1`) == 1 })
 	s.Replicas[0].Kill()
 	s.want(reading(), 503, "provider_offline")
@@ -85,11 +85,12 @@ func (w backends) aRollingRestartFailsNoCopy(t *testing.T) {
 		c := s.Client(s.Config)
 		copies.Go(func() {
 			for round := 0; !stop.Load(); round++ {
-				var back strings.Builder
+				var back, live strings.Builder
 				want, at := content[round%100:size], inBox(fmt.Sprint(worker))
 				_, writeErr := c.WriteFile(t.Context(), at, struct{ *strings.Reader }{strings.NewReader(want)}, client.Options{})
-				_, readErr := c.ReadFile(t.Context(), at, &back, client.Options{})
-				if err := errors.Join(writeErr, readErr); err != nil || back.String() != want {
+				_, readErr := c.ReadFile(t.Context(), at, &back, throughSpool)
+				_, liveErr := c.Read(t.Context(), at, &live, client.ReadOptions{})
+				if err := errors.Join(writeErr, readErr, liveErr); err != nil || back.String() != want || live.String() != want {
 					t.Errorf("copy %d of %d bytes: %v", round, size, err)
 					return
 				}

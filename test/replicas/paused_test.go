@@ -93,13 +93,16 @@ func (s *fixture) upload(c *client.Client, name, content string) (finish func() 
 	return func() error { source.release(); return result() }
 }
 
+// throughSpool makes ReadFile a durable copy out, because the live path takes no patterns.
+var throughSpool = client.Options{Exclude: []string{"nothing"}}
+
 // download starts a copy out with the Go client, and returns when it is halfway.
 func (s *fixture) download(c *client.Client, name, content string) (finish func() error) {
 	s.t.Helper()
 	testkit.WriteFile(s.t, filepath.Join(s.Box, name), content)
 	sink := halting(s.t, content)
 	result := begin(func() error {
-		_, err := c.ReadFile(s.t.Context(), inBox(name), sink, client.Options{})
+		_, err := c.ReadFile(s.t.Context(), inBox(name), sink, throughSpool)
 		if err == nil && sink.at != len(content) {
 			err = io.ErrUnexpectedEOF
 		}

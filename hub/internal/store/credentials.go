@@ -86,7 +86,12 @@ func (c Credentials[T, P]) Issue(ctx context.Context, record T, idempotency Idem
 
 // Get returns the record with this id.
 func (c Credentials[T, P]) Get(ctx context.Context, id string) (T, error) {
-	return cached(c.store, cacheKey{query: c.table, subject: id}, nil, func() (T, error) { return c.get(ctx, c.store, id) })
+	return cached(
+		c.store,
+		cacheKey{query: c.table, subject: id},
+		nil,
+		func() (T, error) { return c.get(ctx, c.store, id) },
+	)
 }
 
 // List returns up to limit records whose ids sort after the given one.
