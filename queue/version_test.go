@@ -1,0 +1,42 @@
+package queue
+
+import (
+	"path/filepath"
+	"testing"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/testkit"
+)
+
+func TestTheVersionIsRaisedOnlyWhileOpenWorkMayNeedIt(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "queue.db")
+	q := openQueue(t, path)
+	hasVersion := func(want string) {
+		t.Helper()
+		testkit.Must(t, q.Close())
+		q = openQueue(t, path)
+		testkit.Must(t, q.view(func(tx *bolt.Tx) error {
+			if got := string(tx.Bucket(metaBucket).Get(versionKey)); got != want {
+				t.Errorf("the version is %s, want %s", got, want)
+			}
+			return nil
+		}))
+	}
+	for id, req := range map[string]copywork.Request{
+		"links":     {FollowLinks: true},
+		"condition": {Condition: copywork.Condition{IfMatch: []string{"*"}}},
+		"depth":     {Selection: copywork.Selection{MaxDepth: 1}},
+		"gitignore": {Selection: copywork.Selection{GitIgnore: true}},
+	} {
+		testkit.Must(t, q.Add(copywork.Work{ID: "plain-" + id}, nil))
+		hasVersion("1")
+		testkit.Must(t, q.AddBegun(copywork.Work{ID: id, Request: req}))
+		testkit.Must(t, q.Retire("plain-"+id, nil, time.Now()))
+		hasVersion("2")
+		testkit.Must(t, q.Retire(id, nil, time.Now()))
+		hasVersion("1")
+	}
+}

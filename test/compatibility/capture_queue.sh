@@ -1,0 +1,37 @@
+#!/bin/sh
+# Captures an agent's queue of version 2, which it has only while it holds a conditional or link-following work.
+# It must run as root, to give a link to another user.
+#
+#   go build -tags crashpoints -o BIN/ ./cmd/...
+#   sh test/compatibility/capture_queue.sh BIN >test/compatibility/testdata/queue-2.db.gz
+set -eu
+PATH=$(cd "$1" && pwd):$PATH
+dir=$(mktemp -d)
+daemons=
+trap 'kill -9 $daemons 2>/dev/null || true; rm -rf "$dir"' EXIT
+cd "$dir"
+mkdir -p crash sandboxes/box/real
+export SLUICE_CONFIG="$dir/hub/client.toml" SLUICE_CRASH_DIR="$dir/crash"
+await() { for _ in $(seq 300); do "$@" >/dev/null 2>&1 && return || sleep 0.1; done; "$@"; }
+
+sluice-hub init --state-dir hub --host 127.0.0.1 --api-port 17445 --link-port 17446 >/dev/null
+sluice-hub serve --state-dir hub >hub.log 2>&1 &
+daemons=$!
+await sluice provider ls
+sluice token create | sluice-agent enroll --state-dir agent --token-file - --name host >/dev/null
+printf 'state_dir = "%s/agent"\n[[source]]\ntype = "dir"\npath = "%s/sandboxes"\n' "$dir" "$dir" >agent.toml
+sluice-agent run --config agent.toml >agent.log 2>&1 &
+daemons="$daemons $!"
+
+# A conditional write through a user's link, which is about to be published.
+ln -s real sandboxes/box/link
+chown -h 1000 sandboxes/box/link sandboxes/box/real
+await sluice stat box:/
+touch crash/agent.planned
+echo new | sluice write --create --follow-links box:/link/file >write.log 2>&1 &
+daemons="$daemons $!"
+await test -e crash/agent.planned.reached
+
+kill -9 $daemons
+wait
+gzip -9 <agent/queue.db

@@ -1,0 +1,49 @@
+package compatibility
+
+import (
+	"path/filepath"
+	"testing"
+
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/testkit"
+	"example.com/sluice/internal/tree/change"
+	"example.com/sluice/queue"
+	"example.com/sluice/test/internal/rig"
+)
+
+// queueOfVersion2 returns the sample that capture_queue.sh made.
+func queueOfVersion2(t *testing.T) string {
+	return rig.Run(t, rig.Command("gzip", nil, "-dc", "testdata/queue-2.db.gz")).OK().Stdout
+}
+
+// queuedWork reads the one open work of the queue at path.
+func queuedWork(t *testing.T, path string) queue.Record {
+	q, err := queue.Open(path)
+	testkit.Must(t, err)
+	defer q.Close()
+	open, err := q.Unretired()
+	if err != nil || len(open) != 1 || q.SetAside() != "" {
+		t.Fatalf("the queue has %+v: %v", open, err)
+	}
+	return open[0]
+}
+
+func TestAQueueOfVersion2OpensWhole(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(testkit.TempDir(t), "queue.db")
+	testkit.WriteFile(t, path, queueOfVersion2(t))
+	record := queuedWork(t, path)
+	if r := record.Work.Request; !r.FollowLinks || len(r.Condition.IfNoneMatch) != 1 || r.Path.String() != "/link/file" {
+		t.Errorf("the request is %+v", r)
+	}
+	commitment := survives[struct {
+		Plan    change.Plan      `json:"plan"`
+		Receipt copywork.Receipt `json:"receipt"`
+	}](t, record.Plan)
+	if plan := commitment.Plan; plan.Target.String() != "/real/file" || len(plan.Condition.IfNoneMatch) != 1 {
+		t.Errorf("the plan is %+v", plan)
+	}
+	// The resolution's type is internal to the agent. A test in agent/internal/runner reads this same text.
+	const resolution = `{"path":"/real/file","user_links":[{"path":"/link","uid":1000}]}`
+	rig.Equal(t, "the resolution", string(record.Resolution), resolution)
+}
