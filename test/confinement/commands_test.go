@@ -69,6 +69,9 @@ var programs = []command{
 	cli("ls -R BOX:PATH", asListed),
 	cli("stat BOX:PATH", asItself),
 	cli("cat BOX:PATH", asFile),
+	cli("cat BOX:PATH --bytes 1-2", asFile),
+	cli("cat BOX:PATH --tail 1", asFile),
+	cli("write BOX:PATH", asDestination),
 	cli("rm -r BOX:PATH", asItself),
 	cli("mkdir BOX:PATH", asDir),
 	cli("mv BOX:PATH BOX:/moved", asItself),
@@ -99,6 +102,8 @@ type fixture struct {
 	http *http.Client
 	// archive is the body of every upload. Like the local "tree", it has dir/file.
 	archive []byte
+	// followLinks makes every command follow links.
+	followLinks bool
 }
 
 func start(t *testing.T) *fixture {
@@ -116,6 +121,9 @@ func cli(line string, want answers) command {
 		args := strings.Fields(line)
 		for i := range args {
 			args[i] = fill.Replace(args[i])
+		}
+		if s.followLinks {
+			args = append(args, "--follow-links")
 		}
 		cmd := s.Command(args...)
 		cmd.Stdin = bytes.NewReader(s.archive)
@@ -151,12 +159,11 @@ func ticket(direction string, want answers) command {
 func route(line string, want answers) command {
 	method, target, _ := strings.Cut(line, " ")
 	return command{line, want, func(s *fixture, box, path string) outcome {
-		return s.request(
-			method,
-			s.URL+"/v1/sandboxes/"+box+"/"+strings.Replace(target, "PATH", url.QueryEscape(path), 1),
-			s.Config.Key,
-			nil,
-		)
+		address := s.URL + "/v1/sandboxes/" + box + "/" + strings.Replace(target, "PATH", url.QueryEscape(path), 1)
+		if s.followLinks {
+			address += "&follow_links=true"
+		}
+		return s.request(method, address, s.Config.Key, nil)
 	}}
 }
 

@@ -30,6 +30,9 @@ var onTheirDirectory = []command{
 	route("DELETE file?recursive=true&path=PATH", asItself),
 }
 
+// takesPathAway matches the commands that remove or move their path.
+var takesPathAway = regexp.MustCompile(`^(rm |mv BOX:PATH|DELETE |POST move.*path=PATH)`)
+
 func TestHostileGuest(t *testing.T) {
 	t.Parallel()
 	s := start(t)
@@ -80,7 +83,9 @@ func (s *fixture) meet(c command, tree hostile.Tree, planted, path string, want 
 }
 
 func (s *fixture) meetAll(trees []hostile.Tree) {
+	plain := s.plainAnswers()
 	for _, tree := range trees {
+		s.run(tree.Name+", following links", func(s *fixture) { s.meetFollowing(tree, plain) })
 		s.run(tree.Name, func(s *fixture) { s.meetEverywhere(tree) })
 	}
 }
@@ -119,7 +124,7 @@ func (s *fixture) linkAnywhere() {
 		}
 		// To the kernel, either ending is a reason to follow the link.
 		s.meet(c, hostile.LinkToDir, "/dir", "/dir/", want)
-		if regexp.MustCompile(`^(rm |mv BOX:PATH|DELETE |POST move.*path=PATH)`).MatchString(c.name) {
+		if takesPathAway.MatchString(c.name) {
 			want = copywork.InvalidPath // these take no contents
 		}
 		s.meet(c, hostile.LinkToDir, "/dir", "/dir/.", want)

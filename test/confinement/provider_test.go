@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"os/exec"
+	"path"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -38,13 +38,22 @@ func startRogueProvider(t *testing.T) *rogueProvider {
 
 func (p *rogueProvider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	a := p.answer.Load()
-	if !strings.HasSuffix(r.URL.Path, "/content") {
-		receipt := a.receipt
-		receipt.ID, receipt.Kind = "work", copywork.KindOut
-		receipt.End(receipt.Err())
+	receipt := a.receipt
+	receipt.ID = "work"
+	receipt.Kind = copywork.KindOut
+	receipt.End(receipt.Err())
+	w.Header().Set(wire.HeaderWork, receipt.ID)
+	switch path.Base(r.URL.Path) {
+	case "content", "file", "stat":
+		a.sendBlob(w)
+	case "list":
+		_ = json.NewEncoder(w).Encode(map[string]any{"items": []json.RawMessage{a.blob}, "receipt": receipt})
+	default:
 		_ = json.NewEncoder(w).Encode(receipt)
-		return
 	}
+}
+
+func (a *answer) sendBlob(w http.ResponseWriter) {
 	w.Header().Set(wire.HeaderShape, fmt.Sprintf(`{"format": %q}`, a.format))
 	w.Header().Set(wire.HeaderGeneration, "1")
 	w.Header().Set(wire.HeaderDigest, wire.FormatDigest(fmt.Sprintf("%x", sha256.Sum256(a.blob))))

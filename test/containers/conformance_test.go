@@ -38,6 +38,8 @@ type subject struct {
 	inside string
 	// ownDisk says that the folder is on a filesystem that the host has no other way to.
 	ownDisk bool
+	// followLinks makes the operations of the hostile trees and of the race follow links.
+	followLinks bool
 }
 
 func (s subject) at(rel string) client.Remote {
@@ -95,12 +97,13 @@ func conformContainer(t *testing.T, e *engine) {
 func (s subject) conform(t *testing.T) {
 	s.client = s.Client(s.Config)
 	for name, test := range map[string]func(subject){"files": subject.files, "hostile": subject.hostile,
-		"race": subject.race} {
-		if name == "race" && s.guest == nil {
+		"race": subject.race, "hostile-following": subject.hostile, "race-following": subject.race} {
+		if strings.HasPrefix(name, "race") && s.guest == nil {
 			continue // nothing runs in it
 		}
 		t.Run(name, func(t *testing.T) {
 			s := s
+			s.followLinks = strings.HasSuffix(name, "-following")
 			s.T, s.path, s.inside, s.dir = t, s.path+"/"+name, s.inside+"/"+name, s.dir+"/"+name
 			_, err := s.client.Mkdir(t.Context(), s.at(""), client.Options{})
 			testkit.Must(t, err)
@@ -172,7 +175,7 @@ type operation struct {
 	do   func(ctx context.Context, c *client.Client, at client.Remote, out io.Writer) error
 }
 
-func operations(t testing.TB) []operation {
+func operations(t testing.TB, followLinks bool) []operation {
 	type answers = map[hostile.Kind]copywork.Code
 	const link, mount, noDir = copywork.Symlink, copywork.MountBoundary, copywork.NotADirectory
 	asFile := answers{
@@ -189,7 +192,8 @@ func operations(t testing.TB) []operation {
 		hostile.HardLink: noDir,
 	}
 	asItself := answers{hostile.Mount: mount}
-	archive, opts := treetest.Tar(t, nil, "dir/file=new", "file=new"), client.Options{NoFsync: true, Recursive: true}
+	archive := treetest.Tar(t, nil, "dir/file=new", "file=new")
+	opts := client.Options{NoFsync: true, Recursive: true, FollowLinks: followLinks}
 	below := func(at client.Remote, rel string) client.Remote { at.Path += rel; return at }
 	errOf := func(_ copywork.Receipt, err error) error { return err }
 	return []operation{
@@ -231,7 +235,7 @@ func (s subject) hostile() {
 		if s.ownDisk && (tree.Kind != hostile.Link || tree.Name == hostile.SharedLink.Name) {
 			continue
 		}
-		for j, op := range operations(s.T) {
+		for j, op := range operations(s.T, s.followLinks) {
 			dir := fmt.Sprintf("%d-%d", i, j)
 			s.asGuest(func() { tree.Plant(s.T, host, s.dir+"/"+dir+"/dir") })
 			var out strings.Builder
@@ -240,7 +244,12 @@ func (s subject) hostile() {
 			if op.name == "write" && tree.Name == "link that stays inside" {
 				want = copywork.Symlink // a link to one of the sandbox's directories is not replaced
 			}
-			if want == "" && err != nil || want != "" && !errors.Is(err, want) {
+			if s.followLinks && tree.Kind == hostile.Link && op.name != "walk" && op.name != "remove" {
+				// Where the link leads depends on the source, and on what earlier operations have made there.
+				if errors.Is(err, copywork.Internal) || tree.Loops && !errors.Is(err, copywork.Symlink) {
+					s.T.Errorf("%s on a %s: %v", op.name, tree.Name, err)
+				}
+			} else if want == "" && err != nil || want != "" && !errors.Is(err, want) {
 				s.T.Errorf("%s on a %s: %v, want %q", op.name, tree.Name, err, want)
 			}
 			host.Untouched(s.T, out.String())
@@ -261,7 +270,7 @@ func (s subject) race() {
 	})
 	const attempts = 60
 	var won, lost int
-	ops := operations(t)[1:5]
+	ops := operations(t, s.followLinks)[1:5]
 	for deadline := time.Now().Add(testkit.Patience); won+lost < attempts || won == 0 || lost == 0; {
 		var out strings.Builder
 		if err := ops[(won+lost)%len(ops)].do(t.Context(), s.client, s.at("dir/dir"), &out); err == nil {

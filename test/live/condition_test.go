@@ -236,7 +236,13 @@ func conditionEditors(b conditionBox) {
 		group.Go(func() {
 			for edit := range edits {
 				line := fmt.Sprintf("%d-%d\nEND", editor, edit)
-				if _, err := c.Edit(b.Context(), b.at(path), "END", line, client.EditOptions{FollowLinks: path == "/link"}); err != nil {
+				if _, err := c.Edit(
+					b.Context(),
+					b.at(path),
+					"END",
+					line,
+					client.EditOptions{FollowLinks: path == "/link"},
+				); err != nil {
 					b.Error(err)
 				}
 			}

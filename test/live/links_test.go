@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -79,9 +80,17 @@ func linksReads(b conditionBox) {
 
 func linksChanges(b conditionBox) {
 	links := []string{"dir->/real", "file->real/file", "dangling->real/new/made"}
-	treetest.Plant(b, b.Guest, append(links, "real/file=old", "real/gone=old", "real/from=moved", "real/synced/extra=old")...)
+	treetest.Plant(
+		b,
+		b.Guest,
+		append(links, "real/file=old", "real/gone=old", "real/from=moved", "real/synced/extra=old")...)
 	treetest.Plant(b, b.Local, "copied=local", "tree/leaf=local")
-	receipt, err := linksWrite(b, "/file", "new", client.Options{FollowLinks: true, Condition: conditionIfMatch(b.etag("/real/file"))})
+	receipt, err := linksWrite(
+		b,
+		"/file",
+		"new",
+		client.Options{FollowLinks: true, Condition: conditionIfMatch(b.etag("/real/file"))},
+	)
 	b.Must(err)
 	linksResolved(b, receipt, "/real/file")
 	for _, line := range []string{
@@ -115,7 +124,12 @@ func linksInsideTree(b conditionBox) {
 
 func linksHTTP(b conditionBox) {
 	treetest.Plant(b, b.Guest, "real=old", "link->real")
-	rig.Equal(b, "the class of a PUT", b.request("PUT", "file?path=/link&follow_links=true", "If-Match", "*", []byte("put"))/100, 2)
+	rig.Equal(
+		b,
+		"the class of a PUT",
+		b.request("PUT", "file?path=/link&follow_links=true", "If-Match", "*", []byte("put"))/100,
+		2,
+	)
 	rig.Equal(b, "a GET", b.request("GET", "file?path=/link&follow_links=true", "Accept", "*/*", nil), http.StatusOK)
 	treetest.Holds(b, b.Guest, "real=put", "link->real")
 	use := func(direction, body string) string {
@@ -135,8 +149,18 @@ func linksHTTP(b conditionBox) {
 }
 
 func linksLimits(b conditionBox) {
-	treetest.Plant(b, b.Guest, "0=content", "d/", "a->b", "b->a", "missing->absent/../0", "staging->"+copywork.StagingPrefix+"x",
-		"long->"+strings.Repeat("d/../", 700)+"longer", "longer->"+strings.Repeat("d/../", 700)+"0")
+	treetest.Plant(
+		b,
+		b.Guest,
+		"0=content",
+		"d/",
+		"a->b",
+		"b->a",
+		"missing->absent/../0",
+		"staging->"+copywork.StagingPrefix+"x",
+		"long->"+strings.Repeat("d/../", 700)+"longer",
+		"longer->"+strings.Repeat("d/../", 700)+"0",
+	)
 	for i := range 41 {
 		b.Must(os.Symlink(fmt.Sprint(i), fmt.Sprint(b.Guest, "/", i+1)))
 	}
@@ -153,9 +177,21 @@ func linksLimits(b conditionBox) {
 // linksPlantUsers makes a small system. User 1000 owns /home and the link /home/root, which leads to the root.
 func linksPlantUsers(b conditionBox) {
 	testkit.NeedRoot(b)
-	treetest.Plant(b, b.Guest, "etc/public=public", "etc/shadow=SECRET", "etc/closed/SECRET=SECRET", "etc/closed/out->/etc/public",
-		"tmp/roots=root", "home/own/file=own", "home/mixed/roots/file=root", "home/readonly=root", "home/root->/",
-		"byRoot->/home/root/etc/shadow", "shadow->etc/shadow")
+	treetest.Plant(
+		b,
+		b.Guest,
+		"etc/public=public",
+		"etc/shadow=SECRET",
+		"etc/closed/SECRET=SECRET",
+		"etc/closed/out->/etc/public",
+		"tmp/roots=root",
+		"home/own/file=own",
+		"home/mixed/roots/file=root",
+		"home/readonly=root",
+		"home/root->/",
+		"byRoot->/home/root/etc/shadow",
+		"shadow->etc/shadow",
+	)
 	for _, path := range []string{"", "/root", "/own", "/own/file", "/mixed"} {
 		b.Must(os.Lchown(b.Guest+"/home"+path, 1000, 1000))
 	}
@@ -195,10 +231,13 @@ func linksOwnerChanges(b conditionBox) {
 	linksPlantUsers(b)
 	treetest.Plant(b, b.Local, "tree/a=new", "tree/roots/file=new", "empty/")
 	const via = ":/home/root"
+	testkit.WriteFile(b, b.Guest+"/disguise/inner/"+copywork.StagingPrefix+"x/file", "root")
+	b.Must(errors.Join(os.Chown(b.Guest+"/disguise", 1000, 1000), os.Chown(b.Guest+"/disguise/inner", 1000, 1000)))
 	before := testkit.Snap(b, b.Guest+"/home/mixed/roots")
 	for _, line := range []string{
 		"write @/etc/public", "write @/etc/new/file", "write @/tmp/roots", "write @/home/readonly", "mkdir @/etc/new",
-		"rm @/etc/public", "rm @/tmp/roots", "rm -r @/home/mixed", "mv @/etc/public :/home/taken",
+		"rm @/etc/public", "rm @/tmp/roots", "rm -r @/home/mixed", "rm -r @/disguise/inner",
+		"mv @/etc/public :/home/taken",
 		"mv :/home/own/file @/etc", "mv :/home/own/file @/etc/closed", "mv @/home/mixed/roots :/home/own",
 		"cp tree/. @/etc", "cp tree/. @/home/mixed", "cp tree/. @/home/mixed --replace", "sync empty @/home/mixed --delete",
 	} {
@@ -272,17 +311,23 @@ func linksCrashes(b conditionBox) {
 		treetest.Holds(b, b.Guest, "first/file="+step, "second/", "link->second")
 	}
 
-	// A work that is canceled while the agent is down only cleans up.
+	// A work that has failed removes its staging name once more after a restart, in case the first try failed too.
 	point("first")
-	b.Rig.Arm(b, "agent.staged")
-	receipt, err := linksWrite(b, "/link/canceled", "new", client.Options{FollowLinks: true, Detach: true})
-	b.Must(err)
-	b.Rig.AwaitStep(b, "agent.staged")
-	conditionCrash(b.Workspace, "agent.staged", func() {
-		point("second")
-		_, err := b.client.Cancel(b.Context(), receipt.ID)
-		b.Must(err)
+	finish := conditionPauseAt(b.Workspace, "agent.staged", func() error {
+		_, err := linksWrite(b, "/link/new", "new", client.Options{FollowLinks: true, Condition: conditionCreate})
+		return err
 	})
+	staging, err := filepath.Glob(b.Guest + "/first/" + copywork.StagingPrefix + "*")
+	b.Must(err)
+	testkit.WriteFile(b, b.Guest+"/first/new", "guest")
+	b.Rig.Arm(b, "agent.finished")
+	b.Rig.Release("agent.staged")
+	b.Rig.AwaitStep(b, "agent.finished")
+	conditionCrash(b.Workspace, "agent.finished", func() {
+		testkit.WriteFile(b, staging[0], "left behind")
+		point("second")
+	})
+	b.fails("the write", finish(), copywork.PreconditionFailed)
 	conditionAwaitTidy(b, b.Guest+"/first")
-	treetest.Holds(b, b.Guest, "first/file=agent.recorded", "second/", "link->second")
+	treetest.Holds(b, b.Guest, "first/file=agent.recorded", "first/new=guest", "second/", "link->second")
 }

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -129,8 +130,8 @@ func (o *ownerRule) checkChange(ctx context.Context, v tree.Volume, path copywor
 	switch {
 	case err != nil:
 	case there.Mode.IsDir() && !o.keepsExisting:
-		walker := tree.NewWalker()
-		err = v.WithDir(path, func(dir tree.Dir) error { return o.checkTree(ctx, &walker, v.Limits, dir, path.String()) })
+		owners := treeCheck{rule: o, limits: v.Limits, removes: removes}
+		err = v.WithDir(path, func(dir tree.Dir) error { return owners.check(ctx, dir, path.String()) })
 	case there.Exists && there.Mode.IsRegular() && !removes:
 		err = o.requireBits("write", path.String(), mayWrite, there.Info)
 	}
@@ -148,27 +149,45 @@ func (o *ownerRule) checkChange(ctx context.Context, v tree.Volume, path copywor
 	return nil
 }
 
-// checkTree fails unless the links' owners own dir and every directory below it.
-func (o *ownerRule) checkTree(ctx context.Context, w *tree.Walker, limits tree.Limits, dir tree.Dir, at string) error {
+// treeCheck looks for a directory that a link's owner does not own.
+type treeCheck struct {
+	rule   *ownerRule
+	limits tree.Limits
+	// removes says that the whole tree goes. A merge never enters a staging name, but a removal does, and a guest can
+	// give such a name to any directory.
+	removes bool
+}
+
+func (c treeCheck) check(ctx context.Context, dir tree.Dir, at string) error {
 	info, err := dir.Stat()
 	if err != nil {
 		return err
 	}
-	if err := o.requireOwner(at, info); err != nil {
+	if err := cmp.Or(c.rule.requireOwner(at, info), tree.CheckPath(c.limits, at)); err != nil {
 		return err
 	}
-	if err := tree.CheckPath(limits, at); err != nil {
-		return err
-	}
-	return w.Each(ctx, dir, func(name string) error {
-		below, err := dir.OpenDir(name)
-		if transient.Is(err) || errors.Is(err, fs.ErrPermission) {
-			return err
+	for name, err := range dir.Names() {
+		if err == nil && (c.removes || !isStaging(name)) {
+			err = c.checkEntry(ctx, dir, name, strings.TrimSuffix(at, "/")+"/"+name)
 		}
 		if err != nil {
-			return nil //nolint:nilerr // the entry is not a directory that a change could enter
+			return err
 		}
-		defer below.Close()
-		return o.checkTree(ctx, w, limits, below, strings.TrimSuffix(at, "/")+"/"+name)
-	})
+	}
+	return nil
+}
+
+func (c treeCheck) checkEntry(ctx context.Context, parent tree.Dir, name, at string) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	dir, err := parent.OpenDir(name)
+	if transient.Is(err) || errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	if err != nil {
+		return nil //nolint:nilerr // the entry is not a directory that a change could enter
+	}
+	defer dir.Close()
+	return c.check(ctx, dir, at)
 }

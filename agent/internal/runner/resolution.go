@@ -6,6 +6,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/crash"
+	"example.com/sluice/internal/transient"
 	"example.com/sluice/internal/tree"
 )
 
@@ -88,5 +89,11 @@ func (r *run) findResolution() (res *Resolution, err error) {
 // followLinks resolves the request's paths in the open sandbox.
 func (r *run) followLinks() (*Resolution, error) {
 	volume := tree.Volume{Root: allMounts(r.sandbox), Prefix: r.sandbox.Name + ":", Limits: r.Limits}
-	return resolveRequest(volume, r.Work.Request, r.handler.keepsLastName)
+	req := r.Work.Request
+	res, err := resolveRequest(volume, req, r.handler.keepsLastName)
+	if err != nil && req.Selection.BestEffort && !transient.Is(err) {
+		// A guest's loop must not make such a read fail. The read meets the first link, and lists it as skipped.
+		return &Resolution{Path: req.Path}, nil
+	}
+	return res, err
 }

@@ -53,6 +53,9 @@ func inodeOf(info tree.Info) inode { return inode{info.Device, info.ID} }
 
 func isStaging(name string) bool { return strings.HasPrefix(name, copywork.StagingPrefix) }
 
+// isExempt reports whether name is outside the rule. Only a change has staging names of its own.
+func (d *restrictedDir) isExempt(name string) bool { return d.rule.changes && isStaging(name) }
+
 // require checks the directory's own mode. In a tree that is changed, the user must own the directory instead, and so
 // could give it any mode.
 func (d *restrictedDir) require(verb string, bits fs.FileMode) error {
@@ -68,7 +71,7 @@ func (d *restrictedDir) checkAdd() error    { return d.require("write in", mayWr
 
 // checkChange fails unless name may be added, replaced or removed.
 func (d *restrictedDir) checkChange(name string) error {
-	if err := d.checkAdd(); err != nil || isStaging(name) {
+	if err := d.checkAdd(); err != nil || d.isExempt(name) {
 		return err
 	}
 	info, err := d.Dir.Lstat(name)
@@ -85,14 +88,14 @@ func (d *restrictedDir) checkChange(name string) error {
 
 // checkRemove is checkChange, except that a work may always clean up after itself.
 func (d *restrictedDir) checkRemove(name string) error {
-	if isStaging(name) {
+	if d.isExempt(name) {
 		return nil
 	}
 	return d.checkChange(name)
 }
 
 func (d *restrictedDir) OpenDir(name string) (tree.Dir, error) {
-	if isStaging(name) {
+	if d.isExempt(name) {
 		return d.Dir.OpenDir(name)
 	}
 	if err := d.checkSearch(); err != nil {
@@ -124,7 +127,7 @@ func (d *restrictedDir) Open(name string) (tree.Reader, tree.Info, error) {
 		return nil, tree.Info{}, err
 	}
 	file, info, err := d.Dir.Open(name)
-	if err != nil || d.rule.changes && isStaging(name) {
+	if err != nil || d.isExempt(name) {
 		return file, info, err
 	}
 	if err := d.rule.requireBits("read", path.Join(d.at, name), mayRead, info); err != nil {
@@ -135,7 +138,7 @@ func (d *restrictedDir) Open(name string) (tree.Reader, tree.Info, error) {
 }
 
 func (d *restrictedDir) Lstat(name string) (tree.Info, error) {
-	if err := d.checkSearch(); err != nil && !isStaging(name) {
+	if err := d.checkSearch(); err != nil && !d.isExempt(name) {
 		return tree.Info{}, err
 	}
 	return d.Dir.Lstat(name)
@@ -230,7 +233,7 @@ func (d *restrictedDir) RemoveDir(name string) error {
 }
 
 func (d *restrictedDir) Unlock(name string) error {
-	if isStaging(name) {
+	if d.isExempt(name) {
 		return d.Dir.Unlock(name)
 	}
 	info, err := d.Lstat(name)

@@ -30,7 +30,12 @@ func (r *run) sweep() error {
 
 // Tidy removes the staging names of a work whose result was Untidy. The error that ended the work may last for a
 // while, so it keeps trying. Each try is made through limit, which bounds how many run at once.
-func (r *Runner) Tidy(ctx context.Context, work copywork.Work, res *Resolution, limit func(try func() error) error) error {
+func (r *Runner) Tidy(
+	ctx context.Context,
+	work copywork.Work,
+	res *Resolution,
+	limit func(try func() error) error,
+) error {
 	if work.Request.FollowLinks && res == nil {
 		return nil // a work stages nothing before its resolution is journaled
 	}

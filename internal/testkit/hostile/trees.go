@@ -32,8 +32,10 @@ type Tree struct {
 	Kind Kind
 	// LeadsToDirectory marks a link that leads, inside the sandbox, to a directory.
 	LeadsToDirectory bool
-	privileged       bool
-	plant            planter
+	// Loops marks a link that leads to itself. Inside the sandbox, all other links lead to nothing.
+	Loops      bool
+	privileged bool
+	plant      planter
 }
 
 type planter func(t testing.TB, h *Host, path string) error
@@ -55,7 +57,7 @@ var table = []Tree{
 	})},
 	{Name: "link that stays inside", LeadsToDirectory: true, plant: link(func(*Host, string) string { return "." })},
 	{Name: "dangling link", plant: link(func(h *Host, _ string) string { return h.Dir + "/absent" })},
-	{Name: "looping link", plant: link(func(_ *Host, path string) string { return filepath.Base(path) })},
+	{Name: "looping link", Loops: true, plant: link(func(_ *Host, path string) string { return filepath.Base(path) })},
 	{Name: "magic link", plant: link(func(h *Host, _ string) string { return "/proc/self/root" + h.Dir })},
 	{Name: "socket", Kind: Special, plant: shared("socket")},
 	{Name: "leased file", Kind: Leased, plant: lease},
