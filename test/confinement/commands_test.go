@@ -71,6 +71,7 @@ var programs = []command{
 	cli("cat BOX:PATH", asFile),
 	cli("cat BOX:PATH --bytes 1-2", asFile),
 	cli("cat BOX:PATH --tail 1", asFile),
+	grep(asFile),
 	cli("write BOX:PATH", asDestination),
 	cli("rm -r BOX:PATH", asItself),
 	cli("mkdir BOX:PATH", asDir),
@@ -88,6 +89,7 @@ var routes = []command{
 	route("PUT archive?replace=true&path=PATH", asDir),
 	route("GET stat?path=PATH", asItself),
 	route("GET list?recursive=true&path=PATH", asListed),
+	route("GET search?pattern=.&path=PATH", asFile),
 	route("DELETE file?recursive=true&path=PATH", asItself),
 	route("POST mkdir?path=PATH", asDir),
 	route("POST move?to=/moved&path=PATH", asItself),
@@ -128,6 +130,18 @@ func cli(line string, want answers) command {
 		cmd := s.Command(args...)
 		cmd.Stdin = bytes.NewReader(s.archive)
 		return outcomeOf(rig.Run(s.t, cmd))
+	}}
+}
+
+// grep searches for every line. To find none is not a failure.
+func grep(want answers) command {
+	search := cli("grep . BOX:PATH", want)
+	return command{search.name, want, func(s *fixture, box, path string) outcome {
+		got := search.run(s, box, path)
+		if got.output == "" {
+			got.code = ""
+		}
+		return got
 	}}
 }
 

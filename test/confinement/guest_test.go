@@ -25,6 +25,7 @@ var onTheirDirectory = []command{
 	cli("collect BOX OUT --dir PATH", asSkip),
 	route("GET archive?path=PATH", answers{leased: copywork.Busy}),
 	route("GET list?recursive=true&path=PATH", asSkip),
+	route("GET search?pattern=.&path=PATH", asSkip),
 	route("PUT archive?path=PATH", asDir),
 	route("PUT archive?replace=true&path=PATH", asItself),
 	route("DELETE file?recursive=true&path=PATH", asItself),

@@ -30,6 +30,7 @@ func TestFollowingLinks(t *testing.T) {
 	conditionRun(r, "HTTP and tickets", linksHTTP)
 	conditionRun(r, "loops and dead ends", linksLimits)
 	conditionRun(r, "a user's link lends no right to read", linksOwnerReads)
+	conditionRun(r, "a user's link lends no right to search or watch", linksOwnerStreams)
 	conditionRun(r, "a user's link lends no right to write", linksOwnerChanges)
 	conditionRun(r, "staged work makes the link", linksAfterStagedWork)
 	conditionRun(r, "an older change does not overwrite a later one", linksOrder)
@@ -61,6 +62,7 @@ func linksReads(b conditionBox) {
 	}
 	rig.Equal(b, "a range", linksRun(b, "cat :/etc/release --bytes 1-3").OK().Stdout, "ont")
 	rig.Contains(b, linksRun(b, "stat :/etc/release").OK().Stdout, b.etag("/usr/lib/real"))
+	rig.Contains(b, linksRun(b, "grep content :/up").OK().Stdout, "/up/real:content")
 	rig.Contains(b, linksRun(b, "ls :/up").OK().Stdout, "real")
 
 	read, err := b.client.Read(b.Context(), b.at("/etc/release"), io.Discard, client.ReadOptions{FollowLinks: true})
@@ -225,6 +227,37 @@ func linksOwnerReads(b conditionBox) {
 		}
 	}
 	treetest.Holds(b, b.Local+"/collected", "public=public")
+}
+
+func linksOwnerStreams(b conditionBox) {
+	linksPlantUsers(b)
+	found := linksRun(b, "grep public|SECRET :/home/root/etc")
+	rig.Equal(b, "the matches", found.Line(), "/home/root/etc/public:public")
+	rig.Contains(b, found.Stderr, linksRefusal)
+
+	enough := errors.New("enough")
+	follow := func(path string) error {
+		opts := client.FollowOptions{FollowLinks: true}
+		return b.client.Follow(b.Context(), b.at(path), opts, func(copywork.Chunk) error { return enough })
+	}
+	rig.Equal(b, "how a follow of a public file ends", follow("/home/root/etc/public"), enough)
+	b.fails("a follow", follow("/home/root/etc/shadow"), copywork.PermissionDenied)
+
+	var first copywork.Event
+	watch := func(path string) error {
+		return b.client.Watch(b.Context(), b.at(path), client.WatchOptions{FollowLinks: true}, func(e copywork.Event) error {
+			if e.Type != copywork.EventReady {
+				first = e
+				return enough
+			}
+			testkit.WriteFile(b, b.Guest+"/etc/closed/hidden", "")
+			testkit.WriteFile(b, b.Guest+"/etc/seen", "")
+			return nil
+		})
+	}
+	b.fails("a watch", watch("/home/root/etc/closed"), copywork.PermissionDenied)
+	rig.Equal(b, "how a watch of a public directory ends", watch("/home/root/etc"), enough)
+	rig.Equal(b, "the first event", first, copywork.Event{Type: copywork.EventCreated, Path: "seen"})
 }
 
 func linksOwnerChanges(b conditionBox) {

@@ -186,7 +186,7 @@ func (c treeCheck) checkEntry(ctx context.Context, parent tree.Dir, name, at str
 		return err
 	}
 	if err != nil {
-		return nil //nolint:nilerr // the entry is not a directory that a change could enter
+		return nil // the entry is not a directory that a change could enter
 	}
 	defer dir.Close()
 	return c.check(ctx, dir, at)
