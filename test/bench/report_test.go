@@ -22,11 +22,11 @@ const raceColumns = "Work | Way | Sluice, s | CPU s: client, hub, agent | Peer |
 var (
 	targetTable  = &table{title: "Against the targets", columns: raceColumns}
 	contextTable = &table{title: "Other peers", columns: raceColumns}
-	liveTable = &table{
-		title: "Live calls",
+	liveTable    = &table{
+		title:   "Live calls",
 		columns: "Work | Sluice, ms | CPU ms: client, hub, agent | Peer | Peer, ms | Ratio | Target",
 	}
-	figureTable  = &table{
+	figureTable = &table{
 		title:   "Far away and under load",
 		columns: "Measure | Result | CPU s: client, hub, agent | Target",
 	}

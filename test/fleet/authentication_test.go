@@ -45,8 +45,8 @@ func reissue(t *testing.T, hubDir string, cert *tls.Certificate, edit func(*x509
 	return &tls.Certificate{Certificate: [][]byte{der, signer.Certificate[0]}, PrivateKey: cert.PrivateKey}
 }
 
-// callEach calls every method but Enroll on one connection, with an empty request,
-// and returns the code of each answer.
+// callEach calls every method that is for enrolled providers on one connection, with an empty request, and returns the
+// code of each answer.
 func callEach(t *testing.T, r *rig.Rig, cert *tls.Certificate) func() []copywork.Code {
 	config := r.TLS()
 	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return cert, nil }
@@ -60,7 +60,7 @@ func callEach(t *testing.T, r *rig.Rig, cert *tls.Certificate) func() []copywork
 		for _, s := range service.Streams {
 			names = append(names, s.StreamName)
 		}
-		for _, name := range slices.DeleteFunc(names, func(name string) bool { return name == "Enroll" }) {
+		for _, name := range slices.DeleteFunc(names, func(name string) bool { return name == "Enroll" || name == "Relay" }) {
 			err := conn.Invoke(t.Context(), "/"+service.ServiceName+"/"+name, &emptypb.Empty{}, &emptypb.Empty{})
 			if err == nil {
 				t.Fatalf("%s accepted an empty request", name)

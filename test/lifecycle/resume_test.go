@@ -168,12 +168,12 @@ func TestPipeCannotBeRewound(t *testing.T) {
 	p := start(t, settings{}).newPayload(t, 16*mib)
 	t.Run("out", func(t *testing.T) {
 		silent := blackholeAfter(p.link, 8*mib)
-		cat := rig.Launch(t, p.command("cat", p.box.at("/payload").String()))
+		toPipe := rig.Launch(t, p.command("cp", p.box.at("/payload").String(), "-"))
 		silent.await(t)
-		testkit.Eventually(t, "the pipe has bytes", func() bool { return cat.Stdout() != "" })
+		testkit.Eventually(t, "the pipe has bytes", func() bool { return toPipe.Stdout() != "" })
 		p.Agent.KillAndRestart()
-		result := cat.Wait().Fails(75, copywork.SourceChanged, "a pipe cannot be rewound")
-		if !strings.HasPrefix(testkit.ReadFile(t, p.Path("payload")), result.Stdout) {
+		result := toPipe.Wait().Fails(75, copywork.SourceChanged, "a pipe cannot be rewound")
+		if whole := p.Sluice("cp", p.box.at("/payload").String(), "-").OK(); !strings.HasPrefix(whole.Stdout, result.Stdout) {
 			t.Error("the pipe got bytes of two attempts")
 		}
 	})
@@ -230,12 +230,16 @@ func TestSlowPeersOutlastEveryTimeout(t *testing.T) {
 	const shortStall = 8 * time.Second // which heartbeats must beat, on a busy machine too
 	p := start(t, settings{noProgress: shortStall}).newPayload(t, 32*mib)
 	content := testkit.ReadFile(t, p.Path("payload"))
-	paused, pipe := io.Pipe()
-	defer paused.Close()
-	download := begin(func() (copywork.Receipt, error) {
-		defer pipe.Close()
-		return p.client.ReadFile(t.Context(), p.box.at("/payload"), pipe, client.Options{})
-	})
+	// With CompressAlways the read is a durable copy, and otherwise it is live.
+	downloads := map[*io.PipeReader]*call{}
+	for _, compress := range []copywork.Compression{copywork.CompressAlways, copywork.CompressNever} {
+		paused, pipe := io.Pipe()
+		defer paused.Close()
+		downloads[paused] = begin(func() (copywork.Receipt, error) {
+			defer pipe.Close()
+			return p.client.ReadFile(t.Context(), p.box.at("/payload"), pipe, client.Options{Compress: compress})
+		})
+	}
 	uploads := map[string]*call{}
 	for name, pace := range map[string]*slowly{"steady": {pause: shortStall / 10, pauses: 30},
 		"paused": {pause: 2 * shortStall, pauses: 1}} {
@@ -252,9 +256,11 @@ func TestSlowPeersOutlastEveryTimeout(t *testing.T) {
 	}
 	p.Hub.AwaitLog(`"kind":"out"`) // the work has ended, and its output's time runs
 	time.Sleep(3 * shortStall)
-	got, _ := io.ReadAll(paused) // the download has any error
-	if download.succeeds(t); string(got) != content {
-		t.Errorf("the reader that paused got %d bytes", len(got))
+	for paused, download := range downloads {
+		got, _ := io.ReadAll(paused) // the download has any error
+		if download.succeeds(t); string(got) != content {
+			t.Errorf("the reader that paused got %d bytes", len(got))
+		}
 	}
 	for name, upload := range uploads {
 		if upload.succeeds(t); testkit.ReadFile(t, filepath.Join(p.box.dir, name)) != content[:mib] {

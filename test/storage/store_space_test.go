@@ -110,7 +110,7 @@ func (s storeDisk) request(
 	return resp.StatusCode, string(data), err
 }
 
-func TestSmallReadsNeverFillTheHubsDisk(t *testing.T) {
+func TestSmallCopiesOutNeverFillTheHubsDisk(t *testing.T) {
 	t.Parallel()
 	testkit.InMountNamespace(t, func() {
 		s := newStoreDisk(t)
@@ -123,14 +123,15 @@ func TestSmallReadsNeverFillTheHubsDisk(t *testing.T) {
 		for range 90 {
 			reads.Go(func() error {
 				var got strings.Builder
-				if _, err := c.ReadFile(ctx, smallInBox, &got, client.Options{}); err != nil || got.String() != smallFile {
+				_, err := c.ReadArchive(ctx, smallInBox, &got, client.Options{})
+				if err != nil || !strings.Contains(got.String(), smallFile) {
 					return errors.Join(errors.New("a read by the client failed"), err)
 				}
 				return nil
 			})
 			reads.Go(func() error {
-				status, body, err := s.request(ctx, plain, http.MethodGet, "/v1/sandboxes/box/file?path=/small", s.Config.Key)
-				if err == nil && body != smallFile {
+				status, body, err := s.request(ctx, plain, http.MethodGet, "/v1/sandboxes/box/archive?path=/", s.Config.Key)
+				if err == nil && !strings.Contains(body, smallFile) {
 					err = fmt.Errorf("a plain read got %d: %.300s", status, body)
 				}
 				return err
@@ -252,7 +253,7 @@ func TestAQuotaCoversSmallWritesAndTickets(t *testing.T) {
 
 	r.RestartHub()
 	r.Sluice("mkdir", "box:/another-key").OK()
-	_, err = issuer.Stat(t.Context(), smallInBox)
+	_, err = issuer.Mkdir(t.Context(), client.Remote{Sandbox: "box", Path: "/d"}, client.Options{})
 	wantRefusal(t, err, copywork.LimitExceeded, "quota_bytes")
 }
 
@@ -290,7 +291,7 @@ func TestReceiptsDoNotUseUpAKeysQuota(t *testing.T) {
 	r.Sluice("work", "wait", r.Sluice("cp", "--detach", "box:/small").OK().Line()).OK()
 	r.RestartHub()
 	testkit.Eventually(t, "the kept output counts", func() bool {
-		_, err := c.Stat(t.Context(), smallInBox)
+		_, err := c.Mkdir(t.Context(), client.Remote{Sandbox: "box", Path: "/d"}, client.Options{})
 		return errors.Is(err, copywork.LimitExceeded)
 	})
 }

@@ -8,6 +8,8 @@ package broker
 import (
 	"context"
 	"errors"
+	"slices"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -135,7 +137,20 @@ func (b *Broker) Receipts(ctx context.Context, key auth.Key, before string, limi
 	if key.IsFleetAdmin() {
 		owner = ""
 	}
+	var receipts []copywork.Receipt
+	for _, w := range b.live.openBefore(owner, before) {
+		receipts = append(receipts, w.CurrentReceipt())
+	}
 	_ = b.StoreReceipts(ctx) // A store that takes no writes can still list what it has.
+	stored, err := b.storedReceipts(ctx, owner, before, limit)
+	// A live read that has just ended is in both lists. The stored receipt comes first, and is the one that stays.
+	receipts = slices.Concat(stored, receipts)
+	slices.SortStableFunc(receipts, func(a, b copywork.Receipt) int { return strings.Compare(b.ID, a.ID) })
+	receipts = slices.CompactFunc(receipts, func(a, b copywork.Receipt) bool { return a.ID == b.ID })
+	return receipts[:min(len(receipts), limit)], err
+}
+
+func (b *Broker) storedReceipts(ctx context.Context, owner, before string, limit int) ([]copywork.Receipt, error) {
 	var receipts []copywork.Receipt
 	for len(receipts) < limit {
 		page, err := b.Store.WorkBefore(ctx, owner, before, min(pageSize, limit-len(receipts)))

@@ -71,10 +71,16 @@ func (b *Broker) OpenLive(ctx context.Context, key auth.Key, request LiveRequest
 		return r, r.orFallback(err)
 	}
 	r.Work = w
-	b.live.begin(w, r.cancel)
 	r.take(first, err)
 	if !errors.Is(r.err, io.EOF) && r.err != nil {
 		return r, r.err
+	}
+	if r.Work.Open() {
+		work.AnswerLive(&r.Work)
+		b.live.show(r.Work, r.cancel)
+	}
+	if request.Endless {
+		b.Monitor.StreamOpened(r.Work)
 	}
 	return r, nil
 }
@@ -92,6 +98,7 @@ func (r *LiveRead) call(w *work.Work) (first live.Reply, err error) {
 			return first, err
 		}
 		if r.stream, err = link.Call(r.ctx, live.Call{Work: w.Work, MaxEntries: r.request.MaxEntries}); err == nil {
+			b.live.show(*w, r.cancel)
 			first, err = r.stream.Receive(r.ctx)
 		}
 		if !errors.Is(err, copywork.ProviderOffline) || attempt == maxAttempts {
@@ -99,6 +106,7 @@ func (r *LiveRead) call(w *work.Work) (first live.Reply, err error) {
 		}
 		if r.stream != nil {
 			r.stream.Close()
+			b.live.forget(w.ID)
 		}
 		w.ID = secret.NewID()
 		wait = max(wait, minOutage)

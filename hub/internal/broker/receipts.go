@@ -57,7 +57,8 @@ func newLiveRecords() *liveRecords {
 	}
 }
 
-func (l *liveRecords) begin(w work.Work, cancel context.CancelCauseFunc) {
+// show makes an open read visible, or replaces its record.
+func (l *liveRecords) show(w work.Work, cancel context.CancelCauseFunc) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.open[w.ID] = openRead{w, cancel}
@@ -68,6 +69,18 @@ func (l *liveRecords) findOpen(id string) (read openRead, found bool) {
 	defer l.mu.Unlock()
 	read, found = l.open[id]
 	return read, found
+}
+
+// openBefore returns the open reads of a key whose ids sort below before. "" stands for any key, and for no bound.
+func (l *liveRecords) openBefore(key, before string) (reads []work.Work) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for id, read := range l.open {
+		if (key == "" || key == read.work.Key) && (before == "" || id < before) {
+			reads = append(reads, read.work)
+		}
+	}
+	return reads
 }
 
 // forget drops an open read that is to have no receipt.

@@ -124,6 +124,16 @@ func (m *Monitor) Refused(port Port, why error, fields ...zap.Field) {
 	m.audit.Debug("refused", append(fields, Text("error", e.Message))...)
 }
 
+// StreamOpened records a follow or a watch as it begins, since it may not end for days.
+func (m *Monitor) StreamOpened(w work.Work) {
+	m.Event("stream opened",
+		zap.String("work", w.ID),
+		zap.String("key", w.Key),
+		zap.String("kind", string(w.Request.Kind)),
+		zap.String("sandbox", w.Sandbox+"@"+w.Provider),
+		Text("path", w.Request.Path.String()))
+}
+
 // WorkEnded records who did what to which path, and how that ended.
 func (m *Monitor) WorkEnded(w work.Work) {
 	req := w.Request

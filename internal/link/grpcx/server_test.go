@@ -48,12 +48,12 @@ func (p *testPolicy) Begin() (net.Conn, error) {
 }
 
 func (p *testPolicy) Complete([][]*x509.Certificate) (Meter, error) { return p, nil }
-func (p *testPolicy) Abort()                                    {}
-func (p *testPolicy) BytesRead(int) error                       { return nil }
-func (p *testPolicy) CheckUsage() error                         { return nil }
-func (p *testPolicy) MessageReceived(int)                       { p.messages.Add(1) }
-func (p *testPolicy) FirstReplySent(string)                     { p.replies.Add(1) }
-func (p *testPolicy) Closed(error)                              { p.closed.Add(1) }
+func (p *testPolicy) Abort()                                        {}
+func (p *testPolicy) BytesRead(int) error                           { return nil }
+func (p *testPolicy) CheckUsage() error                             { return nil }
+func (p *testPolicy) MessageReceived(int)                           { p.messages.Add(1) }
+func (p *testPolicy) FirstReplySent(string)                         { p.replies.Add(1) }
+func (p *testPolicy) Closed(error)                                  { p.closed.Add(1) }
 
 func (p *testPolicy) FrameRead(frame Frame) {
 	if frame.OpensCall {

@@ -258,7 +258,12 @@ func TestUnreadableIgnoreFilesAreReported(t *testing.T) {
 		skips = append(skips, fmt.Sprint(skip.Path, "=", skip.Reason))
 	}
 	slices.Sort(skips)
-	wantPaths(t, "skips", skips, fmt.Sprint("fifo/.gitignore=", copywork.NotRegular, " link/.gitignore=", copywork.Symlink))
+	wantPaths(
+		t,
+		"skips",
+		skips,
+		fmt.Sprint("fifo/.gitignore=", copywork.NotRegular, " link/.gitignore=", copywork.Symlink),
+	)
 }
 
 func wantLimit(t *testing.T, root, text string) {
