@@ -184,6 +184,12 @@ func (c followCase) caughtUp() follower {
 	return f
 }
 
+// rotate adds a suffix to the file's name, and puts an empty file in its place.
+func (c followCase) rotate(suffix string) {
+	testkit.Must(c, os.Rename(c.log, c.log+suffix))
+	testkit.WriteFile(c, c.log, "")
+}
+
 func (c followCase) span(unit copywork.Unit, text string) client.FollowOptions {
 	span, err := copywork.ParseSpan(unit, text)
 	testkit.Must(c, err)
@@ -230,14 +236,28 @@ var followCases = map[string]func(followCase){
 	},
 	"rotated": func(c followCase) {
 		f := c.caughtUp()
-		testkit.Must(c, os.Rename(c.log, c.log+".1"))
-		testkit.WriteFile(c, c.log, "")
+		c.rotate(".1")
 		followAppend(c.T, c.log+".1", "late\n")
 		f.expect("<ready>" + followLines + "late\n")
 		// By now the follow has seen the new file, and must still be reading the old one.
 		followAppend(c.T, c.log+".1", "later\n")
 		followAppend(c.T, c.log, "new\n")
 		f.expect("<ready>" + followLines + "late\nlater\n<rotated>new\n")
+	},
+	"rotated-twice": func(c followCase) {
+		f := c.caughtUp()
+		c.rotate(".1")
+		want := "<ready>" + followLines
+		// The follow finds the second file between these two reads.
+		for range 2 {
+			followAppend(c.T, c.log+".1", "old\n")
+			want += "old\n"
+			f.expect(want)
+		}
+		followAppend(c.T, c.log, "second\n")
+		c.rotate(".2")
+		followAppend(c.T, c.log, "third\n")
+		f.expect(want + "<rotated>second\n<rotated>third\n")
 	},
 	"rotated-in-a-cut": func(c followCase) {
 		resume := c.caughtUp().leave()

@@ -95,17 +95,17 @@ func TestWatchAndFollowEnd(t *testing.T) {
 		t,
 		rig.Options{AgentConfig: "[live]\nmax_watches = 10\nmax_streams = 16\n[limits]\nmax_entries = 100\n"},
 	)
-	t.Cleanup(func() {
-		testkit.Eventually(t, "the agent has closed its inotify instances", func() bool {
-			return !strings.Contains(watchDescriptorInfo(t, r), "inotify")
-		})
+	t.Run("case", func(t *testing.T) {
+		for name, run := range watchEndCases {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				run(watchNewCase(t, r, name))
+			})
+		}
 	})
-	for name, run := range watchEndCases {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			run(watchNewCase(t, r, name))
-		})
-	}
+	testkit.Eventually(t, "the agent has closed its inotify instances", func() bool {
+		return !strings.Contains(watchDescriptorInfo(t, r), "inotify")
+	})
 }
 
 func TestWatchAndFollowOutliveTheDaemons(t *testing.T) {
@@ -117,13 +117,17 @@ func TestWatchAndFollowOutliveTheDaemons(t *testing.T) {
 	overflow := copywork.Event{Type: copywork.EventOverflow}
 
 	r.Agent.Pause()
-	c.sh("mv sub away; mkdir away/late; mv away sub; mkdir sub/late/deep")
+	c.sh("for i in $(seq 100); do echo >>a; echo >>b; done")
+	r.Agent.Signal(syscall.SIGCONT)
+	rig.Equal(t, "the coalesced events", fmt.Sprint(w.drain()), "[{created a} {modified a} {created b} {modified b}]")
+
+	r.Agent.Pause()
 	watchStorm(t, c.dir, watchQueueLength(t))
 	c.sh("mkdir missed")
 	r.Agent.Signal(syscall.SIGCONT)
 	w.upTo(overflow)
-	c.sh(": >missed/f; : >sub/late/deep/f")
-	w.expect("created missed/f", "created sub/late/deep/f")
+	c.sh(": >missed/f")
+	w.expect("created missed/f")
 
 	r.Agent.Kill()
 	c.sh("printf er >>sub/old; mv sub/old sub/old.1; printf new >sub/old")

@@ -3,6 +3,7 @@ package live
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -142,6 +143,9 @@ var watchCases = map[string]func(watchCase){
 		w.expect("created a", "modified a", "modified sub/old", "created b\xff")
 		c.sh("chmod 600 a; mv sub/old sub/new")
 		w.expect("modified a", "removed sub/old", "created sub/new")
+		draft, err := os.OpenFile(c.dir, os.O_WRONLY|unix.O_TMPFILE, 0o600)
+		testkit.Must(c, err)
+		testkit.Must(c, errors.Join(draft.Chmod(0o644), draft.Close()))
 		c.sh("rm -r sub; exec 3>>a; rm a; echo unseen >&3")
 		w.expect("removed a", "removed sub/new", "removed sub")
 	},
@@ -244,6 +248,21 @@ var watchCases = map[string]func(watchCase){
 		w := c.watch(client.Filter{})
 		testkit.Must(c, os.MkdirAll(filepath.Join(c.dir, strings.Repeat("d/", 300)), 0o755))
 		w.failsWith(copywork.LimitExceeded, "max_depth")
+	},
+	"long-paths": func(c watchCase) {
+		deep := filepath.Join(c.dir, strings.Repeat(strings.Repeat("d", 250)+"/", 15))
+		c.sh("mkdir -p " + deep + "; cd " + deep + "; seq 6000 | xargs mkdir")
+		watchStart(c.T, c.client, c.remote, client.Filter{}).failsWith(copywork.LimitExceeded, "memory")
+	},
+	"through-a-link": func(c watchCase) {
+		c.sh("ln -s /work/sub link")
+		watch := rig.Launch(c, c.rig.Command("watch", "-L", c.remote.String()+"/link"))
+		cat := rig.Launch(c, c.rig.Command("cat", "-L", "--follow", c.remote.String()+"/link/old"))
+		testkit.Eventually(c, "both have begun", func() bool { return watch.Stdout() == "ready\n" && cat.Stdout() == "old" })
+		c.sh("printf er >>sub/old")
+		testkit.Eventually(c, "both have seen the write", func() bool {
+			return watch.Stdout() == "ready\nmodified old\n" && cat.Stdout() == "older"
+		})
 	},
 	"slow-reader": func(c watchCase) {
 		next := watchLines[copywork.Event](followGet(c.T, c.rig, c.remote.Sandbox+"/watch?path=/work").Body)
