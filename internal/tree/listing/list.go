@@ -78,6 +78,9 @@ func (l *lister) list(ctx context.Context, req copywork.Request) error {
 	case there.Mode.Type() == fs.ModeSymlink:
 		return l.v.NotDirectoryError(l.v.Show(req.Path), there)
 	case !there.Mode.IsDir():
+		if err := scope.Check(req.Selection); err != nil {
+			return err
+		}
 		return l.emit(req.Path.Base().String(), there)
 	}
 	top, err := scope.New(l.v, req.Path, req.Selection, func(skip copywork.Skip) { l.job.Receipt.AddSkips(1, skip) })

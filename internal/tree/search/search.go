@@ -100,10 +100,11 @@ func (s *Search) open() (err error) {
 	}
 	if there.Mode.Type() != fs.ModeDir && !s.req.Selection.Directory {
 		file, info, err := v.OpenFile(path)
-		if err == nil {
-			s.file = &openFile{file, info.Size}
+		if err != nil {
+			return err
 		}
-		return err
+		s.file = &openFile{file, info.Size}
+		return scope.Check(s.req.Selection)
 	}
 	s.dir, err = v.OpenDir(path)
 	if err != nil {
