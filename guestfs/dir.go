@@ -4,6 +4,7 @@ package guestfs
 
 import (
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"io/fs"
 	"iter"
@@ -12,7 +13,7 @@ import (
 )
 
 // Dir is an open directory in a guest's tree. Its methods may be called
-// concurrently, except for Names and Close.
+// concurrently, except for Names, EachName and Close.
 type Dir struct {
 	fd   int
 	view *view
@@ -119,28 +120,40 @@ func (d *Dir) ReadlinkInfo(name string) (target string, link Info, err error) {
 // Names yields the names in the directory, in no order, a few at a time.
 func (d *Dir) Names() iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
-		_, err := unix.Seek(d.fd, 0, unix.SEEK_SET)
-		buf := make([]byte, 8<<10)
-		for err == nil {
-			var n int
-			err = call(func() (err error) {
-				n, err = unix.Getdents(d.fd, buf)
-				return err
-			})
-			if n <= 0 {
-				break
-			}
-			_, _, names := unix.ParseDirent(buf[:n], -1, nil)
-			for _, name := range names {
-				if !yield(name, nil) {
-					return
-				}
-			}
-		}
-		if err != nil {
-			yield("", describe("list", ".", err))
+		if err := d.EachName(func(name string, _ bool) bool { return yield(name, nil) }); err != nil {
+			yield("", err)
 		}
 	}
+}
+
+// EachName calls visit for the names that [Dir.Names] yields, until visit returns false. regular says that the
+// directory lists the name as a regular file. That is only a hint: some filesystems never say so, and the guest can
+// replace the file at any moment.
+func (d *Dir) EachName(visit func(name string, regular bool) bool) error {
+	// These are the offsets of two fields of Linux's struct linux_dirent64.
+	const lengthAt, typeAt = 16, 18
+	_, err := unix.Seek(d.fd, 0, unix.SEEK_SET)
+	buf := make([]byte, 8<<10)
+	var names []string
+	for err == nil {
+		var n int
+		err = call(func() (err error) {
+			n, err = unix.Getdents(d.fd, buf)
+			return err
+		})
+		if n <= 0 {
+			break
+		}
+		for records := buf[:n]; len(records) > 0; {
+			length := binary.NativeEndian.Uint16(records[lengthAt:])
+			_, _, names = unix.ParseDirent(records[:length], 1, names[:0])
+			if len(names) > 0 && !visit(names[0], records[typeAt] == unix.DT_REG) {
+				return nil
+			}
+			records = records[length:]
+		}
+	}
+	return describe("list", ".", err)
 }
 
 // SetAttr changes the directory itself.

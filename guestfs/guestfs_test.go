@@ -63,6 +63,22 @@ func TestNamesYieldsEveryNameOnEachCall(t *testing.T) {
 	}
 }
 
+func TestEachNameCallsOnlyRegularFilesRegular(t *testing.T) {
+	root := testkit.TempDir(t)
+	testkit.WriteFile(t, root+"/file", "")
+	testkit.WriteFile(t, root+"/dir/inner", "")
+	d := openRoot(t, root)
+	testkit.Must(t, d.Symlink("file", "link", Attr{}))
+	seen := map[string]bool{}
+	testkit.Must(t, d.EachName(func(name string, regular bool) bool {
+		seen[name] = regular
+		return true
+	}))
+	if len(seen) != 3 || !seen["file"] || seen["dir"] || seen["link"] {
+		t.Errorf("got %v", seen)
+	}
+}
+
 func TestIdentityFollowsTheDirectoryNotItsName(t *testing.T) {
 	base := testkit.TempDir(t)
 	identity := func(name string) string {

@@ -112,6 +112,7 @@ func admitOnlyOwn(d *Dir) func(Mount) error {
 var nameless = []string{
 	"Close",
 	"DefaultACL",
+	"EachName",
 	"HadIdentity",
 	"Identity",
 	"Names",
@@ -137,6 +138,7 @@ func ransack(d *Dir, err error) error {
 	for _, listErr := range d.Names() {
 		err = cmp.Or(err, listErr)
 	}
+	err = cmp.Or(err, d.EachName(func(string, bool) bool { return true }))
 	identity, idErr := d.Identity()
 	_, hadErr := d.HadIdentity(identity)
 	_, _, spaceErr := d.Space()

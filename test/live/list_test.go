@@ -44,15 +44,15 @@ func listWithFilters(w rig.Workspace) {
 	testkit.WriteFile(w, w.Guest+"/.gitignore", "\uFEFF.gitignore\r\n*.log\r\n")
 	testkit.WriteFile(w, w.Guest+"/src/.gitignore", "!keep.log\ndeep/\n")
 	for args, want := range map[string]string{
-		"/ --gitignore":                                 "a.go src",
-		"/ -R --gitignore":                              "a.go src src/b.go src/keep.log",
-		"/src -R --gitignore":                           "b.go keep.log",
-		"/src -R --max-depth 1":                         ".gitignore b.go b.log deep keep.log",
-		"/ --max-depth 2 --include **/*.go":             "a.go src/b.go",
-		"/ -R --include **/*.go":                        "a.go src/b.go src/deep/c.go",
-		"/ -R --include src --exclude **/*.[gl]*":       "src src/deep",
-		"/ -R --exclude * --exclude !src/deep/c.go":     "src/deep/c.go",
-		"/ -R --include **/*.none":                      "",
+		"/ --gitignore":                                    "a.go src",
+		"/ -R --gitignore":                                 "a.go src src/b.go src/keep.log",
+		"/src -R --gitignore":                              "b.go keep.log",
+		"/src -R --max-depth 1":                            ".gitignore b.go b.log deep keep.log",
+		"/ --max-depth 2 --include **/*.go":                "a.go src/b.go",
+		"/ -R --include **/*.go":                           "a.go src/b.go src/deep/c.go",
+		"/ -R --include src --exclude **/*.[gl]*":          "src src/deep",
+		"/ -R --exclude * --exclude !src/deep/c.go":        "src/deep/c.go",
+		"/ -R --include **/*.none":                         "",
 		"/ -R --gitignore --include **/*.log --exclude a*": "src/keep.log",
 	} {
 		rig.Equal(w, args, listNames(w, args), want)

@@ -228,7 +228,8 @@ func searchFailsMidway(w rig.Workspace) {
 	result := w.Sluice("grep", "x", w.Box+":/", "--gitignore").Fails(2, copywork.LimitExceeded, "z/.gitignore")
 	rig.Contains(w, result.Stdout, "/a:xxx")
 
-	body, err := io.ReadAll(openRoute(w, "GET /search?path=/&pattern=x&gitignore=true").Body) //nolint:bodyclose // as above
+	resp := openRoute(w, "GET /search?path=/&pattern=x&gitignore=true") //nolint:bodyclose // openRoute closes it
+	body, err := io.ReadAll(resp.Body)
 	if err == nil || json.Valid(body) {
 		w.Errorf("the answer looks complete: it ends in %q and %v", body[max(len(body)-80, 0):], err)
 	}

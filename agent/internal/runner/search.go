@@ -14,3 +14,11 @@ func openSearch(_ context.Context, r *run) (opened, error) {
 		Bytes:     r.Live.MaxSearchBytes,
 	})
 }
+
+// EachName implements [search.TypedDir]. A junction does not have this method, so a search looks up each name there,
+// and sees the mounts.
+func (d guestDir) EachName(visit func(name string, regular bool) bool) error {
+	return d.dir.EachName(visit)
+}
+
+var _ search.TypedDir = guestDir{}

@@ -13,8 +13,6 @@ type batch struct {
 	// dir is nil if the search is of one file.
 	dir   *sharedDir
 	items []item
-	// size adds up the files' sizes.
-	size int64
 
 	// results is closed by the worker. The reporter reads it to its end, even after the search has ended, so the
 	// worker can always send.
@@ -46,14 +44,14 @@ type result struct {
 
 // sharedDir is a directory that stays open until the walk and all its batches have released it.
 type sharedDir struct {
-	tree.Dir
+	listedDir
 	// rel is its path relative to the searched directory.
 	rel   string
 	users atomic.Int32
 }
 
 func share(dir tree.Dir, rel string) *sharedDir {
-	d := &sharedDir{Dir: dir, rel: rel}
+	d := &sharedDir{listedDir: listedDir{Dir: dir}, rel: rel}
 	d.users.Store(1)
 	return d
 }

@@ -49,8 +49,9 @@ func (l limit) Error() string { return "the search hit " + string(l) }
 
 const (
 	maxWorkers = 8
-	// batchesPerWorker is how far the walk may run ahead of the output. Each batch may keep a directory open.
-	batchesPerWorker = 4
+	// The walk may run this many batches ahead of the output. Each may keep a directory open.
+	minBatchesAhead       = 2
+	batchesPerExtraWorker = 16
 )
 
 // extraWorkers bounds the workers that the process's searches have besides their first. So the buffers and
@@ -146,8 +147,9 @@ func (s *Search) Send(ctx context.Context, job tree.Job, out live.Output) error 
 	if workers == 1 {
 		extra.Close() // A borrower that got nothing would still lower the shares of the others.
 	}
-	toScan := make(chan *batch, workers*batchesPerWorker)
-	toReport := make(chan *batch, workers*batchesPerWorker)
+	ahead := minBatchesAhead + (workers-1)*batchesPerExtraWorker
+	toScan := make(chan *batch, ahead)
+	toReport := make(chan *batch, ahead)
 	report := newReporter(s, job.Receipt, out)
 
 	var running sync.WaitGroup
@@ -155,7 +157,7 @@ func (s *Search) Send(ctx context.Context, job tree.Job, out live.Output) error 
 	running.Go(func() {
 		defer close(toScan)
 		defer close(toReport)
-		walkErr = newWalk(s, toScan, toReport).run(ctx)
+		walkErr = newWalk(s, workers, toScan, toReport).run(ctx)
 	})
 	for range workers {
 		running.Go(func() { newWorker(s, &report.searched).run(ctx, toScan) })

@@ -325,6 +325,67 @@ func TestLimitsOnTheTree(t *testing.T) {
 	f.want("", limitEntries)
 }
 
+func TestDeepTreesBorrowFromTheBudgets(t *testing.T) {
+	files := map[string]string{strings.Repeat("d/", ownLevels+1) + "f": "x"}
+	for level := range 10 {
+		for i := range unbudgetedNames {
+			files[fmt.Sprintf("%s%0250d", strings.Repeat("d/", level), i)] = ""
+		}
+	}
+	f := newFixture(t, files)
+	for lacking, budget := range map[string]**tree.Budget{"memory": &tree.MemoryBudget, "open files": &tree.DescriptorBudget} {
+		whole := *budget
+		*budget = tree.NewBudget(0)
+		_, _, err := f.search(t.Context())
+		*budget = whole
+		if !errors.Is(err, copywork.Busy) || !strings.Contains(err.Error(), lacking) {
+			t.Errorf("with no %s to borrow: got %v", lacking, err)
+		}
+	}
+	f.want(strings.Repeat("d/", ownLevels+1) + "f:1")
+}
+
+// typedDir tells the types of its names, as a guest's directory does.
+type typedDir struct {
+	tree.Dir
+	path string
+}
+
+func (d typedDir) EachName(visit func(string, bool) bool) error {
+	entries, err := os.ReadDir(d.path)
+	for _, entry := range entries {
+		if !visit(entry.Name(), entry.Type().IsRegular()) {
+			break
+		}
+	}
+	return err
+}
+
+func TestKnownTypesSaveLookups(t *testing.T) {
+	for dirs, wantLookups := range map[int]int{maxOthers: maxOthers, maxOthers + 1: maxOthers + 2} {
+		files := map[string]string{}
+		var want []string
+		for i := range dirs {
+			files[fmt.Sprintf("top-%03d/f", i)] = "x"
+			want = append(want, fmt.Sprintf("top-%03d/f:1", i))
+		}
+		files["top-file"] = "x"
+		f := newFixture(t, files)
+		f.volume.Root = typedDir{f.volume.Root, f.root}
+		lookups := 0
+		f.before = func(call, name string) error {
+			if call == "Lstat" && strings.HasPrefix(name, "top") {
+				lookups++
+			}
+			return nil
+		}
+		f.want(strings.Join(want, " ") + " top-file:1")
+		if lookups != wantLookups {
+			t.Errorf("%d directories and a file took %d lookups, want %d", dirs, lookups, wantLookups)
+		}
+	}
+}
+
 func TestTimeoutInterruptsASlowPattern(t *testing.T) {
 	// Each line matches at its very end, which takes from many seconds to minutes to reach.
 	for _, length := range []int{bufferSize - 10, 1_000_000} {

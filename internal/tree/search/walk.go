@@ -13,30 +13,36 @@ import (
 	"example.com/sluice/internal/tree/scope"
 )
 
-// A batch is large enough that handing it over costs little, and small enough that workers share a directory.
-const (
-	batchItems = 32
-	batchBytes = 1 << 20
-)
+// batchItems is large enough that handing a batch over costs little.
+const batchItems = 32
 
 // walk finds the files of a search.
 type walk struct {
 	*Search
 	toScan, toReport chan<- *batch
 	walker           tree.Walker
+	stack            *stack
+	workers          int
 	entries          int64
 	// pending is the batch that is being filled, or nil.
 	pending *batch
 }
 
-func newWalk(s *Search, toScan, toReport chan<- *batch) *walk {
-	return &walk{Search: s, toScan: toScan, toReport: toReport, walker: tree.NewSortedWalker(s.volume.Limits.Entries)}
+func newWalk(s *Search, workers int, toScan, toReport chan<- *batch) *walk {
+	return &walk{
+		Search:   s,
+		toScan:   toScan,
+		toReport: toReport,
+		walker:   tree.NewSortedWalker(s.volume.Limits.Entries),
+		stack:    newStack(),
+		workers:  workers,
+	}
 }
 
 func (w *walk) run(ctx context.Context) error {
 	defer w.dispatch()
 	if w.file != nil {
-		w.add(nil, item{name: w.req.Path.Base().String()}, 0)
+		w.add(nil, item{name: w.req.Path.Base().String()})
 		return nil
 	}
 	// The walk never releases the top directory, which Search.Close closes.
@@ -52,7 +58,7 @@ type listError struct{ error }
 
 func (w *walk) visitDir(ctx context.Context, dir *sharedDir, in *scope.Scope) error {
 	for _, skip := range w.skips {
-		w.add(dir, item{notice: result{skip: &skip}}, 0)
+		w.add(dir, item{notice: result{skip: &skip}})
 	}
 	w.skips = nil
 	var visitErr error
@@ -74,12 +80,16 @@ func (w *walk) visit(ctx context.Context, dir *sharedDir, in *scope.Scope, name 
 	if w.entries > w.volume.Limits.Entries {
 		return limitEntries
 	}
-	// Lstat also reports a mount that is closed to the caller, which Open would not.
-	info, statErr := dir.Lstat(name)
+	var info tree.Info // Its zero mode is that of a regular file.
+	var statErr error
+	if !dir.isRegular(name) {
+		// Lstat also reports a mount that is closed to the caller, which Open may not.
+		info, statErr = dir.Lstat(name)
+	}
 	if transient.Is(statErr) {
 		return w.skipUnreadable(dir, name, statErr)
 	}
-	if statErr == nil && !info.Mode.IsDir() && (!info.Mode.IsRegular() || info.Size == 0) {
+	if statErr == nil && !info.Mode.IsDir() && !info.Mode.IsRegular() {
 		return nil
 	}
 	show, descend, err := in.Match(name, statErr != nil || info.Mode.IsDir())
@@ -91,11 +101,11 @@ func (w *walk) visit(ctx context.Context, dir *sharedDir, in *scope.Scope, name 
 	}
 	switch hit := w.checkPath(dir, name); {
 	case hit != "":
-		w.add(dir, item{notice: result{limit: hit}}, 0)
+		w.add(dir, item{notice: result{limit: hit}})
 	case descend:
 		return w.descend(ctx, dir, in, name)
 	case info.Mode.IsRegular():
-		w.add(dir, item{name: name}, info.Size)
+		w.add(dir, item{name: name})
 	}
 	return nil
 }
@@ -114,6 +124,11 @@ func (w *walk) checkPath(dir *sharedDir, name string) limit {
 
 func (w *walk) descend(ctx context.Context, parent *sharedDir, in *scope.Scope, name string) error {
 	w.dispatch()
+	pop, err := w.stack.push(parent)
+	defer pop()
+	if err != nil {
+		return err
+	}
 	opened, err := parent.OpenDir(name)
 	if err != nil {
 		return w.skipUnreadable(parent, name, err)
@@ -141,7 +156,7 @@ func (w *walk) skipUnreadable(dir *sharedDir, name string, err error) error {
 		return w.volume.Explain(rel, err)
 	}
 	if !isGone(err) {
-		w.add(dir, item{notice: skipOf(w.volume, rel, err)}, 0)
+		w.add(dir, item{notice: skipOf(w.volume, rel, err)})
 	}
 	return nil
 }
@@ -153,7 +168,7 @@ func isGone(err error) bool {
 }
 
 // add puts an item of dir into the pending batch. The walk dispatches that batch whenever it changes directory.
-func (w *walk) add(dir *sharedDir, it item, size int64) {
+func (w *walk) add(dir *sharedDir, it item) {
 	if w.pending == nil {
 		w.pending = &batch{dir: dir, results: make(chan []result, 1), copied: make(chan struct{})}
 		if dir != nil {
@@ -161,8 +176,8 @@ func (w *walk) add(dir *sharedDir, it item, size int64) {
 		}
 	}
 	w.pending.items = append(w.pending.items, it)
-	w.pending.size += min(size, batchBytes)
-	if len(w.pending.items) == batchItems || w.pending.size >= batchBytes {
+	// All workers get a part of a small directory too, since its few files may be large.
+	if dir == nil || len(w.pending.items) >= min(batchItems, dir.count/w.workers) {
 		w.dispatch()
 	}
 }

@@ -15,7 +15,7 @@ const (
 	bufferSize = 64 << 10
 	// maxHeldBytes is how much memory a worker's results take before it passes them on. resultBytes is what each
 	// takes besides its text.
-	maxHeldBytes = 32 << 10
+	maxHeldBytes = 16 << 10
 	resultBytes  = 96
 )
 
