@@ -43,7 +43,8 @@ func TestStagedWorkKeepsItsPlace(t *testing.T) {
 			small := stage("small")
 			var read strings.Builder
 			reading := begin(func() (copywork.Receipt, error) {
-				return s.client.ReadFile(t.Context(), b.at("/f"), &read, client.Options{})
+				// A pattern makes the read a durable work.
+				return s.client.ReadFile(t.Context(), b.at("/f"), &read, client.Options{Exclude: []string{"nothing"}})
 			})
 			s.awaitOpen(t, 3)
 			s.requirePrompt(t, s.newBox()) // another sandbox is not held up, and shows that there was time

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/secret"
@@ -46,6 +47,9 @@ func TestPostgres(t *testing.T) {
 	})
 	t.Run("LiveReceiptsMoveBetweenEngines", func(t *testing.T) {
 		liveReceiptsMoveBetweenEngines(t, openTogether(t, urlOf(servers.NewDatabase(t, server.Address)))[0])
+	})
+	t.Run("AnOlderReplicaCountsWhileItMayRun", func(t *testing.T) {
+		anOlderReplicaCountsWhileItMayRun(t, openTogether(t, urlOf(servers.NewDatabase(t, server.Address)))[0])
 	})
 	t.Run("ALaterVersionIsRefused", func(t *testing.T) {
 		database := servers.NewDatabase(t, server.Address)
@@ -163,6 +167,25 @@ func liveReceiptsMoveBetweenEngines(t *testing.T, postgres *Store) {
 	// They are still known to be live receipts.
 	testkit.Must(t, backup.TrimLiveReceipts(t.Context(), "key", 1))
 	holdsExactly(t, backup, "key", reads[2:])
+}
+
+func anOlderReplicaCountsWhileItMayRun(t *testing.T, s *Store) {
+	testkit.Must(t, s.Join(t.Context()))
+	counts := func(want int, when string) {
+		t.Helper()
+		if got, err := s.peers.OlderReplicas(t.Context()); got != want || err != nil {
+			t.Errorf("%s, %d older replicas count: %v", when, got, err)
+		}
+	}
+	s.peers.since = s.peers.since.Add(-Poll)
+	counts(0, "at first")
+	// The first release names no columns.
+	testkit.Must(t, s.change(t.Context(), `INSERT INTO replicas VALUES ('old', now() + interval '1 hour')`))
+	counts(1, "while its lease lasts")
+	testkit.Must(t, s.change(t.Context(), `UPDATE replicas SET expires = now() WHERE id = 'old'`))
+	counts(0, "after its lease")
+	s.peers.since = time.Time{}
+	counts(1, "after an outage of the database")
 }
 
 func BenchmarkLiveReceiptsOnPostgres(b *testing.B) {
