@@ -55,6 +55,11 @@ var operations = []operation{
 		func(d *Dir, name string) error { _, err := d.Readlink(name); return err },
 	},
 	{
+		"ReadlinkInfo",
+		answers{nil, unix.EINVAL, ErrMount, unix.EINVAL, unix.EINVAL},
+		func(d *Dir, name string) error { _, _, err := d.ReadlinkInfo(name); return err },
+	},
+	{
 		"Create",
 		answers{unix.EEXIST, unix.EEXIST, errAnyFail, unix.EEXIST, unix.EEXIST},
 		func(d *Dir, name string) error { return scribble(d.Create(name)) },
@@ -124,6 +129,7 @@ var nameless = []string{
 	"Stat",
 	"Sync",
 	"SyncAll",
+	"View",
 }
 
 func ransack(d *Dir, err error) error {

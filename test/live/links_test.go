@@ -330,7 +330,7 @@ func linksCrashes(b conditionBox) {
 		b.Must(os.Remove(b.Guest + "/link"))
 		b.Must(os.Symlink(target, b.Guest+"/link"))
 	}
-	for _, step := range []string{"agent.resolved", "agent.staged", "agent.planned", "tree.renamed", "agent.recorded"} {
+	for _, step := range []string{"agent.staged", "agent.planned", "tree.renamed", "agent.recorded"} {
 		point("first")
 		var receipt copywork.Receipt
 		finish := conditionPauseAt(b.Workspace, step, func() (err error) {

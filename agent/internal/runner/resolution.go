@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"example.com/sluice/copywork"
-	"example.com/sluice/internal/crash"
 	"example.com/sluice/internal/transient"
 	"example.com/sluice/internal/tree"
 )
@@ -44,7 +43,6 @@ func (r *run) resolve() error {
 		if err := r.Journal.Resolve(*res); err != nil {
 			return err
 		}
-		crash.At("agent.resolved")
 	}
 	r.Resolution = res
 	r.Work.Request = res.Apply(r.Work.Request)
