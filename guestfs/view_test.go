@@ -22,7 +22,8 @@ func TestAReadOnlyViewChangesNothing(t *testing.T) {
 	before, d := testkit.Snap(t, root), openRoot(t, root)
 	d.SetView(View{ReadOnly: true})
 	for _, op := range operations {
-		if slices.Contains([]string{"Open", "Lstat", "Readlink", "OpenDir", "OpenMount"}, strings.Fields(op.name)[0]) {
+		reads := []string{"Open", "Lstat", "Readlink", "ReadlinkInfo", "OpenDir", "OpenMount"}
+		if slices.Contains(reads, strings.Fields(op.name)[0]) {
 			continue
 		}
 		if !slices.ContainsFunc(
