@@ -29,6 +29,7 @@ func TestSearch(t *testing.T) {
 	r.InWorkspace("a hostile tree is searched safely", searchHostileTree)
 	r.InWorkspace("bytes that are not UTF-8 arrive exactly", searchOddBytes)
 	r.InWorkspace("a guest cannot steer the terminal", searchAtTerminal)
+	r.InWorkspace("long lines return the memory that they borrow", searchManyLongLines)
 	r.InWorkspace("a failure midway keeps its cause", searchFailsMidway)
 }
 
@@ -219,6 +220,12 @@ func searchAtTerminal(w rig.Workspace) {
 	if strings.ContainsAny(string(shown), "\x1b\x07") || strings.Count(string(shown), "\n") != 1 {
 		w.Errorf("the terminal got %q", shown)
 	}
+}
+
+// If each long line kept its memory, the hub's budget would be spent after a few, and the search would wait for ever.
+func searchManyLongLines(w rig.Workspace) {
+	searchWrite(w, "f", strings.Repeat(strings.Repeat("x", 100_000)+"\n", 20))
+	searchGet(w, "path=/f&pattern=x").has(w, 20, "")
 }
 
 func searchFailsMidway(w rig.Workspace) {

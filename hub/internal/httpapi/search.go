@@ -43,8 +43,8 @@ func sendMatches(c *call, read *broker.LiveRead) error {
 	stopInterrupting := c.sending.interruptOn(c.ctx)
 	defer stopInterrupting()
 	answer := &searchAnswer{c: c}
-	answer.WriteString(`{"items":[`)
-	err := answer.relay(newLineReader[copywork.Match](read, maxLine))
+	answer.unsent.WriteString(`{"items":[`)
+	err := answer.relay(newMatchReader(c, read))
 	if errors.Is(err, io.EOF) {
 		return answer.end(read.Work.CurrentReceipt())
 	}
@@ -58,39 +58,47 @@ func sendMatches(c *call, read *broker.LiveRead) error {
 	return err
 }
 
+// maxUnsent is how much of an answer is collected for one write.
+const maxUnsent = 32 << 10
+
 // searchAnswer holds the part of an answer that has not been sent yet.
 type searchAnswer struct {
-	bytes.Buffer
-	c *call
+	c      *call
+	unsent bytes.Buffer
+}
+
+func (a *searchAnswer) Write(p []byte) (int, error) {
+	a.unsent.Write(p)
+	if a.unsent.Len() < maxUnsent {
+		return len(p), nil
+	}
+	return len(p), a.flush()
 }
 
 // relay passes on the matches. After the last, it returns io.EOF.
-func (a *searchAnswer) relay(matches *lineReader[copywork.Match]) error {
-	next := func(ctx context.Context) (copywork.Match, error) {
-		match, _, err := matches.next(ctx)
-		return match, err
-	}
+func (a *searchAnswer) relay(matches *matchReader) error {
+	defer matches.release()
 	heartbeat := func() error {
-		a.WriteString(" ")
+		a.unsent.WriteString(" ")
 		return a.flush()
 	}
-	encoder := json.NewEncoder(a)
 	for separator := ""; ; separator = "," {
 		var match copywork.Match
 		var err error
-		if matches.hasLine() {
-			match, err = next(a.c.ctx)
+		if matches.hasShortLine() {
+			match, err = matches.nextMatch(a.c.ctx)
 		} else {
-			match, err = blob.WithHeartbeat(a.c.ctx, live.Heartbeat, heartbeat, next)
+			match, err = blob.WithHeartbeat(a.c.ctx, live.Heartbeat, heartbeat, matches.nextMatch)
 		}
 		if err != nil {
 			return err
 		}
-		a.WriteString(separator)
-		if err := encoder.Encode(match); err != nil {
+		a.unsent.WriteString(separator)
+		if err := encodeMatch(a, match); err != nil {
 			return err
 		}
-		if matches.hasLine() {
+		matches.release()
+		if matches.hasShortLine() {
 			continue
 		}
 		if err := a.flush(); err != nil {
@@ -105,8 +113,8 @@ func (a *searchAnswer) flush() error {
 		a.c.w.Header().Set("X-Accel-Buffering", "no")
 		a.c.start(http.StatusOK)
 	}
-	defer a.Reset()
-	return a.c.writeAndFlush(a.Bytes())
+	defer a.unsent.Reset()
+	return a.c.writeAndFlush(a.unsent.Bytes())
 }
 
 // end sends the fields that follow the matches. If the search has failed, the receipt says why, and the object is
@@ -117,11 +125,11 @@ func (a *searchAnswer) end(receipt copywork.Receipt) error {
 	if err != nil {
 		return err
 	}
-	a.WriteString("],")
-	a.Write(summary[len("{") : len(summary)-len("}")])
+	a.unsent.WriteString("],")
+	a.unsent.Write(summary[len("{") : len(summary)-len("}")])
 	if done {
-		a.WriteString("}")
+		a.unsent.WriteString("}")
 	}
-	a.WriteString("\n")
+	a.unsent.WriteString("\n")
 	return a.flush()
 }
