@@ -3,6 +3,7 @@ package search
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"unicode/utf8"
 )
@@ -16,12 +17,9 @@ func (s *scan) scanLongLine(ctx context.Context, offset int64) (next int64, err 
 		return 0, err
 	}
 	l := s.nextLine(offset, end-offset)
-	if l.length > int64(s.limits.LineBytes) && !s.sawCut {
-		s.sawCut = true
-		s.add(result{limit: limitLineBytes}, offset)
-	}
+	searched := s.wantsMatches()
 	matched := false
-	if s.wantsMatches() {
+	if searched {
 		matched, err = s.matchLongLine(ctx, l)
 	}
 	switch {
@@ -35,7 +33,25 @@ func (s *scan) scanLongLine(ctx context.Context, offset int64) (next int64, err 
 		return 0, err
 	}
 	end, err = s.findLineEnd(ctx, end, s.file.size)
+	if searched && l.length > int64(s.limits.LineBytes) && !errors.Is(err, errBinary) {
+		// Nothing was missed in a line that has none of the pattern's literals, as is usual for a minified file.
+		mayMatch := true
+		if err == nil {
+			mayMatch, err = s.hasCandidate(ctx, offset, end)
+		}
+		if mayMatch || err != nil {
+			s.reportCut(offset)
+		}
+	}
 	return end + 1, err
+}
+
+// reportCut adds the limit on a line's length to the results, once for each file.
+func (s *scan) reportCut(position int64) {
+	if !s.sawCut {
+		s.sawCut = true
+		s.add(result{limit: limitLineBytes}, position)
+	}
 }
 
 // findLineEnd returns the offset of the first "\n" from offset on. It gives up at stop, or at the end of the file.

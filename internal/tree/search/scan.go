@@ -235,6 +235,9 @@ func (s *scan) emit(l line, isContext bool, current line) error {
 		return err
 	}
 	found.match.Cut = length < l.length
+	if found.match.Cut {
+		s.reportCut(current.offset)
+	}
 	switch text := s.buffered(l.offset); {
 	case length > maxHeldLine:
 		found.long = io.NewSectionReader(s.file, l.offset, length)

@@ -255,7 +255,9 @@ func TestAgreesWithPlainSearch(t *testing.T) {
 		got, receipt, err := f.search(t.Context())
 		testkit.Must(t, err)
 		want, cut := searchPlainly(text, f.req.Search, f.limits.LineBytes)
-		if !slices.Equal(got, want) || cut != slices.Contains(receipt.Limits, string(limitLineBytes)) {
+		withoutLimit, _ := searchPlainly(text, f.req.Search, len(text))
+		reported := slices.Contains(receipt.Limits, string(limitLineBytes))
+		if !slices.Equal(got, want) || reported && !cut || !reported && !slices.Equal(got, withoutLimit) {
 			const message = "%+v in %q, cut at %d:\ngot  %#v %q\nwant %#v %v"
 			report := fmt.Sprintf(message, f.req.Search, text, f.limits.LineBytes, got, receipt.Limits, want, cut)
 			t.Fatal(regexp.MustCompile("-{20,}").ReplaceAllStringFunc(report, func(run string) string {
@@ -263,6 +265,14 @@ func TestAgreesWithPlainSearch(t *testing.T) {
 			}))
 		}
 	}
+}
+
+func TestALongLineIsReportedOnlyIfItMayMatch(t *testing.T) {
+	f := newFixture(t, map[string]string{"minified": strings.Repeat("-", 2<<20) + "end\nneedle\n"})
+	f.req.Search.Pattern = "need+le"
+	f.want("minified:2")
+	f.req.Search.Pattern = "end"
+	f.want("", limitLineBytes)
 }
 
 func TestLiteralAcrossTwoBuffers(t *testing.T) {
