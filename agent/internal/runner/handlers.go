@@ -20,7 +20,7 @@ var handlers = map[copywork.Kind]handler{
 	copywork.KindIndex:   {run: reading(sendIndex), previewsChange: indexesDestination},
 	copywork.KindSearch:  {live: afterOpening(openSearch)},
 	copywork.KindWatch:   {live: afterOpening(openWatch)},
-	copywork.KindInspect: {live: sendDescription},
+	copywork.KindInspect: {live: sendDescription, opensWholeSandbox: true},
 
 	copywork.KindIn: {
 		run:         uploading(unpackCopy),
@@ -101,7 +101,7 @@ type handler struct {
 	keepsLastName bool
 	// needsOwner says that the work creates entries, which belong to the sandbox's user unless the request names one.
 	needsOwner bool
-	// opensWholeSandbox says that the work needs a running container, in which all paths can be reached.
+	// opensWholeSandbox says that the work is about the sandbox itself, so that all of it is opened, whatever the path.
 	opensWholeSandbox bool
 }
 

@@ -128,7 +128,7 @@ func sendListing(ctx context.Context, r *run, w output) error {
 }
 
 func listingDepth(req copywork.Request) (depth int, shallow bool) {
-	if req.Recursive {
+	if req.Recursive || req.Selection.MaxDepth > 1 {
 		return 0, false
 	}
 	return 1, true
