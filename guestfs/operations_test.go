@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -130,6 +131,7 @@ var nameless = []string{
 	"Sync",
 	"SyncAll",
 	"View",
+	"Watch",
 }
 
 func ransack(d *Dir, err error) error {
@@ -160,8 +162,22 @@ func ransack(d *Dir, err error) error {
 		d.SetDefaultACL(acl),
 		d.SetAttr(loudAttr),
 		d.Sync(),
+		watchBriefly(d),
 		d.Close(),
 	)
+}
+
+// sharedInotify is never closed, because the kernel takes milliseconds to close an instance that has had a watch.
+var sharedInotify = sync.OnceValues(func() (int, error) { return unix.InotifyInit1(unix.IN_CLOEXEC) })
+
+func watchBriefly(d *Dir) error {
+	inotify, err := sharedInotify()
+	if err != nil {
+		return err
+	}
+	watch, err := d.Watch(inotify, unix.IN_CREATE)
+	_, _ = unix.InotifyRmWatch(inotify, uint32(watch)) // A parallel test of the same directory may have removed it.
+	return err
 }
 
 func read(d *Dir, name string) error {

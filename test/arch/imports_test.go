@@ -41,11 +41,12 @@ var mayImport = map[string]string{
 	"agent/internal/pin": `agent/internal/container agent/internal/guard agent/internal/owner agent/internal/proc
 		guestfs internal/symlink`,
 	"agent/internal/proc": "github.com/moby/sys/mountinfo golang.org/x/sys/",
-	"agent/internal/runner": `agent/internal/source guestfs internal/blob internal/config internal/crash
-		internal/secret internal/tree/ internal/wire`,
+	"agent/internal/runner": `agent/internal/source agent/internal/watch guestfs internal/blob internal/config
+		internal/crash internal/secret internal/symlink internal/tree/ internal/wire`,
 	"agent/internal/sched": "agent/internal/runner agent/internal/source internal/blob internal/link",
 	"agent/internal/source": `agent/internal/command agent/internal/container agent/internal/engine
 		agent/internal/guard agent/internal/pin agent/internal/proc guestfs`,
+	"agent/internal/watch": "internal/tree internal/tree/scope golang.org/x/sys/",
 
 	"hub": `hub/internal/ internal/config internal/durable internal/link internal/secret
 		internal/wire go.uber.org/zap/ golang.org/x/sync/ gopkg.in/natefinch/lumberjack.v2`,
@@ -56,18 +57,19 @@ var mayImport = map[string]string{
 		golang.org/x/time/rate`,
 	"hub/internal/budget": "",
 	"hub/internal/ca":     `internal/config internal/durable github.com/smallstep/certificates/ go.step.sm/crypto/`,
-	"hub/internal/cluster": `hub/internal/store hub/internal/wake hub/internal/work internal/link internal/secret
-		internal/wire`,
+	"hub/internal/cluster": `hub/internal/relay hub/internal/store hub/internal/wake hub/internal/work internal/link
+		internal/secret internal/wire`,
 	"hub/internal/disk": "internal/config",
 	"hub/internal/fleet": `hub/internal/auth hub/internal/ca hub/internal/cluster hub/internal/store internal/link
 		internal/secret internal/wire`,
 	"hub/internal/httpapi": `hub/internal/auth hub/internal/broker hub/internal/budget hub/internal/fleet
 		hub/internal/monitor hub/internal/work internal/blob internal/config internal/secret
 		internal/tlsbatch internal/wire go.uber.org/zap/`,
-	"hub/internal/linkapi": `hub/internal/broker hub/internal/budget hub/internal/fleet hub/internal/monitor
-		hub/internal/spool internal/blob internal/crash internal/link/ internal/wire
+	"hub/internal/linkapi": `hub/internal/broker hub/internal/budget hub/internal/ca hub/internal/cluster
+		hub/internal/fleet hub/internal/monitor hub/internal/spool internal/blob internal/crash internal/link/ internal/wire
 		go.uber.org/zap/ golang.org/x/sync/ golang.org/x/time/rate google.golang.org/grpc/`,
 	"hub/internal/monitor": "hub/internal/work internal/metrics internal/wire github.com/prometheus/client_golang/ go.uber.org/zap/",
+	"hub/internal/relay":   "internal/link/ google.golang.org/grpc/",
 	"hub/internal/spool": `hub/internal/budget hub/internal/store hub/internal/wake hub/internal/work internal/blob
 		internal/config internal/durable github.com/minio/minio-go/ golang.org/x/sync/
 		golang.org/x/sys/`,
@@ -78,13 +80,15 @@ var mayImport = map[string]string{
 
 	"internal/tree": "internal/config internal/tree/internal/buffer",
 	"internal/tree/change": `internal/config internal/crash internal/symlink internal/tree internal/tree/codec
-		internal/tree/internal/ github.com/dustin/go-humanize/`,
+		internal/tree/etag internal/tree/internal/ github.com/dustin/go-humanize/`,
 	"internal/tree/codec": `internal/tree internal/tree/internal/ github.com/dustin/go-humanize/
 		github.com/klauspost/compress/`,
 	"internal/tree/dirsync": `internal/tree internal/tree/change internal/tree/codec internal/tree/pack
 		internal/tree/internal/`,
 	"internal/tree/etag":            "internal/tree",
-	"internal/tree/listing":         "internal/tree internal/tree/etag",
+	"internal/tree/listing":         "internal/tree internal/tree/etag internal/tree/scope",
+	"internal/tree/scope":           "internal/tree internal/tree/internal/filter github.com/git-pkgs/gitignore",
+	"internal/tree/search":          "internal/tree internal/tree/scope",
 	"internal/tree/readfile":        "internal/tree internal/tree/etag internal/tree/internal/",
 	"internal/tree/pack":            "internal/tree internal/tree/codec internal/tree/internal/",
 	"internal/tree/internal/buffer": "",
