@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -97,14 +98,23 @@ func BenchmarkLiveStat(b *testing.B) {
 	c := s.Client(s.Config)
 	session := startPeers(b, out, nil).openSFTP(relayed)
 	path := s.randomFile(b, guest, smallSize)
+	web := s.HTTP()
 	took := s.takeTurns(10, 500,
 		caller{"Go call", func() { testkit.Must(b, statSize(b.Context(), c, s.remote(path), smallSize)) }},
 		caller{"SFTP's stat", func() {
 			info, err := session.Lstat(path)
 			testkit.Must(b, err)
 			rig.Equal(b, "the size", info.Size(), smallSize)
+		}},
+		caller{"a request that the hub answers alone", func() {
+			resp, err := web.Get(s.URL + "/absent")
+			testkit.Must(b, err)
+			_, err = io.Copy(io.Discard, resp.Body)
+			testkit.Must(b, errors.Join(err, resp.Body.Close()))
+			rig.Equal(b, "the status", resp.StatusCode, http.StatusNotFound)
 		}})
 	compareCalls(b, "stat", took[0], took[1], 2)
+	compareCalls(b, "A request that the hub answers alone, with 404", took[2], took[1], 0)
 }
 
 func BenchmarkLiveRead(b *testing.B) {
@@ -221,7 +231,7 @@ func BenchmarkLiveWatch(b *testing.B) {
 
 // BenchmarkLiveHostile sets many searches, reads and watches on a tree that is made to exhaust the agent.
 func BenchmarkLiveHostile(b *testing.B) {
-	const entries, atOnce, agentBudget = 1_000_000, 8, 256
+	const entries, agentBudget = 1_000_000, 256
 	s := newFixture(b)
 	sparse, err := os.Create(s.Box + "/sparse")
 	testkit.Must(b, err)
@@ -237,29 +247,43 @@ func BenchmarkLiveHostile(b *testing.B) {
 			testkit.Must(b, os.Link(path(first), path(i)))
 		}
 	}
-	for _, script := range []string{
-		"sluice cat box:/sparse",
-		"sluice cat box:/sparse --lines 1-2",
-		"sluice cat box:/sparse --follow",
-		"sluice cat -L box:/loop",
-		"sluice grep y box:/sparse",
-		"sluice grep y box:/line",
-		"sluice grep text box:/many",
-		"sluice ls box:/many",
-		// The watch's reader never reads, while the guest makes and removes names as fast as it can.
-		fmt.Sprintf("cd %s/storm; timeout 10 sluice watch box:/storm | sleep 10 & "+
-			"timeout 10 sh -c 'while :; do seq $$000 $$999 | xargs touch; rm -f $$*; done'", s.Box),
+	// The watch's reader reads nothing at first, while the guest makes and removes names as fast as it can.
+	storm := fmt.Sprintf("cd %s/storm; timeout 12 sluice watch box:/storm | (sleep 10; cat) & "+
+		"timeout 10 sh -c 'while :; do seq $$000 $$999 | xargs touch; rm -f $$*; done'; wait", s.Box)
+	for _, load := range []struct {
+		callers int
+		script  string
+		// prints is the limit that ends the command, or else a part of its output.
+		prints string
+	}{
+		{8, "sluice cat box:/sparse", "max_bytes"},
+		{8, "sluice cat box:/sparse --lines 1-2", "max_scan_bytes"},
+		{8, "sluice cat box:/sparse --follow", "max_bytes"},
+		{8, "sluice cat -L box:/loop", "40 symlinks"},
+		{8, "sluice grep y box:/sparse || echo exit $?", "exit 1"},
+		{8, "sluice grep x box:/line | tail -c 1", "max_search_line_bytes"},
+		{8, storm, "overflow"},
+		{1, "sluice grep text box:/many | tail -n 1", "max_search_matches"},
+		{1, "sluice ls box:/many | tail -n 1", "entry-0999999"},
+		{8, "sluice grep text box:/many | tail -n 1", "max_search_matches"},
+		{8, "sluice ls box:/many | tail -n 1", "entry-0999999"},
 	} {
 		took := s.measure(func() {
 			var running sync.WaitGroup
-			for range atOnce {
-				running.Go(func() { _ = s.Script(script).Run() }) // Each ends in a limit, which other tests check.
+			for range load.callers {
+				running.Go(func() {
+					output, _ := s.Script(load.script).CombinedOutput()
+					if !bytes.Contains(output, []byte(load.prints)) {
+						b.Errorf("%s did not print %s: %.300s", load.script, load.prints, output)
+					}
+				})
 			}
 			running.Wait()
 		})
+		command, _, _ := strings.Cut(load.script[strings.Index(load.script, "sluice "):], " |")
 		peak := memory(s.Agent.Process, residentPeak)
-		command, _, _ := strings.Cut(script[strings.Index(script, "sluice "):], " |")
-		measure := fmt.Sprintf("Hostile: 8 of `%s` in %s s, the agent's peak so far", command, number(took.wall.Seconds()))
-		figure(b, measure, peak, "MiB", took.cpu, atMost(agentBudget))
+		hostileTable.add("`"+command+"`", fmt.Sprint(load.callers), "`"+load.prints+"`", number(took.wall.Seconds()),
+			number(peak), atMost(agentBudget).judge(peak))
 	}
+	b.ReportMetric(0, "ns/op")
 }

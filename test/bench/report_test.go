@@ -26,6 +26,10 @@ var (
 		title:   "Live calls",
 		columns: "Work | Sluice, ms | CPU ms: client, hub, agent | Peer | Peer, ms | Ratio | Target",
 	}
+	hostileTable = &table{
+		title:   "Live calls on a hostile tree",
+		columns: "Command | Callers | Ends with | Seconds | The agent's peak so far, MiB | Target",
+	}
 	figureTable = &table{
 		title:   "Far away and under load",
 		columns: "Measure | Result | CPU s: client, hub, agent | Target",
@@ -46,7 +50,7 @@ var measured = map[raced]float64{}
 
 func TestMain(m *testing.M) {
 	code := m.Run()
-	for _, t := range []*table{targetTable, contextTable, liveTable, figureTable, floorTable} {
+	for _, t := range []*table{targetTable, contextTable, liveTable, hostileTable, figureTable, floorTable} {
 		if len(t.rows) > 0 {
 			rule := strings.Repeat("|---", strings.Count(t.columns, "|")+1)
 			fmt.Printf("\n## %s\n\n| %s |\n%s|\n%s\n", t.title, t.columns, rule, strings.Join(t.rows, "\n"))
