@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log"
 	"os"
 	"strings"
@@ -78,6 +79,38 @@ func ExampleClient_List() {
 	// dir outputs
 	// file outputs/report.txt
 	// true
+}
+
+func ExampleClient_Edit() {
+	ctx, c, stop := demo()
+	defer stop()
+
+	report := client.Remote{Sandbox: "demo", Path: "/outputs/report.txt"}
+	if _, err := c.Edit(ctx, report, "All", "Most", client.EditOptions{}); err != nil {
+		log.Fatal(err)
+	}
+	sandbox := c.FS(ctx, client.Remote{Sandbox: "demo", Path: "/"}, client.FSOptions{})
+	text, err := fs.ReadFile(sandbox, "outputs/report.txt")
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(string(text))
+	// Output: Most passed
+}
+
+func ExampleClient_Search() {
+	ctx, c, stop := demo()
+	defer stop()
+
+	outputs := client.Remote{Sandbox: "demo", Path: "/outputs"}
+	_, err := c.Search(ctx, outputs, "passed|failed", client.SearchOptions{}, func(m copywork.Match) error {
+		fmt.Println(m.Path, m.Line, m.Text)
+		return nil
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	// Output: report.txt 1 All passed
 }
 
 // A detached copy out is safe on the hub, and can be fetched when its source is gone.

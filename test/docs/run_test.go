@@ -62,3 +62,14 @@ func TestTheTourOfCopyingRuns(t *testing.T) {
 	treetest.Holds(t, job+"/inputs", "data.csv=d", "model.bin=m", "report.pdf=r")
 	treetest.Holds(t, r.Path("results"), "a.xml=a", "result=42")
 }
+
+func TestTheTourOfEditingRuns(t *testing.T) {
+	testkit.NeedProgram(t, "jq")
+	r := rig.Start(t, rig.Options{})
+	job := r.Agent.Sandbox("job-7")
+	treetest.Plant(t, job, "work/main.py=TODO\n", "work/.gitignore=venv", "work/venv/lib.py=TODO\n",
+		"etc/os-release->/usr/lib/os-release", "usr/lib/os-release=debian\n")
+	printed := rig.Run(t, r.Script(manual.Block(t, "docs/editing.md", "sluice grep"))).OK().Stdout
+	rig.Equal(t, "the output", printed, "main.py\n/work/main.py:1:TODO\nTODO\ndebian\n")
+	rig.Equal(t, "the file", testkit.ReadFile(t, job+"/work/main.py"), "DONE\n")
+}
