@@ -59,7 +59,7 @@ RACE_TESTS := ATreeAndAFileGoInAndComeBack TheReceiverReadsWhileTheSenderWrites 
 	DaemonsRefuseBadSetups DevPrintsCommandsThatWorkAsPasted ProgressIsShownOnlyAtATerminal Commands \
 	EveryCommandHasAnExampleAndCompletes ASignalEndsACommandThatNobodyReads
 race-binaries:
-	RIG_RACE=1 go test -count=1 $(TESTFLAGS) ./test/api
+	RIG_RACE=1 go test -count=1 $(TESTFLAGS) ./test/api ./test/live
 	RIG_RACE=1 go test -count=1 $(TESTFLAGS) -run '^Test($(subst $() ,|,$(strip $(RACE_TESTS))))$$' \
 		./test/cli ./test/copy ./test/daemons ./test/fleet
 	RIG_RACE=1 go test -count=1 $(TESTFLAGS) -run 'Storm|Overlapping|Evicted' ./test/lifecycle

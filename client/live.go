@@ -178,7 +178,7 @@ func endlessly[T any](ctx context.Context, l *liveCall, visit func(T) error) err
 				})
 			})
 			if stopped != nil || progressed && mayResume(err) {
-				return nil
+				return nil //nolint:nilerr // The loop returns what stopped the visits, or else connects again.
 			}
 			return err
 		})

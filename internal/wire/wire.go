@@ -245,7 +245,7 @@ type SandboxDetails struct {
 // SandboxState is "running", "paused" or "stopped" for a container, and "folder" for a sandbox that is only a folder.
 type SandboxState string
 
-// PreferReceipt, in the header Prefer, asks for a listing's receipt in its last page.
+// PreferReceipt is a value of the header Prefer, which asks for a listing's receipt in its last page.
 const PreferReceipt = "sluice-receipt"
 
 // Listing is a page of a directory's entries.

@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -62,13 +63,14 @@ func TestStagedWorkKeepsItsPlace(t *testing.T) {
 	}
 }
 
-// awaitOpen waits until the hub has n works that have not ended.
-func (s *fixture) awaitOpen(t *testing.T, n int) {
+// awaitOpen waits until the hub has n works that have not ended, besides those of the kinds to ignore.
+func (s *fixture) awaitOpen(t *testing.T, n int, ignore ...copywork.Kind) {
 	t.Helper()
 	testkit.Eventually(t, fmt.Sprint(n, " works are open"), func() bool {
 		open := 0
 		for r, err := range s.client.Works(t.Context()) {
-			if testkit.Must(t, err); !r.State.Ended() {
+			testkit.Must(t, err)
+			if !r.State.Ended() && !slices.Contains(ignore, r.Kind) {
 				open++
 			}
 		}
@@ -227,7 +229,9 @@ func TestLaggardsDelayNobody(t *testing.T) {
 		return s.client.Mkdir(t.Context(), greedy.at("/d"), client.Options{})
 	})
 	s.AwaitStep(t, "agent.fenced")
-	s.awaitOpen(t, 3*(slots+1)) // with the unused upload tickets and the stalled uploads
+	// The count includes the unused upload tickets and the stalled uploads. A slow read may or may not have ended on
+	// the hub, since that depends on how much the sockets hold.
+	s.awaitOpen(t, 3*(slots+1), copywork.KindOut)
 	s.requirePrompt(t, b)
 }
 
