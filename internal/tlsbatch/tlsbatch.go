@@ -13,7 +13,9 @@ import (
 type Conn struct {
 	net.Conn
 	expected atomic.Int64
-	gathered []byte // guarded by TLS, which makes one write at a time
+	// TLS guards gathered and failed, since it makes one write at a time.
+	gathered []byte
+	failed   error
 }
 
 const (
@@ -37,7 +39,7 @@ func (c *Conn) Expect(n int) {
 func (c *Conn) Write(record []byte) (int, error) {
 	more := c.expected.Add(-int64(len(record))) > 0
 	if !more && c.gathered == nil {
-		return c.Conn.Write(record)
+		return c.send(record)
 	}
 	if c.gathered == nil {
 		c.gathered = buffers.Get().(*[bufferSize]byte)[:0]
@@ -47,13 +49,22 @@ func (c *Conn) Write(record []byte) (int, error) {
 	if more && len(c.gathered)+maxRecord <= bufferSize {
 		return len(record), nil
 	}
-	_, err := c.Conn.Write(c.gathered)
+	_, err := c.send(c.gathered)
 	c.gathered = nil
 	buffers.Put(buffer)
 	if err != nil {
 		return 0, err
 	}
 	return len(record), nil
+}
+
+// send fails at once after one failure, from which TLS cannot recover. Otherwise, closing a connection whose peer has
+// stalled would wait five seconds to send a last record.
+func (c *Conn) send(records []byte) (n int, err error) {
+	if c.failed == nil {
+		n, c.failed = c.Conn.Write(records)
+	}
+	return n, c.failed
 }
 
 // maxRecord is the longest TLS record.

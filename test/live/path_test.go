@@ -223,13 +223,21 @@ func countWorks(ctx context.Context, t *testing.T, c *client.Client) (n int) {
 
 func TestAnOpenReadCanBeSeenAndCanceled(t *testing.T) {
 	t.Parallel()
-	r := rig.Start(t, rig.Options{})
+	r := rig.Start(t, rig.Options{NoAgent: true})
+	r.SetUpAgent(testkit.TempDir(t), testkit.TempDir(t))
+	line := proxy.Start(t, r.Link)
+	r.Agent.Configure(fmt.Sprintf("hub = %q", line.Addr))
+	r.Agent.Start()
 	w := r.NewWorkspace(t)
 	writeSparse(t, w.Guest+"/f", 256<<20, "end")
 	resp := openRoute(w, "GET /file?path=/f") //nolint:bodyclose // openRoute closes it
 	rig.Equal(t, "the status", resp.StatusCode, http.StatusOK)
 	id := resp.Header.Get("Sluice-Work")
-	rig.Equal(t, "the state", w.Sluice("work", "show", id, "--json").OK().Receipt().State, copywork.StateRunning)
+	testkit.Eventually(t, "the hub waits for the caller, so that the agent sends no more", func() bool {
+		before := line.Bytes()
+		rig.Equal(t, "the state", w.Sluice("work", "show", id, "--json").OK().Receipt().State, copywork.StateRunning)
+		return before > 1<<20 && line.Bytes() == before
+	})
 	canceled, err := r.Client(r.Config).Cancel(t.Context(), id)
 	w.Must(err)
 	rig.Equal(t, "the state after the cancel", canceled.State, copywork.StateCanceled)

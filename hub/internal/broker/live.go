@@ -58,9 +58,13 @@ type LiveRead struct {
 
 // OpenLive starts a read, and returns once its agent has begun to answer. The caller must Close the result, even with
 // an error. The read's Work has an id unless the request was refused before it could become a work.
-func (b *Broker) OpenLive(ctx context.Context, key auth.Key, request LiveRequest) (*LiveRead, error) {
-	r := &LiveRead{broker: b, request: request}
-	r.ctx, r.cancel = context.WithCancelCause(ctx)
+//
+// If somebody cancels the work, the broker calls cancel, which must end ctx. That also stops a caller of OpenLive that
+// is waiting to pass data on.
+func (b *Broker) OpenLive(
+	ctx context.Context, cancel context.CancelCauseFunc, key auth.Key, request LiveRequest,
+) (*LiveRead, error) {
+	r := &LiveRead{broker: b, request: request, ctx: ctx, cancel: cancel}
 	w, err := b.draft(ctx, key, Submission{Sandbox: request.Sandbox, Request: request.Request, Wait: request.Wait})
 	if err != nil {
 		return r, err
@@ -250,6 +254,5 @@ func (r *LiveRead) Close(why error) {
 	if r.Work.ID != "" && r.err == nil {
 		r.fail(why)
 	}
-	r.cancel(nil)
 	r.window.release(budget.Owner(r.ctx))
 }

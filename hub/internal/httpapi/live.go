@@ -28,7 +28,14 @@ func (a *API) live(c *call, request broker.LiveRequest, use func(*broker.LiveRea
 	if c.invalid != nil {
 		return c.invalid
 	}
-	read, err := a.Broker.OpenLive(c.ctx, c.key, request)
+	outer := c.ctx
+	ctx, cancel := context.WithCancelCause(outer)
+	c.ctx = ctx
+	defer func() {
+		cancel(nil)
+		c.ctx = outer
+	}()
+	read, err := a.Broker.OpenLive(ctx, cancel, c.key, request)
 	header := c.w.Header()
 	if read.Work.ID != "" {
 		header.Set(wire.HeaderWork, read.Work.ID)
