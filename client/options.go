@@ -110,7 +110,7 @@ func (o Options) selection() (copywork.Selection, error) {
 	// An unset shell variable must not widen a copy to everything.
 	if slices.ContainsFunc(o.Include, func(pattern string) bool { return strings.TrimSpace(pattern) == "" }) {
 		return sel, copywork.Errorf(copywork.InvalidRequest, "a pattern to include is empty").
-			WithRemedy("Leave it out to copy everything.")
+			WithRemedy("Leave it out to choose everything.")
 	}
 	if err := (copywork.Request{Kind: copywork.KindOut, Selection: sel}).Check(); err != nil {
 		return sel, err // Check first, because the matcher would print its own complaint about text that is not UTF-8.

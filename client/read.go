@@ -23,7 +23,7 @@ import (
 // ReadOptions adjusts Read.
 type ReadOptions struct {
 	// Span selects bytes or lines. [copywork.ParseSpan] makes one from text. The zero Span is the whole file.
-	// Lines beyond the end select nothing, and bytes beyond the end are [copywork.InvalidRequest].
+	// Lines beyond the end select nothing. A Skip of all the bytes that there are is [copywork.InvalidRequest].
 	Span copywork.Span
 	// IfMatch, if set, is the ETag that the file must have. Otherwise the read fails with [copywork.PreconditionFailed].
 	IfMatch     string
@@ -45,6 +45,21 @@ type ReadResult struct {
 // After a broken connection it goes on where it was, or fails with [copywork.SourceChanged] if the bytes that w has got
 // are no longer the file's. After an error, w may have some of the bytes.
 func (c *Client) Read(ctx context.Context, src Remote, w io.Writer, opts ReadOptions) (ReadResult, error) {
+	result, err := c.readSpan(ctx, src, w, opts)
+	span := opts.Span
+	if !errors.Is(err, copywork.InvalidRequest) || span.Unit != copywork.UnitBytes || span.Skip != 0 {
+		return result, err
+	}
+	// HTTP has no empty ranges, so the hub refuses the first bytes of an empty file. A read of no lines is allowed.
+	opts.Span = copywork.Span{Unit: copywork.UnitLines, FromEnd: true}
+	nothing, againErr := c.readSpan(ctx, src, w, opts)
+	if againErr == nil && span.Count >= 0 && min(span.Count, nothing.Size) == 0 {
+		return nothing, nil
+	}
+	return result, err
+}
+
+func (c *Client) readSpan(ctx context.Context, src Remote, w io.Writer, opts ReadOptions) (ReadResult, error) {
 	req := copywork.Request{Kind: copywork.KindOut, FollowLinks: opts.FollowLinks, Read: copywork.Read{Span: opts.Span}}
 	if opts.IfMatch != "" {
 		req.Condition.IfMatch = []string{strings.Trim(opts.IfMatch, `"`)}

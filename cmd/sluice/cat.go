@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"io"
 	"strconv"
@@ -8,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/sluice/client"
+	"example.com/sluice/cmd/internal/cli"
 	"example.com/sluice/copywork"
 )
 
@@ -29,7 +31,7 @@ func catCommand() *cobra.Command {
 					read, err = c.Read(cmd.Context(), mustRemote(arg), w, opts)
 					return err
 				})
-				if err := conclude(cmd, read.Receipt, err); err != nil {
+				if err := concludeRead(cmd, read, err); err != nil {
 					return err
 				}
 			}
@@ -43,7 +45,7 @@ and -N for the last N.
 file is truncated or rotated, and resumes after a broken connection.
 
 At a terminal, control characters are shown as escapes; a pipe or a file gets the exact
-bytes. With --json, each receipt goes to stderr.`
+bytes. With --json, each receipt goes to stderr, with the whole file's etag.`
 	cmd.Args = cobra.MatchAll(cobra.MinimumNArgs(1), allRemote, func(_ *cobra.Command, args []string) error {
 		if follow && len(args) > 1 {
 			return errors.New("--follow takes one file")
@@ -72,6 +74,26 @@ bytes. With --json, each receipt goes to stderr.`
 	flags.BoolVarP(&follow, "follow", "f", false, "go on to print what is appended")
 	addFollowLinks(cmd, &opts.FollowLinks)
 	return cmd
+}
+
+// concludeRead is conclude, except that the JSON of a successful read also has the file's ETag.
+func concludeRead(cmd *cobra.Command, read client.ReadResult, err error) error {
+	if err != nil || !cli.JSON(cmd) {
+		return conclude(cmd, read.Receipt, err)
+	}
+	receipt, err := json.Marshal(read.Receipt)
+	if err != nil {
+		return err
+	}
+	var fields map[string]json.RawMessage
+	if err := json.Unmarshal(receipt, &fields); err != nil {
+		return err
+	}
+	fields["etag"], err = json.Marshal(read.ETag)
+	if err != nil {
+		return err
+	}
+	return cli.PrintJSON(cmd.OutOrStdout(), fields)
 }
 
 func followFile(cmd *cobra.Command, c *client.Client, file client.Remote, opts client.ReadOptions) error {

@@ -49,7 +49,8 @@ files are skipped, and links inside a directory are not followed.
 
 It prints as GNU grep -r does, and exits with 0 if a line matched, 1 if none did, and 2
 after an error, or if a limit or an unreadable file left the result incomplete. With
---json, each line is an object.`
+--json, each line is an object. Unlike GNU's, -L follows links, and the patterns of
+--include and --exclude match whole paths: write '**/*.go' for Go files at any depth.`
 	cmd.Args = cobra.MatchAll(cobra.ExactArgs(2), func(cmd *cobra.Command, args []string) error {
 		return allRemote(cmd, args[1:])
 	})
@@ -59,7 +60,8 @@ after an error, or if a limit or an unreadable file left the result incomplete. 
 	flags.BoolVarP(&g.IgnoreCase, "ignore-case", "i", false, "match upper and lower case alike")
 	flags.BoolVarP(&g.namesOnly, "files-with-matches", "l", false, "print only the name of each file that matches")
 	flags.BoolVarP(&g.numbers, "line-number", "n", false, "print each line's number")
-	flags.IntVarP(&g.Context, "context", "C", 0, "also print `N` lines before and after each match")
+	flags.BoolP("recursive", "r", false, "has no effect, since a directory is always searched")
+	flags.IntVarP(&g.Context, "context", "C", 0, "also print `N` lines before and after each match, at most 100")
 	flags.IntVarP(&g.MaxCount, "max-count", "m", 0, "stop each file after `N` matching lines")
 	addFilter(cmd, &g.Filter)
 	addFollowLinks(cmd, &g.FollowLinks)

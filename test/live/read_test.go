@@ -1,6 +1,7 @@
 package live
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -69,6 +70,16 @@ func badRangesAreRefused(w rig.Workspace) {
 	} {
 		w.Sluice(append([]string{"cat", file}, strings.Fields(flags)...)...).Fails(2, copywork.InvalidRequest)
 	}
+	testkit.WriteFile(w, w.Guest+"/nothing", "")
+	for _, span := range []string{"0-99", "0-", "-3"} {
+		rig.Equal(w, span+" of an empty file", w.Sluice("cat", w.Box+":/nothing", "--bytes="+span).OK().Stdout, "")
+	}
+	rig.Equal(w, "no bytes", w.Sluice("cat", file, "--bytes=-0").OK().Stdout, "")
+	var part struct{ ETag string }
+	w.Must(json.Unmarshal([]byte(w.Sluice("cat", file, "--json", "--bytes", "1-2").OK().Stderr), &part))
+	rig.Equal(w, "the ETag beside a part", part.ETag, hexDigest(testkit.ReadFile(w, w.Guest+"/f")))
+	ask(w, 200, "GET /file?path=/f", "If-Match: "+strings.ToUpper(part.ETag))
+	ask(w, 400, "GET /list?path=/&max_depth=2&recursive=false")
 	w.Sluice("cat", file, "--bytes", "20-").Fails(1, copywork.InvalidRequest, "beyond the end", "20 bytes")
 	w.Sluice("cat", file, "--lines", "1-2", "--follow").Fails(1, copywork.InvalidRequest, "a follow cannot stop")
 

@@ -64,7 +64,7 @@ func applyPathEndings(r *copywork.Request, submission []byte) error {
 func checkIncludes(patterns []string) error {
 	if slices.ContainsFunc(patterns, func(pattern string) bool { return strings.TrimSpace(pattern) == "" }) {
 		return copywork.Errorf(copywork.InvalidRequest, "a pattern to include is empty").
-			WithRemedy("Leave it out to copy everything.")
+			WithRemedy("Leave it out to choose everything.")
 	}
 	return nil
 }

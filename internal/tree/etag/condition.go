@@ -62,7 +62,7 @@ func judge(ctx context.Context, v tree.Volume, path copywork.Path, c copywork.Co
 		return judgeFile(ctx, v, path, c, match)
 	case namesVersions(c.IfMatch):
 		return copywork.Errorf(copywork.PreconditionFailed, "%s is not a regular file, so it has no ETag", v.Show(path)).
-			WithRemedy("Nothing was changed. Name a regular file, or reach one through a symlink with --follow-links.")
+			WithRemedy("Nothing was changed. Name the file itself, or leave out the condition.")
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"io"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"example.com/sluice/copywork"
@@ -115,7 +116,7 @@ func (f *File) Digest(ctx context.Context) error {
 	return nil
 }
 
-var digestPattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
+var digestPattern = regexp.MustCompile(`^[0-9a-fA-F]{64}$`)
 
 // Matches reports whether one of etags stands for this version of the file.
 func (f *File) Matches(ctx context.Context, etags ...string) (bool, error) {
@@ -126,7 +127,8 @@ func (f *File) Matches(ctx context.Context, etags ...string) (bool, error) {
 		return false, nil
 	}
 	err := f.Digest(ctx)
-	return err == nil && slices.Contains(etags, f.SHA256), err
+	isDigest := func(etag string) bool { return strings.EqualFold(etag, f.SHA256) }
+	return err == nil && slices.ContainsFunc(etags, isDigest), err
 }
 
 // Require fails with [copywork.PreconditionFailed] unless etags is empty or one of them matches.
