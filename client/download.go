@@ -211,3 +211,8 @@ func (b downloadBody) Read(p []byte) (int, error) {
 	}
 	return n, err
 }
+
+// release drops a work's output from the hub. A failure does not matter, because the hub does so itself after a while.
+func (c *Client) release(ctx context.Context, id string) {
+	_, _ = callOnce[struct{}](ctx, c, request{method: http.MethodDelete, path: workPath(id) + "/content", optional: true})
+}

@@ -66,6 +66,17 @@ func (c *Client) newLiveCall(sandbox, route string, req copywork.Request) (*live
 	return l, err
 }
 
+// liveCallAt is newLiveCall for a route that takes a path.
+func (c *Client) liveCallAt(remote Remote, route string, req copywork.Request) (*liveCall, error) {
+	path, err := remote.parse()
+	if err != nil {
+		return nil, err
+	}
+	req.Path = path.Path
+	req.Selection.Directory = path.directory
+	return c.newLiveCall(remote.Sandbox, route, req)
+}
+
 // setFlag and setCount leave a zero out, so that an older hub is not sent a parameter which it would refuse.
 func setFlag(query url.Values, name string, set bool) {
 	if set {
@@ -218,7 +229,7 @@ func eachLine[T any](l *liveCall, resp *http.Response, visit func(T) error) erro
 			return l.notAHub(resp)
 		}
 		if e := failure.Error; e != nil {
-			return copywork.Errorf(e.Code, "%s", e.Message).WithRemedy(copywork.Printable(e.Remedy))
+			return errFromHub(e.Code, e.Message, e.Remedy)
 		}
 		if err := visit(value); err != nil {
 			return err

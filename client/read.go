@@ -23,7 +23,8 @@ import (
 // ReadOptions adjusts Read.
 type ReadOptions struct {
 	// Span selects bytes or lines. [copywork.ParseSpan] makes one from text. The zero Span is the whole file.
-	// Lines beyond the end select nothing. A Skip of all the bytes that there are is [copywork.InvalidRequest].
+	// Lines beyond the end select nothing. Bytes that start beyond the end are [copywork.InvalidRequest], but an
+	// empty file can be read from its start.
 	Span copywork.Span
 	// IfMatch, if set, is the ETag that the file must have. Otherwise the read fails with [copywork.PreconditionFailed].
 	IfMatch     string
@@ -69,7 +70,7 @@ func (c *Client) readSpan(ctx context.Context, src Remote, w io.Writer, opts Rea
 		return ReadResult{}, err
 	}
 	f := &fileRead{liveCall: l, opts: opts, out: w, digest: sha256.New()}
-	for err == nil && !f.complete {
+	for err == nil && f.last == nil {
 		err = l.repeat(ctx, l.request, f.resume)
 		l.request.midway = true
 	}
@@ -91,9 +92,8 @@ type fileRead struct {
 	out       io.Writer
 	delivered int64
 	digest    hash.Hash
-	// complete says that an answer has reached its end. last is that answer.
-	complete bool
-	last     *http.Response
+	// last is nil until an answer has reached its end, and is then that answer.
+	last *http.Response
 }
 
 func (f *fileRead) isWhole() bool { return f.opts.Span == copywork.Span{} }
@@ -175,7 +175,6 @@ func (f *fileRead) receive(resp *http.Response) error {
 			f.opts.Progress(f.delivered, total)
 		}
 		if errors.Is(readErr, io.EOF) {
-			f.complete = true
 			f.last = resp
 			return nil
 		}
@@ -241,47 +240,4 @@ func (f *fileRead) verify(ctx context.Context) error {
 	}
 	f.result.Receipt = r
 	return nil
-}
-
-// FollowOptions adjusts Follow.
-type FollowOptions struct {
-	// Span says where to start, and must reach the end of the file. The zero Span starts at the first byte.
-	Span copywork.Span
-	// Cursor, if set, is that of a chunk from an earlier Follow. This one then goes on after that chunk.
-	Cursor      string
-	FollowLinks bool
-}
-
-// Follow passes the bytes of the file src to visit, and then what is appended to it, as tail -F does. A chunk has bytes,
-// or says that the file was truncated or rotated. Across a broken connection, or a restart of the hub or the agent,
-// no byte is lost or repeated. Follow returns when ctx ends, the sandbox has gone, or visit returns an error, which
-// is returned as it is.
-func (c *Client) Follow(ctx context.Context, src Remote, opts FollowOptions, visit func(copywork.Chunk) error) error {
-	read := copywork.Read{Span: opts.Span, Follow: true, Cursor: opts.Cursor}
-	l, err := c.liveCallAt(
-		src,
-		"/file",
-		copywork.Request{Kind: copywork.KindOut, FollowLinks: opts.FollowLinks, Read: read},
-	)
-	if err != nil {
-		return err
-	}
-	query := l.request.query
-	setFlag(query, "follow", true)
-	l.request.header = http.Header{}
-	setSpan(query, l.request.header, opts.Span)
-	if opts.Cursor != "" {
-		query.Set("cursor", opts.Cursor)
-	}
-	ready := false
-	return endlessly(ctx, l, func(chunk copywork.Chunk) error {
-		if chunk.Cursor != "" {
-			query.Set("cursor", chunk.Cursor)
-		}
-		if chunk.Event == copywork.EventReady && ready {
-			return nil
-		}
-		ready = true
-		return visit(chunk)
-	})
 }

@@ -86,7 +86,12 @@ func (c *Client) hubRefusal(r request, status int, problem wire.Problem) error {
 	case unknownToHub.MatchString(problem.Detail) && problem.Receipt == nil:
 		return errHubTooOld(problem.Detail)
 	}
-	return copywork.Errorf(problem.Code, "%s", problem.Detail).WithRemedy(copywork.Printable(problem.Remedy))
+	return errFromHub(problem.Code, problem.Detail, problem.Remedy)
+}
+
+// errFromHub returns an error that the hub has described, with its texts made safe to print.
+func errFromHub(code copywork.Code, message, remedy string) error {
+	return copywork.Errorf(code, "%s", message).WithRemedy(copywork.Printable(remedy))
 }
 
 // unknownToHub matches the words with which a hub refuses a route, a parameter or a field that it does not know.

@@ -87,7 +87,7 @@ type search struct {
 func (s *search) receive(resp *http.Response) error {
 	err := s.decode(json.NewDecoder(resp.Body))
 	if e := s.receipt.Error; e != nil { // The search failed after its answer had begun.
-		return copywork.Errorf(e.Code, "%s", e.Message).WithRemedy(copywork.Printable(e.Remedy))
+		return errFromHub(e.Code, e.Message, e.Remedy)
 	}
 	if s.stopped != nil || errors.Is(err, copywork.HubUnreachable) {
 		return err

@@ -36,17 +36,6 @@ func (c *Client) StatWith(ctx context.Context, path Remote, opts StatOptions) (c
 	return entry, err
 }
 
-// liveCallAt is newLiveCall for a route that takes a path.
-func (c *Client) liveCallAt(remote Remote, route string, req copywork.Request) (*liveCall, error) {
-	path, err := remote.parse()
-	if err != nil {
-		return nil, err
-	}
-	req.Path = path.Path
-	req.Selection.Directory = path.directory
-	return c.newLiveCall(remote.Sandbox, route, req)
-}
-
 var errBadListing = copywork.Errorf(copywork.Internal, "the provider sent a malformed listing")
 
 // List calls visit for each entry of a directory, in order of name, and with Recursive or a MaxDepth for those below.
@@ -109,11 +98,6 @@ func (l *liveCall) visitPages(ctx context.Context, visit func(copywork.Entry) er
 			return l.Wait(ctx, l.receipt.ID)
 		}
 	}
-}
-
-// release drops a work's output from the hub. A failure does not matter, because the hub does so itself after a while.
-func (c *Client) release(ctx context.Context, id string) {
-	_, _ = callOnce[struct{}](ctx, c, request{method: http.MethodDelete, path: workPath(id) + "/content", optional: true})
 }
 
 // Filter chooses the entries that a search or a watch covers. The zero Filter chooses all.

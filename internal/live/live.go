@@ -45,6 +45,22 @@ type Reply struct {
 	End *copywork.Receipt
 }
 
+// IsEmpty reports whether r has no head, no data and no end.
+func (r *Reply) IsEmpty() bool { return r.Head == nil && len(r.Data) == 0 && r.End == nil }
+
+// Append adds the next reply of the same call to r, which may then share that reply's data.
+func (r *Reply) Append(next Reply) {
+	if next.Head != nil {
+		r.Head = next.Head
+	}
+	if r.Data == nil {
+		r.Data = next.Data
+	} else {
+		r.Data = append(r.Data, next.Data...)
+	}
+	r.End = next.End
+}
+
 // Head describes a call's output. Only the read of a file sets more than the shape's format.
 type Head struct {
 	// Shape has the mode, time and size of the whole file.

@@ -11,6 +11,16 @@ import (
 // ErrShrank says that a file became shorter while it was read. The caller adds the file's path.
 var ErrShrank = errors.New("shrank while it was being read")
 
+// ReadUpTo reads from offset into buf, and returns the part of buf that the file could fill. The end of the file is
+// not an error.
+func ReadUpTo(file io.ReaderAt, buf []byte, offset int64) ([]byte, error) {
+	n, err := file.ReadAt(buf, offset)
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return buf[:n], err
+}
+
 // CopyContent writes exactly size bytes of file, however the file has grown.
 func CopyContent(ctx context.Context, job Job, w io.Writer, file io.ReaderAt, size int64) error {
 	buf := buffer.Get()

@@ -41,13 +41,19 @@ func TestALiveReadWritesNothingOnTheAgentOrToTheSpool(t *testing.T) {
 	sameBytes(t, "the agent's queue", testkit.ReadFile(t, queue), before)
 }
 
-func TestASlowReaderHoldsLittleAndBlocksNobody(t *testing.T) {
-	t.Parallel()
+// startWithProxiedLink starts a rig whose agent has these settings, and reaches the hub through the returned proxy.
+func startWithProxiedLink(t *testing.T, settings string) (*rig.Rig, *proxy.Proxy) {
 	r := rig.Start(t, rig.Options{NoAgent: true})
 	r.SetUpAgent(testkit.TempDir(t), testkit.TempDir(t))
 	line := proxy.Start(t, r.Link)
-	r.Agent.Configure(fmt.Sprintf("hub = %q\n[live]\nmax_streams = 4", line.Addr))
+	r.Agent.Configure(fmt.Sprintf("hub = %q\n%s", line.Addr, settings))
 	r.Agent.Start()
+	return r, line
+}
+
+func TestASlowReaderHoldsLittleAndBlocksNobody(t *testing.T) {
+	t.Parallel()
+	r, line := startWithProxiedLink(t, "[live]\nmax_streams = 4")
 	w := r.NewWorkspace(t)
 	const size = 128 << 20
 	writeSparse(t, w.Guest+"/f", size, "old")
@@ -223,11 +229,7 @@ func countWorks(ctx context.Context, t *testing.T, c *client.Client) (n int) {
 
 func TestAnOpenReadCanBeSeenAndCanceled(t *testing.T) {
 	t.Parallel()
-	r := rig.Start(t, rig.Options{NoAgent: true})
-	r.SetUpAgent(testkit.TempDir(t), testkit.TempDir(t))
-	line := proxy.Start(t, r.Link)
-	r.Agent.Configure(fmt.Sprintf("hub = %q", line.Addr))
-	r.Agent.Start()
+	r, line := startWithProxiedLink(t, "")
 	w := r.NewWorkspace(t)
 	writeSparse(t, w.Guest+"/f", 256<<20, "end")
 	resp := openRoute(w, "GET /file?path=/f") //nolint:bodyclose // openRoute closes it

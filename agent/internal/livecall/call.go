@@ -85,7 +85,7 @@ func (c *Call) send(end *copywork.Receipt) error {
 		if len(rest) == 0 {
 			reply.End = end
 		}
-		if reply.Head != nil || n > 0 || reply.End != nil {
+		if !reply.IsEmpty() {
 			c.table.send(reply)
 			c.head = nil
 			c.started = true

@@ -90,7 +90,7 @@ func sendCopy(ctx context.Context, r *run, w output) error {
 // openFile opens the one file of a copy out that is served live.
 func openFile(ctx context.Context, r *run) (opened, error) {
 	if r.Work.Request.Read.Follow {
-		return openFollow(ctx, r)
+		return readfile.OpenFollow(r.volume, r.Work.Request, r.Live.MaxScanBytes)
 	}
 	return readfile.Open(ctx, r.volume, r.Work.Request, r.Live.MaxScanBytes)
 }

@@ -22,11 +22,12 @@ func (s *Scheduler) AwaitStaged(ctx context.Context, read copywork.Work) error {
 func (s *Scheduler) holdingUp(read copywork.Work) (finished []chan struct{}) {
 	var reader Job
 	reader.setWork(read)
+	sandbox := reader.SandboxKey()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, j := range s.jobs {
 		holdsUp := j.phase == recovering || j.staged && j.phase != reporting
-		if holdsUp && j.SandboxKey() == reader.SandboxKey() {
+		if holdsUp && j.SandboxKey() == sandbox {
 			finished = append(finished, j.finished)
 		}
 	}

@@ -104,15 +104,9 @@ func (c *LiveCalls) Deliver(reply live.Reply, malformed error) {
 	}
 	if reply.Head != nil {
 		s.hasHead = true
-		s.received.Head = reply.Head
 	}
 	s.credit -= int64(len(reply.Data))
-	if s.received.Data == nil {
-		s.received.Data = reply.Data
-	} else {
-		s.received.Data = append(s.received.Data, reply.Data...)
-	}
-	s.received.End = reply.End
+	s.received.Append(reply)
 	s.ended = reply.End != nil
 }
 
@@ -124,7 +118,7 @@ func (s *liveStream) accepts(reply live.Reply) bool {
 
 func (s *liveStream) Receive(ctx context.Context) (live.Reply, error) {
 	for lost := false; ; {
-		if reply := s.take(); reply.Head != nil || len(reply.Data) > 0 || reply.End != nil {
+		if reply := s.take(); !reply.IsEmpty() {
 			return reply, nil
 		}
 		if lost {

@@ -20,7 +20,8 @@ func (a *API) describeFile(c *call, _ describeFileRoute) error { return a.readFi
 
 func (a *API) getFile(c *call, _ getFileRoute) error { return a.readFile(c) }
 
-// readFile serves a file on the live path. If that is not to be had, it serves what it can from a copy in the spool.
+// readFile serves a file on the live path. If that path is unavailable, it falls back to a durable copy, unless the
+// request has an option that a copy cannot honour.
 func (a *API) readFile(c *call) error {
 	req := copywork.Request{Kind: copywork.KindOut, Selection: copywork.Selection{Format: copywork.FormatFile}}
 	req.Path, req.Selection.Directory = c.path(paramPath)

@@ -142,15 +142,7 @@ func (c *conn) deliver(reply live.Reply, malformed error) {
 		s.err = malformed
 		return
 	}
-	if reply.Head != nil {
-		s.received.Head = reply.Head
-	}
-	if s.received.Data == nil {
-		s.received.Data = reply.Data
-	} else {
-		s.received.Data = append(s.received.Data, reply.Data...)
-	}
-	s.received.End = reply.End
+	s.received.Append(reply)
 	if reply.End != nil {
 		delete(c.calls, reply.Work)
 	}

@@ -30,7 +30,7 @@ func (s *callStream) Receive(ctx context.Context) (live.Reply, error) {
 	for lost := false; ; {
 		reply, err := s.take()
 		switch {
-		case reply.Head != nil || len(reply.Data) > 0 || reply.End != nil:
+		case !reply.IsEmpty():
 			return reply, nil
 		case err != nil:
 			return live.Reply{}, err

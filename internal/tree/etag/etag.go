@@ -9,9 +9,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
-	"io"
 	"regexp"
 	"slices"
 	"strings"
@@ -59,15 +57,14 @@ func Open(ctx context.Context, v tree.Volume, path copywork.Path) (*File, error)
 
 // load replaces the file by a copy in memory, so that its bytes agree with its ETag whatever the guest writes next.
 func (f *File) load() error {
-	content := make([]byte, f.Size)
-	n, err := f.ReadAt(content, 0)
-	if err != nil && !errors.Is(err, io.EOF) {
+	content, err := tree.ReadUpTo(f, make([]byte, f.Size), 0)
+	if err != nil {
 		return err
 	}
 	_ = f.Close()
-	sum := sha256.Sum256(content[:n])
-	f.Reader = inMemory{bytes.NewReader(content[:n])}
-	f.Size = int64(n)
+	sum := sha256.Sum256(content)
+	f.Reader = inMemory{bytes.NewReader(content)}
+	f.Size = int64(len(content))
 	f.SHA256 = hex.EncodeToString(sum[:])
 	f.ETag = f.SHA256
 	return nil

@@ -3,7 +3,6 @@ package readfile
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"io"
 	"math"
 	"time"
@@ -132,7 +131,7 @@ func (f *Follow) seekToSpan(ctx context.Context) (err error) {
 		return err
 	}
 	// If the file has shrunk meanwhile, the first step reports that.
-	before, err := readAt(f.file, f.buf[:f.at.covered()], f.at.offset-int64(f.at.covered()))
+	before, err := tree.ReadUpTo(f.file, f.buf[:f.at.covered()], f.at.offset-int64(f.at.covered()))
 	f.at.fingerprint = fingerprint(before)
 	return err
 }
@@ -180,7 +179,7 @@ func (f *Follow) sendNewBytes() (sent bool, err error) {
 // whether the fingerprint matches. Both come from one read, so that a truncation does not fall between the two.
 func (f *Follow) readAround(file tree.Reader, more int) (data []byte, intact bool, err error) {
 	covered := f.at.covered()
-	data, err = readAt(file, f.buf[:covered+more], f.at.offset-int64(covered))
+	data, err = tree.ReadUpTo(file, f.buf[:covered+more], f.at.offset-int64(covered))
 	return data, len(data) >= covered && fingerprint(data[:covered]) == f.at.fingerprint, err
 }
 
@@ -217,16 +216,7 @@ func (f *Follow) pause(ctx context.Context, out live.Output) error {
 	return backoff.Sleep(ctx, min(max(time.Since(f.lastActive)/10, minPoll), maxPoll))
 }
 
-// readAt returns as much of buf as the file can fill.
-func readAt(file io.ReaderAt, buf []byte, offset int64) ([]byte, error) {
-	n, err := file.ReadAt(buf, offset)
-	if errors.Is(err, io.EOF) {
-		err = nil
-	}
-	return buf[:n], err
-}
-
 func hasByteAt(file io.ReaderAt, offset int64) (bool, error) {
-	found, err := readAt(file, make([]byte, 1), offset)
+	found, err := tree.ReadUpTo(file, make([]byte, 1), offset)
 	return len(found) > 0, err
 }

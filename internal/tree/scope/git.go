@@ -2,7 +2,6 @@ package scope
 
 import (
 	"errors"
-	"io"
 	"io/fs"
 
 	"example.com/sluice/copywork"
@@ -205,10 +204,5 @@ func readIgnoreFile(dir tree.Dir, name string) ([]byte, error) {
 	if info.Size > maxFileBytes {
 		return nil, errTooLarge
 	}
-	text := make([]byte, info.Size)
-	n, err := file.ReadAt(text, 0)
-	if errors.Is(err, io.EOF) {
-		err = nil
-	}
-	return text[:n], err
+	return tree.ReadUpTo(file, make([]byte, info.Size), 0)
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/tree"
 )
 
 // maxHeldLine is the longest text that a result holds in memory.
@@ -256,10 +257,5 @@ func (s *scan) emit(l line, isContext bool, current line) error {
 
 // readAt reads a few bytes without using the buffer. It returns fewer if the file has shrunk.
 func (s *scan) readAt(offset, length int64) ([]byte, error) {
-	text := make([]byte, length)
-	n, err := s.file.ReadAt(text, offset)
-	if errors.Is(err, io.EOF) {
-		err = nil
-	}
-	return text[:n], err
+	return tree.ReadUpTo(s.file, make([]byte, length), offset)
 }
