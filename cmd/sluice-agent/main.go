@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/sluice/cmd/internal/cli"
+	"example.com/sluice/cmd/internal/daemon"
 	"example.com/sluice/copywork"
 	"example.com/sluice/enroll"
 	"example.com/sluice/internal/config"
@@ -17,7 +18,7 @@ import (
 func main() {
 	root := &cobra.Command{Use: "sluice-agent", Short: "Serve this host's sandboxes to a Sluice hub"}
 	root.AddCommand(enrollCommand(), runCommand(), statusCommand(), doctorCommand())
-	cli.Main(root)
+	daemon.Main(root)
 }
 
 func enrollCommand() *cobra.Command {

@@ -22,7 +22,7 @@ func main() {
 	root := &cobra.Command{Use: "sluice-hub", Short: "Run a Sluice hub"}
 	root.AddCommand(initCommand(), serveCommand(), devCommand(), backupCommand(), restoreCommand(), adminKeyCommand(),
 		migrateCommand(), caCommand())
-	cli.Main(root)
+	daemon.Main(root)
 }
 
 func stateDirFlag(cmd *cobra.Command, dir *string) {

@@ -5,6 +5,8 @@ package containers
 import (
 	"fmt"
 	"os"
+	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -149,8 +151,12 @@ func TestAListedMountThatHangs(t *testing.T) {
 
 	first.Signal(os.Interrupt)
 	first.Wait().Fails(1, copywork.Canceled)
-	if stuck := threadsInFUSE(t, s.Agent.PID()); stuck == 0 || stuck > bound {
-		t.Errorf("%d threads wait for the mount, want 1 to %d", stuck, bound)
+	stuck := threadsInFUSE(t, s.Agent.PID())
+	if len(stuck) == 0 || len(stuck) > bound {
+		t.Errorf("%d threads wait for the mount, want 1 to %d", len(stuck), bound)
+	}
+	if slices.Contains(stuck, strconv.Itoa(s.Agent.PID())) {
+		t.Fatal("the main thread waits for the mount, so the agent would not see SIGTERM")
 	}
 	// The kernel keeps a thread whose request the server took just before it stopped, and
 	// with it what is left of the process.
@@ -164,13 +170,13 @@ func TestAListedMountThatHangs(t *testing.T) {
 	absent(t, dir+"/upper/file")
 }
 
-func threadsInFUSE(t *testing.T, pid int) (n int) {
+func threadsInFUSE(t *testing.T, pid int) (ids []string) {
 	tasks := fmt.Sprintf("/proc/%d/task/", pid)
 	for _, task := range namesIn(t, tasks) {
 		wchan, _ := os.ReadFile(tasks + task + "/wchan")
 		if strings.Contains(string(wchan), "request_wait") || strings.Contains(string(wchan), "fuse") {
-			n++
+			ids = append(ids, task)
 		}
 	}
-	return n
+	return ids
 }
