@@ -17,6 +17,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"example.com/sluice/agent/internal/process"
 	"example.com/sluice/agent/internal/runner"
 	"example.com/sluice/agent/internal/sched"
 	"example.com/sluice/copywork"
@@ -93,6 +94,7 @@ func Run(ctx context.Context, cfg Config, opts Options) error {
 		Live:      cfg.Live.forRunner(),
 		Policy:    policy,
 		MaxOutput: int64(cfg.MaxOutputBytes),
+		Processes: process.NewTable(a.cfg.Commands.forTable(a.cfg.Slots)),
 	}
 	// The queue's lock also keeps two agents from enrolling at once.
 	if err := runner.Retry(ctx, false, a.openQueue); err != nil {
@@ -136,7 +138,12 @@ func (a *agent) supervise(outer context.Context, serve func(context.Context) err
 	defer stop(runner.ErrStopped)
 	defer context.AfterFunc(outer, func() { stop(runner.ErrStopped) })()
 	a.ctx = ctx
-	a.scheduler = sched.New(ctx, a.cfg.Slots, func(ctx context.Context, run *sched.Run) {
+	limits := sched.Limits{
+		Slots:           a.cfg.Slots,
+		Commands:        a.cfg.Commands.MaxRunning,
+		SandboxCommands: a.cfg.Commands.perSandbox(a.cfg.Slots),
+	}
+	a.scheduler = sched.New(ctx, limits, func(ctx context.Context, run *sched.Run) {
 		a.tasks.Go(func() { a.work(ctx, run) })
 	})
 	metrics, err := a.cfg.listenForMetrics(ctx)
@@ -239,22 +246,24 @@ func (a *agent) expire(ctx context.Context) {
 	}
 }
 
-// fitToFileLimit lowers the settings slots and max_streams to what the limit on open files allows.
+// fitToFileLimit lowers the settings slots, max_streams and max_running to what the limit on open files allows.
 func (a *agent) fitToFileLimit() {
 	var limit syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
 		a.log.Warn("cannot read the limit on open files", zap.Error(err))
 		return
 	}
-	if fit := max(sched.SlotsThatFit(int(min(limit.Cur, 1<<30))), 1); fit < a.cfg.Slots {
-		a.log.Warn("the limit on open files allows fewer slots than are configured; raise it to use them all",
-			zap.Uint64("limit", limit.Cur), zap.Int("configured", a.cfg.Slots), zap.Int("slots", fit))
-		a.cfg.Slots = fit
+	files := int(min(limit.Cur, 1<<30))
+	lower := func(setting *int, name, what string, fit int) {
+		if fit = max(fit, 1); fit < *setting {
+			a.log.Warn("the limit on open files allows fewer "+what+" than are configured; raise it to use them all",
+				zap.Uint64("limit", limit.Cur), zap.Int("configured", *setting), zap.Int(name, fit))
+			*setting = fit
+		}
 	}
+	lower(&a.cfg.Slots, "slots", "slots", sched.SlotsThatFit(files))
 	// A stream, and the brief call that goes with it, hold about four descriptors each, and get a quarter of the limit.
-	if fit := max(int(min(limit.Cur, 1<<30))/32, 1); fit < a.cfg.Live.MaxStreams {
-		a.log.Warn("the limit on open files allows fewer streams than are configured; raise it to use them all",
-			zap.Uint64("limit", limit.Cur), zap.Int("configured", a.cfg.Live.MaxStreams), zap.Int("max_streams", fit))
-		a.cfg.Live.MaxStreams = fit
-	}
+	lower(&a.cfg.Live.MaxStreams, "max_streams", "streams", files/32)
+	// Each slot has room for one command. Further commands, with about eight descriptors each, get a quarter too.
+	lower(&a.cfg.Commands.MaxRunning, "max_running", "commands", max(a.cfg.Slots, files/32))
 }

@@ -23,16 +23,17 @@ type Config struct {
 	Name string `toml:"name"`
 	// MetricsListen is where Prometheus metrics are served, over plain HTTP. By default they are not served.
 	MetricsListen string `toml:"metrics_listen"`
-	// Slots is how many works run at once. The default is 32.
+	// Slots is how many works on files run at once. The default is 32.
 	Slots int `toml:"slots"`
 	// Room is how many works may be open at once. The default is 4096.
 	Room int `toml:"room"`
 	// NoProgress is how long a connection to the hub may stall. The default is 60 seconds.
 	NoProgress Duration `toml:"no_progress"`
 	// MaxOutputBytes is how much of each stream of a command is kept. The default is 64 MiB.
-	MaxOutputBytes Size       `toml:"max_output_bytes"`
-	Limits         Limits     `toml:"limits"`
-	Live           LiveLimits `toml:"live"`
+	MaxOutputBytes Size          `toml:"max_output_bytes"`
+	Limits         Limits        `toml:"limits"`
+	Live           LiveLimits    `toml:"live"`
+	Commands       CommandLimits `toml:"commands"`
 
 	path string // the file that this config was read from
 }
@@ -51,6 +52,8 @@ type Source struct {
 	Mounts []string `toml:"mounts"`
 	// Exec allows commands in the containers.
 	Exec bool `toml:"exec"`
+	// ExecAnyUser lets a command run as any user of its container, root included.
+	ExecAnyUser bool `toml:"exec_any_user"`
 }
 
 type (
@@ -92,6 +95,9 @@ func (c Config) prepare() (_ Config, _ *source.Set, err error) {
 	}
 	if err == nil {
 		c.Live, err = c.Live.withDefaults()
+	}
+	if err == nil {
+		c.Commands, err = c.Commands.withDefaults(c.Slots)
 	}
 	if err != nil {
 		return c, nil, err

@@ -58,6 +58,16 @@ func (j journal) Commit(c runner.Commitment) error {
 	return queueError(err)
 }
 
+func (j journal) Amend(c runner.Commitment) {
+	data, err := json.Marshal(c)
+	if err == nil {
+		err = runner.Retry(j.agent.ctx, j.unattended, func() error { return j.agent.queue.SavePlan(j.work.ID, data) })
+	}
+	if err != nil {
+		j.agent.log.Warn("cannot journal the state of a process", zap.String("work", j.work.ID), zap.Error(err))
+	}
+}
+
 func (j journal) Record(result runner.Result) {
 	if result.Output.IsInline() && !j.work.Request.Kind.Writes() {
 		return // A read has changed nothing, and nobody has seen this output yet, so it can simply run again.

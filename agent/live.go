@@ -13,6 +13,7 @@ import (
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/link/linkpb"
 	"example.com/sluice/internal/live"
+	"example.com/sluice/internal/op"
 )
 
 // A live call holds one permit for as long as it has its sandbox open. It begins as a brief call, for which it waits
@@ -95,6 +96,9 @@ func (a *agent) serveCall(call *livecall.Call, request live.Call) {
 
 // admit binds a live call to its sandbox's incarnation, and waits until the call may open that sandbox.
 func (a *agent) admit(ctx context.Context, work *copywork.Work) (release func(), err error) {
+	if op.Of(work.Request.Kind).Effect == op.ControlsCommand {
+		return func() {}, nil // The call opens no sandbox, and package process has limits of its own.
+	}
 	err = a.lookUp(ctx, work.Sandbox, func() (err error) {
 		work.Incarnation, err = a.runner.Sources.Bind(ctx, work.Sandbox, "")
 		return err

@@ -45,6 +45,10 @@ func (a *agent) recover(ctx context.Context) error {
 			a.scheduler.AddQueued(u.work, u.resolution, record.Crashes() >= quarantineCrashes)
 			continue
 		}
+		if u.report == nil && u.commitment.Process != nil {
+			a.adopt(u)
+			continue
+		}
 		u.job = a.scheduler.AddRecovering(u.work)
 		bySandbox[u.job.SandboxKey()] = append(bySandbox[u.job.SandboxKey()], u)
 	}
@@ -59,6 +63,24 @@ func (a *agent) recover(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// adopt goes on supervising a process that had started. It holds no other work up.
+func (a *agent) adopt(u unfinished) {
+	ctx, run := a.scheduler.AddAdopted(u.work)
+	finish := a.runner.Adopt(u.work, *u.commitment)
+	a.tasks.Go(func() {
+		// The count keeps this run's output apart from any that an earlier run had begun to send.
+		record, err := a.begin(run)
+		if err != nil {
+			a.log.Warn("cannot journal a run", zap.String("work", u.work.ID), zap.Error(err))
+		}
+		result, again := finish(ctx, runner.Task{
+			Work: u.work, Run: record.Runs, Output: a.hub.sink(u.work.ID), Journal: journal{a, u.work, true},
+			Agent: a.ctx, Turn: run,
+		})
+		a.endRun(run, u.commitment.Process.Command.Created, result, again)
+	})
 }
 
 func readRecord(record queue.Record) (u unfinished, err error) {

@@ -146,7 +146,10 @@ func (a *agent) answer(ctx context.Context, q *linkpb.Query) *linkpb.Sandboxes {
 		reply.Error = link.EncodeError(copywork.AsError(err))
 	}
 	for _, s := range list {
-		reply.Sandboxes = append(reply.Sandboxes, &linkpb.Sandbox{Name: s.Name, Incarnation: s.Incarnation, Source: s.Source})
+		reply.Sandboxes = append(
+			reply.Sandboxes,
+			&linkpb.Sandbox{Name: s.Name, Incarnation: s.Incarnation, Source: s.Source, State: string(s.State), User: s.User},
+		)
 	}
 	return reply
 }

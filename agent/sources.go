@@ -14,7 +14,7 @@ import (
 var sourceKeys = map[string][]string{
 	"dir":    {"path"},
 	"single": {"name", "path"},
-	"docker": {"socket", "label", "mounts", "exec"},
+	"docker": {"socket", "label", "mounts", "exec", "exec_any_user"},
 }
 
 func (c Config) openSources() (*source.Set, error) {
@@ -49,12 +49,13 @@ func (s Source) checkKeys() error {
 		return config.Invalid("source.type", `it is "dir", "single" or "docker" (for Podman too), not %q`, s.Type)
 	}
 	given := map[string]bool{
-		"path":   s.Path != "",
-		"name":   s.Name != "",
-		"socket": s.Socket != "",
-		"label":  s.Label != "",
-		"mounts": len(s.Mounts) > 0,
-		"exec":   s.Exec,
+		"path":          s.Path != "",
+		"name":          s.Name != "",
+		"socket":        s.Socket != "",
+		"label":         s.Label != "",
+		"mounts":        len(s.Mounts) > 0,
+		"exec":          s.Exec,
+		"exec_any_user": s.ExecAnyUser,
 	}
 	for key, set := range given {
 		if set && !slices.Contains(takes, key) {
@@ -65,6 +66,8 @@ func (s Source) checkKeys() error {
 	case s.Type == "docker" && !filepath.IsAbs(s.Socket):
 		return config.Invalid("source.socket",
 			"an absolute path is needed, such as /run/docker.sock or /run/podman/podman.sock, not %q", s.Socket)
+	case s.ExecAnyUser && !s.Exec:
+		return config.Invalid("source.exec_any_user", "it needs exec = true")
 	case s.Type != "docker" && !filepath.IsAbs(s.Path):
 		return config.Invalid("source.path", "an absolute path is needed, not %q", s.Path)
 	case s.Type == "single" && copywork.CheckLabel("name", s.Name) != nil:
@@ -86,7 +89,7 @@ func (s Source) addTo(set *source.Set) error {
 		return config.Invalid("source.label",
 			`a key or key=value without spaces around it is needed, such as "sluice=on", not %q`, s.Label)
 	}
-	docker := source.Docker{Socket: s.Socket, Label: s.Label, Exec: s.Exec}
+	docker := source.Docker{Socket: s.Socket, Label: s.Label, Exec: s.Exec, ExecAnyUser: s.ExecAnyUser}
 	for _, text := range s.Mounts {
 		path, err := parseMount(text)
 		if err != nil {
@@ -106,7 +109,7 @@ func parseMount(text string) (copywork.Path, error) {
 	case path.IsRoot():
 		return path, config.Invalid("source.mounts",
 			"%q is the root filesystem, which needs no entry; list each mount by its own path", text)
-	case slices.Contains(source.KernelMounts, "/"+path.Names()[0].String()):
+	case source.InKernelMount(path):
 		return path, config.Invalid("source.mounts", "%q is in %s, which are never entered", text,
 			strings.Join(source.KernelMounts, ", "))
 	}

@@ -15,6 +15,7 @@ import (
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/crash"
 	"example.com/sluice/internal/link"
+	"example.com/sluice/internal/op"
 	"example.com/sluice/internal/transient"
 	"example.com/sluice/queue"
 )
@@ -36,6 +37,11 @@ const (
 func (a *agent) work(ctx context.Context, run *sched.Run) {
 	began := time.Now()
 	result, again := a.run(ctx, run)
+	a.endRun(run, began, result, again)
+}
+
+// endRun reports the result of a run, or has the work run again.
+func (a *agent) endRun(run *sched.Run, began time.Time, result runner.Result, again *runner.Again) {
 	if again != nil {
 		a.logAgain(run.Work, again)
 		a.countStop(run.Work)
@@ -69,8 +75,12 @@ func (a *agent) run(ctx context.Context, run *sched.Run) (runner.Result, *runner
 		return result, nil
 	}
 	crash.At("agent.begun")
-	ctx, cancel := context.WithDeadlineCause(ctx, work.Expires, errExpired(work))
-	defer cancel()
+	// A process must start before its work expires, and may then run for any time.
+	if !op.Of(work.Request.Kind).Attachable || time.Now().After(work.Expires) {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadlineCause(ctx, work.Expires, errExpired(work))
+		defer cancel()
+	}
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	task := runner.Task{
@@ -178,8 +188,9 @@ func (a *agent) retire(work copywork.Work, report link.Report) error {
 		return err
 	}
 	until := work.Expires.Add(replayMargin)
-	if !work.Request.Kind.Writes() {
-		until = time.Now().Add(readMargin)
+	// A process can end long after its work has expired.
+	if soonest := time.Now().Add(readMargin); !work.Request.Kind.Writes() || until.Before(soonest) {
+		until = soonest
 	}
 	return a.queue.Retire(work.ID, data, until)
 }

@@ -35,11 +35,7 @@ type liveCall struct {
 
 // newLiveCall prepares a call for req. It puts the parameters that all routes share into the query.
 func (c *Client) newLiveCall(sandbox, route string, req copywork.Request) (*liveCall, error) {
-	name, provider, qualified := strings.Cut(sandbox, "@")
-	err := cmp.Or(copywork.CheckLabel("sandbox name", name), req.Check())
-	if err == nil && qualified {
-		err = copywork.CheckLabel("provider name", provider)
-	}
+	err := cmp.Or(checkSandboxName(sandbox), req.Check())
 	query := url.Values{"wait": {time.Duration(c.wait).String()}}
 	if route != "" {
 		query.Set("path", req.Path.String())
@@ -64,6 +60,16 @@ func (c *Client) newLiveCall(sandbox, route string, req copywork.Request) (*live
 		failed: &l.receipt,
 	}
 	return l, err
+}
+
+// checkSandboxName checks NAME or NAME@PROVIDER, which is then safe in a URL's path.
+func checkSandboxName(sandbox string) error {
+	name, provider, qualified := strings.Cut(sandbox, "@")
+	err := copywork.CheckLabel("sandbox name", name)
+	if err == nil && qualified {
+		err = copywork.CheckLabel("provider name", provider)
+	}
+	return err
 }
 
 // liveCallAt is newLiveCall for a route that takes a path.
@@ -176,27 +182,41 @@ func (l *liveCall) end(ctx context.Context, err error) (copywork.Receipt, error)
 // endlessly passes each line of a watch or a follow to visit, until that fails or ctx ends. It connects again
 // whenever the connection, the hub or the agent has gone away. An error from visit is returned as it is.
 func endlessly[T any](ctx context.Context, l *liveCall, visit func(T) error) error {
-	var stopped error
-	for {
-		err := l.repeat(ctx, l.request, func(ctx context.Context) error {
-			header := http.Header{"Accept": {wire.JSONLines}}
-			progressed := false
-			err := l.attempt(ctx, header, max(l.policy.Stall, 3*live.Heartbeat), func(resp *http.Response) error {
-				return eachLine(l, resp, func(value T) error {
-					progressed = true
-					stopped = visit(value)
-					return stopped
-				})
+	return l.reconnecting(ctx, l.request, func(ctx context.Context) (progressed bool, stopped, err error) {
+		header := http.Header{"Accept": {wire.JSONLines}}
+		err = l.attempt(ctx, header, l.idleLimit(), func(resp *http.Response) error {
+			return eachLine(l, resp, func(value T) error {
+				progressed = true
+				stopped = visit(value)
+				return stopped
 			})
+		})
+		return progressed, stopped, err
+	})
+}
+
+// idleLimit is how long a stream, which has heartbeats, may be silent.
+func (c *Client) idleLimit() time.Duration { return max(c.policy.Stall, 3*live.Heartbeat) }
+
+// reconnecting calls connect for the stream r until it returns stopped, which is then returned as it is, or fails for
+// good. A connection that has made progress starts the wait for an outage anew.
+func (c *Client) reconnecting(
+	ctx context.Context, r request, connect func(context.Context) (progressed bool, stopped, err error),
+) error {
+	for {
+		var stopped error
+		err := c.repeat(ctx, r, func(ctx context.Context) (err error) {
+			var progressed bool
+			progressed, stopped, err = connect(ctx)
 			if stopped != nil || progressed && mayResume(err) {
-				return nil //nolint:nilerr // The loop returns what stopped the visits, or else connects again.
+				return nil //nolint:nilerr // The loop returns what stopped the stream, or else connects again.
 			}
 			return err
 		})
 		if err != nil || stopped != nil {
 			return cmp.Or(stopped, err)
 		}
-		l.request.midway = true
+		r.midway = true
 		if err := backoff.Sleep(ctx, reconnectDelay); err != nil {
 			return typed(ctx, err)
 		}
@@ -228,7 +248,7 @@ func eachLine[T any](l *liveCall, resp *http.Response, visit func(T) error) erro
 		if json.Unmarshal(lines.Bytes(), &value) != nil || json.Unmarshal(lines.Bytes(), &failure) != nil {
 			return l.notAHub(resp)
 		}
-		if e := failure.Error; e != nil {
+		if e := failure.Error; e != nil && failure.Event == wire.EventError {
 			return errFromHub(e.Code, e.Message, e.Remedy)
 		}
 		if err := visit(value); err != nil {

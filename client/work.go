@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"iter"
+	"maps"
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
@@ -106,11 +107,8 @@ func (c *Client) submit(
 	if url.PathEscape(opts.ID) != opts.ID {
 		r.idempotency = "hex:" + hex.EncodeToString([]byte(opts.ID)) // not all text survives in a header
 	}
-	extended, stop := context.WithCancelCause(context.WithoutCancel(ctx))
-	defer stop(nil)
-	defer context.AfterFunc(ctx, func() {
-		time.AfterFunc(grace, func() { stop(copywork.AsError(contextError(ctx)).Within("the hub had not answered")) })
-	})()
+	extended, stop := backoff.Outlive(ctx, grace)
+	defer stop()
 	var sent atomic.Bool
 	extended = httptrace.WithClientTrace(extended, &httptrace.ClientTrace{WroteHeaders: func() { sent.Store(true) }})
 	answer, err := call[wire.Submitted](extended, c, r)
@@ -119,7 +117,7 @@ func (c *Client) submit(
 	}
 	abandoned := extended.Err() != nil
 	if abandoned {
-		err = context.Cause(extended)
+		err = copywork.AsError(contextError(ctx)).Within("the hub had not answered")
 	}
 	// A change whose request has all its bytes runs even without its client. Retrying it is safe only with an ID.
 	whole := s.Request.Kind.Writes() && (!s.Request.Kind.Uploads() || s.Inline != nil)
@@ -150,7 +148,11 @@ func (c *Client) abort(ctx context.Context, r copywork.Receipt, cause error) (co
 	if r.ID == "" {
 		return r, why
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	var grace time.Duration
+	if r.Command != nil {
+		grace = r.Command.Grace
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second+grace)
 	defer cancel()
 	end := request{method: http.MethodDelete}
 	if why.Code.Retryable() {
@@ -159,6 +161,9 @@ func (c *Client) abort(ctx context.Context, r copywork.Receipt, cause error) (co
 	latest, cancelErr := c.receipt(ctx, r.ID, end)
 	if cancelErr == nil {
 		r = latest
+	}
+	if cancelErr == nil && grace > 0 {
+		r, _ = c.poll(ctx, r) // If the command has still not ended, the error below says so.
 	}
 	switch {
 	case r.State == copywork.StateCanceled && r.Exit != nil && why.Code != copywork.Canceled && why.Code != copywork.Timeout:
@@ -193,8 +198,14 @@ func (c *Client) abort(ctx context.Context, r copywork.Receipt, cause error) (co
 
 // pages yields every item of a list.
 func pages[T any](ctx context.Context, c *Client, path string) iter.Seq2[T, error] {
+	return pagesWith[T](ctx, c, path, nil)
+}
+
+// pagesWith is pages for a list that takes further parameters.
+func pagesWith[T any](ctx context.Context, c *Client, path string, query url.Values) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		r := request{method: http.MethodGet, path: path, query: url.Values{"limit": {"500"}}}
+		maps.Copy(r.query, query)
 		var warnings []string
 		for {
 			page, err := call[wire.Page[T]](ctx, c, r)

@@ -35,7 +35,7 @@ func (r Request) Check() error {
 		return Errorf(LimitExceeded, "a path is longer than the limit of %d bytes", maxPathBytes).
 			WithRemedy("Use a shorter path.")
 	case (operation.Effect == op.RunsCommand) != (r.Command != nil):
-		return Errorf(InvalidRequest, "an exec needs a command, and no other work takes one")
+		return Errorf(InvalidRequest, "an exec or a process needs a command, and no other work takes one")
 	case r.Command != nil:
 		return r.Command.check()
 	case r.MaxBytes < 0 || r.Shape.Size < 0:

@@ -50,6 +50,8 @@ type Receipt struct {
 	Limits []string `json:"limits,omitempty"`
 	// Warning, unless empty, says what the agent had to assume, such as the group of new files.
 	Warning string `json:"warning,omitempty"`
+	// Command is set if the work runs a command.
+	Command *CommandInfo `json:"command,omitempty"`
 	// Exit is how a command ended. The state is done whatever the exit code, and Bytes counts the output.
 	Exit      *Exit     `json:"exit,omitempty"`
 	Error     *Error    `json:"error,omitempty"`

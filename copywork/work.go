@@ -22,14 +22,19 @@ const (
 	KindMkdir  Kind = "mkdir"
 	KindMove   Kind = "move"
 	KindExec   Kind = "exec"
+	// KindProcess is a command whose input and output travel on the live path. If it is detached, it runs in the
+	// background, and holds no later work up.
+	KindProcess Kind = "process"
 	// A sync is two works: an index of the guest's directory, and then a sync in or out if anything differs.
 	KindIndex   Kind = "index"
 	KindSyncIn  Kind = "sync_in"
 	KindSyncOut Kind = "sync_out"
-	// These three are served only on the live path, so they cannot be submitted as durable work.
+	// These are served only on the live path, so they cannot be submitted as durable work.
 	KindSearch  Kind = "search"
 	KindWatch   Kind = "watch"
 	KindInspect Kind = "inspect" // describes the sandbox itself
+	KindAttach  Kind = "attach"  // reads the output of a process, or sends it input
+	KindSignal  Kind = "signal"  // signals a command
 )
 
 // Writes reports whether work of this kind changes its sandbox.
@@ -72,7 +77,7 @@ type Request struct {
 	Selection Selection `json:"selection,omitzero"`
 	Placement Placement `json:"placement,omitzero"`
 	Sync      Sync      `json:"sync,omitzero"`
-	// Command is what an exec runs, with Path as its working directory.
+	// Command is what an exec or a process runs, with Path as its working directory.
 	Command *Command `json:"command,omitempty"`
 	// FollowLinks lets Path and To lead through symlinks inside the sandbox. It never applies inside a tree, or to
 	// the last name of what is removed or moved.

@@ -6,6 +6,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/op"
 )
 
 // A version of the file's format covers the buckets, the records, and the plans and reports in the records.
@@ -29,10 +30,16 @@ func setVersion(tx *bolt.Tx, version int) error {
 // raiseVersion gives the file the version that req needs.
 func raiseVersion(tx *bolt.Tx, req copywork.Request) error {
 	filtersMore := req.Selection.MaxDepth != 0 || req.Selection.GitIgnore
-	if req.FollowLinks || !req.Condition.IsZero() || filtersMore {
+	if req.FollowLinks || !req.Condition.IsZero() || filtersMore || isLaterCommand(req) {
 		return setVersion(tx, latestVersion)
 	}
 	return nil
+}
+
+// isLaterCommand reports whether req runs a command in a way that version 1 cannot describe.
+func isLaterCommand(req copywork.Request) bool {
+	c := req.Command
+	return c != nil && (op.Of(req.Kind).Attachable || c.User != "" || c.Grace != 0 || c.SealedStdin != nil)
 }
 
 // lowerVersion returns a file that has no open work to the first version.

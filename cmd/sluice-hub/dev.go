@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -26,14 +27,18 @@ import (
 )
 
 func devCommand() *cobra.Command {
-	var dir string
+	var dir, docker string
 	cmd := &cobra.Command{
 		Use:   "dev --dir DIR",
 		Short: "Run a hub and an agent in one process, to try Sluice",
 		Long: `Run a hub and a really enrolled agent, "local", on free loopback ports. It needs no
 root. The sandboxes are the folders in DIR/sandboxes, starting with "demo".
-DIR/client.toml appears when both are ready.`,
-		Example: "  sluice-hub dev --dir ./try",
+DIR/client.toml appears when both are ready.
+
+With --docker, each container of that Docker or Podman that has the label sluice=on
+is a sandbox too, and can run commands. That needs root, or the capabilities that
+the agent's unit has.`,
+		Example: "  sluice-hub dev --dir ./try\n  sluice-hub dev --dir ./try --docker /run/docker.sock",
 		Args:    cobra.NoArgs,
 	}
 	logger := daemon.LogFlag(cmd, zap.WarnLevel)
@@ -42,18 +47,38 @@ DIR/client.toml appears when both are ready.`,
 		if err != nil {
 			return err
 		}
-		return dev{dir: abs, log: logger(), json: cli.JSON(cmd)}.run(cmd.Context())
+		socket, err := findSocket(cmd, docker)
+		if err != nil {
+			return err
+		}
+		return dev{dir: abs, docker: socket, log: logger(), json: cli.JSON(cmd)}.run(cmd.Context())
 	}
 	cmd.Flags().StringVar(&dir, "dir", "", "the directory to keep everything in")
+	cmd.Flags().StringVar(&docker, "docker", "", "the socket of a Docker or Podman whose containers to serve")
 	cli.Require(cmd, "dir")
 	cmd.PreRunE = refuseEmptyPaths
 	return cmd
 }
 
+// findSocket returns the absolute path of the socket that --docker names, or "" without that flag.
+func findSocket(cmd *cobra.Command, socket string) (string, error) {
+	if !cmd.Flags().Changed("docker") {
+		return "", nil
+	}
+	path := strings.TrimPrefix(socket, "unix://")
+	if info, err := os.Stat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
+		return "", copywork.Errorf(copywork.InvalidRequest, "--docker takes an engine's socket, and %q is none", socket).
+			WithRemedy("Start the engine, and give a path such as /run/docker.sock or /run/podman/podman.sock.")
+	}
+	return filepath.Abs(path)
+}
+
 type dev struct {
-	dir  string
-	log  *zap.Logger
-	json bool
+	dir string
+	// docker is the socket of an engine, or "".
+	docker string
+	log    *zap.Logger
+	json   bool
 }
 
 func (d dev) path(name string) string { return filepath.Join(d.dir, name) }
@@ -137,6 +162,9 @@ func (d dev) runAgent(ctx context.Context, at hub.Addresses) error {
 		Hub:      at.Link,
 		Sources:  []agent.Source{{Type: "dir", Path: d.path("sandboxes")}},
 	}
+	if d.docker != "" {
+		cfg.Sources = append(cfg.Sources, agent.Source{Type: "docker", Socket: d.docker, Label: "sluice=on", Exec: true})
+	}
 	err = agent.Run(running, cfg, agent.Options{Log: d.log.Named("agent"), Version: cli.Version(), Online: online})
 	return errors.Join(err, announceErr)
 }
@@ -193,12 +221,20 @@ In another terminal, try:
   export SLUICE_CONFIG=%s
   %s cp %s demo:/inputs/
   curl --config %s %s
-
+%s
 Press Ctrl-C to stop.
 `, url, copywork.Printable(d.path("sandboxes")), shellQuote(d.path("client.toml")), shellQuote(clientCommand()),
 		shellQuote(d.path("hello.txt")),
-		shellQuote(d.path("curlrc")), shellQuote(url+"/v1/sandboxes/demo/file?path=/inputs/hello.txt"))
+		shellQuote(d.path("curlrc")), shellQuote(url+"/v1/sandboxes/demo/file?path=/inputs/hello.txt"), d.containerHint())
 	return err
+}
+
+func (d dev) containerHint() string {
+	if d.docker == "" {
+		return ""
+	}
+	return "\nEach container with the label sluice=on is a sandbox too. For a shell in one:\n\n  " +
+		shellQuote(clientCommand()) + " exec NAME -t -- sh\n"
 }
 
 // clientCommand returns a way to run sluice, which may be only beside this binary.

@@ -1,13 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"os"
-	"os/signal"
-	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -16,62 +13,155 @@ import (
 	"example.com/sluice/client"
 	"example.com/sluice/cmd/internal/cli"
 	"example.com/sluice/copywork"
-	"example.com/sluice/internal/wire"
 )
 
+type execFlags struct {
+	workFlags
+	env                          envFlags
+	workdir, user                string
+	timeout, grace               durationFlag
+	interactive, tty, background bool
+	detachKeys                   detachKeys
+}
+
 func execCommand() *cobra.Command {
-	var f workFlags
-	var env envFlags
-	var workdir string
-	var timeout durationFlag
+	var f execFlags
 	cmd := &cobra.Command{
 		Use:   "exec SANDBOX -- CMD...",
 		Short: "Run a command in a container",
 		Long: `Run a command in a container, as its user, at most once, and after all work that
-was staged before. No shell sees the arguments, and the command has no stdin; input
-that is piped in gets a warning. The source must have exec = true, and the key must
-allow exec.
+was staged before. No shell sees the arguments. The source must have exec = true,
+and the key must allow exec.
+
+Without -i the command has no stdin, and input that is piped in gets a warning.
+With -i, the first Ctrl-C is passed on as SIGINT, and the second cancels the work.
+With -t, every key goes to the command, except for the detach keys, which move it
+to the background.
 
 It exits as the command did, and with 125 for a failure of its own. At a terminal,
-control characters are shown as escapes. With --json, the output comes as lines of
-JSON, and the last line is the receipt.`,
-		Example: `  sluice exec job-7 --workdir /work --timeout 10m -- make test
-  sluice exec job-7 --env-file secrets.env -- sh -c 'train < /inputs/data.csv'`,
+control characters are shown as escapes, except with -t. With --json, the output
+comes as lines of JSON, and the last line is the receipt.`,
+		Example: `  sluice exec job-7 -w /work --timeout 10m -- make test
+  sluice exec job-7 --env-file secrets.env -- sh -c 'train < /inputs/data.csv'
+  sluice exec job-7 -i -- sha256sum < data.bin
+  sluice exec job-7 -t -- sh
+  sluice exec job-7 --background --grace 10s -- node server.js`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if cmd.ArgsLenAtDash() != 1 || len(args) < 2 {
 				return errNoDashes
 			}
-			return checkSandbox(args[0], "--workdir")
+			return cmp.Or(checkSandbox(args[0], "--workdir"), f.check(cmd))
 		},
 		ValidArgsFunction: completeSandboxThenLocal,
-		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) (err error) {
-			run := client.Command{Args: args[1:], Timeout: time.Duration(timeout)}
-			if run.Env, err = env.read(); err != nil {
-				return err
-			}
-			finishWatch := watchStdin()
-			defer finishWatch()
-			return relay(cmd, func(stdout, stderr io.Writer) (copywork.Receipt, error) {
-				run.Stdout, run.Stderr = stdout, stderr
-				r, err := c.Exec(cmd.Context(), client.Remote{Sandbox: args[0], Path: workdir}, run, f.Options)
-				if err == nil && f.Detach && !cli.JSON(cmd) {
-					_, err = fmt.Println(r.ID)
-				}
-				return r, err
-			}, !f.Detach)
-		}),
+		RunE:              withClient(f.run),
 	}
 	cli.Relays(cmd)
 	requireDashes(cmd)
 	flags := cmd.Flags()
-	flags.StringVar(&workdir, "workdir", "/", "the command's working directory")
-	flags.Var(&timeout, "timeout", "end the command and its children after this long")
+	flags.BoolVarP(&f.interactive, "interactive", "i", false, "pass stdin on to the command")
+	flags.BoolVarP(&f.tty, "tty", "t", false, "give the command a terminal; implies -i")
+	flags.StringVarP(&f.user, "user", "u", "", "run as this USER[:GROUP], if the source allows it")
+	flags.StringVarP(&f.workdir, "workdir", "w", "/", "the command's working directory")
+	flags.Var(&f.timeout, "timeout", "end the command and its children after this long")
+	flags.Var(&f.grace, "grace", "on a cancel or timeout, send SIGTERM, and SIGKILL after this long")
+	flags.BoolVar(&f.background, "background", false, "print the work's id once the command has started")
 	flags.BoolVar(&f.Detach, "detach", false, "print the work's id and return; later work waits for the command")
-	env.add(cmd)
+	f.detachKeys.add(cmd)
+	f.env.add(cmd)
 	f.addID(cmd)
 	addFollowLinks(cmd, &f.FollowLinks)
 	f.addKeep(cmd)
 	return cmd
+}
+
+func (f *execFlags) check(cmd *cobra.Command) error {
+	switch {
+	case f.Detach && (f.background || f.interactive || f.tty):
+		return copywork.Errorf(copywork.InvalidRequest, "--detach cannot be combined with --background, -i or -t").
+			WithRemedy("--detach queues a command ahead of later work. --background starts one that runs beside it.")
+	case cmd.Flags().Changed("detach-keys") && (!f.tty || f.background):
+		return copywork.Errorf(copywork.InvalidRequest, "--detach-keys needs -t, without --background")
+	case cmd.Flags().Changed("user") && f.user == "":
+		return copywork.Errorf(copywork.InvalidRequest, "--user is empty")
+	}
+	return nil
+}
+
+func (f *execFlags) run(cmd *cobra.Command, c *client.Client, args []string) (err error) {
+	dir := client.Remote{Sandbox: args[0], Path: f.workdir}
+	run := client.Command{
+		Args:        args[1:],
+		Timeout:     time.Duration(f.timeout),
+		Grace:       time.Duration(f.grace),
+		User:        f.user,
+		Interactive: f.interactive || f.tty,
+	}
+	if run.Env, err = f.env.read(); err != nil {
+		return err
+	}
+	if f.tty {
+		run.Terminal = new(terminalSize())
+	}
+	switch {
+	case f.background:
+		defer watchStdin("Start it with -i, and pipe the input into `sluice attach`")()
+		r, err := c.Start(cmd.Context(), dir, run, f.Options)
+		return printID(cmd, r, err)
+	case run.Interactive:
+		return f.runInteractively(cmd, c, dir, run)
+	}
+	defer watchStdin("Pass it on with -i")()
+	if f.Detach {
+		r, err := c.Exec(cmd.Context(), dir, run, f.Options)
+		return printID(cmd, r, err)
+	}
+	return relay(cmd, escaped, func(out commandOutput) (copywork.Receipt, error) {
+		run.Stdout = out.stdout
+		run.Stderr = out.stderr
+		return c.Exec(cmd.Context(), dir, run, f.Options)
+	})
+}
+
+func printID(cmd *cobra.Command, r copywork.Receipt, err error) error {
+	if err == nil && !cli.JSON(cmd) {
+		_, err = fmt.Println(r.ID)
+	}
+	return conclude(cmd, r, err)
+}
+
+func (f *execFlags) runInteractively(
+	cmd *cobra.Command,
+	c *client.Client,
+	dir client.Remote,
+	run client.Command,
+) error {
+	ctx := cmd.Context()
+	if !f.tty {
+		run.Stdin = os.Stdin
+		run.Started = func(id string) {
+			cli.DivertInterrupt(func() {
+				if err := c.Signal(ctx, id, "INT"); err != nil && !errors.Is(err, copywork.NotRunning) {
+					warn("cannot pass Ctrl-C on: %v. Press it again to cancel the command.", err)
+				}
+			})
+		}
+	}
+	var console *console
+	mode := escaped
+	if f.tty {
+		mode = verbatim
+		console = newConsole(f.detachKeys)
+		run.Stdin = console.input
+		run.Resizes = console.resizes
+		run.Started = func(string) { console.takeOver(ctx) }
+	}
+	return relay(cmd, mode, func(out commandOutput) (r copywork.Receipt, err error) {
+		run.Stdout = out.stdout
+		run.Stderr = out.stderr
+		run.OnGap = out.onGap
+		defer func() { console.giveBack(r) }()
+		return c.Exec(ctx, dir, run, f.Options)
+	})
 }
 
 var errNoDashes = copywork.Errorf(copywork.InvalidRequest, "give the sandbox, then --, then the command").
@@ -104,66 +194,4 @@ func (h helpUnless) Set(value string) error {
 		return errNoDashes
 	}
 	return h.Value.Set(value)
-}
-
-// relay shows a command's output and how it ended. With exitAlike, it passes on the command's exit code.
-func relay(cmd *cobra.Command, run func(stdout, stderr io.Writer) (copywork.Receipt, error), exitAlike bool) error {
-	stdout, flushOut := guestOutput(cmd.Context(), os.Stdout)
-	stderr, flushErr := guestOutput(cmd.Context(), os.Stderr)
-	flushJSON := func() error { return nil }
-	if cli.JSON(cmd) {
-		stdout, stderr, flushJSON = wire.OutputStreams(func(out wire.Output) error { return cli.PrintJSON(os.Stdout, out) })
-	}
-	// If the reader of stdout leaves, as head does, the command in the sandbox must end too, and not only this process.
-	signal.Ignore(syscall.SIGPIPE)
-	var unread atomic.Bool
-	r, err := run(pipeWatch{stdout, &unread}, pipeWatch{stderr, &unread})
-	if unread.Load() {
-		return cli.Status(128 + int(syscall.SIGPIPE))
-	}
-	if err := conclude(cmd, r, errors.Join(err, flushJSON(), flushOut(), flushErr())); err != nil || !exitAlike {
-		return err
-	}
-	return exitAs(r)
-}
-
-// pipeWatch notes that a pipe has lost its reader.
-type pipeWatch struct {
-	io.Writer
-	broken *atomic.Bool
-}
-
-func (w pipeWatch) Write(p []byte) (int, error) {
-	n, err := w.Writer.Write(p)
-	if errors.Is(err, syscall.EPIPE) {
-		w.broken.Store(true)
-	}
-	return n, err
-}
-
-// exitAs prints any notes on how a command ended, and passes its exit code on.
-func exitAs(r copywork.Receipt) error {
-	if r.Exit == nil {
-		return nil
-	}
-	for _, note := range exitNotes(*r.Exit) {
-		fmt.Fprintln(os.Stderr, "sluice: "+copywork.Printable(note))
-	}
-	return cli.Status(r.Exit.Code)
-}
-
-func exitNotes(e copywork.Exit) (notes []string) {
-	if e.Message != "" {
-		notes = append(notes, e.Message)
-	} else if e.Cause != "" {
-		notes = append(notes, fmt.Sprintf("what ended the command: %s %s", e.Cause, e.Signal))
-	}
-	const cut = " was cut at the agent's limit (max_output_bytes); write large results to a file, and collect it"
-	if e.StdoutCut {
-		notes = append(notes, "stdout"+cut)
-	}
-	if e.StderrCut {
-		notes = append(notes, "stderr"+cut)
-	}
-	return notes
 }

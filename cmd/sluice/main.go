@@ -23,8 +23,8 @@ key sees one provider. The hub's address and the key come from $SLUICE_CONFIG, e
 sluice/client.toml in your config folder; $SLUICE_URL, $SLUICE_KEY and
 $SLUICE_CA_FILE override it. PATH starts at the sandbox's root; ~ is not expanded.
 
-Exit codes: 0 done, 1 failed, 2 usage, 75 worth retrying. exec exits as its command
-did, and with 125 for a failure of its own. grep exits as GNU grep does.`,
+Exit codes: 0 done, 1 failed, 2 usage, 75 worth retrying. exec and attach exit as their
+command did, and with 125 for a failure of their own. grep exits as GNU grep does.`,
 		Example: `  sluice cp ./src job-7:/work/
   sluice collect job-7 ./results`,
 	}
@@ -36,6 +36,7 @@ did, and with 125 for a failure of its own. grep exits as GNU grep does.`,
 	}{
 		{"Copy:", []*cobra.Command{cpCommand(), syncCommand(), ticketCommand()}},
 		{"Job:", []*cobra.Command{stageCommand(), execCommand(), collectCommand()}},
+		{"Commands:", []*cobra.Command{psCommand(), logsCommand(), attachCommand(), killCommand()}},
 		{"Files:", []*cobra.Command{
 			lsCommand(), statCommand(), catCommand(), grepCommand(), watchCommand(),
 			writeCommand(), rmCommand(), mkdirCommand(), mvCommand(),

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -12,8 +13,10 @@ import (
 func sandboxCommand() *cobra.Command {
 	const lsShort = "List the sandboxes that this key may touch, on providers that are online"
 	ls := listCommand("sandbox", lsShort, func(cmd *cobra.Command, c *client.Client) error {
-		row := func(s client.Sandbox) []string { return []string{s.Name, s.Provider, s.Source} }
-		return printAll(cmd, c.Sandboxes(cmd.Context()), "NAME PROVIDER SOURCE", row)
+		row := func(s client.Sandbox) []string {
+			return []string{s.Name, s.Provider, s.Source, cmp.Or(string(s.State), "-")}
+		}
+		return printAll(cmd, c.Sandboxes(cmd.Context()), "NAME PROVIDER SOURCE STATE", row)
 	})
 	show := &cobra.Command{
 		Use:               "show SANDBOX",

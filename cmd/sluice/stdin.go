@@ -8,9 +8,9 @@ import (
 	"time"
 )
 
-// watchStdin warns once if stdin has input, which a command in a sandbox never gets. It reads nothing, since the
+// watchStdin warns once if stdin has input, which the command will not get. It reads nothing, since the
 // input may be meant for the script that called sluice. Call finish when the command has ended.
-func watchStdin() (finish func()) {
+func watchStdin(remedy string) (finish func()) {
 	info, err := os.Stdin.Stat()
 	if err != nil || info.Mode()&fs.ModeDevice != 0 { // a terminal, or /dev/null
 		return func() {}
@@ -19,8 +19,8 @@ func watchStdin() (finish func()) {
 	check := func() {
 		if stdinHasInput() {
 			warned.Do(func() {
-				warn("stdin is not passed on to the command. Copy the input into the sandbox with `sluice stage`, " +
-					"or redirect stdin from /dev/null if the input is not meant for the command.")
+				warn("stdin is not passed on to the command. %s, "+
+					"or redirect stdin from /dev/null if the input is not meant for the command.", remedy)
 			})
 		}
 	}

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"io"
 	"strconv"
 	"strings"
@@ -95,6 +97,7 @@ func printReceipt(cmd *cobra.Command, r copywork.Receipt) error {
 		{"kind", string(r.Kind)},
 		{"state", string(r.State)},
 		{"path", subject(r)},
+		{"command", commandLine(r.Command)},
 		{"created", when(r.CreatedAt)},
 		{"amount", copied},
 		{"sha256", r.SHA256},
@@ -151,10 +154,10 @@ For a detached command, give -: its output goes to stdout and stderr.`,
 				if err != nil {
 					return err
 				}
-				if r.Kind == copywork.KindExec {
-					return relay(cmd, func(stdout, stderr io.Writer) (copywork.Receipt, error) {
-						return c.FetchOutput(cmd.Context(), r.ID, stdout, stderr)
-					}, true)
+				if r.Kind == copywork.KindExec || r.Kind == copywork.KindProcess {
+					return relay(cmd, escaped, func(out commandOutput) (copywork.Receipt, error) {
+						return fetchOutput(cmd.Context(), c, r, out)
+					})
 				}
 			}
 			return f.transfer(cmd, func(opts client.Options) (r copywork.Receipt, err error) {
@@ -173,6 +176,19 @@ For a detached command, give -: its output goes to stdout and stderr.`,
 	f.addReplace(cmd)
 	f.addLinks(cmd)
 	return cmd
+}
+
+func fetchOutput(
+	ctx context.Context,
+	c *client.Client,
+	r copywork.Receipt,
+	out commandOutput,
+) (copywork.Receipt, error) {
+	if r.Kind == copywork.KindExec {
+		return c.FetchOutput(ctx, r.ID, out.stdout, out.stderr)
+	}
+	r, err := c.Logs(ctx, r.ID, out.logOptions(0, true))
+	return r, cmp.Or(err, r.Err())
 }
 
 func checkGet(dst string, f *workFlags) error {

@@ -45,3 +45,13 @@ func Sleep(ctx context.Context, delay time.Duration) error {
 		return context.Cause(ctx)
 	}
 }
+
+// Outlive returns a context that ends, with the same cause, a while after ctx has ended.
+func Outlive(ctx context.Context, by time.Duration) (_ context.Context, stop func()) {
+	later, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	forget := context.AfterFunc(ctx, func() { time.AfterFunc(by, func() { cancel(context.Cause(ctx)) }) })
+	return later, func() {
+		forget()
+		cancel(nil)
+	}
+}

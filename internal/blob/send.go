@@ -40,6 +40,8 @@ type Sender struct {
 	Once bool
 	// Live says that someone is watching the output, so even a few bytes are sent promptly.
 	Live bool
+	// NeverInline sends even a small blob to the spool.
+	NeverInline bool
 	// Spill, if set, is called once, when the blob turns out too large to be inline.
 	Spill func(copywork.Shape) error
 }
@@ -47,7 +49,7 @@ type Sender struct {
 // Send calls produce, and delivers what it writes to the hub. If that is small, Send returns it inline instead. Send
 // calls produce again if the source changed while it was read, or if the hub lost more than the window holds.
 func (s Sender) Send(ctx context.Context, produce func(*Writer) error) (*Sealed, error) {
-	spooled := false
+	spooled := s.NeverInline
 	delays := backoff.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
 	for attempt := uint32(0); ; attempt++ {
 		w := &Writer{

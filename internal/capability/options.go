@@ -7,7 +7,10 @@ import (
 	"example.com/sluice/internal/op"
 )
 
-type request = copywork.Request
+type (
+	request = copywork.Request
+	command = copywork.Command
+)
 
 // options says how to tell whether a request sets each option.
 var options = []struct {
@@ -41,6 +44,15 @@ var options = []struct {
 	{op.SyncDelete, func(r *request) bool { return r.Sync.Delete }},
 	{op.SyncBasis, func(r *request) bool { return r.Sync.Basis != "" }},
 	{op.SyncWanted, func(r *request) bool { return len(r.Sync.Wanted) > 0 }},
+	{op.CommandUser, inCommand(func(c *command) bool { return c.User != "" })},
+	{op.CommandGrace, inCommand(func(c *command) bool { return c.Grace != 0 })},
+	{op.CommandStdin, inCommand(func(c *command) bool { return len(c.Stdin) > 0 || len(c.SealedStdin) > 0 })},
+	{op.CommandInteractive, inCommand(func(c *command) bool { return c.Interactive })},
+	{op.CommandTerminal, inCommand(func(c *command) bool { return c.Terminal != nil })},
+}
+
+func inCommand(isSet func(*command) bool) func(*request) bool {
+	return func(r *request) bool { return r.Command != nil && isSet(r.Command) }
 }
 
 // optionsOf yields the options that a request sets.

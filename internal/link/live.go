@@ -11,23 +11,42 @@ import (
 
 // EncodeCall returns a live call's wire form.
 func EncodeCall(call live.Call) *linkpb.LiveCall {
-	return &linkpb.LiveCall{Work: encodeWork(call.Work), Credit: live.InitialCredit, MaxEntries: call.MaxEntries}
+	return &linkpb.LiveCall{
+		Work:       encodeWork(call.Work),
+		Credit:     live.InitialCredit,
+		MaxEntries: call.MaxEntries,
+		Target:     encodeTarget(call.Target),
+	}
 }
 
 // DecodeCall undoes [EncodeCall]. The work's id is filled in even on failure, so that the refusal can name the call.
 func DecodeCall(in *linkpb.LiveCall) (live.Call, error) {
 	work, err := decodeWork(in.GetWork())
-	return live.Call{Work: work, MaxEntries: max(in.GetMaxEntries(), 0)}, err
+	return live.Call{Work: work, MaxEntries: max(in.GetMaxEntries(), 0), Target: decodeTarget(in.GetTarget())}, err
 }
 
-// EncodeControl returns the wire form of a live call's credit or cancellation.
+// EncodeControl returns the wire form of a live call's credit, input or cancellation.
 func EncodeControl(control live.Control) *linkpb.LiveControl {
-	return &linkpb.LiveControl{Work: control.Work, Credit: control.Credit, Cancel: control.Cancel}
+	return &linkpb.LiveControl{
+		Work:   control.Work,
+		Credit: control.Credit,
+		Cancel: control.Cancel,
+		Input:  control.Input.Data,
+		Eof:    control.Input.EOF,
+		Ack:    control.Input.Ack,
+		Resize: encodeTerminalSize(control.Input.Resize),
+	}
 }
 
 // DecodeControl undoes [EncodeControl].
 func DecodeControl(in *linkpb.LiveControl) live.Control {
-	return live.Control{Work: in.GetWork(), Credit: in.GetCredit(), Cancel: in.GetCancel()}
+	input := live.Input{
+		Data:   in.GetInput(),
+		EOF:    in.GetEof(),
+		Ack:    in.GetAck(),
+		Resize: decodeTerminalSize(in.GetResize()),
+	}
+	return live.Control{Work: in.GetWork(), Credit: in.GetCredit(), Cancel: in.GetCancel(), Input: input}
 }
 
 // EncodeReply returns a live reply's wire form, which shares the reply's data.

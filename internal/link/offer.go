@@ -33,6 +33,8 @@ type Offer struct {
 	Staged bool
 	// Cancel asks the agent to cancel the work.
 	Cancel bool
+	// Background says that the work is a process that needs no caller.
+	Background bool
 	// Inline is the work's input, if that is small enough to travel with the offer.
 	Inline *blob.Sealed
 }
@@ -40,12 +42,13 @@ type Offer struct {
 // Encode returns the offer's wire form.
 func (o Offer) Encode() *linkpb.Offer {
 	return &linkpb.Offer{
-		Work:   encodeWork(o.Work),
-		Seq:    o.Seq,
-		Input:  o.Input,
-		Staged: o.Staged,
-		Cancel: o.Cancel,
-		Inline: encodeBlob(o.Inline),
+		Work:       encodeWork(o.Work),
+		Seq:        o.Seq,
+		Input:      o.Input,
+		Staged:     o.Staged,
+		Cancel:     o.Cancel,
+		Background: o.Background,
+		Inline:     encodeBlob(o.Inline),
 	}
 }
 
@@ -55,12 +58,13 @@ func DecodeOffer(in *linkpb.Offer) (Offer, error) {
 	work, workErr := decodeWork(in.GetWork())
 	inline, inlineErr := decodeBlob(in.GetInline())
 	offer := Offer{
-		Work:   work,
-		Seq:    in.GetSeq(),
-		Input:  in.GetInput(),
-		Staged: in.GetStaged(),
-		Cancel: in.GetCancel(),
-		Inline: inline,
+		Work:       work,
+		Seq:        in.GetSeq(),
+		Input:      in.GetInput(),
+		Staged:     in.GetStaged(),
+		Cancel:     in.GetCancel(),
+		Background: in.GetBackground(),
+		Inline:     inline,
 	}
 	return offer, errors.Join(workErr, inlineErr)
 }

@@ -21,18 +21,21 @@ const (
 	Heartbeat = 10 * time.Second
 )
 
-// Call asks an agent for one read.
+// Call asks an agent for one read, or to act on a command.
 type Call struct {
 	Work copywork.Work
 	// MaxEntries, if set, makes a listing fail with [copywork.LimitExceeded] as soon as it finds more entries.
 	MaxEntries int64
+	// Target is set if the call acts on a command.
+	Target Target
 }
 
-// Control gives a call more credit, or ends it.
+// Control gives a call more credit or input, or ends it.
 type Control struct {
 	Work   string
 	Credit int64
 	Cancel bool
+	Input  Input
 }
 
 // Reply is a part of an agent's answer.
@@ -93,6 +96,8 @@ type Stream interface {
 	Receive(ctx context.Context) (Reply, error)
 	// Grant lets the agent send more data.
 	Grant(credit int64)
+	// Send passes input to an attachment, and keeps its data. The caller must stay within the input's limit.
+	Send(Input)
 	// Close cancels the call, unless it has ended.
 	Close()
 }

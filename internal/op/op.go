@@ -23,6 +23,9 @@ type Operation struct {
 	Options []Option
 	// HoldsLaterWork says that once detached work is staged, all later work in its sandbox waits for it.
 	HoldsLaterWork bool
+	// Attachable says that the work is a command whose input and output travel on the live path. Its agent accepts it
+	// only once it has started, and refuses it if it cannot start at once. From then on, work_timeout does not apply.
+	Attachable bool
 	// PlacedByFetch says that the caller who fetches a kept output also places it on a disk,
 	// so the receipt repeats the patterns that the work was submitted with.
 	PlacedByFetch bool
@@ -52,6 +55,8 @@ const (
 	// RunsCommand may have changed anything once it has started, even if it is then canceled.
 	// Its receipt has an exit status, and its output is kept however it ends.
 	RunsCommand
+	// ControlsCommand acts on the command of another work, and has no path of its own.
+	ControlsCommand
 )
 
 // Paths says how an operation can travel between the hub and the agent.
@@ -143,8 +148,8 @@ func All() []Operation { return slices.Clone(table) }
 // Known reports whether this version of Sluice has the operation.
 func (o *Operation) Known() bool { return o != &unknown }
 
-// Writes reports whether the operation may change its sandbox.
-func (o *Operation) Writes() bool { return o.Effect != ReadsFiles }
+// Writes reports whether the operation itself may change its sandbox.
+func (o *Operation) Writes() bool { return o.Effect == ChangesFiles || o.Effect == RunsCommand }
 
 // HasInput reports whether the operation takes a blob from its caller.
 func (o *Operation) HasInput() bool { return len(o.Input) > 0 }

@@ -35,6 +35,12 @@ const (
 	PlaceOwner   Option = "placement.owner"
 	PlaceStrict  Option = "placement.strict"
 
+	CommandUser        Option = "command.user"
+	CommandGrace       Option = "command.grace"
+	CommandStdin       Option = "command.stdin"
+	CommandInteractive Option = "command.interactive"
+	CommandTerminal    Option = "command.terminal"
+
 	SyncChecksum Option = "sync.checksum"
 	SyncDelete   Option = "sync.delete"
 	SyncBasis    Option = "sync.basis"

@@ -11,7 +11,8 @@ var (
 	receiveOptions = []Option{MaxBytes, Shape, PlacePrivate, PlaceOwner, PlaceStrict, FollowLinks}
 	walkOptions    = []Option{SelectDirectory, SelectInclude, SelectExclude, SelectMaxDepth, SelectGitIgnore, FollowLinks}
 	// Released clients send a whole placement with every remove, mkdir and move, so all three accept one.
-	editOptions = []Option{SelectDirectory, SelectStrict, PlaceReplace, PlaceOwner, PlaceStrict, FollowLinks}
+	editOptions    = []Option{SelectDirectory, SelectStrict, PlaceReplace, PlaceOwner, PlaceStrict, FollowLinks}
+	commandOptions = []Option{FollowLinks, CommandUser, CommandGrace, CommandStdin}
 )
 
 var table = []Operation{
@@ -96,11 +97,41 @@ var table = []Operation{
 		Permission:     MayExec,
 		Effect:         RunsCommand,
 		Output:         []Format{Streams},
-		Options:        []Option{FollowLinks},
+		Options:        commandOptions,
 		HoldsLaterWork: true,
 		Pool:           CommandPool,
 		Fence:          Unfenced,
 		OnRevoke:       Cancel,
+	},
+	{
+		Name:       "process",
+		Permission: MayExec,
+		Effect:     RunsCommand,
+		Output:     []Format{Streams},
+		Options:    slices.Concat(commandOptions, []Option{CommandInteractive, CommandTerminal}),
+		Attachable: true,
+		Pool:       CommandPool,
+		Fence:      Unfenced,
+		OnRevoke:   Cancel,
+	},
+	{
+		Name:       "attach",
+		Permission: MayExec,
+		Effect:     ControlsCommand,
+		Paths:      Live,
+		Output:     []Format{Streams},
+		Pool:       CommandPool,
+		Fence:      Unfenced,
+		OnRevoke:   Cancel,
+	},
+	{
+		Name:       "signal",
+		Permission: MayExec,
+		Effect:     ControlsCommand,
+		Paths:      Live,
+		Pool:       CommandPool,
+		Fence:      Unfenced,
+		OnRevoke:   Cancel,
 	},
 	{
 		Name:              "index",

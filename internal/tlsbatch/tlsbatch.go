@@ -4,6 +4,7 @@
 package tlsbatch
 
 import (
+	"crypto/tls"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -81,4 +82,13 @@ type announcing struct {
 func (a announcing) Write(p []byte) (int, error) {
 	a.under.Expect(len(p))
 	return a.Conn.Write(p)
+}
+
+// Under returns the Conn under a TLS connection, or nil if there is none.
+func Under(secure net.Conn) *Conn {
+	if conn, isTLS := secure.(*tls.Conn); isTLS {
+		under, _ := conn.NetConn().(*Conn)
+		return under
+	}
+	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"unicode/utf8"
 
+	"example.com/sluice/copywork"
 	"example.com/sluice/internal/config"
 )
 
@@ -16,15 +17,62 @@ type ExecRequest struct {
 	Env     []string        `json:"env,omitempty"`
 	Workdir string          `json:"workdir,omitempty"`
 	Timeout config.Duration `json:"timeout,omitempty"`
+	Grace   config.Duration `json:"grace,omitempty"`
+	User    string          `json:"user,omitempty"`
+	// Stdin is all of the command's input. StdinB64 takes its place for input that is not UTF-8.
+	Stdin    string `json:"stdin,omitempty"`
+	StdinB64 []byte `json:"stdin_b64,omitempty"`
+	// Background answers with a receipt once the command has started. Only such a command can be Interactive, or have
+	// a Terminal.
+	Background  bool                   `json:"background,omitempty"`
+	Interactive bool                   `json:"interactive,omitempty"`
+	Terminal    *copywork.TerminalSize `json:"terminal,omitempty"`
 }
 
 // Output is a piece of a command's output, as a line of JSON. One that holds nothing
 // is a heartbeat.
 type Output struct {
-	Stdout    string `json:"stdout,omitempty"`
-	Stderr    string `json:"stderr,omitempty"`
-	StdoutB64 []byte `json:"stdout_b64,omitempty"`
-	StderrB64 []byte `json:"stderr_b64,omitempty"`
+	Stdout    string        `json:"stdout,omitempty"`
+	Stderr    string        `json:"stderr,omitempty"`
+	StdoutB64 []byte        `json:"stdout_b64,omitempty"`
+	StderrB64 []byte        `json:"stderr_b64,omitempty"`
+	Gap       *copywork.Gap `json:"gap,omitempty"`
+	// Offset is where to go on reading after this line. Only GET /output gives it.
+	Offset int64 `json:"offset,omitempty"`
+}
+
+// Size returns how far the piece advances the offset in the command's output.
+func (o Output) Size() int64 {
+	size := int64(len(o.Stdout) + len(o.Stderr) + len(o.StdoutB64) + len(o.StderrB64))
+	if o.Gap != nil {
+		size += o.Gap.Bytes
+	}
+	return size
+}
+
+// SignalRequest is the body of POST /v1/work/{id}/signal.
+type SignalRequest struct {
+	// Signal is a name such as "TERM" or "SIGTERM", or a number. The default is TERM.
+	Signal string `json:"signal,omitempty"`
+}
+
+// AttachControl is a text message from the client on the WebSocket of GET /attach. A binary message is input.
+type AttachControl struct {
+	// EOF ends the command's input.
+	EOF bool `json:"eof,omitempty"`
+	// Ack is the offset up to which the client has the output.
+	Ack    int64                  `json:"ack,omitempty"`
+	Resize *copywork.TerminalSize `json:"resize,omitempty"`
+}
+
+// AttachEvent is a text message from the hub on that WebSocket. One that holds nothing is a heartbeat. A binary message
+// is output, after a first byte that is 1 for stdout or 2 for stderr.
+type AttachEvent struct {
+	Gap   *copywork.Gap         `json:"gap,omitempty"`
+	Input *copywork.InputStatus `json:"input,omitempty"`
+	// The last message has the command's final Receipt, or else the Error that ended the attachment.
+	Receipt *copywork.Receipt `json:"receipt,omitempty"`
+	Error   *copywork.Error   `json:"error,omitempty"`
 }
 
 // OutputStreams returns writers that hand a command's two streams to emit. A write may end inside

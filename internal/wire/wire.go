@@ -229,12 +229,13 @@ type Sandbox struct {
 	Provider    string `json:"provider"`
 	Source      string `json:"source"`
 	Incarnation string `json:"incarnation"`
+	// State is empty if the agent is too old to tell.
+	State SandboxState `json:"state,omitempty"`
 }
 
 // SandboxDetails is what a sandbox's agent sees in it.
 type SandboxDetails struct {
 	Sandbox
-	State SandboxState `json:"state"`
 	// User owns the files that are copied in. It is nil if the agent cannot tell who that is.
 	User    *copywork.Owner `json:"user,omitempty"`
 	Workdir copywork.Path   `json:"workdir"`

@@ -14,7 +14,8 @@ import (
 const module = "example.com/sluice/"
 
 // everywhere lists the packages that any package but guestfs may import.
-const everywhere = " copywork internal/transient internal/backoff internal/op internal/capability internal/live"
+const everywhere = " copywork internal/transient internal/backoff internal/op internal/capability internal/live" +
+	" internal/streams"
 
 // mayImport lists all that each shipped package may import besides the standard
 // library, and the packages in everywhere. A name that ends in "/" stands for everything below it.
@@ -24,12 +25,12 @@ var mayImport = map[string]string{
 	"queue":    "go.etcd.io/bbolt/ internal/durable",
 	"enroll":   "internal/crash internal/durable internal/link/ internal/secret",
 	"client": `internal/blob internal/config internal/localfs internal/secret internal/tlsbatch
-		internal/tree/ internal/wire`,
+		internal/tree/ internal/wire github.com/coder/websocket`,
 
 	"agent": `agent/internal/ enroll guestfs queue internal/blob internal/config internal/crash
 		internal/durable internal/link/ internal/metrics internal/secret internal/tree
 		github.com/prometheus/client_golang/ go.uber.org/zap/ google.golang.org/grpc`,
-	"agent/internal/command":   "agent/internal/container agent/internal/proc internal/crash golang.org/x/sys/",
+	"agent/internal/command":   "agent/internal/container agent/internal/proc internal/crash internal/signals golang.org/x/sys/",
 	"agent/internal/container": "guestfs",
 	"agent/internal/doctor": `agent/internal/sched agent/internal/source enroll internal/config internal/link
 		github.com/dustin/go-humanize/ golang.org/x/sys/`,
@@ -40,9 +41,10 @@ var mayImport = map[string]string{
 	"agent/internal/owner":    "agent/internal/container agent/internal/proc guestfs",
 	"agent/internal/pin": `agent/internal/container agent/internal/guard agent/internal/owner agent/internal/proc
 		guestfs internal/symlink`,
-	"agent/internal/proc": "github.com/moby/sys/mountinfo golang.org/x/sys/",
-	"agent/internal/runner": `agent/internal/source agent/internal/watch guestfs internal/blob internal/config
-		internal/crash internal/secret internal/symlink internal/tree/ internal/wire`,
+	"agent/internal/proc":    "github.com/moby/sys/mountinfo golang.org/x/sys/",
+	"agent/internal/process": "agent/internal/permit golang.org/x/time/rate",
+	"agent/internal/runner": `agent/internal/command agent/internal/process agent/internal/source agent/internal/watch
+		guestfs internal/blob internal/config internal/crash internal/secret internal/symlink internal/tree/ internal/wire`,
 	"agent/internal/sched": "agent/internal/runner agent/internal/source internal/blob internal/link",
 	"agent/internal/source": `agent/internal/command agent/internal/container agent/internal/engine
 		agent/internal/guard agent/internal/pin agent/internal/proc guestfs`,
@@ -53,7 +55,7 @@ var mayImport = map[string]string{
 	"hub/internal/auth": "hub/internal/cluster hub/internal/store internal/secret internal/wire",
 	"hub/internal/broker": `hub/internal/auth hub/internal/budget hub/internal/cluster hub/internal/fleet hub/internal/monitor
 		hub/internal/spool hub/internal/store hub/internal/wake hub/internal/work internal/blob
-		internal/crash internal/link internal/secret internal/wire go.uber.org/zap/ golang.org/x/sync/
+		internal/crash internal/link internal/secret internal/signals internal/wire go.uber.org/zap/ golang.org/x/sync/
 		golang.org/x/time/rate`,
 	"hub/internal/budget": "",
 	"hub/internal/ca":     `internal/config internal/durable github.com/smallstep/certificates/ go.step.sm/crypto/`,
@@ -64,7 +66,7 @@ var mayImport = map[string]string{
 		internal/secret internal/wire`,
 	"hub/internal/httpapi": `hub/internal/auth hub/internal/broker hub/internal/budget hub/internal/fleet
 		hub/internal/monitor hub/internal/work internal/blob internal/config internal/secret
-		internal/tlsbatch internal/wire go.uber.org/zap/`,
+		internal/signals internal/tlsbatch internal/wire github.com/coder/websocket go.uber.org/zap/`,
 	"hub/internal/linkapi": `hub/internal/broker hub/internal/budget hub/internal/ca hub/internal/cluster
 		hub/internal/fleet hub/internal/monitor hub/internal/spool internal/blob internal/crash internal/link/ internal/wire
 		go.uber.org/zap/ golang.org/x/sync/ golang.org/x/time/rate google.golang.org/grpc/`,
@@ -111,6 +113,8 @@ var mayImport = map[string]string{
 	"internal/op":          "",
 	"internal/posixacl":    "golang.org/x/sys/",
 	"internal/secret":      "",
+	"internal/signals":     "golang.org/x/sys/",
+	"internal/streams":     "",
 	"internal/symlink":     "",
 	"internal/tlsbatch":    "",
 	"internal/transient":   "",
@@ -120,7 +124,7 @@ var mayImport = map[string]string{
 	"cmd/internal/daemon": `cmd/internal/cli github.com/coreos/go-systemd/ github.com/spf13/cobra go.uber.org/zap/
 		golang.org/x/term`,
 	"cmd/sluice": `client cmd/internal/cli internal/config internal/wire github.com/spf13/
-		github.com/dustin/go-humanize/ golang.org/x/sys/ golang.org/x/term`,
+		github.com/dustin/go-humanize/ github.com/moby/term golang.org/x/sys/ golang.org/x/term`,
 	"cmd/sluice-agent": "agent enroll cmd/internal/ internal/config github.com/spf13/cobra go.uber.org/zap/",
 	"cmd/sluice-hub": `agent client enroll hub cmd/internal/ internal/config internal/durable
 		github.com/spf13/cobra go.uber.org/zap/ golang.org/x/sync/`,

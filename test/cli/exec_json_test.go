@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"example.com/sluice/copywork"
-	"example.com/sluice/internal/blob"
+	"example.com/sluice/internal/streams"
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/internal/wire"
 	"example.com/sluice/test/internal/rig"
@@ -19,7 +19,7 @@ func TestExecAsJSONKeepsCharactersWhole(t *testing.T) {
 	t.Parallel()
 	const text, unfinished = "日本語\n", "\xe6"
 	var frames bytes.Buffer
-	stdout := blob.Framer{To: &frames, Stream: blob.Stdout, Limit: 100}
+	stdout := streams.Framer{To: &frames, Stream: streams.Stdout, Limit: 100}
 	for _, piece := range []string{text[:4], text[4:], unfinished} {
 		_, err := stdout.Write([]byte(piece))
 		testkit.Must(t, err)

@@ -12,6 +12,7 @@ import (
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/link/linkpb"
+	"example.com/sluice/internal/streams"
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/internal/wire"
 )
@@ -22,8 +23,8 @@ func TestTextThatFramesCutInsideCharactersComesAsText(t *testing.T) {
 	text := strings.Repeat("日本\n", 4000)
 	const unfinished = "\xe6\x97"
 	var frames bytes.Buffer
-	stdout := &blob.Framer{To: &frames, Stream: blob.Stdout, Limit: 1 << 20}
-	stderr := &blob.Framer{To: &frames, Stream: blob.Stderr, Limit: 1 << 20}
+	stdout := &streams.Framer{To: &frames, Stream: streams.Stdout, Limit: 1 << 20}
+	stderr := &streams.Framer{To: &frames, Stream: streams.Stderr, Limit: 1 << 20}
 	for piece := range slices.Chunk([]byte(text+unfinished), 4096) {
 		_, _ = stdout.Write(piece)
 		_, _ = stderr.Write(piece)

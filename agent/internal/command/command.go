@@ -1,23 +1,19 @@
 // Package command runs one command in a container through its engine. It enforces the timeout, finds out how the
 // command ended, and kills the command with its children when it must.
 //
-// Start with [Command.Run]. kill.go ends a command, and processtree.go finds the processes that belong to it.
+// Start with [Command.Run]. control.go has what a caller can do while the command runs. kill.go ends a command, exit.go
+// explains its end, and processtree.go finds the processes that belong to it.
 package command
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"slices"
 	"sync/atomic"
-	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"example.com/sluice/agent/internal/container"
 	"example.com/sluice/agent/internal/proc"
@@ -27,7 +23,7 @@ import (
 	"example.com/sluice/internal/transient"
 )
 
-// Target is the running container in which a command is to run.
+// Target is the container in which a command is to run.
 type Target struct {
 	Info   container.Info
 	Engine container.Engine
@@ -35,69 +31,124 @@ type Target struct {
 	Init *proc.Process
 	// CallWithTimeout runs a call that may block for good, and returns when ctx ends even if the call has not.
 	CallWithTimeout func(ctx context.Context, call func(context.Context) (int, error)) (int, error)
+	// ExplainRefusal returns the error for a command that the engine has refused to start.
+	ExplainRefusal func(ctx context.Context, refusal error) error
+	// Stopping is closed when the agent stops, which ends any grace at once.
+	Stopping <-chan struct{}
 }
 
-// Command is one run of a command.
+// Record is what a later run of the agent needs in order to find a command again. The agent's queue keeps its JSON.
+type Record struct {
+	// Exec is the engine's id for the command.
+	Exec    string    `json:"exec"`
+	Created time.Time `json:"created"`
+	// Marker and Ticks are the marker and the start time of the command's [processTree].
+	Marker string `json:"marker"`
+	Ticks  uint64 `json:"ticks"`
+}
+
+// Command is one run of a command. Run must be called once, and the other methods may be called meanwhile.
 type Command struct {
+	Record Record
+
 	target   Target
-	timeout  time.Duration
+	spec     copywork.Command
 	exec     container.Exec
+	adopted  bool
 	tree     *processTree
 	oomKills proc.OOMCounter
 
-	// outputEnded is closed when the engine's stream has ended. After that, outputErr holds the stream's error.
+	// connected is closed when the engine has answered the request to start. After that, stream is set, unless the
+	// engine refused or the command was adopted.
+	connected chan struct{}
+	stream    container.Stream
+	// outputEnded is closed when the engine's stream has ended. After that, outputErr holds the stream's error, and
+	// inputUnread says whether that was [container.ErrInputUnread].
 	outputEnded chan struct{}
 	outputErr   error
+	inputUnread bool
+	opening     opening
 	// process is the command's own process, once hasExited has found it.
 	process *proc.Process
 	// processEnded says that hasExited has seen that process end.
 	processEnded atomic.Bool
+	// lastSignal is the latest signal that a caller has sent.
+	lastSignal atomic.Int32
+	// endsInLine says that the latest input did not end in a newline.
+	endsInLine atomic.Bool
 }
 
 // Create has the engine prepare a command. Nothing runs yet.
-func Create(ctx context.Context, target Target, workdir copywork.Path, cmd copywork.Command) (*Command, error) {
-	marker := "SLUICE_EXEC=" + rand.Text()
-	c := &Command{
+func Create(ctx context.Context, target Target, workdir copywork.Path, spec copywork.Command) (*Command, error) {
+	record := Record{Created: time.Now(), Marker: "SLUICE_EXEC=" + rand.Text(), Ticks: proc.Now()}
+	exec, err := target.Engine.CreateExec(ctx, container.ExecSpec{
+		Args:     spec.Args,
+		Env:      append(slices.Clone(spec.Env), record.Marker),
+		Workdir:  workdir.String(),
+		User:     spec.User,
+		Stdin:    spec.Interactive || len(spec.Stdin) > 0,
+		Terminal: spec.Terminal,
+	})
+	if err != nil {
+		return nil, target.ExplainRefusal(ctx, err)
+	}
+	record.Exec = exec.ID()
+	crash.At("exec.created")
+	return newCommand(target, spec, record, exec), nil
+}
+
+// Adopt returns a command that an earlier run of the agent has started. It has no input and no output.
+func Adopt(target Target, spec copywork.Command, record Record) *Command {
+	c := newCommand(target, spec, record, target.Engine.ReopenExec(record.Exec, record.Created))
+	c.adopted = true
+	return c
+}
+
+func newCommand(target Target, spec copywork.Command, record Record, exec container.Exec) *Command {
+	return &Command{
+		Record:      record,
 		target:      target,
-		timeout:     cmd.Timeout,
-		tree:        newProcessTree(target, marker),
+		spec:        spec,
+		exec:        exec,
+		tree:        newProcessTree(target, record),
 		oomKills:    target.Init.WatchOOMKills(),
+		connected:   make(chan struct{}),
 		outputEnded: make(chan struct{}),
 	}
-	env := append(slices.Clone(cmd.Env), marker)
-	exec, err := target.Engine.CreateExec(ctx, workdir.String(), cmd.Args, env)
-	if err != nil {
-		return nil, err
-	}
-	c.exec = exec
-	crash.At("exec.created")
-	return c, nil
 }
+
+// ErrLetGo, as the cause of the end of Run's context, leaves the command running.
+var ErrLetGo = errors.New("the command was left running")
 
 var errTimedOut = errors.New("the command timed out")
 
 // Run runs the command, and writes nothing after it has returned. When the timeout passes, ctx ends or a writer
-// fails, Run kills the command and its children, and the Exit says so. The error is
+// fails, Run ends the command and its children, and the Exit says so. The error is
 //
 //   - [copywork.Canceled] if ctx ended before the start;
-//   - a [container.Refusal] if the engine refused to run the command;
+//   - what [Target.ExplainRefusal] returns, if the engine refused to run the command;
+//   - [ErrLetGo] if that is why ctx ended;
 //   - [copywork.OutcomeUnknown] if the command may still be running, or if its exit code or some output is lost.
 func (c *Command) Run(ctx context.Context, stdout, stderr io.Writer) (copywork.Exit, error) {
-	if ctx.Err() != nil {
+	if ctx.Err() != nil && !c.adopted {
+		close(c.connected)
+		close(c.outputEnded)
 		return copywork.Exit{}, copywork.Errorf(copywork.Canceled, "the command was not started: %v", context.Cause(ctx))
 	}
 	exit, err := c.runOrKill(ctx, stdout, stderr)
-	if errors.Is(err, errTimedOut) {
+	switch {
+	case errors.Is(err, errTimedOut):
 		exit.Cause = copywork.CauseTimeout
-		exit.Message = fmt.Sprintf("the command ran past its timeout of %s; %s", c.timeout, exit.Message)
-	}
-	if container.IsRefusal(err) || errors.Is(err, copywork.OutcomeUnknown) {
+		exit.Message = fmt.Sprintf("the command ran past its timeout of %s; %s", c.spec.Timeout, exit.Message)
+	case container.IsRefusal(err):
+		return exit, c.target.ExplainRefusal(ctx, err)
+	case errors.Is(err, copywork.OutcomeUnknown), errors.Is(err, ErrLetGo):
 		return exit, err
 	}
 	return exit, nil
 }
 
-// runOrKill returns no error if the command ended by itself. Otherwise it kills the command, and returns the reason.
+// runOrKill returns no error if the command ended by itself. Otherwise it ends the command, and returns the reason.
 func (c *Command) runOrKill(ctx context.Context, stdout, stderr io.Writer) (copywork.Exit, error) {
 	// The stream outlives ctx, so that a command which is just starting can still be found and killed.
 	streamCtx, closeStream := context.WithCancel(context.WithoutCancel(ctx))
@@ -105,52 +156,113 @@ func (c *Command) runOrKill(ctx context.Context, stdout, stderr io.Writer) (copy
 		closeStream()
 		<-c.outputEnded
 	}()
-	go c.stream(streamCtx, stdout, stderr)
+	go c.follow(streamCtx, stdout, stderr)
 
-	timeoutCtx, cancel := context.WithTimeoutCause(ctx, cmp.Or(c.timeout, math.MaxInt64), errTimedOut)
+	timeoutCtx, cancel := c.withTimeout(ctx)
 	defer cancel()
-	code, why := c.wait(timeoutCtx)
+	state, why := c.wait(timeoutCtx)
 	if errors.Is(why, errTimedOut) && c.endedInTime(ctx) {
-		code, why = c.wait(ctx)
+		state, why = c.wait(ctx)
 	}
 	if why == nil {
-		return c.describeExit(code), nil
+		return c.describeExit(state), nil
 	}
-	if err := c.kill(context.WithoutCancel(ctx)); err != nil {
+	if errors.Is(why, ErrLetGo) {
+		return copywork.Exit{}, why
+	}
+	ending := context.WithoutCancel(ctx)
+	obeyed := c.spec.Grace > 0 && c.terminate(ending)
+	if err := c.kill(ending); err != nil {
 		const format = "%v, and the agent could not end the command: %v"
 		return copywork.Exit{}, copywork.Errorf(copywork.OutcomeUnknown, format, why, err).
 			WithRemedy("It may still be running. Stop the container to be sure.")
 	}
-	return c.describeKill(ctx), why
+	return c.describeKill(ctx, obeyed), why
 }
 
-// stream starts the command and copies its output.
-func (c *Command) stream(ctx context.Context, stdout, stderr io.Writer) {
+func (c *Command) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	if c.spec.Timeout == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithDeadlineCause(ctx, c.Record.Created.Add(c.spec.Timeout), errTimedOut)
+}
+
+// follow starts the command and copies its output. For an adopted command, it only waits until the process has ended.
+func (c *Command) follow(ctx context.Context, stdout, stderr io.Writer) {
 	defer close(c.outputEnded)
-	c.outputErr = c.exec.Run(ctx, stdout, stderr, func() bool { return c.hasExited(ctx) })
-	if c.process != nil {
-		c.process.Close()
+	defer func() {
+		if c.process != nil {
+			c.process.Close()
+		}
+	}()
+	if c.adopted {
+		close(c.connected)
+		c.awaitExit(ctx)
+		return
+	}
+	c.stream, c.outputErr = c.exec.Start(ctx)
+	close(c.connected)
+	if c.outputErr != nil {
+		return
+	}
+	defer context.AfterFunc(ctx, func() { _ = c.stream.Close() })()
+	go c.prepareInput(ctx)
+	exited := func() bool { return c.hasExited(ctx) }
+	c.outputErr = c.stream.CopyOutput(c.opening.tee(stdout), c.opening.tee(stderr), exited)
+	if errors.Is(c.outputErr, container.ErrInputUnread) {
+		c.outputErr = nil
+		c.inputUnread = true
 	}
 }
 
-// hasExited reports whether the command's process has ended. It asks the engine only until it knows the process,
-// and then asks the kernel, because an engine may not answer while it waits for its output to be read.
-func (c *Command) hasExited(ctx context.Context) bool {
-	if c.process == nil {
-		ctx, cancel := context.WithTimeout(ctx, time.Second)
-		defer cancel()
-		state, err := c.exec.State(ctx)
-		if err != nil || !state.Running {
-			return true
-		}
-		c.process, err = proc.Open(state.Pid)
-		if err != nil {
-			return state.Pid != 0
+// awaitExit polls for the end of an adopted command's process.
+func (c *Command) awaitExit(ctx context.Context) {
+	delays := backoff.Backoff{Min: 10 * time.Millisecond, Max: time.Second / 4}
+	for delays.Wait(ctx) == nil {
+		exited, err := c.checkProcess(ctx)
+		if exited || container.IsRefusal(err) {
+			return
 		}
 	}
-	ended := !c.process.Alive()
-	c.processEnded.Store(ended)
-	return ended
+}
+
+// hasExited reports whether the command's process has ended, or the engine cannot tell.
+func (c *Command) hasExited(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	exited, err := c.checkProcess(ctx)
+	return exited || err != nil
+}
+
+// checkProcess reports whether the command's process has ended. It asks the engine only until it knows the process,
+// and then asks the kernel, because an engine may not answer while it waits for its output to be read.
+func (c *Command) checkProcess(ctx context.Context) (exited bool, err error) {
+	if c.process == nil {
+		state, err := c.exec.State(ctx)
+		if err != nil || !state.Running || state.Pid == 0 {
+			return err == nil && !state.Running, err
+		}
+		if c.process, err = c.openProcess(state.Pid); c.process == nil {
+			return err == nil, err
+		}
+	}
+	exited = !c.process.Alive()
+	c.processEnded.Store(exited)
+	return exited, nil
+}
+
+// openProcess returns nil if the container has no process with this pid. It fails only with a transient error.
+func (c *Command) openProcess(pid int) (*proc.Process, error) {
+	p, err := proc.Open(pid)
+	if err != nil {
+		return nil, transient.Only(err)
+	}
+	belongs, err := p.BelongsTo(c.target.Info.ID)
+	if !belongs {
+		p.Close()
+		return nil, err
+	}
+	return p, nil
 }
 
 // endedInTime reports whether the command has ended, and only its output has not. Docker keeps the output open for
@@ -164,104 +276,15 @@ func (c *Command) endedInTime(ctx context.Context) bool {
 }
 
 // wait waits for the end of the output, and then for the exit code.
-func (c *Command) wait(ctx context.Context) (int, error) {
+func (c *Command) wait(ctx context.Context) (container.ExecState, error) {
 	select {
 	case <-ctx.Done():
-		return 0, context.Cause(ctx)
+		return container.ExecState{}, context.Cause(ctx)
 	case <-c.outputEnded:
 	}
 	crash.At("exec.drained")
 	if c.outputErr != nil {
-		return 0, c.outputErr
+		return container.ExecState{}, c.outputErr
 	}
 	return c.waitForCode(ctx)
-}
-
-// exitCodeTimeout limits how long the engine may take to report the exit code of a process that is gone. If Podman's
-// service is restarted while a command runs, Podman says for ever that the command is running.
-const exitCodeTimeout = 10 * time.Second
-
-// waitForCode polls the engine for the exit code. The command may outlive its output, and the engine may be late to
-// notice that the command has ended.
-func (c *Command) waitForCode(ctx context.Context) (int, error) {
-	lastAlive := time.Now()
-	outputCut := false
-	delays := backoff.Backoff{Min: time.Millisecond, Max: time.Second / 4}
-	for {
-		state, err := c.exec.State(ctx)
-		alive, aliveErr := c.isAlive(state.Pid)
-		if alive || aliveErr != nil {
-			lastAlive = time.Now()
-		}
-		// Podman keeps the output open for as long as the command runs, unless its service stops.
-		outlivesOutput := alive && state.Running
-		if outlivesOutput && c.target.Info.KeepsOutputOpen && !outputCut {
-			outputCut = true
-			crash.At("exec.cut")
-		}
-		hasCode := !state.Running && state.ExitCode != nil
-		overdue := time.Since(lastAlive) > exitCodeTimeout
-		switch {
-		case ctx.Err() != nil:
-			return 0, context.Cause(ctx)
-		case transient.Is(err) && !overdue:
-			// The engine keeps the exit code, so ask again.
-		case err != nil:
-			return 0, errCodeLost(err)
-		case hasCode && outputCut:
-			return 0, errOutputCut(*state.ExitCode)
-		case hasCode:
-			return *state.ExitCode, nil
-		case overdue:
-			const why = "it has ended, and the container engine has not noticed; some of its output may be lost too"
-			return 0, errCodeLost(errors.New(why))
-		}
-		time.Sleep(delays.Next())
-	}
-}
-
-// isAlive reports whether the container has a live process with this pid. It fails only with a transient error.
-func (c *Command) isAlive(pid int) (bool, error) {
-	if pid == 0 {
-		return false, nil
-	}
-	p, err := proc.Open(pid)
-	if err != nil {
-		return false, transient.Only(err)
-	}
-	defer p.Close()
-	belongs, err := p.BelongsTo(c.target.Info.ID)
-	return belongs && p.Alive(), err
-}
-
-func errOutputCut(code int) error {
-	const format = "the command exited %d, but the container engine broke off its output before that, " +
-		"so some of it may be lost"
-	return copywork.Errorf(copywork.OutcomeUnknown, format, code).WithRemedy("It will not be run again.")
-}
-
-func errCodeLost(why error) error {
-	return copywork.Errorf(copywork.OutcomeUnknown, "the command was started, but its exit code is lost: %v", why).
-		WithRemedy("It will not be run again.")
-}
-
-// signalExitBase plus the number of a signal is the exit code of a process that the signal ended.
-const signalExitBase = 128
-
-// describeExit explains an exit code as far as that is possible. An engine gives the same code for exit(137) as for
-// death by SIGKILL.
-func (c *Command) describeExit(code int) copywork.Exit {
-	exit := copywork.Exit{Code: code}
-	signal := syscall.Signal(code - signalExitBase)
-	signalName := unix.SignalName(signal)
-	switch {
-	case signal == syscall.SIGKILL && c.oomKills.Increased():
-		exit.Cause = copywork.CauseMemory
-		exit.Message = "the kernel killed a process of the container for lack of memory while the command ran"
-	case code > signalExitBase && !c.target.Init.Alive():
-		exit.Message = "the container stopped while the command ran"
-	case code > signalExitBase && signalName != "":
-		exit.Message = fmt.Sprintf("the engine cannot tell an exit with code %d from death by %s", code, signalName)
-	}
-	return exit
 }

@@ -8,12 +8,33 @@ import (
 	"syscall"
 	"time"
 
+	"example.com/sluice/agent/internal/container"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/backoff"
 )
 
 // killTimeout limits the time that a kill may take, and with it the time that a cancel waits for its answer.
 const killTimeout = 6 * time.Second
+
+// terminate sends SIGTERM to the command's processes, and reports whether they all ended within the command's grace.
+func (c *Command) terminate(ctx context.Context) (obeyed bool) {
+	ctx, cancel := context.WithTimeout(ctx, c.spec.Grace)
+	defer cancel()
+	signal := syscall.SIGTERM
+	delays := backoff.Backoff{Min: 5 * time.Millisecond, Max: time.Second / 4}
+	for ctx.Err() == nil && !isClosed(c.target.Stopping) {
+		if pid, pastStart, _ := c.runningPid(ctx); pastStart {
+			toSend := signal
+			alive, err := c.inTree(ctx, func() (int, error) { return c.tree.signalAll(pid, toSend) })
+			if err != nil || alive == 0 {
+				return err == nil
+			}
+			signal = 0 // From now on the processes are only counted.
+		}
+		_ = delays.Wait(ctx)
+	}
+	return false
+}
 
 // kill kills the command's processes again and again, until none is alive and the engine has none left to start.
 func (c *Command) kill(ctx context.Context) error {
@@ -27,8 +48,7 @@ func (c *Command) kill(ctx context.Context) error {
 		if pastStart {
 			everPastStart = true
 		}
-		// Reading a process's environment can block on a filesystem that hangs.
-		alive, killErr := c.target.CallWithTimeout(ctx, func(context.Context) (int, error) { return c.tree.kill(pid) })
+		alive, killErr := c.inTree(ctx, func() (int, error) { return c.tree.kill(pid) })
 		noneAlive := killErr == nil && alive == 0
 		switch {
 		case noneAlive && (everPastStart || !c.target.Init.Alive()):
@@ -53,12 +73,7 @@ func (c *Command) kill(ctx context.Context) error {
 func (c *Command) runningPid(ctx context.Context) (pid int, pastStart bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, killTimeout/3)
 	defer cancel()
-	outputEnded := false
-	select {
-	case <-c.outputEnded:
-		outputEnded = true
-	default:
-	}
+	outputEnded := isClosed(c.outputEnded)
 	state, err := c.exec.State(ctx)
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
@@ -71,25 +86,44 @@ func (c *Command) runningPid(ctx context.Context) (pid int, pastStart bool, err 
 	return 0, outputEnded || state.Pid != 0, nil
 }
 
-// describeKill waits until the last output of a killed command has been written, and describes the end. Once ctx has
-// ended, it waits only two more seconds.
-func (c *Command) describeKill(ctx context.Context) copywork.Exit {
-	exit := copywork.Exit{Code: signalExitBase + int(syscall.SIGKILL), Message: "it and its children were killed"}
-	if orphans := c.tree.unknownOrphans; orphans > 0 {
-		exit.Message = fmt.Sprintf("it and its known children were killed, "+
-			"but the agent cannot tell whose %d detached processes are, and left them running", orphans)
+// describeKill waits until the last output of an ended command has been written, and describes the end. Once ctx has
+// ended, it waits only two more seconds. obeyed says that SIGTERM was enough.
+func (c *Command) describeKill(ctx context.Context, obeyed bool) copywork.Exit {
+	signal, how := syscall.SIGKILL, "were killed"
+	if obeyed {
+		signal, how = syscall.SIGTERM, "ended after SIGTERM"
+	} else if c.spec.Grace > 0 {
+		how = "were sent SIGTERM, and then killed"
 	}
+	exit := copywork.Exit{Code: signalExitBase + int(signal), Message: "it and its children " + how}
+	if orphans := c.tree.unknownOrphans.Load(); orphans > 0 {
+		exit.Message = fmt.Sprintf("it and its known children %s, "+
+			"but the agent cannot tell whose %d detached processes are, and left them running", how, orphans)
+	}
+	lastOutput, stop := backoff.Outlive(ctx, 2*time.Second)
+	defer stop()
 	select {
-	case <-ctx.Done():
-		select {
-		case <-c.outputEnded:
-		case <-time.After(2 * time.Second):
-		}
+	case <-lastOutput.Done():
 	case <-c.outputEnded:
-		// The command may have exited by itself at the last moment.
-		if state, err := c.exec.State(ctx); err == nil && !state.Running && state.ExitCode != nil {
-			exit.Code = *state.ExitCode
+		// The command may have handled SIGTERM, or exited by itself at the last moment.
+		if code := c.lastExitCode(lastOutput, obeyed); code != nil {
+			exit.Code = *code
 		}
 	}
 	return exit
+}
+
+// lastExitCode returns the exit code that the engine has, or nil. With wait, it gives the engine time to get one.
+func (c *Command) lastExitCode(ctx context.Context, wait bool) *int {
+	var state container.ExecState
+	var err error
+	if wait {
+		state, err = c.waitForCode(ctx)
+	} else {
+		state, err = c.exec.State(ctx)
+	}
+	if err != nil || state.Running {
+		return nil
+	}
+	return state.ExitCode
 }

@@ -1,11 +1,15 @@
 package command
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"example.com/sluice/agent/internal/proc"
@@ -23,19 +27,22 @@ type processTree struct {
 	marker string
 	// startTime is when the command was created, in clock ticks since boot.
 	startTime uint64
+
+	// mu guards sessions.
+	mu sync.Mutex
 	// sessions maps each of the command's sessions to the start time of its leader. A session is named by its leader's
 	// pid, which may be reused.
 	sessions map[int]uint64
 	// unknownOrphans counts the orphans that began after the command, but have none of the three signs.
-	unknownOrphans int
+	unknownOrphans atomic.Int64
 }
 
-func newProcessTree(target Target, marker string) *processTree {
+func newProcessTree(target Target, record Record) *processTree {
 	return &processTree{
 		containerID: target.Info.ID,
 		initPid:     target.Init.Pid(),
-		marker:      marker,
-		startTime:   proc.Now(), // if this is 0, older orphans are counted too
+		marker:      record.Marker,
+		startTime:   record.Ticks, // if this is 0, older orphans are counted too
 		sessions:    map[int]uint64{},
 	}
 }
@@ -89,6 +96,8 @@ func (t *processTree) examine(pid int) (c candidate, isCandidate bool, err error
 // members picks the command's processes from all the candidates, and records their sessions. commandPid is the
 // command's own process, or 0.
 func (t *processTree) members(all map[int]candidate, commandPid int) map[int]bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	members := map[int]bool{}
 	for grew := true; grew; {
 		grew = false
@@ -135,7 +144,7 @@ func (t *processTree) kill(commandPid int) (alive int, err error) {
 		}
 	}
 	for pid, status := range stopped {
-		if killErr := signal(pid, status, syscall.SIGKILL); killErr != nil {
+		if killErr := signalProcess(pid, status, syscall.SIGKILL); killErr != nil {
 			err = killErr
 		}
 	}
@@ -147,7 +156,7 @@ func (t *processTree) kill(commandPid int) (alive int, err error) {
 func (t *processTree) stopNewMembers(commandPid int, stopped map[int]proc.Status) error {
 	all, err := t.candidates()
 	members := t.members(all, commandPid)
-	t.unknownOrphans = 0
+	var orphans int64
 	for pid, c := range all {
 		if _, isStopped := stopped[pid]; isStopped || c.Dead {
 			continue
@@ -157,17 +166,56 @@ func (t *processTree) stopNewMembers(commandPid int, stopped map[int]proc.Status
 		switch {
 		case members[pid]:
 			stopped[pid] = c.Status
-			err = errors.Join(err, signal(pid, c.Status, syscall.SIGSTOP))
+			err = errors.Join(err, signalProcess(pid, c.Status, syscall.SIGSTOP))
 		case isOrphan:
-			t.unknownOrphans++
+			orphans++
 		}
 	}
+	t.unknownOrphans.Store(orphans)
 	return err
 }
 
-// signal sends sig to the process that seen describes. It does nothing if that process has ended, even if another
+// groupSignals are those that a terminal, or a shell's job control, sends to a whole process group.
+var groupSignals = []syscall.Signal{
+	syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGTSTP, syscall.SIGSTOP, syscall.SIGCONT,
+}
+
+// signal sends a caller's signal. SIGKILL goes to all of the command's processes. One of groupSignals goes to the
+// command's process group, so that it also reaches the programs that a script is waiting for. Any other signal goes to
+// the command's own process alone, because a server's workers often take SIGHUP or SIGUSR1 for something else.
+func (t *processTree) signal(commandPid int, sig syscall.Signal) error {
+	if sig == syscall.SIGKILL {
+		_, err := t.kill(commandPid)
+		return err
+	}
+	toGroup := slices.Contains(groupSignals, sig)
+	_, err := t.signalWhere(commandPid, sig, func(pid int, c candidate) bool {
+		return pid == commandPid || toGroup && c.Group == commandPid
+	})
+	return err
+}
+
+// signalAll sends sig to each of the command's processes, and returns how many are alive. Signal 0 only counts them.
+func (t *processTree) signalAll(commandPid int, sig syscall.Signal) (alive int, err error) {
+	return t.signalWhere(commandPid, sig, func(int, candidate) bool { return true })
+}
+
+func (t *processTree) signalWhere(
+	commandPid int, sig syscall.Signal, chosen func(pid int, c candidate) bool,
+) (count int, err error) {
+	all, err := t.candidates()
+	for pid := range t.members(all, commandPid) {
+		if c := all[pid]; !c.Dead && chosen(pid, c) {
+			count++
+			err = cmp.Or(err, signalProcess(pid, c.Status, sig))
+		}
+	}
+	return count, err
+}
+
+// signalProcess sends sig to the process that seen describes. It does nothing if that process has ended, even if another
 // has its pid by now.
-func signal(pid int, seen proc.Status, sig syscall.Signal) error {
+func signalProcess(pid int, seen proc.Status, sig syscall.Signal) error {
 	err := signalIfSame(pid, seen, sig)
 	switch {
 	case err == nil || errors.Is(err, proc.ErrNoProcess) || errors.Is(err, syscall.ESRCH):

@@ -7,7 +7,7 @@ package container
 
 import (
 	"context"
-	"io"
+	"time"
 
 	"example.com/sluice/guestfs"
 )
@@ -24,8 +24,10 @@ type Engine interface {
 	PlannedIDs() (guestfs.View, error)
 	// MountRoot mounts the root filesystem of a stopped container. It is called only if [Info.CanMountRoot] is set.
 	MountRoot(ctx context.Context) (RootMount, error)
-	// CreateExec prepares a command to run as the container's user and without a terminal. Nothing runs yet.
-	CreateExec(ctx context.Context, workdir string, args, env []string) (Exec, error)
+	// CreateExec prepares a command. Nothing runs yet.
+	CreateExec(ctx context.Context, spec ExecSpec) (Exec, error)
+	// ReopenExec returns a command that an earlier run of the agent created at the given time. It cannot be started.
+	ReopenExec(id string, created time.Time) Exec
 }
 
 // Info is what an engine said about a container at one moment.
@@ -69,22 +71,4 @@ type RootMount struct {
 	EnginePid int
 	// Unmount undoes the mount.
 	Unmount func()
-}
-
-// Exec is a command in a container.
-type Exec interface {
-	// Run starts the command, and copies its output until the engine ends the stream. Canceling ctx does not end the
-	// command. While a writer is slow, Run calls exited to learn whether the command's process has ended.
-	Run(ctx context.Context, stdout, stderr io.Writer, exited func() bool) error
-	// State asks the engine for the command's present state.
-	State(ctx context.Context) (ExecState, error)
-}
-
-// ExecState is what an engine says about a command.
-type ExecState struct {
-	Running bool
-	// Pid is 0 until the process exists. Once Running is false, another process may have that number.
-	Pid int
-	// ExitCode is valid only after the command has ended. Until then Docker leaves it nil, and Podman gives 0.
-	ExitCode *int
 }

@@ -98,6 +98,8 @@ type Summary struct {
 	ID     string
 	Names  []string
 	Labels map[string]string
+	// State is a word such as "running", "paused" or "exited".
+	State string
 }
 
 // Name returns the container's own name, and not an alias that a linked container has for it.

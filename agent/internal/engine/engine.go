@@ -85,7 +85,7 @@ func (c *Client) do(
 			c.late.Add(-1)
 		}
 	}()
-	resp, err := c.send(ctx, method, path, body)
+	resp, err := c.send(ctx, method, path, http.Header{}, body)
 	if err != nil {
 		return err
 	}
@@ -93,8 +93,27 @@ func (c *Client) do(
 	return read(resp)
 }
 
+// hijack posts a request after which the connection carries a command's streams. ctx bounds only the request.
+func (c *Client) hijack(ctx context.Context, path string, body any) (duplex, error) {
+	facts, err := c.Facts(ctx)
+	if err != nil {
+		return nil, err
+	}
+	upgrade := http.Header{"Connection": {"Upgrade"}, "Upgrade": {"tcp"}}
+	resp, err := c.send(ctx, http.MethodPost, facts.route(path), upgrade, body)
+	if err != nil {
+		return nil, err
+	}
+	conn, upgraded := resp.Body.(duplex)
+	if !upgraded {
+		_ = resp.Body.Close()
+		return nil, fmt.Errorf("the container engine at %s answered %q to a request to upgrade", c.socket, resp.Status)
+	}
+	return conn, nil
+}
+
 // send returns the reply to a request, if it is a success.
-func (c *Client) send(ctx context.Context, method, path string, body any) (*http.Response, error) {
+func (c *Client) send(ctx context.Context, method, path string, header http.Header, body any) (*http.Response, error) {
 	var payload []byte
 	if body != nil {
 		payload, _ = json.Marshal(body) // this package's own types
@@ -103,6 +122,7 @@ func (c *Client) send(ctx context.Context, method, path string, body any) (*http
 	if err != nil {
 		return nil, err
 	}
+	req.Header = header
 	req.Header.Set("Content-Type", "application/json")
 	resp, err := c.http.Do(req)
 	if err != nil {

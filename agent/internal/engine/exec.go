@@ -1,110 +1,115 @@
 package engine
 
 import (
-	"bufio"
 	"context"
-	"encoding/binary"
-	"errors"
-	"io"
+	"crypto/rand"
 	"net/http"
 	"net/url"
-	"sync"
+	"strconv"
+	"strings"
 
 	"example.com/sluice/agent/internal/container"
 	"example.com/sluice/copywork"
 )
 
-// Exec is a command in a container.
-type Exec struct {
+// exec implements [container.Exec].
+type exec struct {
 	client *Client
-	path   string
+	id     string
+	podman bool
+	spec   container.ExecSpec
 }
 
-// CreateExec prepares a command, to run as the container's user and without a
-// terminal. Nothing runs yet.
-func (c *Client) CreateExec(ctx context.Context, id, workdir string, args, env []string) (container.Exec, error) {
+// CreateExec prepares a command in the container that has this id. Nothing runs yet.
+func (c *Client) CreateExec(ctx context.Context, id string, spec container.ExecSpec) (container.Exec, error) {
+	facts, err := c.Facts(ctx)
+	if err != nil {
+		return nil, err
+	}
 	request := struct {
-		Cmd, Env                   []string
-		WorkingDir                 string
-		AttachStdout, AttachStderr bool
-	}{args, env, workdir, true, true}
+		Cmd, Env                                     []string
+		WorkingDir, User, DetachKeys                 string
+		AttachStdin, AttachStdout, AttachStderr, Tty bool
+	}{
+		Cmd:          spec.Args,
+		Env:          spec.Env,
+		WorkingDir:   spec.Workdir,
+		User:         spec.User,
+		DetachKeys:   impossibleDetachKeys(),
+		AttachStdin:  spec.Stdin,
+		AttachStdout: true,
+		AttachStderr: true,
+		Tty:          spec.Terminal != nil,
+	}
 	var reply struct{ ID string }
 	if err := c.call(ctx, http.MethodPost, "/containers/"+id+"/exec", request, &reply); err != nil {
 		return nil, err
 	}
-	return &Exec{c, "/exec/" + url.PathEscape(reply.ID)}, nil
+	return &exec{client: c, id: reply.ID, podman: facts.Podman, spec: spec}, nil
 }
 
-// Run starts the command, and copies its output until the engine ends the stream. The command keeps running if ctx
-// ends. It is started at most once, because net/http repeats a POST only if none of it was sent. While a writer is
-// slow, Run calls exited to find out whether the command's process has ended.
-func (e *Exec) Run(ctx context.Context, stdout, stderr io.Writer, exited func() bool) error {
-	resp, err := e.start(ctx)
+// impossibleDetachKeys returns a sequence that no input has. An engine's detach keys cannot be turned off, and would
+// cut the agent off from the command. The engine holds the first key back until it has seen the next, so that is one
+// which is rarely typed.
+func impossibleDetachKeys() string {
+	return "ctrl-^," + strings.Join(strings.Split(rand.Text(), ""), ",")
+}
+
+func (e *exec) ID() string { return e.id }
+
+func (e *exec) route(action string) string { return "/exec/" + url.PathEscape(e.id) + "/" + action }
+
+// Start starts the command at most once, because net/http repeats a POST only if none of it was sent. It fails with a
+// [container.Refusal] or with [copywork.OutcomeUnknown]. The second keeps no cause, because a caller that saw one worth
+// retrying could run the command twice.
+func (e *exec) Start(ctx context.Context) (container.Stream, error) {
+	request := startRequest{}
+	if size := e.spec.Terminal; size != nil {
+		request = startRequest{Tty: true, ConsoleSize: []uint16{size.Rows, size.Columns}, H: size.Rows, W: size.Columns}
+	}
+	conn, err := e.client.hijack(ctx, e.route("start"), request)
+	if container.IsRefusal(err) {
+		return nil, err
+	}
 	if err != nil {
-		return err
+		return nil, copywork.Errorf(copywork.OutcomeUnknown, "the command may have started, and then %v", err).
+			WithRemedy("It will not be run again.")
 	}
-	output := &readAhead{from: resp.Body}
-	done := make(chan struct{})
-	var watcher sync.WaitGroup
-	watcher.Go(func() { output.watch(done, exited) })
-	err = demultiplex(output, stdout, stderr)
-	close(done)
-	_ = resp.Body.Close()
-	watcher.Wait()
-	return err
+	return &stream{duplex: conn, raw: request.Tty, reportsUnreadInput: e.podman && e.spec.Stdin}, nil
 }
 
-// start fails with a [container.Refusal] or with [copywork.OutcomeUnknown]. The second keeps no cause, because a
-// caller that saw one worth retrying could run the command twice.
-func (e *Exec) start(ctx context.Context) (*http.Response, error) {
-	var resp *http.Response
-	facts, err := e.client.Facts(ctx)
-	if err == nil {
-		resp, err = e.client.send(ctx, http.MethodPost, facts.route(e.path+"/start"), struct{ Detach, Tty bool }{})
-	}
-	if err == nil || container.IsRefusal(err) {
-		return resp, err
-	}
-	return nil, copywork.Errorf(copywork.OutcomeUnknown, "the command may have started, and then %v", err).
-		WithRemedy("It will not be run again.")
+// startRequest gives a terminal's size as Docker 23 and later take it, and as Podman does.
+type startRequest struct {
+	Detach, Tty bool
+	ConsoleSize []uint16 `json:",omitempty"`
+	H           uint16   `json:"h,omitempty"`
+	W           uint16   `json:"w,omitempty"`
 }
 
-var errBrokeOff = copywork.Errorf(copywork.OutcomeUnknown, "the container engine broke off the command's output")
-
-// demultiplex reads frames: a stream's number, three zeros, and a big-endian length.
-func demultiplex(stream io.Reader, stdout, stderr io.Writer) error {
-	const systemError = 3 // Docker's own message
-	in := bufio.NewReaderSize(stream, 64<<10)
-	buf := make([]byte, 64<<10)
-	for {
-		var header [8]byte
-		if _, err := io.ReadFull(in, header[:]); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil || header[0] > systemError {
-			return errBrokeOff
-		}
-		to := stderr
-		if header[0] <= 1 {
-			to = stdout
-		}
-		for left := int64(binary.BigEndian.Uint32(header[4:])); left > 0; {
-			n, readErr := io.ReadFull(in, buf[:min(left, int64(len(buf)))])
-			if header[0] == systemError {
-				return container.Refusal{Status: http.StatusInternalServerError, Message: string(buf[:n])}
-			}
-			if _, err := to.Write(buf[:n]); err != nil {
-				return err
-			}
-			left -= int64(n)
-			if readErr != nil {
-				return errBrokeOff
-			}
-		}
-	}
-}
-
-// State asks the engine whether the command is running, and for its exit code.
-func (e *Exec) State(ctx context.Context) (state container.ExecState, err error) {
-	err = e.client.call(ctx, http.MethodGet, e.path+"/json", nil, &state)
+func (e *exec) State(ctx context.Context) (state container.ExecState, err error) {
+	err = e.client.call(ctx, http.MethodGet, e.route("json"), nil, &state)
 	return state, err
+}
+
+func (e *exec) Resize(ctx context.Context, size copywork.TerminalSize) error {
+	query := url.Values{"h": {strconv.Itoa(int(size.Rows))}, "w": {strconv.Itoa(int(size.Columns))}}
+	return e.client.call(ctx, http.MethodPost, e.route("resize")+"?"+query.Encode(), nil, nil)
+}
+
+// These are the exit codes that the engines give to a program which they cannot run.
+const (
+	exitCannotRun = 126
+	exitNotFound  = 127
+)
+
+// FailedToStart goes by the pid on Docker. Podman forgets the pid of every command that has ended.
+func (e *exec) FailedToStart(state container.ExecState, output string) bool {
+	if state.Running || state.ExitCode == nil || state.Pid != 0 {
+		return false
+	}
+	if !e.podman {
+		return true
+	}
+	hasCode := *state.ExitCode == exitCannotRun || *state.ExitCode == exitNotFound
+	return hasCode && strings.HasPrefix(output, "Error: ") && strings.Contains(output, ": OCI ")
 }

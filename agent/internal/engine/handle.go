@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 
 	"example.com/sluice/agent/internal/container"
 	"example.com/sluice/agent/internal/owner"
@@ -99,6 +100,15 @@ func (h *Handle) MountRoot(ctx context.Context) (container.RootMount, error) {
 }
 
 // CreateExec implements [container.Engine].
-func (h *Handle) CreateExec(ctx context.Context, workdir string, args, env []string) (container.Exec, error) {
-	return h.client.CreateExec(ctx, h.inspected.ID, workdir, args, env)
+func (h *Handle) CreateExec(ctx context.Context, spec container.ExecSpec) (container.Exec, error) {
+	return h.client.CreateExec(ctx, h.inspected.ID, spec)
+}
+
+// ReopenExec implements [container.Engine].
+func (h *Handle) ReopenExec(id string, created time.Time) container.Exec {
+	return &reopenedExec{
+		exec:        exec{client: h.client, id: id, podman: h.facts.Podman},
+		containerID: h.inspected.ID,
+		created:     created,
+	}
 }

@@ -39,12 +39,14 @@ func (r *readAhead) watch(done <-chan struct{}, exited func() bool) {
 			return
 		case <-tick:
 		}
-		// A reader that holds the lock is waiting for the engine, so it is not behind.
-		if !r.mu.TryLock() {
-			continue
+		// A reader that holds the lock is waiting for the engine, so it is not behind. Waiting for that reader, and not
+		// for the next tick, lets an idle command cost no time.
+		isBehind := r.mu.TryLock()
+		if !isBehind {
+			r.mu.Lock()
 		}
 		r.mu.Unlock()
-		for more := exited(); more; {
+		for more := isBehind && exited(); more; {
 			more = r.take()
 		}
 	}

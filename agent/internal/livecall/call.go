@@ -27,6 +27,7 @@ type Call struct {
 	credit int64
 	// granted has a value when credit may have grown.
 	granted chan struct{}
+	onInput func(live.Input)
 }
 
 // Context returns a context that ends when the hub cancels the call, or the control stream ends.
@@ -121,5 +122,22 @@ func (c *Call) grant(credit int64) {
 	select {
 	case c.granted <- struct{}{}:
 	default:
+	}
+}
+
+// OnInput names the function that gets the call's input. The hub sends none before the first reply. That function must
+// not wait, because it runs in the goroutine that reads the control stream.
+func (c *Call) OnInput(receive func(live.Input)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.onInput = receive
+}
+
+func (c *Call) deliver(in live.Input) {
+	c.mu.Lock()
+	receive := c.onInput
+	c.mu.Unlock()
+	if receive != nil && !in.IsEmpty() {
+		receive(in)
 	}
 }

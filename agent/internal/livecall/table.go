@@ -55,6 +55,7 @@ func (t *Table) Control(control live.Control) {
 		c.cancel(errCanceled)
 	default:
 		c.grant(control.Credit)
+		c.deliver(control.Input)
 	}
 }
 

@@ -105,6 +105,12 @@ func (c *Container) open(ctx context.Context) (err error) {
 	return transient.Only(c.NoOwner)
 }
 
+// CheckUser returns an error if the container does not have this USER[:GROUP].
+func (c *Container) CheckUser(user string) error {
+	_, err := owner.Lookup(c.req.Name, user, c.readEtc)
+	return err
+}
+
 // Close releases all that was pinned.
 func (c *Container) Close() {
 	if c.Root != nil {

@@ -104,7 +104,7 @@ func (p *Process) Signal(sig syscall.Signal) error {
 
 // Status is a part of /proc/PID/stat.
 type Status struct {
-	Parent, Session int
+	Parent, Group, Session int
 	// StartTime is in clock ticks since boot. It tells a process from a later one that has the same pid.
 	StartTime uint64
 	// Dead says that the process is a zombie, and that none of its threads runs.
@@ -119,7 +119,7 @@ func (p *Process) Status() (Status, error) {
 	}
 	// The guest chooses the process's name, which may have spaces and parentheses in it. So the fields are counted
 	// from the last parenthesis.
-	const stateField, parentField, sessionField, threadsField, startTimeField = 0, 1, 3, 17, 19
+	const stateField, parentField, groupField, sessionField, threadsField, startTimeField = 0, 1, 2, 3, 17, 19
 	fields := strings.Fields(text[strings.LastIndexByte(text, ')')+1:])
 	if err != nil || len(fields) <= startTimeField {
 		return Status{}, ErrNoProcess
@@ -127,6 +127,7 @@ func (p *Process) Status() (Status, error) {
 	var s Status
 	s.Dead = fields[stateField] == "Z" && fields[threadsField] == "1"
 	s.Parent, _ = strconv.Atoi(fields[parentField])
+	s.Group, _ = strconv.Atoi(fields[groupField])
 	s.Session, _ = strconv.Atoi(fields[sessionField])
 	s.StartTime, _ = strconv.ParseUint(fields[startTimeField], 10, 64)
 	return s, nil

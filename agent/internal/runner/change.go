@@ -146,7 +146,7 @@ func (r *run) commit(ctx context.Context, plan change.Plan) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	commitment := Commitment{plan, r.result.Receipt}
+	commitment := Commitment{Plan: plan, Receipt: r.result.Receipt}
 	if err := r.Journal.Commit(commitment); err != nil {
 		return err
 	}

@@ -20,6 +20,10 @@ type Turn interface {
 	// Yield calls wait without the run's slot, and returns its error once the run has a slot again or ctx has
 	// ended. It returns false, without calling wait, if too many runs are waiting with open files already.
 	Yield(ctx context.Context, wait func() error) (yielded bool, err error)
+	// Started says that a process has started, so that its work can be acknowledged.
+	Started()
+	// Background returns a channel that is closed once a process needs no caller.
+	Background() <-chan struct{}
 }
 
 // These errors end a run that has changed nothing, and make the scheduler start it again.

@@ -66,6 +66,14 @@ var handlers = map[copywork.Kind]handler{
 		addsEntries:       true,
 		opensWholeSandbox: true,
 	},
+	copywork.KindProcess: {
+		run:               (*run).startProcess,
+		resume:            (*run).resumeCommand,
+		addsEntries:       true,
+		opensWholeSandbox: true,
+	},
+	copywork.KindAttach: {live: serveAttachment, opensNoSandbox: true},
+	copywork.KindSignal: {live: sendSignal, opensNoSandbox: true},
 }
 
 // handler is how the runner performs one operation. An operation needs run for the durable path, live for the live
@@ -103,6 +111,8 @@ type handler struct {
 	needsOwner bool
 	// opensWholeSandbox says that the work is about the sandbox itself, so that all of it is opened, whatever the path.
 	opensWholeSandbox bool
+	// opensNoSandbox says that a live call acts on a command, which has its sandbox open already.
+	opensNoSandbox bool
 }
 
 type runFunc func(*run, context.Context) error

@@ -13,8 +13,11 @@ import (
 func sendDescription(_ context.Context, r *run, task LiveTask) error {
 	sandbox := r.sandbox
 	description := wire.SandboxDetails{
-		Sandbox: wire.Sandbox{Source: sandbox.Source, Incarnation: sandbox.Incarnation},
-		State:   wire.SandboxState(sandbox.State()),
+		Sandbox: wire.Sandbox{
+			Source:      sandbox.Source,
+			Incarnation: sandbox.Incarnation,
+			State:       wire.SandboxState(sandbox.State),
+		},
 		Workdir: sandbox.Workdir(),
 	}
 	if sandbox.NoOwner == nil {

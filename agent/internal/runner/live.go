@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"example.com/sluice/agent/internal/process"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/backoff"
 	"example.com/sluice/internal/live"
@@ -34,7 +35,7 @@ type LiveTask struct {
 
 // LiveOutput is a live call's output.
 type LiveOutput interface {
-	live.Output
+	process.Call
 	// Rewind drops the output so far. It reports false if some has been sent already.
 	Rewind() bool
 }
@@ -60,6 +61,9 @@ func (r *Runner) Serve(ctx context.Context, task LiveTask) copywork.Receipt {
 func (r *run) serve(ctx context.Context, task LiveTask) error {
 	if r.handler.live == nil {
 		return errNoHandler(task.Work.Request.Kind)
+	}
+	if r.handler.opensNoSandbox {
+		return r.handler.live(ctx, r, task)
 	}
 	return r.inSandbox(func() error {
 		err := r.handler.live(ctx, r, task)

@@ -35,7 +35,7 @@ func (r *run) read(ctx context.Context, produce producer) error {
 		return err
 	}
 	defer end()
-	window, release := r.replayWindow()
+	window, release := r.readReplays.window(maxFullReadReplays)
 	defer release()
 	sender := blob.Sender{Sink: r.Output, Policy: r.Policy, Writer: "agent", Run: r.Task.Run, Window: window}
 	output, err := sender.Send(ctx, func(w *blob.Writer) error {
@@ -52,24 +52,6 @@ func (r *run) read(ctx context.Context, produce producer) error {
 	r.result.Output = output
 	r.result.Receipt.SHA256 = cmp.Or(r.result.Receipt.SHA256, output.SHA256)
 	return nil
-}
-
-const (
-	// replayChunks covers the bytes that the link's flow control allows to be in flight.
-	replayChunks = 8
-	// maxFullReplays is how many reads at once may keep replayChunks. To bound the agent's memory, any further reads
-	// keep shortReplayChunks, and so are more likely to start over after a connection is cut.
-	maxFullReplays    = 16
-	shortReplayChunks = 3
-)
-
-// replayWindow returns how many chunks a read may keep for sending again, until it calls release.
-func (r *Runner) replayWindow() (chunks int, release func()) {
-	if r.fullReplays.Add(1) > maxFullReplays {
-		r.fullReplays.Add(-1)
-		return shortReplayChunks, func() {}
-	}
-	return replayChunks, func() { r.fullReplays.Add(-1) }
 }
 
 func sendCopy(ctx context.Context, r *run, w output) error {

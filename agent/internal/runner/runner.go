@@ -9,9 +9,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
+	"example.com/sluice/agent/internal/process"
 	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/agent/internal/watch"
 	"example.com/sluice/copywork"
@@ -32,15 +32,15 @@ type Runner struct {
 	Limits  tree.Limits
 	Live    LiveLimits
 	Policy  blob.Policy
-	// Opener reads the environments of commands, and MaxOutput bounds each of their streams.
+	// Opener reads the environments and inputs of commands, and MaxOutput bounds each of their streams.
 	Opener    secret.Opener
 	MaxOutput int64
+	Processes *process.Table
 
-	fence copywork.Fence
-	stuck stuck
-	// fullReplays counts the reads that have a full window; see replayWindow.
-	fullReplays atomic.Int32
-	watches     watch.Quota
+	fence                       copywork.Fence
+	stuck                       stuck
+	readReplays, commandReplays replayQuota
+	watches                     watch.Quota
 }
 
 // Task is one run of one work.
@@ -95,6 +95,8 @@ type Journal interface {
 	Resolve(Resolution) error
 	// Commit is called before the first change. After it, the work cannot be canceled.
 	Commit(Commitment) error
+	// Amend replaces the commitment of a process. If it fails, the earlier commitment may still stand.
+	Amend(Commitment)
 	// Record is called after the last change. The change remains in effect even if Record fails.
 	Record(Result)
 	// DropPlan says that the plan has been carried out, so a restart must not apply any of it again.
@@ -105,6 +107,8 @@ type Journal interface {
 type Commitment struct {
 	Plan    change.Plan      `json:"plan"`
 	Receipt copywork.Receipt `json:"receipt"`
+	// Process takes the place of Plan for a process.
+	Process *ProcessPlan `json:"process,omitempty"`
 }
 
 // Result is how a work ended.

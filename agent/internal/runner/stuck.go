@@ -75,6 +75,13 @@ func (g *gate) Commit(c Commitment) error {
 	return g.pass(true, func() error { return g.Journal.Commit(c) })
 }
 
+func (g *gate) Amend(c Commitment) {
+	_ = g.pass(true, func() error {
+		g.Journal.Amend(c)
+		return nil
+	})
+}
+
 func (g *gate) Record(r Result) {
 	_ = g.pass(true, func() error {
 		g.Journal.Record(r)

@@ -15,6 +15,7 @@ type countingJournal struct{ writes *int }
 func (j countingJournal) Resolve(Resolution) error { *j.writes++; return nil }
 func (j countingJournal) Commit(Commitment) error  { *j.writes++; return nil }
 func (j countingJournal) Record(Result)            { *j.writes++ }
+func (j countingJournal) Amend(Commitment)         { *j.writes++ }
 func (j countingJournal) DropPlan()                { *j.writes++ }
 
 func TestARunThatHangsIsLeftBehindAndCannotPublish(t *testing.T) {

@@ -24,7 +24,8 @@
 //   - A work that is backing off before a retry keeps its place in the order, but not its slot.
 //   - A run that has to wait midway yields its slot. Its files stay open, so there are at most as many such runs as
 //     slots, and at most a quarter of that number in one sandbox.
-//   - Commands mostly wait, so they have a pool of their own, with the same number of slots.
+//   - Commands mostly wait, so they have a pool of their own, with a limit for the host and one for each sandbox. An
+//     exec waits for a slot there. A process that finds none fails as busy.
 //
 // # Quarantine
 //

@@ -36,6 +36,9 @@ type Job struct {
 	ackTimer *time.Timer
 	// fastPath says that the queue has already counted the next run. See [IsFastPath].
 	fastPath bool
+	// started says that the job is a process that has started. background is closed when inBackground is set.
+	started, inBackground bool
+	background            chan struct{}
 
 	phase phase
 	// finished is closed when the phase becomes reporting.
@@ -91,6 +94,9 @@ func (j *Job) setWork(work copywork.Work) {
 		j.containerID = work.Incarnation
 	}
 }
+
+// mayAcknowledge holds back the acknowledgement of a process until it has started.
+func (j *Job) mayAcknowledge() bool { return !j.operation.Attachable || j.started }
 
 func (j *Job) inCommandPool() bool { return j.operation.Pool == op.CommandPool }
 

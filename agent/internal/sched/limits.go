@@ -6,6 +6,26 @@ import (
 	"example.com/sluice/copywork"
 )
 
+// Limits says how many runs go on at once.
+type Limits struct {
+	// Slots is for the operations on files.
+	Slots int
+	// Commands is for the commands of the host, and SandboxCommands for those of each sandbox.
+	Commands, SandboxCommands int
+}
+
+// errTooManyCommands refuses a process for which there is no slot. It may run for days, and so may those before it, so
+// it does not wait.
+func (s *Scheduler) errTooManyCommands(j *Job, l load) error {
+	if running := l.commandsIn[j.SandboxKey()]; running >= s.limits.SandboxCommands {
+		const message = "%s runs %d commands, which is the limit for one sandbox (max_running_per_sandbox)"
+		return copywork.Errorf(copywork.Busy, message, j.work.Sandbox, running).
+			WithRemedy("End some that `sluice ps` lists, or raise max_running_per_sandbox under [commands] in agent.toml.")
+	}
+	return copywork.Errorf(copywork.Busy, "the agent runs %d commands, which is its limit (max_running)", l.commands).
+		WithRemedy("Try again when some have ended, or raise max_running under [commands] in agent.toml.")
+}
+
 // Half of the process's file descriptors are left to internal/tree, for the files that it syncs in batches.
 // The slots must fit in the other half.
 const (
@@ -27,7 +47,7 @@ func requestSize(req copywork.Request) int {
 	size := fixedSize + len(req.Path.String()) + len(req.To.String()) + len(req.Sync.Wanted)
 	texts := slices.Concat(req.Selection.Include, req.Selection.Exclude)
 	if req.Command != nil {
-		size += len(req.Command.SealedEnv)
+		size += len(req.Command.SealedEnv) + len(req.Command.SealedStdin)
 		texts = append(texts, req.Command.Args...)
 	}
 	for _, text := range texts {

@@ -98,6 +98,9 @@ func (l *load) countRunning(j *Job) {
 func (s *Scheduler) best(l load) *Job {
 	var best *Job
 	for _, j := range s.jobs {
+		if j.phase == waiting && j.abortCause == nil && j.operation.Attachable && j.offered && !s.hasSlot(j, l) {
+			j.abort(s.errTooManyCommands(j, l))
+		}
 		var ready bool
 		switch {
 		case j.phase == resuming:
@@ -117,7 +120,7 @@ func (s *Scheduler) best(l load) *Job {
 }
 
 func (s *Scheduler) mayCleanUp(j *Job, l load) bool {
-	return l.cleanups < max(s.slots, 2*maxCleanups) && l.cleanupsIn[j.SandboxKey()] < maxCleanups
+	return l.cleanups < max(s.limits.Slots, 2*maxCleanups) && l.cleanupsIn[j.SandboxKey()] < maxCleanups
 }
 
 // prefers reports whether j should go before other, when both are ready.
@@ -178,19 +181,17 @@ func (j *Job) mayShareSandbox(unbound *Job) bool {
 
 // hasSlot reports whether j's pool has a slot that j may take.
 func (s *Scheduler) hasSlot(j *Job, l load) bool {
-	quarter := s.slots / 4
-	unreserved := s.slots - quarter // the last quarter is kept for idle sandboxes
+	quarter := s.limits.Slots / 4
+	unreserved := s.limits.Slots - quarter // the last quarter is kept for idle sandboxes
 	sandbox := j.SandboxKey()
 	switch {
-	case j.inCommandPool() && l.commandsIn[sandbox] > 0:
-		return l.commands < unreserved
 	case j.inCommandPool():
-		return l.commands < s.slots
+		return l.commands < s.limits.Commands && l.commandsIn[sandbox] < s.limits.SandboxCommands
 	case j.input == link.InputFlowing && j.phase != resuming:
 		withinShare := l.uploads < quarter && l.uploadsIn[sandbox] < (quarter+1)/2
 		return withinShare && l.slotsInUse < unreserved
 	case l.slotsIn[sandbox] > 0:
 		return l.slotsInUse < unreserved
 	}
-	return l.slotsInUse < s.slots
+	return l.slotsInUse < s.limits.Slots
 }

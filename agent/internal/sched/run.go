@@ -48,6 +48,21 @@ func (s *Scheduler) newRun(j *Job) *Run {
 // AcknowledgeNow sends the work's acknowledgement at once, if the fast path has put it off.
 func (r *Run) AcknowledgeNow() { fireNow(r.ackTimer) }
 
+// Started implements [runner.Turn].
+func (r *Run) Started() {
+	s, j := r.scheduler, r.Job
+	s.mu.Lock()
+	j.started = true
+	acknowledge := j.acknowledge
+	s.mu.Unlock()
+	if acknowledge != nil {
+		acknowledge(r.Work)
+	}
+}
+
+// Background implements [runner.Turn].
+func (r *Run) Background() <-chan struct{} { return r.Job.background }
+
 // Resolved implements [runner.Turn].
 func (r *Run) Resolved(resolution *runner.Resolution) (free bool) {
 	s, j := r.scheduler, r.Job
@@ -122,5 +137,5 @@ func (s *Scheduler) mayYield(j *Job) bool {
 			inSandbox++
 		}
 	}
-	return total < s.slots && inSandbox < max(s.slots/4, 1)
+	return total < s.limits.Slots && inSandbox < max(s.limits.Slots/4, 1)
 }

@@ -27,7 +27,7 @@ var ErrCanceled = copywork.Errorf(copywork.Canceled, "the work was canceled befo
 // It is safe for concurrent use.
 type Scheduler struct {
 	ctx    context.Context
-	slots  int
+	limits Limits
 	launch func(context.Context, *Run)
 
 	// mu is never held across I/O.
@@ -42,8 +42,8 @@ type Scheduler struct {
 // New returns a scheduler that calls launch for each run, with a context that is derived from ctx. launch is called
 // under the scheduler's lock, so it must start a goroutine and return. That goroutine ends the run by calling
 // [Scheduler.Finish] or [Scheduler.Postpone].
-func New(ctx context.Context, slots int, launch func(context.Context, *Run)) *Scheduler {
-	return &Scheduler{ctx: ctx, slots: slots, launch: launch, jobs: map[string]*Job{}, requestBytes: map[string]int{}}
+func New(ctx context.Context, limits Limits, launch func(context.Context, *Run)) *Scheduler {
+	return &Scheduler{ctx: ctx, limits: limits, launch: launch, jobs: map[string]*Job{}, requestBytes: map[string]int{}}
 }
 
 // change calls edit under the lock, and then starts or resumes every job that can now run.
@@ -96,6 +96,16 @@ func (s *Scheduler) AddRecovering(work copywork.Work) *Job {
 	return s.add(&Job{work: work, phase: recovering})
 }
 
+// AddAdopted adds a process that had started before the agent stopped. It counts as running at once, whatever the
+// limits. The caller supervises it under the returned context, and ends the run as for any other.
+func (s *Scheduler) AddAdopted(work copywork.Work) (context.Context, *Run) {
+	ctx, cancel := context.WithCancelCause(s.ctx)
+	j := s.add(&Job{work: work, phase: running, started: true, cancel: cancel})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return ctx, s.newRun(j)
+}
+
 func (s *Scheduler) add(j *Job) *Job {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -104,6 +114,7 @@ func (s *Scheduler) add(j *Job) *Job {
 	}
 	j.setWork(j.work)
 	j.finished = make(chan struct{})
+	j.background = make(chan struct{})
 	j.retryPolicy = new(runner.Backoff)
 	j.requestSize = requestSize(j.work.Request)
 	s.jobs[j.work.ID] = j
@@ -152,7 +163,7 @@ func (s *Scheduler) Count() (open, withSlot int) {
 }
 
 // Update records what the hub's latest offer says of a work. It calls acknowledge at once if the work is already in
-// the queue, and otherwise leaves that to [Scheduler.Bound].
+// the queue, and otherwise leaves that to [Scheduler.Bound]. For a process, it is left to [Run.Started].
 func (s *Scheduler) Update(offer link.Offer, acknowledge func(copywork.Work)) {
 	var queued *copywork.Work
 	s.change(func() {
@@ -168,7 +179,11 @@ func (s *Scheduler) Update(offer link.Offer, acknowledge func(copywork.Work)) {
 		if offer.Cancel {
 			j.abort(ErrCanceled)
 		}
-		if j.phase != binding {
+		if offer.Background && !j.inBackground {
+			j.inBackground = true
+			close(j.background)
+		}
+		if j.phase != binding && j.mayAcknowledge() {
 			queued = new(j.work)
 		}
 	})
@@ -182,6 +197,9 @@ func (s *Scheduler) Bound(j *Job, work copywork.Work) {
 	s.change(func() {
 		j.setWork(work)
 		j.phase = waiting
+		if !j.mayAcknowledge() {
+			return
+		}
 		var delay time.Duration
 		if j.fastPath {
 			delay = ackDelay

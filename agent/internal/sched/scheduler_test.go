@@ -27,10 +27,14 @@ type bench struct {
 
 func newBench(t *testing.T, slots int) *bench {
 	b := &bench{t: t, ctxs: map[string]context.Context{}}
-	b.Scheduler = New(t.Context(), slots, func(ctx context.Context, run *Run) {
-		b.started = append(b.started, run.Work.ID)
-		b.ctxs[run.Work.ID] = ctx
-	})
+	b.Scheduler = New(
+		t.Context(),
+		Limits{Slots: slots, Commands: slots, SandboxCommands: slots - slots/4},
+		func(ctx context.Context, run *Run) {
+			b.started = append(b.started, run.Work.ID)
+			b.ctxs[run.Work.ID] = ctx
+		},
+	)
 	return b
 }
 

@@ -11,8 +11,9 @@ import (
 // containerRequest is what a source of containers supplies to make a Sandbox, whatever its engine.
 type containerRequest struct {
 	pin.Request
-	sourceType string
-	allowExec  bool
+	sourceType   string
+	allowExec    bool
+	allowAnyUser bool
 	// currentState asks the engine about the container again. It returns errAbsent if the source no longer has it.
 	currentState func(context.Context) (container.State, error)
 }
@@ -23,14 +24,25 @@ type pinnedContainer struct {
 	pinned *pin.Container
 }
 
+func stateOf(s container.State) State {
+	switch {
+	case s.Pid == 0:
+		return Stopped
+	case s.Paused:
+		return Paused
+	}
+	return Running
+}
+
 func openContainer(ctx context.Context, req containerRequest) (*Sandbox, error) {
 	pinned, err := pin.Open(ctx, req.Request)
 	if err != nil {
 		return nil, err
 	}
 	c := &pinnedContainer{containerRequest: req, pinned: pinned}
+	listed := Listed{Name: req.Name, Incarnation: req.Info.ID, Source: req.sourceType, State: stateOf(req.Info.State)}
 	return &Sandbox{
-		Listed:       Listed{Name: req.Name, Incarnation: req.Info.ID, Source: req.sourceType},
+		Listed:       listed,
 		Owner:        pinned.User.Owner,
 		NoOwner:      pinned.NoOwner,
 		OwnerWarning: pinned.User.Warning,

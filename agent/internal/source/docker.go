@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,8 +29,8 @@ type Docker struct {
 	Label string
 	// Mounts lists the guest's mounts that may be entered.
 	Mounts []copywork.Path
-	// Exec allows commands.
-	Exec bool
+	// Exec allows commands, and ExecAnyUser lets them choose their user.
+	Exec, ExecAnyUser bool
 }
 
 const dockerType = "docker"
@@ -130,7 +131,13 @@ func (d *docker) find(ctx context.Context, name string) (Listed, error) {
 	if err != nil {
 		return Listed{}, err
 	}
-	return Listed{Name: name, Incarnation: c.ID, Source: dockerType}, nil
+	return Listed{
+		Name:        name,
+		Incarnation: c.ID,
+		Source:      dockerType,
+		State:       stateOf(c.RunState()),
+		User:        cmp.Or(c.Config.User, "root"),
+	}, nil
 }
 
 // staleStateTimeout is how long an engine may go on naming a process that the container does not have. An engine
@@ -185,8 +192,9 @@ func (d *docker) pin(ctx context.Context, name string, c *engine.Container, path
 			AllowedMounts: d.Mounts,
 			Paths:         paths,
 		},
-		sourceType: dockerType,
-		allowExec:  d.Exec,
+		sourceType:   dockerType,
+		allowExec:    d.Exec,
+		allowAnyUser: d.ExecAnyUser,
 		currentState: func(ctx context.Context) (container.State, error) {
 			now, err := d.inspect(ctx, c.ID)
 			if err != nil {
@@ -204,13 +212,19 @@ func errProcessHidden(c *engine.Container) error {
 			container.HiddenFilesRemedy)
 }
 
+// listedStates has the states of an engine's listing in which a container has processes.
+var listedStates = map[string]State{"running": Running, "stopping": Running, "paused": Paused}
+
 // list returns all of the source's containers, whatever page is asked for.
 func (d *docker) list(ctx context.Context, _ string, _ int) (list []Listed, err error) {
 	key, _, _ := strings.Cut(d.Label, "=")
 	all, err := d.client.List(ctx, key)
 	for _, c := range all {
 		if d.hasLabel(c.Labels) {
-			list = append(list, Listed{Name: c.Name(), Incarnation: c.ID, Source: dockerType})
+			list = append(
+				list,
+				Listed{Name: c.Name(), Incarnation: c.ID, Source: dockerType, State: cmp.Or(listedStates[c.State], Stopped)},
+			)
 		}
 	}
 	return list, err

@@ -3,7 +3,6 @@ package source
 import (
 	"context"
 	"errors"
-	"io"
 	"net/http"
 	"slices"
 	"unicode/utf8"
@@ -31,35 +30,54 @@ func (s *Sandbox) CanExec() error {
 	return nil
 }
 
-// Exec runs a command through the engine, as the container's user, and writes nothing after it has returned. When
-// cmd.Timeout passes, ctx ends or a writer fails, Exec kills the command and its children, and the Exit says so. If
-// the command may still be running, or its end is not known, the error is [copywork.OutcomeUnknown].
-func (s *Sandbox) Exec(
-	ctx context.Context, workdir copywork.Path, cmd copywork.Command, stdout, stderr io.Writer,
-) (copywork.Exit, error) {
-	if err := s.CanExec(); err != nil {
-		return copywork.Exit{}, err
+// CheckUser returns nil if a command may run as user, which is empty for the container's own.
+func (s *Sandbox) CheckUser(user string) error {
+	if user == "" {
+		return nil
 	}
+	if !s.container.allowAnyUser {
+		return copywork.Errorf(copywork.Unsupported, "the source of %s runs commands only as the container's user", s.Name).
+			WithRemedy("Leave the user out, or set exec_any_user = true for that source in the agent's config.")
+	}
+	err := s.container.pinned.CheckUser(user)
+	if errors.Is(err, copywork.InvalidRequest) {
+		return copywork.AsError(err).WithRemedy("Name a user and group that the container has, or give them as numbers.")
+	}
+	return err
+}
+
+// CreateCommand has the engine prepare a command. Nothing runs yet. The sandbox must pass CanExec, and must stay open
+// until the command has run. stopping is that of [command.Target].
+func (s *Sandbox) CreateCommand(
+	ctx context.Context, workdir copywork.Path, cmd copywork.Command, stopping <-chan struct{},
+) (*command.Command, error) {
 	if err := checkUTF8(workdir, cmd); err != nil {
-		return copywork.Exit{}, err
+		return nil, err
 	}
-	target := command.Target{
+	return command.Create(ctx, s.commandTarget(stopping), workdir, cmd)
+}
+
+// AdoptCommand finds a command that an earlier run of the agent has started.
+func (s *Sandbox) AdoptCommand(
+	cmd copywork.Command, record command.Record, stopping <-chan struct{},
+) (*command.Command, error) {
+	if s.container == nil || s.container.pinned.Process == nil {
+		return nil, copywork.Errorf(copywork.NotRunning, "the container %s has stopped", s.Name)
+	}
+	return command.Adopt(s.commandTarget(stopping), cmd, record), nil
+}
+
+func (s *Sandbox) commandTarget(stopping <-chan struct{}) command.Target {
+	return command.Target{
 		Info:   s.container.Info,
 		Engine: s.container.Engine,
 		Init:   s.container.pinned.Process,
 		CallWithTimeout: func(ctx context.Context, call func(context.Context) (int, error)) (int, error) {
 			return callWithTimeout(ctx, s.limiter, s.callKey, call, nil)
 		},
+		ExplainRefusal: s.errNotStarted,
+		Stopping:       stopping,
 	}
-	created, err := command.Create(ctx, target, workdir, cmd)
-	if err != nil {
-		return copywork.Exit{}, s.errNotStarted(ctx, err)
-	}
-	exit, err := created.Run(ctx, stdout, stderr)
-	if container.IsRefusal(err) {
-		return exit, s.errNotStarted(ctx, err)
-	}
-	return exit, err
 }
 
 func checkUTF8(workdir copywork.Path, cmd copywork.Command) error {

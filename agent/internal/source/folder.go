@@ -144,7 +144,7 @@ func (f *folder) pin(name string) (*Sandbox, error) {
 	if err != nil {
 		return nil, errCannotOpen(name, err)
 	}
-	found := &Sandbox{Listed: Listed{Name: name, Source: f.sourceType()}, Root: root}
+	found := &Sandbox{Listed: Listed{Name: name, Source: f.sourceType(), State: Folder}, Root: root}
 	if err := f.identify(found, path); err != nil {
 		found.Close()
 		return nil, err

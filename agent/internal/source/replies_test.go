@@ -3,7 +3,6 @@ package source
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"strings"
@@ -163,9 +162,9 @@ func TestAGuardThatCouldNotSurveyServesNothing(t *testing.T) {
 
 func TestACommandThatMayHaveStartedIsNotRetried(t *testing.T) {
 	_, socket := laterDocker(t, map[string]string{"/containers/box/exec": `{"Id": "1"}`})
-	exec, err := engine.New(socket).CreateExec(t.Context(), "box", "/", []string{"true"}, nil)
+	exec, err := engine.New(socket).CreateExec(t.Context(), "box", container.ExecSpec{Args: []string{"true"}})
 	testkit.Must(t, err)
-	withoutDescriptors(t, func() { err = exec.Run(t.Context(), io.Discard, io.Discard, func() bool { return false }) })
+	withoutDescriptors(t, func() { _, err = exec.Start(t.Context()) })
 	if !errors.Is(err, copywork.OutcomeUnknown) || transient.Is(err) ||
 		!strings.Contains(err.Error(), "too many open files") {
 		t.Errorf("got %v", err)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"path"
+	"slices"
 
 	"example.com/sluice/agent/internal/pin"
 	"example.com/sluice/copywork"
@@ -38,6 +39,11 @@ type Mount = pin.Mount
 // KernelMounts are in every container, and are never entered.
 var KernelMounts = pin.KernelMounts
 
+// InKernelMount reports whether path is one of KernelMounts, or inside one.
+func InKernelMount(path copywork.Path) bool {
+	return !path.IsRoot() && slices.Contains(KernelMounts, "/"+path.Names()[0].String())
+}
+
 // Verify fails if the sandbox was removed or replaced since it was opened, or if the paths that it was opened for
 // now lead elsewhere.
 func (s *Sandbox) Verify(ctx context.Context) error {
@@ -47,19 +53,6 @@ func (s *Sandbox) Verify(ctx context.Context) error {
 		return errGone(s.Name)
 	}
 	return err
-}
-
-// State returns "running", "paused" or "stopped" for a container, and "folder" for any other sandbox.
-func (s *Sandbox) State() string {
-	switch c := s.container; {
-	case c == nil:
-		return "folder"
-	case c.pinned.Process == nil:
-		return "stopped"
-	case c.Info.Paused:
-		return "paused"
-	}
-	return "running"
 }
 
 // Workdir returns the working directory that a container is configured with, or else the root.

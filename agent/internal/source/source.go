@@ -23,7 +23,21 @@ type Listed struct {
 	Incarnation string
 	// Source is the type of the source that found the sandbox.
 	Source string
+	State  State
+	// User is the user that a container is configured with. Only [Set.Find] sets it.
+	User string
 }
+
+// State says whether a sandbox runs.
+type State string
+
+// A sandbox that is not a container is a Folder.
+const (
+	Running State = "running"
+	Paused  State = "paused"
+	Stopped State = "stopped"
+	Folder  State = "folder"
+)
 
 // Finding is the health of one source.
 type Finding struct {

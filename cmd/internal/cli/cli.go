@@ -2,17 +2,14 @@
 package cli
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"runtime/debug"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -115,21 +112,6 @@ func Main(root *cobra.Command) {
 		err = asUsage(err)
 	}
 	os.Exit(report(cmd, err))
-}
-
-func untilSignal() context.Context {
-	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
-	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
-		signals = append(signals, syscall.SIGHUP)
-	}
-	signaled, stop := signal.NotifyContext(context.Background(), signals...)
-	ctx, cancel := context.WithCancelCause(context.Background())
-	context.AfterFunc(signaled, func() {
-		signal.Ignore(syscall.SIGHUP) // a terminal that closes sends it twice
-		stop()
-		cancel(copywork.Errorf(copywork.Canceled, "interrupted"))
-	})
-	return ctx
 }
 
 // prepare makes each command set started when it begins to run. Any error before that is a usage error. prepare also

@@ -15,6 +15,14 @@ import (
 // Key is an authenticated API key.
 type Key struct{ store.Key }
 
+// Label names the key in a message, by its id and any name that it has.
+func (k Key) Label() string {
+	if k.Name == "" {
+		return k.ID
+	}
+	return k.ID + " (" + k.Name + ")"
+}
+
 // Allows reports whether the key has a permission. Admin includes the others.
 func (k Key) Allows(p wire.Permission) bool {
 	return slices.Contains(k.Allow, string(p)) || slices.Contains(k.Allow, string(wire.Admin))

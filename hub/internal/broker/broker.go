@@ -131,12 +131,17 @@ func (b *Broker) Work(ctx context.Context, key auth.Key, id string) (work.Work, 
 	}
 }
 
+// ownerFilter returns the id of the key whose work key can see, or "" if it sees all.
+func ownerFilter(key auth.Key) string {
+	if key.IsFleetAdmin() {
+		return ""
+	}
+	return key.ID
+}
+
 // Receipts returns up to limit of the works that key sees, newest first.
 func (b *Broker) Receipts(ctx context.Context, key auth.Key, before string, limit int) ([]copywork.Receipt, error) {
-	owner := key.ID
-	if key.IsFleetAdmin() {
-		owner = ""
-	}
+	owner := ownerFilter(key)
 	var receipts []copywork.Receipt
 	for _, w := range b.live.openBefore(owner, before) {
 		receipts = append(receipts, w.CurrentReceipt())
@@ -196,10 +201,13 @@ func (b *Broker) change(
 		b.delivered.forget(id)
 	}
 	switch {
-	case w.Cancel != before.Cancel && w.Seq > 0:
+	case (w.Cancel != before.Cancel || w.Detached != before.Detached) && w.Seq > 0:
 		b.Fleet.Notify(w.Provider, id)
 	case w.Seq != before.Seq:
 		b.Fleet.Notify(w.Provider, "")
+	}
+	if w.IsStartedProcess() && !before.Accepted {
+		b.Monitor.ProcessStarted(w)
 	}
 	if before.Open() && !w.Open() {
 		b.Monitor.WorkEnded(w)

@@ -60,6 +60,11 @@ func (b *Broker) AwaitFor(ctx context.Context, w work.Work, timeout time.Duratio
 	return w, err
 }
 
+// AwaitAccepted returns a work once it has ended or its agent has accepted it, which for a process means started it.
+func (b *Broker) AwaitAccepted(ctx context.Context, id string) (work.Work, error) {
+	return b.Await(ctx, id, func(w work.Work) bool { return w.Accepted })
+}
+
 // AwaitStaged returns a work once it has ended or is staged.
 func (b *Broker) AwaitStaged(ctx context.Context, id string) (work.Work, error) {
 	return b.Await(ctx, id, func(w work.Work) bool { return w.Phase() == work.Staged })
@@ -84,8 +89,14 @@ func (b *Broker) Cancel(ctx context.Context, id string, why *copywork.Error) (wo
 
 // Withdraw cancels a work at a caller's request, and waits up to timeout for the agent's decision.
 // With mayRetry, the work's idempotency key can then start a new attempt.
-func (b *Broker) Withdraw(ctx context.Context, id string, mayRetry bool, timeout time.Duration) (work.Work, error) {
-	why := copywork.Errorf(copywork.Canceled, "a caller canceled the work")
+func (b *Broker) Withdraw(
+	ctx context.Context,
+	key auth.Key,
+	id string,
+	mayRetry bool,
+	timeout time.Duration,
+) (work.Work, error) {
+	why := copywork.Errorf(copywork.Canceled, "a caller canceled the work, with the key %s", key.Label())
 	if read, isLive := b.live.findOpen(id); isLive {
 		read.cancel(why)
 		return b.AwaitFor(ctx, read.work, timeout)

@@ -12,7 +12,7 @@ import (
 func TestAnEnvironmentIsRefusedForAnAgentWithoutAKey(t *testing.T) {
 	var w work.Work
 	w.Request.Command = &copywork.Command{Env: []string{"TOKEN=secret"}}
-	if err := encryptEnv(&w, &fleet.Link{}); !errors.Is(err, copywork.Unsupported) {
+	if err := sealCommand(&w, &fleet.Link{}); !errors.Is(err, copywork.Unsupported) {
 		t.Errorf("got %v, want the code %s", err, copywork.Unsupported)
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"example.com/sluice/internal/backoff"
 	"example.com/sluice/internal/live"
 	"example.com/sluice/internal/secret"
+	"example.com/sluice/internal/signals"
 )
 
 // LiveRequest is a caller's request for a read on the live path.
@@ -27,7 +28,9 @@ type LiveRequest struct {
 	Format copywork.Format
 	// MaxEntries is that of [live.Call].
 	MaxEntries int64
-	// Endless says that the output trickles for as long as the caller stays, so it needs no large window.
+	// Target is that of [live.Call].
+	Target live.Target
+	// Endless says that the output lasts as long as the caller stays. It gets no large window, unless it isBulk.
 	Endless bool
 	// HasFallback says that the durable path can serve the request too. See [ErrUseDurablePath].
 	HasFallback bool
@@ -52,6 +55,8 @@ type LiveRead struct {
 	// data has arrived, and has not been returned yet. received counts all data.
 	data     []byte
 	received int64
+	// isBulk says that a command's output has once come about as fast as the initial credit allows.
+	isBulk bool
 	// err is what Next returns after the last data.
 	err error
 }
@@ -70,6 +75,10 @@ func (b *Broker) OpenLive(
 		return r, err
 	}
 	work.BeginLive(&w)
+	w.Target = request.Target.Work
+	if signal := request.Target.Signal; signal != 0 {
+		w.Signal = signals.Name(signal)
+	}
 	first, err := r.call(&w)
 	if r.stream == nil {
 		return r, r.orFallback(err)
@@ -101,7 +110,8 @@ func (r *LiveRead) call(w *work.Work) (first live.Reply, err error) {
 		if err != nil {
 			return first, err
 		}
-		if r.stream, err = link.Call(r.ctx, live.Call{Work: w.Work, MaxEntries: r.request.MaxEntries}); err == nil {
+		call := live.Call{Work: w.Work, MaxEntries: r.request.MaxEntries, Target: r.request.Target}
+		if r.stream, err = link.Call(r.ctx, call); err == nil {
 			b.live.show(*w, r.cancel)
 			first, err = r.stream.Receive(r.ctx)
 		}
@@ -151,6 +161,7 @@ func (r *LiveRead) take(reply live.Reply, err error) {
 	if err == nil {
 		r.data = reply.Data
 		r.received += int64(len(reply.Data))
+		r.isBulk = r.isBulk || r.request.Target.Work != "" && len(reply.Data) >= live.InitialCredit/2
 	}
 }
 
@@ -212,7 +223,7 @@ func (r *LiveRead) grant() {
 	if length, known := r.Length(); known {
 		want = min(want, length-r.received)
 	}
-	if !r.request.Endless {
+	if !r.request.Endless || r.isBulk {
 		r.window.grow(budget.Owner(r.ctx), want)
 	}
 	if credit := r.window.creditAfter(r.received); credit > 0 {

@@ -151,7 +151,13 @@ func (f *feeder) offer(w work.Work) error {
 		f.offers.Forget(w.ID)
 		return nil
 	}
-	o := link.Offer{Work: w.Work, Seq: w.Seq, Staged: w.HoldsLaterWork(), Cancel: w.Cancel != nil}
+	o := link.Offer{
+		Work:       w.Work,
+		Seq:        w.Seq,
+		Staged:     w.HoldsLaterWork(),
+		Cancel:     w.Cancel != nil,
+		Background: w.InBackground(),
+	}
 	if w.Open() && w.Blob.IsInline() {
 		o.Inline = w.Blob
 	}

@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"example.com/sluice/copywork"
@@ -12,6 +13,7 @@ import (
 	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/crash"
+	"example.com/sluice/internal/op"
 	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/wire"
 )
@@ -24,7 +26,7 @@ type Submission struct {
 	// Inline is the blob of a small copy in. Skips lists the files that its sender left out.
 	Inline *blob.Sealed
 	Skips  wire.Skips
-	// SHA256 is a digest of what the record does not hold: a blob that is yet to come, or an environment. Two
+	// SHA256 is a digest of what the record does not hold: a blob that is yet to come, or a command's secrets. Two
 	// requests with one idempotency key must have the same digest.
 	SHA256 string
 	// Source is the caller's own description of where the bytes come from. It must match in the same way.
@@ -57,9 +59,27 @@ func (b *Broker) Submit(ctx context.Context, key auth.Key, s Submission) (w work
 	}
 	defer b.Attend(id)()
 	repeated = id != w.ID
-	w, err = b.Await(ctx, id, func(w work.Work) bool { return w.Accepted })
+	w, err = b.awaitAccepted(ctx, id, s)
 	b.delivered.note(w, b.Now()) // a small output comes with the answer
 	return w, repeated, err
+}
+
+// maxStartWait is shorter than the time that a client, or a proxy, gives a request.
+const maxStartWait = 15 * time.Second
+
+// awaitAccepted waits until the agent has accepted or refused a work. A process is accepted only once it has started,
+// which may be after long work that was staged before it. So after maxStartWait it is returned as it stands.
+func (b *Broker) awaitAccepted(ctx context.Context, id string, s Submission) (work.Work, error) {
+	if !op.Of(s.Request.Kind).Attachable {
+		return b.AwaitAccepted(ctx, id)
+	}
+	waiting, cancel := context.WithTimeoutCause(ctx, maxStartWait, blob.ErrNotYet)
+	defer cancel()
+	w, err := b.AwaitAccepted(waiting, id)
+	if errors.Is(err, blob.ErrNotYet) {
+		return b.Reload(ctx, id)
+	}
+	return w, err
 }
 
 // findEarlier returns the id of the work that the idempotency key was used for, or "" if a new work is needed. If the
@@ -164,7 +184,7 @@ func (b *Broker) enqueue(ctx context.Context, w work.Work, idempotencyKey store.
 	if err := link.Supports.Check(w.Provider, w.Request); err != nil {
 		return "", err
 	}
-	if err := encryptEnv(&w, link); err != nil {
+	if err := sealCommand(&w, link); err != nil {
 		return "", err
 	}
 	work.AssignQueue(&w, link.Queue, b.Now().Add(b.Limits.WorkTimeout))

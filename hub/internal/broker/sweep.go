@@ -116,12 +116,15 @@ func (b *Broker) deadlines(w work.Work, now time.Time) (list []deadline) {
 		}
 		return list
 	}
-	if w.Phase() != work.Unclaimed {
+	if w.Phase() != work.Unclaimed && !w.IsStartedProcess() {
 		const message = "it did not end within %s (work_timeout)"
 		add(w.Expires, givingUp(copywork.Errorf(copywork.Expired, message, b.Limits.WorkTimeout)))
 	}
-	if p := b.Fleet.Presence(w.Provider); p.Link == nil && w.NeedsProvider() {
+	if p := b.Fleet.Presence(w.Provider); p.Link == nil && (w.NeedsProvider() || w.IsStartedProcess()) {
 		wait := max(w.Wait, minOutage)
+		if !w.NeedsProvider() {
+			wait = b.Limits.WorkTimeout // Nothing else would end a background process whose host is gone for good.
+		}
 		offlineSince := latest(p.Since, b.Store.AvailableSince())
 		add(offlineSince.Add(wait), givingUp(cmp.Or(w.Cancel, fleet.Offline(w.Provider, wait))))
 	}
@@ -175,6 +178,9 @@ func latest(a, b time.Time) time.Time {
 // nextDue returns when the sweeper must next look at a work.
 func (b *Broker) nextDue(w work.Work, now time.Time) time.Time {
 	list := b.deadlines(w, now)
+	if w.Open() && len(list) == 0 {
+		return now.Add(b.Limits.WorkTimeout) // A background process has no deadline while its provider is online.
+	}
 	if b.renews(w) {
 		list = append(list, deadline{at: latest(w.Ticket.Expires.Add(-w.Ticket.TTL*3/4), now.Add(sweepEvery))})
 	}

@@ -147,7 +147,7 @@ func (b *Broker) startTicket(
 	if err := link.Supports.Check(w.Provider, w.Request); err != nil {
 		return "", err
 	}
-	if w.Incarnation, err = link.Incarnation(ctx, w.Sandbox); err != nil {
+	if w.Incarnation, _, err = link.Find(ctx, w.Sandbox); err != nil {
 		return "", err
 	}
 	w, err = b.add(ctx, w, idempotencyKey, func(load store.Load) error {

@@ -26,9 +26,13 @@ func (w *window) grow(owner string, size int64) {
 	}
 }
 
-// creditAfter returns the new credit that is due once the caller has taken this many bytes in all.
+// creditAfter returns the new credit that is due once the caller has taken this many bytes in all. A little
+// credit is saved up, so that a keystroke's echo does not cost another message.
 func (w *window) creditAfter(taken int64) int64 {
 	credit := taken + w.borrowed - w.granted
+	if credit < live.InitialCredit/8 {
+		return 0
+	}
 	w.granted += credit
 	return credit
 }

@@ -157,7 +157,9 @@ type Query struct {
 // Answer is an agent's reply to a Query. Replicas exchange its JSON.
 type Answer struct {
 	Sandboxes []wire.Sandbox
-	Err       *copywork.Error
+	// User is the user of a container that was asked for by name.
+	User string `json:",omitempty"`
+	Err  *copywork.Error
 }
 
 // OfferTracker makes up for lost notifications about the work that one agent has open.

@@ -18,9 +18,9 @@ type trackedOffers struct {
 
 // offerState is the part of an offer that can change.
 type offerState struct {
-	seq            int64
-	staged, cancel bool
-	input          link.Input
+	seq                        int64
+	staged, cancel, background bool
+	input                      link.Input
 }
 
 func (*replica) NewOfferTracker() OfferTracker { return &trackedOffers{sent: map[string]offerState{}} }
@@ -28,7 +28,13 @@ func (*replica) NewOfferTracker() OfferTracker { return &trackedOffers{sent: map
 func (t *trackedOffers) Record(offer link.Offer, open bool) (send bool) {
 	id := offer.Work.ID
 	before := t.sent[id]
-	current := offerState{seq: offer.Seq, staged: offer.Staged, cancel: offer.Cancel, input: offer.Input}
+	current := offerState{
+		seq:        offer.Seq,
+		staged:     offer.Staged,
+		cancel:     offer.Cancel,
+		background: offer.Background,
+		input:      offer.Input,
+	}
 	if open {
 		t.sent[id] = current
 	} else {

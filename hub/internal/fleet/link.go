@@ -114,17 +114,19 @@ func (l *Link) alive(ctx context.Context) bool {
 	return err == nil && l.ctx.Err() == nil
 }
 
-// Incarnation asks the agent for the incarnation of the sandbox that now has this name.
-func (l *Link) Incarnation(ctx context.Context, sandbox string) (string, error) {
-	found, err := l.querySandboxes(ctx, Query{Name: sandbox})
-	if err != nil {
-		return "", err
-	}
-	if len(found) != 1 {
+// Find asks the agent for the incarnation of the sandbox that now has this name, and for the user of a container.
+func (l *Link) Find(ctx context.Context, sandbox string) (incarnation, user string, err error) {
+	answer, err := l.roundTrip(ctx, Query{Name: sandbox})
+	switch {
+	case answer.Err != nil:
+		return "", "", answer.Err
+	case err != nil:
+		return "", "", err
+	case len(answer.Sandboxes) != 1:
 		const message = "the provider %s gave %d answers for one sandbox"
-		return "", copywork.Errorf(copywork.Internal, message, l.Provider, len(found))
+		return "", "", copywork.Errorf(copywork.Internal, message, l.Provider, len(answer.Sandboxes))
 	}
-	return found[0].Incarnation, nil
+	return answer.Sandboxes[0].Incarnation, answer.User, nil
 }
 
 // listSandboxes returns up to limit sandboxes whose names sort after the given one and are accepted by keep.

@@ -12,7 +12,7 @@ import (
 // on the stream empties it, and the goroutine that receives fills each call's buffer.
 //
 // Nothing here grows if the agent stops reading, or sends what it should not. A call has at most one message waiting,
-// and buffers no more than the credit that it has given.
+// and buffers no more than the credit that it has given, and the window of its input.
 type LiveCalls struct {
 	// Wake has a value when Take may return something.
 	Wake chan struct{}
@@ -37,6 +37,7 @@ type liveStream struct {
 	offered, closed bool
 	// credit is how much more the agent may send, and unsentCredit is the part of it that the agent has yet to hear of.
 	credit, unsentCredit int64
+	unsentInput          live.Input
 	hasHead              bool
 	// received is all that has arrived since the last Receive.
 	received live.Reply
@@ -77,9 +78,11 @@ func (c *LiveCalls) Take() (calls []live.Call, controls []live.Control) {
 			s.offered = true
 			calls = append(calls, s.call)
 		}
-		if s.closed || s.unsentCredit > 0 {
-			controls = append(controls, live.Control{Work: s.call.Work.ID, Credit: s.unsentCredit, Cancel: s.closed})
+		if s.closed || s.unsentCredit > 0 || !s.unsentInput.IsEmpty() {
+			control := live.Control{Work: s.call.Work.ID, Credit: s.unsentCredit, Cancel: s.closed, Input: s.unsentInput}
+			controls = append(controls, control)
 			s.unsentCredit = 0
+			s.unsentInput = live.Input{}
 		}
 	}
 	clear(c.unsent)
@@ -151,6 +154,16 @@ func (s *liveStream) Grant(credit int64) {
 	}
 	s.credit += credit
 	s.unsentCredit += credit
+	s.calls.markUnsent(s)
+}
+
+func (s *liveStream) Send(in live.Input) {
+	s.calls.mu.Lock()
+	defer s.calls.mu.Unlock()
+	if s.ended || s.closed {
+		return
+	}
+	s.unsentInput.Append(in)
 	s.calls.markUnsent(s)
 }
 

@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -15,13 +16,14 @@ import (
 	"example.com/sluice/hub/internal/broker"
 	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/blob"
+	"example.com/sluice/internal/streams"
 	"example.com/sluice/internal/wire"
 )
 
-// addEnv gives a command its environment, and the digest by which a repeated request is recognised. The digest is an
-// HMAC under the caller's key, so that someone who reads the store cannot test guesses of the environment.
-func (c *call) addEnv(s *broker.Submission, env []string) error {
-	if len(env) == 0 {
+// addSecrets gives a command its environment and stdin, and the digest by which a repeated request is recognised. The
+// digest is an HMAC under the caller's key, so that someone who reads the store cannot test guesses of the secrets.
+func (c *call) addSecrets(s *broker.Submission, env []string, stdin []byte) error {
+	if len(env) == 0 && len(stdin) == 0 {
 		return nil
 	}
 	if s.Request.Command == nil {
@@ -29,9 +31,43 @@ func (c *call) addEnv(s *broker.Submission, env []string) error {
 	}
 	digest := hmac.New(sha256.New, []byte(c.bearer().Reveal()))
 	digest.Write([]byte(strings.Join(env, "\x00")))
+	if len(stdin) > 0 {
+		digest.Write([]byte("\x00\x00")) // No environment has this, because no entry is empty.
+		digest.Write(stdin)
+	}
 	s.Request.Command.Env = env
+	s.Request.Command.Stdin = stdin
 	s.SHA256 = hex.EncodeToString(digest.Sum(nil))
 	return nil
+}
+
+// execSubmission turns the body of an exec into a submission.
+func (c *call) execSubmission(in wire.ExecRequest) (s broker.Submission, err error) {
+	switch {
+	case in.Stdin != "" && len(in.StdinB64) > 0:
+		return s, invalid("give either stdin or stdin_b64")
+	case in.Background && c.flag(paramDetach):
+		return s, invalid("give either background, which holds no later work up, or detach, which does")
+	case !in.Background && (in.Interactive || in.Terminal != nil):
+		return s, invalid("on this route, only a command in the background can be interactive, or have a terminal").
+			WithRemedy("Add background, and attach to the command. Or submit a process with POST /v1/work.")
+	}
+	s.Request = copywork.Request{Kind: copywork.KindExec, Command: &copywork.Command{
+		Args:        in.Args,
+		Timeout:     time.Duration(in.Timeout),
+		Grace:       time.Duration(in.Grace),
+		User:        in.User,
+		Interactive: in.Interactive,
+		Terminal:    in.Terminal,
+	}}
+	if in.Background {
+		s.Request.Kind = copywork.KindProcess
+		s.Detach = true
+	}
+	if s.Request.Path, err = copywork.ParsePath(in.Workdir); err != nil {
+		return s, err
+	}
+	return s, c.addSecrets(&s, in.Env, append(in.StdinB64, in.Stdin...))
 }
 
 // exec runs a command in one request. Its output comes as lines of JSON, and the
@@ -42,15 +78,14 @@ func (a *API) exec(c *call, _ execRoute) error {
 		return err
 	}
 	c.guestPath = in.Workdir
-	command := &copywork.Command{Args: in.Args, Timeout: time.Duration(in.Timeout)}
-	s := broker.Submission{Request: copywork.Request{Kind: copywork.KindExec, Command: command}}
-	if s.Request.Path, err = copywork.ParsePath(in.Workdir); err != nil {
-		return err
-	}
-	if err := c.addEnv(&s, in.Env); err != nil {
+	s, err := c.execSubmission(in)
+	if err != nil {
 		return err
 	}
 	return a.run(c, s, func(w work.Work) error {
+		if w.InBackground() {
+			return a.answerOnceStarted(c, w)
+		}
 		if w.Detached {
 			return a.answerWithReceipt(c, w, true)
 		}
@@ -62,6 +97,15 @@ func (a *API) exec(c *call, _ execRoute) error {
 	})
 }
 
+// answerOnceStarted answers with the receipt of a background command: 202 while it runs, and 200 if it has ended.
+func (a *API) answerOnceStarted(c *call, w work.Work) error {
+	w, err := a.Broker.AwaitAccepted(c.ctx, w.ID)
+	if err = cmp.Or(err, failureOf(w)); err != nil {
+		return err
+	}
+	return replyWithReceipt(c, w)
+}
+
 // relay sends a command's output as lines of JSON. It decodes and encodes each frame, so that a provider cannot forge
 // the receipt in the last line.
 func (a *API) relay(c *call, w work.Work) error {
@@ -71,7 +115,7 @@ func (a *API) relay(c *call, w work.Work) error {
 	if err == nil {
 		defer r.Close()
 		stdout, stderr, flush := wire.OutputStreams(func(out wire.Output) error { return writeLine(c, out) })
-		err = blob.Unframe(follow(c, r), stdout, stderr)
+		err = streams.Unframe(follow(c, r), stdout, stderr)
 		if flushErr := flush(); err == nil {
 			err = flushErr
 		}

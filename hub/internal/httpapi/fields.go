@@ -22,6 +22,9 @@ func checkRequest(r copywork.Request) error {
 	if r.Command != nil && len(r.Command.SealedEnv) > 0 {
 		return invalid("only the hub sets request.command.sealed_env; give the environment as env")
 	}
+	if r.Command != nil && len(r.Command.SealedStdin) > 0 {
+		return invalid("only the hub sets request.command.sealed_stdin; send the input to an interactive process")
+	}
 	return checkIncludes(r.Selection.Include)
 }
 

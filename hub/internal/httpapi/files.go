@@ -19,7 +19,7 @@ import (
 func (a *API) run(c *call, s broker.Submission, use func(work.Work) error) error {
 	s.Sandbox = c.r.PathValue(paramSandbox)
 	s.Wait = c.wait(defaultWait)
-	s.Detach = c.flag(paramDetach)
+	s.Detach = s.Detach || c.flag(paramDetach)
 	s.Request.FollowLinks = c.flag(paramFollowLinks)
 	if s.Request.Kind.Writes() {
 		s.Idempotency = c.idempotency()

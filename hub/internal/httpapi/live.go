@@ -28,14 +28,9 @@ func (a *API) live(c *call, request broker.LiveRequest, use func(*broker.LiveRea
 	if c.invalid != nil {
 		return c.invalid
 	}
-	outer := c.ctx
-	ctx, cancel := context.WithCancelCause(outer)
-	c.ctx = ctx
-	defer func() {
-		cancel(nil)
-		c.ctx = outer
-	}()
-	read, err := a.Broker.OpenLive(ctx, cancel, c.key, request)
+	cancel, restore := c.narrowContext()
+	defer restore()
+	read, err := a.Broker.OpenLive(c.ctx, cancel, c.key, request)
 	header := c.w.Header()
 	if read.Work.ID != "" {
 		header.Set(wire.HeaderWork, read.Work.ID)
@@ -53,6 +48,16 @@ func (a *API) live(c *call, request broker.LiveRequest, use func(*broker.LiveRea
 		return failureOf(read.Work)
 	}
 	return err
+}
+
+// narrowContext gives the call a context that cancel can end, until restore is called.
+func (c *call) narrowContext() (cancel context.CancelCauseFunc, restore func()) {
+	outer := c.ctx
+	c.ctx, cancel = context.WithCancelCause(outer)
+	return cancel, func() {
+		cancel(nil)
+		c.ctx = outer
+	}
 }
 
 // whyStopped returns the reason to record for a read that its route has stopped with err.
@@ -180,9 +185,9 @@ func relayLines[T any](c *call, read *broker.LiveRead, isValid func(T) bool) err
 
 // endLines sends the unsent lines of a stream, and then a line that says why it ends. It does so even if the call's
 // context has ended, as when its key was revoked.
-func (c *call) endLines(read *broker.LiveRead, unsent []byte, err error) error {
+func (c *call) endLines(stream interface{ Close(why error) }, unsent []byte, err error) error {
 	err = c.whyStopped(err)
-	read.Close(err)
+	stream.Close(err)
 	c.ctx = context.WithoutCancel(c.ctx)
 	if err := c.write(unsent); err != nil {
 		return err

@@ -25,6 +25,7 @@ type handlers interface {
 	showSandbox(*call, showSandboxRoute) error
 	getArchive(*call, getArchiveRoute) error
 	putArchive(*call, putArchiveRoute) error
+	listCommands(*call, listCommandsRoute) error
 	exec(*call, execRoute) error
 	remove(*call, removeRoute) error
 	getFile(*call, getFileRoute) error
@@ -48,12 +49,17 @@ type handlers interface {
 	submit(*call, submitRoute) error
 	cancelWork(*call, work.Work, cancelWorkRoute) error
 	showWork(*call, work.Work, showWorkRoute) error
+	attach(*call, work.Work, attachRoute) error
 	releaseContent(*call, work.Work, releaseContentRoute) error
 	downloadContent(*call, work.Work, downloadContentRoute) error
 	describeContent(*call, work.Work, describeContentRoute) error
 	resumeContent(*call, work.Work, resumeContentRoute) error
 	uploadContent(*call, work.Work, uploadContentRoute) error
+	detachCommand(*call, work.Work, detachCommandRoute) error
+	sendInput(*call, work.Work, sendInputRoute) error
+	readOutput(*call, work.Work, readOutputRoute) error
 	seal(*call, work.Work, sealRoute) error
+	sendSignal(*call, work.Work, sendSignalRoute) error
 
 	// withWork loads the work for each route under /v1/work/{id}.
 	withWork(func(*call, work.Work) error) func(*call) error
@@ -96,6 +102,8 @@ type (
 	getArchiveRoute struct{}
 	// putArchiveRoute marks the handler of PUT /v1/sandboxes/{sandbox}/archive.
 	putArchiveRoute struct{}
+	// listCommandsRoute marks the handler of GET /v1/sandboxes/{sandbox}/commands.
+	listCommandsRoute struct{}
 	// execRoute marks the handler of POST /v1/sandboxes/{sandbox}/exec.
 	execRoute struct{}
 	// removeRoute marks the handler of DELETE /v1/sandboxes/{sandbox}/file.
@@ -142,6 +150,8 @@ type (
 	cancelWorkRoute struct{}
 	// showWorkRoute marks the handler of GET /v1/work/{id}.
 	showWorkRoute struct{}
+	// attachRoute marks the handler of GET /v1/work/{id}/attach.
+	attachRoute struct{}
 	// releaseContentRoute marks the handler of DELETE /v1/work/{id}/content.
 	releaseContentRoute struct{}
 	// downloadContentRoute marks the handler of GET /v1/work/{id}/content.
@@ -152,8 +162,16 @@ type (
 	resumeContentRoute struct{}
 	// uploadContentRoute marks the handler of PUT /v1/work/{id}/content.
 	uploadContentRoute struct{}
+	// detachCommandRoute marks the handler of POST /v1/work/{id}/detach.
+	detachCommandRoute struct{}
+	// sendInputRoute marks the handler of POST /v1/work/{id}/input.
+	sendInputRoute struct{}
+	// readOutputRoute marks the handler of GET /v1/work/{id}/output.
+	readOutputRoute struct{}
 	// sealRoute marks the handler of POST /v1/work/{id}/seal.
 	sealRoute struct{}
+	// sendSignalRoute marks the handler of POST /v1/work/{id}/signal.
+	sendSignalRoute struct{}
 )
 
 // The names of the parameters in paths and queries.
@@ -191,8 +209,12 @@ const (
 	paramMaxCount    = "max_count"
 	paramDigest      = "digest"
 	paramToken       = "token"
-	paramGeneration  = "generation"
+	paramClient      = "client"
 	paramOffset      = "offset"
+	paramInputOffset = "input_offset"
+	paramAck         = "ack"
+	paramGeneration  = "generation"
+	paramEOF         = "eof"
 )
 
 // routes returns the route of each operation in openapi.json.
@@ -376,7 +398,7 @@ func routes(h handlers) []route {
 			takes: inputs{
 				params:    []string{paramWait, paramFollowLinks, paramDetach},
 				headers:   []string{"Idempotency-Key"},
-				jsonLimit: 1048576,
+				jsonLimit: 10485760,
 			},
 			serve: func(c *call) error { return h.exec(c, execRoute{}) },
 		},
@@ -450,7 +472,7 @@ func routes(h handlers) []route {
 			authorize: allowAnyKey,
 			takes: inputs{
 				headers:   []string{"Idempotency-Key", "Sluice-Source"},
-				jsonLimit: 1048576,
+				jsonLimit: 10485760,
 			},
 			serve: func(c *call) error { return h.submit(c, submitRoute{}) },
 		},
@@ -535,6 +557,67 @@ func routes(h handlers) []route {
 				jsonLimit: 1048576,
 			},
 			serve: h.withWork(func(c *call, w work.Work) error { return h.seal(c, w, sealRoute{}) }),
+		},
+		{
+			operation: "readOutput",
+			method:    "GET",
+			pattern:   "/v1/work/{id}/output",
+			authorize: allowExec,
+			takes: inputs{
+				params: []string{paramWait, paramOffset, paramFollow},
+			},
+			serve: h.withWork(func(c *call, w work.Work) error { return h.readOutput(c, w, readOutputRoute{}) }),
+		},
+		{
+			operation: "sendInput",
+			method:    "POST",
+			pattern:   "/v1/work/{id}/input",
+			authorize: allowExec,
+			takes: inputs{
+				params: []string{paramWait, paramClient, paramOffset, paramEOF},
+				upload: true,
+			},
+			serve: h.withWork(func(c *call, w work.Work) error { return h.sendInput(c, w, sendInputRoute{}) }),
+		},
+		{
+			operation: "sendSignal",
+			method:    "POST",
+			pattern:   "/v1/work/{id}/signal",
+			authorize: allowExec,
+			takes: inputs{
+				params:    []string{paramWait},
+				headers:   []string{"Idempotency-Key"},
+				jsonLimit: defaultJSONLimit,
+			},
+			serve: h.withWork(func(c *call, w work.Work) error { return h.sendSignal(c, w, sendSignalRoute{}) }),
+		},
+		{
+			operation: "attach",
+			method:    "GET",
+			pattern:   "/v1/work/{id}/attach",
+			authorize: allowExec,
+			takes: inputs{
+				params: []string{paramWait, paramClient, paramOffset, paramInputOffset, paramAck},
+			},
+			serve: h.withWork(func(c *call, w work.Work) error { return h.attach(c, w, attachRoute{}) }),
+		},
+		{
+			operation: "detachCommand",
+			method:    "POST",
+			pattern:   "/v1/work/{id}/detach",
+			authorize: allowExec,
+			takes:     inputs{},
+			serve:     h.withWork(func(c *call, w work.Work) error { return h.detachCommand(c, w, detachCommandRoute{}) }),
+		},
+		{
+			operation: "listCommands",
+			method:    "GET",
+			pattern:   "/v1/sandboxes/{sandbox}/commands",
+			authorize: allowExec,
+			takes: inputs{
+				params: []string{paramWait, paramLimit, paramCursor},
+			},
+			serve: func(c *call) error { return h.listCommands(c, listCommandsRoute{}) },
 		},
 		{
 			operation: "listSandboxes",

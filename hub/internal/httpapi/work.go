@@ -47,7 +47,7 @@ func (a *API) submit(c *call, _ submitRoute) error {
 		}
 		s.Skips = in.Inline.Skips
 	}
-	if err := c.addEnv(&s, in.Env); err != nil {
+	if err := c.addSecrets(&s, in.Env, nil); err != nil {
 		return err
 	}
 	w, repeated, err := a.Broker.Submit(c.ctx, c.key, s)
@@ -113,10 +113,15 @@ func (a *API) cancelWork(c *call, w work.Work, _ cancelWorkRoute) error {
 	if retry != "" && retry != "?0" && retry != "?1" {
 		return invalid("Sluice-Retry is ?0 or ?1")
 	}
-	w, err := a.Broker.Withdraw(c.ctx, w.ID, retry == "?1", wait)
+	w, err := a.Broker.Withdraw(c.ctx, c.key, w.ID, retry == "?1", wait)
 	if err != nil {
 		return err
 	}
+	return replyWithReceipt(c, w)
+}
+
+// replyWithReceipt answers 202 while a work is open, and 200 once it has ended.
+func replyWithReceipt(c *call, w work.Work) error {
 	if w.Open() {
 		return reply(c, http.StatusAccepted, w.CurrentReceipt())
 	}

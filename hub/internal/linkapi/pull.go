@@ -117,6 +117,8 @@ func (s *service) accepted(attached *fleet.Link, in *linkpb.Accepted) error {
 	return s.Broker.Accepted(attached.Context(), attached.Provider, in.GetWork(), in.GetIncarnation())
 }
 
+const maxUserSize = 100
+
 // decodeAnswer decodes a provider's list of sandboxes, and leaves out the malformed entries.
 func decodeAnswer(provider string, in *linkpb.Sandboxes) fleet.Answer {
 	if err := link.DecodeError(in.GetError()); err != nil {
@@ -132,7 +134,9 @@ func decodeAnswer(provider string, in *linkpb.Sandboxes) fleet.Answer {
 			Provider:    provider,
 			Source:      sandbox.GetSource(),
 			Incarnation: sandbox.GetIncarnation(),
+			State:       wire.SandboxState(sandbox.GetState()),
 		})
+		answer.User = copywork.Printable(truncate(sandbox.GetUser(), maxUserSize))
 	}
 	return answer
 }
@@ -140,7 +144,8 @@ func decodeAnswer(provider string, in *linkpb.Sandboxes) fleet.Answer {
 func isWellFormed(sandbox *linkpb.Sandbox) bool {
 	return copywork.CheckLabel("name", sandbox.GetName()) == nil &&
 		copywork.CheckLabel("source", sandbox.GetSource()) == nil &&
-		link.CheckIncarnation(sandbox.GetIncarnation()) == nil
+		link.CheckIncarnation(sandbox.GetIncarnation()) == nil &&
+		(sandbox.GetState() == "" || copywork.CheckLabel("state", sandbox.GetState()) == nil)
 }
 
 // controlStream is the sending half of a control stream. The broker uses it to talk to the agent.

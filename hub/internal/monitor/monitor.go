@@ -124,14 +124,32 @@ func (m *Monitor) Refused(port Port, why error, fields ...zap.Field) {
 	m.audit.Debug("refused", append(fields, Text("error", e.Message))...)
 }
 
-// StreamOpened records a follow or a watch as it begins, since it may not end for days.
+// StreamOpened records a follow, a watch or an attachment as it begins, since it may not end for days.
 func (m *Monitor) StreamOpened(w work.Work) {
 	m.Event("stream opened",
 		zap.String("work", w.ID),
 		zap.String("key", w.Key),
 		zap.String("kind", string(w.Request.Kind)),
 		zap.String("sandbox", w.Sandbox+"@"+w.Provider),
-		Text("path", w.Request.Path.String()))
+		Text("path", w.Request.Path.String()),
+		Text("target", w.Target))
+}
+
+// ProcessStarted records a process as it starts, since it may not end for days.
+func (m *Monitor) ProcessStarted(w work.Work) {
+	m.Event("process started", append([]zap.Field{
+		zap.String("work", w.ID),
+		zap.String("key", w.Key),
+		zap.String("sandbox", w.Sandbox+"@"+w.Provider),
+		Text("path", w.Request.Path.String()),
+	}, commandFields(w.Request.Command)...)...)
+}
+
+func commandFields(c *copywork.Command) []zap.Field {
+	if c == nil {
+		return nil
+	}
+	return []zap.Field{Text("command", fmt.Sprintf("%q", c.Args)), Text("user", c.User)}
 }
 
 // WorkEnded records who did what to which path, and how that ended.
@@ -162,9 +180,8 @@ func (m *Monitor) WorkEnded(w work.Work) {
 	if r.Resolved != nil {
 		fields = append(fields, Text("resolved", r.Resolved.String()))
 	}
-	if req.Command != nil {
-		fields = append(fields, Text("command", fmt.Sprintf("%q", req.Command.Args)))
-	}
+	fields = append(fields, commandFields(req.Command)...)
+	fields = append(fields, Text("target", w.Target), Text("signal", w.Signal))
 	if r.Exit != nil {
 		fields = append(fields, zap.Int("exit", r.Exit.Code))
 	}

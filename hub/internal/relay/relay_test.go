@@ -87,6 +87,7 @@ type agentCall struct {
 }
 
 func (c *agentCall) Grant(credit int64) { c.granted <- credit }
+func (c *agentCall) Send(in live.Input) { c.granted <- int64(len(in.Data)) }
 func (c *agentCall) Close()             { c.openCalls.Add(-1) }
 
 func (c *agentCall) Receive(ctx context.Context) (live.Reply, error) {

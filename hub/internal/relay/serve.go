@@ -99,8 +99,10 @@ func (s *server) control(control live.Control) {
 	switch {
 	case open && control.Cancel:
 		call.cancel()
-	case open:
+	case open && control.Input.IsEmpty():
 		call.Grant(control.Credit)
+	case open:
+		call.Send(control.Input)
 	}
 }
 

@@ -62,6 +62,8 @@ func (s *callStream) Grant(credit int64) {
 	s.conn.sendControl(live.Control{Work: s.work, Credit: credit})
 }
 
+func (s *callStream) Send(in live.Input) { s.conn.sendControl(live.Control{Work: s.work, Input: in}) }
+
 func (s *callStream) Close() {
 	if wasOpen := s.conn.remove(s.work); wasOpen {
 		s.conn.sendControl(live.Control{Work: s.work, Cancel: true})

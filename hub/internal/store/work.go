@@ -188,6 +188,13 @@ func (s *Store) EachSpooled(ctx context.Context, do func(work.Work) error) error
 	}
 }
 
+// SpooledOf returns a provider's work that may have a blob in the spool, in order of id, starting after the given id.
+// That includes all of its open commands. If key is "", it returns the work of all keys.
+func (s *Store) SpooledOf(ctx context.Context, provider, key, after string, limit int) ([]work.Work, error) {
+	const query = `SELECT record FROM work WHERE spooled = 1 AND id > ? AND provider = ? AND ? IN ('', key_id) ORDER BY id`
+	return s.works(ctx, s, query+limitClause, after, provider, key, limit)
+}
+
 // WorkUnfinished returns the ids of a key's work that is open or still has a blob in the spool. If key is "", it
 // returns those of all keys.
 func (s *Store) WorkUnfinished(ctx context.Context, key string) ([]string, error) {

@@ -58,6 +58,12 @@ func (w Work) AwaitsInput() bool {
 // HoldsLaterWork reports whether the agent must run this work before all later work in its sandbox.
 func (w Work) HoldsLaterWork() bool { return w.Detached && w.Op().HoldsLaterWork && !w.AwaitsInput() }
 
+// InBackground reports whether the work is a process that needs no caller.
+func (w Work) InBackground() bool { return w.Detached && w.Op().Attachable }
+
+// IsStartedProcess reports whether the work is a process that has started, which work_timeout does not limit.
+func (w Work) IsStartedProcess() bool { return w.Accepted && w.Op().Attachable }
+
 // MayHaveTakenEffect reports whether the agent might have changed the sandbox.
 // If it cannot have, the hub may end the work without hearing from the agent.
 func (w Work) MayHaveTakenEffect() bool { return w.Op().Writes() && !w.AwaitsInput() }

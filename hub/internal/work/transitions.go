@@ -79,6 +79,26 @@ func Cancel(w *Work, why *copywork.Error, online bool, now time.Time) error {
 	return nil
 }
 
+// Detach moves a process to the background, and has its last output kept for at least keep.
+func Detach(w *Work, keep time.Duration) error {
+	if !w.Op().Attachable {
+		return copywork.Errorf(
+			copywork.InvalidRequest,
+			"work of the kind %q cannot be moved to the background",
+			w.Request.Kind,
+		)
+	}
+	if w.Detached || !w.Open() {
+		return ErrUnchanged
+	}
+	if w.Cancel != nil {
+		return w.Cancel
+	}
+	w.Detached = true
+	w.Keep = max(w.Keep, keep)
+	return nil
+}
+
 // Abandon cancels a work whose caller could not go on, and may therefore try again.
 func Abandon(w *Work, why *copywork.Error, online bool, now time.Time) error {
 	if w.Open() && w.Cancel == nil {
@@ -129,8 +149,12 @@ func Finish(w *Work, report link.Report, now time.Time) error {
 	receipt.AddSkips(report.Receipt.SkippedTotal, report.Receipt.Skipped...)
 	switch {
 	case receipt.State == copywork.StateCanceled && w.Cancel != nil && receipt.Exit == nil:
-		// A command that has run keeps the agent's own error, which says that it may have changed things.
 		receipt.End(w.Cancel)
+	case receipt.State == copywork.StateCanceled && w.Cancel != nil:
+		// A command that has run keeps the agent's own error, which says that it may have changed things.
+		const message = "%s; the reason: %s"
+		why := copywork.Errorf(copywork.Canceled, message, receipt.Error.Message, w.Cancel.Message)
+		receipt.End(why.WithRemedy(receipt.Error.Remedy))
 	case receipt.State == copywork.StateDone && !canBeDone(*w, report):
 		const message = "the provider %s reported a copy as done without its bytes"
 		receipt.End(copywork.Errorf(copywork.Internal, message, w.Provider))

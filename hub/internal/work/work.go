@@ -4,6 +4,7 @@
 package work
 
 import (
+	"strings"
 	"time"
 
 	"example.com/sluice/copywork"
@@ -25,6 +26,10 @@ type Work struct {
 	Keep time.Duration `json:"keep,omitempty"`
 	// Detached work goes on without its caller, so its blob is synced to disk.
 	Detached bool `json:"detached,omitempty"`
+
+	// Target is the work whose command a live call acts on, and Signal is the name of the signal that it sends.
+	Target string `json:"target,omitempty"`
+	Signal string `json:"signal,omitempty"`
 
 	// Seq is the work's place in the order in which its provider is offered work. It is 0 until the work is enqueued.
 	Seq int64 `json:"seq,omitempty"`
@@ -110,6 +115,7 @@ func (w Work) CurrentReceipt() copywork.Receipt {
 		receipt.Include = w.Request.Selection.Include
 		receipt.Exclude = w.Request.Selection.Exclude
 	}
+	receipt.Command = w.describeCommand()
 	switch w.Phase() {
 	case Unclaimed, AwaitingInput, Offered:
 		receipt.State = copywork.StatePending
@@ -121,4 +127,29 @@ func (w Work) CurrentReceipt() copywork.Receipt {
 		// The stored receipt has the final state.
 	}
 	return receipt
+}
+
+// describeCommand returns nil unless the work runs a command.
+func (w Work) describeCommand() *copywork.CommandInfo {
+	c := w.Request.Command
+	if c == nil {
+		return nil
+	}
+	info := &copywork.CommandInfo{
+		User:        c.User,
+		Grace:       c.Grace,
+		Interactive: c.Interactive,
+		Terminal:    c.Terminal != nil,
+		Background:  w.InBackground(),
+	}
+	room := 4 << 10
+	for _, arg := range c.Args {
+		info.ArgsCut = len(arg) >= room
+		info.Args = append(info.Args, strings.ToValidUTF8(arg[:min(len(arg), room)], ""))
+		if info.ArgsCut {
+			break
+		}
+		room -= len(arg) + 1
+	}
+	return info
 }

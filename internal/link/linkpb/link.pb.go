@@ -425,8 +425,8 @@ func (x *Hello) GetLive() bool {
 	return false
 }
 
-// Accepted says that a work is in the agent's queue. To refuse a work, the agent
-// calls Report instead.
+// Accepted says that a work is in the agent's queue, and of a process that it has
+// started. To refuse a work, the agent calls Report instead.
 type Accepted struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Work          string                 `protobuf:"bytes,1,opt,name=work,proto3" json:"work,omitempty"`
@@ -541,10 +541,14 @@ func (x *Sandboxes) GetError() *Error {
 }
 
 type Sandbox struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Incarnation   string                 `protobuf:"bytes,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	Source        string                 `protobuf:"bytes,3,opt,name=source,proto3" json:"source,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Incarnation string                 `protobuf:"bytes,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	Source      string                 `protobuf:"bytes,3,opt,name=source,proto3" json:"source,omitempty"`
+	State       string                 `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
+	// The user that a container is configured with. It is set only in the answer to a
+	// query by name.
+	User          string `protobuf:"bytes,5,opt,name=user,proto3" json:"user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -596,6 +600,20 @@ func (x *Sandbox) GetIncarnation() string {
 func (x *Sandbox) GetSource() string {
 	if x != nil {
 		return x.Source
+	}
+	return ""
+}
+
+func (x *Sandbox) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Sandbox) GetUser() string {
+	if x != nil {
+		return x.User
 	}
 	return ""
 }
@@ -810,7 +828,9 @@ type Offer struct {
 	Staged bool `protobuf:"varint,4,opt,name=staged,proto3" json:"staged,omitempty"`
 	Cancel bool `protobuf:"varint,5,opt,name=cancel,proto3" json:"cancel,omitempty"`
 	// The work's input, if it is small.
-	Inline        *Blob `protobuf:"bytes,6,opt,name=inline,proto3" json:"inline,omitempty"`
+	Inline *Blob `protobuf:"bytes,6,opt,name=inline,proto3" json:"inline,omitempty"`
+	// The work is a process that needs no caller. This can become true, but never false.
+	Background    bool `protobuf:"varint,7,opt,name=background,proto3" json:"background,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -885,6 +905,13 @@ func (x *Offer) GetInline() *Blob {
 		return x.Inline
 	}
 	return nil
+}
+
+func (x *Offer) GetBackground() bool {
+	if x != nil {
+		return x.Background
+	}
+	return false
 }
 
 // Synced says that the hub has now offered every open work. Any other work that
@@ -1503,6 +1530,11 @@ type Command struct {
 	Args               []string               `protobuf:"bytes,1,rep,name=args,proto3" json:"args,omitempty"`
 	SealedEnv          []byte                 `protobuf:"bytes,2,opt,name=sealed_env,json=sealedEnv,proto3" json:"sealed_env,omitempty"`
 	TimeoutNanoseconds int64                  `protobuf:"varint,3,opt,name=timeout_nanoseconds,json=timeoutNanoseconds,proto3" json:"timeout_nanoseconds,omitempty"`
+	GraceNanoseconds   int64                  `protobuf:"varint,4,opt,name=grace_nanoseconds,json=graceNanoseconds,proto3" json:"grace_nanoseconds,omitempty"`
+	User               string                 `protobuf:"bytes,5,opt,name=user,proto3" json:"user,omitempty"`
+	SealedStdin        []byte                 `protobuf:"bytes,6,opt,name=sealed_stdin,json=sealedStdin,proto3" json:"sealed_stdin,omitempty"`
+	Interactive        bool                   `protobuf:"varint,7,opt,name=interactive,proto3" json:"interactive,omitempty"`
+	Terminal           *TerminalSize          `protobuf:"bytes,8,opt,name=terminal,proto3" json:"terminal,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }
@@ -1558,6 +1590,93 @@ func (x *Command) GetTimeoutNanoseconds() int64 {
 	return 0
 }
 
+func (x *Command) GetGraceNanoseconds() int64 {
+	if x != nil {
+		return x.GraceNanoseconds
+	}
+	return 0
+}
+
+func (x *Command) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Command) GetSealedStdin() []byte {
+	if x != nil {
+		return x.SealedStdin
+	}
+	return nil
+}
+
+func (x *Command) GetInteractive() bool {
+	if x != nil {
+		return x.Interactive
+	}
+	return false
+}
+
+func (x *Command) GetTerminal() *TerminalSize {
+	if x != nil {
+		return x.Terminal
+	}
+	return nil
+}
+
+type TerminalSize struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Rows          uint32                 `protobuf:"varint,1,opt,name=rows,proto3" json:"rows,omitempty"`
+	Columns       uint32                 `protobuf:"varint,2,opt,name=columns,proto3" json:"columns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TerminalSize) Reset() {
+	*x = TerminalSize{}
+	mi := &file_link_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TerminalSize) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TerminalSize) ProtoMessage() {}
+
+func (x *TerminalSize) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TerminalSize.ProtoReflect.Descriptor instead.
+func (*TerminalSize) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *TerminalSize) GetRows() uint32 {
+	if x != nil {
+		return x.Rows
+	}
+	return 0
+}
+
+func (x *TerminalSize) GetColumns() uint32 {
+	if x != nil {
+		return x.Columns
+	}
+	return 0
+}
+
 type Exit struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Code          uint32                 `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
@@ -1572,7 +1691,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_link_proto_msgTypes[18]
+	mi := &file_link_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1584,7 +1703,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[18]
+	mi := &file_link_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1597,7 +1716,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{18}
+	return file_link_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Exit) GetCode() uint32 {
@@ -1655,7 +1774,7 @@ type Shape struct {
 
 func (x *Shape) Reset() {
 	*x = Shape{}
-	mi := &file_link_proto_msgTypes[19]
+	mi := &file_link_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1667,7 +1786,7 @@ func (x *Shape) String() string {
 func (*Shape) ProtoMessage() {}
 
 func (x *Shape) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[19]
+	mi := &file_link_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1680,7 +1799,7 @@ func (x *Shape) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shape.ProtoReflect.Descriptor instead.
 func (*Shape) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{19}
+	return file_link_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Shape) GetFormat() string {
@@ -1739,7 +1858,7 @@ type Selection struct {
 
 func (x *Selection) Reset() {
 	*x = Selection{}
-	mi := &file_link_proto_msgTypes[20]
+	mi := &file_link_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1751,7 +1870,7 @@ func (x *Selection) String() string {
 func (*Selection) ProtoMessage() {}
 
 func (x *Selection) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[20]
+	mi := &file_link_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1764,7 +1883,7 @@ func (x *Selection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selection.ProtoReflect.Descriptor instead.
 func (*Selection) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{20}
+	return file_link_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Selection) GetFormat() string {
@@ -1873,7 +1992,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_link_proto_msgTypes[21]
+	mi := &file_link_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1885,7 +2004,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[21]
+	mi := &file_link_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1898,7 +2017,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{21}
+	return file_link_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Placement) GetName() []byte {
@@ -1960,7 +2079,7 @@ type Owner struct {
 
 func (x *Owner) Reset() {
 	*x = Owner{}
-	mi := &file_link_proto_msgTypes[22]
+	mi := &file_link_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1972,7 +2091,7 @@ func (x *Owner) String() string {
 func (*Owner) ProtoMessage() {}
 
 func (x *Owner) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[22]
+	mi := &file_link_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1985,7 +2104,7 @@ func (x *Owner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Owner.ProtoReflect.Descriptor instead.
 func (*Owner) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{22}
+	return file_link_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Owner) GetUid() uint32 {
@@ -2014,7 +2133,7 @@ type Seal struct {
 
 func (x *Seal) Reset() {
 	*x = Seal{}
-	mi := &file_link_proto_msgTypes[23]
+	mi := &file_link_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2026,7 +2145,7 @@ func (x *Seal) String() string {
 func (*Seal) ProtoMessage() {}
 
 func (x *Seal) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[23]
+	mi := &file_link_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2039,7 +2158,7 @@ func (x *Seal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seal.ProtoReflect.Descriptor instead.
 func (*Seal) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{23}
+	return file_link_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Seal) GetGeneration() string {
@@ -2075,7 +2194,7 @@ type Blob struct {
 
 func (x *Blob) Reset() {
 	*x = Blob{}
-	mi := &file_link_proto_msgTypes[24]
+	mi := &file_link_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2087,7 +2206,7 @@ func (x *Blob) String() string {
 func (*Blob) ProtoMessage() {}
 
 func (x *Blob) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[24]
+	mi := &file_link_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2100,7 +2219,7 @@ func (x *Blob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blob.ProtoReflect.Descriptor instead.
 func (*Blob) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{24}
+	return file_link_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Blob) GetSeal() *Seal {
@@ -2136,7 +2255,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_link_proto_msgTypes[25]
+	mi := &file_link_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2148,7 +2267,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[25]
+	mi := &file_link_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2161,7 +2280,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{25}
+	return file_link_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ReadRequest) GetWork() string {
@@ -2200,7 +2319,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_link_proto_msgTypes[26]
+	mi := &file_link_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2212,7 +2331,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[26]
+	mi := &file_link_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2225,7 +2344,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{26}
+	return file_link_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ReadResponse) GetMessage() isReadResponse_Message {
@@ -2294,7 +2413,7 @@ type BeginRead struct {
 
 func (x *BeginRead) Reset() {
 	*x = BeginRead{}
-	mi := &file_link_proto_msgTypes[27]
+	mi := &file_link_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2306,7 +2425,7 @@ func (x *BeginRead) String() string {
 func (*BeginRead) ProtoMessage() {}
 
 func (x *BeginRead) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[27]
+	mi := &file_link_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2319,7 +2438,7 @@ func (x *BeginRead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginRead.ProtoReflect.Descriptor instead.
 func (*BeginRead) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{27}
+	return file_link_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *BeginRead) GetGeneration() string {
@@ -2350,7 +2469,7 @@ type WriteRequest struct {
 
 func (x *WriteRequest) Reset() {
 	*x = WriteRequest{}
-	mi := &file_link_proto_msgTypes[28]
+	mi := &file_link_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2362,7 +2481,7 @@ func (x *WriteRequest) String() string {
 func (*WriteRequest) ProtoMessage() {}
 
 func (x *WriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[28]
+	mi := &file_link_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2375,7 +2494,7 @@ func (x *WriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest.ProtoReflect.Descriptor instead.
 func (*WriteRequest) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{28}
+	return file_link_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *WriteRequest) GetMessage() isWriteRequest_Message {
@@ -2450,7 +2569,7 @@ type BeginWrite struct {
 
 func (x *BeginWrite) Reset() {
 	*x = BeginWrite{}
-	mi := &file_link_proto_msgTypes[29]
+	mi := &file_link_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2462,7 +2581,7 @@ func (x *BeginWrite) String() string {
 func (*BeginWrite) ProtoMessage() {}
 
 func (x *BeginWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[29]
+	mi := &file_link_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2475,7 +2594,7 @@ func (x *BeginWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginWrite.ProtoReflect.Descriptor instead.
 func (*BeginWrite) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{29}
+	return file_link_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *BeginWrite) GetWork() string {
@@ -2522,7 +2641,7 @@ type EndWrite struct {
 
 func (x *EndWrite) Reset() {
 	*x = EndWrite{}
-	mi := &file_link_proto_msgTypes[30]
+	mi := &file_link_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2534,7 +2653,7 @@ func (x *EndWrite) String() string {
 func (*EndWrite) ProtoMessage() {}
 
 func (x *EndWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[30]
+	mi := &file_link_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2547,7 +2666,7 @@ func (x *EndWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndWrite.ProtoReflect.Descriptor instead.
 func (*EndWrite) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{30}
+	return file_link_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *EndWrite) GetSeal() *Seal {
@@ -2568,7 +2687,7 @@ type WriteResponse struct {
 
 func (x *WriteResponse) Reset() {
 	*x = WriteResponse{}
-	mi := &file_link_proto_msgTypes[31]
+	mi := &file_link_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2580,7 +2699,7 @@ func (x *WriteResponse) String() string {
 func (*WriteResponse) ProtoMessage() {}
 
 func (x *WriteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[31]
+	mi := &file_link_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2593,7 +2712,7 @@ func (x *WriteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteResponse.ProtoReflect.Descriptor instead.
 func (*WriteResponse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{31}
+	return file_link_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *WriteResponse) GetOffset() int64 {
@@ -2627,7 +2746,7 @@ type ReportRequest struct {
 
 func (x *ReportRequest) Reset() {
 	*x = ReportRequest{}
-	mi := &file_link_proto_msgTypes[32]
+	mi := &file_link_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2639,7 +2758,7 @@ func (x *ReportRequest) String() string {
 func (*ReportRequest) ProtoMessage() {}
 
 func (x *ReportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[32]
+	mi := &file_link_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2652,7 +2771,7 @@ func (x *ReportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportRequest.ProtoReflect.Descriptor instead.
 func (*ReportRequest) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{32}
+	return file_link_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ReportRequest) GetWork() string {
@@ -2761,7 +2880,7 @@ type ReportResponse struct {
 
 func (x *ReportResponse) Reset() {
 	*x = ReportResponse{}
-	mi := &file_link_proto_msgTypes[33]
+	mi := &file_link_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2773,7 +2892,7 @@ func (x *ReportResponse) String() string {
 func (*ReportResponse) ProtoMessage() {}
 
 func (x *ReportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[33]
+	mi := &file_link_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2786,7 +2905,7 @@ func (x *ReportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportResponse.ProtoReflect.Descriptor instead.
 func (*ReportResponse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{33}
+	return file_link_proto_rawDescGZIP(), []int{34}
 }
 
 type Skip struct {
@@ -2800,7 +2919,7 @@ type Skip struct {
 
 func (x *Skip) Reset() {
 	*x = Skip{}
-	mi := &file_link_proto_msgTypes[34]
+	mi := &file_link_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2812,7 +2931,7 @@ func (x *Skip) String() string {
 func (*Skip) ProtoMessage() {}
 
 func (x *Skip) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[34]
+	mi := &file_link_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2825,7 +2944,7 @@ func (x *Skip) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Skip.ProtoReflect.Descriptor instead.
 func (*Skip) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{34}
+	return file_link_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Skip) GetPath() []byte {
@@ -2861,7 +2980,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_link_proto_msgTypes[35]
+	mi := &file_link_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2873,7 +2992,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[35]
+	mi := &file_link_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2886,7 +3005,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{35}
+	return file_link_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Error) GetCode() string {
@@ -2918,14 +3037,15 @@ type LiveCall struct {
 	// How many bytes of data the agent may send before it is given more credit.
 	Credit int64 `protobuf:"varint,2,opt,name=credit,proto3" json:"credit,omitempty"`
 	// If it is set, a listing fails at once if it finds more entries than this.
-	MaxEntries    int64 `protobuf:"varint,3,opt,name=max_entries,json=maxEntries,proto3" json:"max_entries,omitempty"`
+	MaxEntries    int64       `protobuf:"varint,3,opt,name=max_entries,json=maxEntries,proto3" json:"max_entries,omitempty"`
+	Target        *LiveTarget `protobuf:"bytes,4,opt,name=target,proto3" json:"target,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LiveCall) Reset() {
 	*x = LiveCall{}
-	mi := &file_link_proto_msgTypes[36]
+	mi := &file_link_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2937,7 +3057,7 @@ func (x *LiveCall) String() string {
 func (*LiveCall) ProtoMessage() {}
 
 func (x *LiveCall) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[36]
+	mi := &file_link_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2950,7 +3070,7 @@ func (x *LiveCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveCall.ProtoReflect.Descriptor instead.
 func (*LiveCall) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{36}
+	return file_link_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *LiveCall) GetWork() *CopyWork {
@@ -2974,19 +3094,123 @@ func (x *LiveCall) GetMaxEntries() int64 {
 	return 0
 }
 
-// LiveControl gives a live call more credit, or ends it.
+func (x *LiveCall) GetTarget() *LiveTarget {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+// LiveTarget names the command that a call acts on. Package live documents the fields.
+type LiveTarget struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Work          string                 `protobuf:"bytes,1,opt,name=work,proto3" json:"work,omitempty"`
+	Client        string                 `protobuf:"bytes,2,opt,name=client,proto3" json:"client,omitempty"`
+	Signal        int32                  `protobuf:"varint,3,opt,name=signal,proto3" json:"signal,omitempty"`
+	Output        int32                  `protobuf:"varint,4,opt,name=output,proto3" json:"output,omitempty"`
+	Offset        int64                  `protobuf:"varint,5,opt,name=offset,proto3" json:"offset,omitempty"`
+	SendsInput    bool                   `protobuf:"varint,6,opt,name=sends_input,json=sendsInput,proto3" json:"sends_input,omitempty"`
+	InputOffset   int64                  `protobuf:"varint,7,opt,name=input_offset,json=inputOffset,proto3" json:"input_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LiveTarget) Reset() {
+	*x = LiveTarget{}
+	mi := &file_link_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LiveTarget) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LiveTarget) ProtoMessage() {}
+
+func (x *LiveTarget) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LiveTarget.ProtoReflect.Descriptor instead.
+func (*LiveTarget) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *LiveTarget) GetWork() string {
+	if x != nil {
+		return x.Work
+	}
+	return ""
+}
+
+func (x *LiveTarget) GetClient() string {
+	if x != nil {
+		return x.Client
+	}
+	return ""
+}
+
+func (x *LiveTarget) GetSignal() int32 {
+	if x != nil {
+		return x.Signal
+	}
+	return 0
+}
+
+func (x *LiveTarget) GetOutput() int32 {
+	if x != nil {
+		return x.Output
+	}
+	return 0
+}
+
+func (x *LiveTarget) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *LiveTarget) GetSendsInput() bool {
+	if x != nil {
+		return x.SendsInput
+	}
+	return false
+}
+
+func (x *LiveTarget) GetInputOffset() int64 {
+	if x != nil {
+		return x.InputOffset
+	}
+	return 0
+}
+
+// LiveControl gives a live call more credit or input, or ends it.
 type LiveControl struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Work          string                 `protobuf:"bytes,1,opt,name=work,proto3" json:"work,omitempty"`
 	Credit        int64                  `protobuf:"varint,2,opt,name=credit,proto3" json:"credit,omitempty"`
 	Cancel        bool                   `protobuf:"varint,3,opt,name=cancel,proto3" json:"cancel,omitempty"`
+	Input         []byte                 `protobuf:"bytes,4,opt,name=input,proto3" json:"input,omitempty"`
+	Eof           bool                   `protobuf:"varint,5,opt,name=eof,proto3" json:"eof,omitempty"`
+	Ack           int64                  `protobuf:"varint,6,opt,name=ack,proto3" json:"ack,omitempty"`
+	Resize        *TerminalSize          `protobuf:"bytes,7,opt,name=resize,proto3" json:"resize,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LiveControl) Reset() {
 	*x = LiveControl{}
-	mi := &file_link_proto_msgTypes[37]
+	mi := &file_link_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2998,7 +3222,7 @@ func (x *LiveControl) String() string {
 func (*LiveControl) ProtoMessage() {}
 
 func (x *LiveControl) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[37]
+	mi := &file_link_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3011,7 +3235,7 @@ func (x *LiveControl) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveControl.ProtoReflect.Descriptor instead.
 func (*LiveControl) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{37}
+	return file_link_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *LiveControl) GetWork() string {
@@ -3035,6 +3259,34 @@ func (x *LiveControl) GetCancel() bool {
 	return false
 }
 
+func (x *LiveControl) GetInput() []byte {
+	if x != nil {
+		return x.Input
+	}
+	return nil
+}
+
+func (x *LiveControl) GetEof() bool {
+	if x != nil {
+		return x.Eof
+	}
+	return false
+}
+
+func (x *LiveControl) GetAck() int64 {
+	if x != nil {
+		return x.Ack
+	}
+	return 0
+}
+
+func (x *LiveControl) GetResize() *TerminalSize {
+	if x != nil {
+		return x.Resize
+	}
+	return nil
+}
+
 // LiveReply is a part of the answer to a live call. An answer is a head, then data,
 // and then an end. A small answer has all three in one message, and a call that
 // fails early has only the end.
@@ -3054,7 +3306,7 @@ type LiveReply struct {
 
 func (x *LiveReply) Reset() {
 	*x = LiveReply{}
-	mi := &file_link_proto_msgTypes[38]
+	mi := &file_link_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3066,7 +3318,7 @@ func (x *LiveReply) String() string {
 func (*LiveReply) ProtoMessage() {}
 
 func (x *LiveReply) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[38]
+	mi := &file_link_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3079,7 +3331,7 @@ func (x *LiveReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveReply.ProtoReflect.Descriptor instead.
 func (*LiveReply) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{38}
+	return file_link_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *LiveReply) GetWork() string {
@@ -3140,7 +3392,7 @@ type LiveHead struct {
 
 func (x *LiveHead) Reset() {
 	*x = LiveHead{}
-	mi := &file_link_proto_msgTypes[39]
+	mi := &file_link_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3152,7 +3404,7 @@ func (x *LiveHead) String() string {
 func (*LiveHead) ProtoMessage() {}
 
 func (x *LiveHead) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[39]
+	mi := &file_link_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3165,7 +3417,7 @@ func (x *LiveHead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveHead.ProtoReflect.Descriptor instead.
 func (*LiveHead) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{39}
+	return file_link_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *LiveHead) GetShape() *Shape {
@@ -3232,7 +3484,7 @@ type LiveEnd struct {
 
 func (x *LiveEnd) Reset() {
 	*x = LiveEnd{}
-	mi := &file_link_proto_msgTypes[40]
+	mi := &file_link_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3244,7 +3496,7 @@ func (x *LiveEnd) String() string {
 func (*LiveEnd) ProtoMessage() {}
 
 func (x *LiveEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[40]
+	mi := &file_link_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3257,7 +3509,7 @@ func (x *LiveEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveEnd.ProtoReflect.Descriptor instead.
 func (*LiveEnd) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{40}
+	return file_link_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *LiveEnd) GetFiles() int64 {
@@ -3315,7 +3567,7 @@ type RelayRequest struct {
 
 func (x *RelayRequest) Reset() {
 	*x = RelayRequest{}
-	mi := &file_link_proto_msgTypes[41]
+	mi := &file_link_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3327,7 +3579,7 @@ func (x *RelayRequest) String() string {
 func (*RelayRequest) ProtoMessage() {}
 
 func (x *RelayRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[41]
+	mi := &file_link_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3340,7 +3592,7 @@ func (x *RelayRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RelayRequest.ProtoReflect.Descriptor instead.
 func (*RelayRequest) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{41}
+	return file_link_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *RelayRequest) GetMessage() isRelayRequest_Message {
@@ -3397,7 +3649,7 @@ type RelayCall struct {
 
 func (x *RelayCall) Reset() {
 	*x = RelayCall{}
-	mi := &file_link_proto_msgTypes[42]
+	mi := &file_link_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3409,7 +3661,7 @@ func (x *RelayCall) String() string {
 func (*RelayCall) ProtoMessage() {}
 
 func (x *RelayCall) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[42]
+	mi := &file_link_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3422,7 +3674,7 @@ func (x *RelayCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RelayCall.ProtoReflect.Descriptor instead.
 func (*RelayCall) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{42}
+	return file_link_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *RelayCall) GetProvider() string {
@@ -3460,7 +3712,7 @@ type RelayResponse struct {
 
 func (x *RelayResponse) Reset() {
 	*x = RelayResponse{}
-	mi := &file_link_proto_msgTypes[43]
+	mi := &file_link_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3472,7 +3724,7 @@ func (x *RelayResponse) String() string {
 func (*RelayResponse) ProtoMessage() {}
 
 func (x *RelayResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[43]
+	mi := &file_link_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3485,7 +3737,7 @@ func (x *RelayResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RelayResponse.ProtoReflect.Descriptor instead.
 func (*RelayResponse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{43}
+	return file_link_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *RelayResponse) GetMessage() isRelayResponse_Message {
@@ -3585,11 +3837,13 @@ const file_link_proto_rawDesc = "" +
 	"\tSandboxes\x12\x14\n" +
 	"\x05query\x18\x01 \x01(\x04R\x05query\x125\n" +
 	"\tsandboxes\x18\x02 \x03(\v2\x17.sluice.link.v1.SandboxR\tsandboxes\x12+\n" +
-	"\x05error\x18\x03 \x01(\v2\x15.sluice.link.v1.ErrorR\x05error\"W\n" +
+	"\x05error\x18\x03 \x01(\v2\x15.sluice.link.v1.ErrorR\x05error\"\x81\x01\n" +
 	"\aSandbox\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\tR\vincarnation\x12\x16\n" +
-	"\x06source\x18\x03 \x01(\tR\x06source\"\xd9\x02\n" +
+	"\x06source\x18\x03 \x01(\tR\x06source\x12\x14\n" +
+	"\x05state\x18\x04 \x01(\tR\x05state\x12\x12\n" +
+	"\x04user\x18\x05 \x01(\tR\x04user\"\xd9\x02\n" +
 	"\fPullResponse\x123\n" +
 	"\awelcome\x18\x01 \x01(\v2\x17.sluice.link.v1.WelcomeH\x00R\awelcome\x12-\n" +
 	"\x05offer\x18\x02 \x01(\v2\x15.sluice.link.v1.OfferH\x00R\x05offer\x120\n" +
@@ -3600,14 +3854,17 @@ const file_link_proto_rawDesc = "" +
 	"\amessage\"?\n" +
 	"\aWelcome\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\tR\aversion\"\xd2\x01\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\"\xf2\x01\n" +
 	"\x05Offer\x12,\n" +
 	"\x04work\x18\x01 \x01(\v2\x18.sluice.link.v1.CopyWorkR\x04work\x12\x10\n" +
 	"\x03seq\x18\x02 \x01(\x03R\x03seq\x12+\n" +
 	"\x05input\x18\x03 \x01(\x0e2\x15.sluice.link.v1.InputR\x05input\x12\x16\n" +
 	"\x06staged\x18\x04 \x01(\bR\x06staged\x12\x16\n" +
 	"\x06cancel\x18\x05 \x01(\bR\x06cancel\x12,\n" +
-	"\x06inline\x18\x06 \x01(\v2\x14.sluice.link.v1.BlobR\x06inline\"\b\n" +
+	"\x06inline\x18\x06 \x01(\v2\x14.sluice.link.v1.BlobR\x06inline\x12\x1e\n" +
+	"\n" +
+	"background\x18\a \x01(\bR\n" +
+	"background\"\b\n" +
 	"\x06Synced\"W\n" +
 	"\x05Query\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
@@ -3660,12 +3917,20 @@ const file_link_proto_rawDesc = "" +
 	"\bchecksum\x18\x01 \x01(\bR\bchecksum\x12\x16\n" +
 	"\x06delete\x18\x02 \x01(\bR\x06delete\x12\x14\n" +
 	"\x05basis\x18\x03 \x01(\tR\x05basis\x12\x16\n" +
-	"\x06wanted\x18\x04 \x01(\fR\x06wanted\"m\n" +
+	"\x06wanted\x18\x04 \x01(\fR\x06wanted\"\xad\x02\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\tR\x04args\x12\x1d\n" +
 	"\n" +
 	"sealed_env\x18\x02 \x01(\fR\tsealedEnv\x12/\n" +
-	"\x13timeout_nanoseconds\x18\x03 \x01(\x03R\x12timeoutNanoseconds\"\xa0\x01\n" +
+	"\x13timeout_nanoseconds\x18\x03 \x01(\x03R\x12timeoutNanoseconds\x12+\n" +
+	"\x11grace_nanoseconds\x18\x04 \x01(\x03R\x10graceNanoseconds\x12\x12\n" +
+	"\x04user\x18\x05 \x01(\tR\x04user\x12!\n" +
+	"\fsealed_stdin\x18\x06 \x01(\fR\vsealedStdin\x12 \n" +
+	"\vinteractive\x18\a \x01(\bR\vinteractive\x128\n" +
+	"\bterminal\x18\b \x01(\v2\x1c.sluice.link.v1.TerminalSizeR\bterminal\"<\n" +
+	"\fTerminalSize\x12\x12\n" +
+	"\x04rows\x18\x01 \x01(\rR\x04rows\x12\x18\n" +
+	"\acolumns\x18\x02 \x01(\rR\acolumns\"\xa0\x01\n" +
 	"\x04Exit\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\rR\x04code\x12\x14\n" +
 	"\x05cause\x18\x02 \x01(\tR\x05cause\x12\x16\n" +
@@ -3776,16 +4041,31 @@ const file_link_proto_rawDesc = "" +
 	"\x05Error\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x16\n" +
-	"\x06remedy\x18\x03 \x01(\tR\x06remedy\"q\n" +
+	"\x06remedy\x18\x03 \x01(\tR\x06remedy\"\xa5\x01\n" +
 	"\bLiveCall\x12,\n" +
 	"\x04work\x18\x01 \x01(\v2\x18.sluice.link.v1.CopyWorkR\x04work\x12\x16\n" +
 	"\x06credit\x18\x02 \x01(\x03R\x06credit\x12\x1f\n" +
 	"\vmax_entries\x18\x03 \x01(\x03R\n" +
-	"maxEntries\"Q\n" +
+	"maxEntries\x122\n" +
+	"\x06target\x18\x04 \x01(\v2\x1a.sluice.link.v1.LiveTargetR\x06target\"\xc4\x01\n" +
+	"\n" +
+	"LiveTarget\x12\x12\n" +
+	"\x04work\x18\x01 \x01(\tR\x04work\x12\x16\n" +
+	"\x06client\x18\x02 \x01(\tR\x06client\x12\x16\n" +
+	"\x06signal\x18\x03 \x01(\x05R\x06signal\x12\x16\n" +
+	"\x06output\x18\x04 \x01(\x05R\x06output\x12\x16\n" +
+	"\x06offset\x18\x05 \x01(\x03R\x06offset\x12\x1f\n" +
+	"\vsends_input\x18\x06 \x01(\bR\n" +
+	"sendsInput\x12!\n" +
+	"\finput_offset\x18\a \x01(\x03R\vinputOffset\"\xc1\x01\n" +
 	"\vLiveControl\x12\x12\n" +
 	"\x04work\x18\x01 \x01(\tR\x04work\x12\x16\n" +
 	"\x06credit\x18\x02 \x01(\x03R\x06credit\x12\x16\n" +
-	"\x06cancel\x18\x03 \x01(\bR\x06cancel\"\xd4\x01\n" +
+	"\x06cancel\x18\x03 \x01(\bR\x06cancel\x12\x14\n" +
+	"\x05input\x18\x04 \x01(\fR\x05input\x12\x10\n" +
+	"\x03eof\x18\x05 \x01(\bR\x03eof\x12\x10\n" +
+	"\x03ack\x18\x06 \x01(\x03R\x03ack\x124\n" +
+	"\x06resize\x18\a \x01(\v2\x1c.sluice.link.v1.TerminalSizeR\x06resize\"\xd4\x01\n" +
 	"\tLiveReply\x12\x12\n" +
 	"\x04work\x18\x01 \x01(\tR\x04work\x12,\n" +
 	"\x04head\x18\x02 \x01(\v2\x18.sluice.link.v1.LiveHeadR\x04head\x12\x12\n" +
@@ -3846,7 +4126,7 @@ func file_link_proto_rawDescGZIP() []byte {
 }
 
 var file_link_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_link_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
+var file_link_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
 var file_link_proto_goTypes = []any{
 	(Input)(0),                    // 0: sluice.link.v1.Input
 	(*EnrollRequest)(nil),         // 1: sluice.link.v1.EnrollRequest
@@ -3867,101 +4147,106 @@ var file_link_proto_goTypes = []any{
 	(*Search)(nil),                // 16: sluice.link.v1.Search
 	(*Sync)(nil),                  // 17: sluice.link.v1.Sync
 	(*Command)(nil),               // 18: sluice.link.v1.Command
-	(*Exit)(nil),                  // 19: sluice.link.v1.Exit
-	(*Shape)(nil),                 // 20: sluice.link.v1.Shape
-	(*Selection)(nil),             // 21: sluice.link.v1.Selection
-	(*Placement)(nil),             // 22: sluice.link.v1.Placement
-	(*Owner)(nil),                 // 23: sluice.link.v1.Owner
-	(*Seal)(nil),                  // 24: sluice.link.v1.Seal
-	(*Blob)(nil),                  // 25: sluice.link.v1.Blob
-	(*ReadRequest)(nil),           // 26: sluice.link.v1.ReadRequest
-	(*ReadResponse)(nil),          // 27: sluice.link.v1.ReadResponse
-	(*BeginRead)(nil),             // 28: sluice.link.v1.BeginRead
-	(*WriteRequest)(nil),          // 29: sluice.link.v1.WriteRequest
-	(*BeginWrite)(nil),            // 30: sluice.link.v1.BeginWrite
-	(*EndWrite)(nil),              // 31: sluice.link.v1.EndWrite
-	(*WriteResponse)(nil),         // 32: sluice.link.v1.WriteResponse
-	(*ReportRequest)(nil),         // 33: sluice.link.v1.ReportRequest
-	(*ReportResponse)(nil),        // 34: sluice.link.v1.ReportResponse
-	(*Skip)(nil),                  // 35: sluice.link.v1.Skip
-	(*Error)(nil),                 // 36: sluice.link.v1.Error
-	(*LiveCall)(nil),              // 37: sluice.link.v1.LiveCall
-	(*LiveControl)(nil),           // 38: sluice.link.v1.LiveControl
-	(*LiveReply)(nil),             // 39: sluice.link.v1.LiveReply
-	(*LiveHead)(nil),              // 40: sluice.link.v1.LiveHead
-	(*LiveEnd)(nil),               // 41: sluice.link.v1.LiveEnd
-	(*RelayRequest)(nil),          // 42: sluice.link.v1.RelayRequest
-	(*RelayCall)(nil),             // 43: sluice.link.v1.RelayCall
-	(*RelayResponse)(nil),         // 44: sluice.link.v1.RelayResponse
-	(*timestamppb.Timestamp)(nil), // 45: google.protobuf.Timestamp
+	(*TerminalSize)(nil),          // 19: sluice.link.v1.TerminalSize
+	(*Exit)(nil),                  // 20: sluice.link.v1.Exit
+	(*Shape)(nil),                 // 21: sluice.link.v1.Shape
+	(*Selection)(nil),             // 22: sluice.link.v1.Selection
+	(*Placement)(nil),             // 23: sluice.link.v1.Placement
+	(*Owner)(nil),                 // 24: sluice.link.v1.Owner
+	(*Seal)(nil),                  // 25: sluice.link.v1.Seal
+	(*Blob)(nil),                  // 26: sluice.link.v1.Blob
+	(*ReadRequest)(nil),           // 27: sluice.link.v1.ReadRequest
+	(*ReadResponse)(nil),          // 28: sluice.link.v1.ReadResponse
+	(*BeginRead)(nil),             // 29: sluice.link.v1.BeginRead
+	(*WriteRequest)(nil),          // 30: sluice.link.v1.WriteRequest
+	(*BeginWrite)(nil),            // 31: sluice.link.v1.BeginWrite
+	(*EndWrite)(nil),              // 32: sluice.link.v1.EndWrite
+	(*WriteResponse)(nil),         // 33: sluice.link.v1.WriteResponse
+	(*ReportRequest)(nil),         // 34: sluice.link.v1.ReportRequest
+	(*ReportResponse)(nil),        // 35: sluice.link.v1.ReportResponse
+	(*Skip)(nil),                  // 36: sluice.link.v1.Skip
+	(*Error)(nil),                 // 37: sluice.link.v1.Error
+	(*LiveCall)(nil),              // 38: sluice.link.v1.LiveCall
+	(*LiveTarget)(nil),            // 39: sluice.link.v1.LiveTarget
+	(*LiveControl)(nil),           // 40: sluice.link.v1.LiveControl
+	(*LiveReply)(nil),             // 41: sluice.link.v1.LiveReply
+	(*LiveHead)(nil),              // 42: sluice.link.v1.LiveHead
+	(*LiveEnd)(nil),               // 43: sluice.link.v1.LiveEnd
+	(*RelayRequest)(nil),          // 44: sluice.link.v1.RelayRequest
+	(*RelayCall)(nil),             // 45: sluice.link.v1.RelayCall
+	(*RelayResponse)(nil),         // 46: sluice.link.v1.RelayResponse
+	(*timestamppb.Timestamp)(nil), // 47: google.protobuf.Timestamp
 }
 var file_link_proto_depIdxs = []int32{
 	4,  // 0: sluice.link.v1.PullRequest.hello:type_name -> sluice.link.v1.Hello
 	5,  // 1: sluice.link.v1.PullRequest.accepted:type_name -> sluice.link.v1.Accepted
 	6,  // 2: sluice.link.v1.PullRequest.sandboxes:type_name -> sluice.link.v1.Sandboxes
-	39, // 3: sluice.link.v1.PullRequest.live_reply:type_name -> sluice.link.v1.LiveReply
+	41, // 3: sluice.link.v1.PullRequest.live_reply:type_name -> sluice.link.v1.LiveReply
 	7,  // 4: sluice.link.v1.Sandboxes.sandboxes:type_name -> sluice.link.v1.Sandbox
-	36, // 5: sluice.link.v1.Sandboxes.error:type_name -> sluice.link.v1.Error
+	37, // 5: sluice.link.v1.Sandboxes.error:type_name -> sluice.link.v1.Error
 	9,  // 6: sluice.link.v1.PullResponse.welcome:type_name -> sluice.link.v1.Welcome
 	10, // 7: sluice.link.v1.PullResponse.offer:type_name -> sluice.link.v1.Offer
 	11, // 8: sluice.link.v1.PullResponse.synced:type_name -> sluice.link.v1.Synced
 	12, // 9: sluice.link.v1.PullResponse.query:type_name -> sluice.link.v1.Query
-	37, // 10: sluice.link.v1.PullResponse.live_call:type_name -> sluice.link.v1.LiveCall
-	38, // 11: sluice.link.v1.PullResponse.live_control:type_name -> sluice.link.v1.LiveControl
+	38, // 10: sluice.link.v1.PullResponse.live_call:type_name -> sluice.link.v1.LiveCall
+	40, // 11: sluice.link.v1.PullResponse.live_control:type_name -> sluice.link.v1.LiveControl
 	13, // 12: sluice.link.v1.Offer.work:type_name -> sluice.link.v1.CopyWork
 	0,  // 13: sluice.link.v1.Offer.input:type_name -> sluice.link.v1.Input
-	25, // 14: sluice.link.v1.Offer.inline:type_name -> sluice.link.v1.Blob
-	45, // 15: sluice.link.v1.CopyWork.expires:type_name -> google.protobuf.Timestamp
-	20, // 16: sluice.link.v1.CopyWork.shape:type_name -> sluice.link.v1.Shape
-	21, // 17: sluice.link.v1.CopyWork.selection:type_name -> sluice.link.v1.Selection
-	22, // 18: sluice.link.v1.CopyWork.placement:type_name -> sluice.link.v1.Placement
+	26, // 14: sluice.link.v1.Offer.inline:type_name -> sluice.link.v1.Blob
+	47, // 15: sluice.link.v1.CopyWork.expires:type_name -> google.protobuf.Timestamp
+	21, // 16: sluice.link.v1.CopyWork.shape:type_name -> sluice.link.v1.Shape
+	22, // 17: sluice.link.v1.CopyWork.selection:type_name -> sluice.link.v1.Selection
+	23, // 18: sluice.link.v1.CopyWork.placement:type_name -> sluice.link.v1.Placement
 	18, // 19: sluice.link.v1.CopyWork.command:type_name -> sluice.link.v1.Command
 	17, // 20: sluice.link.v1.CopyWork.sync:type_name -> sluice.link.v1.Sync
 	14, // 21: sluice.link.v1.CopyWork.condition:type_name -> sluice.link.v1.Condition
 	15, // 22: sluice.link.v1.CopyWork.read:type_name -> sluice.link.v1.ReadOptions
 	16, // 23: sluice.link.v1.CopyWork.search:type_name -> sluice.link.v1.Search
-	45, // 24: sluice.link.v1.Shape.mtime:type_name -> google.protobuf.Timestamp
-	23, // 25: sluice.link.v1.Placement.owner:type_name -> sluice.link.v1.Owner
-	24, // 26: sluice.link.v1.Blob.seal:type_name -> sluice.link.v1.Seal
-	20, // 27: sluice.link.v1.Blob.shape:type_name -> sluice.link.v1.Shape
-	28, // 28: sluice.link.v1.ReadResponse.begin:type_name -> sluice.link.v1.BeginRead
-	24, // 29: sluice.link.v1.ReadResponse.end:type_name -> sluice.link.v1.Seal
-	20, // 30: sluice.link.v1.BeginRead.shape:type_name -> sluice.link.v1.Shape
-	30, // 31: sluice.link.v1.WriteRequest.begin:type_name -> sluice.link.v1.BeginWrite
-	31, // 32: sluice.link.v1.WriteRequest.end:type_name -> sluice.link.v1.EndWrite
-	20, // 33: sluice.link.v1.BeginWrite.shape:type_name -> sluice.link.v1.Shape
-	24, // 34: sluice.link.v1.EndWrite.seal:type_name -> sluice.link.v1.Seal
-	35, // 35: sluice.link.v1.ReportRequest.skipped:type_name -> sluice.link.v1.Skip
-	36, // 36: sluice.link.v1.ReportRequest.error:type_name -> sluice.link.v1.Error
-	25, // 37: sluice.link.v1.ReportRequest.output:type_name -> sluice.link.v1.Blob
-	19, // 38: sluice.link.v1.ReportRequest.exit:type_name -> sluice.link.v1.Exit
-	13, // 39: sluice.link.v1.LiveCall.work:type_name -> sluice.link.v1.CopyWork
-	40, // 40: sluice.link.v1.LiveReply.head:type_name -> sluice.link.v1.LiveHead
-	41, // 41: sluice.link.v1.LiveReply.end:type_name -> sluice.link.v1.LiveEnd
-	35, // 42: sluice.link.v1.LiveReply.skipped:type_name -> sluice.link.v1.Skip
-	20, // 43: sluice.link.v1.LiveHead.shape:type_name -> sluice.link.v1.Shape
-	36, // 44: sluice.link.v1.LiveEnd.error:type_name -> sluice.link.v1.Error
-	43, // 45: sluice.link.v1.RelayRequest.call:type_name -> sluice.link.v1.RelayCall
-	38, // 46: sluice.link.v1.RelayRequest.control:type_name -> sluice.link.v1.LiveControl
-	37, // 47: sluice.link.v1.RelayCall.call:type_name -> sluice.link.v1.LiveCall
-	39, // 48: sluice.link.v1.RelayResponse.reply:type_name -> sluice.link.v1.LiveReply
-	1,  // 49: sluice.link.v1.LinkService.Enroll:input_type -> sluice.link.v1.EnrollRequest
-	3,  // 50: sluice.link.v1.LinkService.Pull:input_type -> sluice.link.v1.PullRequest
-	26, // 51: sluice.link.v1.LinkService.Read:input_type -> sluice.link.v1.ReadRequest
-	29, // 52: sluice.link.v1.LinkService.Write:input_type -> sluice.link.v1.WriteRequest
-	33, // 53: sluice.link.v1.LinkService.Report:input_type -> sluice.link.v1.ReportRequest
-	42, // 54: sluice.link.v1.LinkService.Relay:input_type -> sluice.link.v1.RelayRequest
-	2,  // 55: sluice.link.v1.LinkService.Enroll:output_type -> sluice.link.v1.EnrollResponse
-	8,  // 56: sluice.link.v1.LinkService.Pull:output_type -> sluice.link.v1.PullResponse
-	27, // 57: sluice.link.v1.LinkService.Read:output_type -> sluice.link.v1.ReadResponse
-	32, // 58: sluice.link.v1.LinkService.Write:output_type -> sluice.link.v1.WriteResponse
-	34, // 59: sluice.link.v1.LinkService.Report:output_type -> sluice.link.v1.ReportResponse
-	44, // 60: sluice.link.v1.LinkService.Relay:output_type -> sluice.link.v1.RelayResponse
-	55, // [55:61] is the sub-list for method output_type
-	49, // [49:55] is the sub-list for method input_type
-	49, // [49:49] is the sub-list for extension type_name
-	49, // [49:49] is the sub-list for extension extendee
-	0,  // [0:49] is the sub-list for field type_name
+	19, // 24: sluice.link.v1.Command.terminal:type_name -> sluice.link.v1.TerminalSize
+	47, // 25: sluice.link.v1.Shape.mtime:type_name -> google.protobuf.Timestamp
+	24, // 26: sluice.link.v1.Placement.owner:type_name -> sluice.link.v1.Owner
+	25, // 27: sluice.link.v1.Blob.seal:type_name -> sluice.link.v1.Seal
+	21, // 28: sluice.link.v1.Blob.shape:type_name -> sluice.link.v1.Shape
+	29, // 29: sluice.link.v1.ReadResponse.begin:type_name -> sluice.link.v1.BeginRead
+	25, // 30: sluice.link.v1.ReadResponse.end:type_name -> sluice.link.v1.Seal
+	21, // 31: sluice.link.v1.BeginRead.shape:type_name -> sluice.link.v1.Shape
+	31, // 32: sluice.link.v1.WriteRequest.begin:type_name -> sluice.link.v1.BeginWrite
+	32, // 33: sluice.link.v1.WriteRequest.end:type_name -> sluice.link.v1.EndWrite
+	21, // 34: sluice.link.v1.BeginWrite.shape:type_name -> sluice.link.v1.Shape
+	25, // 35: sluice.link.v1.EndWrite.seal:type_name -> sluice.link.v1.Seal
+	36, // 36: sluice.link.v1.ReportRequest.skipped:type_name -> sluice.link.v1.Skip
+	37, // 37: sluice.link.v1.ReportRequest.error:type_name -> sluice.link.v1.Error
+	26, // 38: sluice.link.v1.ReportRequest.output:type_name -> sluice.link.v1.Blob
+	20, // 39: sluice.link.v1.ReportRequest.exit:type_name -> sluice.link.v1.Exit
+	13, // 40: sluice.link.v1.LiveCall.work:type_name -> sluice.link.v1.CopyWork
+	39, // 41: sluice.link.v1.LiveCall.target:type_name -> sluice.link.v1.LiveTarget
+	19, // 42: sluice.link.v1.LiveControl.resize:type_name -> sluice.link.v1.TerminalSize
+	42, // 43: sluice.link.v1.LiveReply.head:type_name -> sluice.link.v1.LiveHead
+	43, // 44: sluice.link.v1.LiveReply.end:type_name -> sluice.link.v1.LiveEnd
+	36, // 45: sluice.link.v1.LiveReply.skipped:type_name -> sluice.link.v1.Skip
+	21, // 46: sluice.link.v1.LiveHead.shape:type_name -> sluice.link.v1.Shape
+	37, // 47: sluice.link.v1.LiveEnd.error:type_name -> sluice.link.v1.Error
+	45, // 48: sluice.link.v1.RelayRequest.call:type_name -> sluice.link.v1.RelayCall
+	40, // 49: sluice.link.v1.RelayRequest.control:type_name -> sluice.link.v1.LiveControl
+	38, // 50: sluice.link.v1.RelayCall.call:type_name -> sluice.link.v1.LiveCall
+	41, // 51: sluice.link.v1.RelayResponse.reply:type_name -> sluice.link.v1.LiveReply
+	1,  // 52: sluice.link.v1.LinkService.Enroll:input_type -> sluice.link.v1.EnrollRequest
+	3,  // 53: sluice.link.v1.LinkService.Pull:input_type -> sluice.link.v1.PullRequest
+	27, // 54: sluice.link.v1.LinkService.Read:input_type -> sluice.link.v1.ReadRequest
+	30, // 55: sluice.link.v1.LinkService.Write:input_type -> sluice.link.v1.WriteRequest
+	34, // 56: sluice.link.v1.LinkService.Report:input_type -> sluice.link.v1.ReportRequest
+	44, // 57: sluice.link.v1.LinkService.Relay:input_type -> sluice.link.v1.RelayRequest
+	2,  // 58: sluice.link.v1.LinkService.Enroll:output_type -> sluice.link.v1.EnrollResponse
+	8,  // 59: sluice.link.v1.LinkService.Pull:output_type -> sluice.link.v1.PullResponse
+	28, // 60: sluice.link.v1.LinkService.Read:output_type -> sluice.link.v1.ReadResponse
+	33, // 61: sluice.link.v1.LinkService.Write:output_type -> sluice.link.v1.WriteResponse
+	35, // 62: sluice.link.v1.LinkService.Report:output_type -> sluice.link.v1.ReportResponse
+	46, // 63: sluice.link.v1.LinkService.Relay:output_type -> sluice.link.v1.RelayResponse
+	58, // [58:64] is the sub-list for method output_type
+	52, // [52:58] is the sub-list for method input_type
+	52, // [52:52] is the sub-list for extension type_name
+	52, // [52:52] is the sub-list for extension extendee
+	0,  // [0:52] is the sub-list for field type_name
 }
 
 func init() { file_link_proto_init() }
@@ -3983,22 +4268,22 @@ func file_link_proto_init() {
 		(*PullResponse_LiveCall)(nil),
 		(*PullResponse_LiveControl)(nil),
 	}
-	file_link_proto_msgTypes[19].OneofWrappers = []any{}
-	file_link_proto_msgTypes[26].OneofWrappers = []any{
+	file_link_proto_msgTypes[20].OneofWrappers = []any{}
+	file_link_proto_msgTypes[27].OneofWrappers = []any{
 		(*ReadResponse_Data)(nil),
 		(*ReadResponse_Begin)(nil),
 		(*ReadResponse_End)(nil),
 	}
-	file_link_proto_msgTypes[28].OneofWrappers = []any{
+	file_link_proto_msgTypes[29].OneofWrappers = []any{
 		(*WriteRequest_Data)(nil),
 		(*WriteRequest_Begin)(nil),
 		(*WriteRequest_End)(nil),
 	}
-	file_link_proto_msgTypes[41].OneofWrappers = []any{
+	file_link_proto_msgTypes[43].OneofWrappers = []any{
 		(*RelayRequest_Call)(nil),
 		(*RelayRequest_Control)(nil),
 	}
-	file_link_proto_msgTypes[43].OneofWrappers = []any{
+	file_link_proto_msgTypes[45].OneofWrappers = []any{
 		(*RelayResponse_Replica)(nil),
 		(*RelayResponse_Reply)(nil),
 		(*RelayResponse_Lost)(nil),
@@ -4009,7 +4294,7 @@ func file_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_link_proto_rawDesc), len(file_link_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   44,
+			NumMessages:   46,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

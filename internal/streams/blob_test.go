@@ -1,4 +1,4 @@
-package blob
+package streams
 
 import (
 	"bytes"
@@ -12,7 +12,7 @@ import (
 
 func TestStreamsStayApartAndAreCutAtTheirLimit(t *testing.T) {
 	var framed, stdout, stderr bytes.Buffer
-	noise := testkit.NoiseString(1, 3*maxFrame)
+	noise := testkit.NoiseString(1, 3*MaxPayload)
 	out, errs := &Framer{
 		To:     &framed,
 		Stream: Stdout,
@@ -39,7 +39,7 @@ func TestStreamsStayApartAndAreCutAtTheirLimit(t *testing.T) {
 func TestMalformedFramesAreRefused(t *testing.T) {
 	for _, framed := range []string{"\x01", "\x01\x00\x00\x02", "\x01\x00\x00\x02a", "\x03\x00\x00\x01a",
 		"\x01\xff\xff\xffa", "\x01\x00\x00\x00"} {
-		if err := Unframe(strings.NewReader(framed), io.Discard, io.Discard); !errors.Is(err, errFrame) {
+		if err := Unframe(strings.NewReader(framed), io.Discard, io.Discard); !errors.Is(err, ErrMalformed) {
 			t.Errorf("%q gave %v", framed, err)
 		}
 	}

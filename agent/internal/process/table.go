@@ -1,0 +1,206 @@
+// Package process connects callers to the commands that are running. It keeps each process's latest output, passes on
+// its input, and finds a command for a signal. It does not start or end commands.
+//
+// Start with [Table]. buffer.go has the output, stdin.go the input, and attachment.go serves both to one caller.
+package process
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"syscall"
+	"time"
+
+	"example.com/sluice/agent/internal/permit"
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/live"
+)
+
+// Limits bounds what a table holds.
+type Limits struct {
+	// BufferBytes bounds the output that one process keeps.
+	BufferBytes int64
+	// TotalBufferBytes bounds what all outputs and inputs take beyond their minimum. One sandbox gets a quarter.
+	TotalBufferBytes int64
+	// Attachments bounds those of the host, and SandboxAttachments those of each sandbox.
+	Attachments, SandboxAttachments int
+}
+
+// Command is what a caller can do to a running command.
+type Command interface {
+	Signal(context.Context, syscall.Signal) error
+	WriteInput([]byte) error
+	CloseInput() error
+	Resize(context.Context, copywork.TerminalSize) error
+}
+
+// Table holds the commands that are running. It is safe for concurrent use.
+type Table struct {
+	limits Limits
+	// memory has one permit for each chunkSize bytes.
+	memory      *permit.Pool
+	attachments *permit.Pool
+
+	mu     sync.Mutex
+	byWork map[string]*Process
+}
+
+// NewTable returns an empty table.
+func NewTable(limits Limits) *Table {
+	chunks := int(limits.TotalBufferBytes / chunkSize)
+	return &Table{
+		limits:      limits,
+		memory:      permit.NewPool(chunks, chunks/4),
+		attachments: permit.NewPool(limits.Attachments, limits.SandboxAttachments),
+		byWork:      map[string]*Process{},
+	}
+}
+
+// Process is a command in a table.
+type Process struct {
+	// Output holds the command back until [Buffer.Release] is called. An exec, whose output is spooled, leaves it empty.
+	Output *Buffer
+
+	table *Table
+	work  copywork.Work
+	// connected is closed when command is set.
+	connected chan struct{}
+	command   Command
+	stdin     stdin
+	// removed is closed by Remove.
+	removed chan struct{}
+
+	mu     sync.Mutex
+	holder holder
+	// signaled has the clients whose signal has been sent.
+	signaled recent[struct{}]
+	// size is a terminal size that is yet to be applied, and resizing says that a goroutine will do so.
+	size     *copywork.TerminalSize
+	resizing bool
+}
+
+// Add lists the command of a work until [Process.Remove] is called. Without takesInput, its input is closed.
+func (t *Table) Add(work copywork.Work, takesInput bool) *Process {
+	p := &Process{table: t, work: work, connected: make(chan struct{}), removed: make(chan struct{})}
+	p.Output = newBuffer(t.limits.BufferBytes, p.borrowChunk)
+	p.stdin.turn = make(chan struct{}, 1)
+	p.stdin.closed = !takesInput
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.byWork[work.ID] = p
+	return p
+}
+
+// Connect gives the process its command. It must be called at most once, and before the process takes input.
+func (p *Process) Connect(command Command) {
+	p.command = command
+	close(p.connected)
+}
+
+// Remove ends the process's attachments, and frees its output.
+func (p *Process) Remove() {
+	p.table.mu.Lock()
+	delete(p.table.byWork, p.work.ID)
+	p.table.mu.Unlock()
+	p.Output.close()
+	close(p.removed)
+}
+
+func (p *Process) checkListed() error {
+	_, err := p.table.find(p.work.ID)
+	return err
+}
+
+// borrowChunk returns nil if the sandbox, or the host, has no memory to spare.
+func (p *Process) borrowChunk() (release func()) {
+	release, _ = p.table.memory.TryAcquire(p.work.Incarnation)
+	return release
+}
+
+// errNotRunning tells the hub to look at the work's record, which has or will have the receipt and the last output.
+var errNotRunning = copywork.Errorf(copywork.NotRunning, "the command is not running")
+
+func (t *Table) find(work string) (*Process, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if p := t.byWork[work]; p != nil {
+		return p, nil
+	}
+	return nil, errNotRunning
+}
+
+// Signal sends the target's signal, unless its client has sent one before.
+func (t *Table) Signal(ctx context.Context, target live.Target) error {
+	p, err := t.find(target.Work)
+	if err != nil {
+		return err
+	}
+	select {
+	case <-p.connected:
+	case <-p.removed:
+		return errNotRunning
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(10 * time.Second):
+		return copywork.Errorf(copywork.Busy, "the agent has been restarted, and is still looking for the command").
+			WithRemedy("No signal was sent. Check that the container engine runs, and try again.")
+	}
+	p.mu.Lock()
+	_, repeated := p.signaled.get(target.Client)
+	p.signaled.put(target.Client, struct{}{})
+	p.mu.Unlock()
+	if repeated {
+		return nil
+	}
+	// If the hub goes away now, it will repeat the call, and the repeat will be taken as done.
+	err = p.command.Signal(context.WithoutCancel(ctx), target.Signal)
+	if err != nil {
+		p.mu.Lock()
+		p.signaled.remove(target.Client)
+		p.mu.Unlock()
+	}
+	return err
+}
+
+// resize applies the latest size in the background. An engine refuses a size only if the command has ended.
+func (p *Process) resize(size copywork.TerminalSize) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.size = &size
+	if p.resizing {
+		return
+	}
+	p.resizing = true
+	go func() {
+		for size := p.takeSize(); size != nil; size = p.takeSize() {
+			select {
+			case <-p.connected:
+				_ = p.command.Resize(context.Background(), *size)
+			default:
+			}
+		}
+	}()
+}
+
+func (p *Process) takeSize() *copywork.TerminalSize {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	size := p.size
+	p.size = nil
+	p.resizing = size != nil
+	return size
+}
+
+func (t *Table) admit(work copywork.Work) (release func(), err error) {
+	const remedy = "Try again when some have left. The limit follows from those under [commands] in agent.toml."
+	release, err = t.attachments.TryAcquire(work.Incarnation)
+	switch {
+	case errors.Is(err, permit.ErrSandboxFull):
+		const message = "%d callers are attached to the commands of %s, which is the limit for one sandbox"
+		return nil, copywork.Errorf(copywork.Busy, message, t.limits.SandboxAttachments, work.Sandbox).WithRemedy(remedy)
+	case err != nil:
+		const message = "%d callers are attached to the agent's commands, which is its limit"
+		return nil, copywork.Errorf(copywork.Busy, message, t.limits.Attachments).WithRemedy(remedy)
+	}
+	return release, nil
+}

@@ -1,0 +1,81 @@
+package live
+
+import (
+	"cmp"
+	"syscall"
+
+	"example.com/sluice/copywork"
+)
+
+// A call of the kind attach is the only one on which data also travels to the agent. Its output is frames of package
+// streams. Among them is the status of its input, which tells the hub how much more it may send.
+
+const (
+	// InitialInputWindow is how much input a call can always have on its way.
+	InitialInputWindow = 64 << 10
+	// MaxInputWindow is the most that the window grows to.
+	MaxInputWindow = 1 << 20
+	// AckEvery is how much output a client may read before it must acknowledge it. The smallest buffer that can be full
+	// has more than this in its last chunk, so a client that has read all of it always frees the chunk before.
+	AckEvery = 4 << 10
+)
+
+// Target names the command that a call acts on, and says what the call does with it.
+type Target struct {
+	// Work is the id of the command's work.
+	Work string
+	// Client is a name that the caller chooses. The agent counts each client's input, and takes no byte twice. It also
+	// sends a signal only once for each client. An empty name is never remembered.
+	Client string
+	// Signal is what a call of the kind signal sends.
+	Signal syscall.Signal
+
+	// Output says how much of the output an attachment reads, and Offset where it starts.
+	Output OutputMode
+	Offset int64
+	// SendsInput says that an attachment may send input. Its first byte is at InputOffset in all that Client sends.
+	SendsInput  bool
+	InputOffset int64
+}
+
+// OutputMode says how an attachment reads a command's output.
+type OutputMode int32
+
+const (
+	// NoOutput is for an attachment that only sends input.
+	NoOutput OutputMode = iota
+	// OutputSoFar ends at what the command had written when the attachment began.
+	OutputSoFar
+	// FollowOutput goes on until the command ends.
+	FollowOutput
+	// HoldOutput follows too, and acknowledges what it has read. A foreground command waits for the first such client.
+	HoldOutput
+)
+
+// Input is what a caller sends on an attachment.
+type Input struct {
+	Data []byte
+	// EOF ends the command's input, after Data.
+	EOF bool
+	// Ack, if set, is the offset up to which the caller has the output.
+	Ack int64
+	// Resize, if set, is the new size of the command's terminal.
+	Resize *copywork.TerminalSize
+}
+
+// IsEmpty reports whether in says nothing.
+func (in *Input) IsEmpty() bool {
+	return len(in.Data) == 0 && !in.EOF && in.Ack == 0 && in.Resize == nil
+}
+
+// Append adds the next input of the same call to in, which may then share that input's data.
+func (in *Input) Append(next Input) {
+	if in.Data == nil {
+		in.Data = next.Data
+	} else {
+		in.Data = append(in.Data, next.Data...)
+	}
+	in.EOF = in.EOF || next.EOF
+	in.Ack = max(in.Ack, next.Ack)
+	in.Resize = cmp.Or(next.Resize, in.Resize)
+}
