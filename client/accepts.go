@@ -47,13 +47,13 @@ var restrictions = []restriction{
 		option: "DryRun",
 		isSet:  func(o Options) bool { return o.DryRun },
 		refusedBy: "CopyIn Stage WriteFile WriteArchive CopyOut Collect ReadFile ReadArchive Fetch FetchTo " +
-			"Remove Mkdir Move Exec Start",
+			"Remove Mkdir Move Exec",
 		remedy: "Only a sync has a dry run. Nothing was changed.",
 	},
 	{
 		option:    "Owner",
 		isSet:     func(o Options) bool { return o.Owner != nil },
-		refusedBy: "Exec Start",
+		refusedBy: "Exec",
 		remedy:    "A command runs as the container's user, who owns the files that it makes.",
 	},
 	{
@@ -78,7 +78,7 @@ var restrictions = []restriction{
 		option: "Condition",
 		isSet:  func(o Options) bool { return !o.Condition.IsZero() },
 		refusedBy: "CopyIn Stage WriteArchive CopyOut Collect ReadFile ReadArchive Fetch FetchTo SyncIn SyncOut " +
-			"List Mkdir Move Exec Start",
+			"List Mkdir Move Exec",
 		remedy: "Only WriteFile and Remove take a Condition. Read has IfMatch.",
 	},
 	{
@@ -92,12 +92,6 @@ var restrictions = []restriction{
 		isSet:     func(o Options) bool { return o.Detach },
 		refusedBy: "SyncOut",
 		remedy:    "A sync out of a sandbox needs the local directory. Detach a CopyOut instead.",
-	},
-	{
-		option:    "Detach",
-		isSet:     func(o Options) bool { return o.Detach },
-		refusedBy: "Start",
-		remedy:    "A background command holds no later work up. For one that does, use Exec with Detach.",
 	},
 }
 

@@ -14,19 +14,28 @@ import (
 	"example.com/sluice/internal/wire"
 )
 
+// StartOptions adjusts Start. Its fields are those of [Options].
+type StartOptions struct {
+	ID string
+	// Keep is how long the last output stays on the hub after the command has ended.
+	Keep        time.Duration
+	FollowLinks bool
+}
+
 // Start runs a command in the background, at most once, and returns once it has started. The command needs no caller,
 // holds no later work up, and outlives a restart of the hub or the agent. Use Logs or Attach for its output and input,
 // Signal to stop it, and Wait for its exit.
-func (c *Client) Start(ctx context.Context, dir Remote, cmd Command, opts Options) (copywork.Receipt, error) {
-	if err := opts.check("Start"); err != nil {
-		return copywork.Receipt{}, err
-	}
+func (c *Client) Start(ctx context.Context, dir Remote, cmd Command, opts StartOptions) (copywork.Receipt, error) {
 	if cmd.Stdin != nil || cmd.Stdout != nil || cmd.Stderr != nil || cmd.Resizes != nil {
 		return copywork.Receipt{}, copywork.Errorf(copywork.InvalidRequest, "Start does not take a command's streams").
 			WithRemedy("Set Interactive to keep its input open, and use Attach or Logs once it has started.")
 	}
-	opts.Detach = true
-	r, err := c.startProcess(ctx, dir, cmd, opts)
+	r, err := c.startProcess(
+		ctx,
+		dir,
+		cmd,
+		Options{Detach: true, ID: opts.ID, Keep: opts.Keep, FollowLinks: opts.FollowLinks},
+	)
 	if err == nil {
 		err = r.Err()
 	}

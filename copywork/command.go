@@ -82,8 +82,7 @@ func (c Command) checkSizes() error {
 }
 
 func (c Command) checkInput() error {
-	hasStdin := len(c.Stdin) > 0 || len(c.SealedStdin) > 0
-	if hasStdin && (c.Interactive || c.Terminal != nil) {
+	if len(c.Stdin) > 0 && (c.Interactive || c.Terminal != nil) {
 		return Errorf(InvalidRequest, "a command that is interactive, or has a terminal, takes no stdin with its request").
 			WithRemedy("Send the input once the command has started.")
 	}

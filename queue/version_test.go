@@ -30,6 +30,10 @@ func TestTheVersionIsRaisedOnlyWhileOpenWorkMayNeedIt(t *testing.T) {
 		"condition": {Condition: copywork.Condition{IfMatch: []string{"*"}}},
 		"depth":     {Selection: copywork.Selection{MaxDepth: 1}},
 		"gitignore": {Selection: copywork.Selection{GitIgnore: true}},
+		"user":      {Kind: copywork.KindExec, Command: &copywork.Command{User: "app"}},
+		"grace":     {Kind: copywork.KindExec, Command: &copywork.Command{Grace: time.Second}},
+		"stdin":     {Kind: copywork.KindExec, Command: &copywork.Command{SealedStdin: []byte{1}}},
+		"process":   {Kind: copywork.KindProcess, Command: &copywork.Command{}},
 	} {
 		testkit.Must(t, q.Add(copywork.Work{ID: "plain-" + id}, nil))
 		hasVersion("1")

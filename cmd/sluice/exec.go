@@ -105,7 +105,7 @@ func (f *execFlags) run(cmd *cobra.Command, c *client.Client, args []string) (er
 	switch {
 	case f.background:
 		defer watchStdin("Start it with -i, and pipe the input into `sluice attach`")()
-		r, err := c.Start(cmd.Context(), dir, run, f.Options)
+		r, err := c.Start(cmd.Context(), dir, run, client.StartOptions{ID: f.ID, Keep: f.Keep, FollowLinks: f.FollowLinks})
 		return printID(cmd, r, err)
 	case run.Interactive:
 		return f.runInteractively(cmd, c, dir, run)

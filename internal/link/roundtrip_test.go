@@ -12,6 +12,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/link/linkpb"
+	"example.com/sluice/internal/live"
 	"example.com/sluice/internal/testkit"
 )
 
@@ -27,11 +28,13 @@ func TestEveryFieldOfAnOfferCrossesTheLink(t *testing.T) {
 			return DecodeOffer(throughProtobuf(t, sent.Encode(), &linkpb.Offer{}))
 		},
 		notCarried: map[string]string{
-			"Work.Request.Contents":    "only the hub uses it, for the path in the receipt of a detached copy out",
-			"Work.Request.Command.Env": "it is a secret, so the hub encrypts it into SealedEnv",
+			"Work.Request.Contents":      "only the hub uses it, for the path in the receipt of a detached copy out",
+			"Work.Request.Command.Env":   "it is a secret, so the hub encrypts it into SealedEnv",
+			"Work.Request.Command.Stdin": "it is a secret, so the hub encrypts it into SealedStdin",
 		},
 		fixed: map[string]any{
 			"Work.Request.Kind":               copywork.KindExec, // the only kind that may have a command
+			"Work.Request.Command.User":       "app:staff",
 			"Work.Request.Shape.Format":       copywork.FormatTar,
 			"Work.Request.Selection.Format":   copywork.FormatFile,
 			"Work.Request.Selection.Compress": copywork.CompressAuto,
@@ -58,6 +61,7 @@ func TestEveryFieldOfAReportCrossesTheLink(t *testing.T) {
 			"Receipt.Include":     hubKnows,
 			"Receipt.Exclude":     hubKnows,
 			"Receipt.CreatedAt":   hubKnows,
+			"Receipt.Command":     hubKnows,
 			"Receipt.Limits":      "only a search has them, and a search is never durable",
 			"Receipt.Changes":     "only the client fills it in, for a dry run",
 			"Receipt.Error.cause": "a Go error does not leave its process",
@@ -74,6 +78,18 @@ func TestEveryFieldOfAReportCrossesTheLink(t *testing.T) {
 			"Output.Content":           []byte("content"),
 		},
 	}.check(t)
+}
+
+func TestEveryFieldOfATargetCrossesTheLink(t *testing.T) {
+	roundTrip[live.Target]{cross: func(sent live.Target) (live.Target, error) {
+		return decodeTarget(throughProtobuf(t, encodeTarget(sent), &linkpb.LiveTarget{})), nil
+	}}.check(t)
+}
+
+func TestEveryFieldOfAControlCrossesTheLink(t *testing.T) {
+	roundTrip[live.Control]{cross: func(sent live.Control) (live.Control, error) {
+		return DecodeControl(throughProtobuf(t, EncodeControl(sent), &linkpb.LiveControl{})), nil
+	}}.check(t)
 }
 
 func throughProtobuf[M proto.Message](t *testing.T, sent, received M) M {

@@ -29,7 +29,7 @@ type access struct {
 	prepare func() attempt
 }
 
-func accessTable(admin, reader, writer caller) []access {
+func accessTable(admin, reader, writer, runner caller) []access {
 	at := func(target, body string) func() attempt {
 		return func() attempt { return attempt{target: target, body: body} }
 	}
@@ -64,6 +64,13 @@ func accessTable(admin, reader, writer caller) []access {
 		writer.do("PUT "+work+"/content", "abc", "Sluice-Claim: mine", "Upload-Complete: ?0").is(204)
 		generation := writer.do("HEAD "+work+"/content", "").is(200).header.Get("Sluice-Generation")
 		return attempt{target: work + "/seal", body: fmt.Sprintf(`{"generation":%q,"size":3}`, generation)}
+	}
+	// A folder runs nothing, so this process has failed. The routes tell those who can see it that it has ended.
+	runners := func(suffix string) func() attempt {
+		return func() attempt {
+			const process = `{"kind":"process","path":"/","command":{"args":["cat"],"interactive":true}}`
+			return attempt{target: runner.submit(`{"sandbox":"box","request":`+process+`}`) + suffix}
+		}
 	}
 	aToken := func() attempt {
 		return attempt{target: "/v1/tokens/" + decode[wire.Token](admin.do("POST /v1/tokens", "").is(201)).ID}
@@ -143,6 +150,13 @@ func accessTable(admin, reader, writer caller) []access {
 		{"GET" + work + "/content", 401, keys{200, 403, 404, 404, 404, 200}, readers("/content")},
 		{"DELETE" + work + "/content", 401, keys{204, 403, 404, 404, 404, 204}, readers("/content")},
 
+		{"GET" + sandbox + "/commands", 401, keys{403, 403, 200, 403, 200, 200}, at(box+"/commands", "")},
+		{"GET" + work + "/output", 401, keys{403, 403, 200, 404, 404, 200}, runners("/output")},
+		{"POST" + work + "/input", 401, keys{403, 403, 409, 404, 404, 409}, runners("/input")},
+		{"POST" + work + "/signal", 401, keys{403, 403, 409, 404, 404, 409}, runners("/signal")},
+		{"POST" + work + "/detach", 401, keys{403, 403, 200, 404, 404, 200}, runners("/detach")},
+		{"GET" + work + "/attach", 401, keys{403, 403, 426, 404, 404, 426}, runners("/attach")},
+
 		{"GET /v1/sandboxes", 401, keys{200, 200, 200, 200, 200, 200}, at("/v1/sandboxes", "")},
 		{"GET /v1/providers", 401, keys{403, 403, 403, 403, 200, 200}, at("/v1/providers", "")},
 		{"GET" + provider, 401, keys{403, 403, 403, 403, 200, 200}, at("/v1/providers/host", "")},
@@ -181,7 +195,7 @@ func TestEveryRouteAgainstEveryCredential(t *testing.T) {
 	}
 
 	listed := map[string]bool{}
-	for _, row := range accessTable(admin, h.as(t, read), h.as(t, write)) {
+	for _, row := range accessTable(admin, h.as(t, read), h.as(t, write), h.as(t, exec)) {
 		listed[row.route] = true
 		method, path, _ := strings.Cut(row.route, " ")
 		a := row.prepare()

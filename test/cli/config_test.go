@@ -22,7 +22,8 @@ func TestListsAndVariables(t *testing.T) {
 	)
 	if got, want := rig.Run(t, cmd).
 		OK().
-		Stdout, "NAME               PROVIDER  SOURCE\nbox                host      dir\nmade-a-moment-ago  host      dir\n"; got != want {
+		Stdout, "NAME               PROVIDER  SOURCE  STATE\nbox                host      dir     folder\n"+
+		"made-a-moment-ago  host      dir     folder\n"; got != want {
 		t.Errorf("got:\n%swant:\n%s", got, want)
 	}
 

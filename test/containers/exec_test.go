@@ -107,12 +107,26 @@ func TestExecIsRefused(t *testing.T) {
 		}
 		b.sh("ln -s /srv /link")
 		for workdir, code := range map[string]copywork.Code{
-			"/link": copywork.Symlink, "/srv/..": copywork.InvalidPath, "/unlisted": copywork.MountBoundary,
-			"/proc":   copywork.MountBoundary,
+			"/link": copywork.Symlink, "/srv/..": copywork.InvalidPath,
+			"/proc": copywork.MountBoundary, "/proc/self/fd/3": copywork.MountBoundary,
 			"/absent": copywork.NotFound, "/guest": copywork.NotADirectory,
 		} {
 			s.Sluice(script(b, "touch /ran", "--workdir", workdir)...).Fails(ownFailure, code)
 		}
+		b.sh("mkdir /unlisted/dir; ln -s /unlisted/dir /to-unlisted")
+		rig.Equal(
+			t,
+			"a directory in an unlisted mount",
+			s.Sluice(script(b, "pwd", "-w", "/unlisted/dir")...).OK().Line(),
+			"/unlisted/dir",
+		)
+		rig.Equal(
+			t,
+			"a link to it",
+			s.Sluice(script(b, "pwd", "-w", "/to-unlisted", "--follow-links")...).OK().Line(),
+			"/unlisted/dir",
+		)
+		s.Sluice(script(b, "touch /ran", "-u", "app")...).Fails(ownFailure, copywork.Unsupported, "exec_any_user")
 		withKey := func(allow string, args ...string) rig.Result {
 			return s.SluiceAs(s.NewKey(allow), args...)
 		}
@@ -137,9 +151,10 @@ func TestExecNamesOnlyWhatItSaw(t *testing.T) {
 		rig.Equal(t, "a signal", s.exitOf(b, "kill -9 $$"), unsure)
 		rig.Equal(t, "an exit after it has closed its output", s.exitOf(b, "exec >&- 2>&-; sleep 1; exit 4").Code, 4)
 		if r := s.Sluice("exec", b.name, "--", "absent"); r.Exit != 126 && r.Exit != 127 ||
-			!strings.Contains(r.Stdout+r.Stderr, "not found") {
+			!strings.Contains(r.Stderr, "could not start the command") || !strings.Contains(r.Stderr, "not found") {
 			t.Errorf("a program that is not there: %+v", r)
 		}
+		rig.Equal(t, "an exit like that of a missing program", s.exitOf(b, "exit 127"), copywork.Exit{Code: 127})
 
 		// These namespaces have no memory controller, so the test keeps the kernel's count.
 		_, cgroup, _ := strings.Cut(testkit.ReadFile(t, fmt.Sprintf("/proc/%d/cgroup", b.pid())), "0::")
@@ -184,7 +199,7 @@ func TestExecEndsWithItsWork(t *testing.T) {
 		s, b := serve(t, e.source(true)), e.run(t, "--user app")
 		p := s.launchSleeper(b)
 		p.Signal(os.Interrupt)
-		p.Wait().Fails(ownFailure, copywork.Canceled, "has ended")
+		p.Wait().Fails(ownFailure, copywork.Canceled, "has ended", "a caller canceled the work, with the key")
 		rig.Equal(t, "what a cancel leaves", b.sleepers(), "")
 
 		p = s.launchSleeper(b)

@@ -25,9 +25,13 @@ func newFixture(t *testing.T, opts rig.Options, config string) fixture {
 	opts.NoAgent = true
 	s := fixture{rig.Start(t, opts)}
 	s.Agent = s.Enroll("host")
-	testkit.WriteFile(t, s.Agent.ConfigFile, fmt.Sprintf("state_dir = %q\n%s", s.Agent.StateDir, config))
+	s.configure(config)
 	testkit.WriteFile(t, s.Path("file"), "local")
 	return s
+}
+
+func (s fixture) configure(config string) {
+	testkit.WriteFile(s.T, s.Agent.ConfigFile, fmt.Sprintf("state_dir = %q\n%s", s.Agent.StateDir, config))
 }
 
 // serve starts an agent as a child of the test, with its crash points.

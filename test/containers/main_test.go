@@ -5,15 +5,12 @@ package containers
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 	"testing"
-	"time"
+
+	"example.com/sluice/test/internal/rig"
 )
 
 // scratchVariable names the folder that is removed after the namespaces have ended.
@@ -36,11 +33,11 @@ func runInNamespaces() (int, error) {
 	if os.Geteuid() != 0 {
 		return 0, errors.New("it needs root")
 	}
-	cgroup, err := newCgroup()
+	cgroup, err := rig.NewCgroup()
 	if err != nil {
 		return 0, fmt.Errorf("it needs cgroup2: %w", err)
 	}
-	defer removeCgroup(cgroup)
+	defer rig.RemoveCgroup(cgroup)
 	scratch, err := os.MkdirTemp("", "sluice-")
 	if err != nil {
 		return 0, err
@@ -65,36 +62,4 @@ func runInNamespaces() (int, error) {
 		return 0, err
 	}
 	return cmd.ProcessState.ExitCode(), nil
-}
-
-// newCgroup makes a cgroup below this process's own, for the engines to make theirs in.
-func newCgroup() (string, error) {
-	mount, err := exec.Command("findmnt", "--noheadings", "--first-only", "--types", "cgroup2", "--output", "TARGET").
-		Output()
-	if err != nil {
-		return "", err
-	}
-	cgroups, err := os.ReadFile("/proc/self/cgroup")
-	if err != nil {
-		return "", err
-	}
-	_, own, _ := strings.Cut(string(cgroups), "0::")
-	return os.MkdirTemp(filepath.Join(strings.TrimSpace(string(mount)), strings.TrimSpace(own)), "sluice-test-")
-}
-
-// removeCgroup waits a while for the last processes to leave.
-func removeCgroup(dir string) {
-	var groups []string
-	_ = filepath.WalkDir(dir, func(path string, d fs.DirEntry, err error) error {
-		if err == nil && d.IsDir() {
-			groups = append(groups, path)
-		}
-		return nil
-	})
-	deadline := time.Now().Add(10 * time.Second)
-	for _, group := range slices.Backward(groups) {
-		for errors.Is(syscall.Rmdir(group), syscall.EBUSY) && time.Now().Before(deadline) {
-			time.Sleep(10 * time.Millisecond)
-		}
-	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strconv"
@@ -204,7 +205,16 @@ func (t *processTree) signalWhere(
 	commandPid int, sig syscall.Signal, chosen func(pid int, c candidate) bool,
 ) (count int, err error) {
 	all, err := t.candidates()
-	for pid := range t.members(all, commandPid) {
+	members := t.members(all, commandPid)
+	// A parent goes before its children. Otherwise a script that waits for a child could end, with success, before its
+	// own signal has arrived.
+	depth := func(pid int) (n int) {
+		for ; members[pid] && n <= len(members); n++ {
+			pid = all[pid].Parent
+		}
+		return n
+	}
+	for _, pid := range slices.SortedFunc(maps.Keys(members), func(a, b int) int { return depth(a) - depth(b) }) {
 		if c := all[pid]; !c.Dead && chosen(pid, c) {
 			count++
 			err = cmp.Or(err, signalProcess(pid, c.Status, sig))

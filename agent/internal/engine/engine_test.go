@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"io"
+	"net"
 	"net/http"
 	"path/filepath"
 	"slices"
@@ -43,6 +45,33 @@ func TestABrokenStreamIsNeverACleanEnd(t *testing.T) {
 	if !container.RefusedWith(err, http.StatusInternalServerError) {
 		t.Errorf("the engine's own message gives %v", err)
 	}
+}
+
+func TestPodmansErrorAboutUnreadInputIsNotTheCommands(t *testing.T) {
+	const complaint = "Error: write unixpacket @->/proc/self/fd/16/attach: write: connection reset by peer\n"
+	near, far := socketPair(t)
+	_, err := io.WriteString(far, frame(2, "own")+frame(2, complaint))
+	testkit.Must(t, err)
+	s := &stream{duplex: near, reportsUnreadInput: true}
+	_, err = s.Write([]byte("unread")) // This makes the kernel report a reset in place of the end.
+	testkit.Must(t, errors.Join(err, far.Close()))
+	var stderr strings.Builder
+	err = s.CopyOutput(io.Discard, &stderr, func() bool { return true })
+	if !errors.Is(err, container.ErrInputUnread) || stderr.String() != "own" {
+		t.Errorf("stderr is %q, and the error is %v", stderr.String(), err)
+	}
+}
+
+func socketPair(t *testing.T) (near, far *net.UnixConn) {
+	address := &net.UnixAddr{Name: testkit.TempDir(t) + "/socket", Net: "unix"}
+	listener, err := net.ListenUnix("unix", address)
+	testkit.Must(t, err)
+	defer listener.Close()
+	near, err = net.DialUnix("unix", nil, address)
+	testkit.Must(t, err)
+	far, err = listener.AcceptUnix()
+	testkit.Must(t, err)
+	return near, far
 }
 
 func described(t *testing.T, reply string) *Container {

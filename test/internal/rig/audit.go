@@ -10,8 +10,8 @@ import (
 
 // AuditEvent is a line of the hub's audit log.
 type AuditEvent struct {
-	Event, Route, Provider, Code, Key, Kind, Sandbox, Path, To, SHA256 string
-	Bytes                                                              int64
+	Event, Route, Provider, Code, Key, Kind, Sandbox, Path, To, SHA256, Target, Signal string
+	Bytes                                                                              int64
 }
 
 // AuditEvents is the hub's audit log, oldest line first.
@@ -50,6 +50,8 @@ func (events AuditEvents) Count(want AuditEvent) int {
 			Path:     cmp.Or(want.Path, event.Path),
 			To:       cmp.Or(want.To, event.To),
 			SHA256:   cmp.Or(want.SHA256, event.SHA256),
+			Target:   cmp.Or(want.Target, event.Target),
+			Signal:   cmp.Or(want.Signal, event.Signal),
 			Bytes:    cmp.Or(want.Bytes, event.Bytes),
 		}
 		if filled == event {
