@@ -113,14 +113,15 @@ func (s *attachSession) connect(outer context.Context) (progressed bool, stopped
 	}
 	var sending sync.WaitGroup
 	defer sending.Wait()
-	defer conn.CloseNow() //nolint:errcheck // The connection is of no more use.
 	defer disconnect(nil)
+	// Closing the connection ends its reads and writes, and costs less than giving each of them the context.
+	context.AfterFunc(ctx, func() { _ = conn.CloseNow() })
 	sending.Go(func() { s.send(ctx, conn, under) })
 
 	var message bytes.Buffer
 	for {
 		watchdog.Reset(time.Duration(s.wait) + s.idleLimit()) // The hub sends no heartbeat while it waits for a provider.
-		kind, reader, err := conn.Reader(ctx)
+		kind, reader, err := conn.Reader(context.Background())
 		if err == nil {
 			message.Reset()
 			_, err = message.ReadFrom(reader)
@@ -183,11 +184,11 @@ func (s *attachSession) send(ctx context.Context, conn *websocket.Conn, under *t
 		}
 		if len(input) > 0 {
 			under.Expect(len(input))
-			err = conn.Write(ctx, websocket.MessageBinary, input)
+			err = conn.Write(context.Background(), websocket.MessageBinary, input)
 		}
 		if err == nil && control != (wire.AttachControl{}) {
 			text, _ := json.Marshal(control) // The types of wire always marshal.
-			err = conn.Write(ctx, websocket.MessageText, text)
+			err = conn.Write(context.Background(), websocket.MessageText, text)
 		}
 		if err != nil {
 			return

@@ -20,8 +20,9 @@ type outbox struct {
 	toSend, toFill chan struct{}
 
 	mu sync.Mutex
-	// input has the bytes from status.Offset on. Bytes that are being sent are never overwritten.
-	input  []byte
+	// ring has the input from status.Offset up to filled. The byte at an offset is at that offset modulo its size.
+	ring   []byte
+	filled int64
 	status copywork.InputStatus
 	ended  bool
 	// sent is the offset of the next byte for the current connection, and sentEOF says that it has had the end.
@@ -35,7 +36,20 @@ type outbox struct {
 }
 
 func newOutbox(a Attachment) *outbox {
-	return &outbox{attachment: a, toSend: make(chan struct{}, 1), toFill: make(chan struct{}, 1)}
+	o := &outbox{attachment: a, toSend: make(chan struct{}, 1), toFill: make(chan struct{}, 1)}
+	if a.Stdin != nil {
+		o.ring = make([]byte, live.MaxInputWindow+2*live.MaxData)
+	}
+	return o
+}
+
+// span returns the part of the ring that begins at offset, and has at most size bytes.
+func (o *outbox) span(offset, size int64) []byte {
+	if size <= 0 {
+		return nil
+	}
+	rest := o.ring[offset%int64(len(o.ring)):]
+	return rest[:min(int64(len(rest)), size, live.MaxData)]
 }
 
 func wake(ch chan struct{}) {
@@ -54,14 +68,13 @@ func (o *outbox) change(edit func()) {
 
 // fill reads Stdin until it ends or fails.
 func (o *outbox) fill(ctx context.Context) error {
-	buf := make([]byte, live.MaxData)
 	for {
-		if err := o.awaitBacklog(ctx, live.MaxInputWindow); err != nil {
+		if err := o.awaitBacklog(ctx, len(o.ring)-live.MaxData); err != nil {
 			return err
 		}
-		n, err := o.attachment.Stdin.Read(buf)
+		n, err := o.attachment.Stdin.Read(o.span(o.filled, live.MaxData)) // Only this goroutine changes filled.
 		o.change(func() {
-			o.input = append(o.input, buf[:n]...)
+			o.filled += int64(n)
 			o.ended = errors.Is(err, io.EOF) && !o.attachment.KeepInputOpen
 		})
 		switch {
@@ -83,7 +96,7 @@ func (o *outbox) fill(ctx context.Context) error {
 func (o *outbox) awaitBacklog(ctx context.Context, size int) error {
 	for {
 		o.mu.Lock()
-		backlog := len(o.input)
+		backlog := int(o.filled - o.status.Offset)
 		o.mu.Unlock()
 		if backlog <= size {
 			return context.Cause(ctx)
@@ -124,8 +137,7 @@ func (o *outbox) update(status copywork.InputStatus) {
 	var closedEarly bool
 	o.change(func() {
 		status.Offset = min(max(status.Offset, o.status.Offset), o.sent)
-		o.input = o.input[status.Offset-o.status.Offset:]
-		closedEarly = status.Closed && !o.status.Closed && (!o.ended || len(o.input) > 0)
+		closedEarly = status.Closed && !o.status.Closed && (!o.ended || status.Offset < o.filled)
 		o.status = status
 	})
 	wake(o.toFill)
@@ -161,10 +173,9 @@ func (o *outbox) take() (input []byte, control wire.AttachControl) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if !o.status.Closed && o.status.Limit > 0 {
-		unsent := o.input[o.sent-o.status.Offset:]
-		input = unsent[:max(min(int64(len(unsent)), o.status.Limit-o.sent, live.MaxData), 0)]
+		input = o.span(o.sent, min(o.filled, o.status.Limit)-o.sent)
 		o.sent += int64(len(input))
-		control.EOF = o.ended && len(input) == len(unsent) && !o.sentEOF
+		control.EOF = o.ended && o.sent == o.filled && !o.sentEOF
 		o.sentEOF = o.sentEOF || control.EOF
 	}
 	if o.received-o.acked >= live.AckEvery {

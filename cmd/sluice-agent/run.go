@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -75,9 +76,13 @@ It exits 78 if its config or its token is bad, or if it has neither identity nor
 // limitMemory has the garbage collector work harder before the process passes the size that its budgets allow for.
 // The collector would otherwise let the heap grow to twice what is in use. GOMEMLIMIT overrides it.
 func limitMemory(cfg agent.Config) {
-	const defaultSlots, perSlot = 32, 13 << 20
+	const defaultSlots, perSlot, defaultBuffers = 32, 13 << 20, 256 << 20
+	limit := int64(max(cfg.Slots, defaultSlots)) * perSlot
+	if slices.ContainsFunc(cfg.Sources, func(s agent.Source) bool { return s.Exec }) {
+		limit += int64(cmp.Or(cfg.Commands.TotalBufferBytes, defaultBuffers))
+	}
 	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(int64(max(cfg.Slots, defaultSlots)) * perSlot)
+		debug.SetMemoryLimit(limit)
 	}
 }
 

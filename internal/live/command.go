@@ -68,14 +68,19 @@ func (in *Input) IsEmpty() bool {
 	return len(in.Data) == 0 && !in.EOF && in.Ack == 0 && in.Resize == nil
 }
 
-// Append adds the next input of the same call to in, which may then share that input's data.
-func (in *Input) Append(next Input) {
-	if in.Data == nil {
-		in.Data = next.Data
-	} else {
-		in.Data = append(in.Data, next.Data...)
+// InputQueue holds the input of one call in order. It joins small pieces, so that its length follows from its size.
+type InputQueue []Input
+
+// Add appends next, and keeps its data.
+func (q *InputQueue) Add(next Input) {
+	const smallPiece = 16 << 10
+	if len(*q) == 0 || len(next.Data) > 0 && len((*q)[len(*q)-1].Data) >= smallPiece {
+		*q = append(*q, next)
+		return
 	}
-	in.EOF = in.EOF || next.EOF
-	in.Ack = max(in.Ack, next.Ack)
-	in.Resize = cmp.Or(next.Resize, in.Resize)
+	last := &(*q)[len(*q)-1]
+	last.Data = append(last.Data, next.Data...)
+	last.EOF = last.EOF || next.EOF
+	last.Ack = max(last.Ack, next.Ack)
+	last.Resize = cmp.Or(next.Resize, last.Resize)
 }

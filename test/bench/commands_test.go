@@ -20,11 +20,12 @@ import (
 	"example.com/sluice/test/internal/rig"
 )
 
-// newContainerFixture serves this many running containers of BusyBox, named box0, box1 and so on.
+// newContainerFixture serves this many running containers, named box0, box1 and so on. They have
+// BusyBox in /bin, and the machine's own /usr/bin/wc.
 func newContainerFixture(b *testing.B, containers int) (*fixture, *engine) {
 	e, image := startEngine(b), testkit.TempDir(b)
 	const build = `mkdir bin && cp "$0" bin/ && for name in sh true cat wc sleep stty; do ln -s busybox bin/$name; done &&
-		tar -cf ../image.tar .`
+		cp --parents --dereference /usr/bin/wc $(ldd /usr/bin/wc | grep -o '/lib[^ ]*') . && tar -cf ../image.tar .`
 	testkit.Must(b, os.Mkdir(image+"/root", 0o755))
 	cmd := rig.Command("sh", nil, "-c", build, testkit.NeedProgram(b, "busybox"))
 	cmd.Dir = image + "/root"
@@ -154,16 +155,18 @@ func BenchmarkCommandInput(b *testing.B) {
 			rig.Equal(b, "the count", p.Wait().OK().Line(), strconv.Itoa(size))
 		}
 	}
-	took := s.takeTurns(
-		3,
-		1,
-		caller{"sluice", count(func() *exec.Cmd { return s.Command("exec", "box0", "-i", "--", "wc", "-c") }, &clientPeak)},
-		caller{
-			"`docker exec -i`, local",
-			count(func() *exec.Cmd { return e.command("exec", "-i", "box0", "wc", "-c") }, new(float64)),
-		},
-	)
-	compareCalls(b, "1 GiB into `wc -c`", took[0], took[1], 2)
+	// BusyBox's wc looks at every byte, and takes most of the time. That of coreutils only reads.
+	for _, wc := range []struct{ name, path string }{{"BusyBox", "/bin/wc"}, {"coreutils", "/usr/bin/wc"}} {
+		sluice := func() *exec.Cmd { return s.Command("exec", "box0", "-i", "--", wc.path, "-c") }
+		docker := func() *exec.Cmd { return e.command("exec", "-i", "box0", wc.path, "-c") }
+		took := s.takeTurns(
+			3,
+			1,
+			caller{"sluice", count(sluice, &clientPeak)},
+			caller{"`docker exec -i`, local", count(docker, new(float64))},
+		)
+		compareCalls(b, "1 GiB into `wc -c` of "+wc.name, took[0], took[1], 2)
+	}
 	peak := max(clientPeak, memory(s.Hub, residentPeak), memory(s.Agent.Process, residentPeak))
 	figure(b, "1 GiB into `wc -c`: the highest peak of client, hub and agent", peak, "MiB", cpu{}, atMost(100))
 }

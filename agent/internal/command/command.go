@@ -215,12 +215,18 @@ func (c *Command) follow(ctx context.Context, stdout, stderr io.Writer) {
 	}
 }
 
-// awaitExit polls for the end of an adopted command's process.
+// awaitExit waits for the end of an adopted command's process.
 func (c *Command) awaitExit(ctx context.Context) {
-	delays := backoff.Backoff{Min: 10 * time.Millisecond, Max: time.Second / 4}
-	for delays.Wait(ctx) == nil {
+	delays := backoff.Backoff{Min: 10 * time.Millisecond, Max: time.Second}
+	for {
 		exited, err := c.checkProcess(ctx)
 		if exited || container.IsRefusal(err) {
+			return
+		}
+		if c.process != nil {
+			c.process.AwaitExit(ctx)
+		}
+		if delays.Wait(ctx) != nil {
 			return
 		}
 	}

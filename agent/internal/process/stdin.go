@@ -71,7 +71,7 @@ type inputQueue struct {
 	arrived, due chan struct{}
 
 	mu      sync.Mutex
-	pending []live.Input
+	pending live.InputQueue
 	status  copywork.InputStatus
 	// sent is the status that the hub was last told.
 	sent copywork.InputStatus
@@ -115,13 +115,8 @@ func wake(ch chan struct{}) {
 func (q *inputQueue) add(in live.Input) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	last := len(q.pending) - 1
-	switch {
-	case q.status.Closed:
-	case last >= 0 && len(q.pending[last].Data) < chunkSize:
-		q.pending[last].Append(in)
-	default:
-		q.pending = append(q.pending, in)
+	if !q.status.Closed {
+		q.pending.Add(in)
 	}
 	wake(q.arrived)
 }

@@ -11,8 +11,8 @@ import (
 // LiveCalls holds the open live calls of one control stream. It is a mailbox like localLink: the goroutine that sends
 // on the stream empties it, and the goroutine that receives fills each call's buffer.
 //
-// Nothing here grows if the agent stops reading, or sends what it should not. A call has at most one message waiting,
-// and buffers no more than the credit that it has given, and the window of its input.
+// Nothing here grows if the agent stops reading, or sends what it should not. A call buffers no more than the credit
+// that it has given, and the window of its input.
 type LiveCalls struct {
 	// Wake has a value when Take may return something.
 	Wake chan struct{}
@@ -37,7 +37,7 @@ type liveStream struct {
 	offered, closed bool
 	// credit is how much more the agent may send, and unsentCredit is the part of it that the agent has yet to hear of.
 	credit, unsentCredit int64
-	unsentInput          live.Input
+	unsentInput          live.InputQueue
 	hasHead              bool
 	// received is all that has arrived since the last Receive.
 	received live.Reply
@@ -78,11 +78,13 @@ func (c *LiveCalls) Take() (calls []live.Call, controls []live.Control) {
 			s.offered = true
 			calls = append(calls, s.call)
 		}
-		if s.closed || s.unsentCredit > 0 || !s.unsentInput.IsEmpty() {
-			control := live.Control{Work: s.call.Work.ID, Credit: s.unsentCredit, Cancel: s.closed, Input: s.unsentInput}
-			controls = append(controls, control)
+		for _, in := range s.unsentInput {
+			controls = append(controls, live.Control{Work: s.call.Work.ID, Input: in})
+		}
+		s.unsentInput = nil
+		if s.closed || s.unsentCredit > 0 {
+			controls = append(controls, live.Control{Work: s.call.Work.ID, Credit: s.unsentCredit, Cancel: s.closed})
 			s.unsentCredit = 0
-			s.unsentInput = live.Input{}
 		}
 	}
 	clear(c.unsent)
@@ -163,7 +165,7 @@ func (s *liveStream) Send(in live.Input) {
 	if s.ended || s.closed {
 		return
 	}
-	s.unsentInput.Append(in)
+	s.unsentInput.Add(in)
 	s.calls.markUnsent(s)
 }
 

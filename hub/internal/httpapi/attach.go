@@ -31,9 +31,8 @@ type socket struct {
 	conn       *websocket.Conn
 	under      *watchedConn
 	attachment *broker.Attachment
-	// ctx ends with the attachment. The library closes a connection whose context ends, so it gets lingering, which
-	// lasts long enough to tell the caller why.
-	ctx, lingering context.Context
+	// ctx ends with the attachment.
+	ctx context.Context
 	// clientAcks says that the client acknowledges the output. Otherwise the hub does, once it has written it.
 	clientAcks    bool
 	offset, acked int64
@@ -97,10 +96,11 @@ func (h *heldRefusal) Unwrap() http.ResponseWriter { return h.ResponseWriter }
 func (s *socket) serve(outer context.Context) {
 	const farewell = 2 * time.Second
 	ctx, stop := context.WithCancelCause(outer)
+	s.ctx = ctx
+	// The connection lasts long enough to tell the caller why the attachment has ended.
 	lingering, stopLingering := backoff.Outlive(ctx, farewell)
 	defer stopLingering()
-	s.ctx = ctx
-	s.lingering = lingering
+	context.AfterFunc(lingering, func() { _ = s.under.Close() })
 	s.conn.SetReadLimit(-1) // Input is read in pieces, and readControl has a limit of its own.
 	var receiving sync.WaitGroup
 	receiving.Go(func() { stop(s.receive()) })
@@ -167,7 +167,7 @@ func (s *socket) sendEvent(event wire.AttachEvent) error {
 
 func (s *socket) send(kind websocket.MessageType, message []byte) error {
 	s.under.Expect(len(message))
-	if s.conn.Write(s.lingering, kind, message) != nil {
+	if s.conn.Write(context.Background(), kind, message) != nil {
 		return broker.ErrCallerGone
 	}
 	return nil
@@ -176,7 +176,7 @@ func (s *socket) send(kind websocket.MessageType, message []byte) error {
 // receive applies the caller's messages until one fails, or the connection does.
 func (s *socket) receive() error {
 	for {
-		kind, message, err := s.conn.Reader(s.lingering)
+		kind, message, err := s.conn.Reader(context.Background())
 		switch {
 		case err != nil:
 			err = explainRead(err)

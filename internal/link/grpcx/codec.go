@@ -53,7 +53,7 @@ func newDataCodec() dataCodec {
 func (c dataCodec) Marshal(value any) (mem.BufferSlice, error) {
 	data, ok := value.(Data)
 	if !ok {
-		return c.CodecV2.Marshal(value)
+		return c.marshalMessage(value)
 	}
 	header := protowire.AppendTag(nil, dataField, protowire.BytesType)
 	header = protowire.AppendVarint(header, uint64(len(data)))
@@ -63,7 +63,7 @@ func (c dataCodec) Marshal(value any) (mem.BufferSlice, error) {
 func (c dataCodec) Unmarshal(wire mem.BufferSlice, into any) error {
 	received, ok := into.(*Received)
 	if !ok {
-		return c.CodecV2.Unmarshal(wire, into)
+		return c.unmarshalMessage(wire, into)
 	}
 	headerSize, ok := dataHeaderSize(wire)
 	if !ok {
