@@ -11,11 +11,13 @@ import (
 	"net"
 	"net/http"
 	"os/exec"
+	"path"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"example.com/sluice/client"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/test/internal/rig"
@@ -159,6 +161,12 @@ func TestBehindNginxAsTheGuideSays(t *testing.T) {
 	t.Parallel()
 	c, sluice, log := behindNginx(t, func(site string) string { return site })
 	roundTrips(c, sluice, testkit.NoiseString(4, 3<<20))
+
+	// A folder runs nothing, so the WebSocket of this process brings only its receipt.
+	process := c.submit(`{"sandbox":"box","request":{"kind":"process","path":"/","command":{"args":["true"]}}}`)
+	config := client.Config{URL: c.URL, Key: c.secret, CA: c.Config.CA}
+	attached, _ := c.Client(config).Attach(t.Context(), path.Base(process), client.Attachment{})
+	rig.Equal(t, "the state that a WebSocket brings", attached.State, copywork.StateFailed)
 
 	streamed := c.ticket("in", "/streamed")
 	body, answer := c.begin("PUT " + streamed.Link)

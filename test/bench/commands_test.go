@@ -84,8 +84,8 @@ func BenchmarkCommandStart(b *testing.B) {
 		caller{"`true`, interactive", run(true)},
 	)
 	for _, sluice := range took[1:] {
-		compareCalls(b, sluice.name, sluice, took[0], 0)
-		figure(
+		commandTable.compareCalls(b, sluice.name, sluice, took[0], 0)
+		commandFigureTable.figure(
 			b,
 			sluice.name+": time beyond the engine's API",
 			milliseconds(sluice.median-took[0].median),
@@ -131,9 +131,9 @@ func BenchmarkCommandKeystroke(b *testing.B) {
 		caller{"`ssh` to the host", typist(b, ssh(echoScript))},
 		caller{"`ssh`, then `docker exec -it`", typist(b, ssh(dockerExec))},
 		caller{"`docker exec -it`, local", typist(b, e.command("exec", "-it", "box0", "sh", "-c", echoScript))})
-	compareCalls(b, "A keystroke's echo", took[0], took[1], 2)
-	compareCalls(b, "A keystroke's echo", took[0], took[2], 0)
-	compareCalls(b, "A keystroke's echo", took[0], took[3], 0)
+	commandTable.compareCalls(b, "A keystroke's echo", took[0], took[1], 2)
+	commandTable.compareCalls(b, "A keystroke's echo", took[0], took[2], 0)
+	commandTable.compareCalls(b, "A keystroke's echo", took[0], took[3], 0)
 }
 
 func BenchmarkCommandInput(b *testing.B) {
@@ -165,10 +165,17 @@ func BenchmarkCommandInput(b *testing.B) {
 			caller{"sluice", count(sluice, &clientPeak)},
 			caller{"`docker exec -i`, local", count(docker, new(float64))},
 		)
-		compareCalls(b, "1 GiB into `wc -c` of "+wc.name, took[0], took[1], 2)
+		commandTable.compareCalls(b, "1 GiB into `wc -c` of "+wc.name, took[0], took[1], 2)
 	}
 	peak := max(clientPeak, memory(s.Hub, residentPeak), memory(s.Agent.Process, residentPeak))
-	figure(b, "1 GiB into `wc -c`: the highest peak of client, hub and agent", peak, "MiB", cpu{}, atMost(100))
+	commandFigureTable.figure(
+		b,
+		"1 GiB into `wc -c`: the highest peak of client, hub and agent",
+		peak,
+		"MiB",
+		cpu{},
+		atMost(100),
+	)
 }
 
 func BenchmarkCommandsIdle(b *testing.B) {
@@ -184,7 +191,7 @@ func BenchmarkCommandsIdle(b *testing.B) {
 	}
 	report := func(what string) {
 		used := s.measure(func() { time.Sleep(10 * time.Second) })
-		figure(
+		commandFigureTable.figure(
 			b,
 			what+": the agent's peak, and the CPU of 10 s",
 			memory(s.Agent.Process, residentPeak),

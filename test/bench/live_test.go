@@ -72,7 +72,7 @@ func medianOf(times []time.Duration) time.Duration {
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
 
 // compareCalls reports Sluice's time over that of a peer. target is 0 if there is none.
-func compareCalls(b *testing.B, work string, sluice, peer timing, target float64) {
+func (t *table) compareCalls(b *testing.B, work string, sluice, peer timing, target float64) {
 	ratio := float64(sluice.median) / float64(peer.median)
 	var verdict string
 	if target > 0 {
@@ -81,7 +81,7 @@ func compareCalls(b *testing.B, work string, sluice, peer timing, target float64
 	}
 	b.ReportMetric(0, "ns/op")
 	inMilliseconds := cpu{client: 1000 * sluice.client, hub: 1000 * sluice.hub, agent: 1000 * sluice.agent}
-	liveTable.add(work, number(milliseconds(sluice.median)), inMilliseconds.String(),
+	t.add(work, number(milliseconds(sluice.median)), inMilliseconds.String(),
 		peer.name, number(milliseconds(peer.median)), number(ratio), verdict)
 }
 
@@ -113,8 +113,8 @@ func BenchmarkLiveStat(b *testing.B) {
 			testkit.Must(b, errors.Join(err, resp.Body.Close()))
 			rig.Equal(b, "the status", resp.StatusCode, http.StatusNotFound)
 		}})
-	compareCalls(b, "stat", took[0], took[1], 2)
-	compareCalls(b, "A request that the hub answers alone, with 404", took[2], took[1], 0)
+	liveTable.compareCalls(b, "stat", took[0], took[1], 2)
+	liveTable.compareCalls(b, "A request that the hub answers alone, with 404", took[2], took[1], 0)
 }
 
 func BenchmarkLiveRead(b *testing.B) {
@@ -150,8 +150,8 @@ func BenchmarkLiveRead(b *testing.B) {
 			_, err = io.ReadFull(file, got)
 			check(got, errors.Join(err, file.Close()))
 		}})
-	compareCalls(b, "Read 4 KiB", took[0], took[2], 0.7)
-	compareCalls(b, "4 KiB from the end of 10 GiB", took[1], took[0], 2)
+	liveTable.compareCalls(b, "Read 4 KiB", took[0], took[2], 0.7)
+	liveTable.compareCalls(b, "4 KiB from the end of 10 GiB", took[1], took[0], 2)
 }
 
 // BenchmarkLiveCrowd runs for long enough that the hub is also deleting old receipts.
@@ -195,8 +195,8 @@ func BenchmarkLiveSearch(b *testing.B) {
 		overSSH("grep", "-rnIF"),
 		overSSH("rg", "-uu", "-nF"))
 	const work = "A literal search of Go's source tree"
-	compareCalls(b, work, took[0], took[1], 1)
-	compareCalls(b, work, took[0], took[2], 0)
+	liveTable.compareCalls(b, work, took[0], took[1], 1)
+	liveTable.compareCalls(b, work, took[0], took[2], 0)
 }
 
 func BenchmarkLiveWatch(b *testing.B) {

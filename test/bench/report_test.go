@@ -26,7 +26,9 @@ var (
 		title:   "Live calls",
 		columns: "Work | Sluice, ms | CPU ms: client, hub, agent | Peer | Peer, ms | Ratio | Target",
 	}
-	hostileTable = &table{
+	commandTable       = &table{title: "Commands", columns: liveTable.columns}
+	commandFigureTable = &table{title: "Commands, further figures", columns: figureTable.columns}
+	hostileTable       = &table{
 		title:   "Live calls on a hostile tree",
 		columns: "Command | Callers | Ends with | Seconds | The agent's peak so far, MiB | Target",
 	}
@@ -50,7 +52,7 @@ var measured = map[raced]float64{}
 
 func TestMain(m *testing.M) {
 	code := m.Run()
-	for _, t := range []*table{targetTable, contextTable, liveTable, hostileTable, figureTable, floorTable} {
+	for _, t := range []*table{targetTable, contextTable, liveTable, commandTable, commandFigureTable, hostileTable, figureTable, floorTable} {
 		if len(t.rows) > 0 {
 			rule := strings.Repeat("|---", strings.Count(t.columns, "|")+1)
 			fmt.Printf("\n## %s\n\n| %s |\n%s|\n%s\n", t.title, t.columns, rule, strings.Join(t.rows, "\n"))
@@ -96,9 +98,13 @@ func (t bound) judge(got float64) string {
 
 // figure reports a result that has no peer.
 func figure(b *testing.B, measure string, got float64, unit string, used cpu, target bound) {
+	figureTable.figure(b, measure, got, unit, used, target)
+}
+
+func (t *table) figure(b *testing.B, measure string, got float64, unit string, used cpu, target bound) {
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(got, strings.ReplaceAll(unit, " ", "-"))
-	figureTable.add(measure, number(got)+" "+unit, used.String(), target.judge(got))
+	t.add(measure, number(got)+" "+unit, used.String(), target.judge(got))
 }
 
 // compare reports Sluice's time over that of a peer. target is 0 if there is none.

@@ -83,6 +83,9 @@ func TestTheFirstAgentServesItsRoutesAndRefusesTheRest(t *testing.T) {
 			t.Errorf("%q gives %s", request, problem)
 		}
 	}
+	for _, option := range []string{`"user":"app"`, `"grace":"1s"`, `"stdin":"a"`, `"background":true`} {
+		rig.Contains(t, s.do(422, "POST"+box+"/exec", `{"args":["true"],`+option+`}`).body, "Upgrade sluice-agent")
+	}
 }
 
 // readsAsEver makes the reads of the first release with today's command and client.
@@ -130,6 +133,9 @@ func TestTheFirstHubServesTodaysClientAndRefusesWhatIsNew(t *testing.T) {
 			exit = 2 // For grep, 1 means that nothing has matched.
 		}
 		s.sluice(strings.Fields(command)...).Fails(exit, copywork.Unsupported, "Upgrade the hub")
+	}
+	for _, flag := range []string{"-i", "-t", "--user=app", "--grace=1s", "--background"} {
+		s.sluice("exec", "box", flag, "--", "true").Fails(125, copywork.Unsupported)
 	}
 	c := s.Client(s.Config)
 	file := client.Remote{Sandbox: "box", Path: "/dir/f"}

@@ -5,6 +5,7 @@ package containers
 import (
 	"testing"
 
+	"example.com/sluice/copywork"
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/internal/tree/treetest"
 	"example.com/sluice/test/internal/manual"
@@ -42,6 +43,26 @@ func TestTheManualsJobsRun(t *testing.T) {
 
 		b.sh(`mkdir /work; printf '#!/bin/sh\necho $1 $PWD $TOKEN' >/bin/make; chmod +x /bin/make`)
 		testkit.WriteFile(t, s.Path("secrets.env"), "TOKEN=secret\n")
-		rig.Equal(t, "what make sees", types(manual.Block(t, "docs/containers.md", "make test")), "test /work secret\n")
+		rig.Equal(t, "what make sees", types(manual.Block(t, "docs/running.md", "make test")), "test /work secret\n")
+	}, docker)
+}
+
+func TestTheManualsCommandsRunOnADevHub(t *testing.T) {
+	each(t, func(t *testing.T, e *engine) {
+		dir := testkit.TempDir(t)
+		serve := manual.Adapt(t, manual.Block(t, "docs/running.md", "sluice-hub dev"), "/run/docker.sock", e.socket())
+		dev := rig.Launch(t, rig.Shell(t, dir, "exec "+serve))
+		testkit.Eventually(t, "it is ready", func() bool { return rig.Exists(dir + "/try/client.toml") })
+		rig.Contains(t, dev.Stdout(), "exec NAME -t -- sh")
+		cmd := rig.Shell(
+			t,
+			dir,
+			manual.Adapt(t, manual.Block(t, "docs/running.md", "docker run"), "busybox", "--network none busy"),
+		)
+		cmd.Env = append(cmd.Env, e.clientEnv()...)
+		rig.Contains(t, rig.Run(t, cmd).OK().Stdout, "\n6\n", "running  root", "it exited 143")
+		e.do(t, "rm", "--force", "shell-1")
+		rig.Run(t, rig.Program(t, "sluice-hub", nil, "dev", "--dir", dir, "--docker", dir+"/absent")).
+			Fails(1, copywork.InvalidRequest, "socket")
 	}, docker)
 }
