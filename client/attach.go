@@ -158,11 +158,9 @@ func (s *attachSession) dial(ctx context.Context, inputOffset int64) (*websocket
 		HTTPClient: s.http,
 		HTTPHeader: http.Header{"Authorization": {"Bearer " + s.key.Reveal()}},
 	}
-	conn, resp, err := websocket.Dial(
-		httptrace.WithClientTrace(ctx, trace),
-		s.url+s.path+"?"+query.Encode(),
-		options,
-	) //nolint:bodyclose // The library does.
+	traced := httptrace.WithClientTrace(ctx, trace)
+	target := s.url + s.path + "?" + query.Encode()
+	conn, resp, err := websocket.Dial(traced, target, options) //nolint:bodyclose // The library closes it.
 	switch {
 	case err == nil:
 		conn.SetReadLimit(maxReply)

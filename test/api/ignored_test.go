@@ -189,7 +189,7 @@ func (r probedRoute) bodyProbes() []probe {
 // probedRoutes also returns the names of all query parameters, and of one that no route has.
 func (h *hub) probedRoutes(c caller) (routes []probedRoute, params []string) {
 	names := map[string]bool{"nosuch": true}
-	for _, row := range accessTable(c, c, c) {
+	for _, row := range accessTable(c, c, c, c) {
 		method, path, _ := strings.Cut(row.route, " ")
 		item := h.document.Paths.Value(path)
 		if item == nil {

@@ -125,11 +125,9 @@ func (s fixture) attach(id string) *socket {
 		HTTPHeader: http.Header{"Authorization": {"Bearer " + s.Config.Key}},
 	}
 	var err error
-	sock.Conn, _, err = websocket.Dial(
-		httptrace.WithClientTrace(s.T.Context(), trace),
-		s.URL+"/v1/work/"+id+"/attach",
-		options,
-	) //nolint:bodyclose // The library does.
+	traced := httptrace.WithClientTrace(s.T.Context(), trace)
+	target := s.URL + "/v1/work/" + id + "/attach"
+	sock.Conn, _, err = websocket.Dial(traced, target, options) //nolint:bodyclose // The library closes it.
 	testkit.Must(s.T, err)
 	s.T.Cleanup(func() { _ = sock.CloseNow() })
 	sock.SetReadLimit(-1)

@@ -117,7 +117,7 @@ func newCommand(target Target, spec copywork.Command, record Record, exec contai
 	}
 }
 
-// ErrLetGo, as the cause of the end of Run's context, leaves the command running.
+// ErrLetGo leaves the command running, if it is the cause with which Run's context ends.
 var ErrLetGo = errors.New("the command was left running")
 
 var errTimedOut = errors.New("the command timed out")

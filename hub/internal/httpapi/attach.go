@@ -209,7 +209,7 @@ func (s *socket) readInput(message io.Reader) error {
 	for size := 0; ; {
 		n, readErr := message.Read(buf[size:])
 		size += n
-		if readErr != nil && readErr != io.EOF { //nolint:errorlint // A cut connection gives a wrapped io.EOF.
+		if readErr != nil && readErr != io.EOF { // A cut connection gives a wrapped io.EOF.
 			return explainRead(readErr)
 		}
 		if readErr == nil && size < len(buf) {

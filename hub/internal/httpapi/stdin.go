@@ -25,13 +25,13 @@ func (a *API) sendInput(c *call, w work.Work, _ sendInputRoute) error {
 	if err := broker.CheckTakesInput(w); err != nil {
 		return err
 	}
-	if !w.Open() {
-		return broker.ErrEnded
-	}
 	if err := c.verifyInputFirst(); err != nil {
 		return err
 	}
 	return a.withAttachment(c, w, target, func(attachment *broker.Attachment) error {
+		if !w.Open() {
+			return broker.ErrEnded
+		}
 		status, err := c.passInput(attachment, target.InputOffset, eof)
 		if err != nil {
 			return err
