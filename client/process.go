@@ -89,7 +89,13 @@ func (c *Client) execProcess(ctx context.Context, dir Remote, cmd Command, opts 
 		Stdout:  cmd.Stdout,
 		Stderr:  cmd.Stderr,
 		Resizes: cmd.Resizes,
-		OnGap:   cmd.OnGap,
+	}
+	var lost int64
+	attachment.OnGap = func(gap copywork.Gap) {
+		lost += gap.Bytes
+		if cmd.OnGap != nil {
+			cmd.OnGap(gap)
+		}
 	}
 	ended, err := c.attach(ctx, r.ID, name, attachment)
 	switch {
@@ -97,6 +103,10 @@ func (c *Client) execProcess(ctx context.Context, dir Remote, cmd Command, opts 
 		return c.detach(ctx, r)
 	case err != nil:
 		return c.abort(ctx, r, err)
+	case lost > 0 && cmd.Terminal == nil && ended.Error == nil && ended.Exit != nil:
+		const message = "the command ran, and exited %d, but %d bytes of its output were no longer kept"
+		return ended, copywork.Errorf(copywork.Partial, message, ended.Exit.Code, lost).
+			WithRemedy("Another caller has read them, or has moved the command to the background.")
 	}
 	return ended, ended.Err()
 }

@@ -30,14 +30,14 @@ func setVersion(tx *bolt.Tx, version int) error {
 // raiseVersion gives the file the version that req needs.
 func raiseVersion(tx *bolt.Tx, req copywork.Request) error {
 	filtersMore := req.Selection.MaxDepth != 0 || req.Selection.GitIgnore
-	if req.FollowLinks || !req.Condition.IsZero() || filtersMore || isLaterCommand(req) {
+	if req.FollowLinks || !req.Condition.IsZero() || filtersMore || commandNeedsVersion2(req) {
 		return setVersion(tx, latestVersion)
 	}
 	return nil
 }
 
-// isLaterCommand reports whether req runs a command in a way that version 1 cannot describe.
-func isLaterCommand(req copywork.Request) bool {
+// commandNeedsVersion2 reports whether req runs a command in a way that version 1 cannot describe.
+func commandNeedsVersion2(req copywork.Request) bool {
 	c := req.Command
 	return c != nil && (op.Of(req.Kind).Attachable || c.User != "" || c.Grace != 0 || c.SealedStdin != nil)
 }

@@ -33,6 +33,8 @@ type Offer struct {
 	Staged bool
 	// Cancel asks the agent to cancel the work.
 	Cancel bool
+	// SkipGrace asks the agent to kill a canceled command at once.
+	SkipGrace bool
 	// Background says that the work is a process that needs no caller.
 	Background bool
 	// Inline is the work's input, if that is small enough to travel with the offer.
@@ -48,6 +50,7 @@ func (o Offer) Encode() *linkpb.Offer {
 		Staged:     o.Staged,
 		Cancel:     o.Cancel,
 		Background: o.Background,
+		SkipGrace:  o.SkipGrace,
 		Inline:     encodeBlob(o.Inline),
 	}
 }
@@ -64,6 +67,7 @@ func DecodeOffer(in *linkpb.Offer) (Offer, error) {
 		Staged:     in.GetStaged(),
 		Cancel:     in.GetCancel(),
 		Background: in.GetBackground(),
+		SkipGrace:  in.GetSkipGrace(),
 		Inline:     inline,
 	}
 	return offer, errors.Join(workErr, inlineErr)

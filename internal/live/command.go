@@ -15,8 +15,8 @@ const (
 	InitialInputWindow = 64 << 10
 	// MaxInputWindow is the most that the window grows to.
 	MaxInputWindow = 1 << 20
-	// AckEvery is how much output a client may read before it must acknowledge it. The smallest buffer that can be full
-	// has more than this in its last chunk, so a client that has read all of it always frees the chunk before.
+	// AckEvery is how much output a client may read before it must acknowledge it. A full chunk of an agent's buffer
+	// holds at least 6 KiB of output. So a client that has read a full buffer has acknowledged all but its last chunk.
 	AckEvery = 4 << 10
 )
 
@@ -48,8 +48,8 @@ const (
 	OutputSoFar
 	// FollowOutput goes on until the command ends.
 	FollowOutput
-	// HoldOutput follows too, and acknowledges what it has read. A foreground command waits for the first such client.
-	HoldOutput
+	// AcknowledgedOutput follows too, and acknowledges what it has read. A foreground command waits for one such client.
+	AcknowledgedOutput
 )
 
 // Input is what a caller sends on an attachment.

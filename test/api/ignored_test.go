@@ -300,7 +300,7 @@ func matchedDownloads(c caller) {
 }
 
 func fieldsOfEachKind(c caller) {
-	const all, edits = "in out stat list remove mkdir move exec index sync_in sync_out", " remove mkdir move"
+	const all, edits = "in out stat list remove mkdir move exec process index sync_in sync_out", " remove mkdir move"
 	takenBy := map[string]string{
 		`"to":"/other"`:                                              "move",
 		`"recursive":true`:                                           all,

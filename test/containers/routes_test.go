@@ -22,8 +22,13 @@ import (
 // ask makes a request of the API as the admin, and checks its status. request is a method, a space and a path.
 func (s fixture) ask(status int, request, body string, headers ...string) string {
 	s.T.Helper()
+	return s.askWith(status, request, strings.NewReader(body), headers...)
+}
+
+func (s fixture) askWith(status int, request string, body io.Reader, headers ...string) string {
+	s.T.Helper()
 	method, path, _ := strings.Cut(request, " ")
-	req, err := http.NewRequestWithContext(s.T.Context(), method, s.URL+path, strings.NewReader(body))
+	req, err := http.NewRequestWithContext(s.T.Context(), method, s.URL+path, body)
 	testkit.Must(s.T, err)
 	req.Header.Set("Authorization", "Bearer "+s.Config.Key)
 	for _, header := range headers {
@@ -106,7 +111,10 @@ func TestTheRoutesOfCommands(t *testing.T) {
 
 		work = start(`{"args":["sh","-c","cat; exec sleep 991"],"background":true,"interactive":true}`)
 		s.ask(200, "POST "+work+"/input?eof=true", testkit.NoiseString(1, 3<<20))
-		rig.Contains(t, s.ask(409, "POST "+work+"/input", "late"), "input is closed", "0 of the 4 bytes")
+		rig.Contains(t, s.ask(409, "POST "+work+"/input", "late"), "input is closed", "only 0 bytes")
+
+		work = start(`{"args":["head","-c","5"],"background":true,"interactive":true}`)
+		rig.Contains(t, s.askWith(409, "POST "+work+"/input", new(endless)), "has ended")
 	}, docker)
 }
 

@@ -86,7 +86,9 @@ func TestCommandsBelongToTheirKey(t *testing.T) {
 	each(t, func(t *testing.T, e *engine) {
 		s, b := serve(t, e.source(true)), e.run(t, "")
 		key, other := s.NewKey("exec"), s.NewKey("exec")
-		id := s.SluiceAs(key, script(b, "echo ready; exec sleep 981", "--background", "-i")...).OK().Line()
+		id := s.SluiceAs(key, script(b, "trap '' TERM; echo ready; exec sleep 981", "--background", "-i", "--grace", "1h")...).
+			OK().
+			Line()
 		rig.Equal(t, "another key's list", s.SluiceAs(other, "ps", "--json", b.name).OK().Line(), "[]")
 		s.SluiceAs(other, "logs", id).Fails(1, copywork.NotFound)
 		s.SluiceAs(other, "kill", id).Fails(1, copywork.NotFound)

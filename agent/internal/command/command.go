@@ -33,8 +33,8 @@ type Target struct {
 	CallWithTimeout func(ctx context.Context, call func(context.Context) (int, error)) (int, error)
 	// ExplainRefusal returns the error for a command that the engine has refused to start.
 	ExplainRefusal func(ctx context.Context, refusal error) error
-	// Stopping is closed when the agent stops, which ends any grace at once.
-	Stopping <-chan struct{}
+	// SkipsGrace reports whether any grace is to end at once.
+	SkipsGrace func() bool
 }
 
 // Record is what a later run of the agent needs in order to find a command again. The agent's queue keeps its JSON.

@@ -10,8 +10,8 @@ import (
 	"example.com/sluice/internal/backoff"
 )
 
-// AwaitStart reports whether the command's process was seen to exist. It returns false if ctx or the command's output
-// ends before that.
+// AwaitStart reports whether the command is known to have started: the engine has named its process, or the output is
+// longer than an engine's complaint would be. It returns false if ctx or the output ends before that.
 func (c *Command) AwaitStart(ctx context.Context) bool {
 	return c.awaitPid(ctx, c.opening.overflowed.Load) != 0 || c.opening.overflowed.Load()
 }

@@ -22,7 +22,7 @@ func (c *Command) terminate(ctx context.Context) (obeyed bool) {
 	defer cancel()
 	signal := syscall.SIGTERM
 	delays := backoff.Backoff{Min: 5 * time.Millisecond, Max: time.Second / 4}
-	for ctx.Err() == nil && !isClosed(c.target.Stopping) {
+	for ctx.Err() == nil && !c.target.SkipsGrace() {
 		if pid, pastStart, _ := c.runningPid(ctx); pastStart {
 			toSend := signal
 			alive, err := c.inTree(ctx, func() (int, error) { return c.tree.signalAll(pid, toSend) })

@@ -21,11 +21,13 @@ type Call interface {
 }
 
 // The hub slows an agent that sends very many small messages, and with it all of that agent's work. So output that
-// trickles is gathered, except for the answer to a key.
+// trickles is gathered, except for a keystroke's echo.
 const (
 	smallReply      = 8 << 10
 	smallReplyEvery = 10 * time.Millisecond
 	smallReplyBurst = 4
+	// smallRepliesOfHost is the rate for all attachments together, in a second. The hub allows four times as many.
+	smallRepliesOfHost = 2000
 )
 
 // attachment serves one call of the kind attach.
@@ -34,8 +36,9 @@ type attachment struct {
 	target  live.Target
 	call    Call
 	// input is nil unless the call may send input.
-	input    *inputQueue
-	isHolder bool
+	input *inputQueue
+	// acknowledge is nil unless the call acknowledges the output.
+	acknowledge func(offset int64)
 	// gotInput says that input has arrived since the last reply.
 	gotInput atomic.Bool
 
@@ -61,12 +64,10 @@ func (t *Table) Attach(ctx context.Context, target live.Target, call Call) error
 	switch target.Output {
 	case live.OutputSoFar:
 		a.stop = p.Output.Size()
-	case live.HoldOutput:
-		if leave := p.hold(target.Client); leave != nil {
-			defer leave()
-			a.isHolder = true
-			p.Output.acknowledge(target.Offset)
-		}
+	case live.AcknowledgedOutput:
+		var leave func()
+		a.acknowledge, leave = p.readers.join(target.Client, target.Offset)
+		defer leave()
 	case live.NoOutput, live.FollowOutput:
 	}
 	if target.SendsInput {
@@ -84,8 +85,8 @@ func (t *Table) Attach(ctx context.Context, target live.Target, call Call) error
 }
 
 func (a *attachment) receive(in live.Input) {
-	if in.Ack > 0 && a.isHolder {
-		a.process.Output.acknowledge(in.Ack)
+	if in.Ack > 0 && a.acknowledge != nil {
+		a.acknowledge(in.Ack)
 	}
 	if in.Resize != nil {
 		a.process.resize(*in.Resize)
@@ -104,8 +105,14 @@ func (a *attachment) serve(ctx context.Context) error {
 	pace := rate.NewLimiter(rate.Every(smallReplyEvery), smallReplyBurst)
 	for {
 		size, more, err := a.writeAvailable()
-		if err != nil || a.offset >= a.stop {
+		if err != nil {
+			// The caller must learn how much of its input a command took before it ended.
+			_, _ = a.call.Write(a.appendStatus(nil))
+			_ = a.call.Flush()
 			return err
+		}
+		if a.offset >= a.stop {
+			return nil
 		}
 		if err := a.call.Flush(); err != nil {
 			return err
@@ -117,7 +124,9 @@ func (a *attachment) serve(ctx context.Context) error {
 			return context.Cause(ctx)
 		}
 		if 0 < size && size < smallReply && !a.gotInput.Swap(false) {
-			_ = pace.Wait(ctx) // If ctx has ended, so does the next flush.
+			// If ctx has ended, so does the next flush.
+			_ = pace.Wait(ctx)
+			_ = a.process.table.smallReplies.Wait(ctx)
 		}
 	}
 }
@@ -130,11 +139,7 @@ func (a *attachment) writeAvailable() (size int, more <-chan struct{}, err error
 			return 0, nil, err
 		}
 		size += len(a.frames)
-		if a.input != nil {
-			if status, changed := a.input.takeStatus(); changed {
-				a.frames = streams.Frame{Kind: streams.Input, Input: status}.Append(a.frames)
-			}
-		}
+		a.frames = a.appendStatus(a.frames)
 		if _, err := a.call.Write(a.frames); err != nil {
 			return 0, nil, err
 		}
@@ -143,6 +148,16 @@ func (a *attachment) writeAvailable() (size int, more <-chan struct{}, err error
 		}
 	}
 	return size, more, nil
+}
+
+// appendStatus appends the status of the input to dst, if it has changed.
+func (a *attachment) appendStatus(dst []byte) []byte {
+	if a.input != nil {
+		if status, changed := a.input.takeStatus(); changed {
+			return streams.Frame{Kind: streams.Input, Input: status}.Append(dst)
+		}
+	}
+	return dst
 }
 
 // nextOutput appends the next frames of the output to dst. It returns a channel to wait on if they are the last so far.

@@ -19,7 +19,7 @@ const (
 	MinBufferBytes = minChunks * chunkSize
 )
 
-// Buffer keeps the latest output of a process. When it is full, it drops its oldest chunk. Until Release is called, it
+// Buffer keeps the latest output of a process. When it is full, it drops its oldest chunk. Until AllowDropping is called, it
 // drops only what has been acknowledged, and makes the writer wait otherwise. It is safe for concurrent use.
 type Buffer struct {
 	maxChunks int
@@ -28,9 +28,9 @@ type Buffer struct {
 	mu     sync.Mutex
 	chunks []chunk
 	loans  []func()
-	// end is the offset after the last byte, and acked the offset up to which the holder has the output.
+	// end is the offset after the last byte, and acked the offset up to which the lead reader has the output.
 	end, acked int64
-	released   bool
+	mayDrop    bool
 	// cutOff says that the output after end is lost.
 	cutOff bool
 	closed bool
@@ -105,7 +105,7 @@ func (b *Buffer) makeRoom() bool {
 	case count > 0 && len(b.chunks[count-1].frames) < chunkSize:
 		return true
 	case count < minChunks, count < b.maxChunks && b.borrowChunk():
-	case b.released || b.acked >= b.chunks[1].start:
+	case b.mayDrop || b.acked >= b.chunks[1].start:
 		reused = b.chunks[0].frames[:0]
 		b.chunks = slices.Delete(b.chunks, 0, 1)
 	default:
@@ -144,8 +144,8 @@ func (b *Buffer) change(edit func()) {
 	b.notify()
 }
 
-// Release lets the buffer drop output that nobody has read, so that its writer never waits again.
-func (b *Buffer) Release() { b.change(func() { b.released = true }) }
+// AllowDropping lets the buffer drop output that nobody has read, so that its writer never waits again.
+func (b *Buffer) AllowDropping() { b.change(func() { b.mayDrop = true }) }
 
 // CutOff records that all further output is lost.
 func (b *Buffer) CutOff() { b.change(func() { b.cutOff = true }) }
@@ -238,9 +238,9 @@ func (b *Buffer) Snapshot() (frames []byte) {
 	return frames
 }
 
-// Restore fills an empty buffer from a snapshot, and releases it. A damaged snapshot is restored up to the damage.
+// Restore fills an empty buffer from a snapshot, and allows dropping. A damaged snapshot is restored up to the damage.
 func (b *Buffer) Restore(snapshot []byte) {
-	b.Release()
+	b.AllowDropping()
 	for len(snapshot) > 0 {
 		frame, rest, err := streams.Cut(snapshot)
 		switch {

@@ -49,7 +49,7 @@ func TestAnyOffsetGivesTheKeptBytesAfterAGap(t *testing.T) {
 	random := rand.New(testkit.Noise(1))
 	const size = 4 * chunkSize
 	b := newBuffer(size, plenty)
-	b.Release()
+	b.AllowDropping()
 	var want written
 	for i := range 400 {
 		piece := testkit.NoiseString(byte(i), 1+random.IntN(1<<random.IntN(17)))
@@ -97,7 +97,7 @@ func TestBuffersShareTheMemoryOfTheirSandbox(t *testing.T) {
 	table := NewTable(Limits{BufferBytes: 1 << 20, TotalBufferBytes: 4 * share})
 	flood := func(id, sandbox string) (_ *Process, chunks int) {
 		p := table.Add(copywork.Work{ID: id, Incarnation: sandbox}, false)
-		p.Output.Release()
+		p.Output.AllowDropping()
 		_, _ = p.Output.Writer(streams.Stdout).Write(make([]byte, 2<<20))
 		return p, len(p.Output.chunks)
 	}

@@ -75,14 +75,16 @@ type inputQueue struct {
 	status  copywork.InputStatus
 	// sent is the status that the hub was last told.
 	sent copywork.InputStatus
-	// window is how far the limit is ahead of the offset. loans pay for it beyond the initial window.
+	// window is how far the limit is ahead of the offset. Beyond the initial window, its memory is
+	// borrowed, and loans has the function that gives each part back.
 	window int64
 	loans  []func()
-	// reminder makes a small change of the status due, unless output has taken it along before.
+	// reminder makes a small change of the status due after delay. A reply with output may have carried it by then.
 	reminder *time.Timer
+	delay    time.Duration
 }
 
-// statusDelay is longer than a terminal takes to echo a key, so that one message has both the echo and the status.
+// statusDelay is longer than a terminal takes to echo a keystroke, so that one message has both the echo and the status.
 const statusDelay = 20 * time.Millisecond
 
 func (p *Process) newInputQueue(target live.Target) (*inputQueue, error) {
@@ -99,6 +101,9 @@ func (p *Process) newInputQueue(target live.Target) (*inputQueue, error) {
 		due:     make(chan struct{}, 1),
 		status:  copywork.InputStatus{Offset: target.InputOffset, Closed: closed},
 		window:  live.InitialInputWindow,
+	}
+	if target.Output != live.NoOutput {
+		q.delay = statusDelay
 	}
 	q.reminder = time.AfterFunc(statusDelay, func() { wake(q.due) })
 	return q, nil
@@ -158,7 +163,7 @@ func (q *inputQueue) advance(n int64, closed bool) {
 		return
 	}
 	if q.status.Offset == q.sent.Offset {
-		q.reminder.Reset(statusDelay)
+		q.reminder.Reset(q.delay)
 	}
 	q.status.Offset += n
 	q.status.Closed = closed

@@ -5,9 +5,11 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/live"
+	"example.com/sluice/internal/streams"
 	"example.com/sluice/internal/testkit"
 )
 
@@ -71,17 +73,46 @@ func TestAForgottenClientCannotGoOn(t *testing.T) {
 	q.close()
 }
 
-func TestOnlyAnAbsentHolderIsReplaced(t *testing.T) {
-	p, _ := newRecorded(nil)
-	leave := p.hold("first")
-	if p.hold("second") != nil {
-		t.Error("a second client has replaced one that is attached")
+// replies is a call that decodes what is flushed to it.
+type replies struct {
+	held   []byte
+	frames chan streams.Frame
+	input  chan func(live.Input)
+}
+
+func (r *replies) Begin(live.Head)                  {}
+func (r *replies) OnInput(receive func(live.Input)) { r.input <- receive }
+
+func (r *replies) Write(p []byte) (int, error) {
+	r.held = append(r.held, p...)
+	return len(p), nil
+}
+
+func (r *replies) Flush() (err error) {
+	for len(r.held) > 0 && err == nil {
+		var frame streams.Frame
+		frame, r.held, err = streams.Cut(r.held)
+		r.frames <- frame
 	}
-	if leave(); p.hold("second") != nil {
-		t.Error("a second client has replaced one that may be connecting again")
-	}
-	p.holder.left = p.holder.left.Add(-2 * takeoverAfter)
-	if p.hold("second") == nil {
-		t.Error("a client that has long gone still holds the output")
-	}
+	return err
+}
+
+func TestTheLastInputIsAcknowledgedAlthoughItEndsTheCommand(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		table := NewTable(Limits{Attachments: 1, SandboxAttachments: 1})
+		p := table.Add(copywork.Work{ID: "w", Request: copywork.Request{Command: &copywork.Command{}}}, true)
+		p.Connect(&recorder{})
+		call := &replies{frames: make(chan streams.Frame, 8), input: make(chan func(live.Input), 1)}
+		go func() {
+			defer close(call.frames)
+			_ = table.Attach(t.Context(), live.Target{Work: "w", Output: live.FollowOutput, SendsInput: true}, call)
+		}()
+		<-call.frames
+		(<-call.input)(live.Input{Data: []byte("quit\n")})
+		synctest.Wait()
+		p.Remove()
+		if last := <-call.frames; last.Input.Offset != 5 {
+			t.Errorf("the last frame is %+v", last)
+		}
+	})
 }

@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"example.com/sluice/agent/internal/permit"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/live"
@@ -38,8 +40,9 @@ type Command interface {
 type Table struct {
 	limits Limits
 	// memory has one permit for each chunkSize bytes.
-	memory      *permit.Pool
-	attachments *permit.Pool
+	memory       *permit.Pool
+	attachments  *permit.Pool
+	smallReplies *rate.Limiter
 
 	mu     sync.Mutex
 	byWork map[string]*Process
@@ -49,16 +52,17 @@ type Table struct {
 func NewTable(limits Limits) *Table {
 	chunks := int(limits.TotalBufferBytes / chunkSize)
 	return &Table{
-		limits:      limits,
-		memory:      permit.NewPool(chunks, chunks/4),
-		attachments: permit.NewPool(limits.Attachments, limits.SandboxAttachments),
-		byWork:      map[string]*Process{},
+		limits:       limits,
+		memory:       permit.NewPool(chunks, chunks/4),
+		attachments:  permit.NewPool(limits.Attachments, limits.SandboxAttachments),
+		smallReplies: rate.NewLimiter(smallRepliesOfHost, smallRepliesOfHost),
+		byWork:       map[string]*Process{},
 	}
 }
 
 // Process is a command in a table.
 type Process struct {
-	// Output holds the command back until [Buffer.Release] is called. An exec, whose output is spooled, leaves it empty.
+	// Output holds the command back until [Buffer.AllowDropping] is called. An exec, whose output is spooled, leaves it empty.
 	Output *Buffer
 
 	table *Table
@@ -67,11 +71,11 @@ type Process struct {
 	connected chan struct{}
 	command   Command
 	stdin     stdin
+	readers   readers
 	// removed is closed by Remove.
 	removed chan struct{}
 
-	mu     sync.Mutex
-	holder holder
+	mu sync.Mutex
 	// signaled has the clients whose signal has been sent.
 	signaled recent[struct{}]
 	// size is a terminal size that is yet to be applied, and resizing says that a goroutine will do so.
@@ -83,6 +87,8 @@ type Process struct {
 func (t *Table) Add(work copywork.Work, takesInput bool) *Process {
 	p := &Process{table: t, work: work, connected: make(chan struct{}), removed: make(chan struct{})}
 	p.Output = newBuffer(t.limits.BufferBytes, p.borrowChunk)
+	p.readers.output = p.Output
+	p.readers.takeoverAfter = 10 * time.Second
 	p.stdin.turn = make(chan struct{}, 1)
 	p.stdin.closed = !takesInput
 	t.mu.Lock()

@@ -44,7 +44,7 @@ func (s *supervision) superviseAdopted(ctx context.Context) {
 	var adopted *command.Command
 	if err == nil {
 		defer s.sandbox.Close()
-		adopted, err = s.sandbox.AdoptCommand(*s.Work.Request.Command, s.plan.Command, s.Agent.Done())
+		adopted, err = s.sandbox.AdoptCommand(*s.Work.Request.Command, s.plan.Command, s.skipsGrace)
 	}
 	switch {
 	case err == nil && s.plan.Background:

@@ -77,7 +77,7 @@ func (r *run) checkWorkdir(ctx context.Context) error {
 
 // runCommand runs a command, and seals its output however it ends. The output may be the only record of what it did.
 func (r *run) runCommand(ctx context.Context, cmd copywork.Command) error {
-	created, err := r.sandbox.CreateCommand(ctx, r.Work.Request.Path, cmd, r.Agent.Done())
+	created, err := r.sandbox.CreateCommand(ctx, r.Work.Request.Path, cmd, r.skipsGrace)
 	if err != nil {
 		return err
 	}
@@ -117,6 +117,9 @@ func (r *run) runCommand(ctx context.Context, cmd copywork.Command) error {
 	}
 	return r.keepOutput(output, sendErr, runErr)
 }
+
+// skipsGrace reports whether a command that is being ended has no time for its grace.
+func (r *run) skipsGrace() bool { return r.Agent.Err() != nil || r.Turn.SkipsGrace() }
 
 // outputGrace is how long a command's output may still be sent after the command was ended.
 const outputGrace = 3 * time.Second

@@ -22,6 +22,8 @@ type Turn interface {
 	Yield(ctx context.Context, wait func() error) (yielded bool, err error)
 	// Started says that a process has started, so that its work can be acknowledged.
 	Started()
+	// SkipsGrace reports whether the hub wants a canceled command killed at once.
+	SkipsGrace() bool
 	// Background returns a channel that is closed once a process needs no caller.
 	Background() <-chan struct{}
 }

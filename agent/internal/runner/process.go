@@ -45,7 +45,7 @@ func (r *run) startProcess(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	created, err := r.sandbox.CreateCommand(ctx, r.Work.Request.Path, cmd, r.Agent.Done())
+	created, err := r.sandbox.CreateCommand(ctx, r.Work.Request.Path, cmd, r.skipsGrace)
 	if err != nil {
 		return err
 	}
@@ -89,14 +89,14 @@ func (s *supervision) supervise(ctx context.Context, cmd *command.Command) {
 		exit, err = cmd.Run(running, output.Writer(streams.Stdout), output.Writer(streams.Stderr))
 	}()
 	if s.plan.Background {
-		output.Release()
+		output.AllowDropping()
 	}
 	if cmd.AwaitStart(ctx) {
 		crash.At("exec.started")
 		s.Turn.Started()
 	}
 	if interrupted := s.awaitEnd(ctx, ended); interrupted {
-		output.Release()
+		output.AllowDropping()
 		if s.plan.Background && errors.Is(context.Cause(ctx), ErrStopped) {
 			stop(command.ErrLetGo)
 		}
@@ -131,7 +131,7 @@ func (s *supervision) awaitEnd(ctx context.Context, ended <-chan struct{}) (inte
 			return true
 		case <-toBackground:
 			s.plan.Background = true
-			s.listed.Output.Release()
+			s.listed.Output.AllowDropping()
 			s.Journal.Amend(s.commitment()) // If this fails, a crash of the agent ends the process.
 		}
 	}

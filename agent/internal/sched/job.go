@@ -25,9 +25,10 @@ type Job struct {
 	inline *blob.Sealed
 
 	// These fields repeat the hub's latest offer. seq, the place in the hub's order, is 0 before the first offer.
-	seq    int64
-	input  link.Input
-	staged bool
+	seq       int64
+	input     link.Input
+	staged    bool
+	skipGrace bool
 	// offered says that the current link has offered the work, so that seq is up to date.
 	offered bool
 	// acknowledge answers the latest offer. It must not be called before the work is in the queue.

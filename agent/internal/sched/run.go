@@ -60,6 +60,13 @@ func (r *Run) Started() {
 	}
 }
 
+// SkipsGrace implements [runner.Turn].
+func (r *Run) SkipsGrace() bool {
+	r.scheduler.mu.Lock()
+	defer r.scheduler.mu.Unlock()
+	return r.Job.skipGrace
+}
+
 // Background implements [runner.Turn].
 func (r *Run) Background() <-chan struct{} { return r.Job.background }
 

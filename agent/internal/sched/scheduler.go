@@ -174,6 +174,7 @@ func (s *Scheduler) Update(offer link.Offer, acknowledge func(copywork.Work)) {
 		j.seq = offer.Seq
 		j.input = offer.Input
 		j.staged = offer.Staged
+		j.skipGrace = offer.SkipGrace
 		j.offered = true
 		j.acknowledge = acknowledge
 		if offer.Cancel {

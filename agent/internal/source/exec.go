@@ -47,27 +47,27 @@ func (s *Sandbox) CheckUser(user string) error {
 }
 
 // CreateCommand has the engine prepare a command. Nothing runs yet. The sandbox must pass CanExec, and must stay open
-// until the command has run. stopping is that of [command.Target].
+// until the command has run. skipsGrace is that of [command.Target].
 func (s *Sandbox) CreateCommand(
-	ctx context.Context, workdir copywork.Path, cmd copywork.Command, stopping <-chan struct{},
+	ctx context.Context, workdir copywork.Path, cmd copywork.Command, skipsGrace func() bool,
 ) (*command.Command, error) {
 	if err := checkUTF8(workdir, cmd); err != nil {
 		return nil, err
 	}
-	return command.Create(ctx, s.commandTarget(stopping), workdir, cmd)
+	return command.Create(ctx, s.commandTarget(skipsGrace), workdir, cmd)
 }
 
 // AdoptCommand finds a command that an earlier run of the agent has started.
 func (s *Sandbox) AdoptCommand(
-	cmd copywork.Command, record command.Record, stopping <-chan struct{},
+	cmd copywork.Command, record command.Record, skipsGrace func() bool,
 ) (*command.Command, error) {
 	if s.container == nil || s.container.pinned.Process == nil {
 		return nil, copywork.Errorf(copywork.NotRunning, "the container %s has stopped", s.Name)
 	}
-	return command.Adopt(s.commandTarget(stopping), cmd, record), nil
+	return command.Adopt(s.commandTarget(skipsGrace), cmd, record), nil
 }
 
-func (s *Sandbox) commandTarget(stopping <-chan struct{}) command.Target {
+func (s *Sandbox) commandTarget(skipsGrace func() bool) command.Target {
 	return command.Target{
 		Info:   s.container.Info,
 		Engine: s.container.Engine,
@@ -76,7 +76,7 @@ func (s *Sandbox) commandTarget(stopping <-chan struct{}) command.Target {
 			return callWithTimeout(ctx, s.limiter, s.callKey, call, nil)
 		},
 		ExplainRefusal: s.errNotStarted,
-		Stopping:       stopping,
+		SkipsGrace:     skipsGrace,
 	}
 }
 

@@ -35,8 +35,9 @@ type Attachment struct {
 	decoder streams.Decoder
 	read    *LiveRead
 	stored  *OutputReader
-	// offset is that of the next frame for the caller, and position that of the next frame from the decoder.
-	offset, position int64
+	// offset is how far the caller has the output, and decoded how far the decoder has come. The stored output is
+	// decoded from its start, so decoded is then behind at first.
+	offset, decoded int64
 	// storedLeft is how many more bytes of the stored output are read.
 	storedLeft int64
 	toldCutOff bool
@@ -52,15 +53,15 @@ func (b *Broker) Attach(
 		return nil, err
 	}
 	a := &Attachment{
-		Work:     w,
-		Input:    newInputSender(ctx, w, target),
-		broker:   b,
-		call:     call,
-		target:   target,
-		ctx:      ctx,
-		cancel:   cancel,
-		offset:   target.Offset,
-		position: target.Offset,
+		Work:    w,
+		Input:   newInputSender(ctx, w, target),
+		broker:  b,
+		call:    call,
+		target:  target,
+		ctx:     ctx,
+		cancel:  cancel,
+		offset:  target.Offset,
+		decoded: target.Offset,
 	}
 	a.step = a.openStored
 	if w.Op().Attachable {
@@ -85,14 +86,14 @@ func (a *Attachment) Next(ctx context.Context) (streams.Frame, error) {
 				return frame, err
 			}
 			a.decoder.Feed(piece)
-		} else if frame, isNews := a.sift(frame); isNews {
+		} else if frame, hasAny := a.unseenPart(frame); hasAny {
 			return frame, nil
 		}
 	}
 }
 
-// sift returns the part of a frame that the caller has not had.
-func (a *Attachment) sift(frame streams.Frame) (_ streams.Frame, isNews bool) {
+// unseenPart returns the part of a frame that the caller has not had.
+func (a *Attachment) unseenPart(frame streams.Frame) (_ streams.Frame, hasAny bool) {
 	if frame.Kind == streams.Input {
 		if a.stored != nil {
 			return frame, false
@@ -101,16 +102,16 @@ func (a *Attachment) sift(frame streams.Frame) (_ streams.Frame, isNews bool) {
 		return frame, true
 	}
 	if frame.Size() == 0 {
-		isNews = !a.toldCutOff
+		hasAny = !a.toldCutOff
 		a.toldCutOff = true
-		return frame, isNews
+		return frame, hasAny
 	}
-	seen := a.offset - a.position
-	a.position += frame.Size()
-	if a.position <= a.offset {
+	seen := a.offset - a.decoded
+	a.decoded += frame.Size()
+	if a.decoded <= a.offset {
 		return frame, false
 	}
-	a.offset = a.position
+	a.offset = a.decoded
 	return frame.Skip(seen), true
 }
 
@@ -187,7 +188,7 @@ func (a *Attachment) openStored(ctx context.Context) (_ []byte, err error) {
 	if a.stored, err = a.broker.ReadOutput(ctx, a.Work, "", 0); err != nil {
 		return nil, a.leaveStored(ctx, err)
 	}
-	a.position = 0
+	a.decoded = 0
 	a.step = a.readStored
 	return nil, nil
 }
@@ -215,8 +216,8 @@ func (a *Attachment) leaveStored(ctx context.Context, err error) error {
 	}
 	a.Work = w
 	switch {
-	case errors.Is(err, io.EOF) && a.position < a.offset && !a.toldCutOff:
-		return streams.ErrPastEnd(a.offset, a.position)
+	case errors.Is(err, io.EOF) && a.decoded < a.offset && !a.toldCutOff:
+		return streams.ErrPastEnd(a.offset, a.decoded)
 	case errors.Is(err, io.EOF):
 		return cmp.Or(a.decoder.Close(), io.EOF)
 	case w.Open() || w.Blob != nil:

@@ -201,7 +201,7 @@ func (b *Broker) change(
 		b.delivered.forget(id)
 	}
 	switch {
-	case (w.Cancel != before.Cancel || w.Detached != before.Detached) && w.Seq > 0:
+	case (w.Cancel != before.Cancel || w.SkipGrace != before.SkipGrace || w.Detached != before.Detached) && w.Seq > 0:
 		b.Fleet.Notify(w.Provider, id)
 	case w.Seq != before.Seq:
 		b.Fleet.Notify(w.Provider, "")

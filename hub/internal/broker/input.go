@@ -2,7 +2,9 @@ package broker
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"sync"
 
 	"example.com/sluice/copywork"
@@ -12,7 +14,7 @@ import (
 )
 
 // InputSender passes a caller's input to a process, within the window that the agent and the hub's budget allow. Its
-// methods wait until the attachment's Next has connected it. Once the command takes no more input, they drop it.
+// methods wait until the attachment's Next has connected it.
 type InputSender struct {
 	ctx     context.Context
 	command *copywork.Command
@@ -56,8 +58,8 @@ func (s *InputSender) close() {
 	})
 }
 
-// update applies a status from the agent, and returns it as it holds for the caller. A provider is not trusted, so it
-// cannot make the hub hold more than the hub has borrowed.
+// update applies a status from the agent, and returns it as it holds for the caller. A provider is not trusted, so the
+// window is no larger than the hub has borrowed for. Package fleet fails a provider that acknowledges unsent input.
 func (s *InputSender) update(status copywork.InputStatus) copywork.InputStatus {
 	s.change(func() {
 		status.Offset = min(max(status.Offset, s.status.Offset), s.offset)
@@ -109,6 +111,9 @@ func checkInteractive(command *copywork.Command) error {
 	return nil
 }
 
+// ErrInputClosed says that a command takes no more input, or that its attachment has ended.
+var ErrInputClosed = errors.New("the command's input is closed")
+
 // Write sends p, and waits while the window is full. It must not be called concurrently with itself or with End.
 func (s *InputSender) Write(p []byte) (int, error) {
 	if err := checkInteractive(s.command); err != nil {
@@ -125,12 +130,12 @@ func (s *InputSender) Write(p []byte) (int, error) {
 			return n > 0 || s.status.Closed
 		})
 		if stream == nil || n == 0 {
-			break
+			return len(p) - len(rest), cmp.Or(context.Cause(s.ctx), ErrInputClosed)
 		}
 		stream.Send(live.Input{Data: bytes.Clone(rest[:n])})
 		rest = rest[n:]
 	}
-	return len(p), context.Cause(s.ctx)
+	return len(p), nil
 }
 
 // End ends the command's input.

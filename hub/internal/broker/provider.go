@@ -157,6 +157,7 @@ func (f *feeder) offer(w work.Work) error {
 		Staged:     w.HoldsLaterWork(),
 		Cancel:     w.Cancel != nil,
 		Background: w.InBackground(),
+		SkipGrace:  w.SkipGrace,
 	}
 	if w.Open() && w.Blob.IsInline() {
 		o.Inline = w.Blob

@@ -18,9 +18,9 @@ type trackedOffers struct {
 
 // offerState is the part of an offer that can change.
 type offerState struct {
-	seq                        int64
-	staged, cancel, background bool
-	input                      link.Input
+	seq                                   int64
+	staged, cancel, skipGrace, background bool
+	input                                 link.Input
 }
 
 func (*replica) NewOfferTracker() OfferTracker { return &trackedOffers{sent: map[string]offerState{}} }
@@ -33,6 +33,7 @@ func (t *trackedOffers) Record(offer link.Offer, open bool) (send bool) {
 		staged:     offer.Staged,
 		cancel:     offer.Cancel,
 		background: offer.Background,
+		skipGrace:  offer.SkipGrace,
 		input:      offer.Input,
 	}
 	if open {

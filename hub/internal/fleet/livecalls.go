@@ -38,6 +38,7 @@ type liveStream struct {
 	// credit is how much more the agent may send, and unsentCredit is the part of it that the agent has yet to hear of.
 	credit, unsentCredit int64
 	unsentInput          live.InputQueue
+	unsentBytes          int
 	hasHead              bool
 	// received is all that has arrived since the last Receive.
 	received live.Reply
@@ -82,6 +83,7 @@ func (c *LiveCalls) Take() (calls []live.Call, controls []live.Control) {
 			controls = append(controls, live.Control{Work: s.call.Work.ID, Input: in})
 		}
 		s.unsentInput = nil
+		s.unsentBytes = 0
 		if s.closed || s.unsentCredit > 0 {
 			controls = append(controls, live.Control{Work: s.call.Work.ID, Credit: s.unsentCredit, Cancel: s.closed})
 			s.unsentCredit = 0
@@ -102,9 +104,7 @@ func (c *LiveCalls) Deliver(reply live.Reply, malformed error) {
 	}
 	defer signal(s.arrived)
 	if malformed != nil || !s.accepts(reply) {
-		s.received = live.Reply{End: new(copywork.Receipt)}
-		s.received.End.End(copywork.Errorf(copywork.Internal, "the provider %s sent a malformed reply", c.provider))
-		s.close()
+		s.failAsMalformed()
 		return
 	}
 	if reply.Head != nil {
@@ -113,6 +113,14 @@ func (c *LiveCalls) Deliver(reply live.Reply, malformed error) {
 	s.credit -= int64(len(reply.Data))
 	s.received.Append(reply)
 	s.ended = reply.End != nil
+}
+
+func (s *liveStream) failAsMalformed() {
+	s.received = live.Reply{End: new(copywork.Receipt)}
+	s.received.End.End(copywork.Errorf(copywork.Internal, "the provider %s sent a malformed reply", s.calls.provider))
+	s.unsentInput = nil
+	s.close()
+	signal(s.arrived)
 }
 
 func (s *liveStream) accepts(reply live.Reply) bool {
@@ -163,6 +171,11 @@ func (s *liveStream) Send(in live.Input) {
 	s.calls.mu.Lock()
 	defer s.calls.mu.Unlock()
 	if s.ended || s.closed {
+		return
+	}
+	s.unsentBytes += len(in.Data)
+	if s.unsentBytes > live.MaxInputWindow {
+		s.failAsMalformed() // The agent has acknowledged input that it has not been sent.
 		return
 	}
 	s.unsentInput.Add(in)

@@ -42,7 +42,7 @@ type socket struct {
 func (a *API) attach(c *call, w work.Work, _ attachRoute) error {
 	target := live.Target{
 		Client:      cmp.Or(c.client(), secret.NewID()),
-		Output:      live.HoldOutput,
+		Output:      live.AcknowledgedOutput,
 		Offset:      c.count(paramOffset, 0),
 		SendsInput:  w.Request.Command != nil && w.Request.Command.Interactive,
 		InputOffset: c.count(paramInputOffset, 0),
@@ -215,7 +215,11 @@ func (s *socket) readInput(message io.Reader) error {
 		if readErr == nil && size < len(buf) {
 			continue
 		}
-		if _, err := s.attachment.Input.Write(buf[:size]); err != nil || readErr != nil {
+		_, err := s.attachment.Input.Write(buf[:size])
+		if errors.Is(err, broker.ErrInputClosed) {
+			err = nil // The client is told so in the status, and still needs the output.
+		}
+		if err != nil || readErr != nil {
 			return err
 		}
 		size = 0

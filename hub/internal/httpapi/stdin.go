@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -56,7 +55,6 @@ func (c *call) verifyInputFirst() (err error) {
 
 // passInput sends the body, which begins at offset, and waits until the command has it.
 func (c *call) passInput(attachment *broker.Attachment, offset int64, eof bool) (copywork.InputStatus, error) {
-	errAllSent := errors.New("the whole body has been sent")
 	status := copywork.InputStatus{Offset: offset}
 	// await reads statuses until the input is closed, or until isDone holds.
 	await := func(ctx context.Context, isDone func() bool) error {
@@ -78,27 +76,30 @@ func (c *call) passInput(attachment *broker.Attachment, offset int64, eof bool) 
 
 	sending, stop := context.WithCancelCause(c.ctx)
 	var size int64
+	var sendErr error
 	var sender sync.WaitGroup
 	sender.Go(func() {
-		var err error
-		size, err = c.copyBody(sending, attachment.Input, eof)
-		stop(cmp.Or(err, errAllSent))
+		size, sendErr = c.copyBody(sending, attachment.Input, eof)
+		stop(nil)
 	})
 	err := await(sending, func() bool { return false })
-	if err != nil && !errors.Is(err, errAllSent) {
+	if err != nil && sending.Err() == nil {
 		attachment.Close(c.whyStopped(err))
 		stop(err)
-	}
-	sender.Wait()
-	if cause := context.Cause(sending); !errors.Is(cause, errAllSent) {
-		return status, cause
-	}
-	if err := await(c.ctx, func() bool { return !eof && status.Offset == offset+size }); err != nil {
+		sender.Wait()
 		return status, err
 	}
-	if taken := status.Offset - offset; taken < size {
-		const message = "the command has ended or its input is closed, and it was given only %d of the %d bytes"
-		return status, copywork.Errorf(copywork.NotRunning, message, taken, size)
+	sender.Wait()
+	if sendErr != nil && !errors.Is(sendErr, broker.ErrInputClosed) {
+		return status, sendErr
+	}
+	isDone := func() bool { return !eof && sendErr == nil && status.Offset == offset+size }
+	if err := await(c.ctx, isDone); err != nil {
+		return status, err
+	}
+	if taken := status.Offset - offset; taken < size || sendErr != nil {
+		const message = "the command has ended or its input is closed, and it was given only %d bytes of the body"
+		return status, copywork.Errorf(copywork.NotRunning, message, taken)
 	}
 	return status, nil
 }

@@ -115,6 +115,8 @@ func Revoke(w *Work, online bool, now time.Time) error {
 	case w.Phase() == Staged && w.Op().OnRevoke == op.FinishIfStaged:
 		return ErrUnchanged
 	}
+	// The key's holder chose the grace, and must not be able to put off the revocation with it.
+	w.SkipGrace = w.Request.Command != nil && w.Request.Command.Grace > 0
 	return Cancel(w, copywork.Errorf(copywork.Canceled, "the work's key was revoked"), online, now)
 }
 

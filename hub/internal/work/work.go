@@ -37,6 +37,8 @@ type Work struct {
 	Accepted bool `json:"accepted,omitempty"`
 	// Cancel is the reason for which the agent has been asked to stop.
 	Cancel *copywork.Error `json:"cancel,omitempty"`
+	// SkipGrace says that a canceled command is to be killed at once, whatever grace it asked for.
+	SkipGrace bool `json:"skip_grace,omitempty"`
 	// Abandoned says that the work was canceled because its caller could not go on, and not at anyone's request.
 	Abandoned bool `json:"abandoned,omitempty"`
 	// Blob describes the work's input or output, from the moment that it is whole until it is dropped.

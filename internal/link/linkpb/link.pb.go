@@ -830,7 +830,9 @@ type Offer struct {
 	// The work's input, if it is small.
 	Inline *Blob `protobuf:"bytes,6,opt,name=inline,proto3" json:"inline,omitempty"`
 	// The work is a process that needs no caller. This can become true, but never false.
-	Background    bool `protobuf:"varint,7,opt,name=background,proto3" json:"background,omitempty"`
+	Background bool `protobuf:"varint,7,opt,name=background,proto3" json:"background,omitempty"`
+	// A canceled command is to be killed at once, whatever grace it asked for.
+	SkipGrace     bool `protobuf:"varint,8,opt,name=skip_grace,json=skipGrace,proto3" json:"skip_grace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -910,6 +912,13 @@ func (x *Offer) GetInline() *Blob {
 func (x *Offer) GetBackground() bool {
 	if x != nil {
 		return x.Background
+	}
+	return false
+}
+
+func (x *Offer) GetSkipGrace() bool {
+	if x != nil {
+		return x.SkipGrace
 	}
 	return false
 }
@@ -3854,7 +3863,7 @@ const file_link_proto_rawDesc = "" +
 	"\amessage\"?\n" +
 	"\aWelcome\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\tR\aversion\"\xf2\x01\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\"\x91\x02\n" +
 	"\x05Offer\x12,\n" +
 	"\x04work\x18\x01 \x01(\v2\x18.sluice.link.v1.CopyWorkR\x04work\x12\x10\n" +
 	"\x03seq\x18\x02 \x01(\x03R\x03seq\x12+\n" +
@@ -3864,7 +3873,9 @@ const file_link_proto_rawDesc = "" +
 	"\x06inline\x18\x06 \x01(\v2\x14.sluice.link.v1.BlobR\x06inline\x12\x1e\n" +
 	"\n" +
 	"background\x18\a \x01(\bR\n" +
-	"background\"\b\n" +
+	"background\x12\x1d\n" +
+	"\n" +
+	"skip_grace\x18\b \x01(\bR\tskipGrace\"\b\n" +
 	"\x06Synced\"W\n" +
 	"\x05Query\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
