@@ -167,8 +167,11 @@ func (c *Client) abort(ctx context.Context, r copywork.Receipt, cause error) (co
 	}
 	switch {
 	case r.State == copywork.StateCanceled && r.Exit != nil && why.Code != copywork.Canceled && why.Code != copywork.Timeout:
-		ended := copywork.Errorf(copywork.Partial, "the command was ended, because its output could not be passed on: %v",
-			why)
+		ended := copywork.Errorf(
+			copywork.Partial,
+			"the command was ended, because its input or output could not be passed on: %v",
+			why,
+		)
 		return r, causedBy(why, ended.WithRemedy(r.Error.Remedy))
 	case r.State == copywork.StateCanceled && r.Exit != nil:
 		return r, causedBy(why, r.Error)

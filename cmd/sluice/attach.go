@@ -1,8 +1,12 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
+	"context"
 	"errors"
 	"os"
+	"regexp"
 
 	"github.com/spf13/cobra"
 
@@ -33,7 +37,7 @@ It exits as the command did, and with 125 for a failure of its own.`,
 		Example:           "  sluice attach \"$(sluice exec job-7 -t --background -- sh)\"",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: completeWork,
-		RunE:              withClient(f.run),
+		RunE:              onCommand(f.run),
 	}
 	cli.Relays(cmd)
 	cmd.Flags().BoolVar(&f.noStdin, "no-stdin", false, "only show the output")
@@ -73,19 +77,52 @@ func (f *attachFlags) run(cmd *cobra.Command, c *client.Client, args []string) e
 		console = newConsole(f.detachKeys)
 		attachment.Stdin = console.input
 		attachment.Resizes = console.resizes
+		attachment.OnInputClosed = func() { note("the command takes no more input; %s leaves it", cmp.Or(f.detachKeys.text, "a signal")) }
 		console.takeOver(ctx)
 	}
 	return relay(cmd, mode, func(out commandOutput) (copywork.Receipt, error) {
 		attachment.Stdout = out.stdout
 		attachment.Stderr = out.stderr
 		attachment.OnGap = out.onGap
-		r, err := c.Attach(ctx, before.ID, attachment)
+		var r copywork.Receipt
+		var err error
+		if mode == verbatim {
+			attachment.Offset, err = replay(ctx, c, before.ID, out.logOptions(attachment.Offset, false))
+		}
+		if err == nil {
+			r, err = c.Attach(ctx, before.ID, attachment)
+		}
 		console.giveBack(r)
 		if errors.Is(err, client.ErrDetach) || ctx.Err() != nil {
 			return before, client.ErrDetach
 		}
 		return r, err
 	})
+}
+
+// terminalQueries matches the sequences to which a terminal answers: requests for the cursor's position, its status,
+// its identity, its modes, its size, its colours and its settings.
+var terminalQueries = regexp.MustCompile(`\x1b(\[[?>=]?[0-9;]*([nc]|\$p)|\[>0?q|\[\?u|\[(1[13-9]|2[01])[0-9;]*t|` +
+	`\][0-9;a-z]*;\?(\x07|\x1b\\)|P[+$]q[^\x1b]*\x1b\\)`)
+
+// replay shows the output that a command has kept, and returns the offset after it. It leaves out old queries, because
+// the terminal would answer them again, as if the user had typed the answers.
+func replay(ctx context.Context, c *client.Client, id string, opts client.LogOptions) (offset int64, err error) {
+	var kept bytes.Buffer
+	screen, onGap, offset := opts.Stdout, opts.OnGap, opts.Offset
+	opts.Stdout = &kept
+	opts.Stderr = &kept
+	opts.OnGap = func(gap copywork.Gap) {
+		if gap.Bytes > 0 { // The attachment reports the other kind, which comes after the output.
+			offset += gap.Bytes
+			onGap(gap)
+		}
+	}
+	if _, err := c.Logs(ctx, id, opts); err != nil {
+		return 0, err
+	}
+	_, err = screen.Write(terminalQueries.ReplaceAll(kept.Bytes(), nil))
+	return offset + int64(kept.Len()), err
 }
 
 func isNullDevice(f *os.File) bool {

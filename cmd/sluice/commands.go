@@ -66,6 +66,17 @@ func commandLine(c *copywork.CommandInfo) string {
 	return string(line)
 }
 
+// onCommand makes a RunE of a function whose argument is the id of a command's work. People often give a sandbox.
+func onCommand(run func(*cobra.Command, *client.Client, []string) error) func(*cobra.Command, []string) error {
+	return withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
+		err := run(cmd, c, args)
+		if errors.Is(err, copywork.NotFound) && len(args[0]) != len(exampleID) {
+			return copywork.AsError(err).WithRemedy("Give the id of a command. `sluice ps SANDBOX` lists them.")
+		}
+		return err
+	})
+}
+
 func logsCommand() *cobra.Command {
 	var follow bool
 	var offset uint64
@@ -78,7 +89,7 @@ those of the gaps. The command's own exit code is that of ` + "`sluice work wait
 		Example:           "  sluice logs --follow " + exampleID,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: completeWork,
-		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
+		RunE: onCommand(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			r, err := showOutput(cmd, escaped, func(out commandOutput) (copywork.Receipt, error) {
 				return c.Logs(cmd.Context(), args[0], out.logOptions(int64(offset), follow))
 			})
@@ -86,7 +97,7 @@ those of the gaps. The command's own exit code is that of ` + "`sluice work wait
 				return err
 			}
 			if err == nil && r.Error != nil {
-				note("the command's work has failed: %s [%s]", r.Error.Message, r.Error.Code)
+				note("%s [%s]", r.Error.Message, r.Error.Code)
 			}
 			return conclude(cmd, r, err)
 		}),
@@ -116,7 +127,7 @@ go to its process group. Any other signal goes to its own process alone.`,
 		Example:           "  sluice kill " + exampleID + "\n  sluice kill --signal HUP " + exampleID,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: completeWork,
-		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
+		RunE: onCommand(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			if signal == "" {
 				return cli.Usage("--signal is empty")
 			}

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"io"
 	"os"
+	"os/signal"
 	"sync"
+	"syscall"
 
 	keys "github.com/moby/term"
 	"github.com/spf13/cobra"
@@ -64,8 +66,9 @@ func (r detachReader) Read(p []byte) (int, error) {
 }
 
 // resetModes undoes what a full-screen program may have left on: the alternate screen, attributes, a hidden cursor,
-// application keys, mouse and focus reports, and bracketed paste.
-const resetModes = "\x1b[?1047l\x1b[0m\x1b[?25h\x1b[?1l\x1b>\x1b[?1000;1002;1003;1004;1006l\x1b[?2004l\r\n"
+// application keys, mouse and focus reports, and bracketed paste. Leaving the alternate screen restores the cursor, so
+// it is saved first, in case that screen is not in use.
+const resetModes = "\x1b7\x1b[?1049l\x1b[0m\x1b[?25h\x1b[?1l\x1b>\x1b[?1000;1002;1003;1004;1006l\x1b[?2004l\r\n"
 
 // takeOver puts the terminal into raw mode, and starts to report its size. If ctx ends, it restores the terminal at once,
 // because a second signal would end the process before giveBack is called.
@@ -86,14 +89,24 @@ func (c *console) takeOver(ctx context.Context) {
 			}
 		})
 	}
-	context.AfterFunc(ctx, func() { c.restore(true) })
+	fatal := make(chan os.Signal, 1)
+	signal.Notify(fatal, syscall.SIGQUIT, syscall.SIGABRT)
+	go func() {
+		defer signal.Stop(fatal)
+		select {
+		case <-watching.Done():
+			c.restore(true)
+		case received := <-fatal:
+			c.restore(true)
+			os.Exit(signalExitBase + int(received.(syscall.Signal)))
+		}
+	}()
 }
 
 // giveBack restores the terminal. r is the command's receipt, as far as it is known. c may be nil.
 func (c *console) giveBack(r copywork.Receipt) {
-	const firstSignalCode = 129
 	if c != nil && c.restore != nil {
-		exitedByItself := r.State == copywork.StateDone && r.Exit != nil && r.Exit.Code < firstSignalCode
+		exitedByItself := r.State == copywork.StateDone && r.Exit != nil && r.Exit.Code <= signalExitBase
 		c.restore(!exitedByItself)
 	}
 }

@@ -104,7 +104,7 @@ func (f *execFlags) run(cmd *cobra.Command, c *client.Client, args []string) (er
 	}
 	switch {
 	case f.background:
-		defer watchStdin("Start it with -i, and pipe the input into `sluice attach`")()
+		defer watchStdin("A background command that has -i takes its input from `sluice attach`. Pipe the input into that")()
 		r, err := c.Start(cmd.Context(), dir, run, client.StartOptions{ID: f.ID, Keep: f.Keep, FollowLinks: f.FollowLinks})
 		return printID(cmd, r, err)
 	case run.Interactive:

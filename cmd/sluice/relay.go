@@ -59,7 +59,10 @@ func showOutput(
 	return r, errors.Join(err, flushJSON(), flushOut(), flushErr())
 }
 
-const errNoReader = cli.Status(128 + int(syscall.SIGPIPE))
+// signalExitBase plus the number of a signal is the exit code of a program that the signal has ended.
+const signalExitBase = 128
+
+const errNoReader = cli.Status(signalExitBase + int(syscall.SIGPIPE))
 
 // relay shows a command's output and how it ended, and passes its exit code on.
 func relay(cmd *cobra.Command, mode outputMode, run func(commandOutput) (copywork.Receipt, error)) error {

@@ -79,12 +79,12 @@ func TestAServerInTheBackground(t *testing.T) {
 		rig.Contains(t, after.Stderr, "the agent was restarted")
 
 		s.Sluice("kill", id).OK()
-		rig.Equal(t, "the exit code", s.Sluice("work", "wait", id).Exit, 7)
+		s.hasExited(id, 7)
 		followed := follower.Wait().OK()
 		rig.Equal(t, "what the follower saw", followed.Stdout, before.Stdout)
 		rig.Equal(t, "how often it was told of the gap", strings.Count(followed.Stderr, "was restarted"), 1)
 		rig.Equal(t, "the log after the end", s.Sluice("logs", id).OK().Stdout, before.Stdout)
-		rig.Contains(t, s.Sluice("ps", b.name).OK().Stdout, "exited(7)")
+		rig.Equal(t, "whether it is listed as ended", s.commandsIn(b)[0].State.Ended(), true)
 		audit := s.Audit()
 		rig.Equal(t, "the starts in the audit log", audit.Count(rig.AuditEvent{Event: "process started"}), 1)
 		rig.Equal(t, "the signals in it", audit.Count(rig.AuditEvent{Kind: "signal", Target: id, Signal: "SIGTERM"}), 1)
@@ -94,7 +94,7 @@ func TestAServerInTheBackground(t *testing.T) {
 func TestWhatHappensWhileTheAgentIsAway(t *testing.T) {
 	each(t, func(t *testing.T, e *engine) {
 		s, b, doomed := serve(t, e.source(true)), e.run(t, ""), e.run(t, "")
-		ends := s.background(b, "until test -e /go; do sleep 0.1; done; echo unheard; exit 9")
+		ends := s.background(b, "until test -e /go; do sleep 0.1; done; exit 9 # unheard")
 		timesOut := s.background(b, "sleep 931 & sleep 932", "--timeout", "8s")
 		canceled := s.background(b, "(setsid sleep 933 &); sleep 934")
 		lost := s.background(doomed, "sleep 935")
@@ -110,6 +110,49 @@ func TestWhatHappensWhileTheAgentIsAway(t *testing.T) {
 		rig.Equal(t, "the cause", s.Sluice("work", "wait", "--json", timesOut).Receipt().Exit.Cause, copywork.CauseTimeout)
 		rig.Equal(t, "what is left", b.sleepers(), "")
 	}, docker, podman)
+}
+
+// An engine that cannot deliver a command's output takes the command for ended: Docker at once, if the command has a
+// terminal but no input, and Podman after five seconds.
+func TestACommandThatKeepsWritingOutlivesTheAgent(t *testing.T) {
+	each(t, func(t *testing.T, e *engine) {
+		s, b := serve(t, e.source(true)), e.run(t, "")
+		const chatter = "trap 'exit 7' TERM; for i in $(seq 70); do echo x; sleep 0.1; done; touch /$0; while :; do echo x; sleep 0.1; done"
+		ids := map[string]string{}
+		for name, terminal := range map[string]*copywork.TerminalSize{"piped": nil, "terminal": {Rows: 24, Columns: 80}} {
+			command := client.Command{Args: []string{"sh", "-c", chatter, name}, Terminal: terminal}
+			r, err := s.Client(s.Config).Start(t.Context(), client.Remote{Sandbox: b.name}, command, client.StartOptions{})
+			testkit.Must(t, err)
+			ids[name] = r.ID
+		}
+		s.Agent.KillAndRestart()
+		root := b.root()
+		testkit.Eventually(
+			t,
+			"they have written for a while",
+			func() bool { return rig.Exists(root+"/piped") && rig.Exists(root+"/terminal") },
+		)
+		s.Agent.KillAndRestart()
+		for _, id := range ids {
+			s.Sluice("kill", id).OK()
+		}
+		for _, id := range ids {
+			s.hasExited(id, 7)
+		}
+	}, docker, podman)
+}
+
+// hasExited checks the exit code of a command that has written output since the agent's restart. Before Linux 6.15, only
+// the engine knows that code, and may have lost it.
+func (s fixture) hasExited(id string, code int) {
+	s.T.Helper()
+	var major, minor int
+	_, err := fmt.Sscanf(testkit.ReadFile(s.T, "/proc/sys/kernel/osrelease"), "%d.%d", &major, &minor)
+	testkit.Must(s.T, err)
+	mayBeLost := major < 6 || major == 6 && minor < 15
+	if r := s.Sluice("work", "wait", id); !mayBeLost || !strings.Contains(r.Stderr, "exit code is lost") {
+		rig.Equal(s.T, "the exit code", r.Exit, code)
+	}
 }
 
 func TestABackgroundCommandStartsAtMostOnce(t *testing.T) {
@@ -227,6 +270,8 @@ func TestLimitsOnCommands(t *testing.T) {
 		s.Sluice("cp", "file", b.at("/")).OK()
 		rig.Equal(t, "whether the exec has run", waiting.Exited(), false)
 		s.Sluice("kill", first).OK()
+		s.Sluice("work", "wait", first)
+		rig.Contains(t, s.Sluice("ps", b.name).OK().Stdout, "exited(143)")
 		rig.Equal(t, "its output", waiting.Wait().OK().Stdout, "ran\n")
 		absent(t, b.root()+"/ran")
 	}, docker)

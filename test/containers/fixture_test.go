@@ -17,13 +17,17 @@ import (
 )
 
 // fixture is a hub and one agent.
-type fixture struct{ *rig.Rig }
+type fixture struct {
+	*rig.Rig
+	// unit is the agent's, if systemd runs it.
+	unit string
+}
 
 // newFixture enrolls an agent with the given settings and sources, and does not start it.
 func newFixture(t *testing.T, opts rig.Options, config string) fixture {
 	scratch(t)
 	opts.NoAgent = true
-	s := fixture{rig.Start(t, opts)}
+	s := fixture{Rig: rig.Start(t, opts)}
 	s.Agent = s.Enroll("host")
 	s.configure(config)
 	testkit.WriteFile(t, s.Path("file"), "local")
@@ -69,6 +73,7 @@ func serveByUnit(t *testing.T, config string, settings ...string) fixture {
 		}
 		_ = systemctl("stop", unit).Run()
 	})
+	s.unit = unit
 	rig.Run(t, systemctl("start", unit)).OK()
 	testkit.Eventually(
 		t,

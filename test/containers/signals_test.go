@@ -42,7 +42,9 @@ func TestSignalsReachTheRightProcesses(t *testing.T) {
 		rig.Equal(t, "the signal", s.Sluice("work", "wait", "--json", id).Receipt().Exit.Signal, "SIGKILL")
 		leaves("sleep 960")
 		s.Sluice("kill", id).Fails(1, copywork.NotRunning, "has ended")
+		rig.Run(t, systemctl("restart", s.unit)).OK()
 		s.Sluice("kill", bystander).OK()
+		rig.Equal(t, "the exit code after the unit's restart", s.Sluice("work", "wait", bystander).Exit, 143)
 
 		// An exec takes signals too, and its output can be read while it runs.
 		detached := s.Sluice(script(b, "echo begun; exec sleep 963", "--detach")...).OK().Line()

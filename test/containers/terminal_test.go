@@ -101,6 +101,7 @@ func TestAShellAtATerminal(t *testing.T) {
 		term.press("sleep 921\r")
 		testkit.Eventually(t, "it sleeps", func() bool { return b.sleepers() == "sleep 921" })
 		term.press("\x03").expect("# ")
+		term.press(`printf 'asked:\033[6n\033]11;?\007again'` + "\r").expect("asked:\x1b[6n")
 		term.press("KEPT=here; echo status $?\r").expect("status 0")
 
 		detached := term.press("\x10\x11").wait().OK()
@@ -109,7 +110,7 @@ func TestAShellAtATerminal(t *testing.T) {
 		rig.Equal(t, "whether it is in the background", listed.Command.Background, true)
 
 		first := s.atTerminal("attach", listed.ID, "--detach-keys", "ctrl-a,d")
-		first.expect("resized")
+		first.expect("asked:again")
 		second := s.atTerminal("attach", listed.ID)
 		second.expect("resized")
 		first.press("echo still $KEPT\r").expect("still here")
@@ -139,6 +140,10 @@ func TestTheTerminalIsRestoredHoweverItEnds(t *testing.T) {
 			term.expect(showCursor)
 			rig.Equal(t, "what is left after "+name, b.sleepers(), "")
 		}
+		term := s.atTerminal(script(b, "echo begun; exec sleep 922", "-t")...)
+		term.expect("begun")
+		term.Signal(syscall.SIGQUIT)
+		rig.Equal(t, "the exit code after SIGQUIT", term.wait().Exit, 131)
 	}, docker)
 }
 

@@ -18,7 +18,6 @@ import (
 	"example.com/sluice/agent/internal/container"
 	"example.com/sluice/agent/internal/proc"
 	"example.com/sluice/copywork"
-	"example.com/sluice/internal/backoff"
 	"example.com/sluice/internal/crash"
 	"example.com/sluice/internal/transient"
 )
@@ -45,16 +44,19 @@ type Record struct {
 	// Marker and Ticks are the marker and the start time of the command's [processTree].
 	Marker string `json:"marker"`
 	Ticks  uint64 `json:"ticks"`
+	// Process is the command's own process, as [Command.AwaitStart] has returned it.
+	Process ProcessID `json:"process,omitzero"`
 }
 
 // Command is one run of a command. Run must be called once, and the other methods may be called meanwhile.
 type Command struct {
 	Record Record
 
-	target   Target
-	spec     copywork.Command
-	exec     container.Exec
-	adopted  bool
+	target Target
+	spec   copywork.Command
+	exec   container.Exec
+	// adopted is the same as exec for an adopted command, and otherwise nil.
+	adopted  *adoptedExec
 	tree     *processTree
 	oomKills proc.OOMCounter
 
@@ -97,13 +99,6 @@ func Create(ctx context.Context, target Target, workdir copywork.Path, spec copy
 	return newCommand(target, spec, record, exec), nil
 }
 
-// Adopt returns a command that an earlier run of the agent has started. It has no input and no output.
-func Adopt(target Target, spec copywork.Command, record Record) *Command {
-	c := newCommand(target, spec, record, target.Engine.ReopenExec(record.Exec, record.Created))
-	c.adopted = true
-	return c
-}
-
 func newCommand(target Target, spec copywork.Command, record Record, exec container.Exec) *Command {
 	return &Command{
 		Record:      record,
@@ -130,7 +125,9 @@ var errTimedOut = errors.New("the command timed out")
 //   - [ErrLetGo] if that is why ctx ended;
 //   - [copywork.OutcomeUnknown] if the command may still be running, or if its exit code or some output is lost.
 func (c *Command) Run(ctx context.Context, stdout, stderr io.Writer) (copywork.Exit, error) {
-	if ctx.Err() != nil && !c.adopted {
+	if c.adopted != nil {
+		defer c.adopted.close()
+	} else if ctx.Err() != nil {
 		close(c.connected)
 		close(c.outputEnded)
 		return copywork.Exit{}, copywork.Errorf(copywork.Canceled, "the command was not started: %v", context.Cause(ctx))
@@ -195,9 +192,9 @@ func (c *Command) follow(ctx context.Context, stdout, stderr io.Writer) {
 			c.process.Close()
 		}
 	}()
-	if c.adopted {
+	if c.adopted != nil {
 		close(c.connected)
-		c.awaitExit(ctx)
+		c.adopted.awaitExit(ctx)
 		return
 	}
 	c.stream, c.outputErr = c.exec.Start(ctx)
@@ -215,55 +212,33 @@ func (c *Command) follow(ctx context.Context, stdout, stderr io.Writer) {
 	}
 }
 
-// awaitExit waits for the end of an adopted command's process.
-func (c *Command) awaitExit(ctx context.Context) {
-	delays := backoff.Backoff{Min: 10 * time.Millisecond, Max: time.Second}
-	for {
-		exited, err := c.checkProcess(ctx)
-		if exited || container.IsRefusal(err) {
-			return
-		}
-		if c.process != nil {
-			c.process.AwaitExit(ctx)
-		}
-		if delays.Wait(ctx) != nil {
-			return
-		}
-	}
-}
-
-// hasExited reports whether the command's process has ended, or the engine cannot tell.
-func (c *Command) hasExited(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	exited, err := c.checkProcess(ctx)
-	return exited || err != nil
-}
-
-// checkProcess reports whether the command's process has ended. It asks the engine only until it knows the process,
+// hasExited reports whether the command's process has ended. It asks the engine only until it knows the process,
 // and then asks the kernel, because an engine may not answer while it waits for its output to be read.
-func (c *Command) checkProcess(ctx context.Context) (exited bool, err error) {
+func (c *Command) hasExited(ctx context.Context) bool {
 	if c.process == nil {
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
 		state, err := c.exec.State(ctx)
-		if err != nil || !state.Running || state.Pid == 0 {
-			return err == nil && !state.Running, err
+		if err != nil || !state.Running {
+			return true
 		}
-		if c.process, err = c.openProcess(state.Pid); c.process == nil {
-			return err == nil, err
+		c.process, err = proc.Open(state.Pid)
+		if err != nil {
+			return state.Pid != 0
 		}
 	}
-	exited = !c.process.Alive()
-	c.processEnded.Store(exited)
-	return exited, nil
+	ended := !c.process.Alive()
+	c.processEnded.Store(ended)
+	return ended
 }
 
 // openProcess returns nil if the container has no process with this pid. It fails only with a transient error.
-func (c *Command) openProcess(pid int) (*proc.Process, error) {
+func openProcess(pid int, containerID string) (*proc.Process, error) {
 	p, err := proc.Open(pid)
 	if err != nil {
 		return nil, transient.Only(err)
 	}
-	belongs, err := p.BelongsTo(c.target.Info.ID)
+	belongs, err := p.BelongsTo(containerID)
 	if !belongs {
 		p.Close()
 		return nil, err

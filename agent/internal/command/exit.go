@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"example.com/sluice/agent/internal/container"
+	"example.com/sluice/agent/internal/proc"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/backoff"
 	"example.com/sluice/internal/crash"
@@ -38,7 +39,7 @@ func (c *Command) waitForCode(ctx context.Context) (container.ExecState, error) 
 		}
 		// Podman keeps the output open for as long as the command runs, unless its service stops.
 		outlivesOutput := alive && state.Running
-		if outlivesOutput && c.target.Info.KeepsOutputOpen && !c.adopted && !outputCut {
+		if outlivesOutput && c.target.Info.KeepsOutputOpen && c.adopted == nil && !outputCut {
 			outputCut = true
 			crash.At("exec.cut")
 		}
@@ -47,7 +48,7 @@ func (c *Command) waitForCode(ctx context.Context) (container.ExecState, error) 
 		switch {
 		case ctx.Err() != nil:
 			return state, context.Cause(ctx)
-		case (transient.Is(err) || c.adopted && container.IsDown(err)) && !overdue:
+		case (transient.Is(err) || c.adopted != nil && container.IsDown(err)) && !overdue:
 			// The engine keeps the exit code, so ask again.
 		case err != nil:
 			return state, errCodeLost(err)
@@ -55,8 +56,10 @@ func (c *Command) waitForCode(ctx context.Context) (container.ExecState, error) 
 			return state, errOutputCut(*state.ExitCode)
 		case hasCode:
 			return state, nil
-		case overdue && c.adopted:
-			return state, errCodeLost(errors.New("the agent was restarted meanwhile, and the container engine does not have it"))
+		case overdue && c.adopted != nil:
+			return state, errCodeLost(
+				errors.New("the agent was restarted meanwhile, and neither the kernel nor the engine has it"),
+			)
 		case overdue:
 			const why = "it has ended, and the container engine has not noticed; some of its output may be lost too"
 			return state, errCodeLost(errors.New(why))
@@ -70,7 +73,7 @@ func (c *Command) isAlive(pid int) (bool, error) {
 	if pid == 0 {
 		return false, nil
 	}
-	p, err := c.openProcess(pid)
+	p, err := openProcess(pid, c.target.Info.ID)
 	if p == nil {
 		return false, err
 	}
@@ -89,33 +92,30 @@ func errCodeLost(why error) error {
 		WithRemedy("It will not be run again.")
 }
 
-// signalExitBase plus the number of a signal is the exit code of a process that the signal ended.
-const signalExitBase = 128
-
 // describeExit explains an exit code as far as that is possible. An engine gives the same code for exit(137) as for
 // death by SIGKILL.
 func (c *Command) describeExit(state container.ExecState) copywork.Exit {
 	code := *state.ExitCode
 	exit := copywork.Exit{Code: code}
-	signal := syscall.Signal(code - signalExitBase)
+	signal := syscall.Signal(code - proc.SignalExitBase)
 	signalName := unix.SignalName(signal)
 	switch {
 	case c.exec.FailedToStart(state, string(c.opening.text)):
 		reason, _, _ := strings.Cut(string(c.opening.text), "\n")
 		exit.Cause = copywork.CauseNotStarted
 		exit.Message = "the container engine could not start the command: " + strings.TrimSpace(reason)
-	case code > signalExitBase && signal == syscall.Signal(c.lastSignal.Load()):
+	case code > proc.SignalExitBase && signal == syscall.Signal(c.lastSignal.Load()):
 		exit.Cause = copywork.CauseSignal
 		exit.Signal = signals.Name(signal)
 		exit.Message = fmt.Sprintf("the command was ended by %s, which a caller sent", exit.Signal)
 	case signal == syscall.SIGKILL && c.oomKills.Increased():
 		exit.Cause = copywork.CauseMemory
 		exit.Message = "the kernel killed a process of the container for lack of memory while the command ran"
-	case code > signalExitBase && !c.target.Init.Alive():
+	case code > proc.SignalExitBase && !c.target.Init.Alive():
 		exit.Message = "the container stopped while the command ran"
 	case c.inputUnread:
 		exit.Message = container.ErrInputUnread.Error()
-	case code > signalExitBase && signalName != "":
+	case code > proc.SignalExitBase && signalName != "":
 		exit.Message = fmt.Sprintf("the engine cannot tell an exit with code %d from death by %s", code, signalName)
 	}
 	return exit

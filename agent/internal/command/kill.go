@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"example.com/sluice/agent/internal/container"
+	"example.com/sluice/agent/internal/proc"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/backoff"
 )
@@ -95,7 +96,7 @@ func (c *Command) describeKill(ctx context.Context, obeyed bool) copywork.Exit {
 	} else if c.spec.Grace > 0 {
 		how = "were sent SIGTERM, and then killed"
 	}
-	exit := copywork.Exit{Code: signalExitBase + int(signal), Message: "it and its children " + how}
+	exit := copywork.Exit{Code: proc.SignalExitBase + int(signal), Message: "it and its children " + how}
 	if orphans := c.tree.unknownOrphans.Load(); orphans > 0 {
 		exit.Message = fmt.Sprintf("it and its known children %s, "+
 			"but the agent cannot tell whose %d detached processes are, and left them running", how, orphans)

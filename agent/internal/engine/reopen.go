@@ -14,13 +14,15 @@ import (
 	"example.com/sluice/agent/internal/container"
 )
 
-// reopenedExec is a command whose stream was lost with an earlier run of the agent. Both engines can then give an exit
-// code that is not the command's.
+// reopenedExec is a command whose stream was lost with an earlier run of the agent. If the engine then fails to deliver
+// some output, it gives an exit code of its own. State leaves out any code that may be such.
 type reopenedExec struct {
 	exec
 	containerID string
 	created     time.Time
 }
+
+const exitPodmanGaveUp = 255
 
 func (e *reopenedExec) State(ctx context.Context) (container.ExecState, error) {
 	var reply struct {
@@ -33,14 +35,16 @@ func (e *reopenedExec) State(ctx context.Context) (container.ExecState, error) {
 	case err != nil || state.Running || state.ExitCode == nil:
 	case e.podman && !reply.CanRemove:
 		state.ExitCode = nil // Podman gives 0 for a command that was never started.
+	case e.podman && *state.ExitCode == exitPodmanGaveUp:
+		state.ExitCode = nil
 	case !e.podman && state.Pid != 0 && *state.ExitCode == exitCannotRun:
-		// Docker replaces the exit code with this one if it could not deliver some output.
 		state.ExitCode, err = e.exitCodeInEvents(ctx)
 	}
 	return state, err
 }
 
-// exitCodeInEvents looks for the command's end among Docker's recent events. It returns nil if it is not there.
+// exitCodeInEvents looks for the command's end among Docker's recent events. It returns nil if it is not there, or
+// has the code that Docker gives to a command that it has forgotten.
 func (e *reopenedExec) exitCodeInEvents(ctx context.Context) (*int, error) {
 	filters, _ := json.Marshal(map[string][]string{"container": {e.containerID}, "event": {"exec_die"}}) // cannot fail
 	query := url.Values{
@@ -66,7 +70,7 @@ func (e *reopenedExec) exitCodeInEvents(ctx context.Context) (*int, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		if found := event.Actor.Attributes; found.ExecID == e.id {
+		if found := event.Actor.Attributes; found.ExecID == e.id && found.ExitCode != nil && *found.ExitCode != exitNotFound {
 			return found.ExitCode, nil
 		}
 	}

@@ -3,7 +3,6 @@
 package proc
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -76,22 +75,6 @@ func (p *Process) Read(name string) (string, error) {
 func (p *Process) Alive() bool {
 	_, err := os.Readlink(p.Path("root"))
 	return !isGone(err)
-}
-
-// AwaitExit waits, without polling, until the process has ended or ctx has. It returns at once if it cannot wait.
-func (p *Process) AwaitExit(ctx context.Context) {
-	fd, err := unix.PidfdOpen(p.pid, 0)
-	if err != nil {
-		return
-	}
-	_ = unix.SetNonblock(fd, true) // If this fails, so does the wait below.
-	pidfd := os.NewFile(uintptr(fd), "pidfd")
-	defer pidfd.Close()
-	defer context.AfterFunc(ctx, func() { _ = pidfd.Close() })()
-	if conn, err := pidfd.SyscallConn(); err == nil {
-		// While p is alive, its pid has not passed to another process, so pidfd is p's.
-		_ = conn.Read(func(uintptr) (done bool) { return !p.Alive() })
-	}
 }
 
 // BelongsTo reports whether the process is in the container that has this id. The pid that an engine reports may

@@ -91,7 +91,14 @@ func (s *supervision) supervise(ctx context.Context, cmd *command.Command) {
 	if s.plan.Background {
 		output.AllowDropping()
 	}
-	if cmd.AwaitStart(ctx) {
+	if process, started := cmd.AwaitStart(ctx); started {
+		wasUnknown := s.plan.Command.Process == command.ProcessID{}
+		if wasUnknown {
+			s.plan.Command.Process = process
+		}
+		if wasUnknown && s.plan.Background {
+			s.Journal.Amend(s.commitment())
+		}
 		crash.At("exec.started")
 		s.Turn.Started()
 	}

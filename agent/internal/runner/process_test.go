@@ -20,6 +20,7 @@ func TestAStoredProcessPlanOpensWhole(t *testing.T) {
 	testkit.Must(t, decoder.Decode(&c))
 	record := c.Process.Command
 	if !c.Process.Background || len(record.Exec) != 64 || record.Created.IsZero() || record.Ticks == 0 ||
+		record.Process.Pid == 0 || record.Process.StartTime == 0 ||
 		!strings.HasPrefix(record.Marker, "SLUICE_EXEC=") {
 		t.Errorf("the plan is %+v", c.Process)
 	}
