@@ -27,7 +27,7 @@ func TestAnAgentInsideAVM(t *testing.T) {
 	if len(kernels) == 0 || runtime.GOARCH != "amd64" {
 		testkit.Lacks(t, "it needs an amd64 machine with Debian's linux-image-cloud-amd64")
 	}
-	s := fixture{rig.Start(t, rig.Options{NoAgent: true})}
+	s := fixture{Rig: rig.Start(t, rig.Options{NoAgent: true})}
 	root := s.Path("initramfs")
 	// QEMU's user network shows the loopback of the tests' namespace as 10.0.2.2.
 	hub := fmt.Sprintf("hub = %q\n", strings.Replace(s.Link, "127.0.0.1", "10.0.2.2", 1))
