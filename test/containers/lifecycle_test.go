@@ -32,7 +32,7 @@ func TestOnlyLabeledContainersAreSandboxes(t *testing.T) {
 			listed[found.Name] = found
 		}
 		rig.Equal(t, "the listed sandbox", listed[shown.name],
-			client.Sandbox{Name: shown.name, Provider: "host", Source: "docker", Incarnation: shown.id})
+			client.Sandbox{Name: shown.name, Provider: "host", Source: "docker", Incarnation: shown.id, State: "stopped"})
 		rig.Equal(t, "the other", listed[hidden.name], client.Sandbox{})
 	}, docker, podman)
 }
