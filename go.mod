@@ -2,6 +2,9 @@ module example.com/sluice
 
 go 1.26.8
 
+// Some npm packages that the TypeScript SDK is checked with contain Go code.
+ignore node_modules
+
 require (
 	github.com/cenkalti/backoff/v5 v5.0.3
 	github.com/coder/websocket v1.8.15

@@ -22,46 +22,46 @@ import (
 
 // newContainerFixture serves this many running containers, named box0, box1 and so on. They have
 // BusyBox in /bin, and the machine's own /usr/bin/wc.
-func newContainerFixture(b *testing.B, containers int) (*fixture, *engine) {
-	e, image := startEngine(b), testkit.TempDir(b)
+func newContainerFixture(b *testing.B, containers int) (*fixture, *rig.Docker) {
+	e, image := rig.StartDocker(b), testkit.TempDir(b)
 	const build = `mkdir bin && cp "$0" bin/ && for name in sh true cat wc sleep stty; do ln -s busybox bin/$name; done &&
 		cp --parents --dereference /usr/bin/wc $(ldd /usr/bin/wc | grep -o '/lib[^ ]*') . && tar -cf ../image.tar .`
 	testkit.Must(b, os.Mkdir(image+"/root", 0o755))
 	cmd := rig.Command("sh", nil, "-c", build, testkit.NeedProgram(b, "busybox"))
 	cmd.Dir = image + "/root"
 	rig.Run(b, cmd).OK()
-	e.do("import", image+"/image.tar", "busy")
+	e.Do("import", image+"/image.tar", "busy")
 	for i := range containers {
-		e.do("run", "--detach", "--name", fmt.Sprint("box", i), "--label", "sluice=on", "--network", "none",
+		e.Do("run", "--detach", "--name", fmt.Sprint("box", i), "--label", "sluice=on", "--network", "none",
 			"--ulimit", "nofile=1024:1024", "busy", "sleep", "1d")
 	}
 	r := rig.Start(b, rig.Options{NoAgent: true})
 	r.Agent = r.Enroll("host")
 	const config = "state_dir = %q\n[[source]]\ntype = \"docker\"\nsocket = %q\nlabel = \"sluice=on\"\nexec = true\n"
-	testkit.WriteFile(b, r.Agent.ConfigFile, fmt.Sprintf(config, r.Agent.StateDir, e.socket))
+	testkit.WriteFile(b, r.Agent.ConfigFile, fmt.Sprintf(config, r.Agent.StateDir, e.Socket))
 	r.Agent.Start()
 	return &fixture{r}, e
 }
 
 // execTrue returns a function that runs true through the engine's API, and checks its exit code.
-func (e *engine) execTrue() func() {
-	dial := func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", e.socket) }
+func execTrue(b *testing.B, e *rig.Docker) func() {
+	dial := func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", e.Socket) }
 	web := &http.Client{Transport: &http.Transport{DialContext: dial}}
 	ask := func(method, path, body string) string {
-		req, err := http.NewRequestWithContext(e.b.Context(), method, "http://engine"+path, strings.NewReader(body))
-		testkit.Must(e.b, err)
+		req, err := http.NewRequestWithContext(b.Context(), method, "http://engine"+path, strings.NewReader(body))
+		testkit.Must(b, err)
 		req.Header.Set("Content-Type", "application/json")
 		resp, err := web.Do(req)
-		testkit.Must(e.b, err)
+		testkit.Must(b, err)
 		answer, err := io.ReadAll(resp.Body)
-		testkit.Must(e.b, errors.Join(err, resp.Body.Close()))
+		testkit.Must(b, errors.Join(err, resp.Body.Close()))
 		return string(answer)
 	}
 	return func() {
 		created := ask(http.MethodPost, "/containers/box0/exec", `{"Cmd":["true"],"AttachStdout":true,"AttachStderr":true}`)
-		path := "/exec/" + rig.Decode[struct{ ID string }](e.b, created).ID
+		path := "/exec/" + rig.Decode[struct{ ID string }](b, created).ID
 		ask(http.MethodPost, path+"/start", "{}")
-		rig.Contains(e.b, ask(http.MethodGet, path+"/json", ""), `"ExitCode":0`)
+		rig.Contains(b, ask(http.MethodGet, path+"/json", ""), `"ExitCode":0`)
 	}
 }
 
@@ -79,7 +79,7 @@ func BenchmarkCommandStart(b *testing.B) {
 	took := s.takeTurns(
 		20,
 		5,
-		caller{"the engine's API", e.execTrue()},
+		caller{"the engine's API", execTrue(b, e)},
 		caller{"`true`", run(false)},
 		caller{"`true`, interactive", run(true)},
 	)
@@ -125,12 +125,12 @@ func BenchmarkCommandKeystroke(b *testing.B) {
 	ssh := func(command string) *exec.Cmd {
 		return rig.Command("ssh", nil, "-F", startPeers(b, in, nil).config, "-q", "-tt", string(relayed), command)
 	}
-	dockerExec := fmt.Sprintf("docker --host unix://%s exec -it box0 sh -c '%s'", e.socket, echoScript)
+	dockerExec := fmt.Sprintf("docker --host unix://%s exec -it box0 sh -c '%s'", e.Socket, echoScript)
 	took := s.takeTurns(10, 200,
 		caller{"sluice", typist(b, s.Command("exec", "box0", "-t", "--", "sh", "-c", echoScript))},
 		caller{"`ssh` to the host", typist(b, ssh(echoScript))},
 		caller{"`ssh`, then `docker exec -it`", typist(b, ssh(dockerExec))},
-		caller{"`docker exec -it`, local", typist(b, e.command("exec", "-it", "box0", "sh", "-c", echoScript))})
+		caller{"`docker exec -it`, local", typist(b, e.Command("exec", "-it", "box0", "sh", "-c", echoScript))})
 	commandTable.compareCalls(b, "A keystroke's echo", took[0], took[1], 2)
 	commandTable.compareCalls(b, "A keystroke's echo", took[0], took[2], 0)
 	commandTable.compareCalls(b, "A keystroke's echo", took[0], took[3], 0)
@@ -158,7 +158,7 @@ func BenchmarkCommandInput(b *testing.B) {
 	// BusyBox's wc looks at every byte, and takes most of the time. That of coreutils only reads.
 	for _, wc := range []struct{ name, path string }{{"BusyBox", "/bin/wc"}, {"coreutils", "/usr/bin/wc"}} {
 		sluice := func() *exec.Cmd { return s.Command("exec", "box0", "-i", "--", wc.path, "-c") }
-		docker := func() *exec.Cmd { return e.command("exec", "-i", "box0", wc.path, "-c") }
+		docker := func() *exec.Cmd { return e.Command("exec", "-i", "box0", wc.path, "-c") }
 		took := s.takeTurns(
 			3,
 			1,

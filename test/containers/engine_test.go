@@ -206,7 +206,7 @@ func imageTar(t *testing.T, image string) string {
 	testkit.Must(t, os.Mkdir(root, 0o755))
 	testkit.Must(t, os.Link(guest, root+"/guest"))
 	if image == "busy" {
-		installBusyBox(t, root)
+		rig.InstallBusyBox(t, root)
 		testkit.WriteFile(t, root+"/etc/passwd", "root:x:0:0::/:/bin/sh\napp:x:1234:2345::/:/bin/sh\n")
 		testkit.WriteFile(t, root+"/etc/group", "root:x:0:\nstaff:x:50:\n")
 		testkit.WriteFile(t, root+"/srv/from-image/file", "from the image")
@@ -214,16 +214,6 @@ func imageTar(t *testing.T, image string) string {
 	}
 	rig.Run(t, exec.Command("tar", "-C", root, "-cf", root+".tar", ".")).OK()
 	return root + ".tar"
-}
-
-func installBusyBox(t *testing.T, root string) {
-	busybox := testkit.NeedProgram(t, "busybox")
-	rig.Run(t, exec.Command("install", "-D", busybox, root+"/bin/busybox")).OK()
-	for applet := range strings.FieldsSeq(rig.Run(t, exec.Command(busybox, "--list")).OK().Stdout) {
-		if applet != "busybox" {
-			testkit.Must(t, os.Symlink("busybox", root+"/bin/"+applet))
-		}
-	}
 }
 
 // guestProgram builds testdata/guest.

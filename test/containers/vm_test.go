@@ -61,7 +61,7 @@ func TestAnAgentInsideAVM(t *testing.T) {
 // initramfs adds BusyBox, the agent and the network's modules to root, and packs it.
 func initramfs(t *testing.T, root, kernel string) string {
 	treetest.Plant(t, root, "proc/", "dev/", "modules/")
-	installBusyBox(t, root)
+	rig.InstallBusyBox(t, root)
 	files := map[string]string{"testdata/init": "/init", rig.Bin(t) + "/sluice-agent": "/bin/sluice-agent"}
 	version := strings.TrimPrefix(filepath.Base(kernel), "vmlinuz-")
 	needed := rig.Run(t, exec.Command(testkit.NeedProgram(t, "modprobe"), "--set-version", version, "--show-depends",
