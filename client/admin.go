@@ -60,6 +60,11 @@ func (c *Client) CreateKey(ctx context.Context, req KeyRequest) (Key, error) {
 	return call[Key](ctx, c, post("/v1/keys", req))
 }
 
+// WhoAmI describes the client's own key, without its secret. Any key may ask.
+func (c *Client) WhoAmI(ctx context.Context) (Key, error) {
+	return call[Key](ctx, c, request{method: http.MethodGet, path: "/v1/whoami"})
+}
+
 // Keys yields the API keys.
 func (c *Client) Keys(ctx context.Context) iter.Seq2[Key, error] {
 	return pages[Key](ctx, c, "/v1/keys")

@@ -118,7 +118,7 @@ func (f Filter) selection() (copywork.Selection, error) {
 // SandboxDetails is what a sandbox's agent sees in it: its state, user, working directory and mounts.
 type SandboxDetails = wire.SandboxDetails
 
-// Sandbox describes one sandbox, which is named as in a Remote.
+// Sandbox describes one sandbox, which is named as in a Remote. The key must allow read or exec.
 func (c *Client) Sandbox(ctx context.Context, name string) (SandboxDetails, error) {
 	l, err := c.newLiveCall(name, "", copywork.Request{Kind: copywork.KindInspect})
 	if err != nil {

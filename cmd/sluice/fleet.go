@@ -119,15 +119,43 @@ func keyCommand() *cobra.Command {
 			completeID((*client.Client).Keys, func(k client.Key) string { return k.ID })))
 }
 
-func keyRow(k client.Key) []string {
-	allow := make([]string, len(k.Allow))
-	for i, p := range k.Allow {
-		allow[i] = string(p)
+func whoamiCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "whoami",
+		Short:             "Show what this key allows, in which sandboxes, and until when",
+		Example:           "  sluice whoami\n  sluice whoami --json",
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
+			key, err := c.WhoAmI(cmd.Context())
+			if err != nil {
+				return err
+			}
+			return printOne(cmd, key, [][2]string{
+				{"id", key.ID},
+				{"name", key.Name},
+				{"allow", joinPermissions(key.Allow)},
+				{"sandbox", cmp.Or(key.Sandbox, "*")},
+				{"created", when(key.CreatedAt)},
+				{"expires", when(key.ExpiresAt)},
+			}...)
+		}),
 	}
+}
+
+func joinPermissions(permissions []client.Permission) string {
+	words := make([]string, len(permissions))
+	for i, p := range permissions {
+		words[i] = string(p)
+	}
+	return strings.Join(words, ",")
+}
+
+func keyRow(k client.Key) []string {
 	return []string{
 		k.ID,
 		credentialState(k.RevokedAt, k.ExpiresAt),
-		strings.Join(allow, ","),
+		joinPermissions(k.Allow),
 		cmp.Or(k.Sandbox, "*"),
 		when(k.ExpiresAt),
 		cmp.Or(k.Name, "-"),

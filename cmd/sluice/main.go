@@ -41,7 +41,9 @@ command did, and with 125 for a failure of their own. grep exits as GNU grep doe
 			lsCommand(), statCommand(), catCommand(), grepCommand(), watchCommand(),
 			writeCommand(), rmCommand(), mkdirCommand(), mvCommand(),
 		}},
-		{"Fleet:", []*cobra.Command{workCommand(), sandboxCommand(), providerCommand(), tokenCommand(), keyCommand()}},
+		{"Fleet:", []*cobra.Command{
+			workCommand(), sandboxCommand(), providerCommand(), tokenCommand(), keyCommand(), whoamiCommand(),
+		}},
 	}
 	for _, g := range groups {
 		root.AddGroup(&cobra.Group{ID: g.title, Title: g.title})

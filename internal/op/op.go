@@ -11,8 +11,10 @@ type Operation struct {
 	// Name is the value of the operation's copywork.Kind.
 	Name       string
 	Permission Permission
-	Effect     Effect
-	Paths      Paths
+	// OtherPermission, if set, allows the operation to a key that lacks Permission.
+	OtherPermission Permission
+	Effect          Effect
+	Paths           Paths
 	// Input lists the formats that the caller may upload. It is empty if the operation takes no input.
 	Input []Format
 	// Output lists the formats that the agent may send back. It is empty if the receipt is the whole answer.

@@ -191,11 +191,13 @@ var table = []Operation{
 	{
 		Name:       "inspect",
 		Permission: MayRead,
-		Effect:     ReadsFiles,
-		Paths:      Live,
-		Output:     []Format{Lines},
-		Pool:       FilePool,
-		Fence:      Unfenced,
-		OnRevoke:   Cancel,
+		// A caller that runs commands needs to learn the sandbox's working directory.
+		OtherPermission: MayExec,
+		Effect:          ReadsFiles,
+		Paths:           Live,
+		Output:          []Format{Lines},
+		Pool:            FilePool,
+		Fence:           Unfenced,
+		OnRevoke:        Cancel,
 	},
 }

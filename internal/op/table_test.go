@@ -63,7 +63,7 @@ func TestEveryRowIsComplete(t *testing.T) {
 		if row.Permission == "" || row.Effect == 0 || row.Pool == 0 || row.Fence == 0 || row.OnRevoke == 0 {
 			t.Errorf("%s leaves a column out: %+v", row.Name, row)
 		}
-		if row.Writes() && row.Permission == op.MayRead {
+		if row.Writes() && (row.Permission == op.MayRead || row.OtherPermission == op.MayRead) {
 			t.Errorf("%s changes its sandbox, but a key that may only read can submit it", row.Name)
 		}
 		if row.HasInput() && row.HasOutput() {

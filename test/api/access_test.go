@@ -105,7 +105,7 @@ func accessTable(admin, reader, writer, runner caller) []access {
 		{"GET" + sandbox + "/search", 401, keys{200, 403, 403, 403, 200, 200}, onFile("/search?path=/f&pattern=t")},
 		// A watch of a directory would not end, so this one is of a path that only a key which may read finds missing.
 		{"GET" + sandbox + "/watch", 401, keys{404, 403, 403, 403, 404, 404}, onFile("/watch?path=/missing")},
-		{"GET" + sandbox, 401, keys{200, 403, 403, 403, 200, 200}, onFile("")},
+		{"GET" + sandbox, 401, keys{200, 403, 200, 403, 200, 200}, onFile("")},
 		{"POST" + sandbox + "/mkdir", 401, keys{403, 200, 403, 403, 200, 200}, onFile("/mkdir?path=/d")},
 		{"POST" + sandbox + "/move", 401, keys{403, 200, 403, 403, 200, 200}, onFile("/move?path=/f&to=/g")},
 		{"POST" + sandbox + "/exec", 401, keys{403, 403, 422, 403, 422, 422}, at(box+"/exec", `{"args":["true"]}`)},
@@ -169,6 +169,7 @@ func accessTable(admin, reader, writer, runner caller) []access {
 		{"DELETE /v1/tokens/{id}", 401, keys{403, 403, 403, 403, 403, 200}, aToken},
 		{"POST /v1/keys", 401, keys{403, 403, 403, 403, 201, 201}, at("/v1/keys", `{"allow":["read"],"sandbox":"box"}`)},
 		{"POST /v1/keys", 401, keys{403, 403, 403, 403, 403, 201}, at("/v1/keys", `{"allow":["read"]}`)},
+		{"GET /v1/whoami", 401, keys{200, 200, 200, 200, 200, 200}, at("/v1/whoami", "")},
 		{"GET /v1/keys", 401, keys{403, 403, 403, 403, 403, 200}, at("/v1/keys", "")},
 		{"DELETE /v1/keys/{id}", 401, keys{403, 403, 403, 403, 403, 200}, aKey},
 	}

@@ -52,9 +52,13 @@ func (k Key) RequireFleetAdmin() error {
 		WithRemedy("Use an admin key that has no --sandbox.")
 }
 
-// Needs returns the permission for a kind of work.
-func Needs(kind copywork.Kind) wire.Permission {
-	return wire.Permission(op.Of(kind).Permission)
+// RequireKind returns an error unless the key has a permission that allows this kind of work.
+func (k Key) RequireKind(kind copywork.Kind) error {
+	row := op.Of(kind)
+	if row.OtherPermission != "" && k.Allows(wire.Permission(row.OtherPermission)) {
+		return nil
+	}
+	return k.Require(wire.Permission(row.Permission))
 }
 
 func splitGlob(glob string) (sandbox, provider string) {

@@ -101,7 +101,7 @@ func (b *Broker) draft(ctx context.Context, key auth.Key, s Submission) (work.Wo
 	if err := s.Request.Check(); err != nil {
 		return work.Work{}, err
 	}
-	if err := key.Require(auth.Needs(s.Request.Kind)); err != nil {
+	if err := key.RequireKind(s.Request.Kind); err != nil {
 		return work.Work{}, err
 	}
 	switch {

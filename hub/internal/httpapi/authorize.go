@@ -15,7 +15,8 @@ func allowAdmin(k auth.Key) error { return k.Require(wire.Admin) }
 // allowFleetAdmin allows an admin key that is not limited to some sandboxes.
 func allowFleetAdmin(k auth.Key) error { return k.RequireFleetAdmin() }
 
-// allowReadOrExec allows the keys whose work can have an output. The broker still decides which works a key sees.
+// allowReadOrExec allows the keys that may fetch a work's output or describe a sandbox. The broker still decides which
+// works and sandboxes a key sees.
 func allowReadOrExec(k auth.Key) error {
 	if k.Allows(wire.Exec) {
 		return nil

@@ -66,6 +66,10 @@ func (a *API) listKeys(c *call, _ listKeysRoute) error {
 	})
 }
 
+func (a *API) whoAmI(c *call, _ whoAmIRoute) error {
+	return reply(c, http.StatusOK, c.key.Describe())
+}
+
 func (a *API) createToken(c *call, _ createTokenRoute) error {
 	req, err := decode[wire.TokenRequest](c)
 	if err != nil {

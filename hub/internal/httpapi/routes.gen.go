@@ -45,6 +45,7 @@ type handlers interface {
 	listTokens(*call, listTokensRoute) error
 	createToken(*call, createTokenRoute) error
 	revokeToken(*call, revokeTokenRoute) error
+	whoAmI(*call, whoAmIRoute) error
 	listWork(*call, listWorkRoute) error
 	submit(*call, submitRoute) error
 	cancelWork(*call, work.Work, cancelWorkRoute) error
@@ -142,6 +143,8 @@ type (
 	createTokenRoute struct{}
 	// revokeTokenRoute marks the handler of DELETE /v1/tokens/{id}.
 	revokeTokenRoute struct{}
+	// whoAmIRoute marks the handler of GET /v1/whoami.
+	whoAmIRoute struct{}
 	// listWorkRoute marks the handler of GET /v1/work.
 	listWorkRoute struct{}
 	// submitRoute marks the handler of POST /v1/work.
@@ -633,7 +636,7 @@ func routes(h handlers) []route {
 			operation: "showSandbox",
 			method:    "GET",
 			pattern:   "/v1/sandboxes/{sandbox}",
-			authorize: allowRead,
+			authorize: allowReadOrExec,
 			takes: inputs{
 				params: []string{paramWait},
 			},
@@ -717,6 +720,14 @@ func routes(h handlers) []route {
 			authorize: allowFleetAdmin,
 			takes:     inputs{},
 			serve:     func(c *call) error { return h.revokeToken(c, revokeTokenRoute{}) },
+		},
+		{
+			operation: "whoAmI",
+			method:    "GET",
+			pattern:   "/v1/whoami",
+			authorize: allowAnyKey,
+			takes:     inputs{},
+			serve:     func(c *call) error { return h.whoAmI(c, whoAmIRoute{}) },
 		},
 		{
 			operation: "listKeys",
