@@ -35,7 +35,7 @@ command did, and with 125 for a failure of their own. grep exits as GNU grep doe
 		commands []*cobra.Command
 	}{
 		{"Copy:", []*cobra.Command{cpCommand(), syncCommand(), ticketCommand()}},
-		{"Job:", []*cobra.Command{stageCommand(), execCommand(), collectCommand()}},
+		{"Job:", []*cobra.Command{stageCommand(), execCommand(), collectCommand(), mcpCommand()}},
 		{"Commands:", []*cobra.Command{psCommand(), logsCommand(), attachCommand(), killCommand()}},
 		{"Files:", []*cobra.Command{
 			lsCommand(), statCommand(), catCommand(), grepCommand(), watchCommand(),

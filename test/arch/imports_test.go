@@ -24,7 +24,7 @@ var mayImport = map[string]string{
 	"guestfs":  "golang.org/x/sys/ internal/posixacl",
 	"queue":    "go.etcd.io/bbolt/ internal/durable",
 	"enroll":   "internal/crash internal/durable internal/link/ internal/secret",
-	"client": `internal/blob internal/config internal/localfs internal/secret internal/tlsbatch
+	"client": `internal/blob internal/config internal/edit internal/localfs internal/secret internal/tlsbatch
 		internal/tree/ internal/wire github.com/coder/websocket`,
 
 	"agent": `agent/internal/ enroll guestfs queue internal/blob internal/config internal/crash
@@ -104,6 +104,7 @@ var mayImport = map[string]string{
 	"internal/config":      "github.com/pelletier/go-toml/ github.com/dustin/go-humanize/ golang.org/x/text/",
 	"internal/crash":       "",
 	"internal/durable":     "",
+	"internal/edit":        "",
 	"internal/live":        "",
 	"internal/link":        "internal/blob internal/link/ internal/secret google.golang.org/",
 	"internal/link/grpcx":  "internal/blob internal/tlsbatch google.golang.org/",
@@ -123,7 +124,9 @@ var mayImport = map[string]string{
 	"cmd/internal/cli": "github.com/spf13/ golang.org/x/term",
 	"cmd/internal/daemon": `cmd/internal/cli github.com/coreos/go-systemd/ github.com/spf13/cobra go.uber.org/zap/
 		golang.org/x/term`,
-	"cmd/sluice": `client cmd/internal/cli internal/config internal/wire github.com/spf13/
+	"cmd/internal/mcpserver": `client internal/edit github.com/aymanbagabas/go-udiff github.com/bmatcuk/doublestar/
+		github.com/dustin/go-humanize/ github.com/google/jsonschema-go/ github.com/modelcontextprotocol/go-sdk/`,
+	"cmd/sluice": `client cmd/internal/cli cmd/internal/mcpserver internal/config internal/wire github.com/spf13/
 		github.com/dustin/go-humanize/ github.com/moby/term golang.org/x/sys/ golang.org/x/term`,
 	"cmd/sluice-agent": "agent enroll cmd/internal/ internal/config github.com/spf13/cobra go.uber.org/zap/",
 	"cmd/sluice-hub": `agent client enroll hub cmd/internal/ internal/config internal/durable

@@ -1,0 +1,41 @@
+package main
+
+import (
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"example.com/sluice/client"
+	"example.com/sluice/cmd/internal/cli"
+	"example.com/sluice/cmd/internal/mcpserver"
+)
+
+func mcpCommand() *cobra.Command {
+	var sandbox string
+	cmd := &cobra.Command{
+		Use:   "mcp --sandbox SANDBOX",
+		Short: "Serve a sandbox to an AI agent, over MCP on stdin and stdout",
+		Long: `Serve a sandbox to an AI agent, over the Model Context Protocol on stdin and stdout.
+
+An MCP client starts this command. It has the tools of the reference filesystem
+server, and grep and run_command. It offers only the tools that its key allows.`,
+		Example:           "  sluice mcp --sandbox job-7",
+		Args:              cobra.MatchAll(cobra.NoArgs, noneEmpty("sandbox")),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		PreRun: func(cmd *cobra.Command, _ []string) {
+			// Stdout belongs to the protocol, so even the JSON of an error goes to stderr.
+			cmd.SetOut(os.Stderr)
+			// If the client dies, a reply to it must not kill this process before it has canceled the running commands.
+			signal.Ignore(syscall.SIGPIPE)
+		},
+		RunE: withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
+			return mcpserver.Serve(cmd.Context(), c, sandbox, cli.Version())
+		}),
+	}
+	cmd.Flags().StringVar(&sandbox, "sandbox", "", "the `SANDBOX` to serve, NAME or NAME@PROVIDER")
+	cli.Require(cmd, "sandbox")
+	_ = cmd.RegisterFlagCompletionFunc("sandbox", completeSandboxThenLocal)
+	return cmd
+}
