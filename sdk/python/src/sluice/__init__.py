@@ -1,0 +1,73 @@
+"""Move files into and out of untrusted sandboxes, and run commands in them.
+
+    from sluice import Client
+
+    box = Client().sandbox("job-7")
+    box.upload("./src", "/work")
+    result = box.exec(["make", "test"], workdir="/work")
+    box.download("/outputs", "./results")
+
+AsyncClient has the same methods, for asyncio and Trio.
+"""
+
+from ._blocking import Client, Process, Sandbox
+from ._client import AsyncClient
+from ._errors import (
+    AccessError,
+    DigestMismatchError,
+    NotFoundError,
+    PreconditionFailedError,
+    SandboxNotFoundError,
+    SluiceError,
+    UnavailableError,
+)
+from ._models import (
+    Chunk,
+    Entry,
+    Event,
+    ExecResult,
+    Exit,
+    Gap,
+    Key,
+    Match,
+    Output,
+    Receipt,
+    SandboxDetails,
+    SandboxSummary,
+    SearchResult,
+    Skip,
+    Ticket,
+)
+from ._process import AsyncProcess
+from ._sandbox import AsyncSandbox
+
+__all__ = [
+    "AccessError",
+    "AsyncClient",
+    "AsyncProcess",
+    "AsyncSandbox",
+    "Chunk",
+    "Client",
+    "DigestMismatchError",
+    "Entry",
+    "Event",
+    "ExecResult",
+    "Exit",
+    "Gap",
+    "Key",
+    "Match",
+    "NotFoundError",
+    "Output",
+    "PreconditionFailedError",
+    "Process",
+    "Receipt",
+    "Sandbox",
+    "SandboxDetails",
+    "SandboxNotFoundError",
+    "SandboxSummary",
+    "SearchResult",
+    "Skip",
+    "SluiceError",
+    "Ticket",
+    "UnavailableError",
+]

@@ -1,0 +1,181 @@
+"""Copies a file or a directory out of a sandbox as one work, and resumes after a cut."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import posixpath
+from base64 import b64decode
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import httpx
+
+from . import _decode as decode
+from . import _encode as encode
+from . import _work as work
+from ._decode import JSON
+from ._encode import StrPath
+from ._errors import SluiceError, error, invalid
+from ._hub import Hub, Retry, new_token
+from ._limits import MAX_LISTED_SKIPS, Tally
+from ._models import Receipt
+from ._refusal import Interruption, interruption, status_of
+from ._source import CHUNK_SIZE
+from ._staging import Staging
+
+Progress = Callable[[int, int | None], object]
+
+# A host starts over if a file shrinks while it is read, but only a few times.
+_MAX_RESTARTS = 20
+
+
+def local_path(path: StrPath) -> Path:
+    # An unset variable must not stand for the working directory.
+    if not os.fspath(path):
+        raise invalid("the local path is empty", 'Give "." for the working directory.')
+    return Path(path)
+
+
+def check_digest(size: int, received: str, sent: str | None) -> None:
+    if received != sent:
+        message = f"{size} bytes with SHA-256 {received} arrived, but the host sent bytes with {sent}"
+        raise error("digest_mismatch", message, "Read it again.")
+
+
+async def download(
+    hub: Hub, sandbox: str, path: str, local: StrPath, selection: JSON, follow_links: bool, progress: Progress | None
+) -> Receipt:
+    selection = {**selection, "directory": path.endswith("/"), "measure": progress is not None}
+    request = {"kind": "out", "path": encode.path_json(path), "selection": selection, "follow_links": follow_links}
+    runtime = hub.runtime
+    # This is not offloaded, so that a canceled task cannot leave the directory behind.
+    staging = Staging(local_path(local), hub.config.limits)
+    try:
+        receiver = _Receiver(hub, staging, path, progress)
+        receipt = await receiver.receive(work.submission(hub, sandbox, request))
+        shape = receiver.shape
+        if shape["format"] == "file":
+            await runtime.offload(
+                partial(staging.finish_file, shape.get("mode", 0o644), decode.time(shape.get("mtime")))
+            )
+            into_directory = os.fspath(local).endswith(("/", os.sep))
+            await runtime.offload(partial(staging.publish_file, posixpath.basename(path), into_directory))
+            return receipt
+        tally = Tally(hub.config.limits, selection["strict"])
+        await runtime.offload(partial(staging.finish_tree, shape.get("mode"), tally))
+        await runtime.offload(staging.publish_tree)
+        return replace(
+            receipt,
+            files=tally.files,
+            bytes=tally.bytes,
+            skipped=(*receipt.skipped, *tally.skipped)[:MAX_LISTED_SKIPS],
+            skipped_total=receipt.skipped_total + tally.skipped_total,
+        )
+    finally:
+        with runtime.shield():
+            await runtime.offload(staging.discard)
+
+
+class _Receiver:
+    """Receives the output of one work into a Staging."""
+
+    def __init__(self, hub: Hub, staging: Staging, path: str, progress: Progress | None) -> None:
+        self._hub = hub
+        self._staging = staging
+        self._path = path
+        self._progress = progress or (lambda done, total: None)
+        self._generation: str | None = None
+        self._digest = hashlib.sha256()
+        self._size = 0
+        self.shape: JSON = {}
+
+    async def receive(self, submission: JSON) -> Receipt:
+        """Submit the work, and return its receipt once all of its output is there and verified."""
+        answer = await self._hub.call("POST", "/v1/work", headers={"Idempotency-Key": new_token()}, body=submission)
+        receipt = work.checked(decode.receipt(answer))
+        try:
+            async with work.canceling(self._hub, receipt.id):
+                if "output" in answer:
+                    self.shape = answer["output"]["shape"]
+                    await self._append([b64decode(answer["output"].get("content") or "")])
+                else:
+                    await self._fetch(work.route(receipt.id) + "/content")
+                receipt = await work.wait(self._hub, receipt)
+        finally:
+            if "output" not in answer:
+                await work.clean_up(self._hub, work.route(receipt.id) + "/content")
+        check_digest(self._size, self._digest.hexdigest(), receipt.sha256)
+        self._progress(self._size, self._size)
+        return receipt
+
+    async def _fetch(self, route: str) -> None:
+        retry = Retry(self._hub)
+        restarts = 0
+        while True:
+            query = {"offset": self._size, "generation": self._generation, "wait": self._hub.long_poll}
+            try:
+                async with self._hub.request("GET", route, query) as response:
+                    if response.status_code == 204:  # The host has sent nothing yet.
+                        continue
+                    await self._read_body(response, retry)
+                    return
+            except Interruption as failure:
+                await retry.pause(failure)
+            except SluiceError as failure:
+                if failure.code == "busy" and failure.receipt is None:  # The hub is short of something for now.
+                    await retry.pause(failure)
+                elif status_of(failure) != 412:
+                    raise
+                elif (restarts := restarts + 1) > _MAX_RESTARTS:
+                    raise interruption(self._hub.config.url, "the download had to start over too often") from failure
+                else:
+                    await self._start_over()
+
+    async def _read_body(self, response: httpx.Response, retry: Retry) -> None:
+        self.shape = self._hub.parse(response, response.headers.get("Sluice-Shape", ""))
+        self._generation = response.headers.get("Sluice-Generation")
+        self._check_size(self.shape.get("size", 0))
+        pieces: list[bytes] = []
+        waiting = 0
+        try:
+            async with aclosing(self._hub.chunks(response)) as chunks:
+                async for data in chunks:
+                    retry.note_progress()
+                    pieces.append(data)
+                    waiting += len(data)
+                    if waiting >= CHUNK_SIZE:
+                        await self._append(pieces)
+                        pieces = []
+                        waiting = 0
+        except Interruption:
+            await self._append(pieces)
+            raise
+        await self._append(pieces)
+
+    async def _append(self, pieces: list[bytes]) -> None:
+        self._size += sum(map(len, pieces))
+        # The files in a tar are counted when it is unpacked. Until then, the floor of free space bounds it.
+        if self.shape["format"] == "file":
+            self._check_size(self._size)
+        await self._hub.runtime.offload(partial(self._store, b"".join(pieces)))
+        total = self.shape.get("size")
+        self._progress(self._size, total and max(total, self._size))
+
+    def _store(self, data: bytes) -> None:
+        self._digest.update(data)
+        self._staging.append(data)
+
+    def _check_size(self, size: int) -> None:
+        limits = self._hub.config.limits
+        if size > limits.max_bytes:
+            raise limits.exceeded("max_bytes", self._path)
+
+    async def _start_over(self) -> None:
+        self._generation = None
+        self._digest = hashlib.sha256()
+        self._size = 0
+        await self._hub.runtime.offload(self._staging.start_over)

@@ -1,0 +1,282 @@
+"""Makes requests to the hub, and repeats those that are interrupted."""
+
+from __future__ import annotations
+
+import json
+import random
+import secrets
+import ssl
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, contextmanager
+
+import httpx
+
+from . import _decode as decode
+from . import _encode as encode
+from . import _refusal as refusal
+from ._config import Config
+from ._decode import JSON
+from ._encode import Query
+from ._errors import SluiceError, error, invalid
+from ._refusal import Interruption
+from ._runtime import Body, Runtime
+
+# An answer of JSON may be this large. That allows for a page of long names that are all escaped.
+_MAX_ANSWER = 256 << 20
+
+
+def new_token() -> str:
+    """Return a random name for an idempotency key, or for the sender of an upload or of a command's input."""
+    return secrets.token_hex(16)
+
+
+class Hub:
+    def __init__(self, config: Config, runtime: type[Runtime]) -> None:
+        self.config = config
+        self.runtime = runtime(_tls(config.ca))
+        self.has_answered = False
+        # How long the hub may wait for a sandbox's host.
+        self.wait = f"{config.wait:.3f}s"
+        # How long the hub may hold a poll. That is below a proxy's usual timeout, and the client's own.
+        self.long_poll = f"{min(20, config.no_progress / 2):.3f}s"
+        # How long a connection may be silent. An idle stream has a heartbeat every 10 seconds.
+        self.timeout = config.wait + max(config.no_progress, 15)
+
+    @asynccontextmanager
+    async def request(
+        self,
+        method: str,
+        route: str,
+        query: Query | None = None,
+        headers: Mapping[str, str] | None = None,
+        body: Body = None,
+        timeout: float | None = None,
+    ) -> AsyncIterator[httpx.Response]:
+        """Make one request. Any answer but a success is an error."""
+        url = self.config.url + route
+        if parameters := encode.query_string(query or {}):
+            url += "?" + parameters
+        own_headers = {"Authorization": "Bearer " + self.config.key, "Accept-Encoding": "identity"}
+        with self.connection_errors():
+            response = await self.runtime.send(
+                method, url, own_headers | dict(headers or {}), body, timeout or self.timeout
+            )
+        try:
+            if response.status_code >= 300:
+                failure = refusal.refusal(self.config.url, response, await self.read(response))
+                raise failure from refusal.HubRefusal(response.status_code)
+            self.has_answered = True
+            yield response
+        finally:
+            await self.runtime.release(response)
+
+    @contextmanager
+    def connection_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except refusal.CONNECTION_ERRORS as cause:
+            raise refusal.connection_error(self.config.url, cause) from cause
+        except httpx.InvalidURL as cause:
+            raise invalid(f"the request's URL cannot be used: {cause}") from cause
+
+    async def chunks(self, response: httpx.Response) -> AsyncGenerator[bytes, None]:
+        with self.connection_errors():
+            async with aclosing(self.runtime.receive(response)) as chunks:
+                async for data in chunks:
+                    yield data
+
+    async def read(self, response: httpx.Response) -> bytes:
+        body = bytearray()
+        async with aclosing(self.chunks(response)) as chunks:
+            async for data in chunks:
+                body += data
+                if len(body) > _MAX_ANSWER:
+                    raise error("limit_exceeded", f"the hub's answer is larger than {_MAX_ANSWER} bytes")
+        return bytes(body)
+
+    def parse(self, response: httpx.Response, text: bytes | bytearray | str) -> JSON:
+        """Decode an object of JSON that came with an answer."""
+        try:
+            value = json.loads(text)
+        except ValueError:
+            value = None
+        if not isinstance(value, dict):
+            raise refusal.not_a_hub(self.config.url, response.status_code)
+        return value
+
+    async def call_once(
+        self,
+        method: str,
+        route: str,
+        query: Query | None = None,
+        headers: Mapping[str, str] | None = None,
+        body: JSON | bytes | None = None,
+        timeout: float | None = None,
+    ) -> JSON:
+        """Make one request, and return its answer of JSON."""
+        if isinstance(body, dict):
+            headers = {"Content-Type": "application/json", **(headers or {})}
+            body = encode.body(body)
+        async with self.request(method, route, query, headers, body, timeout) as response:
+            answer = await self.read(response)
+            return {} if response.status_code == 204 else self.parse(response, answer)
+
+    async def call(
+        self,
+        method: str,
+        route: str,
+        query: Query | None = None,
+        headers: Mapping[str, str] | None = None,
+        body: JSON | bytes | None = None,
+    ) -> JSON:
+        """Repeat a request until the hub answers it."""
+        return await self._repeat(Retry(self), method, route, query, headers, body)
+
+    async def change(
+        self,
+        method: str,
+        route: str,
+        query: Query | None = None,
+        headers: Mapping[str, str] | None = None,
+        body: JSON | bytes | None = None,
+    ) -> JSON:
+        """Repeat a request that must take effect only once, under one idempotency key."""
+        retry = Retry(self)
+        try:
+            return await self._repeat(
+                retry, method, route, query, {"Idempotency-Key": new_token(), **(headers or {})}, body
+            )
+        except Interruption as cause:
+            if not retry.connected:
+                raise
+            raise error(
+                "outcome_unknown",
+                f"the request was sent, but no answer came: {cause.message}",
+                "It may have taken effect. `sluice work ls` shows whether the hub took it.",
+            ) from cause
+
+    async def _repeat(
+        self,
+        retry: Retry,
+        method: str,
+        route: str,
+        query: Query | None,
+        headers: Mapping[str, str] | None,
+        body: JSON | bytes | None,
+    ) -> JSON:
+        while True:
+            try:
+                return await self.call_once(method, route, query, headers, body, retry.timeout)
+            except Interruption as failure:
+                await retry.pause(failure)
+
+    async def pages(self, route: str, query: Query, headers: Mapping[str, str] | None = None) -> AsyncIterator[JSON]:
+        cursor = None
+        while True:
+            page = await self.call("GET", route, {**query, "cursor": cursor}, headers)
+            if cursor and page.get("next") == cursor:
+                raise invalid(
+                    f"{self.config.url} gave the same page of a list twice",
+                    "Check that any proxy in front of the hub passes the query on, and caches nothing.",
+                )
+            yield page
+            cursor = page.get("next")
+            if not cursor:
+                return
+
+    async def lines(
+        self, route: str, query: Query, headers: Mapping[str, str] | None = None
+    ) -> AsyncGenerator[JSON, None]:
+        """Yield lines of JSON without end, and connect again after each cut, with the query as it then stands."""
+        headers = {"Accept": "application/jsonl", **(headers or {})}
+        retry = Retry(self)
+        has_begun = False
+        while True:
+            try:
+                async with (
+                    self.request("GET", route, query, headers) as response,
+                    aclosing(self._lines_of(response)) as lines,
+                ):
+                    async for line in lines:
+                        has_begun = True
+                        retry.note_progress()
+                        yield line
+                raise refusal.interruption(self.config.url, "the stream ended early")
+            except SluiceError as failure:
+                if not isinstance(failure, Interruption) and not (has_begun and may_resume(failure)):
+                    raise
+                await retry.pause(failure)
+
+    async def _lines_of(self, response: httpx.Response) -> AsyncGenerator[JSON, None]:
+        pending = b""
+        async with aclosing(self.chunks(response)) as chunks:
+            async for data in chunks:
+                # A heartbeat is a space between two lines.
+                *lines, pending = (pending + data).lstrip(b" ").split(b"\n")
+                for text in lines:
+                    line = self.parse(response, text)
+                    if line.get("event") == "error":
+                        raise decode.failure(line["error"])
+                    yield line
+
+    async def is_healthy(self) -> bool:
+        try:
+            await self.call_once("GET", "/healthz", timeout=10)
+        except SluiceError:
+            return False
+        return True
+
+
+def may_resume(failure: SluiceError) -> bool:
+    """Tell whether a stream that had begun can go on. A container that has restarted gives source_changed."""
+    return failure.code in ("hub_unreachable", "provider_offline", "source_changed")
+
+
+class Retry:
+    """Spaces out the attempts of one call, and gives up when the hub has been away for too long."""
+
+    _FIRST_DELAY = 0.02
+    _LONGEST_DELAY = 1.0
+    _LONGEST_RETRY_AFTER = 15
+
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._failing_since: float | None = None
+        self._delay = self._FIRST_DELAY
+        self.connected = False
+        """Whether any attempt may have reached the hub."""
+        self.timeout = hub.timeout
+
+    def note_progress(self) -> None:
+        self._failing_since = None
+        self._delay = self._FIRST_DELAY
+
+    async def pause(self, failure: SluiceError) -> None:
+        """Wait before the next attempt, or raise the failure."""
+        self.connected |= not isinstance(failure, Interruption) or failure.connected
+        if isinstance(failure.__cause__, httpx.ReadTimeout) and await self._hub.is_healthy():
+            # The call may be waiting for earlier work, for the hash of a large file, or for a command to read.
+            self.timeout *= 2
+            return
+        now = time.monotonic()
+        if self._failing_since is None:
+            self._failing_since = now
+        # If the hub has never been reached, the URL is probably wrong, and a person may be waiting.
+        longest_outage = max(self._hub.config.wait, 30) if self.connected or self._hub.has_answered else 0.5
+        if now - self._failing_since > longest_outage:
+            raise failure
+        asked = failure.retry_after if isinstance(failure, Interruption) else 0
+        await self._hub.runtime.sleep(min(asked, self._LONGEST_RETRY_AFTER) + self._delay * random.uniform(0.3, 1))
+        self._delay = min(2 * self._delay, self._LONGEST_DELAY)
+
+
+def _tls(ca: str) -> ssl.SSLContext:
+    """Trust only the hub's CA if there is one, and otherwise the system's roots."""
+    unindented = "\n".join(line.strip() for line in ca.strip().splitlines())
+    try:
+        return ssl.create_default_context(cadata=unindented or None)
+    except (ssl.SSLError, TypeError):  # Text that is not ASCII gives a TypeError.
+        raise invalid(
+            "the CA is not a certificate in PEM form", "Correct ca in client.toml, or SLUICE_CA_FILE."
+        ) from None

@@ -1,0 +1,214 @@
+"""The values that calls return.
+
+A path or a line that is not UTF-8 keeps its bytes as surrogate escapes, as the names from `os.listdir` do. Such a path
+can be passed back to any call. A newer hub may add values to the fields that name a type, a state or a reason.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from ._errors import SluiceError
+
+
+@dataclass(frozen=True)
+class Skip:
+    """An entry that a copy, a listing or a search left out."""
+
+    path: str
+    reason: str
+    """The code with which a strict copy would have failed, such as "not_regular"."""
+    detail: str
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How a command ended."""
+
+    code: int
+    cause: str | None
+    """"timeout", "signal", "memory" or "not_started", if one of them was observed."""
+    signal: str | None
+    message: str | None
+    stdout_cut: bool
+    """Whether the host's `max_output_bytes` cut stdout short."""
+    stderr_cut: bool
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """How a work stands, or how it ended."""
+
+    id: str
+    kind: str
+    state: str
+    """"pending", "staged", "running", "done", "failed" or "canceled"."""
+    sandbox: str
+    path: str
+    files: int
+    bytes: int
+    sha256: str | None
+    """The digest of the file, or of the archive in which a directory travelled."""
+    skipped: tuple[Skip, ...]
+    """The first 1,000 entries that were left out."""
+    skipped_total: int
+    warning: str | None
+    args: tuple[str, ...]
+    """The arguments of a command."""
+    exit: Exit | None
+    error: SluiceError | None
+    created_at: datetime | None
+
+    @property
+    def ended(self) -> bool:
+        """Whether the state is final."""
+        return self.state in ("done", "failed", "canceled")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A file, a directory or anything else that has a name in a sandbox."""
+
+    path: str
+    """In a listing, the path is relative to the listed directory."""
+    type: str
+    """"file", "dir", "symlink", "special" or "mount"."""
+    size: int
+    mode: int
+    mtime: datetime | None
+    uid: int
+    gid: int
+    target: str | None
+    """The text of a symlink."""
+    etag: str | None
+    """The value for `if_match`. Only `stat` gives it."""
+    sha256: str | None
+
+
+@dataclass(frozen=True)
+class Match:
+    """A line that a search found."""
+
+    path: str
+    """The path relative to the searched directory."""
+    line: int
+    text: str
+    context: bool
+    """Whether the line only stands near a match."""
+    cut: bool
+    """Whether the text is only the start of a very long line."""
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    """What a search found, and what it did not look at."""
+
+    matches: tuple[Match, ...]
+    truncated: bool
+    limits: tuple[str, ...]
+    """The limits that cut the result short."""
+    skipped: tuple[Skip, ...]
+    skipped_total: int
+
+
+@dataclass(frozen=True)
+class Event:
+    """A change below a watched directory."""
+
+    type: str
+    """"ready", "created", "modified", "removed" or "overflow". After "overflow", list the directory again."""
+    path: str | None
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Bytes of a followed file, or news about that file."""
+
+    data: bytes
+    event: str | None
+    """"ready", "truncated" or "rotated"."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """A piece of a command's output."""
+
+    stream: Literal["stdout", "stderr"]
+    data: bytes
+    offset: int
+    """Where the next piece starts. It counts the bytes of both streams."""
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Output of a background command that is no longer kept."""
+
+    bytes: int | None
+    """None means that all further output is lost, because the host's agent has restarted."""
+
+
+@dataclass(frozen=True)
+class ExecResult:
+    """All the output of a command, and how the command ended."""
+
+    stdout: bytes
+    stderr: bytes
+    exit: Exit
+
+    @property
+    def exit_code(self) -> int:
+        """The command's exit code."""
+        return self.exit.code
+
+
+@dataclass(frozen=True)
+class SandboxSummary:
+    """A sandbox in the list of all sandboxes."""
+
+    name: str
+    provider: str
+    source: str
+    incarnation: str
+    state: str | None
+
+
+@dataclass(frozen=True)
+class SandboxDetails(SandboxSummary):
+    """What a sandbox's host says about it."""
+
+    uid: int
+    gid: int
+    workdir: str
+    mounts: tuple[str, ...]
+    """The mounts that can be entered."""
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """The right to one transfer, for someone who has no key."""
+
+    link: str = field(repr=False)
+    """The URL with the token in it."""
+    url: str
+    token: str = field(repr=False)
+    work: str
+    """The id of the transfer's work, for `Client.wait` and `Client.cancel`."""
+    expires_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Key:
+    """An API key."""
+
+    id: str
+    name: str | None
+    allow: tuple[str, ...]
+    sandbox: str | None
+    """The glob of the sandboxes to which the key is limited."""
+    created_at: datetime | None
+    expires_at: datetime | None
+    revoked_at: datetime | None
+    secret: str | None = field(repr=False)
+    """Only `create_key` gives it."""

@@ -1,0 +1,140 @@
+"""Holds a download beside its destination until it is whole and verified, and then moves it into place."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+
+from ._errors import SluiceError, error, local_errors
+from ._limits import STAGING_PREFIX, Limits, Tally
+from ._unpack import unpack
+
+
+class Staging:
+    """A private directory on the destination's filesystem. The methods block on the disk."""
+
+    def __init__(self, destination: Path, limits: Limits) -> None:
+        # The path that the caller gave resolves as usual. No link below it is followed.
+        self._destination = Path(os.path.realpath(destination))
+        self._limits = limits
+        # A task that is canceled leaves its thread running, and `discard` must wait for that thread.
+        self._lock = threading.Lock()
+        with local_errors():
+            nearest = next(path for path in (self._destination, *self._destination.parents) if path.is_dir())
+            self._directory = Path(tempfile.mkdtemp(prefix=STAGING_PREFIX, dir=nearest))
+            self._received = self._directory / "received"
+            self._tree = self._directory / "tree"
+            self._file = self._received.open("wb")
+
+    @contextmanager
+    def _using_disk(self) -> Iterator[None]:
+        with self._lock, local_errors():
+            yield
+
+    def append(self, data: bytes) -> None:
+        with self._using_disk():
+            self._limits.check_room(self._directory, len(data))
+            self._file.write(data)
+
+    def start_over(self) -> None:
+        with self._using_disk():
+            self._file.seek(0)
+            self._file.truncate()
+
+    def finish_file(self, mode: int, mtime: datetime | None) -> None:
+        with self._using_disk():
+            self._file.flush()
+            self._received.chmod(mode & 0o777)
+            if mtime is not None:
+                os.utime(self._received, (mtime.timestamp(), mtime.timestamp()))
+            os.fsync(self._file.fileno())
+            self._file.close()
+
+    def publish_file(self, name: str, into_directory: bool) -> None:
+        with self._using_disk():
+            target = self._destination / name if into_directory or self._destination.is_dir() else self._destination
+            target.parent.mkdir(parents=True, exist_ok=True)
+            self._received.replace(target)
+            _sync(target.parent)
+
+    def finish_tree(self, mode: int | None, tally: Tally) -> None:
+        with self._using_disk():
+            self._file.close()
+            self._tree.mkdir()
+            unpack(self._received, self._tree, self._limits, tally)
+            self._received.unlink()
+            if mode is not None:
+                self._tree.chmod(mode & 0o755 | 0o700)
+            _sync_tree(self._tree)
+
+    def publish_tree(self) -> None:
+        with self._using_disk():
+            # Every clash is found before anything is moved.
+            for _ in _moves(self._tree, self._destination):
+                pass
+            self._destination.parent.mkdir(parents=True, exist_ok=True)
+            changed = set()
+            try:
+                for staged, target in _moves(self._tree, self._destination):
+                    staged.replace(target)
+                    changed.add(target.parent)
+            except (OSError, SluiceError) as cause:
+                if not changed:
+                    raise
+                raise error("partial", f"only a part of the copy was moved into place: {cause}") from cause
+            for directory in changed:
+                _sync(directory)
+
+    def discard(self) -> None:
+        with self._lock:
+            with suppress(OSError):  # What could not be written is not needed any more.
+                self._file.close()
+            shutil.rmtree(self._directory, ignore_errors=True)
+
+
+def _is_real_directory(path: Path) -> bool:
+    return not path.is_symlink() and path.is_dir()
+
+
+def _moves(staged: Path, target: Path) -> Iterator[tuple[Path, Path]]:
+    """Yield the renames that merge a staged entry into its target, and fail where a file and a directory clash."""
+    remedy = "Nothing was changed. Move it away, or choose another destination."
+    if _is_real_directory(staged) and _is_real_directory(target):
+        for name in os.listdir(staged):
+            yield from _moves(staged / name, target / name)
+    elif _is_real_directory(target):
+        raise error("is_a_directory", f"{str(target)!r} is a directory, and the copy has a file there", remedy)
+    elif _is_real_directory(staged) and os.path.lexists(target):
+        raise error("not_a_directory", f"{str(target)!r} is not a directory, and the copy has one there", remedy)
+    else:
+        yield staged, target
+
+
+def _sync(path: Path) -> None:
+    # Windows can flush neither a directory nor a file that is open only for reading.
+    if os.name == "nt" or path.is_symlink():
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _sync_tree(top: Path) -> None:
+    """Flush a tree to the disk. Many flushes at once share their commits, and are several times faster."""
+    with ThreadPoolExecutor(16) as pool:
+        batch = []
+        for directory, _, files in os.walk(top):
+            batch += [Path(directory, name) for name in (".", *files)]
+            if len(batch) >= 1000:
+                list(pool.map(_sync, batch))
+                batch.clear()
+        list(pool.map(_sync, batch))

@@ -1,0 +1,58 @@
+"""Controls the lab that test/sdks starts: a real hub, agent and Docker, and proxies that misbehave."""
+
+import os
+import random
+import stat
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+MIB = 1 << 20
+ODD_NAMES = ["a b", "a+b", "#1", "50%25", "q?x=1&y", "日本語", "привет", "مرحبا", "😀", "line\nbreak", "-rf", "a\\b"]
+NOT_UTF8 = os.fsdecode(b"caf\xe9")
+
+
+def ask(method, route, **arguments):
+    response = httpx.request(method, os.environ["SLUICE_LAB"] + route, timeout=60, trust_env=False, **arguments)
+    assert response.is_success, response.text
+    return response.json()
+
+
+@dataclass
+class Proxy:
+    id: str
+    url: str
+    ca_file: str
+
+    def report(self):
+        return ask("GET", "/proxies/" + self.id)
+
+
+def random_bytes(size, seed=1):
+    return random.Random(seed).randbytes(size)
+
+
+def plant(root, files):
+    for name, content in files.items():
+        path = Path(root, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+
+
+def snapshot(root):
+    """Maps each name below a directory to a file's content, a link's target, or None."""
+    found = {}
+    for path in Path(root).rglob("*"):
+        mode = path.lstat().st_mode
+        content = os.readlink(path) if stat.S_ISLNK(mode) else path.read_bytes() if stat.S_ISREG(mode) else None
+        found[str(path.relative_to(root))] = content
+    return found
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
