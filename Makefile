@@ -5,10 +5,11 @@ override PREFIX := $(PREFIX:~/%=$(HOME)/%)
 COMMIT := $(shell git describe --always --dirty --abbrev=12 2>/dev/null)
 BUILD  := CGO_ENABLED=0 go build -trimpath -tags nobadger,nomysql,nopgx -ldflags '-X example.com/sluice/cmd/internal/cli.commit=$(COMMIT)'
 TOOLS  ?= $(CURDIR)/bin/tools
+PYTHON := $(abspath $(TOOLS))/python/bin/python
 # More flags for go test, such as -race or -v.
 TESTFLAGS ?=
 
-.PHONY: build install dist demo test test-systemd test-containers test-cluster test-stepca test-releases race-binaries soak fuzz bench bench-fleet lint generate cross tools clean
+.PHONY: build install dist demo test test-systemd test-containers test-cluster test-stepca test-releases sdks test-sdks lint-sdks bench-sdks race-binaries soak fuzz bench bench-fleet lint generate cross tools clean
 
 build:
 	$(BUILD) -o bin/ ./cmd/...
@@ -48,6 +49,25 @@ test-stepca: $(TOOLS)/step-ca
 # It builds each released commit from the git history, and keeps it in bin/.
 test-releases:
 	go test -count=1 -tags releases -timeout 20m $(TESTFLAGS) ./test/compatibility
+
+# It builds the wheel and the npm package into bin/sdks. It needs micromamba and npm.
+sdks: $(PYTHON) sdk/typescript/node_modules
+	rm -rf bin/sdks && mkdir -p bin/sdks
+	cd sdk/python && $(PYTHON) -m hatchling build --target wheel --directory ../../bin/sdks
+	cd sdk/typescript && npm pack --silent --pack-destination ../../bin/sdks
+
+# It also needs root, Docker, BusyBox and Chromium.
+test-sdks: lint-sdks sdks
+	PYTHON="$(PYTHON)" go test -count=1 -tags sdks -timeout 20m $(TESTFLAGS) ./test/sdks
+
+lint-sdks: $(PYTHON) sdk/typescript/node_modules
+	$(PYTHON) -m ruff format --check --config sdk/python/pyproject.toml sdk/python examples/python test/sdks
+	$(PYTHON) -m ruff check --config sdk/python/pyproject.toml sdk/python examples/python test/sdks
+	cd sdk/python && $(PYTHON) -m mypy
+	cd sdk/typescript && npm run --silent check
+
+bench-sdks: sdks
+	PYTHON="$(PYTHON)" go test -tags sdks -run '^$$' -bench . -benchtime 1x -timeout 1h $(TESTFLAGS) ./test/sdks
 
 # The race detector makes the daemons several times slower, so they get it only for
 # the tests in which most happens at once.
@@ -98,6 +118,14 @@ clean:
 
 # Each target builds the tools that it needs. This one builds them all ahead of time.
 tools: $(TOOLS)/golangci-lint $(GENERATORS) $(TOOLS)/nfpm $(TOOLS)/step-ca
+
+$(PYTHON): sdk/python/environment.yml
+	rm -rf "$(TOOLS)/python"
+	micromamba create -y -q -p "$(abspath $(TOOLS))/python" -f $<
+	touch $@
+sdk/typescript/node_modules: sdk/typescript/package-lock.json
+	cd sdk/typescript && npm ci --no-audit --no-fund
+	touch $@
 
 $(TOOLS)/golangci-lint:
 	GOBIN="$(TOOLS)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0

@@ -2,8 +2,11 @@ module example.com/sluice
 
 go 1.26.8
 
-// Some npm packages that the TypeScript SDK is checked with contain Go code.
-ignore node_modules
+// The npm packages and the Python that the SDKs are checked with are no part of the module, and can contain Go code.
+ignore (
+	./bin
+	node_modules
+)
 
 require (
 	github.com/aymanbagabas/go-udiff v0.4.2

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -26,21 +25,15 @@ func fromGuide(t *testing.T, language string, oldNew ...string) string {
 
 func TestGuideRunsAsWritten(t *testing.T) {
 	t.Parallel()
-	for _, program := range []string{"curl", "jq", "openssl", "python3", "node"} {
+	for _, program := range []string{"curl", "jq", "openssl"} {
 		testkit.NeedProgram(t, program)
 	}
 	dir := testkit.TempDir(t)
 	var script, want string
-	for i, b := range manual.Fences(t, guide) {
+	for _, b := range manual.Fences(t, guide) {
 		switch b.Language {
 		case "sh":
 			script += b.Text
-		case "python":
-			testkit.WriteFile(t, fmt.Sprint(dir, "/", i, ".py"), b.Text)
-			script += fmt.Sprint("python3 ", i, ".py\n")
-		case "js":
-			testkit.WriteFile(t, fmt.Sprint(dir, "/", i, ".mjs"), b.Text)
-			script += fmt.Sprint("node ", i, ".mjs\n")
 		case "text":
 			want += b.Text
 		case "html", "nginx", "toml", "go": // each has a test of its own

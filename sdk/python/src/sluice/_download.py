@@ -109,7 +109,9 @@ class _Receiver:
             if "output" not in answer:
                 await work.clean_up(self._hub, work.route(receipt.id) + "/content")
         check_digest(self._size, self._digest.hexdigest(), receipt.sha256)
-        self._progress(self._size, self._size)
+        # A tar is larger than the files in it by its headers, and smaller by its hard links.
+        total = max(self._size, self.shape.get("size", 0))
+        self._progress(total, total)
         return receipt
 
     async def _fetch(self, route: str) -> None:
