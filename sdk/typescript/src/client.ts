@@ -1,0 +1,119 @@
+import { type ClientOptions, loadConfig } from "./config.js";
+import { Connection } from "./connection.js";
+import * as decode from "./decode.js";
+import * as encode from "./encode.js";
+import { beginCall, idempotent } from "./hub.js";
+import type { Key, NewKey, SandboxSummary } from "./models.js";
+import { Process, type WaitOptions } from "./process.js";
+import { Sandbox } from "./sandbox.js";
+import { failure, invalid } from "./shared/errors.js";
+import { type CallOptions, checkOptions } from "./shared/options.js";
+import type { Receipt } from "./shared/receipt.js";
+import * as work from "./work.js";
+
+export type Permission = "read" | "write" | "exec" | "admin";
+
+export interface KeyOptions extends CallOptions {
+  /** A glob of the sandboxes to which the key is limited. */
+  sandbox?: string;
+  name?: string;
+  ttlMs?: number;
+}
+
+/**
+ * A connection to one hub under one key. It finds both as the sluice command does, unless the options name them.
+ *
+ * An idle client does not keep Node running, so a short program need not close it.
+ */
+export class Client implements AsyncDisposable {
+  readonly #connection: Connection;
+
+  constructor(options: ClientOptions = {}) {
+    checkOptions(options, ["url", "key", "caFile", "configFile"]);
+    this.#connection = new Connection(loadConfig(options));
+  }
+
+  /** Returns the sandbox NAME or NAME@PROVIDER, without contacting the hub. */
+  sandbox(name: string): Sandbox {
+    return new Sandbox(this.#connection, name);
+  }
+
+  /** Returns the handle of a background command that this key has started, without contacting the hub. */
+  process(id: string): Process {
+    return new Process(this.#connection, id);
+  }
+
+  /**
+   * Yields the sandboxes that the key may use, on the hosts that are online.
+   *
+   * If a host fails to list its own, the others still come, and then an error with the code "partial".
+   */
+  async *sandboxes(options: CallOptions = {}): AsyncGenerator<SandboxSummary, void> {
+    const hub = beginCall(this.#connection, options);
+    const warnings = [];
+    for await (const page of hub.pages<SandboxSummary>({ route: "/v1/sandboxes", query: { limit: 500 } })) {
+      warnings.push(...(page.warnings ?? []));
+      yield* page.items.map(decode.sandboxSummary);
+    }
+    if (warnings.length > 0) {
+      throw failure("partial", warnings.join("; "));
+    }
+  }
+
+  /** Returns how a work stands now. A work that has failed is not an error of this call. */
+  async receipt(id: string, options: CallOptions = {}): Promise<Receipt> {
+    return work.show(beginCall(this.#connection, options), id);
+  }
+
+  /** Waits until a work, such as that of a ticket, has ended. It throws the work's failure, if there is one. */
+  async wait(id: string, options: WaitOptions = {}): Promise<Receipt> {
+    const hub = beginCall(this.#connection, options, "timeoutMs");
+    return work.wait(hub, await work.show(hub, id), options.timeoutMs);
+  }
+
+  /** Cancels a work, or withdraws a ticket. The receipt says whether that came in time. */
+  async cancel(id: string, options: CallOptions = {}): Promise<Receipt> {
+    return work.cancel(beginCall(this.#connection, options), id);
+  }
+
+  /** Describes the client's own key. */
+  async whoami(options: CallOptions = {}): Promise<Key> {
+    return decode.key(await beginCall(this.#connection, options).call({ route: "/v1/whoami" }));
+  }
+
+  /** Makes a key. Its `secret` is given only now. */
+  async createKey(allow: readonly Permission[], options: KeyOptions = {}): Promise<NewKey> {
+    const hub = beginCall(this.#connection, options, "sandbox", "name", "ttlMs");
+    if (options.sandbox === "") {
+      throw invalid("the glob of sandboxes is empty", "Leave it out for a key to every sandbox.");
+    }
+    const json = { allow, sandbox: options.sandbox, name: options.name, ttl: encode.durationText(options.ttlMs) };
+    const made = await hub.call<decode.KeyJson & { key: string }>(
+      idempotent({ method: "POST", route: "/v1/keys", json }),
+    );
+    return { ...decode.key(made), secret: made.key };
+  }
+
+  /** Yields the hub's keys. */
+  async *keys(options: CallOptions = {}): AsyncGenerator<Key, void> {
+    const hub = beginCall(this.#connection, options);
+    for await (const page of hub.pages<decode.KeyJson>({ route: "/v1/keys", query: { limit: 500 } })) {
+      yield* page.items.map(decode.key);
+    }
+  }
+
+  /** Ends a key, together with its tickets, transfers and commands. */
+  async revokeKey(id: string, options: CallOptions = {}): Promise<Key> {
+    const hub = beginCall(this.#connection, options);
+    return decode.key(await hub.call({ method: "DELETE", route: encode.recordRoute("keys", id) }));
+  }
+
+  /** Closes the connections. A call that still needs one fails with the code "canceled". */
+  close(): Promise<void> {
+    return this.#connection.close();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+}

@@ -1,0 +1,85 @@
+import { type Dispatcher, EnvHttpProxyAgent } from "undici";
+
+import { batchResponseData } from "./batch.js";
+import type { Config } from "./config.js";
+import { failure, invalid, messageOf, type SluiceError } from "./shared/errors.js";
+import { Interruption } from "./shared/refusal.js";
+
+/** Formats a duration as the hub's parameter `wait` takes it. */
+export function waitText(ms: number): string {
+  return `${Math.ceil(ms)}ms`;
+}
+
+/** What all calls of one client share: the settings, and the pool of connections to the hub. */
+export class Connection {
+  readonly config: Config;
+  readonly dispatcher: Dispatcher;
+  /** How long the hub may wait for a sandbox's host. */
+  readonly wait: string;
+  /** How long the hub may hold a poll. That is below a proxy's usual timeout, and the client's own. */
+  readonly longPollMs: number;
+  /** How long a connection may be silent. An idle stream has a heartbeat every 10 seconds. */
+  readonly timeoutMs: number;
+  hasAnswered = false;
+  #isClosed = false;
+
+  constructor(config: Config) {
+    this.config = config;
+    this.wait = waitText(config.waitMs);
+    this.longPollMs = Math.min(20_000, config.noProgressMs / 2);
+    this.timeoutMs = config.waitMs + Math.max(config.noProgressMs, 15_000);
+    const tls = { rejectUnauthorized: true, ...(config.ca ? { ca: config.ca } : {}) };
+    try {
+      // undici's own timeouts are off, because each request has a watchdog that knows when the hub owes it bytes.
+      const agent = new EnvHttpProxyAgent({ connect: tls, requestTls: tls, headersTimeout: 0, bodyTimeout: 0 });
+      this.dispatcher = agent.compose(batchResponseData);
+    } catch (cause) {
+      throw invalid(
+        `the proxy cannot be used: ${messageOf(cause)}`,
+        "Set HTTPS_PROXY to a URL, such as http://HOST:PORT.",
+      );
+    }
+  }
+
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    await this.dispatcher.destroy();
+  }
+
+  /** Returns the error for a request whose connection has failed. */
+  errorFor(thrown: unknown): SluiceError {
+    if (this.#isClosed) {
+      return failure("canceled", "the client has been closed");
+    }
+    const { url } = this.config;
+    const cause = rootCause(thrown);
+    const { code = "", syscall = "" } = cause as NodeJS.ErrnoException;
+    if (/CERT|^UNABLE_TO_VERIFY|^INVALID_(CA|PURPOSE)$/.test(code)) {
+      return failure("unauthenticated", `the certificate of ${url} is not trusted: ${cause.message}`, {
+        remedy: "Check url and ca in client.toml, or SLUICE_CA_FILE. The key was not sent.",
+      });
+    }
+    if (["unexpected redirect", "bad port"].includes(cause.message)) {
+      return invalid(
+        `fetch refuses ${url}: ${cause.message}`,
+        "Check url in client.toml, and any proxy in front of the hub.",
+      );
+    }
+    const interruption = new Interruption(url, cause.message || code, { cause });
+    const isBeforeRequest = /^(UND_ERR_CONNECT_TIMEOUT|ERR_SSL_WRONG_VERSION_NUMBER)$/.test(code);
+    const isRefusedByProxy = cause.message.startsWith("Proxy response");
+    interruption.connected = !(["connect", "getaddrinfo"].includes(syscall) || isBeforeRequest || isRefusedByProxy);
+    return interruption;
+  }
+}
+
+/** fetch reports every failure as "fetch failed", and has the reason further down. */
+function rootCause(thrown: unknown): Error {
+  if (thrown instanceof AggregateError) {
+    return rootCause(thrown.errors[0]);
+  }
+  if (!(thrown instanceof Error)) {
+    return new Error(String(thrown));
+  }
+  return thrown.cause instanceof Error ? rootCause(thrown.cause) : thrown;
+}

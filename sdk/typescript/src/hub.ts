@@ -1,0 +1,208 @@
+/** Makes the requests of one call, and repeats those that are interrupted. */
+import { randomBytes } from "node:crypto";
+
+import type { Connection } from "./connection.js";
+import { Exchange, type Request } from "./exchange.js";
+import { Backoff } from "./shared/backoff.js";
+import { failure, hasCode, invalid, SluiceError } from "./shared/errors.js";
+import { type CallOptions, checkOptions } from "./shared/options.js";
+import { decodeError, type ErrorJson, type ReceiptJson } from "./shared/receipt.js";
+import { Interruption } from "./shared/refusal.js";
+
+const NEWLINE = 0x0a;
+
+export interface Page<T> {
+  items: T[];
+  next?: string;
+  warnings?: string[];
+  receipt?: ReceiptJson;
+}
+
+/** Returns a random name for an idempotency key, or for the sender of an upload or of a command's input. */
+export function newToken(): string {
+  return randomBytes(16).toString("hex");
+}
+
+/** Gives a request the key by which the hub recognises its repeats. */
+export function idempotent(request: Request): Request {
+  return { ...request, headers: { ...request.headers, "Idempotency-Key": newToken() } };
+}
+
+/** Checks the options of a public call, which may have a signal besides the named ones, and starts that call. */
+export function beginCall<T extends CallOptions>(
+  connection: Connection,
+  options: T,
+  ...names: (keyof T & string)[]
+): Hub {
+  checkOptions(options, [...names, "signal"]);
+  options.signal?.throwIfAborted();
+  return new Hub(connection, options.signal);
+}
+
+/** The hub as one call sees it. Every request ends when the call's signal is aborted. */
+export class Hub {
+  readonly connection: Connection;
+  readonly signal: AbortSignal | undefined;
+  /** A derived signal does not keep its source alive, and a timeout signal that has been collected never fires. */
+  readonly callersSignal: AbortSignal | undefined;
+
+  constructor(connection: Connection, signal?: AbortSignal) {
+    this.connection = connection;
+    this.callersSignal = signal;
+    // Node warns of a signal with more than ten listeners, and many calls may share one. So each derives its own.
+    this.signal = signal && AbortSignal.any([signal]);
+  }
+
+  get url(): string {
+    return this.connection.config.url;
+  }
+
+  get wait(): string {
+    return this.connection.wait;
+  }
+
+  open(request: Request): Promise<Exchange> {
+    return Exchange.open(this.connection, request, this.signal);
+  }
+
+  /** Makes one request, and returns its answer of JSON. */
+  async callOnce<T>(request: Request): Promise<T> {
+    using answer = await this.open(request);
+    const text = await answer.text();
+    return (answer.status === 204 ? {} : answer.parse(text)) as T;
+  }
+
+  /** Repeats a request until the hub answers it. */
+  async call<T>(request: Request, retry = new Retry(this)): Promise<T> {
+    for (;;) {
+      try {
+        return await this.callOnce<T>({ ...request, timeoutMs: retry.timeoutMs });
+      } catch (error) {
+        if (!(error instanceof Interruption)) {
+          throw error;
+        }
+        await retry.pause(error);
+      }
+    }
+  }
+
+  /** Repeats a request that must take effect only once, under one idempotency key. */
+  async change<T>(request: Request): Promise<T> {
+    const retry = new Retry(this);
+    try {
+      return await this.call<T>(idempotent(request), retry);
+    } catch (cause) {
+      if (!(cause instanceof Interruption && retry.connected)) {
+        throw cause;
+      }
+      throw failure("outcome_unknown", `the request was sent, but no answer came: ${cause.message}`, {
+        remedy: "It may have taken effect. `sluice work ls` shows whether the hub took it.",
+        cause,
+      });
+    }
+  }
+
+  async *pages<T>(request: Request): AsyncGenerator<Page<T>> {
+    let cursor: string | undefined;
+    do {
+      const page = await this.call<Page<T>>({ ...request, query: { ...request.query, cursor } });
+      if (cursor && page.next === cursor) {
+        throw invalid(
+          `${this.url} gave the same page of a list twice`,
+          "Check that any proxy in front of the hub passes the query on, and caches nothing.",
+        );
+      }
+      yield page;
+      cursor = page.next;
+    } while (cursor);
+  }
+
+  /** Yields lines of JSON without end. After each cut it connects again, with the query as it then stands. */
+  async *lines<T>(request: Request): AsyncGenerator<T, never> {
+    const retry = new Retry(this);
+    let hasBegun = false;
+    for (;;) {
+      try {
+        using answer = await this.open({ ...request, headers: { Accept: "application/jsonl" } });
+        for await (const line of linesOf(answer)) {
+          this.signal?.throwIfAborted();
+          hasBegun = true;
+          retry.noteProgress();
+          yield line as T;
+        }
+        throw new Interruption(this.url, "the stream ended early");
+      } catch (error) {
+        if (!(error instanceof Interruption || (hasBegun && mayResume(error)))) {
+          throw error;
+        }
+        await retry.pause(error);
+      }
+    }
+  }
+
+  async isHealthy(): Promise<boolean> {
+    try {
+      await this.callOnce({ route: "/healthz", timeoutMs: 10_000 });
+      return true;
+    } catch (error) {
+      if (error instanceof SluiceError) {
+        return false;
+      }
+      throw error;
+    }
+  }
+}
+
+async function* linesOf(answer: Exchange): AsyncGenerator<object> {
+  let pending: Buffer = Buffer.alloc(0);
+  for await (const chunk of answer.chunks()) {
+    pending = Buffer.concat([pending, chunk]);
+    for (let end = pending.indexOf(NEWLINE); end >= 0; end = pending.indexOf(NEWLINE)) {
+      const line: { event?: string; error?: ErrorJson } = answer.parse(pending.toString("utf8", 0, end));
+      pending = pending.subarray(end + 1);
+      if (line.event === "error" && line.error) {
+        throw decodeError(line.error);
+      }
+      yield line;
+    }
+  }
+}
+
+/** Tells whether a stream that had begun can go on. A container that has restarted gives source_changed. */
+export function mayResume(error: unknown): error is SluiceError {
+  return hasCode(error, "hub_unreachable", "provider_offline", "source_changed");
+}
+
+/** Decides whether and when a request is made again. */
+export class Retry {
+  readonly #hub: Hub;
+  readonly #backoff = new Backoff();
+  /** Whether any attempt may have reached the hub. */
+  connected = false;
+  /** How long the next attempt may be silent. */
+  timeoutMs: number;
+
+  constructor(hub: Hub) {
+    this.#hub = hub;
+    this.timeoutMs = hub.connection.timeoutMs;
+  }
+
+  noteProgress(): void {
+    this.#backoff.noteProgress();
+  }
+
+  /** Waits before the next attempt, or throws the error. */
+  async pause(error: SluiceError): Promise<void> {
+    const { connection, signal } = this.#hub;
+    signal?.throwIfAborted();
+    this.connected ||= !(error instanceof Interruption) || error.connected;
+    if (error instanceof Interruption && error.stalled && (await this.#hub.isHealthy())) {
+      // The call may be waiting for earlier work, for the hash of a large file, or for a command to read.
+      this.timeoutMs *= 2;
+      return;
+    }
+    // If the hub has never been reached, the URL is probably wrong, and a person may be waiting.
+    const longestOutageMs = this.connected || connection.hasAnswered ? Math.max(connection.config.waitMs, 30_000) : 500;
+    await this.#backoff.pause(error, longestOutageMs, signal);
+  }
+}

@@ -1,0 +1,27 @@
+/**
+ * Move files into and out of untrusted sandboxes, and run commands in them.
+ *
+ * ```ts
+ * const box = new Client().sandbox("job-7");
+ * await box.upload("./src", "/work");
+ * const result = await box.exec(["make", "test"], { workdir: "/work" });
+ * await box.download("/outputs", "./results");
+ * ```
+ */
+export { Client, type KeyOptions, type Permission } from "./client.js";
+export type { ClientOptions } from "./config.js";
+export type * from "./models.js";
+export type * from "./options.js";
+export type { OutputOptions, Process, WaitOptions } from "./process.js";
+export type { Sandbox } from "./sandbox.js";
+export {
+  AccessError,
+  DigestMismatchError,
+  NotFoundError,
+  PreconditionFailedError,
+  SandboxNotFoundError,
+  SluiceError,
+  UnavailableError,
+} from "./shared/errors.js";
+export type { CallOptions, Progress } from "./shared/options.js";
+export type { Exit, Receipt, Skip } from "./shared/receipt.js";

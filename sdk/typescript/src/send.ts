@@ -1,0 +1,172 @@
+/** Sends bytes into a sandbox as one work, and resumes after a cut. */
+import * as encode from "./encode.js";
+import { type Hub, idempotent, newToken, Retry } from "./hub.js";
+import type { Owner } from "./options.js";
+import { unlessAborted } from "./shared/backoff.js";
+import { failure, type SluiceError } from "./shared/errors.js";
+import { checked, decodeReceipt, type Receipt, type ReceiptJson } from "./shared/receipt.js";
+import { Interruption, statusOf } from "./shared/refusal.js";
+import type { Source } from "./source.js";
+import * as work from "./work.js";
+
+export interface Delivery {
+  sandbox: string;
+  request: object;
+  source: Source;
+  /** This is called each time that more of the source has been sent. */
+  onSent(): void;
+  /** This returns what the source has left out, once it has ended. */
+  skips?(): object;
+}
+
+/** Returns the fields of a request that say where a copy lands, and who owns it. */
+export function destination(path: string, owner: Owner | undefined, placement: object = {}): object {
+  return {
+    kind: "in",
+    path: encode.pathJson(path),
+    placement: { directory: path.endsWith("/"), owner: owner && encode.owner(owner), ...placement },
+  };
+}
+
+export async function send(hub: Hub, delivery: Delivery): Promise<Receipt> {
+  const { source } = delivery;
+  try {
+    while (source.size < work.INLINE_SIZE && !source.ended) {
+      await unlessAborted(source.read(source.size), hub.signal);
+    }
+    const receipt = source.size < work.INLINE_SIZE ? await sendInline(hub, delivery) : await sendInSteps(hub, delivery);
+    delivery.onSent();
+    return receipt;
+  } finally {
+    source.close();
+  }
+}
+
+async function sendInline(hub: Hub, delivery: Delivery): Promise<Receipt> {
+  const { sandbox, request, source } = delivery;
+  const content = Buffer.from(await source.read(0)).toString("base64");
+  const inline = { content, sha256: source.sha256(), ...delivery.skips?.() };
+  const receipt = await work.submit(hub, work.submission(hub, sandbox, request, { inline }));
+  return work.cancelingOnFailure(hub, receipt.id, () => awaitOutcome(hub, receipt));
+}
+
+async function sendInSteps(hub: Hub, delivery: Delivery): Promise<Receipt> {
+  // This submission changes nothing until it is sealed, so its outcome is never in doubt.
+  const submission = idempotent(work.submission(hub, delivery.sandbox, delivery.request));
+  const { id } = checked(decodeReceipt(await hub.call<ReceiptJson>(submission)));
+  const sender = new Sender(hub, id, delivery);
+  return work.cancelingOnFailure(hub, id, async () => awaitOutcome(hub, await sender.run()));
+}
+
+async function awaitOutcome(hub: Hub, receipt: Receipt): Promise<Receipt> {
+  try {
+    return await work.wait(hub, receipt);
+  } catch (error) {
+    throw error instanceof Interruption ? outcomeUnknown(receipt.id, error) : error;
+  }
+}
+
+function outcomeUnknown(id: string, cause: Interruption): SluiceError {
+  return failure("outcome_unknown", `all bytes were sent, but no receipt came: ${cause.message}`, {
+    remedy: `\`sluice work wait ${id}\` tells whether the change took effect.`,
+    cause,
+  });
+}
+
+/** Sends and seals the content of a work that has been submitted. */
+class Sender {
+  readonly #hub: Hub;
+  readonly #id: string;
+  readonly #route: string;
+  readonly #delivery: Delivery;
+  readonly #claim = newToken();
+
+  constructor(hub: Hub, id: string, delivery: Delivery) {
+    this.#hub = hub;
+    this.#id = id;
+    this.#route = work.route(id);
+    this.#delivery = delivery;
+  }
+
+  /** Each round sends what the hub lacks, and then asks the hub how far the upload has come. */
+  async run(): Promise<Receipt> {
+    const { source } = this.#delivery;
+    const retry = new Retry(this.#hub);
+    let offset: number | undefined = 0;
+    let furthest = 0;
+    let mayBeSealed = false;
+    for (;;) {
+      try {
+        if (offset !== undefined) {
+          await this.#sendFrom(offset);
+        }
+        const standing = await this.#standing();
+        if (standing === undefined) {
+          return await work.show(this.#hub, this.#id);
+        }
+        offset = standing.offset;
+        if (offset > furthest) {
+          furthest = offset;
+          retry.noteProgress();
+        }
+        if (source.ended && offset >= source.size) {
+          mayBeSealed = true;
+          return await this.#seal(standing.generation);
+        }
+      } catch (error) {
+        // The source may itself be a read from a hub. Its interruption is not one of this upload.
+        if (!(error instanceof Interruption) || source.hasFailed) {
+          throw error;
+        }
+        offset = undefined;
+        await retry.pause(error).catch((last: unknown) => {
+          throw last instanceof Interruption && mayBeSealed ? outcomeUnknown(this.#id, last) : last;
+        });
+      }
+    }
+  }
+
+  async #sendFrom(offset: number): Promise<void> {
+    using answer = await this.#hub.open({
+      method: offset > 0 ? "PATCH" : "PUT",
+      route: `${this.#route}/content`,
+      headers: { "Sluice-Claim": this.#claim, "Upload-Offset": String(offset), "Upload-Complete": "?0" },
+      body: this.#chunksFrom(offset),
+    });
+    await answer.text();
+  }
+
+  async *#chunksFrom(start: number): AsyncGenerator<Uint8Array> {
+    const { source } = this.#delivery;
+    let offset = start;
+    for (let chunk = await source.read(offset); chunk.length > 0; chunk = await source.read(offset)) {
+      yield chunk;
+      offset += chunk.length;
+      this.#delivery.onSent();
+    }
+  }
+
+  /** Returns the upload's generation and its offset on the hub, or nothing if the work needs no more bytes. */
+  async #standing(): Promise<{ generation: string; offset: number } | undefined> {
+    try {
+      using answer = await this.#hub.open({ method: "HEAD", route: `${this.#route}/content` });
+      const { headers } = answer;
+      if (headers.get("Upload-Complete") !== "?0") {
+        return undefined;
+      }
+      return { generation: headers.get("Sluice-Generation") ?? "", offset: Number(headers.get("Upload-Offset")) };
+    } catch (error) {
+      // The answer to a HEAD has no body, so only the receipt can say whether the work has failed.
+      if (statusOf(error) && decodeReceipt(await this.#hub.callOnce<ReceiptJson>({ route: this.#route })).ended) {
+        return undefined;
+      }
+      throw error;
+    }
+  }
+
+  async #seal(generation: string): Promise<Receipt> {
+    const { source } = this.#delivery;
+    const json = { generation, size: source.size, sha256: source.sha256(), ...this.#delivery.skips?.() };
+    return decodeReceipt(await this.#hub.callOnce<ReceiptJson>({ method: "POST", route: `${this.#route}/seal`, json }));
+  }
+}

@@ -1,0 +1,94 @@
+/** Submits a durable work, waits for it, and cancels it if its caller gives up. */
+import { waitText } from "./connection.js";
+import { recordRoute } from "./encode.js";
+import type { Request } from "./exchange.js";
+import { Hub } from "./hub.js";
+import { sleep } from "./shared/backoff.js";
+import { failure, SluiceError } from "./shared/errors.js";
+import { checked, decodeReceipt, type Receipt, type ReceiptJson } from "./shared/receipt.js";
+
+/** The hub carries a blob under this size inside the work's own messages. */
+export const INLINE_SIZE = 64 << 10;
+const ABORT_GRACE_MS = 2000;
+const SHORTEST_POLL_MS = 100;
+
+export function route(id: string): string {
+  return recordRoute("work", id);
+}
+
+export function submission(hub: Hub, sandbox: string, request: object, fields: object = {}): Request {
+  return { method: "POST", route: "/v1/work", json: { sandbox, request, wait: hub.wait, ...fields } };
+}
+
+/**
+ * Submits a work that takes effect without a further request.
+ *
+ * Only the hub's answer has the id by which the work can be canceled, so an abort waits a moment for that answer.
+ */
+export async function submit(hub: Hub, request: Request): Promise<Receipt> {
+  hub.signal?.throwIfAborted();
+  const delayed = new AbortController();
+  const abortLater = () => {
+    const abort = () => {
+      delayed.abort(hub.signal?.reason);
+    };
+    setTimeout(abort, ABORT_GRACE_MS).unref();
+  };
+  hub.signal?.addEventListener("abort", abortLater);
+  try {
+    return decodeReceipt(await new Hub(hub.connection, delayed.signal).change<ReceiptJson>(request));
+  } catch (error) {
+    hub.signal?.throwIfAborted();
+    throw error;
+  } finally {
+    hub.signal?.removeEventListener("abort", abortLater);
+  }
+}
+
+/** Returns a work's receipt, once the work has ended or `waitMs` has passed. */
+export async function show(hub: Hub, id: string, waitMs?: number): Promise<Receipt> {
+  const query = { wait: waitMs === undefined ? undefined : waitText(waitMs) };
+  return decodeReceipt(await hub.call<ReceiptJson>({ route: route(id), query }));
+}
+
+/** Returns a work's final receipt, or throws the work's failure. */
+export async function wait(hub: Hub, latest: Receipt, timeoutMs = Infinity): Promise<Receipt> {
+  const deadline = performance.now() + timeoutMs;
+  let receipt = latest;
+  while (!receipt.ended) {
+    const asked = performance.now();
+    if (asked >= deadline) {
+      const message = `work ${receipt.id} has not ended within ${timeoutMs} ms`;
+      throw failure("timeout", message, { remedy: "It goes on.", retryable: true });
+    }
+    receipt = await show(hub, receipt.id, Math.min(deadline - asked, hub.connection.longPollMs));
+    // A cache, or a hub that is stopping, can answer at once. The client must not spin then.
+    const pauseMs = Math.min(asked + SHORTEST_POLL_MS, deadline) - performance.now();
+    if (!receipt.ended && pauseMs > 0) {
+      await sleep(pauseMs, hub.signal);
+    }
+  }
+  return checked(receipt);
+}
+
+export async function cancel(hub: Hub, id: string): Promise<Receipt> {
+  return decodeReceipt(await hub.call<ReceiptJson>({ method: "DELETE", route: route(id) }));
+}
+
+/** Runs some steps of a work, and cancels the work if they fail or are aborted. */
+export async function cancelingOnFailure<T>(hub: Hub, id: string, steps: () => Promise<T>): Promise<T> {
+  try {
+    return await steps();
+  } catch (error) {
+    const hasEnded = error instanceof SluiceError && error.receipt?.id === id;
+    if (!hasEnded) {
+      await cleanUp(hub, route(id));
+    }
+    throw error;
+  }
+}
+
+/** Cancels a work or drops its output, even after an abort. If this fails, the hub does the same after a while. */
+export async function cleanUp(hub: Hub, route: string): Promise<void> {
+  await new Hub(hub.connection).callOnce({ method: "DELETE", route, timeoutMs: 10_000 }).catch(() => undefined);
+}
