@@ -4,6 +4,8 @@ import os
 import pickle
 import re
 import ssl
+import subprocess
+import sys
 from pathlib import Path
 
 import httpx
@@ -165,3 +167,44 @@ def test_a_canceled_transfer_leaves_nothing(folder, root, tmp_path):
     asyncio.run(cancel_both())
     assert (os.listdir(tmp_path), sorted(os.listdir(root))) == ([], ["large", "whole"])
     assert (root / "whole").read_bytes() == random_bytes(20 * MIB)
+
+
+def test_a_forked_process_has_connections_of_its_own(folder, root):
+    plant(root, {str(i): b"%d" % i for i in range(4)})
+    script = f"""
+import multiprocessing, sluice
+box = sluice.Client().sandbox({folder["name"]!r})
+def reads_its_own(i):
+    return all(box.read(f"/{{i}}") == b"%d" % i for _ in range(20))
+def shares_connections(_):
+    box.stat("/")
+    return box._core._hub.runtime._http is parents
+box.stat("/")
+parents = box._core._hub.runtime._http
+with multiprocessing.get_context("fork").Pool(4) as pool:
+    print(all(pool.map(reads_its_own, range(4))), any(pool.map(shares_connections, range(4))))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True False\n"
+
+
+def test_proxy_variables_are_read_as_the_command_reads_them(monkeypatch, fails):
+    monkeypatch.setenv("no_proxy", "[::1],fd00::/8")
+    monkeypatch.setenv("all_proxy", "socks5://127.0.0.1:1")
+    monkeypatch.setenv("https_proxy", "127.0.0.1:1")
+    assert key_id()
+    with fails("hub_unreachable", "refused"):
+        key_id("https://hub.invalid")
+
+
+def test_closing_a_client_ends_its_commands(container_name, fails):
+    async def leave_a_loop():
+        async with sluice.AsyncClient() as client:
+            pieces = client.sandbox(container_name).exec_stream(["sh", "-c", "echo up; sleep 603"])
+            await anext(pieces)
+        await pieces.aclose()
+        with fails("invalid_request", "closed"):
+            await client.whoami()
+
+    asyncio.run(leave_a_loop())
+    with sluice.Client() as client:
+        assert not [receipt for receipt in client.sandbox(container_name).commands() if "603" in receipt.args[-1]]

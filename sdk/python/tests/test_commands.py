@@ -69,7 +69,7 @@ def test_a_process_takes_input_and_signals(client, container, fails):
     assert first == sluice.Output("stdout", b"got text\n", 9)
     assert process.id in [receipt.id for receipt in container.commands()]
     with fails("timeout", "It goes on"):
-        process.wait(timeout=0.05)
+        process.wait(timedelta(milliseconds=50))
     again = client.process(process.id)
     again.signal(signal.SIGHUP)
     assert again.wait().code == 7
@@ -95,9 +95,15 @@ def test_a_canceled_task_ends_its_command(container_name):
     async def cancel_a_command():
         async with sluice.AsyncClient() as client:
             box = client.sandbox(container_name)
-            task = asyncio.create_task(box.exec(["sleep", "601"]))
-            while not (ids := [receipt.id async for receipt in box.commands() if receipt.args == ("sleep", "601")]):
-                assert not task.done()
+            started = asyncio.Event()
+
+            async def read_output():
+                async for _ in box.exec_stream(["sh", "-c", "echo up; sleep 601"]):
+                    started.set()
+
+            task = asyncio.create_task(read_output())
+            await started.wait()
+            ids = [receipt.id async for receipt in box.commands() if "601" in receipt.args[-1]]
             task.cancel()
             with pytest.raises(asyncio.CancelledError):
                 await task

@@ -1,16 +1,19 @@
 import os
+import signal
 import stat
 from pathlib import Path
 
 import pytest
 from lab import MIB, NOT_UTF8, ODD_NAMES, ask, plant, random_bytes, snapshot
 
+import sluice
+
 
 def test_a_tree_goes_in_and_comes_back(box, root, tmp_path):
     source = tmp_path / "source"
     plant(source, {f"{name}/{name}": os.fsencode(name) for name in [*ODD_NAMES, NOT_UTF8, "long" * 60]})
     plant(source, {"large": random_bytes(3 * MIB), "bin/tool": b"#!/bin/sh\n"})
-    (source / "empty").mkdir()
+    (source / "empty").mkdir(0o700)
     (source / "bin/link").symlink_to("../large")
     (source / "bin/tool").chmod(0o750)
     os.utime(source / "bin/tool", ns=(0, 1_500_000_000_123_456_789))
@@ -26,6 +29,7 @@ def test_a_tree_goes_in_and_comes_back(box, root, tmp_path):
     assert (root / "work/bin/tool").stat().st_mtime_ns == 1_500_000_000_123_456_789
     tool = (tmp_path / "new/back/bin/tool").stat()
     assert (tool.st_mode & 0o777, int(tool.st_mtime)) == (0o750, 1_500_000_000)
+    assert (tmp_path / "new/back/empty").stat().st_mode & 0o777 == 0o700
     assert (uploaded.files, downloaded.files, downloaded.bytes) == (16, 17, uploaded.bytes + 3 * MIB)
     assert sent[-1] == (uploaded.bytes, uploaded.bytes)
     for counts in (sent, received):
@@ -187,3 +191,27 @@ def test_a_missing_source_is_named(box, tmp_path):
     with pytest.raises(FileNotFoundError, match="nowhere"):
         box.download("/nowhere", tmp_path / "new/back")
     assert os.listdir(tmp_path) == []
+
+
+def test_a_download_does_not_replace_a_fifo(box, root, tmp_path, fails):
+    plant(root, {"file": b"text"})
+    os.mkfifo(tmp_path / "fifo")
+    with fails("not_regular", "read_stream"):
+        box.download("/file", tmp_path / "fifo")
+    assert snapshot(tmp_path) == {"fifo": None}
+
+
+def test_ctrl_c_does_not_leave_half_of_a_merge(folder, root, tmp_path, monkeypatch):
+    files = dict.fromkeys("abc", b"text")
+    plant(root, files)
+    rename = Path.replace
+
+    def interrupt_after_the_first(path, target):
+        monkeypatch.undo()
+        rename(path, target)
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(Path, "replace", interrupt_after_the_first)
+    with sluice.Client() as client, pytest.raises(KeyboardInterrupt):
+        client.sandbox(folder["name"]).download("/", tmp_path)
+    assert snapshot(tmp_path) == files

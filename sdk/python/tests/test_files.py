@@ -1,11 +1,13 @@
 import hashlib
 import io
 import os
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import datetime, timezone
 from pathlib import PurePosixPath, PureWindowsPath
 
+import httpx
 import pytest
 from lab import MIB, NOT_UTF8, ODD_NAMES, plant, random_bytes, snapshot
 
@@ -31,14 +33,16 @@ def test_write_takes_text_files_and_chunks(box, root, fails):
     assert snapshot(root) == {"text": "grüße".encode(), "file": content, "chunks": content}
     with fails("invalid_request", '"rb"'):
         box.write("/text", io.StringIO("text"))
+    with fails("invalid_request", '"rb"'), tempfile.NamedTemporaryFile("w+") as text_file:
+        box.write("/text", text_file)
 
 
 def test_a_source_that_fails_writes_nothing(box, root):
     def chunks():
         yield random_bytes(MIB)
-        raise ZeroDivisionError
+        raise httpx.ReadError("the caller's own download broke")
 
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(httpx.ReadError):
         box.write("/file", chunks())
     assert snapshot(root) == {}
 

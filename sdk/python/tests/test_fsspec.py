@@ -1,4 +1,5 @@
 import posixpath
+from contextlib import suppress
 from pathlib import Path
 
 import fsspec
@@ -50,7 +51,7 @@ def test_names_and_slices(filesystem, folder):
     for name in ODD_NAMES:
         filesystem.pipe_file(f"sluice://{folder['name']}/{name}", b"0123456789")
     assert filesystem.find(folder["name"]) == sorted(f"{folder['name']}/{name}" for name in ODD_NAMES)
-    assert f"{folder['name']}@host" in filesystem.ls("", detail=False)
+    assert folder["name"] in filesystem.ls("", detail=False)
     for start, end in [(None, None), (2, 5), (-3, None), (None, -2), (-4, -1), (5, 2), (20, 30), (-3, 9)]:
         assert filesystem.cat_file(f"{folder['name']}/a b", start, end) == b"0123456789"[start:end]
 
@@ -64,6 +65,8 @@ def test_a_file_appears_whole_or_not_at_all(filesystem, folder, root):
     with pytest.raises(ZeroDivisionError):
         fail_midway()
     with filesystem.transaction:
+        with pytest.raises(ZeroDivisionError):
+            fail_midway()
         with filesystem.open(f"{folder['name']}/log", "ab") as file:
             file.write(b"one")
         assert snapshot(root) == {}
@@ -96,3 +99,24 @@ def test_a_refusal_is_not_taken_for_a_missing_file(filesystem, folder):
     with refused.client, pytest.raises(PermissionError):
         refused.exists(f"{folder['name']}/file")
     assert not filesystem.exists("nowhere/file")
+    with pytest.raises(TypeError, match="api_key"):
+        fsspec.filesystem("sluice", api_key="misspelled")
+
+
+def test_a_move_onto_itself_loses_nothing(filesystem, folder, root):
+    plant(root, {"dir/file": b"text"})
+    box = folder["name"]
+    for source, destination in [(f"{box}/dir/*", f"{box}/dir/"), (f"{box}/dir/file", f"{box}@host/dir/file")]:
+        with suppress(OSError):
+            filesystem.mv(source, destination)
+    with pytest.raises(ValueError, match="maxdepth"):
+        filesystem.mv(f"{box}/dir", f"{box}/other", recursive=True, maxdepth=1)
+    assert snapshot(root) == {"dir": None, "dir/file": b"text"}
+
+
+def test_a_link_or_a_directory_is_not_an_empty_file(filesystem, folder, root):
+    (root / "link").symlink_to("elsewhere")
+    with pytest.raises(OSError, match="symlink"):
+        filesystem.open(f"{folder['name']}/link")
+    with pytest.raises(IsADirectoryError):
+        filesystem.open(folder["name"])

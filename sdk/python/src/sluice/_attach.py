@@ -88,7 +88,8 @@ class Attachment:
                         yield piece
                 return
             except SluiceError as failure:
-                if self._stdin.has_failed or not may_resume(failure):
+                self._stdin.check()
+                if not may_resume(failure):
                     raise
                 await retry.pause(failure)
 

@@ -23,7 +23,8 @@ Permission = Literal["read", "write", "exec", "admin"]
 class AsyncClient:
     """A connection to one hub under one key, for asyncio and Trio. It has the arguments and methods of Client.
 
-    Canceling a task cancels the work of its call. Close the client, or use it as a context manager.
+    Canceling a task cancels the work of its call. A client belongs to one event loop. Close it, or use it as a
+    context manager.
     """
 
     _runtime: type[Runtime] = AsyncRuntime
@@ -48,7 +49,10 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
-        """Close the connections."""
+        """Cancel the copies and the foreground commands that are still under way, and close the connections."""
+        for id in list(self._hub.open_works):
+            await work.clean_up(self._hub, work.route(id))
+        self._hub.is_closed = True
         await self._hub.runtime.close()
 
     def sandbox(self, name: str) -> AsyncSandbox:
@@ -76,7 +80,7 @@ class AsyncClient:
         """Return how a work stands now. A work that has failed is not an error of this call."""
         return await work.show(self._hub, id)
 
-    async def wait(self, id: str, timeout: float | None = None) -> Receipt:
+    async def wait(self, id: str, timeout: Duration | None = None) -> Receipt:
         """Wait until a work, such as that of a ticket, has ended. Raise its failure if it has one."""
         return await work.wait(self._hub, await work.show(self._hub, id), timeout)
 

@@ -31,8 +31,9 @@ class Command:
         if isinstance(self.args, str):
             raise invalid("a command is a list of arguments, which no shell reads", 'Use ["sh", "-c", script].')
         env = self.env or {}
-        if any("=" in name for name in env):
-            raise invalid('the name of a variable cannot have a "="')
+        for name, value in env.items():
+            if "=" in name or not isinstance(value, str):
+                raise invalid(f'the variable {name!r} must have no "=" in its name, and text as its value')
         command = {
             "args": [arg if isinstance(arg, str) else encode.guest_path(arg) for arg in self.args],
             "user": self.user,

@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 from ._encode import StrPath
 from ._errors import error, invalid
@@ -59,6 +61,18 @@ def load(url: str | None, key: str | None, ca_file: StrPath | None, config_file:
             "Set key in client.toml, or SLUICE_KEY.",
         )
     return config
+
+
+def proxy_for(url: str) -> str | None:
+    """Return the proxy that HTTPS_PROXY and NO_PROXY choose. As for the sluice command, this machine has none."""
+    address = urlsplit(url)
+    proxy = getproxies().get("https")
+    if not proxy or address.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(address.netloc):
+        return None
+    proxy = proxy if "://" in proxy else "http://" + proxy
+    if not proxy.startswith(("http://", "https://")):
+        raise invalid("HTTPS_PROXY is not an HTTP or HTTPS proxy", "Name the hub in NO_PROXY, or use such a proxy.")
+    return proxy
 
 
 def _argument_or_variable(argument: str | None, variable: str) -> str | None:

@@ -37,6 +37,8 @@ def local_path(path: StrPath) -> Path:
     # An unset variable must not stand for the working directory.
     if not os.fspath(path):
         raise invalid("the local path is empty", 'Give "." for the working directory.')
+    if "\0" in os.fspath(path):
+        raise error("invalid_path", f"the local path {path!r} has a NUL in it")
     return Path(path)
 
 
@@ -58,15 +60,14 @@ async def download(
         receiver = _Receiver(hub, staging, path, progress)
         receipt = await receiver.receive(work.submission(hub, sandbox, request))
         shape = receiver.shape
+        mtime = decode.time(shape.get("mtime"))
         if shape["format"] == "file":
-            await runtime.offload(
-                partial(staging.finish_file, shape.get("mode", 0o644), decode.time(shape.get("mtime")))
-            )
+            await runtime.offload(partial(staging.finish_file, shape.get("mode", 0o644), mtime))
             into_directory = os.fspath(local).endswith(("/", os.sep))
             await runtime.offload(partial(staging.publish_file, posixpath.basename(path), into_directory))
             return receipt
         tally = Tally(hub.config.limits, selection["strict"])
-        await runtime.offload(partial(staging.finish_tree, shape.get("mode"), tally))
+        await runtime.offload(partial(staging.finish_tree, shape.get("mode", 0o755), mtime, tally))
         await runtime.offload(staging.publish_tree)
         return replace(
             receipt,

@@ -70,14 +70,17 @@ def if_match_header(given: str | None) -> dict[str, str]:
     return {"If-Match": "*" if given == "*" else f'"{etag(given)}"'}
 
 
+def seconds(duration: Duration) -> float:
+    return duration.total_seconds() if isinstance(duration, timedelta) else duration
+
+
 def nanoseconds(duration: Duration | None) -> int | None:
     if duration is None:
         return None
-    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
     # The hub would take a zero for no limit at all.
-    if not 1e-9 <= seconds < 2**63 / 1e9:
+    if not 1e-9 <= seconds(duration) < 2**63 / 1e9:
         raise invalid(f"{duration} is not a usable duration", "Give a positive number of seconds, or None.")
-    return round(seconds * 1e9)
+    return round(seconds(duration) * 1e9)
 
 
 def duration_text(duration: Duration | None) -> str | None:

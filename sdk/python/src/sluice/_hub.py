@@ -15,7 +15,7 @@ import httpx
 from . import _decode as decode
 from . import _encode as encode
 from . import _refusal as refusal
-from ._config import Config
+from ._config import Config, proxy_for
 from ._decode import JSON
 from ._encode import Query
 from ._errors import SluiceError, error, invalid
@@ -34,7 +34,10 @@ def new_token() -> str:
 class Hub:
     def __init__(self, config: Config, runtime: type[Runtime]) -> None:
         self.config = config
-        self.runtime = runtime(_tls(config.ca))
+        self.runtime = runtime(_tls(config.ca), proxy_for(config.url))
+        self.is_closed = False
+        # The ids of the works that must be canceled if their calls are abandoned.
+        self.open_works: set[str] = set()
         self.has_answered = False
         # How long the hub may wait for a sandbox's host.
         self.wait = f"{config.wait:.3f}s"
@@ -54,6 +57,8 @@ class Hub:
         timeout: float | None = None,
     ) -> AsyncIterator[httpx.Response]:
         """Make one request. Any answer but a success is an error."""
+        if self.is_closed:
+            raise invalid("the client has been closed")
         url = self.config.url + route
         if parameters := encode.query_string(query or {}):
             url += "?" + parameters

@@ -9,6 +9,7 @@ from contextlib import aclosing
 from . import _command as command
 from . import _decode as decode
 from . import _work as work
+from ._encode import Duration
 from ._hub import Hub, new_token
 from ._models import Exit, Gap, Output, Receipt
 
@@ -69,8 +70,8 @@ class AsyncProcess:
         name = signal.name if isinstance(signal, signals.Signals) else str(signal)
         await self._hub.change("POST", self._route + "/signal", {"wait": self._hub.wait}, body={"signal": name})
 
-    async def wait(self, timeout: float | None = None) -> Exit:
-        """Return how the command ended. After `timeout` seconds, fail with the code "timeout" and leave it running."""
+    async def wait(self, timeout: Duration | None = None) -> Exit:
+        """Return how the command ended. After `timeout`, fail with the code "timeout" and leave it running."""
         return command.exit_of(await work.wait(self._hub, await work.show(self._hub, self.id), timeout))
 
     async def cancel(self) -> Receipt:

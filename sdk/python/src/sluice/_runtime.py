@@ -6,6 +6,7 @@ coroutines never suspend, and `run` takes one to its end without an event loop o
 
 from __future__ import annotations
 
+import os
 import ssl
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
@@ -46,7 +47,7 @@ def iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
 
 
 class Runtime(Protocol):
-    def __init__(self, tls: ssl.SSLContext) -> None: ...
+    def __init__(self, tls: ssl.SSLContext, proxy: str | None) -> None: ...
 
     async def send(self, method: str, url: str, headers: dict[str, str], body: Body, timeout: float) -> httpx.Response:
         """Make a request, and return once the headers of its answer have arrived."""
@@ -63,7 +64,7 @@ class Runtime(Protocol):
     async def write_socket(self, response: httpx.Response, data: bytes, timeout: float) -> None: ...
 
     async def offload(self, work: Callable[[], T]) -> T:
-        """Call a function that may block on the local disk."""
+        """Call a function that may block. If the task is canceled, the function may go on for a while."""
 
     async def sleep(self, seconds: float) -> None: ...
 
@@ -77,14 +78,10 @@ _CONNECT_TIMEOUT = 10
 _SOCKET_READ_SIZE = 256 << 10
 
 
-def _client_settings(tls: ssl.SSLContext) -> dict[str, Any]:
-    return {
-        "verify": tls,
-        # A watch holds its connection for good, so a limit would make later calls wait for ever.
-        "limits": httpx.Limits(max_connections=None, max_keepalive_connections=64),
-        # As for the sluice command, HTTPS_PROXY does not apply to this machine itself.
-        "mounts": {"all://localhost": None, "all://127.0.0.1": None, "all://[::1]": None},
-    }
+def _client_settings(tls: ssl.SSLContext, proxy: str | None) -> dict[str, Any]:
+    # A watch holds its connection for good, so a limit on connections would make later calls wait for ever.
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=64)
+    return {"verify": tls, "proxy": proxy, "trust_env": False, "limits": limits}
 
 
 def _timeouts(timeout: float) -> httpx.Timeout:
@@ -92,8 +89,15 @@ def _timeouts(timeout: float) -> httpx.Timeout:
 
 
 class BlockingRuntime:
-    def __init__(self, tls: ssl.SSLContext) -> None:
-        self._http = httpx.Client(**_client_settings(tls))
+    def __init__(self, tls: ssl.SSLContext, proxy: str | None) -> None:
+        self._settings = _client_settings(tls, proxy)
+        self._clients_by_pid = {os.getpid(): httpx.Client(**self._settings)}
+
+    @property
+    def _http(self) -> httpx.Client:
+        # After a fork, two processes that shared a connection would get each other's answers.
+        pid = os.getpid()
+        return self._clients_by_pid.get(pid) or self._clients_by_pid.setdefault(pid, httpx.Client(**self._settings))
 
     async def send(self, method: str, url: str, headers: dict[str, str], body: Body, timeout: float) -> httpx.Response:
         content = iterate(body) if isinstance(body, AsyncGenerator) else body
@@ -128,8 +132,8 @@ class BlockingRuntime:
 
 
 class AsyncRuntime:
-    def __init__(self, tls: ssl.SSLContext) -> None:
-        self._http = httpx.AsyncClient(**_client_settings(tls))
+    def __init__(self, tls: ssl.SSLContext, proxy: str | None) -> None:
+        self._http = httpx.AsyncClient(**_client_settings(tls, proxy))
 
     async def send(self, method: str, url: str, headers: dict[str, str], body: Body, timeout: float) -> httpx.Response:
         request = self._http.build_request(method, url, headers=headers, content=body, timeout=_timeouts(timeout))
@@ -151,7 +155,7 @@ class AsyncRuntime:
         await response.extensions["network_stream"].write(data, timeout)
 
     async def offload(self, work: Callable[[], T]) -> T:
-        return await anyio.to_thread.run_sync(work)
+        return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
 
     async def sleep(self, seconds: float) -> None:
         await anyio.sleep(seconds)

@@ -45,9 +45,10 @@ class Source:
         """How many bytes have been read so far."""
         self.ended = False
 
-    @property
-    def has_failed(self) -> bool:
-        return self._failure is not None
+    def check(self) -> None:
+        """Raise the caller's own exception, if reading has failed. It must not be taken for one of the connection."""
+        if self._failure is not None:
+            raise self._failure
 
     async def read(self, offset: int) -> bytes:
         """Return some of the bytes from an offset on, or none at the end."""
@@ -75,8 +76,7 @@ class Source:
 
     async def _read_chunk(self) -> None:
         # A generator that has raised an exception looks as if it had ended, and the data would seem to be whole.
-        if self._failure is not None:
-            raise self._failure
+        self.check()
         try:
             chunk = await anext(self._chunks, None)
         except Exception as failure:
@@ -101,8 +101,6 @@ def source_of(data: Data, runtime: Runtime) -> Source:
     if isinstance(data, (bytes, bytearray, memoryview)):
         view = memoryview(data).cast("B")
         return Source(partial(_slices, view), repeatable=True, expected_size=len(view))
-    if isinstance(data, io.TextIOBase):
-        raise invalid("the file is open as text", 'Open it with "rb".')
     if isinstance(data, AsyncIterable):
         return Source(partial(_gather_async, data), repeatable=False)
     if isinstance(data, io.IOBase) and data.seekable():
@@ -136,12 +134,19 @@ async def offloaded(runtime: Runtime, start: Callable[[], Iterator[bytes]]) -> C
             pieces.close()
 
 
+def _as_bytes(piece: object) -> bytes:
+    if not isinstance(piece, (bytes, bytearray, memoryview)):
+        message = f"the data has given a {type(piece).__name__}, and not bytes"
+        raise invalid(message, 'Open a file with "rb", and encode chunks of text.')
+    return bytes(piece)
+
+
 def _gather(pieces: Iterator[bytes]) -> bytes:
     gathered = []
     size = 0
     for piece in pieces:
-        gathered.append(bytes(piece) if isinstance(piece, (bytearray, memoryview)) else piece)
-        size += len(piece)
+        gathered.append(_as_bytes(piece))
+        size += len(gathered[-1])
         if size >= CHUNK_SIZE // 4:
             break
     return b"".join(gathered)
@@ -150,7 +155,7 @@ def _gather(pieces: Iterator[bytes]) -> bytes:
 async def _gather_async(pieces: AsyncIterable[bytes]) -> Chunks:
     gathered = bytearray()
     async for piece in pieces:
-        gathered += piece
+        gathered += _as_bytes(piece)
         if len(gathered) >= CHUNK_SIZE // 4:
             yield bytes(gathered)
             gathered.clear()

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ._errors import SluiceError, error, local_errors
 from ._limits import STAGING_PREFIX, Limits, Tally
-from ._unpack import unpack
+from ._unpack import safe_directory_mode, unpack
 
 
 class Staging:
@@ -51,45 +51,46 @@ class Staging:
     def finish_file(self, mode: int, mtime: datetime | None) -> None:
         with self._using_disk():
             self._file.flush()
-            self._received.chmod(mode & 0o777)
-            if mtime is not None:
-                os.utime(self._received, (mtime.timestamp(), mtime.timestamp()))
+            _set_attributes(self._received, mode & 0o777, mtime)
             os.fsync(self._file.fileno())
             self._file.close()
 
     def publish_file(self, name: str, into_directory: bool) -> None:
         with self._using_disk():
             target = self._destination / name if into_directory or self._destination.is_dir() else self._destination
-            target.parent.mkdir(parents=True, exist_ok=True)
-            self._received.replace(target)
-            _sync(target.parent)
+            if target.exists() and not (target.is_symlink() or target.is_file() or target.is_dir()):
+                message = f"{str(target)!r} is a device, a FIFO or a socket, which a download would replace"
+                raise error("not_regular", message, "Write the pieces from read_stream() to it.")
+            self._publish(self._received, target)
 
-    def finish_tree(self, mode: int | None, tally: Tally) -> None:
+    def finish_tree(self, mode: int, mtime: datetime | None, tally: Tally) -> None:
         with self._using_disk():
             self._file.close()
             self._tree.mkdir()
             unpack(self._received, self._tree, self._limits, tally)
             self._received.unlink()
-            if mode is not None:
-                self._tree.chmod(mode & 0o755 | 0o700)
+            _set_attributes(self._tree, safe_directory_mode(mode), mtime)
             _sync_tree(self._tree)
 
     def publish_tree(self) -> None:
         with self._using_disk():
-            # Every clash is found before anything is moved.
-            for _ in _moves(self._tree, self._destination):
-                pass
-            self._destination.parent.mkdir(parents=True, exist_ok=True)
-            changed = set()
-            try:
-                for staged, target in _moves(self._tree, self._destination):
-                    staged.replace(target)
-                    changed.add(target.parent)
-            except (OSError, SluiceError) as cause:
-                if not changed:
-                    raise
-                raise error("partial", f"only a part of the copy was moved into place: {cause}") from cause
-            for directory in changed:
+            self._publish(self._tree, self._destination)
+
+    def _publish(self, staged: Path, target: Path) -> None:
+        # Every clash is found before anything is moved.
+        for _ in _moves(staged, target):
+            pass
+        target.parent.mkdir(parents=True, exist_ok=True)
+        changed: set[Path] = set()
+        try:
+            _merge(staged, target, changed)
+        except KeyboardInterrupt:
+            # What is left takes only renames, and half of a merge is worse than a late interrupt.
+            if staged.exists():
+                _merge(staged, target, changed)
+            raise
+        for directory in changed:
+            with suppress(PermissionError):  # A directory that may be written but not read cannot be flushed.
                 _sync(directory)
 
     def discard(self) -> None:
@@ -97,6 +98,24 @@ class Staging:
             with suppress(OSError):  # What could not be written is not needed any more.
                 self._file.close()
             shutil.rmtree(self._directory, ignore_errors=True)
+
+
+def _set_attributes(path: Path, mode: int, mtime: datetime | None) -> None:
+    path.chmod(mode)
+    if mtime is not None:
+        os.utime(path, (mtime.timestamp(), mtime.timestamp()))
+
+
+def _merge(staged: Path, target: Path, changed: set[Path]) -> None:
+    """Move what is staged into place, and add the directories that gain an entry to `changed`."""
+    try:
+        for entry, place in _moves(staged, target):
+            entry.replace(place)
+            changed.add(place.parent)
+    except (OSError, SluiceError) as cause:
+        if not changed:
+            raise
+        raise error("partial", f"only a part of the copy was moved into place: {cause}") from cause
 
 
 def _is_real_directory(path: Path) -> bool:

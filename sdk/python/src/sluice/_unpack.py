@@ -20,7 +20,7 @@ def unpack(archive: Path, into: Path, limits: Limits, tally: Tally) -> None:
     links: list[tarfile.TarInfo] = []
     try:
         with tarfile.open(archive, "r:", encoding="utf-8") as tar:
-            tar.extractall(into, _members(tar, into, limits, tally, links), filter="data")
+            tar.extractall(into, _members(tar, into, limits, tally, links), filter=_safe_mode)
     except (tarfile.TarError, ValueError, OverflowError) as cause:
         raise error("bad_archive", f"the sandbox's archive is damaged or unsafe: {cause}") from cause
     # Every link's parent must be a real directory before the first link exists.
@@ -31,6 +31,17 @@ def unpack(archive: Path, into: Path, limits: Limits, tally: Tally) -> None:
             tally.skip(link.name, "conflict", "has the name of another entry")
         else:
             (into / link.name).symlink_to(link.linkname)
+
+
+def _safe_mode(member: tarfile.TarInfo, destination: str) -> tarfile.TarInfo:
+    safe = tarfile.data_filter(member, destination)
+    # The filter leaves a directory's mode to the umask, which would open a private directory to other users.
+    return safe.replace(mode=safe_directory_mode(member.mode), deep=False) if safe.isdir() else safe
+
+
+def safe_directory_mode(mode: int) -> int:
+    """Return a mode with which the owner can do everything, and nobody else can write."""
+    return mode & 0o755 | 0o700
 
 
 def _members(

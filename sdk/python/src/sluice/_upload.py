@@ -89,8 +89,7 @@ class Upload:
                     may_be_sealed = True
                     return await self._seal(route, generation)
             except Interruption as failure:
-                if self.source.has_failed:
-                    raise
+                self.source.check()
                 offset = None
                 try:
                     await retry.pause(failure)

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from . import _decode as decode
 from . import _encode as encode
 from ._decode import JSON
+from ._encode import Duration
 from ._errors import SluiceError, error
 from ._hub import Hub
 from ._models import Receipt
@@ -30,9 +31,10 @@ async def show(hub: Hub, id: str, wait: str | None = None) -> Receipt:
     return decode.receipt(await hub.call("GET", route(id), {"wait": wait}))
 
 
-async def wait(hub: Hub, receipt: Receipt, timeout: float | None = None) -> Receipt:
+async def wait(hub: Hub, receipt: Receipt, timeout: Duration | None = None) -> Receipt:
     """Return a work's final receipt, or raise the work's failure."""
     began = time.monotonic()
+    timeout = None if timeout is None else encode.seconds(timeout)
     while not receipt.ended:
         asked = time.monotonic()
         if timeout is None:
@@ -58,6 +60,7 @@ def checked(receipt: Receipt) -> Receipt:
 @asynccontextmanager
 async def canceling(hub: Hub, id: str) -> AsyncIterator[None]:
     """Cancel a work if the code inside fails, is interrupted, or belongs to a task that is canceled."""
+    hub.open_works.add(id)
     try:
         yield
     except BaseException as cause:
@@ -65,6 +68,8 @@ async def canceling(hub: Hub, id: str) -> AsyncIterator[None]:
         if not has_ended:
             await clean_up(hub, route(id))
         raise
+    finally:
+        hub.open_works.discard(id)
 
 
 async def clean_up(hub: Hub, route: str) -> None:

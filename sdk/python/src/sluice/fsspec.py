@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from glob import has_magic
 from itertools import islice
+from shutil import SameFileError
 from typing import Any
 
 from fsspec.callbacks import DEFAULT_CALLBACK
@@ -71,6 +72,9 @@ class SluiceFileSystem(AbstractFileSystem):  # type: ignore[misc]
         follow_links: bool = False,
         **kwargs: Any,
     ) -> None:
+        # A misspelled key must not leave the filesystem with the key from the config file.
+        if unknown := kwargs.keys() - {"use_listings_cache", "listings_expiry_time", "max_paths"}:
+            raise TypeError(f"unknown storage options for sluice: {', '.join(sorted(unknown))}")
         super().__init__(**kwargs)
         self.client = Client(url, key, ca_file=ca_file, config_file=config_file)
         self.follow_links = follow_links
@@ -116,7 +120,7 @@ class SluiceFileSystem(AbstractFileSystem):  # type: ignore[misc]
         path = self._strip_protocol(path)
         with _os_errors(path):
             if not path:
-                infos = [_directory_info(f"{box.name}@{box.provider}") for box in self.client.sandboxes()]
+                infos = [_directory_info(name) for name in self._sandbox_names()]
             elif (own := self.info(path))["type"] != "directory":
                 infos = [own]
             else:
@@ -124,6 +128,11 @@ class SluiceFileSystem(AbstractFileSystem):  # type: ignore[misc]
                 entries = box.list(rest, follow_links=self.follow_links)
                 infos = [_info(f"{path}/{entry.path}", entry) for entry in entries]
         return infos if detail else [info["name"] for info in infos]
+
+    def _sandbox_names(self) -> list[str]:
+        boxes = list(self.client.sandboxes())
+        has_one_host = len({box.provider for box in boxes}) == 1
+        return [box.name if has_one_host else f"{box.name}@{box.provider}" for box in boxes]
 
     def mkdir(self, path: str, create_parents: bool = True, **kwargs: Any) -> None:
         """Make a directory that does not exist yet."""
@@ -168,15 +177,17 @@ class SluiceFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def mv(self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any) -> None:
         """Move files. One path within one sandbox is renamed, and anything else is copied and then removed."""
+        if maxdepth is not None:  # fsspec would copy down to that depth, and then remove everything.
+            raise ValueError("a move cannot have a maxdepth")
         is_one_path = isinstance(path1, str) and not has_magic(path1) and not path1.endswith("/")
-        if is_one_path and isinstance(path2, str) and maxdepth is None:
+        if is_one_path and isinstance(path2, str):
             with _os_errors(path1):
                 box, rest = self._split(path1)
                 other, to = self._split(path2)
-                if box.name == other.name:
+                if _is_same_sandbox(box, other):
                     box.move(rest, to + "/" if path2.endswith("/") else to, follow_links=self.follow_links)
                     return
-        super().mv(path1, path2, recursive=recursive, maxdepth=maxdepth, **kwargs)
+        super().mv(path1, path2, recursive=recursive, **kwargs)
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **kwargs: Any) -> bytes:
         """Return a file's bytes, or the slice of them from `start` to `end`."""
@@ -203,13 +214,16 @@ class SluiceFileSystem(AbstractFileSystem):  # type: ignore[misc]
         with _os_errors(path1):
             box, rest = self._split(path1)
             other, to = self._split(path2)
+            # A move would go on to remove the only copy.
+            if rest == to and _is_same_sandbox(box, other):
+                raise SameFileError(f"{path1!r} and {path2!r} are the same file")
             content = box.read_stream(rest, follow_links=self.follow_links)
             other.write(to, content, mode=source["mode"] & 0o777, follow_links=self.follow_links)
 
     def put_file(
         self, lpath: str, rpath: str, callback: Any = DEFAULT_CALLBACK, mode: str = "overwrite", **kwargs: Any
     ) -> None:
-        """Upload one local file."""
+        """Upload one local file, with its mode."""
         if os.path.isdir(lpath):
             self.makedirs(rpath, exist_ok=True)
             return
@@ -241,7 +255,10 @@ class SluiceFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def _open(self, path: str, mode: str = "rb", **kwargs: Any) -> AbstractBufferedFile:
         if mode == "rb":
-            return _Reader(self, path, **kwargs)
+            reader = _Reader(self, path, **kwargs)
+            if reader.details["type"] != "file":
+                self.cat_file(path, 0, 0)  # This fails with the reason. The reader would find nothing to read.
+            return reader
         if mode == "xb" and self.exists(path):
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
         return _Writer(self, path, mode, **kwargs)
@@ -275,6 +292,8 @@ class _Writer(AbstractBufferedFile):  # type: ignore[misc]
             self.commit()
 
     def commit(self) -> None:
+        if not self.forced:  # Its block has failed, and the transaction has gone on without it.
+            return
         with self._gathered, _os_errors(self.path, exclusive=self.mode == "xb"):
             box, rest = self.fs._split(self.path)
             create = self.mode != "wb" and self._if_match is None
@@ -292,6 +311,14 @@ class _Writer(AbstractBufferedFile):  # type: ignore[misc]
             self.close()
         else:
             self.discard()
+
+
+def _is_same_sandbox(one: Sandbox, other: Sandbox) -> bool:
+    """Tell whether two handles lead to one sandbox, which can have several names."""
+    if one.name == other.name:
+        return True
+    first, second = one.info(), other.info()
+    return (first.provider, first.incarnation) == (second.provider, second.incarnation)
 
 
 def _directory_info(name: str) -> dict[str, Any]:
