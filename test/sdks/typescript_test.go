@@ -39,7 +39,8 @@ func npmInstall(t testing.TB, dir string, packages ...string) {
 // node_modules, which has the versions in its lock file, and checks them against the package's peer dependencies.
 func addTypeScriptTools(t testing.TB, dir string) {
 	var folders []string
-	for _, name := range []string{"deepagents", "@langchain/core", "@openai/agents-core", "playwright-core", "@types/node"} {
+	names := []string{"deepagents", "@langchain/core", "@openai/agents-core", "playwright-core", "@types/node"}
+	for _, name := range names {
 		folders = append(folders, filepath.Join(rig.ModuleDir(), "sdk/typescript/node_modules", name))
 	}
 	npmInstall(t, dir, folders...)
@@ -67,7 +68,9 @@ func writeManualBlocks(t testing.TB, dir string) (blocks []manualBlock) {
 }
 
 const typeScriptConfig = `{
-	"compilerOptions": {"strict": true, "target": "es2023", "module": "nodenext", "types": ["node"], "skipLibCheck": true},
+	"compilerOptions": {
+		"strict": true, "target": "es2023", "module": "nodenext", "types": ["node"], "skipLibCheck": true
+	},
 	"include": ["test", "example", "manual"]
 }`
 

@@ -1,6 +1,5 @@
 import { type Dispatcher, EnvHttpProxyAgent } from "undici";
 
-import { batchResponseData } from "./batch.js";
 import type { Config } from "./config.js";
 import { failure, invalid, messageOf, type SluiceError } from "./shared/errors.js";
 import { Interruption } from "./shared/refusal.js";
@@ -31,8 +30,7 @@ export class Connection {
     const tls = { rejectUnauthorized: true, ...(config.ca ? { ca: config.ca } : {}) };
     try {
       // undici's own timeouts are off, because each request has a watchdog that knows when the hub owes it bytes.
-      const agent = new EnvHttpProxyAgent({ connect: tls, requestTls: tls, headersTimeout: 0, bodyTimeout: 0 });
-      this.dispatcher = agent.compose(batchResponseData);
+      this.dispatcher = new EnvHttpProxyAgent({ connect: tls, requestTls: tls, headersTimeout: 0, bodyTimeout: 0 });
     } catch (cause) {
       throw invalid(
         `the proxy cannot be used: ${messageOf(cause)}`,
@@ -59,12 +57,6 @@ export class Connection {
         remedy: "Check url and ca in client.toml, or SLUICE_CA_FILE. The key was not sent.",
       });
     }
-    if (["unexpected redirect", "bad port"].includes(cause.message)) {
-      return invalid(
-        `fetch refuses ${url}: ${cause.message}`,
-        "Check url in client.toml, and any proxy in front of the hub.",
-      );
-    }
     const interruption = new Interruption(url, cause.message || code, { cause });
     const isBeforeRequest = /^(UND_ERR_CONNECT_TIMEOUT|ERR_SSL_WRONG_VERSION_NUMBER)$/.test(code);
     const isRefusedByProxy = cause.message.startsWith("Proxy response");
@@ -73,7 +65,7 @@ export class Connection {
   }
 }
 
-/** fetch reports every failure as "fetch failed", and has the reason further down. */
+/** undici and Node wrap some failures, such as those of a proxy or of a host with several addresses. */
 function rootCause(thrown: unknown): Error {
   if (thrown instanceof AggregateError) {
     return rootCause(thrown.errors[0]);

@@ -1,14 +1,21 @@
-/** One HTTP request and its answer. */
-import { fetch, Headers, type Response } from "undici";
+/**
+ * One HTTP request and its answer.
+ *
+ * This uses the interface of undici that lies under fetch. fetch copies every piece of an answer through two more
+ * streams, which makes a large download take twice as long as with the sluice command.
+ */
+import type { Dispatcher } from "undici";
 
 import type { Connection } from "./connection.js";
 import * as encode from "./encode.js";
+import { unlessAborted } from "./shared/backoff.js";
 import { failure } from "./shared/errors.js";
-import { Interruption, notAHub, parseObject, refusal } from "./shared/refusal.js";
+import { type AnswerHead, Interruption, notAHub, parseObject, refusal } from "./shared/refusal.js";
 
 /** An answer of JSON may be this large. That allows for a page of long names that are all escaped. */
 const MAX_ANSWER_BYTES = 256 << 20;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
+const DISPOSED = new Error("the request is no longer needed");
 
 export interface Request {
   /** The default is GET. */
@@ -17,7 +24,7 @@ export interface Request {
   query?: encode.Query;
   headers?: Record<string, string>;
   json?: object;
-  body?: Uint8Array | AsyncIterator<Uint8Array>;
+  body?: Uint8Array | AsyncIterable<Uint8Array>;
   /** How long the connection may be silent, if not for the usual time. */
   timeoutMs?: number;
 }
@@ -28,7 +35,7 @@ export class Exchange implements Disposable {
   readonly #signal: AbortSignal | undefined;
   readonly #aborter = new AbortController();
   readonly #watchdog: NodeJS.Timeout;
-  #response: Response | undefined;
+  #response: Dispatcher.ResponseData | undefined;
   /** The watchdog rests while the caller's own code is producing the body, or is busy with a piece of the answer. */
   #isCallersTurn = false;
 
@@ -66,18 +73,20 @@ export class Exchange implements Disposable {
   };
 
   get status(): number {
-    return this.#response?.status ?? 0;
+    return this.#response?.statusCode ?? 0;
   }
 
-  get headers(): Headers {
-    return this.#response?.headers ?? new Headers();
+  get headers(): AnswerHead["headers"] {
+    return headersOf(this.#response?.headers ?? {});
   }
 
   async #send({ method = "GET", route, query = {}, headers, json, body }: Request): Promise<void> {
     const { config, dispatcher } = this.#connection;
-    const url = config.url + route + encode.queryString(query);
-    const content = json ? encode.json(json) : body && "next" in body ? this.#streamOf(body) : body;
-    const answer = fetch(url, {
+    const { origin, pathname } = new URL(config.url + route);
+    const content = body === undefined || body instanceof Uint8Array ? body : this.#watched(body);
+    const answer = dispatcher.request({
+      origin,
+      path: pathname + encode.queryString(query),
       method,
       headers: {
         Authorization: `Bearer ${config.key}`,
@@ -85,38 +94,30 @@ export class Exchange implements Disposable {
         ...(json && { "Content-Type": "application/json" }),
         ...headers,
       },
-      body: content,
-      duplex: "half",
-      // Without these two settings, fetch keeps a copy of the whole body in case it has to send it again.
-      redirect: "error",
-      window: null,
-      credentials: "omit",
-      dispatcher,
+      // undici takes any async iterable as a body, although its types name only streams.
+      body: json ? encode.json(json) : (content as Dispatcher.RequestOptions["body"]),
       signal: this.#aborter.signal,
     });
-    this.#response = await this.#fromNetwork(answer);
+    // undici notices an abort only once it has a connection.
+    this.#response = await this.#fromNetwork(unlessAborted(answer, this.#aborter.signal));
+    // A failure of the body is thrown when the body is read.
+    this.#response.body.on("error", () => undefined);
   }
 
-  #streamOf(chunks: AsyncIterator<Uint8Array>): ReadableStream<Uint8Array> {
-    const pull = async (controller: ReadableStreamDefaultController<Uint8Array>) => {
-      // After a request has failed, fetch would read the rest of its body and throw those bytes away.
-      this.#aborter.signal.throwIfAborted();
+  /** Passes a request's body on, and makes a failure of its source the failure of the request. */
+  async *#watched(chunks: AsyncIterable<Uint8Array>): AsyncGenerator<Uint8Array> {
+    try {
       this.#isCallersTurn = true;
-      let next;
-      try {
-        next = await chunks.next();
-      } catch (error) {
-        this.#aborter.abort(error);
-        throw error;
+      for await (const chunk of chunks) {
+        this.#awaitHub();
+        yield chunk;
+        this.#isCallersTurn = true;
       }
       this.#awaitHub();
-      if (next.done) {
-        controller.close();
-      } else {
-        controller.enqueue(next.value);
-      }
-    };
-    return new ReadableStream({ pull }, { highWaterMark: 0 });
+    } catch (error) {
+      this.#aborter.abort(error);
+      throw error;
+    }
   }
 
   #awaitHub(): void {
@@ -134,16 +135,16 @@ export class Exchange implements Disposable {
   }
 
   async *chunks(): AsyncGenerator<Buffer> {
-    const reader = (this.#response?.body as ReadableStream<Uint8Array> | null)?.getReader();
-    while (reader) {
+    const chunks = this.#response?.body[Symbol.asyncIterator]() as AsyncIterator<Buffer, undefined>;
+    for (;;) {
       this.#aborter.signal.throwIfAborted();
       this.#awaitHub();
-      const { value } = await this.#fromNetwork(reader.read());
+      const { value } = await this.#fromNetwork(chunks.next());
       this.#isCallersTurn = true;
       if (value === undefined) {
         return;
       }
-      yield Buffer.from(value.buffer, value.byteOffset, value.length);
+      yield value;
     }
   }
 
@@ -172,8 +173,12 @@ export class Exchange implements Disposable {
   [Symbol.dispose](): void {
     clearTimeout(this.#watchdog);
     this.#signal?.removeEventListener("abort", this.#passAbortOn);
-    this.#aborter.abort();
+    this.#aborter.abort(DISPOSED);
   }
+}
+
+export function headersOf(received: Dispatcher.ResponseData["headers"]): AnswerHead["headers"] {
+  return { get: (name) => received[name.toLowerCase()]?.toString() ?? null };
 }
 
 export function stall(connection: Connection, timeoutMs: number): Interruption {

@@ -111,7 +111,7 @@ export class FileRead {
   /** Yields the bytes that no earlier request has brought. */
   async *#newChunks(answer: Exchange): AsyncGenerator<Buffer> {
     const isRange = answer.status === 206;
-    if (!answer.headers.has("Sluice-Shape") || (this.#range !== undefined && !isRange)) {
+    if (answer.headers.get("Sluice-Shape") === null || (this.#range !== undefined && !isRange)) {
       throw notAHub(this.#hub.url, answer.status);
     }
     // Unless the hub has found the file unchanged, the delivered bytes all come again, and must be the same.
@@ -150,7 +150,7 @@ export class FileRead {
       return;
     }
     if (sent === undefined) {
-      // The digest came as a trailer, which fetch drops.
+      // The digest came as a trailer, which a proxy may have dropped.
       const receipt = await work.show(this.#hub, headers.get("Sluice-Work") ?? "");
       sent = (await work.wait(this.#hub, receipt)).sha256;
     }

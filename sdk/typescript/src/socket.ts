@@ -3,11 +3,11 @@ import { type Dispatcher, WebSocket } from "undici";
 
 import type { Connection } from "./connection.js";
 import * as encode from "./encode.js";
-import { stall } from "./exchange.js";
+import { headersOf, stall } from "./exchange.js";
 import type { Hub } from "./hub.js";
 import { unlessAborted } from "./shared/backoff.js";
 import type { SluiceError } from "./shared/errors.js";
-import { Interruption, notAHub, parseObject, refusal } from "./shared/refusal.js";
+import { type AnswerHead, Interruption, notAHub, parseObject, refusal } from "./shared/refusal.js";
 
 export class Socket implements Disposable {
   readonly #hub: Hub;
@@ -94,9 +94,8 @@ function observeHandshake(
   onFailure: (error: SluiceError) => void,
 ): Dispatcher.DispatcherComposeInterceptor {
   return (dispatch) => (options, handler) => {
-    const headers = new Headers();
     const body: Buffer[] = [];
-    let status = 0;
+    let head: AnswerHead = { status: 0, headers: headersOf({}) };
     return dispatch(options, {
       onRequestStart(controller, context) {
         handler.onRequestStart?.(controller, context);
@@ -105,17 +104,14 @@ function observeHandshake(
         onConnect(() => socket.destroy());
         handler.onRequestUpgrade?.(controller, statusCode, upgradeHeaders, socket);
       },
-      onResponseStart(_controller, statusCode, answerHeaders) {
-        status = statusCode;
-        for (const [name, value] of Object.entries(answerHeaders)) {
-          headers.set(name, String(value));
-        }
+      onResponseStart(_controller, status, headers) {
+        head = { status, headers: headersOf(headers) };
       },
       onResponseData(_controller, chunk) {
         body.push(chunk);
       },
       onResponseEnd(controller) {
-        const error = refusal(connection.config.url, { status, headers }, Buffer.concat(body).toString());
+        const error = refusal(connection.config.url, head, Buffer.concat(body).toString());
         onFailure(error);
         handler.onResponseError?.(controller, error);
       },

@@ -83,7 +83,7 @@ async function viaProxy(link: string, faults: Fault[], cuts: number[] = []) {
 }
 
 test("a page uploads and downloads across cuts", async () => {
-  const cuts = [8 * MIB, 20 * MIB];
+  const cuts = [8 * MIB, 23 * MIB];
   const size = CONTENT.length;
   const ticket = await box.uploadTicket("/a b+#日本", { ttlMs: 60_000 });
   const up = await viaProxy(ticket.link, [], cuts);
@@ -100,7 +100,8 @@ test("a page uploads and downloads across cuts", async () => {
     const report = await proxy.report();
     assert.deepEqual([outcome, counts.at(-1), report.cuts], [sha256(CONTENT), [size, size], 2]);
     assert.ok(counts.length > 1);
-    assert.ok(report.bytes < 1.9 * size, `${report.bytes} bytes passed`);
+    // Starting over after each cut would take nearly twice the size.
+    assert.ok(report.bytes < 1.7 * size, `${report.bytes} bytes passed`);
   }
 });
 

@@ -43,7 +43,8 @@ test("the config is found as the command finds it", async (t) => {
   await fails(keyId(), "invalid_request", "no hub is configured");
 
   const indented = CA.replaceAll("\n", "\n  ");
-  const saved = `\ufeffurl = " ${HUB}/ "  \nkey = "${KEY} "\nca = """\n${indented}"""\nwait = "1m30s"\nno_progress = 20\n`;
+  const durations = 'wait = "1m30s"\nno_progress = 20\n';
+  const saved = `\ufeffurl = " ${HUB}/ "  \nkey = "${KEY} "\nca = """\n${indented}"""\n${durations}`;
   plant(dir, { "sluice/client.toml": saved.replaceAll("\n", "\r\n"), "ca.pem": `\ufeff${CA}` });
   const admin = await keyId();
   const other = await client.createKey(["read"]);

@@ -21,7 +21,7 @@ function* pieces() {
   }
 }
 
-/** Starting over after each cut would take more than 2.6 times the size. */
+/** Starting over after each cut would take nearly twice the size. */
 async function acrossCuts(box: Sandbox, transfer: (proxied: Sandbox) => Promise<unknown>): Promise<void> {
   const { proxied, report } = await through(box, [], CUTS);
   await transfer(proxied);
@@ -72,6 +72,20 @@ test("a part resumes", async () => {
     brief(CONTENT.subarray(5, 3 * MIB + 5)),
   );
   assert.deepEqual((await report()).fired, [1]);
+});
+
+test("a download starts over when its host does", async () => {
+  const { box, root } = await folder();
+  const dir = tempDir();
+  plant(root, { file: CONTENT.subarray(0, 4 * MIB) });
+  const { proxied, report } = await through(box, [
+    { match: "^GET .*/content", action: "cut_response", after: 3 * MIB },
+    { match: "generation=", action: "answer", status: 412 },
+  ]);
+  await proxied.download("/file", dir);
+  const { fired, requests } = await report();
+  assert.deepEqual([snapshot(dir), fired], [snapshot(root), [1, 1]]);
+  assert.match(requests.findLast((request) => request.includes("offset=")) ?? "", /offset=0&/);
 });
 
 test("two versions of a file are never joined", async () => {
@@ -176,6 +190,6 @@ test("a server that is no hub is named, and its redirect is not followed", async
   ]);
   await fails(proxied.stat("/file"), "invalid_request", url);
   await fails(proxied.read("/file"), "invalid_request", url);
-  await fails(proxied.info(), "invalid_request", "redirect");
+  await fails(proxied.info(), "invalid_request", "status 302");
   assert.equal((await report()).requests.length, 3);
 });

@@ -239,7 +239,7 @@ test("bad arguments change nothing", async () => {
   await fails(box.write("/file", "new", { ifmatch: "1" }), "invalid_request", 'no option "ifmatch"');
   // @ts-expect-error A missing ETag must not make the removal unconditional.
   await fails(box.remove("/file", { ifMatch: null }), "invalid_request", "ifMatch is null");
-  await fails(box.read("/file", "utf8" as never), "invalid_request", "plain object");
+  await fails(box.read("/file", "utf8"), "invalid_request", "plain object");
   // @ts-expect-error An object is not data.
   await fails(box.write("/file", { a: 1 }), "invalid_request", "cannot be sent");
   // @ts-expect-error Numbers are not chunks.

@@ -82,6 +82,7 @@ function entry(fields: HeaderData, content = ""): Buffer {
 test("a tar that is damaged or contradicts itself is refused, or its skips are reported", async () => {
   const end = Buffer.alloc(1024);
   const file = entry({ path: "a" }, "text");
+  const link = (path: string, linkpath: string) => entry({ path, type: "SymbolicLink", linkpath });
   const pax = (records: string) => entry({ path: "pax", type: "ExtendedHeader" }, records);
   const cases: [string, Buffer[], string][] = [
     ["it has no end", [file], "bad_archive"],
@@ -92,10 +93,11 @@ test("a tar that is damaged or contradicts itself is refused, or its skips are r
     ["a name is in GNU's form", [entry({ path: "long", type: "NextFileHasLongPath" }, "b"), file, end], "bad_archive"],
     ["a name climbs between backslashes", [entry({ path: "a\\..\\b" }), end], "bad_archive"],
     ["a file is inside a file", [file, entry({ path: "a/b" }), end], "bad_archive"],
+    ["a link is inside a file", [link("a/b", "c"), file, end], "bad_archive"],
     [
-      "a link is inside a file",
-      [entry({ path: "a/b", type: "SymbolicLink", linkpath: "c" }), file, end],
-      "bad_archive",
+      "a deep link climbs through a link",
+      [link("d/e/top", "../.."), link("d/e/out", "top/../outside"), end],
+      "d/e/out symlink",
     ],
     ["a name comes twice", [file, file, end], "a conflict"],
   ];
