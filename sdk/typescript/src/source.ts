@@ -7,8 +7,8 @@ import { failure, invalid } from "./shared/errors.js";
 import { toBytes } from "./shared/names.js";
 
 export const BLOCK_SIZE = 512 << 10;
-/** This is more than the buffers of two sockets and a proxy can lose. */
-const REPLAY_SIZE = 32 << 20;
+/** This is more than a cut can lose on both sides of a proxy, where Linux buffers up to 10 MiB for each connection. */
+const REPLAY_SIZE = 24 << 20;
 const NOTHING = new Uint8Array();
 
 interface Origin {
