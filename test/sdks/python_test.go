@@ -73,7 +73,7 @@ func TestPython(t *testing.T) {
 
 	t.Run("the installed package has its types", func(t *testing.T) {
 		const misuse = `import sluice; sluice.Client().sandbox("a").read("/a", tail="1").decode().upper(1)`
-		checked := run(t, "-m", "mypy", "--strict", "-c", misuse)
+		checked := run(t, "-m", "mypy", "--strict", "--config-file", os.DevNull, "-c", misuse)
 		rig.Contains(t, checked.Stdout, `Argument "tail"`, `Too many arguments for "upper"`)
 	})
 }

@@ -108,6 +108,8 @@ def test_patterns_that_cannot_be_meant_are_refused(box, root, tmp_path, fails):
             copy(include=[""])
         with fails("invalid_request", "not a valid pattern"):
             copy(exclude="[a")
+    with fails("invalid_request", "whole name"):
+        box.upload(tmp_path, "/new", exclude="**.env")
     assert snapshot(root) == snapshot(tmp_path) == {"file": b""}
 
 

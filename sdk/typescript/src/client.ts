@@ -2,7 +2,7 @@ import { type ClientOptions, loadConfig } from "./config.js";
 import { Connection } from "./connection.js";
 import * as decode from "./decode.js";
 import * as encode from "./encode.js";
-import { beginCall, idempotent } from "./hub.js";
+import { beginCall, Hub, idempotent } from "./hub.js";
 import type { Key, NewKey, SandboxSummary } from "./models.js";
 import { Process, type WaitOptions } from "./process.js";
 import { Sandbox } from "./sandbox.js";
@@ -108,9 +108,11 @@ export class Client implements AsyncDisposable {
     return decode.key(await hub.call({ method: "DELETE", route: encode.recordRoute("keys", id) }));
   }
 
-  /** Closes the connections. A call that still needs one fails with the code "canceled". */
-  close(): Promise<void> {
-    return this.#connection.close();
+  /** Cancels the copies and the foreground commands that are still under way, and closes the connections. */
+  async close(): Promise<void> {
+    const hub = new Hub(this.#connection);
+    await Promise.all([...this.#connection.openWorks].map((id) => work.cleanUp(hub, work.route(id))));
+    await this.#connection.close();
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -69,6 +69,7 @@ export async function* run(hub: Hub, command: Command, stdin: Source | undefined
     : await work.submit(hub, submission(hub, "exec", command));
   const pieces: AsyncIterator<Output | Gap, Receipt> = stdin ? attach(hub, id, stdin) : output(hub, id, 0, true);
   let receipt: Receipt | undefined;
+  hub.connection.openWorks.add(id);
   try {
     while (receipt === undefined) {
       const next = await pieces.next();
@@ -94,6 +95,7 @@ export async function* run(hub: Hub, command: Command, stdin: Source | undefined
       await pieces.return?.();
       await work.cleanUp(hub, work.route(id));
     }
+    hub.connection.openWorks.delete(id);
   }
   if (receipt.bytes >= work.INLINE_SIZE) {
     await work.cleanUp(hub, `${work.route(id)}/content`);

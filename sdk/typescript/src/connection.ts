@@ -19,6 +19,8 @@ export class Connection {
   readonly longPollMs: number;
   /** How long a connection may be silent. An idle stream has a heartbeat every 10 seconds. */
   readonly timeoutMs: number;
+  /** The ids of the works that must be canceled if their calls are abandoned. */
+  readonly openWorks = new Set<string>();
   hasAnswered = false;
   #isClosed = false;
 

@@ -77,6 +77,7 @@ export async function cancel(hub: Hub, id: string): Promise<Receipt> {
 
 /** Runs some steps of a work, and cancels the work if they fail or are aborted. */
 export async function cancelingOnFailure<T>(hub: Hub, id: string, steps: () => Promise<T>): Promise<T> {
+  hub.connection.openWorks.add(id);
   try {
     return await steps();
   } catch (error) {
@@ -85,6 +86,8 @@ export async function cancelingOnFailure<T>(hub: Hub, id: string, steps: () => P
       await cleanUp(hub, route(id));
     }
     throw error;
+  } finally {
+    hub.connection.openWorks.delete(id);
   }
 }
 

@@ -181,3 +181,11 @@ test("repeated input reaches a process once", async () => {
   await process.closeStdin();
   assert.deepEqual([textOf(await collect(process.output())), (await report()).fired], [`${MIB}\n`, [2]]);
 });
+
+test("closing a client ends its commands", async () => {
+  const args = ["sh", "-c", "echo up; sleep 604"];
+  const other = new Client();
+  await other.sandbox(box.name).execStream(args).next();
+  await other.close();
+  assert.equal(await runningId(...args), undefined);
+});

@@ -21,7 +21,7 @@ test("a tree goes in and comes back", async () => {
   const names = [...ODD_NAMES, "long".repeat(60), "語".repeat(80), "é\n14 path=other\n"];
   plant(source, Object.fromEntries(names.map((name) => [`${name}/${name}`, name])));
   plant(source, { large: noise(3 * MIB + 1), "bin/tool": "#!/bin/sh\n", nothing: "" });
-  fs.mkdirSync(join(source, "empty"));
+  fs.mkdirSync(join(source, "empty"), 0o700);
   fs.symlinkSync("../large", join(source, "bin/link"));
   fs.chmodSync(join(source, "bin/tool"), 0o750);
   execFileSync("touch", ["-d", "@1500000000.123456789", join(source, "bin/tool"), join(source, "bin")]);
@@ -39,6 +39,7 @@ test("a tree goes in and comes back", async () => {
   const times = [tool, fs.statSync(join(back, "bin"))].map(({ mtime }) => mtime.getTime());
   assert.deepEqual([tool.mode & 0o777, ...times], [0o750, 1_500_000_000_123, 1_500_000_000_123]);
   assert.equal(fs.statSync(join(back, "large")).nlink, 2);
+  assert.equal(fs.statSync(join(back, "empty")).mode & 0o777, 0o700);
   assert.deepEqual([uploaded.files, downloaded.files, downloaded.bytes], [19, 20, uploaded.bytes + 3 * MIB + 1]);
   assert.deepEqual(sent.at(-1), [uploaded.bytes, uploaded.bytes]);
   for (const counts of [sent, received]) {
@@ -230,4 +231,13 @@ test("an aborted transfer leaves nothing", async () => {
   await assert.rejects(box.upload(root, "/copy", abortAtProgress()), reason);
   await assert.rejects(box.write("/copy", thenSilence(), abortAtProgress()), reason);
   assert.deepEqual([fs.readdirSync(dir), fs.readdirSync(root)], [[], ["large"]]);
+});
+
+test("a download does not replace a FIFO", async () => {
+  const { box, root } = await folder();
+  plant(root, { file: "text" });
+  const fifo = join(tempDir(), "fifo");
+  execFileSync("mkfifo", [fifo]);
+  await fails(box.download("/file", fifo), "not_regular", "readStream");
+  assert.ok(fs.statSync(fifo).isFIFO());
 });

@@ -64,4 +64,9 @@ def _clean(given: str) -> tuple[bool, str]:
     # Git would take a bracket that is not closed for a pattern that matches nothing.
     if not text or "[" in re.sub(r"\\.|\[[^]]+\]", "", text):
         raise invalid(f"{given!r} is not a valid pattern", _SYNTAX)
+    # The host and the library would read these differently, and an exclude must not miss a file for that.
+    if "[!" in text or any("**" in name and name != "**" for name in text.split("/")):
+        raise invalid(
+            f"{given!r} is not a valid pattern for an upload", "Use ** only as a whole name, and [^a] for [!a]."
+        )
     return negated, text

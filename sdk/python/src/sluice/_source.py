@@ -14,7 +14,7 @@ from ._runtime import Runtime
 
 CHUNK_SIZE = 1 << 20
 # This is more than the buffers of two sockets and a proxy can lose.
-_REPLAY_SIZE = 32 << 20
+_REPLAY_SIZE = 24 << 20
 
 
 @runtime_checkable

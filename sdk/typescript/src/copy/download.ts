@@ -109,7 +109,9 @@ class Receiver {
         return work.wait(hub, submitted);
       });
       checkDigest(this.#size, this.#hash.digest("hex"), receipt.sha256);
-      this.#progress?.(this.#size, this.#size);
+      // A tar is larger than the files in it by its headers, and smaller by its hard links.
+      const total = Math.max(this.#size, this.shape.size ?? 0);
+      this.#progress?.(total, total);
       return receipt;
     } finally {
       if (!answer.output) {

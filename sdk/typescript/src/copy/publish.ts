@@ -22,9 +22,19 @@ export async function statusOf(path: string): Promise<Stats | undefined> {
 }
 
 export async function publishFile(staged: string, target: string): Promise<void> {
+  const existing = await statusOf(target);
+  if (existing && !existing.isFile() && !existing.isSymbolicLink() && !existing.isDirectory()) {
+    const message = `${quote(target)} is a device, a FIFO or a socket, which a download would replace`;
+    throw failure("not_regular", message, { remedy: "Write the pieces from readStream() to it." });
+  }
   await mkdir(dirname(target), { recursive: true });
   await rename(staged, encode.bytes(target));
-  await flush(dirname(target));
+  await flush(dirname(target)).catch((error: unknown) => {
+    // A directory that may be written but not read cannot be flushed, and the file is in place.
+    if (!hasErrno(error, "EACCES")) {
+      throw error;
+    }
+  });
 }
 
 /** Merges a tree into its destination. A destination that does not exist yet appears in one step. */

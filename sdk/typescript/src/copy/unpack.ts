@@ -171,7 +171,7 @@ class Unpacker {
     }
   }
 
-  /** Makes the symlinks, and then gives the directories their times, which each new entry has changed. */
+  /** Makes the symlinks, and then gives the directories their modes, and the times that each new entry has changed. */
   finish(): void {
     // Every link's parent must be a real directory before the first link exists.
     for (const { name } of this.#links) {
@@ -184,7 +184,8 @@ class Unpacker {
         symlinkSync(encode.bytes(target), join(this.#into, name));
       }
     }
-    for (const { name, mtime } of this.#directories) {
+    for (const { name, mode, mtime } of this.#directories) {
+      chmodSync(join(this.#into, name), (mode & 0o755) | 0o700);
       this.#setTime(name, mtime);
     }
   }
