@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [crashpoints, soak, containers, cluster, systemd, stepca, releases, sdks, manual]
+  build-tags: [crashpoints, soak, containers, cluster, systemd, stepca, releases, sdks, kubernetes, manual]
 linters:
   default: standard
   enable: [bodyclose, errorlint, misspell, nilerr, nolintlint, revive, unconvert, unparam, usestdlibvars, gosec]

@@ -20,6 +20,7 @@ import (
 
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/internal/tree/treetest"
+	"example.com/sluice/test/internal/conformance"
 	"example.com/sluice/test/internal/rig"
 )
 
@@ -64,14 +65,7 @@ func each(t *testing.T, test func(*testing.T, *engine), engines ...*engine) {
 	}
 }
 
-func scratch(t *testing.T) string {
-	if lacking != nil {
-		testkit.Lacks(t, lacking.Error())
-	}
-	return os.Getenv(scratchVariable)
-}
-
-func (e *engine) dir() string    { return filepath.Join(os.Getenv(scratchVariable), e.name) }
+func (e *engine) dir() string    { return filepath.Join(rig.ScratchDir(), e.name) }
 func (e *engine) runDir() string { return "/run/" + e.name }
 func (e *engine) socket() string { return e.runDir() + "/api.sock" }
 
@@ -115,7 +109,7 @@ func (e *engine) do(t *testing.T, args ...string) string {
 // ready starts the engine, if need be, and gives it the images.
 func (e *engine) ready(t *testing.T) *engine {
 	t.Helper()
-	scratch(t)
+	rig.NeedNamespaces(t)
 	for _, program := range []string{"dockerd", "podman", "busybox", "newuidmap"} {
 		testkit.NeedProgram(t, program)
 	}
@@ -199,7 +193,7 @@ func imageTar(t *testing.T, image string) string {
 	guest := guestProgram(t)
 	images.Lock()
 	defer images.Unlock()
-	root := filepath.Join(scratch(t), "image-"+image)
+	root := filepath.Join(rig.NeedNamespaces(t), "image-"+image)
 	if _, err := os.Stat(root + ".tar"); err == nil {
 		return root + ".tar"
 	}
@@ -216,15 +210,13 @@ func imageTar(t *testing.T, image string) string {
 	return root + ".tar"
 }
 
-// guestProgram builds testdata/guest.
+// guestProgram builds the guest program once.
 func guestProgram(t *testing.T) string {
 	images.Lock()
 	defer images.Unlock()
-	path := scratch(t) + "/guest"
+	path := rig.NeedNamespaces(t) + "/guest"
 	if _, err := os.Stat(path); err != nil {
-		rig.Run(t, rig.Command("go", []string{"CGO_ENABLED=0"}, "build", "-trimpath", "-ldflags=-s", "-o", path,
-			"./testdata/guest")).
-			OK()
+		conformance.BuildGuest(t, path)
 	}
 	return path
 }

@@ -25,7 +25,7 @@ type fixture struct {
 
 // newFixture enrolls an agent with the given settings and sources, and does not start it.
 func newFixture(t *testing.T, opts rig.Options, config string) fixture {
-	scratch(t)
+	rig.NeedNamespaces(t)
 	opts.NoAgent = true
 	s := fixture{Rig: rig.Start(t, opts)}
 	s.Agent = s.Enroll("host")

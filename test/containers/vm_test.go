@@ -21,7 +21,7 @@ import (
 
 func TestAnAgentInsideAVM(t *testing.T) {
 	t.Parallel()
-	scratch(t)
+	rig.NeedNamespaces(t)
 	qemu := testkit.NeedProgram(t, "qemu-system-x86_64")
 	kernels, _ := filepath.Glob("/boot/vmlinuz-*-cloud-amd64")
 	if len(kernels) == 0 || runtime.GOARCH != "amd64" {
