@@ -8,7 +8,7 @@ TOOLS  ?= $(CURDIR)/bin/tools
 # More flags for go test, such as -race or -v.
 TESTFLAGS ?=
 
-.PHONY: build install dist demo test test-systemd test-containers test-cluster test-stepca test-releases race-binaries soak fuzz bench bench-fleet lint generate cross tools clean
+.PHONY: build install dist images demo test test-systemd test-containers test-kubernetes test-cluster test-stepca test-releases race-binaries soak fuzz bench bench-fleet lint generate cross tools clean
 
 build:
 	$(BUILD) -o bin/ ./cmd/...
@@ -21,6 +21,10 @@ install: build
 # VERSION, ARCHS, CLIENTS, FORMATS and DIST change what is built; see the script.
 dist: $(TOOLS)/nfpm
 	@NFPM="$(abspath $(TOOLS))/nfpm" sh packaging/dist.sh
+
+# VERSION, ARCHS and DIST change what is built; see the script.
+images: $(TOOLS)/mkimage
+	@MKIMAGE="$(abspath $(TOOLS))/mkimage" sh packaging/images.sh
 
 demo: build
 	@sh scripts/demo.sh bin
@@ -37,6 +41,16 @@ test-systemd: $(TOOLS)/nfpm
 # It needs root, the programs in docs/containers.md, and the releases of Podman that .ci/run installs in bin/.
 test-containers:
 	go test -count=1 -tags containers -timeout 20m $(TESTFLAGS) ./test/containers
+
+# It needs root, containerd, runc, runsc, the CNI plugins, micromamba, and what test-cluster needs. The tests run
+# `make images` themselves, but have no network with which to build its tool.
+test-kubernetes: bin/kubernetes $(TOOLS)/mkimage
+	bin/kubernetes/bin/helm lint --strict --quiet --set image.tag=1.4.0 deploy/helm
+	TOOLS="$(abspath $(TOOLS))" go test -count=1 -tags kubernetes -parallel 8 -timeout 20m $(TESTFLAGS) ./test/kubernetes
+
+bin/kubernetes:
+	micromamba create -y -q -p "$(CURDIR)/$@" -c conda-forge \
+		kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 kubernetes-helm etcd >/dev/null
 
 # It needs PostgreSQL, and SeaweedFS's weed. Its tests mostly wait for leases, so many run at once.
 test-cluster:
@@ -81,8 +95,9 @@ bench-fleet:
 
 lint: $(TOOLS)/golangci-lint
 	go vet ./...
-	go vet -tags crashpoints,soak,systemd,containers,cluster,stepca,releases,sdks,manual ./...
+	go vet -tags crashpoints,soak,systemd,containers,kubernetes,cluster,stepca,releases,sdks,manual ./...
 	$(TOOLS)/golangci-lint run
+	cd packaging/mkimage && "$(abspath $(TOOLS))/golangci-lint" run
 
 GENERATORS := $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc $(TOOLS)/oapi-codegen
 generate: $(GENERATORS)
@@ -97,8 +112,11 @@ clean:
 	rm -rf bin dist
 
 # Each target builds the tools that it needs. This one builds them all ahead of time.
-tools: $(TOOLS)/golangci-lint $(GENERATORS) $(TOOLS)/nfpm $(TOOLS)/step-ca
+tools: $(TOOLS)/golangci-lint $(GENERATORS) $(TOOLS)/nfpm $(TOOLS)/step-ca $(TOOLS)/mkimage
 
+$(TOOLS)/mkimage: $(wildcard packaging/mkimage/*)
+	go build -C packaging/mkimage -o "$(abspath $@)" .
+	@touch "$@"
 $(TOOLS)/golangci-lint:
 	GOBIN="$(TOOLS)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 $(TOOLS)/buf:

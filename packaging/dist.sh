@@ -8,31 +8,13 @@
 #   DIST     where it all goes
 set -eu
 
-SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
-
-# A build after a tag sorts after that tag's, and after those of earlier commits.
-default_version() {
-	if tag=$(git describe --tags --match 'v[0-9]*' --exact-match 2>/dev/null); then
-		echo "${tag#v}"
-		return
-	fi
-	tag=$(git describe --tags --match 'v[0-9]*' --abbrev=0 2>/dev/null || echo v0.0.0)
-	echo "${tag#v}+git$(date -u -d "@$SOURCE_DATE_EPOCH" +%Y%m%d%H%M%S).$(git rev-parse --short=12 HEAD 2>/dev/null || echo unknown)"
-}
-
-VERSION=${VERSION:-$(default_version)}
-VERSION=${VERSION#v}
+. packaging/version.sh
 ARCHS=${ARCHS-amd64 arm64}
 CLIENTS=${CLIENTS-darwin/amd64 darwin/arm64 windows/amd64 windows/arm64}
 FORMATS=${FORMATS-deb rpm}
 DIST=${DIST:-dist}
 NFPM=${NFPM:-nfpm}
 export SOURCE_DATE_EPOCH VERSION CGO_ENABLED=0
-
-if ! echo "$VERSION" | grep -Eqx '[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.]+)?(\+[0-9A-Za-z.]+)?'; then
-	echo "VERSION is \"$VERSION\"; give one such as 1.4.0 or 1.4.0-rc.1." >&2
-	exit 2
-fi
 
 programs="sluice sluice-agent sluice-hub"
 source=$PWD
