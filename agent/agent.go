@@ -10,6 +10,7 @@ package agent
 import (
 	"cmp"
 	"context"
+	"errors"
 	"path/filepath"
 	"sync"
 	"syscall"
@@ -58,6 +59,8 @@ type agent struct {
 	live    livePermits
 	health  *health
 	metrics meters
+	// reenrollAfter is the earliest time for the next attempt to enroll again. Only stayLinked uses it.
+	reenrollAfter time.Time
 	// tasks counts every goroutine that may touch the queue.
 	tasks sync.WaitGroup
 }
@@ -68,6 +71,18 @@ const queueFile = "queue.db"
 // all other work in the queue for the next start, and returns nil. A host that has
 // no identity enrolls first, with the token in cfg.TokenFile.
 func Run(ctx context.Context, cfg Config, opts Options) error {
+	if opts.Ready != nil {
+		opts.Ready = sync.OnceFunc(opts.Ready)
+	}
+	for {
+		if err := run(ctx, cfg, opts); !errors.Is(err, errReenrolled) {
+			return err
+		}
+	}
+}
+
+// run serves under one identity.
+func run(ctx context.Context, cfg Config, opts Options) error {
 	cfg, sources, err := cfg.prepare()
 	if err != nil {
 		return err

@@ -17,8 +17,10 @@ type Config struct {
 	Sources  []Source `toml:"source"`
 	// Hub is the host and port of the hub's link. The default is the address in the join token.
 	Hub string `toml:"hub"`
-	// TokenFile holds a join token. It is read only while the host has no identity.
+	// TokenFile holds a join token. Unless Reenroll is set, it is read only while the host has no identity.
 	TokenFile string `toml:"token_file"`
+	// Reenroll makes a host that the hub has removed enroll again, with the token that is in TokenFile by then.
+	Reenroll bool `toml:"reenroll"`
 	// Name is the provider name to ask for when enrolling. The default is the host name.
 	Name string `toml:"name"`
 	// MetricsListen is where Prometheus metrics are served, over plain HTTP. By default they are not served.

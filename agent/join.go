@@ -23,14 +23,17 @@ func (c Config) checkEnrollment() error {
 		// The value is not quoted, since it may well be the token itself.
 		return config.Invalid("token_file", "the absolute path of a file that holds the token is needed")
 	}
+	if c.Reenroll && c.TokenFile == "" {
+		return config.Invalid("reenroll", "it needs token_file")
+	}
 	if err := copywork.CheckLabel("provider name", c.Name); c.Name != "" && err != nil {
 		return config.Invalid("name", "%v", err)
 	}
 	return nil
 }
 
-// credentials returns the host's identity, or else the token with which to enroll. A host that has enrolled never
-// reads its token again, so the token may be used up or deleted.
+// credentials returns the host's identity, or else the token with which to enroll. A host that has enrolled does not
+// read its token here, so the token may be used up or deleted.
 func (c Config) credentials() (_ *enroll.Identity, token string, _ error) {
 	identity, err := enroll.Load(c.StateDir)
 	if c.TokenFile == "" || !errors.Is(err, copywork.Unauthenticated) {

@@ -19,8 +19,9 @@ import (
 	"example.com/sluice/internal/transient"
 )
 
-// stayLinked keeps a control stream open until ctx ends. It gives up only if another host has the same identity,
-// because two hosts that both kept reconnecting would keep replacing each other.
+// stayLinked keeps a control stream open until ctx ends. It gives up if another host has the same identity,
+// because two hosts that both kept reconnecting would keep replacing each other. It also returns once the host has
+// enrolled again.
 func (a *agent) stayLinked(ctx context.Context) error {
 	const maxBackoff, steady = 2 * time.Second, 10 * time.Second
 	delays := backoff.Backoff{Min: 20 * time.Millisecond, Max: maxBackoff}
@@ -35,6 +36,9 @@ func (a *agent) stayLinked(ctx context.Context) error {
 		a.health.down(err)
 		if errors.Is(err, copywork.NameTaken) {
 			return err
+		}
+		if a.reenroll(ctx) {
+			return errReenrolled
 		}
 		if wasUp || time.Since(lastWarning) > time.Minute {
 			lastWarning = time.Now()

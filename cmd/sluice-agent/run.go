@@ -31,7 +31,7 @@ var permanentFailures = []copywork.Code{
 }
 
 func runCommand() *cobra.Command {
-	var path string
+	var path, name string
 	cmd := &cobra.Command{
 		Use:   "run --config FILE",
 		Short: "Dial the hub and run its work until stopped",
@@ -49,6 +49,12 @@ It exits 78 if its config or its token is bad, or if it has neither identity nor
 		cfg, err := agent.LoadConfig(path)
 		if err != nil {
 			return cli.BadConfig(err)
+		}
+		if cmd.Flags().Changed("name") {
+			if err := copywork.CheckLabel("provider name", name); err != nil {
+				return cli.BadConfig(copywork.AsError(err).Within("--name"))
+			}
+			cfg.Name = name
 		}
 		if cfg.TokenFile == "" {
 			cfg.TokenFile = tokenCredential()
@@ -69,6 +75,7 @@ It exits 78 if its config or its token is bad, or if it has neither identity nor
 		return err
 	}
 	cmd.Flags().StringVar(&path, "config", "", "the agent.toml to read")
+	cmd.Flags().StringVar(&name, "name", "", "the provider name to ask for when enrolling, in place of the config's")
 	cli.Require(cmd, "config")
 	return cmd
 }

@@ -228,7 +228,8 @@ func (f *Fleet) join(ctx context.Context, token secret.Token, name, publicKey st
 	)
 	if errors.Is(err, store.ErrNameTaken) {
 		err = copywork.Errorf(copywork.NameTaken, "another host has enrolled as %s", name).
-			WithRemedy("If this host takes its place, use a token from `sluice token create --replace " + name + "`. " +
+			WithRemedy("If this host takes its place, use a token from `sluice token create --replace " + name + "`, " +
+				"or free the name with `sluice provider rm " + name + "`. " +
 				"If not, choose another name with --name. The token was not used.")
 	}
 	if err != nil {
