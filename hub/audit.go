@@ -2,6 +2,7 @@ package hub
 
 import (
 	"cmp"
+	"io"
 	"os"
 	"path/filepath"
 
@@ -19,13 +20,36 @@ const (
 	defaultAuditBytes = 10 << 30
 )
 
-// auditLog is the audit log's file. It rotates at a tenth of its limit, and never fills its disk.
-type auditLog struct {
+// auditToStdout is the value of audit_log that leaves the log to whatever collects the hub's output.
+const auditToStdout = "/dev/stdout"
+
+// auditLog is where the audit log's lines go.
+type auditLog interface {
+	io.WriteCloser
+	// roomForRefusal returns an error if lines about refused requests must be left out.
+	roomForRefusal() error
+}
+
+func (c Config) openAuditLog(log *zap.Logger) (auditLog, error) {
+	if c.AuditLog == auditToStdout {
+		return auditStream{os.Stdout}, nil
+	}
+	return c.openAuditFile(log)
+}
+
+// auditStream is an audit log that the hub neither rotates nor closes.
+type auditStream struct{ io.Writer }
+
+func (auditStream) roomForRefusal() error { return nil }
+func (auditStream) Close() error          { return nil }
+
+// auditFile is the audit log's file. It rotates at a tenth of its limit, and never fills its disk.
+type auditFile struct {
 	file  *lumberjack.Logger
 	floor *Size
 }
 
-func (c Config) openAuditLog(log *zap.Logger) (*auditLog, error) {
+func (c Config) openAuditFile(log *zap.Logger) (*auditFile, error) {
 	const files = 10
 	// lumberjack would rename anything that it cannot open, even a directory.
 	if info, err := os.Stat(c.AuditLog); err == nil && !info.Mode().IsRegular() {
@@ -44,7 +68,7 @@ func (c Config) openAuditLog(log *zap.Logger) (*auditLog, error) {
 	} else if _, err := file.Write(nil); err != nil {
 		return nil, config.Invalid("audit_log", "%v", err)
 	}
-	return &auditLog{file: file, floor: c.floorOf(filepath.Dir(c.AuditLog))}, nil
+	return &auditFile{file: file, floor: c.floorOf(filepath.Dir(c.AuditLog))}, nil
 }
 
 func touch(path string) error {
@@ -60,10 +84,10 @@ func touch(path string) error {
 
 // roomForRefusal returns an error if the log's disk is at its floor. Anyone can cause a line about a refused request,
 // so those lines may not use any of the floor.
-func (a *auditLog) roomForRefusal() error { return a.room(1) }
+func (a *auditFile) roomForRefusal() error { return a.room(1) }
 
 // Write may use half of the floor, so that the work which ends after the floor is reached is on record.
-func (a *auditLog) Write(line []byte) (int, error) {
+func (a *auditFile) Write(line []byte) (int, error) {
 	if err := a.room(2); err != nil {
 		return 0, err
 	}
@@ -71,7 +95,7 @@ func (a *auditLog) Write(line []byte) (int, error) {
 }
 
 // room returns an error if the log's disk has less free space than its floor divided by divisor.
-func (a *auditLog) room(divisor int64) error {
+func (a *auditFile) room(divisor int64) error {
 	const longestLine = 32 << 10
 	space, err := disk.Measure(filepath.Dir(a.file.Filename), a.floor)
 	// A disk that cannot be measured is no reason to lose a line.
@@ -81,4 +105,4 @@ func (a *auditLog) room(divisor int64) error {
 	return nil
 }
 
-func (a *auditLog) Close() error { return a.file.Close() }
+func (a *auditFile) Close() error { return a.file.Close() }

@@ -36,7 +36,7 @@ type Config struct {
 	CORSOrigins []string `toml:"cors_origins"`
 	// MetricsListen is where Prometheus metrics are served, over plain HTTP. By default they are not served.
 	MetricsListen string `toml:"metrics_listen"`
-	// AuditLog is the audit log's file. The default is audit.log in StateDir.
+	// AuditLog is the audit log's file, or "/dev/stdout". The default is audit.log in StateDir.
 	AuditLog string `toml:"audit_log"`
 	// Store and Spool make the hub one of several replicas. They are the URLs of a
 	// PostgreSQL database and of a folder in a bucket: postgres://… and s3://BUCKET/PREFIX.
@@ -202,6 +202,8 @@ func (c Config) check() error {
 			"it cannot be less than 2, or a transfer could not resume while its old connection lingers")
 	case c.Limits.AuditBytes != 0 && c.Limits.AuditBytes < minAuditBytes:
 		return config.Invalid("limits.audit_bytes", "it cannot be less than 10MiB")
+	case c.Limits.AuditBytes != 0 && c.AuditLog == auditToStdout:
+		return config.Invalid("limits.audit_bytes", "it bounds the audit log's files, and audit_log is %s", auditToStdout)
 	case c.CertificateTTL < Duration(3*time.Second):
 		return config.Invalid("certificate_ttl", "it is too short to renew in")
 	}

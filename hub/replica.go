@@ -146,11 +146,9 @@ func (c Config) openBucket(ctx context.Context, db *store.Store, limits spool.Li
 	if err != nil {
 		return nil, err
 	}
-	return spool.OpenBucket(
-		ctx,
-		db,
-		spool.Location{URL: c.Spool, Endpoint: c.S3Endpoint, Region: c.S3Region, Role: c.S3Role},
-		home.ID,
-		limits,
-	)
+	return spool.OpenBucket(ctx, db, c.bucketLocation(), home.ID, limits)
+}
+
+func (c Config) bucketLocation() spool.Location {
+	return spool.Location{URL: c.Spool, Endpoint: c.S3Endpoint, Region: c.S3Region, Role: c.S3Role}
 }

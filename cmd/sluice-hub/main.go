@@ -34,7 +34,7 @@ func stateDirFlag(cmd *cobra.Command, dir *string) {
 // refuseEmptyPaths refuses a flag that names a file but was given no text, as by a shell variable that is not set.
 // The command would otherwise use the working directory, or rotate the CA in another way than was asked.
 func refuseEmptyPaths(cmd *cobra.Command, _ []string) error {
-	for _, name := range []string{"state-dir", "dir", "root-key", "cert"} {
+	for _, name := range []string{"state-dir", "dir", "root-key", "cert", "bootstrap"} {
 		if flag := cmd.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
 			return cli.Usage("--%s is empty", name)
 		}
@@ -106,7 +106,7 @@ Then use its first admin key, and make a token with which a host can enroll:
 }
 
 func serveCommand() *cobra.Command {
-	var stateDir, path string
+	var stateDir, path, bootstrapDir string
 	cmd := &cobra.Command{
 		Use:     "serve --state-dir DIR",
 		Short:   "Serve the API and the link until stopped",
@@ -115,6 +115,14 @@ func serveCommand() *cobra.Command {
 	}
 	logger := daemon.LogFlag(cmd, zap.InfoLevel)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if bootstrapDir != "" {
+			if path != "" {
+				return cli.Usage("--bootstrap takes hub.toml from its directory, so it cannot go with --config")
+			}
+			if err := hub.Bootstrap(cmd.Context(), stateDir, bootstrapDir); err != nil {
+				return markPermanent(err)
+			}
+		}
 		cfg, err := loadConfig(stateDir, path)
 		if err != nil {
 			return err
@@ -125,14 +133,21 @@ func serveCommand() *cobra.Command {
 			cfg,
 			hub.Options{Log: logger(), Version: cli.Version(), Ready: ready, Alive: daemon.Watchdog()},
 		)
-		if errors.Is(err, copywork.Unsupported) || errors.Is(err, copywork.InvalidRequest) ||
-			errors.Is(err, copywork.PermissionDenied) ||
-			errors.Is(err, fs.ErrPermission) {
-			return cli.BadConfig(err)
-		}
-		return err
+		return markPermanent(err)
 	}
 	stateDirFlag(cmd, &stateDir)
 	cmd.Flags().StringVar(&path, "config", "", "the hub.toml to read (default: the one in the state directory)")
+	cmd.Flags().StringVar(&bootstrapDir, "bootstrap", "",
+		"a directory with hub.toml, a root and credentials, from which the hub is made unless it exists")
 	return cmd
+}
+
+// markPermanent reports a failure that a restart would not fix as a bad config.
+func markPermanent(err error) error {
+	if errors.Is(err, copywork.Unsupported) || errors.Is(err, copywork.InvalidRequest) ||
+		errors.Is(err, copywork.PermissionDenied) ||
+		errors.Is(err, fs.ErrPermission) {
+		return cli.BadConfig(err)
+	}
+	return err
 }

@@ -84,6 +84,23 @@ func (c Credentials[T, P]) Issue(ctx context.Context, record T, idempotency Idem
 	return record, token, err
 }
 
+// Adopt stores record for a secret that was minted elsewhere, unless a record has that secret's id already. It returns
+// the record that is stored, so a credential that has been revoked stays revoked.
+func (c Credentials[T, P]) Adopt(ctx context.Context, record T, token secret.Token) (stored T, err error) {
+	base := P(&record).credential()
+	base.ID = token.ID(c.kind)
+	base.Hash = token.Hash()
+	err = c.store.transact(ctx, func(ctx context.Context, tx transaction) (err error) {
+		const insert = ` (record, id) VALUES (?, ?) ON CONFLICT (id) DO NOTHING`
+		if err := put(ctx, tx, record, `INSERT INTO `+c.table+insert, base.ID); err != nil {
+			return err
+		}
+		stored, err = c.get(ctx, tx, base.ID)
+		return err
+	})
+	return stored, err
+}
+
 // Get returns the record with this id.
 func (c Credentials[T, P]) Get(ctx context.Context, id string) (T, error) {
 	return cached(
