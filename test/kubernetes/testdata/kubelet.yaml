@@ -13,6 +13,9 @@ cgroupsPerQOS: false
 enforceNodeAllocatable: []
 makeIPTablesUtilChains: false
 resolvConf: ""
+# The tests of the chart answer for its services here.
+clusterDNS: [10.99.0.1]
+clusterDomain: cluster.local
 # It shares the machine's memory and disk, and cannot pull an image again.
 failSwapOn: false
 evictionHard: {memory.available: "0%", nodefs.available: "0%", imagefs.available: "0%"}
