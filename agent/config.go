@@ -42,8 +42,9 @@ type Config struct {
 
 // Source says where to find sandboxes.
 type Source struct {
-	// Type is "dir", "single" or "docker". With "dir", each folder in Path is a sandbox. With "single", Path is one
-	// sandbox called Name. With "docker", each container that has Label at the Docker or Podman on Socket is one.
+	// Type is "dir", "single", "docker" or "cri". With "dir", each folder in Path is a sandbox. With "single", Path is one
+	// sandbox called Name. With "docker", each container that has Label at the Docker or Podman on Socket is one. With
+	// "cri", so is each container of a pod that has Label, at the Kubernetes node's runtime on Socket.
 	Type   string `toml:"type"`
 	Path   string `toml:"path"`
 	Name   string `toml:"name"`
@@ -56,6 +57,10 @@ type Source struct {
 	Exec bool `toml:"exec"`
 	// ExecAnyUser lets a command run as any user of its container, root included.
 	ExecAnyUser bool `toml:"exec_any_user"`
+	// Namespaces, unless empty, limits the pods to those in these namespaces.
+	Namespaces []string `toml:"namespaces"`
+	// KubeletDir is where the kubelet keeps the pods' volumes. The default is /var/lib/kubelet.
+	KubeletDir string `toml:"kubelet_dir"`
 }
 
 type (

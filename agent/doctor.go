@@ -85,7 +85,7 @@ func describeInstallation(path string) doctor.Installation {
 		if s.Path != "" {
 			installation.Folders = append(installation.Folders, s.Path)
 		}
-		if s.Type == "docker" {
+		if s.servesContainers() {
 			installation.ServesContainers = true
 		}
 	}

@@ -1,7 +1,11 @@
 package agent
 
 import (
+	"cmp"
+	"fmt"
+	"hash/crc32"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -15,7 +19,10 @@ var sourceKeys = map[string][]string{
 	"dir":    {"path"},
 	"single": {"name", "path"},
 	"docker": {"socket", "label", "mounts", "exec", "exec_any_user"},
+	"cri":    {"socket", "label", "namespaces", "mounts", "exec", "exec_any_user", "kubelet_dir"},
 }
+
+func (s Source) servesContainers() bool { return s.Type == "docker" || s.Type == "cri" }
 
 func (c Config) openSources() (*source.Set, error) {
 	var sockets []string
@@ -23,7 +30,7 @@ func (c Config) openSources() (*source.Set, error) {
 		if err := s.checkKeys(); err != nil {
 			return nil, err
 		}
-		if s.Type == "docker" {
+		if s.servesContainers() {
 			if slices.Contains(sockets, s.Socket) {
 				return nil, config.Invalid("source.socket", "two sources have %q", s.Socket)
 			}
@@ -36,7 +43,7 @@ func (c Config) openSources() (*source.Set, error) {
 	}
 	set := source.NewSet(guard)
 	for _, s := range c.Sources {
-		if err := s.addTo(set); err != nil {
+		if err := s.addTo(set, c.StateDir); err != nil {
 			return nil, err
 		}
 	}
@@ -46,7 +53,11 @@ func (c Config) openSources() (*source.Set, error) {
 func (s Source) checkKeys() error {
 	takes, known := sourceKeys[s.Type]
 	if !known {
-		return config.Invalid("source.type", `it is "dir", "single" or "docker" (for Podman too), not %q`, s.Type)
+		return config.Invalid(
+			"source.type",
+			`it is "dir", "single", "docker" (for Podman too) or "cri" (for Kubernetes), not %q`,
+			s.Type,
+		)
 	}
 	given := map[string]bool{
 		"path":          s.Path != "",
@@ -56,6 +67,8 @@ func (s Source) checkKeys() error {
 		"mounts":        len(s.Mounts) > 0,
 		"exec":          s.Exec,
 		"exec_any_user": s.ExecAnyUser,
+		"namespaces":    len(s.Namespaces) > 0,
+		"kubelet_dir":   s.KubeletDir != "",
 	}
 	for key, set := range given {
 		if set && !slices.Contains(takes, key) {
@@ -66,9 +79,14 @@ func (s Source) checkKeys() error {
 	case s.Type == "docker" && !filepath.IsAbs(s.Socket):
 		return config.Invalid("source.socket",
 			"an absolute path is needed, such as /run/docker.sock or /run/podman/podman.sock, not %q", s.Socket)
+	case s.Type == "cri" && !filepath.IsAbs(s.Socket):
+		return config.Invalid("source.socket",
+			"an absolute path is needed, such as /run/containerd/containerd.sock, not %q", s.Socket)
+	case s.KubeletDir != "" && !filepath.IsAbs(s.KubeletDir):
+		return config.Invalid("source.kubelet_dir", "an absolute path is needed, not %q", s.KubeletDir)
 	case s.ExecAnyUser && !s.Exec:
 		return config.Invalid("source.exec_any_user", "it needs exec = true")
-	case s.Type != "docker" && !filepath.IsAbs(s.Path):
+	case !s.servesContainers() && !filepath.IsAbs(s.Path):
 		return config.Invalid("source.path", "an absolute path is needed, not %q", s.Path)
 	case s.Type == "single" && copywork.CheckLabel("name", s.Name) != nil:
 		return config.Invalid("source.name", "the sandbox needs a name of letters, digits, '_', '.' and '-', not %q", s.Name)
@@ -76,7 +94,7 @@ func (s Source) checkKeys() error {
 	return nil
 }
 
-func (s Source) addTo(set *source.Set) error {
+func (s Source) addTo(set *source.Set, stateDir string) error {
 	switch s.Type {
 	case "dir":
 		return set.AddDir(s.Path)
@@ -89,17 +107,34 @@ func (s Source) addTo(set *source.Set) error {
 		return config.Invalid("source.label",
 			`a key or key=value without spaces around it is needed, such as "sluice=on", not %q`, s.Label)
 	}
-	docker := source.Docker{Socket: s.Socket, Label: s.Label, Exec: s.Exec, ExecAnyUser: s.ExecAnyUser}
+	containers := source.Containers{Socket: s.Socket, Label: s.Label, Exec: s.Exec, ExecAnyUser: s.ExecAnyUser}
 	for _, text := range s.Mounts {
 		path, err := parseMount(text)
 		if err != nil {
 			return err
 		}
-		docker.Mounts = append(docker.Mounts, path)
+		containers.Mounts = append(containers.Mounts, path)
 	}
-	set.AddDocker(docker)
+	if s.Type == "docker" {
+		set.AddDocker(containers)
+		return nil
+	}
+	for _, namespace := range s.Namespaces {
+		if !namespaceName.MatchString(namespace) {
+			return config.Invalid("source.namespaces", "%q is not the name of a namespace", namespace)
+		}
+	}
+	set.AddPods(source.Pods{
+		Containers: containers,
+		Namespaces: s.Namespaces,
+		KubeletDir: filepath.Clean(cmp.Or(s.KubeletDir, "/var/lib/kubelet")),
+		// Each runtime has a folder of its own. The shim would misread the "%" of an escaped path, so its name is a hash.
+		CommandsDir: filepath.Join(stateDir, "commands", fmt.Sprintf("%08x", crc32.ChecksumIEEE([]byte(s.Socket)))),
+	})
 	return nil
 }
+
+var namespaceName = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]*[a-z0-9])?$`)
 
 func parseMount(text string) (copywork.Path, error) {
 	path, err := copywork.ParsePath(text)

@@ -156,12 +156,21 @@ func (d *Dir) EachName(visit func(name string, regular bool) bool) error {
 	return describe("list", ".", err)
 }
 
+// IsSetgid reports whether the directory has the setgid bit, by which the kernel gives its group to new entries.
+func (d *Dir) IsSetgid() (bool, error) {
+	bits, err := sharingBits(d.fd)
+	return bits&unix.S_ISGID != 0, describe("stat", ".", err)
+}
+
 // SetAttr changes the directory itself.
 func (d *Dir) SetAttr(attr Attr) error {
 	var kept uint32
 	var err error
-	if attr.KeepSharing {
+	if attr.KeepSharing || d.view.KeepSetgid {
 		kept, err = sharingBits(d.fd)
+	}
+	if !attr.KeepSharing {
+		kept &= unix.S_ISGID
 	}
 	if err == nil {
 		err = attr.apply(d.fd, kept, d.view)

@@ -15,6 +15,9 @@ type View struct {
 	ReadOnly bool
 	// UIDs and GIDs turn the ids in each Attr and Info into the guest's.
 	UIDs, GIDs IDMap
+	// KeepSetgid makes SetAttr leave a directory the setgid bit that it has inherited. Unless the process is a member of
+	// the directory's group, that needs CAP_FSETID.
+	KeepSetgid bool
 }
 
 // IDMap is a user namespace's map of user or group ids. If nil, ids are the host's.

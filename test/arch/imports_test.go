@@ -30,7 +30,12 @@ var mayImport = map[string]string{
 	"agent": `agent/internal/ enroll guestfs queue internal/blob internal/config internal/crash
 		internal/durable internal/link/ internal/metrics internal/secret internal/tree
 		github.com/prometheus/client_golang/ go.uber.org/zap/ google.golang.org/grpc`,
-	"agent/internal/command":   "agent/internal/container agent/internal/proc internal/crash internal/signals golang.org/x/sys/",
+	"agent/internal/command": `agent/internal/container agent/internal/gvisor agent/internal/proc internal/crash
+		internal/signals golang.org/x/sys/`,
+	"agent/internal/cri": `agent/internal/container agent/internal/kubelet guestfs github.com/containerd/
+		google.golang.org/grpc/ google.golang.org/protobuf/ k8s.io/cri-api/`,
+	"agent/internal/gvisor":    "agent/internal/container agent/internal/proc golang.org/x/sys/",
+	"agent/internal/kubelet":   "agent/internal/guard agent/internal/proc github.com/moby/sys/mountinfo",
 	"agent/internal/container": "guestfs",
 	"agent/internal/doctor": `agent/internal/sched agent/internal/source enroll internal/config internal/link
 		github.com/dustin/go-humanize/ golang.org/x/sys/`,
@@ -39,15 +44,16 @@ var mayImport = map[string]string{
 	"agent/internal/livecall": "",
 	"agent/internal/permit":   "",
 	"agent/internal/owner":    "agent/internal/container agent/internal/proc guestfs",
-	"agent/internal/pin": `agent/internal/container agent/internal/guard agent/internal/owner agent/internal/proc
-		guestfs internal/symlink`,
+	"agent/internal/pin": `agent/internal/container agent/internal/guard agent/internal/gvisor agent/internal/owner
+		agent/internal/proc		guestfs internal/symlink`,
 	"agent/internal/proc":    "github.com/moby/sys/mountinfo golang.org/x/sys/",
 	"agent/internal/process": "agent/internal/permit golang.org/x/time/rate",
 	"agent/internal/runner": `agent/internal/command agent/internal/process agent/internal/source agent/internal/watch
 		guestfs internal/blob internal/config internal/crash internal/secret internal/symlink internal/tree/ internal/wire`,
 	"agent/internal/sched": "agent/internal/runner agent/internal/source internal/blob internal/link",
 	"agent/internal/source": `agent/internal/command agent/internal/container agent/internal/engine
-		agent/internal/guard agent/internal/pin agent/internal/proc guestfs`,
+		agent/internal/cri agent/internal/guard agent/internal/gvisor agent/internal/kubelet agent/internal/pin
+		agent/internal/proc guestfs`,
 	"agent/internal/watch": "internal/tree internal/tree/scope golang.org/x/sys/",
 
 	"hub": `hub/internal/ internal/config internal/durable internal/link internal/secret
@@ -63,7 +69,7 @@ var mayImport = map[string]string{
 		internal/secret internal/wire`,
 	"hub/internal/disk": "internal/config",
 	"hub/internal/fleet": `hub/internal/auth hub/internal/ca hub/internal/cluster hub/internal/store internal/link
-		internal/secret internal/wire`,
+		internal/secret internal/wire golang.org/x/time/rate`,
 	"hub/internal/httpapi": `hub/internal/auth hub/internal/broker hub/internal/budget hub/internal/fleet
 		hub/internal/monitor hub/internal/work internal/blob internal/config internal/secret
 		internal/signals internal/tlsbatch internal/wire github.com/coder/websocket go.uber.org/zap/`,

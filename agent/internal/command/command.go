@@ -2,7 +2,7 @@
 // command ended, and kills the command with its children when it must.
 //
 // Start with [Command.Run]. control.go has what a caller can do while the command runs. kill.go ends a command, exit.go
-// explains its end, and processtree.go finds the processes that belong to it.
+// explains its end, and processtree.go finds the processes that belong to it, in the host's kernel or in gVisor's.
 package command
 
 import (
@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"example.com/sluice/agent/internal/container"
+	"example.com/sluice/agent/internal/gvisor"
 	"example.com/sluice/agent/internal/proc"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/crash"
@@ -28,6 +29,8 @@ type Target struct {
 	Engine container.Engine
 	// Init is the container's first process. It must stay open until Run has returned.
 	Init *proc.Process
+	// GVisor is nil unless the container's processes are gVisor's, and not the host's.
+	GVisor *gvisor.Container
 	// CallWithTimeout runs a call that may block for good, and returns when ctx ends even if the call has not.
 	CallWithTimeout func(ctx context.Context, call func(context.Context) (int, error)) (int, error)
 	// ExplainRefusal returns the error for a command that the engine has refused to start.
@@ -80,9 +83,11 @@ type Command struct {
 	endsInLine atomic.Bool
 }
 
+const markerPrefix = "SLUICE_EXEC="
+
 // Create has the engine prepare a command. Nothing runs yet.
 func Create(ctx context.Context, target Target, workdir copywork.Path, spec copywork.Command) (*Command, error) {
-	record := Record{Created: time.Now(), Marker: "SLUICE_EXEC=" + rand.Text(), Ticks: proc.Now()}
+	record := Record{Created: time.Now(), Marker: markerPrefix + rand.Text(), Ticks: proc.Now()}
 	exec, err := target.Engine.CreateExec(ctx, container.ExecSpec{
 		Args:     spec.Args,
 		Env:      append(slices.Clone(spec.Env), record.Marker),

@@ -3,31 +3,20 @@ package command
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"maps"
-	"os"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
 
 	"example.com/sluice/agent/internal/proc"
-	"example.com/sluice/internal/transient"
 )
 
 // processTree finds and kills the processes of one command. An engine has no call to end them, and gives them no
 // cgroup of their own. So they are recognised by three signs: their parent, their session, and a marker in their
 // environment, which survives even a daemon's double fork.
 type processTree struct {
-	containerID string
-	// initPid is the container's first process, which adopts orphans.
-	initPid int
-	// marker is the command's own variable, as "NAME=value".
-	marker string
-	// startTime is when the command was created, in clock ticks since boot.
-	startTime uint64
+	kernel kernel
 
 	// mu guards sessions.
 	mu sync.Mutex
@@ -38,14 +27,20 @@ type processTree struct {
 	unknownOrphans atomic.Int64
 }
 
-func newProcessTree(target Target, record Record) *processTree {
-	return &processTree{
-		containerID: target.Info.ID,
-		initPid:     target.Init.Pid(),
-		marker:      record.Marker,
-		startTime:   record.Ticks, // if this is 0, older orphans are counted too
-		sessions:    map[int]uint64{},
-	}
+// kernel is what runs a container's processes.
+type kernel interface {
+	// survey finds the candidates. enginePid is the process that the engine names for the command, or 0 if the command is
+	// not running. With an error, survey returns what it could find.
+	survey(enginePid int) (survey, error)
+	// signal does nothing if the process that seen describes has ended.
+	signal(pid int, seen proc.Status, sig syscall.Signal) error
+}
+
+// survey is a container's processes at one moment, by the pids of their kernel.
+type survey struct {
+	candidates map[int]candidate
+	// initPid is the container's first process, which adopts orphans. commandPid is the command's own process, or 0.
+	initPid, commandPid int
 }
 
 // candidate is a process of the container that began no earlier than the command.
@@ -54,49 +49,19 @@ type candidate struct {
 	hasMarker bool
 }
 
-// candidates returns the candidates by pid. It holds no process open, since a container may have very many. With an
-// error, it returns the candidates that it could find.
-func (t *processTree) candidates() (map[int]candidate, error) {
-	entries, err := os.ReadDir("/proc")
-	found := map[int]candidate{}
-	for _, entry := range entries {
-		pid, parseErr := strconv.Atoi(entry.Name())
-		if parseErr != nil || pid == t.initPid {
-			continue
-		}
-		c, isCandidate, examineErr := t.examine(pid)
-		if isCandidate {
-			found[pid] = c
-		}
-		// Any other error comes from a process that has ended, or that the agent may not inspect.
-		if transient.Is(examineErr) {
-			err = examineErr
-		}
+func newProcessTree(target Target, record Record) *processTree {
+	t := &processTree{sessions: map[int]uint64{}}
+	if target.GVisor != nil {
+		t.kernel = gVisorKernel{container: target.GVisor, record: record}
+	} else {
+		t.kernel = hostKernel{containerID: target.Info.ID, initPid: target.Init.Pid(), record: record}
 	}
-	return found, err
+	return t
 }
 
-func (t *processTree) examine(pid int) (c candidate, isCandidate bool, err error) {
-	p, err := proc.Open(pid)
-	if err != nil {
-		return c, false, err
-	}
-	defer p.Close()
-	c.Status, err = p.Status()
-	if err != nil || c.StartTime < t.startTime {
-		return c, false, err
-	}
-	if belongs, err := p.BelongsTo(t.containerID); !belongs {
-		return c, false, err
-	}
-	environ, err := p.Read("environ")
-	c.hasMarker = strings.Contains("\x00"+environ, "\x00"+t.marker+"\x00")
-	return c, true, err
-}
-
-// members picks the command's processes from all the candidates, and records their sessions. commandPid is the
-// command's own process, or 0.
-func (t *processTree) members(all map[int]candidate, commandPid int) map[int]bool {
+// members picks the command's processes from the candidates, and records their sessions.
+func (t *processTree) members(found survey) map[int]bool {
+	all := found.candidates
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	members := map[int]bool{}
@@ -106,7 +71,7 @@ func (t *processTree) members(all map[int]candidate, commandPid int) map[int]boo
 			if members[pid] {
 				continue
 			}
-			belongs := pid == commandPid || c.hasMarker || members[c.Parent] || t.ownsSession(all, c.Session)
+			belongs := pid == found.commandPid || c.hasMarker || members[c.Parent] || t.ownsSession(all, c.Session)
 			if !belongs {
 				continue
 			}
@@ -134,18 +99,18 @@ func (t *processTree) ownsSession(all map[int]candidate, session int) bool {
 
 // kill kills the command's processes, and returns how many were alive. It first stops them with SIGSTOP until no new
 // process appears, so that no child escapes by being orphaned while its parent dies.
-func (t *processTree) kill(commandPid int) (alive int, err error) {
+func (t *processTree) kill(enginePid int) (alive int, err error) {
 	const maxRounds = 20
 	stopped := map[int]proc.Status{}
 	for range maxRounds {
 		before := len(stopped)
-		err = t.stopNewMembers(commandPid, stopped)
+		err = t.stopNewMembers(enginePid, stopped)
 		if err != nil || len(stopped) == before {
 			break
 		}
 	}
 	for pid, status := range stopped {
-		if killErr := signalProcess(pid, status, syscall.SIGKILL); killErr != nil {
+		if killErr := t.kernel.signal(pid, status, syscall.SIGKILL); killErr != nil {
 			err = killErr
 		}
 	}
@@ -154,20 +119,21 @@ func (t *processTree) kill(commandPid int) (alive int, err error) {
 
 // stopNewMembers sends SIGSTOP to the members that are not in stopped, and adds them to it. It also counts the
 // unknown orphans anew.
-func (t *processTree) stopNewMembers(commandPid int, stopped map[int]proc.Status) error {
-	all, err := t.candidates()
-	members := t.members(all, commandPid)
+func (t *processTree) stopNewMembers(enginePid int, stopped map[int]proc.Status) error {
+	found, err := t.kernel.survey(enginePid)
+	all := found.candidates
+	members := t.members(found)
 	var orphans int64
 	for pid, c := range all {
 		if _, isStopped := stopped[pid]; isStopped || c.Dead {
 			continue
 		}
 		// A child of the first process that is in that process's session is taken to be its own, and not adopted.
-		isOrphan := c.Parent == t.initPid && c.Session != t.initPid
+		isOrphan := c.Parent == found.initPid && c.Session != found.initPid
 		switch {
 		case members[pid]:
 			stopped[pid] = c.Status
-			err = errors.Join(err, signalProcess(pid, c.Status, syscall.SIGSTOP))
+			err = errors.Join(err, t.kernel.signal(pid, c.Status, syscall.SIGSTOP))
 		case isOrphan:
 			orphans++
 		}
@@ -184,28 +150,29 @@ var groupSignals = []syscall.Signal{
 // signal sends a caller's signal. SIGKILL goes to all of the command's processes. One of groupSignals goes to the
 // command's process group, so that it also reaches the programs that a script is waiting for. Any other signal goes to
 // the command's own process alone, because a server's workers often take SIGHUP or SIGUSR1 for something else.
-func (t *processTree) signal(commandPid int, sig syscall.Signal) error {
+func (t *processTree) signal(enginePid int, sig syscall.Signal) error {
 	if sig == syscall.SIGKILL {
-		_, err := t.kill(commandPid)
+		_, err := t.kill(enginePid)
 		return err
 	}
 	toGroup := slices.Contains(groupSignals, sig)
-	_, err := t.signalWhere(commandPid, sig, func(pid int, c candidate) bool {
+	_, err := t.signalWhere(enginePid, sig, func(pid int, c candidate, commandPid int) bool {
 		return pid == commandPid || toGroup && c.Group == commandPid
 	})
 	return err
 }
 
 // signalAll sends sig to each of the command's processes, and returns how many are alive. Signal 0 only counts them.
-func (t *processTree) signalAll(commandPid int, sig syscall.Signal) (alive int, err error) {
-	return t.signalWhere(commandPid, sig, func(int, candidate) bool { return true })
+func (t *processTree) signalAll(enginePid int, sig syscall.Signal) (alive int, err error) {
+	return t.signalWhere(enginePid, sig, func(int, candidate, int) bool { return true })
 }
 
 func (t *processTree) signalWhere(
-	commandPid int, sig syscall.Signal, chosen func(pid int, c candidate) bool,
+	enginePid int, sig syscall.Signal, chosen func(pid int, c candidate, commandPid int) bool,
 ) (count int, err error) {
-	all, err := t.candidates()
-	members := t.members(all, commandPid)
+	found, err := t.kernel.survey(enginePid)
+	all := found.candidates
+	members := t.members(found)
 	// A parent goes before its children. Otherwise a script that waits for a child could end, with success, before its
 	// own signal has arrived.
 	depth := func(pid int) (n int) {
@@ -215,36 +182,10 @@ func (t *processTree) signalWhere(
 		return n
 	}
 	for _, pid := range slices.SortedFunc(maps.Keys(members), func(a, b int) int { return depth(a) - depth(b) }) {
-		if c := all[pid]; !c.Dead && chosen(pid, c) {
+		if c := all[pid]; !c.Dead && chosen(pid, c, found.commandPid) {
 			count++
-			err = cmp.Or(err, signalProcess(pid, c.Status, sig))
+			err = cmp.Or(err, t.kernel.signal(pid, c.Status, sig))
 		}
 	}
 	return count, err
-}
-
-// signalProcess sends sig to the process that seen describes. It does nothing if that process has ended, even if another
-// has its pid by now.
-func signalProcess(pid int, seen proc.Status, sig syscall.Signal) error {
-	err := signalIfSame(pid, seen, sig)
-	switch {
-	case err == nil || errors.Is(err, proc.ErrNoProcess) || errors.Is(err, syscall.ESRCH):
-		return nil
-	case errors.Is(err, syscall.EPERM):
-		return errors.New("it may not signal the container's processes, for which it needs CAP_KILL")
-	}
-	return fmt.Errorf("cannot signal process %d: %w", pid, err)
-}
-
-func signalIfSame(pid int, seen proc.Status, sig syscall.Signal) error {
-	p, err := proc.Open(pid)
-	if err != nil {
-		return err
-	}
-	defer p.Close()
-	now, err := p.Status()
-	if err != nil || now.StartTime != seen.StartTime {
-		return err
-	}
-	return p.Signal(sig)
 }

@@ -1,6 +1,6 @@
 // Package container describes a container in terms that belong to no one engine. It is the boundary between an
-// engine's client, such as package engine for Docker and Podman, and the code that all engines share: packages pin,
-// owner and command.
+// engine's client, which is package engine for Docker and Podman and package cri for Kubernetes, and the code that all
+// engines share: packages pin, owner and command.
 //
 // To add an engine, fill in an [Info] and implement [Engine].
 package container
@@ -47,6 +47,18 @@ type Info struct {
 	// SpecPath is where the engine wrote the [Spec] of the last start. It is empty if the engine names none.
 	SpecPath string
 
+	// Runtime has the engine's names for what runs the container, such as "runc" or "runsc".
+	Runtime string
+	// RuntimeFlags are the flags that gVisor gets for a stopped container. They are nil unless they are known for certain.
+	RuntimeFlags []string
+	// Annotations are those that the runtime is given.
+	Annotations map[string]string
+
+	// SharesByGroup says that a volume whose top directory has the setgid bit gives its group to all that is made in it,
+	// as a pod's fsGroup does.
+	SharesByGroup bool
+	// NeedsUserIDs says that [ExecSpec.User] must be UID:GID.
+	NeedsUserIDs bool
 	// CanMountRoot says that the engine can mount the root filesystem while the container is stopped.
 	CanMountRoot bool
 	// KeepsOutputOpen says that the engine ends a command's output before the command only if something has failed.

@@ -37,12 +37,6 @@ func RefusedWith(err error, status int) bool {
 // that the agent can open.
 var ErrNoLayers = errors.New("the engine shows the root filesystem only while the container runs")
 
-// These remedies are for containers whose runtime keeps their files from the host. The two differ because the agent
-// cannot run inside gVisor, which has no openat2.
-const (
-	GVisorRemedy = `bind-mount a folder of the host into the container, ` +
-		`and serve that folder with a source of type "dir".`
-	VMRemedy = `run an agent inside the guest, with a source of type "single".`
-	// HiddenFilesRemedy is for a container whose runtime is not known.
-	HiddenFilesRemedy = "If its runtime is gVisor, " + GVisorRemedy + " If it is a VM, " + VMRemedy
-)
+// VMRemedy is for a container that is, or may be, a virtual machine. Nothing shows the host which of its mounts such a
+// guest shares.
+const VMRemedy = `If its runtime is Kata or another VM, run an agent inside the guest, with a source of type "single".`

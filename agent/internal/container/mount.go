@@ -1,5 +1,7 @@
 package container
 
+import "example.com/sluice/copywork"
+
 // The types of a [Mount] that the agent understands. An engine may name others.
 const (
 	TypeVolume = "volume"
@@ -22,6 +24,11 @@ type Mount struct {
 	// Options has every option as "name" or "name=value", wherever the engine lists it.
 	// A field of Docker's --mount request has a name such as "BindOptions.NonRecursive".
 	Options []string
+
+	// Origins has further paths at which the host has the same files. The guard must allow each of them too.
+	Origins []string
+	// Refusal, unless nil, is why the engine's client has found that the mount must stay closed.
+	Refusal *copywork.Error
 
 	// Implied says that the engine adds this mount by itself: the user did not ask for a mount at this path.
 	Implied bool

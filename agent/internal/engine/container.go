@@ -24,6 +24,8 @@ type Container struct {
 	Config struct {
 		User, WorkingDir string
 		Labels           map[string]string
+		// Annotations is Podman's.
+		Annotations map[string]string
 		// CreateCommand is the command line of the Podman that made the container, if it kept one.
 		CreateCommand []string
 		// Secrets, SystemdMode and Timezone are Podman's.
@@ -34,7 +36,7 @@ type Container struct {
 	HostConfig struct {
 		Runtime, UsernsMode  string
 		ReadonlyRootfs, Init bool
-		Tmpfs                map[string]string
+		Tmpfs, Annotations   map[string]string
 		Devices              []struct{ PathInContainer string }
 		Binds, VolumesFrom   []string
 		// IDMappings is Podman's, with each range as "guest:host:count".

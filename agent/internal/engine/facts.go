@@ -33,7 +33,15 @@ type Facts struct {
 	// UIDs and GIDs are the maps of rootless Podman's own user namespace.
 	UIDs, GIDs guestfs.IDMap
 
-	learned time.Time
+	// runtimes has Docker's runtimes by name.
+	runtimes map[string]runtime
+	learned  time.Time
+}
+
+// runtime is a program that Docker starts containers with.
+type runtime struct {
+	Path        string
+	RuntimeArgs []string
 }
 
 func (f *Facts) String() string {
@@ -112,9 +120,11 @@ func (c *Client) askDocker(ctx context.Context, f *Facts) error {
 	var info struct {
 		ServerVersion, DockerRootDir string
 		SecurityOptions              []string
+		Runtimes                     map[string]runtime
 	}
 	err := c.exchange(ctx, http.MethodGet, f.route("/info"), nil, &info)
 	f.Version, f.DataRoot = info.ServerVersion, info.DockerRootDir
+	f.runtimes = info.Runtimes
 	f.Remapped = slices.Contains(info.SecurityOptions, "name=userns")
 	f.Rootless = slices.Contains(info.SecurityOptions, "name=rootless")
 	return err

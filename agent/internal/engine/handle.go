@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"path"
 	"strings"
 	"time"
 
@@ -35,6 +36,15 @@ func (h *Handle) Info() container.Info {
 	if h.facts.Podman {
 		subpathRemedy = "Upgrade to Podman 5.3. For a whole volume, it is enough to run `podman init` or start the container."
 	}
+	annotations := c.HostConfig.Annotations
+	if h.facts.Podman {
+		annotations = c.Config.Annotations
+	}
+	// Docker has all of gVisor's flags only if it starts runsc itself, and not through a script.
+	var runtimeFlags []string
+	if runtime := h.facts.runtimes[c.OCIRuntime]; path.Base(runtime.Path) == "runsc" {
+		runtimeFlags = append([]string{}, runtime.RuntimeArgs...)
+	}
 	return container.Info{
 		ID:           c.ID,
 		State:        c.RunState(),
@@ -44,6 +54,9 @@ func (h *Handle) Info() container.Info {
 		OverlayRoot:  strings.Contains(c.Driver, "overlay"),
 		Layers:       strings.FieldsFunc(layers, func(r rune) bool { return r == ':' }),
 		SpecPath:     c.OCIConfigPath,
+		Runtime:      path.Base(c.OCIRuntime),
+		RuntimeFlags: runtimeFlags,
+		Annotations:  annotations,
 		// Docker mounts a root filesystem only for a start and for its archive endpoints. Rootless Podman mounts it in
 		// a namespace of its own.
 		CanMountRoot:    h.facts.Podman && !h.facts.Rootless,

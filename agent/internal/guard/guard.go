@@ -64,6 +64,13 @@ func (g *Guard) WithDataRoot(dataRoot string) *Guard {
 	return g.with(protectedPath{path: dataRoot, what: engineData, allowsBelow: isInVolume})
 }
 
+// WithKubeletDir returns a guard that also refuses the kubelet's directory, except for some volumes in it. The paths must
+// have no symlink in them.
+func (g *Guard) WithKubeletDir(dir string, volumes []string) *Guard {
+	isVolume := func(rel string) bool { return slices.Contains(volumes, filepath.Join(dir, rel)) }
+	return g.with(protectedPath{path: dir, what: "the kubelet's directory", allowsBelow: isVolume})
+}
+
 // with returns a copy of g that protects one more path.
 func (g *Guard) with(p protectedPath) *Guard {
 	extended := &Guard{protected: slices.Clone(g.protected), inodes: maps.Clone(g.inodes), surveyErr: g.surveyErr}

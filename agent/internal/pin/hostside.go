@@ -39,6 +39,11 @@ func (c *Container) openHostSide(m declaredMount, hostPath string) (*guestfs.Dir
 	if refusal != nil || !filepath.IsAbs(m.Source) {
 		return nil, errGuarded(m, refusal)
 	}
+	for _, origin := range m.Origins {
+		if _, err := c.req.Guard.Check(origin); err != nil {
+			return nil, errGuarded(m, err)
+		}
+	}
 	subpath, err := copywork.ParsePath(m.Subpath)
 	if err != nil {
 		return nil, err

@@ -116,10 +116,27 @@ func (c *Container) place(ctx context.Context, m declaredMount, open mountOpener
 	case err != nil:
 		c.addClosed(m.path, err)
 	case dir != nil:
-		dir.SetView(c.view(!m.RW))
-		c.Mounts = append(c.Mounts, Mount{Path: m.path, Dir: dir})
+		return c.enter(m, dir)
 	}
 	return nil
+}
+
+// enter adds an open mount to the tree.
+func (c *Container) enter(m declaredMount, dir *guestfs.Dir) error {
+	view := c.view(!m.RW)
+	dir.SetView(view)
+	c.Mounts = append(c.Mounts, Mount{Path: m.path, Dir: dir})
+	if !c.req.Info.SharesByGroup {
+		return nil
+	}
+	if isSetgid, err := dir.IsSetgid(); !isSetgid {
+		return err
+	}
+	view.KeepSetgid = true
+	dir.SetView(view)
+	top, err := dir.Stat()
+	c.Mounts[len(c.Mounts)-1].Group = &top.GID
+	return err
 }
 
 // isBlocked reports whether path lies in a closed mount, or has a mount already.

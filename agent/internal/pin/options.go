@@ -41,6 +41,9 @@ func (m declaredMount) hasOption(name string) bool {
 
 // checkUnderstood refuses a mount unless the agent knows what its type and each of its options mean.
 func (m declaredMount) checkUnderstood() error {
+	if m.Refusal != nil {
+		return m.Refusal
+	}
 	switch m.Type {
 	case container.TypeVolume, container.TypeBind, container.TypeTmpfs:
 	case container.TypeProvided:

@@ -5,16 +5,18 @@
 // its type and options, and the guard allows its directory on the host. Work that meets a closed mount gets the
 // reason why it is closed.
 //
-// Start with [Open]. running.go and stopped.go have the two ways into a container, and layout.go has the rules
-// that they share.
+// Start with [Open]. running.go and stopped.go have the two ways into a container, layout.go has the rules that they
+// share, and gvisor.go has what differs for a container with a kernel of its own.
 package pin
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
 	"example.com/sluice/agent/internal/container"
 	"example.com/sluice/agent/internal/guard"
+	"example.com/sluice/agent/internal/gvisor"
 	"example.com/sluice/agent/internal/owner"
 	"example.com/sluice/agent/internal/proc"
 	"example.com/sluice/copywork"
@@ -44,13 +46,17 @@ type Container struct {
 	// User is the container's user, unless NoOwner says why that is not known.
 	User    owner.User
 	NoOwner error
-	// Process is the container's first process. It is nil unless the container runs.
+	// Process is the container's first process, or under gVisor its gofer. It is nil unless the container runs.
 	Process *proc.Process
+	// GVisor is nil unless the container runs, and runs under gVisor.
+	GVisor *gvisor.Container
 
 	req Request
 	// ids has the container's user and group maps. Its ReadOnly field is not used.
 	ids    guestfs.View
 	layers layers
+	// image is the root filesystem that gVisor has started the container from. The guest's changes are not in it.
+	image *guestfs.Dir
 	// placed has the mounts whose real paths were found, whether they are entered or closed.
 	placed []declaredMount
 	// unmountRoot is set if the engine has mounted the root filesystem for the agent.
@@ -63,6 +69,8 @@ type Mount struct {
 	// Dir is nil if the mount is closed. Refusal then says why.
 	Dir     *guestfs.Dir
 	Refusal *copywork.Error
+	// Group, unless nil, is the group of new files in the mount.
+	Group *uint32
 }
 
 // MountOf returns the innermost of mounts that contains path, or nil.
@@ -101,20 +109,25 @@ func (c *Container) open(ctx context.Context) (err error) {
 	if c.NoOwner == nil {
 		c.User, c.NoOwner = owner.Lookup(c.req.Name, c.req.Info.User, c.readEtc)
 	}
+	if c.GVisor != nil {
+		if err := c.hideRoot(); err != nil {
+			return err
+		}
+	}
 	// Most work needs no owner, but a transient error must not pass for a lasting reason.
 	return transient.Only(c.NoOwner)
 }
 
-// CheckUser returns an error if the container does not have this USER[:GROUP].
-func (c *Container) CheckUser(user string) error {
-	_, err := owner.Lookup(c.req.Name, user, c.readEtc)
-	return err
+// LookUpUser returns the ids of a USER[:GROUP], or an error if the container does not have it.
+func (c *Container) LookUpUser(user string) (copywork.Owner, error) {
+	found, err := owner.Lookup(c.req.Name, user, c.readEtc)
+	return found.Owner, err
 }
 
 // Close releases all that was pinned.
 func (c *Container) Close() {
-	if c.Root != nil {
-		_ = c.Root.Close()
+	if root := cmp.Or(c.Root, c.image); root != nil {
+		_ = root.Close()
 	}
 	for _, m := range c.Mounts {
 		if m.Dir != nil {

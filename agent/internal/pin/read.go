@@ -1,6 +1,7 @@
 package pin
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -84,8 +85,8 @@ func (c *Container) readEtc(file string) (string, error) {
 		defer etc.Close()
 		return readFileIn(etc, file, maxEtcFileSize)
 	}
-	if c.Root != nil {
-		text, err := read(c.Root)
+	if root := cmp.Or(c.Root, c.image); root != nil {
+		text, err := read(root)
 		if !errors.Is(err, guestfs.ErrMount) || len(c.layers.dirs) == 0 {
 			return text, err
 		}

@@ -23,7 +23,10 @@ func (c *Container) pinRunning(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	err = c.pinRoot()
+	err = c.switchToGofer()
+	if err == nil {
+		err = c.pinRoot()
+	}
 	if err == nil {
 		err = c.pinMounts(ctx)
 	}
@@ -45,7 +48,7 @@ func (c *Container) pinRoot() error {
 	if err != nil {
 		return err
 	}
-	if !belongs {
+	if !belongs && c.GVisor == nil {
 		return proc.ErrNoProcess
 	}
 	c.ids, err = owner.ProcessIDs(c.Process)
@@ -62,6 +65,9 @@ func (c *Container) pinRoot() error {
 // checkRoot fails unless the process's root is the root filesystem that the engine made. A guest may chroot into one
 // of its mounts, and the process that runs a VM has a root of its own.
 func (c *Container) checkRoot(found guestfs.Mount) error {
+	if c.GVisor != nil {
+		return nil // No guest can change the root of a gofer.
+	}
 	table, err := c.Process.Mounts()
 	if err != nil {
 		return err
@@ -77,7 +83,7 @@ func (c *Container) checkRoot(found guestfs.Mount) error {
 	}
 	const format = "the root of the first process of %s is not the container's root filesystem"
 	return copywork.Errorf(copywork.Unsupported, format, c.req.Name).
-		WithRemedy("It may have changed its root. " + container.HiddenFilesRemedy)
+		WithRemedy("It may have changed its root. " + container.VMRemedy)
 }
 
 // pinMounts places the container's mounts. It leaves out the implied mounts that the container turns out not to have.
@@ -89,6 +95,10 @@ func (c *Container) pinMounts(ctx context.Context) error {
 	table, err := c.Process.Mounts()
 	if err != nil {
 		return err
+	}
+	open := c.openRunningMount
+	if c.GVisor != nil {
+		open = c.openGoferMount
 	}
 	c.closeKernelMounts()
 	for _, m := range mounts {
@@ -102,7 +112,7 @@ func (c *Container) pinMounts(ctx context.Context) error {
 		if m.Implied && !table.HasMountpoint(m.path.String()) {
 			continue
 		}
-		if err := c.place(ctx, m, c.openRunningMount); err != nil {
+		if err := c.place(ctx, m, open); err != nil {
 			return err
 		}
 	}

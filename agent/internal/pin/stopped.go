@@ -29,7 +29,7 @@ func (c *Container) pinStopped(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	wantsRoot := c.req.Info.CanMountRoot && !c.staysWithin(mounts)
+	wantsRoot := c.req.Info.CanMountRoot && !c.isStoppedGVisor() && !c.staysWithin(mounts)
 	if wantsRoot {
 		if err := c.mountRoot(ctx); err != nil {
 			return err
@@ -44,10 +44,12 @@ func (c *Container) pinStopped(ctx context.Context) error {
 	if err := c.addAliases(); err != nil {
 		return err
 	}
-	outside := slices.IndexFunc(c.req.Paths, func(path copywork.Path) bool { return c.mountOf(path) == nil })
+	outside := c.firstPathOutsideMounts()
 	switch {
 	case outside < 0:
 		return nil
+	case c.isStoppedGVisor():
+		return c.errRootPrivate(c.req.Paths[outside])
 	case wantsRoot:
 		return c.errRootHidden()
 	case len(c.layers.dirs) == 0:
@@ -55,6 +57,11 @@ func (c *Container) pinStopped(ctx context.Context) error {
 		return c.errNotRunning(c.req.Paths[outside], "is not below the destination of any of its mounts")
 	}
 	return c.errNotRunning(c.req.Paths[outside], "is in its root filesystem")
+}
+
+// firstPathOutsideMounts returns the index of the first of the work's paths that lies in no mount, or -1.
+func (c *Container) firstPathOutsideMounts() int {
+	return slices.IndexFunc(c.req.Paths, func(path copywork.Path) bool { return c.mountOf(path) == nil })
 }
 
 // plannedIDs returns the id maps that the container will get at its start. If those cannot be known, it returns
@@ -179,7 +186,7 @@ func (c *Container) addAlias(m declaredMount) error {
 		if !m.path.Contains(inner.Path) {
 			continue
 		}
-		alias := Mount{Path: m.destination, Refusal: inner.Refusal}
+		alias := Mount{Path: m.destination, Refusal: inner.Refusal, Group: inner.Group}
 		for _, name := range inner.Path.Names()[len(m.path.Names()):] {
 			alias.Path = alias.Path.Join(name)
 		}
@@ -203,6 +210,9 @@ func (c *Container) errNotRunning(path copywork.Path, why string) *copywork.Erro
 // openStoppedMount opens the directory that the container will have at m once it runs. It follows no symlink: the
 // host path of one mount may lie inside another mount, where the guest could have replaced it with a link.
 func (c *Container) openStoppedMount(ctx context.Context, m declaredMount) (*guestfs.Dir, error) {
+	if err := c.checkSharedWhileStopped(m); err != nil {
+		return nil, err
+	}
 	switch {
 	case m.Type == container.TypeTmpfs:
 		return nil, c.errNotRunning(m.path, "is a tmpfs")

@@ -61,10 +61,13 @@ func (r *run) checkCommand(ctx context.Context) (copywork.Command, error) {
 }
 
 // checkWorkdir makes sure that the working directory is one. The agent does not look into a mount that its config does
-// not list, so a directory there is left for the engine to find. The kernel's mounts stay refused, because /proc has
-// links to the runtime's own directories on the host.
+// not list, nor into gVisor's root filesystem, so a directory there is left for the engine to find. The kernel's mounts
+// stay refused, because /proc has links to the runtime's own directories on the host.
 func (r *run) checkWorkdir(ctx context.Context) error {
 	path := r.Work.Request.Path
+	if r.sandbox.Root == nil && r.sandbox.MountOf(path) == nil {
+		return nil
+	}
 	workdir, err := pack.Open(ctx, copywork.Selection{Directory: true}, pack.Item{Volume: r.volume, Path: path})
 	switch {
 	case err == nil:

@@ -101,8 +101,8 @@ func (d *watchedDir) compare() {
 // readWhole calls read, which walks the request's path, and fails if the sandbox was being removed meanwhile.
 func (r *run) readWhole(ctx context.Context, read func() error) error {
 	req := r.Work.Request
-	// A container's engine says that it is going before it removes any file.
-	if _, shallow := r.handler.depthOf(req); shallow || r.sandbox.Source == "docker" {
+	// A container's engine says that it is going before it removes any file, and so does the kubelet for a volume.
+	if _, shallow := r.handler.depthOf(req); shallow || r.sandbox.IsContainer() {
 		return read()
 	}
 	root := r.volume.Root

@@ -62,7 +62,7 @@ func (r *run) findResolution() (res *Resolution, err error) {
 	opened := r.reach()
 	for range maxOpenings {
 		res, err = r.followLinks()
-		if err != nil || r.handler.opensWholeSandbox || r.sandbox.Source != "docker" {
+		if err != nil || r.handler.opensWholeSandbox || !r.sandbox.IsContainer() {
 			return res, err
 		}
 		known := len(opened)

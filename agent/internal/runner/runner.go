@@ -234,7 +234,8 @@ func (r *run) makeVolume() error {
 	if err != nil {
 		return copywork.AsError(err).Within("cannot look at " + r.sandbox.Name + ":/")
 	}
-	r.volume = tree.Volume{Root: root, Prefix: r.sandbox.Name + ":", Owner: &r.sandbox.Owner, Limits: r.Limits}
+	owner := r.sandbox.OwnerAt(access.reach[0])
+	r.volume = tree.Volume{Root: root, Prefix: r.sandbox.Name + ":", Owner: &owner, Limits: r.Limits}
 	if req.Kind.Writes() && len(r.sandbox.Mounts) > 0 {
 		r.volume.AllMounts = allMounts(r.sandbox)
 	}

@@ -18,7 +18,7 @@ type Job struct {
 	// These fields do not change once the work is bound to an incarnation.
 	work        copywork.Work
 	operation   *op.Operation
-	containerID string // empty unless the sandbox is a container
+	sharedKey   string // empty unless the sandbox has several names
 	quarantined bool
 	requestSize int
 	// inline is the work's input, if that came with the offer and is kept in memory.
@@ -84,15 +84,15 @@ func IsFastPath(offer link.Offer) bool {
 }
 
 // SandboxKey returns a string that is the same for all the works of one sandbox, once they are bound.
-// A container has several names but one incarnation, which is its id, so the key is that id. A folder has one name,
+// A container or a pod has several names but one incarnation, so the key is that incarnation. A folder has one name,
 // but an earlier agent may have written its incarnation differently, so the key is the name.
-func (j *Job) SandboxKey() string { return cmp.Or(j.containerID, j.work.Sandbox) }
+func (j *Job) SandboxKey() string { return cmp.Or(j.sharedKey, j.work.Sandbox) }
 
 func (j *Job) setWork(work copywork.Work) {
 	j.work = work
 	j.operation = op.Of(work.Request.Kind)
-	if source.NamesByID(work.Incarnation, work.Incarnation) {
-		j.containerID = work.Incarnation
+	if source.HasSeveralNames(work.Incarnation) {
+		j.sharedKey = work.Incarnation
 	}
 }
 

@@ -175,6 +175,9 @@ func (j *Job) mayShareSandbox(unbound *Job) bool {
 	if unbound.work.Sandbox == j.work.Sandbox || source.NamesByID(unbound.work.Sandbox, id) {
 		return true
 	}
+	if source.NamesSamePod(unbound.work.Sandbox, j.work.Sandbox, id) {
+		return true
+	}
 	// If j names its container by id, then any name may turn out to be that container's.
 	return unbound.staged && source.NamesByID(j.work.Sandbox, id)
 }

@@ -3,7 +3,6 @@ package source
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"path"
@@ -11,33 +10,19 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"example.com/sluice/agent/internal/container"
 	"example.com/sluice/agent/internal/engine"
 	"example.com/sluice/agent/internal/guard"
 	"example.com/sluice/agent/internal/pin"
-	"example.com/sluice/agent/internal/proc"
 	"example.com/sluice/copywork"
-	"example.com/sluice/internal/backoff"
 )
-
-// Docker configures a source of containers, whether Docker's or Podman's.
-type Docker struct {
-	Socket string
-	// Label selects the containers. It is "key=value", or a key that may have any value.
-	Label string
-	// Mounts lists the guest's mounts that may be entered.
-	Mounts []copywork.Path
-	// Exec allows commands, and ExecAnyUser lets them choose their user.
-	Exec, ExecAnyUser bool
-}
 
 const dockerType = "docker"
 
 // docker is a source of type "docker". The incarnation of a container is its id.
 type docker struct {
-	Docker
+	Containers
 	client *engine.Client
 	guard  *guard.Guard
 	// extendedGuard caches the result of guardFor.
@@ -50,8 +35,8 @@ type dataRootGuard struct {
 }
 
 // AddDocker serves the containers of an engine, which need not be up.
-func (s *Set) AddDocker(cfg Docker) {
-	s.sources = append(s.sources, &docker{Docker: cfg, client: engine.New(cfg.Socket), guard: s.guard})
+func (s *Set) AddDocker(cfg Containers) {
+	s.sources = append(s.sources, &docker{Containers: cfg, client: engine.New(cfg.Socket), guard: s.guard})
 }
 
 func (d *docker) String() string { return dockerType + " " + d.Socket }
@@ -84,12 +69,6 @@ func isContainerID(s string) bool { return len(s) == 64 && hexDigits.MatchString
 // NamesByID reports whether incarnation is a container's id, and name is that id or a long enough prefix of it.
 func NamesByID(name, incarnation string) bool {
 	return len(name) >= minIDPrefix && strings.HasPrefix(incarnation, name) && isContainerID(incarnation)
-}
-
-func (d *docker) hasLabel(labels map[string]string) bool {
-	key, want, exact := strings.Cut(d.Label, "=")
-	value, has := labels[key]
-	return has && (!exact || value == want)
 }
 
 // inspect describes a container, given its name or id. It returns errAbsent for a container that lacks the source's
@@ -140,40 +119,21 @@ func (d *docker) find(ctx context.Context, name string) (Listed, error) {
 	}, nil
 }
 
-// staleStateTimeout is how long an engine may go on naming a process that the container does not have. An engine
-// learns of a process's end only after the fact.
-const staleStateTimeout = 8 * time.Second
-
-// open retries while the container is between running and stopped.
 func (d *docker) open(ctx context.Context, want Listed, paths []copywork.Path) (*Sandbox, error) {
 	if !isContainerID(want.Incarnation) {
 		return nil, errAbsent
 	}
-	began := time.Now()
-	delays := backoff.Backoff{Min: 5 * time.Millisecond, Max: time.Second / 4}
-	for {
+	return openOnceSettled(ctx, func() (*Sandbox, error) {
 		c, err := d.inspect(ctx, want.Incarnation)
 		if err != nil {
 			return nil, err
 		}
-		sandbox, err := d.pin(ctx, want.Name, c, paths)
-		if !errors.Is(err, proc.ErrNoProcess) {
-			return sandbox, err
-		}
-		if time.Since(began) > staleStateTimeout {
-			return nil, errProcessHidden(c)
-		}
-		if err := delays.Wait(ctx); err != nil {
-			return nil, err
-		}
-	}
+		return d.pin(ctx, want.Name, c, paths)
+	})
 }
 
 // pin makes one attempt to open the container that c describes.
 func (d *docker) pin(ctx context.Context, name string, c *engine.Container, paths []copywork.Path) (*Sandbox, error) {
-	if err := checkRuntime(c); err != nil {
-		return nil, err
-	}
 	facts, err := d.client.Facts(ctx)
 	if err != nil {
 		return nil, err
@@ -192,9 +152,9 @@ func (d *docker) pin(ctx context.Context, name string, c *engine.Container, path
 			AllowedMounts: d.Mounts,
 			Paths:         paths,
 		},
-		sourceType:   dockerType,
-		allowExec:    d.Exec,
-		allowAnyUser: d.ExecAnyUser,
+		sourceType:  dockerType,
+		incarnation: c.ID,
+		config:      d.Containers,
 		currentState: func(ctx context.Context) (container.State, error) {
 			now, err := d.inspect(ctx, c.ID)
 			if err != nil {
@@ -203,13 +163,6 @@ func (d *docker) pin(ctx context.Context, name string, c *engine.Container, path
 			return now.RunState(), nil
 		},
 	})
-}
-
-func errProcessHidden(c *engine.Container) error {
-	const format = "the engine says that %s runs as process %d, but the agent sees no process of that container there"
-	return copywork.Errorf(copywork.Unsupported, format, c.Name, c.State.Pid).
-		WithRemedy("Run the agent on the engine's own host and in its pid namespace, with CAP_SYS_PTRACE. " +
-			container.HiddenFilesRemedy)
 }
 
 // listedStates has the states of an engine's listing in which a container has processes.
@@ -239,55 +192,8 @@ func (d *docker) check(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	const maxInspected = 10
-	if err := d.tryFirstRunning(ctx, list[:min(len(list), maxInspected)]); err != nil {
+	if err := tryFirstRunning(ctx, d, list); err != nil {
 		return "", err
 	}
 	return fmt.Sprintf("%s, %s with the label %s", facts, formatCount(len(list)), d.Label), nil
-}
-
-// tryFirstRunning opens the first running container in list, if there is one, to see that the agent can.
-func (d *docker) tryFirstRunning(ctx context.Context, list []Listed) error {
-	for _, found := range list {
-		c, err := d.inspect(ctx, found.Incarnation)
-		if errors.Is(err, errAbsent) {
-			continue
-		}
-		if err != nil {
-			return err
-		}
-		if c.State.Pid == 0 || checkRuntime(c) != nil {
-			continue
-		}
-		sandbox, err := d.open(ctx, found, nil)
-		if errors.Is(err, errAbsent) {
-			continue
-		}
-		if err == nil {
-			sandbox.Close()
-		}
-		return err
-	}
-	return nil
-}
-
-// These match the runtimes that keep a container's files from the host. Such a runtime under another name is caught
-// later, when package pin checks the container's root.
-var (
-	gVisorRuntimes = regexp.MustCompile(`(?i)runsc|gvisor`)
-	vmRuntimes     = regexp.MustCompile(`(?i)kata|krun|firecracker`)
-)
-
-func checkRuntime(c *engine.Container) error {
-	var remedy string
-	switch runtime := path.Base(c.OCIRuntime); {
-	case gVisorRuntimes.MatchString(runtime):
-		remedy = container.GVisorRemedy
-	case vmRuntimes.MatchString(runtime):
-		remedy = container.VMRemedy
-	default:
-		return nil
-	}
-	const format = "%s has the runtime %s, whose files the host cannot see"
-	return copywork.Errorf(copywork.Unsupported, format, c.Name, c.OCIRuntime).WithRemedy("To reach its files, " + remedy)
 }

@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"example.com/sluice/agent/internal/container"
-	"example.com/sluice/agent/internal/proc"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/testkit"
 )
@@ -47,7 +46,7 @@ func fakeEngine(t *testing.T, offers, expects, fields string) *Set {
 	t.Cleanup(func() { _ = server.Close() })
 	set := serve(t)
 	mounts := []copywork.Path{guestPath("/a"), guestPath("/b"), guestPath("/c")}
-	set.AddDocker(Docker{Socket: socket, Label: "sluice", Mounts: mounts})
+	set.AddDocker(Containers{Socket: socket, Label: "sluice", Mounts: mounts})
 	return set
 }
 
@@ -73,7 +72,7 @@ func TestAPidThatIsAnothersIsNotFollowed(t *testing.T) {
 	d := fakeEngine(t, "1.41", "/v1.41", state).sources[0].(*docker)
 	info, err := d.inspect(t.Context(), someID)
 	testkit.Must(t, err)
-	if _, err := d.pin(t.Context(), "box", info, nil); !errors.Is(err, proc.ErrNoProcess) {
+	if _, err := d.pin(t.Context(), "box", info, nil); !errors.As(err, new(unsettled)) {
 		t.Errorf("got %v for this test's own process", err)
 	}
 }

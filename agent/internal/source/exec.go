@@ -3,6 +3,7 @@ package source
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"unicode/utf8"
@@ -18,8 +19,8 @@ func (s *Sandbox) CanExec() error {
 	case c == nil:
 		const format = "%s is a folder, of a source of type %q, and nothing runs on the agent's own machine"
 		return copywork.Errorf(copywork.Unsupported, format, s.Name, s.Source).
-			WithRemedy("Commands run only in the containers of a docker source.")
-	case !c.allowExec:
+			WithRemedy("Commands run only in the containers of a docker or cri source.")
+	case !c.config.Exec:
 		return copywork.Errorf(copywork.Unsupported, "commands are turned off for the source of %s", s.Name).
 			WithRemedy("Set exec = true for that source in the agent's config.")
 	case c.pinned.Process == nil:
@@ -35,11 +36,11 @@ func (s *Sandbox) CheckUser(user string) error {
 	if user == "" {
 		return nil
 	}
-	if !s.container.allowAnyUser {
+	if !s.container.config.ExecAnyUser {
 		return copywork.Errorf(copywork.Unsupported, "the source of %s runs commands only as the container's user", s.Name).
 			WithRemedy("Leave the user out, or set exec_any_user = true for that source in the agent's config.")
 	}
-	err := s.container.pinned.CheckUser(user)
+	_, err := s.container.pinned.LookUpUser(user)
 	if errors.Is(err, copywork.InvalidRequest) {
 		return copywork.AsError(err).WithRemedy("Name a user and group that the container has, or give them as numbers.")
 	}
@@ -53,6 +54,13 @@ func (s *Sandbox) CreateCommand(
 ) (*command.Command, error) {
 	if err := checkUTF8(workdir, cmd); err != nil {
 		return nil, err
+	}
+	if cmd.User != "" && s.container.Info.NeedsUserIDs {
+		user, err := s.container.pinned.LookUpUser(cmd.User)
+		if err != nil {
+			return nil, err
+		}
+		cmd.User = fmt.Sprintf("%d:%d", user.UID, user.GID)
 	}
 	return command.Create(ctx, s.commandTarget(skipsGrace), workdir, cmd)
 }
@@ -72,6 +80,7 @@ func (s *Sandbox) commandTarget(skipsGrace func() bool) command.Target {
 		Info:   s.container.Info,
 		Engine: s.container.Engine,
 		Init:   s.container.pinned.Process,
+		GVisor: s.container.pinned.GVisor,
 		CallWithTimeout: func(ctx context.Context, call func(context.Context) (int, error)) (int, error) {
 			return callWithTimeout(ctx, s.limiter, s.callKey, call, nil)
 		},

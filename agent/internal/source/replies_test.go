@@ -41,7 +41,7 @@ func laterDocker(t *testing.T, replies map[string]string) (set *Set, socket stri
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(func() { _ = server.Close() })
 	set = serve(t)
-	set.AddDocker(Docker{Socket: socket, Label: "sluice", Mounts: []copywork.Path{guestPath("/a")}})
+	set.AddDocker(Containers{Socket: socket, Label: "sluice", Mounts: []copywork.Path{guestPath("/a")}})
 	return set, socket
 }
 

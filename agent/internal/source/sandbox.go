@@ -19,7 +19,7 @@ type Sandbox struct {
 	NoOwner error
 	// OwnerWarning, unless empty, says which part of Owner is assumed, and why.
 	OwnerWarning string
-	// Root is nil if only mounts can be reached, as in most containers that are not running.
+	// Root is nil if only mounts can be reached, as under gVisor and in most containers that are not running.
 	Root *guestfs.Dir
 	// Mounts has the mounts that may be entered, and the closed ones that would otherwise look like plain directories.
 	Mounts []Mount
@@ -53,6 +53,18 @@ func (s *Sandbox) Verify(ctx context.Context) error {
 		return errGone(s.Name)
 	}
 	return err
+}
+
+// IsContainer reports whether the sandbox is a container, and not a folder.
+func (s *Sandbox) IsContainer() bool { return s.container != nil }
+
+// OwnerAt returns who owns the new files at a path.
+func (s *Sandbox) OwnerAt(path copywork.Path) copywork.Owner {
+	owner := s.Owner
+	if mount := s.MountOf(path); mount != nil && mount.Group != nil {
+		owner.GID = *mount.Group
+	}
+	return owner
 }
 
 // Workdir returns the working directory that a container is configured with, or else the root.

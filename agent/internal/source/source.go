@@ -1,7 +1,7 @@
 // Package source finds the sandboxes that an agent serves, and opens them for work. A source is one place where
-// sandboxes are: a folder of folders, a single folder, or a container engine.
+// sandboxes are: a folder of folders, a single folder, a container engine, or a Kubernetes node.
 //
-// Start with [Set], which asks all of an agent's sources. folder.go is the shortest source. docker.go finds
+// Start with [Set], which asks all of an agent's sources. folder.go is the shortest source. docker.go and pods.go find
 // containers, and container.go turns a container of any engine into a [Sandbox] by way of packages pin and command.
 package source
 
@@ -24,7 +24,7 @@ type Listed struct {
 	// Source is the type of the source that found the sandbox.
 	Source string
 	State  State
-	// User is the user that a container is configured with. Only [Set.Find] sets it.
+	// User is the user that a container is configured with. Only [Set.Describe] is sure to set it.
 	User string
 }
 
@@ -101,6 +101,20 @@ func (s *Set) Find(ctx context.Context, name string) (Listed, error) {
 	}
 	return Listed{}, copywork.Errorf(copywork.SandboxNotFound, "there is no sandbox named %s", name).
 		WithRemedy("`sluice sandbox ls` lists those that exist.")
+}
+
+// Describe is like Find, and also says which user a running container has. For a pod, that takes a further call.
+func (s *Set) Describe(ctx context.Context, name string) (Listed, error) {
+	found, err := s.Find(ctx, name)
+	if err != nil || found.User != "" || found.State != Running {
+		return found, err
+	}
+	// A sandbox that cannot be opened is still there.
+	if sandbox, err := s.Open(ctx, name, found.Incarnation); err == nil {
+		found.User = sandbox.container.Info.User
+		sandbox.Close()
+	}
+	return found, nil
 }
 
 // ambiguityTimeout is how long, once one source has found a sandbox, the other sources have to report a sandbox of

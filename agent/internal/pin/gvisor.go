@@ -1,0 +1,75 @@
+package pin
+
+import (
+	"context"
+
+	"example.com/sluice/agent/internal/gvisor"
+	"example.com/sluice/copywork"
+	"example.com/sluice/guestfs"
+)
+
+// A container under gVisor is served only in the mounts that can be shown to be shared with the host. A copy into any
+// other place would seem to succeed, and reach nobody.
+
+// switchToGofer makes the container's gofer its process, if it runs under gVisor. The gofer's root has the container's
+// mounts at their real paths, so they are found and checked as in any running container.
+func (c *Container) switchToGofer() (err error) {
+	c.GVisor, err = gvisor.Find(c.Process, c.req.Info.ID)
+	if c.GVisor != nil {
+		c.Process.Close()
+		c.Process = c.GVisor.Gofer
+	}
+	return err
+}
+
+// openGoferMount is the [mountOpener] of a container that runs under gVisor.
+func (c *Container) openGoferMount(ctx context.Context, m declaredMount) (*guestfs.Dir, error) {
+	if why, remedy := gvisor.WhyPrivate(m.Mount, c.GVisor.Flags, c.req.Info.Annotations, true); why != "" {
+		return nil, errBoundary(m.path, why).WithRemedy(remedy)
+	}
+	dir, err := c.openRunningMount(ctx, m)
+	if dir == nil && err == nil {
+		return nil, errBoundary(m.path, "is a mount that gVisor does not take from the host").WithRemedy(plainMountRemedy)
+	}
+	return dir, err
+}
+
+// hideRoot takes the root filesystem out of the work's reach, once the mounts have been found through it.
+func (c *Container) hideRoot() error {
+	c.image = c.Root
+	c.Root = nil
+	if err := c.addAliases(); err != nil {
+		return err
+	}
+	if outside := c.firstPathOutsideMounts(); outside >= 0 {
+		return c.errRootPrivate(c.req.Paths[outside])
+	}
+	return nil
+}
+
+func (c *Container) errRootPrivate(path copywork.Path) error {
+	const format = "%s runs under gVisor, which keeps its root filesystem from the host, and %s is in none of its mounts"
+	return copywork.Errorf(copywork.Unsupported, format, c.req.Name, path).
+		WithRemedy("Use a volume or bind mount that is listed in the source's mounts. A command can copy files to there.")
+}
+
+func (c *Container) isStoppedGVisor() bool {
+	return c.req.Info.RuntimeFlags != nil || gvisor.IsRuntime(c.req.Info.Runtime)
+}
+
+// checkSharedWhileStopped refuses a mount of a stopped container, if gVisor may keep it from the host while it runs.
+func (c *Container) checkSharedWhileStopped(m declaredMount) error {
+	info := c.req.Info
+	if !c.isStoppedGVisor() {
+		return nil
+	}
+	if why, remedy := gvisor.WhyPrivate(m.Mount, info.RuntimeFlags, info.Annotations, false); why != "" {
+		return errBoundary(m.path, why).WithRemedy(remedy)
+	}
+	if info.RuntimeFlags == nil {
+		return c.errNotRunning(m.path, "is a mount of which the agent can tell only then whether gVisor shares it").
+			WithRemedy("Use it while the container runs. With Docker, you can instead register runsc itself as the runtime, " +
+				"with its flags in runtimeArgs.")
+	}
+	return nil
+}
