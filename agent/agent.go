@@ -58,6 +58,7 @@ type agent struct {
 	lookups lookups
 	live    livePermits
 	health  *health
+	names   nameReporter
 	metrics meters
 	// reenrollAfter is the earliest time for the next attempt to enroll again. Only stayLinked uses it.
 	reenrollAfter time.Time

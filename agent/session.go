@@ -91,9 +91,10 @@ func (a *agent) session(agentCtx context.Context) (wasUp bool, err error) {
 	hub.send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Hello{Hello: &linkpb.Hello{
 		Protocol: link.Protocol, Version: a.opts.Version, Queue: a.queue.ID(), Room: uint32(a.cfg.Room),
 		SealingKey: a.runner.Opener.PublicKey(), Operations: supports.Operations, Options: supports.Options,
-		Live: supports.Live,
+		Live: supports.Live, ReportsNames: true,
 	}}})
 	calls := livecall.NewTable(ctx, hub.reply)
+	stopReporting := func() {}
 	for {
 		in, err := stream.Recv()
 		if err != nil {
@@ -116,6 +117,11 @@ func (a *agent) session(agentCtx context.Context) (wasUp bool, err error) {
 			calls.Control(link.DecodeControl(m.LiveControl))
 		case *linkpb.PullResponse_Synced:
 			a.scheduler.CancelUnoffered()
+		case *linkpb.PullResponse_WatchNames:
+			stopReporting()
+			if m.WatchNames.GetEnabled() {
+				stopReporting = a.startReporting(ctx, hub)
+			}
 		case *linkpb.PullResponse_Query:
 			a.tasks.Go(func() {
 				hub.send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Sandboxes{Sandboxes: a.answer(ctx, m.Query)}})
@@ -163,7 +169,7 @@ func (a *agent) answer(ctx context.Context, q *linkpb.Query) *linkpb.Sandboxes {
 func (a *agent) findSandboxes(ctx context.Context, q *linkpb.Query) ([]source.Listed, error) {
 	const maxPage = 1000
 	if q.GetName() != "" {
-		found, err := a.runner.Sources.Find(ctx, q.GetName())
+		found, err := a.runner.Sources.Describe(ctx, q.GetName())
 		if err != nil {
 			return nil, err
 		}

@@ -15,7 +15,7 @@ import (
 
 // Remote is a path in a sandbox.
 type Remote struct {
-	// Sandbox is NAME@PROVIDER, or NAME if the key sees one provider.
+	// Sandbox is NAME@PROVIDER, NAME@POOL, or NAME if the key sees one provider or one pool.
 	Sandbox string
 	// Path starts at the sandbox's root. Ending it in "/" says that it is a
 	// directory; a source that ends in "/." stands for its contents.

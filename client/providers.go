@@ -29,6 +29,16 @@ func (c *Client) Provider(ctx context.Context, name string) (Provider, error) {
 	return c.onProvider(ctx, http.MethodGet, name, "")
 }
 
+// SetProviderPool puts a provider into a pool, which is made if it is new. The pool "" takes it out of its pool.
+func (c *Client) SetProviderPool(ctx context.Context, name, pool string) (Provider, error) {
+	if err := copywork.CheckLabel("provider name", name); err != nil {
+		return Provider{}, err
+	}
+	r := post("/v1/providers/"+name, wire.ProviderChange{Pool: &pool})
+	r.method = http.MethodPatch
+	return call[Provider](ctx, c, r)
+}
+
 // DrainProvider stops new work from going to a provider. Its open work continues.
 func (c *Client) DrainProvider(ctx context.Context, name string) (Provider, error) {
 	return c.onProvider(ctx, http.MethodPost, name, "/drain")

@@ -51,7 +51,7 @@ func (c *Client) SyncIn(ctx context.Context, src string, dst Remote, opts Option
 	u := &upload{
 		Client: c,
 		submission: wire.Submission{
-			Sandbox: dst.Sandbox,
+			Sandbox: sides.sandbox(),
 			Request: diff.RequestIn(to.Path, opts.placement(true)),
 			Source:  opts.sourceDigest(src),
 		},
@@ -115,7 +115,7 @@ func (c *Client) SyncOut(ctx context.Context, src Remote, dst string, opts Optio
 	return target.receive(ctx, stage, func(to consumer) (copywork.Receipt, error) {
 		r, err := c.submitAndRead(
 			ctx,
-			wire.Submission{Sandbox: src.Sandbox, Request: diff.RequestOut(from.Path)},
+			wire.Submission{Sandbox: sides.sandbox(), Request: diff.RequestOut(from.Path)},
 			Options{FollowLinks: opts.FollowLinks},
 			to,
 		)
@@ -151,6 +151,10 @@ type indexes struct {
 	local, guest *dirsync.Index
 	receipt      copywork.Receipt
 }
+
+// sandbox returns the NAME@PROVIDER that was indexed. The transfer must go there, even if a pool would find the name on
+// another provider by then.
+func (x indexes) sandbox() string { return x.receipt.Sandbox }
 
 // index lists both sides at once. The first to fail stops the other.
 func (c *Client) index(

@@ -29,7 +29,7 @@ func tokenCommand() *cobra.Command {
 	var req client.TokenRequest
 	create := &cobra.Command{
 		Use: "create", Short: "Make a join token, and print it", Example: "  sluice token create --uses 50 --ttl 1h",
-		Args: cobra.MatchAll(cobra.NoArgs, noneEmpty("replace", "ttl"), func(*cobra.Command, []string) error {
+		Args: cobra.MatchAll(cobra.NoArgs, noneEmpty("replace", "ttl", "pool"), func(*cobra.Command, []string) error {
 			if req.Uses < 1 {
 				return fmt.Errorf("--uses must be at least 1, not %d", req.Uses)
 			}
@@ -50,13 +50,14 @@ func tokenCommand() *cobra.Command {
 		StringVar(&req.Replace, "replace", "",
 			"give the host that uses it the name of this `PROVIDER`, and cut the old host off")
 	create.Flags().BoolVar(&req.Ephemeral, "ephemeral", false, "remove its hosts once they have been offline for a while")
+	create.Flags().StringVar(&req.Pool, "pool", "", "put its hosts in this `POOL`, which is made if it is new")
 	_ = create.RegisterFlagCompletionFunc("replace", completeProvider)
 	return group("token", "Manage the tokens with which hosts enroll", create.Example, create,
 		listCommand("token", "List the join tokens", func(cmd *cobra.Command, c *client.Client) error {
 			return printAll(
 				cmd,
 				c.Tokens(cmd.Context()),
-				"ID STATE USED EXPIRES EPHEMERAL REPLACES",
+				"ID STATE USED EXPIRES EPHEMERAL REPLACES POOL",
 				func(t client.Token) []string {
 					state := credentialState(t.RevokedAt, t.ExpiresAt)
 					if t.Used >= t.Uses {
@@ -69,6 +70,7 @@ func tokenCommand() *cobra.Command {
 						when(t.ExpiresAt),
 						yesNo(t.Ephemeral),
 						cmp.Or(t.Replace, "-"),
+						cmp.Or(t.Pool, "-"),
 					}
 				},
 			)
@@ -106,7 +108,7 @@ func keyCommand() *cobra.Command {
 	}
 	flags := create.Flags()
 	flags.StringSliceVar(&allow, "allow", nil, "a `LIST` of read, write, exec and admin; admin includes the others")
-	flags.StringVar(&req.Sandbox, "sandbox", "", "limit it to the sandboxes that match this `GLOB`, NAME or NAME@PROVIDER")
+	flags.StringVar(&req.Sandbox, "sandbox", "", "limit it to the sandboxes that match this `GLOB`, NAME, NAME@PROVIDER or NAME@POOL")
 	flags.StringVar(&req.Name, "name", "", "a note on whose key it is")
 	flags.Var((*durationFlag)(&req.TTL), "ttl", "how long it lasts (default: until revoked)")
 	cli.Require(create, "allow")

@@ -18,10 +18,10 @@ func rootCommand() *cobra.Command {
 		Short: "Copy files into and out of sandboxes",
 		Long: `Copy files into and out of sandboxes.
 
-A path in a sandbox is SANDBOX:PATH. SANDBOX is NAME@PROVIDER, or NAME alone if the
-key sees one provider. The hub's address and the key come from $SLUICE_CONFIG, else
-sluice/client.toml in your config folder; $SLUICE_URL, $SLUICE_KEY and
-$SLUICE_CA_FILE override it. PATH starts at the sandbox's root; ~ is not expanded.
+A path in a sandbox is SANDBOX:PATH. SANDBOX is NAME@PROVIDER, NAME@POOL, or NAME
+alone if the key sees one provider or one pool. The hub's address and the key come from
+$SLUICE_CONFIG, else sluice/client.toml in your config folder; $SLUICE_URL, $SLUICE_KEY
+and $SLUICE_CA_FILE override it. PATH starts at the sandbox's root; ~ is not expanded.
 
 Exit codes: 0 done, 1 failed, 2 usage, 75 worth retrying. exec and attach exit as their
 command did, and with 125 for a failure of their own. grep exits as GNU grep does.`,

@@ -34,7 +34,7 @@ server, and grep and run_command. It offers only the tools that its key allows.`
 			return mcpserver.Serve(cmd.Context(), c, sandbox, cli.Version())
 		}),
 	}
-	cmd.Flags().StringVar(&sandbox, "sandbox", "", "the `SANDBOX` to serve, NAME or NAME@PROVIDER")
+	cmd.Flags().StringVar(&sandbox, "sandbox", "", "the `SANDBOX` to serve, NAME, NAME@PROVIDER or NAME@POOL")
 	cli.Require(cmd, "sandbox")
 	_ = cmd.RegisterFlagCompletionFunc("sandbox", completeSandboxThenLocal)
 	return cmd

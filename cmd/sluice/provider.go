@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/sluice/client"
+	"example.com/sluice/cmd/internal/cli"
 )
 
 var completeProvider = completeID((*client.Client).Providers, func(p client.Provider) string { return p.Name })
@@ -22,7 +23,7 @@ func providerCommand() *cobra.Command {
 			return printAll(
 				cmd,
 				c.Providers(cmd.Context()),
-				"NAME STATE SEEN VERSION EXPIRES QUEUE",
+				"NAME STATE SEEN VERSION EXPIRES QUEUE POOL",
 				func(p client.Provider) []string {
 					return []string{
 						p.Name,
@@ -31,11 +32,13 @@ func providerCommand() *cobra.Command {
 						cmp.Or(p.Version, "-"),
 						when(p.CertificateExpiresAt),
 						strconv.Itoa(p.QueueDepth),
+						cmp.Or(p.Pool, "-"),
 					}
 				},
 			)
 		}),
 		onProvider("show", "Describe one host", showProvider),
+		setProviderCommand(),
 		drainCommand(),
 		onProvider("undrain", "Give a host work again", changeProvider("Undrained", (*client.Client).UndrainProvider)),
 		onProvider(
@@ -80,6 +83,26 @@ func changeProvider(
 	}
 }
 
+func setProviderCommand() *cobra.Command {
+	var pool string
+	set := func(cmd *cobra.Command, c *client.Client, name string) error {
+		p, err := c.SetProviderPool(cmd.Context(), name, pool)
+		if err != nil {
+			return err
+		}
+		if p.Pool == "" {
+			return printLine(cmd, p, "Provider "+name+" is in no pool.")
+		}
+		return printLine(cmd, p, "Provider "+name+" is in the pool "+p.Pool+".")
+	}
+	cmd := onProvider("set", "Put a host in a pool, or take it out", set)
+	cmd.Use = "set NAME --pool POOL"
+	cmd.Example = "  sluice provider set host-1 --pool ci\n  sluice provider set host-1 --pool ''"
+	cmd.Flags().StringVar(&pool, "pool", "", "the host's `POOL`, which is made if it is new; '' for none")
+	cli.Require(cmd, "pool")
+	return cmd
+}
+
 func drainCommand() *cobra.Command {
 	var wait bool
 	cmd := onProvider("drain", "Give a host no new work", func(cmd *cobra.Command, c *client.Client, name string) error {
@@ -115,6 +138,8 @@ func showProvider(cmd *cobra.Command, c *client.Client, name string) error {
 			p.Name,
 		},
 		{"state", string(p.State)},
+		{"pool", p.Pool},
+		{"pool warning", p.PoolWarning},
 		{"last seen", lastSeen(p)},
 		{"address", p.Address},
 		{"version", p.Version},

@@ -14,9 +14,9 @@ func sandboxCommand() *cobra.Command {
 	const lsShort = "List the sandboxes that this key may touch, on providers that are online"
 	ls := listCommand("sandbox", lsShort, func(cmd *cobra.Command, c *client.Client) error {
 		row := func(s client.Sandbox) []string {
-			return []string{s.Name, s.Provider, s.Source, cmp.Or(string(s.State), "-")}
+			return []string{s.Name, s.Provider, s.Source, cmp.Or(string(s.State), "-"), cmp.Or(s.Pool, "-")}
 		}
-		return printAll(cmd, c.Sandboxes(cmd.Context()), "NAME PROVIDER SOURCE STATE", row)
+		return printAll(cmd, c.Sandboxes(cmd.Context()), "NAME PROVIDER SOURCE STATE POOL", row)
 	})
 	show := &cobra.Command{
 		Use:               "show SANDBOX",
@@ -43,7 +43,7 @@ func showSandbox(cmd *cobra.Command, c *client.Client, args []string) error {
 		mounts = append(mounts, mount.String())
 	}
 	return printOne(cmd, s, [][2]string{
-		{"name", s.Name}, {"provider", s.Provider}, {"source", s.Source}, {"state", string(s.State)},
+		{"name", s.Name}, {"provider", s.Provider}, {"pool", s.Pool}, {"source", s.Source}, {"state", string(s.State)},
 		{"user", user}, {"workdir", s.Workdir.String()}, {"mounts", strings.Join(mounts, " ")},
 	}...)
 }

@@ -156,7 +156,7 @@ type Key struct {
 	ID    string       `json:"id"`
 	Name  string       `json:"name,omitempty"`
 	Allow []Permission `json:"allow"`
-	// Sandbox is a glob on NAME, or on NAME@PROVIDER. Empty means all.
+	// Sandbox is a glob on NAME, or on NAME@PROVIDER. It may also end in @POOL. Empty means all.
 	Sandbox   string    `json:"sandbox,omitempty"`
 	CreatedAt time.Time `json:"created_at"`
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
@@ -174,6 +174,8 @@ type TokenRequest struct {
 	Replace string `json:"replace,omitempty"`
 	// Ephemeral providers are removed once they have been offline for a while.
 	Ephemeral bool `json:"ephemeral,omitempty"`
+	// Pool is the pool that its hosts join. Without it, a host that replaces a provider stays in that provider's pool.
+	Pool string `json:"pool,omitempty"`
 }
 
 // Token describes a join token.
@@ -183,6 +185,7 @@ type Token struct {
 	Used      int       `json:"used"`
 	Replace   string    `json:"replace,omitempty"`
 	Ephemeral bool      `json:"ephemeral,omitempty"`
+	Pool      string    `json:"pool,omitempty"`
 	CreatedAt time.Time `json:"created_at"`
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 	RevokedAt time.Time `json:"revoked_at,omitzero"`
@@ -210,6 +213,15 @@ type Provider struct {
 	// ClashedAt is when a second host last tried to link with its identity, from ClashAddress.
 	ClashedAt    time.Time `json:"clashed_at,omitzero"`
 	ClashAddress string    `json:"clash_address,omitempty"`
+	// Pool is the pool that it is in, if any. PoolWarning says why the pool may not find some of its sandboxes.
+	Pool        string `json:"pool,omitempty"`
+	PoolWarning string `json:"pool_warning,omitempty"`
+}
+
+// ProviderChange is the body of PATCH /v1/providers/{name}.
+type ProviderChange struct {
+	// Pool is the provider's new pool, or "" for none.
+	Pool *string `json:"pool"`
 }
 
 // ProviderState says whether a provider is given work.
@@ -231,6 +243,8 @@ type Sandbox struct {
 	Incarnation string `json:"incarnation"`
 	// State is empty if the agent is too old to tell.
 	State SandboxState `json:"state,omitempty"`
+	// Pool is its provider's pool, if that is in one.
+	Pool string `json:"pool,omitempty"`
 }
 
 // SandboxDetails is what a sandbox's agent sees in it.

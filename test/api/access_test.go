@@ -160,6 +160,7 @@ func accessTable(admin, reader, writer, runner caller) []access {
 		{"GET /v1/sandboxes", 401, keys{200, 200, 200, 200, 200, 200}, at("/v1/sandboxes", "")},
 		{"GET /v1/providers", 401, keys{403, 403, 403, 403, 200, 200}, at("/v1/providers", "")},
 		{"GET" + provider, 401, keys{403, 403, 403, 403, 200, 200}, at("/v1/providers/host", "")},
+		{"PATCH" + provider, 401, keys{403, 403, 403, 403, 403, 200}, at("/v1/providers/host", `{"pool":""}`)},
 		{"POST" + provider + "/drain", 401, keys{403, 403, 403, 403, 403, 200}, aProvider("/drain")},
 		{"POST" + provider + "/undrain", 401, keys{403, 403, 403, 403, 403, 200}, aProvider("/undrain")},
 		{"POST" + provider + "/revoke", 401, keys{403, 403, 403, 403, 403, 200}, aProvider("/revoke")},

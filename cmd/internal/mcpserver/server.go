@@ -108,7 +108,7 @@ func findWorkdir(ctx context.Context, c *client.Client, key client.Key, sandbox 
 			return "", copywork.AsError(err).Within("cannot find the sandbox " + sandbox)
 		case err != nil:
 			return "", err
-		case sandbox != listed.Name && sandbox != listed.Name+"@"+listed.Provider:
+		case !slices.Contains([]string{listed.Name, listed.Name + "@" + listed.Provider, listed.Name + "@" + listed.Pool}, sandbox):
 			continue
 		case listed.State == "folder":
 			return "/", nil

@@ -99,6 +99,16 @@ func (k *Keys) Create(ctx context.Context, maker Key, req wire.KeyRequest, idemp
 	if err != nil {
 		return wire.Key{}, err
 	}
+	// An admin with a glob can only pass that glob on, and must not learn the names of pools.
+	if maker.IsFleetAdmin() {
+		pools, err := k.store.Pools(ctx)
+		if err != nil {
+			return wire.Key{}, err
+		}
+		if err := checkNoPoolByWildcard(Key{key}, pools); err != nil {
+			return wire.Key{}, err
+		}
+	}
 	idempotencyKey, err := store.NewIdempotencyKey(maker.ID, idempotency, now, struct{ Key wire.KeyRequest }{req})
 	if err != nil {
 		return wire.Key{}, err

@@ -124,7 +124,7 @@ func TestAGlobLimitsBothTheNameAndTheProvider(t *testing.T) {
 		{"job-*@eu-?", "job-7", "us-1", false},
 	} {
 		key := Key{store.Key{Sandbox: c.glob}}
-		if got := key.SeesName(c.sandbox) && key.SeesProvider(c.provider); got != c.want {
+		if got := key.SeesName(c.sandbox) && key.SeesProvider(store.Provider{Name: c.provider}); got != c.want {
 			t.Errorf("%q sees %s@%s: %t, want %t", c.glob, c.sandbox, c.provider, got, c.want)
 		}
 	}

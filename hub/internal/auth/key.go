@@ -78,9 +78,37 @@ func (k Key) SeesName(sandbox string) bool {
 }
 
 // SeesProvider reports whether the key may touch sandboxes of this provider.
-func (k Key) SeesProvider(provider string) bool {
+//
+// A glob matches a pool only by its exact name. Hosts choose their own names, so a host outside the pool could take
+// a name that fits a wildcard. It cannot take the pool's name.
+func (k Key) SeesProvider(p store.Provider) bool {
 	_, glob := splitGlob(k.Sandbox)
-	return match(glob, provider)
+	return match(glob, p.Name) || glob == p.Pool
+}
+
+// Only returns the name of the one provider or pool that the key is limited to, or "" if its glob has no such name.
+func (k Key) Only() string {
+	_, glob := splitGlob(k.Sandbox)
+	if strings.ContainsAny(glob, "*?[") {
+		return ""
+	}
+	return glob
+}
+
+// checkNoPoolByWildcard refuses a glob whose wildcards seem to be meant for one of the pools.
+func checkNoPoolByWildcard(k Key, pools []string) error {
+	_, glob := splitGlob(k.Sandbox)
+	if glob == "*" || k.Only() != "" {
+		return nil
+	}
+	for _, pool := range pools {
+		if match(glob, pool) {
+			const message = "the glob %s fits the pool %s, but a wildcard after the @ matches only the names of providers"
+			return copywork.Errorf(copywork.InvalidRequest, message, k.Sandbox, pool).
+				WithRemedy("End the glob in @" + pool + ", or write one that fits no pool's name.")
+		}
+	}
+	return nil
 }
 
 func checkGlob(glob string) error {

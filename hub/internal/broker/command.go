@@ -48,7 +48,7 @@ func sealCommand(w *work.Work, link *fleet.Link) error {
 func (b *Broker) Commands(
 	ctx context.Context, key auth.Key, sandbox, after string, limit int, wait time.Duration,
 ) ([]copywork.Receipt, error) {
-	name, provider, err := b.Fleet.Resolve(ctx, key, sandbox)
+	name, provider, err := b.Fleet.Resolve(ctx, key, sandbox, fleet.LookupOptions{Wait: wait})
 	if err != nil {
 		return nil, err
 	}

@@ -19,7 +19,7 @@ import (
 
 // LiveRequest is a caller's request for a read on the live path.
 type LiveRequest struct {
-	// Sandbox is NAME or NAME@PROVIDER.
+	// Sandbox is NAME, NAME@PROVIDER or NAME@POOL.
 	Sandbox string
 	Request copywork.Request
 	// Wait is how long an offline provider is waited for.
@@ -52,6 +52,8 @@ type LiveRead struct {
 	cancel  context.CancelCauseFunc
 	stream  live.Stream
 	window  window
+	// unwatch, if set, stops the watch that ends an endless read when its key no longer sees the provider.
+	unwatch func()
 	// data has arrived, and has not been returned yet. received counts all data.
 	data     []byte
 	received int64
@@ -73,6 +75,11 @@ func (b *Broker) OpenLive(
 	w, err := b.draft(ctx, key, Submission{Sandbox: request.Sandbox, Request: request.Request, Wait: request.Wait})
 	if err != nil {
 		return r, err
+	}
+	if request.Endless {
+		if err := r.endWhenUnseen(key, w.Provider); err != nil {
+			return r, err
+		}
 	}
 	work.BeginLive(&w)
 	w.Target = request.Target.Work
@@ -96,6 +103,20 @@ func (b *Broker) OpenLive(
 		b.Monitor.StreamOpened(r.Work)
 	}
 	return r, nil
+}
+
+// endWhenUnseen cancels the read if its provider leaves the pool that its key is limited to.
+func (r *LiveRead) endWhenUnseen(key auth.Key, provider string) error {
+	seen, end, err := r.broker.Fleet.WhileSeen(r.ctx, key, provider)
+	if err != nil {
+		return err
+	}
+	stop := context.AfterFunc(seen, func() { r.cancel(context.Cause(seen)) })
+	r.unwatch = func() {
+		stop()
+		end()
+	}
+	return nil
 }
 
 // call sends the read to its agent, and waits for the first reply. A read changes nothing, so it is sent again if the
@@ -264,6 +285,9 @@ func (r *LiveRead) end(receipt copywork.Receipt, last error) {
 func (r *LiveRead) Close(why error) {
 	if r.Work.ID != "" && r.err == nil {
 		r.fail(why)
+	}
+	if r.unwatch != nil {
+		r.unwatch()
 	}
 	r.window.release(budget.Owner(r.ctx))
 }

@@ -145,6 +145,7 @@ func (m *model) feed() {
 
 func (*model) Call(live.Call) error       { return nil }
 func (*model) Control(live.Control) error { return nil }
+func (m *model) WatchNames(bool) error    { return nil }
 func (m *model) Synced() error            { return nil }
 func (m *model) Ask(fleet.Query) error    { return nil }
 

@@ -27,6 +27,7 @@ type Agent interface {
 	Offer(link.Offer) error
 	Synced() error
 	Ask(fleet.Query) error
+	WatchNames(enabled bool) error
 	Call(live.Call) error
 	Control(live.Control) error
 }
@@ -48,6 +49,8 @@ func (b *Broker) Feed(l *fleet.Link, agent Agent) error {
 			l.MarkChanged(f.offers.Review()...)
 		case q := <-l.Queries:
 			err = agent.Ask(q)
+		case <-l.Names.Wake:
+			err = agent.WatchNames(l.Names.Wanted())
 		case <-l.Live.Wake:
 			err = f.sendLive()
 		case <-l.Context().Done():

@@ -20,7 +20,7 @@ import (
 
 // Submission is a caller's request for work.
 type Submission struct {
-	// Sandbox is NAME or NAME@PROVIDER.
+	// Sandbox is NAME, NAME@PROVIDER or NAME@POOL.
 	Sandbox string
 	Request copywork.Request
 	// Inline is the blob of a small copy in. Skips lists the files that its sender left out.
@@ -96,6 +96,22 @@ func (b *Broker) findEarlier(ctx context.Context, idempotencyKey *store.Idempote
 	return id, err
 }
 
+// providerOfFirstTry returns the provider of the work that an idempotency key was used for, or "" if there is none.
+func (b *Broker) providerOfFirstTry(ctx context.Context, key auth.Key, idempotency string) (string, error) {
+	if idempotency == "" {
+		return "", nil
+	}
+	id, err := b.Store.RecordUnder(ctx, key.ID, idempotency, b.Now())
+	if err != nil || id == "" {
+		return "", err
+	}
+	w, err := b.Store.Work(ctx, id)
+	if errors.Is(err, store.ErrNotFound) {
+		return "", nil // The record is no work, or has been forgotten. findEarlier refuses both.
+	}
+	return w.Provider, err
+}
+
 // draft checks a submission and returns the work for it.
 func (b *Broker) draft(ctx context.Context, key auth.Key, s Submission) (work.Work, error) {
 	if err := s.Request.Check(); err != nil {
@@ -113,7 +129,9 @@ func (b *Broker) draft(ctx context.Context, key auth.Key, s Submission) (work.Wo
 		return work.Work{}, copywork.Errorf(copywork.InvalidRequest, "keep is limited to %s (work_timeout)",
 			b.Limits.WorkTimeout)
 	}
-	sandbox, provider, err := b.Fleet.Resolve(ctx, key, s.Sandbox)
+	wait := min(s.Wait, b.Limits.WorkTimeout)
+	firstTry := func(ctx context.Context) (string, error) { return b.providerOfFirstTry(ctx, key, s.Idempotency) }
+	sandbox, provider, err := b.Fleet.Resolve(ctx, key, s.Sandbox, fleet.LookupOptions{Wait: wait, FirstTry: firstTry})
 	now := b.Now()
 	id := secret.NewID()
 	w := work.Work{
@@ -121,7 +139,7 @@ func (b *Broker) draft(ctx context.Context, key auth.Key, s Submission) (work.Wo
 		Key:      key.ID,
 		Provider: provider,
 		Created:  now,
-		Wait:     min(s.Wait, b.Limits.WorkTimeout),
+		Wait:     wait,
 		Keep:     s.Keep,
 		Detached: s.Detach,
 		Blob:     s.Inline,

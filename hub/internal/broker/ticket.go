@@ -36,7 +36,7 @@ func (b *Broker) IssueTicket(
 	wait time.Duration,
 	idempotency string,
 ) (work.Work, secret.Token, error) {
-	w, err := b.draftTicket(ctx, key, req, wait)
+	w, err := b.draftTicket(ctx, key, req, wait, idempotency)
 	if err != nil {
 		return work.Work{}, "", err
 	}
@@ -69,16 +69,19 @@ func (b *Broker) draftTicket(
 	key auth.Key,
 	req wire.TicketRequest,
 	wait time.Duration,
+	idempotency string,
 ) (work.Work, error) {
 	request, err := b.ticketRequest(req)
 	if err != nil {
 		return work.Work{}, err
 	}
-	w, err := b.draft(
-		ctx,
-		key,
-		Submission{Sandbox: req.Sandbox, Request: request, Detach: request.Kind.Answers(), Wait: wait},
-	)
+	w, err := b.draft(ctx, key, Submission{
+		Sandbox:     req.Sandbox,
+		Request:     request,
+		Detach:      request.Kind.Answers(),
+		Wait:        wait,
+		Idempotency: idempotency,
+	})
 	t := &w.Ticket
 	t.Issued = true
 	t.Reusable = req.Reusable
@@ -206,7 +209,7 @@ func bearerOf(id string) string { return "ticket " + id }
 // Pass is a ticket that has been checked.
 type Pass struct {
 	Work work.Work
-	// Context ends if the key that issued the ticket is revoked or expires.
+	// Context ends if the key that issued the ticket is revoked or expires, or no longer sees an upload's provider.
 	Context context.Context
 	// End must be called when the request is over.
 	End    func()
@@ -232,7 +235,24 @@ func (b *Broker) Inspect(ctx context.Context, bearer Bearer) (*Pass, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Pass{w, grant.Context, grant.End, bearer}, nil
+	if w.Op().HasOutput() {
+		return &Pass{w, grant.Context, grant.End, bearer}, nil
+	}
+	// An upload has yet to reach its provider, which may have left the pool that the key is limited to.
+	seen, endSeen, err := b.Fleet.WhileSeen(grant.Context, grant.Key, w.Provider)
+	if err != nil {
+		grant.End()
+		return nil, err
+	}
+	end := func() {
+		endSeen()
+		grant.End()
+	}
+	if errors.Is(context.Cause(seen), copywork.Forbidden) {
+		end()
+		return nil, ErrNoTicket
+	}
+	return &Pass{w, seen, end, bearer}, nil
 }
 
 // Claim uses a ticket, in one atomic step. For an upload it first waits for the provider, so that an outage does not

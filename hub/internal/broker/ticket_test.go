@@ -103,6 +103,7 @@ func (h *ticketHub) useKey(ttl time.Duration) {
 
 func (*ticketHub) Call(live.Call) error       { return nil }
 func (*ticketHub) Control(live.Control) error { return nil }
+func (h *ticketHub) WatchNames(bool) error    { return nil }
 func (h *ticketHub) Synced() error            { return nil }
 
 func (h *ticketHub) Ask(q fleet.Query) error {

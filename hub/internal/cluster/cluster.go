@@ -4,7 +4,7 @@
 // Replicas apply the same transitions as a single hub, and the shared store decides between them. They only have to
 // wake each other, to forward messages for agents that are linked elsewhere, and to learn of each other's callers and
 // providers before they judge a deadline. All of that goes through PostgreSQL, by way of [store.Peers]. Only live
-// calls go straight from one replica to another, by way of package relay.
+// calls and urgent queries go straight from one replica to another, by way of package relay.
 //
 // Start with this file, which has the interface. single.go implements it for a single hub, and the other files
 // implement it for a replica.
@@ -53,6 +53,8 @@ type Cluster interface {
 	ServeRelay(stream relay.ServerStream) error
 	// CheckRequest refuses a durable request of which a running replica would drop a part.
 	CheckRequest(ctx context.Context, req copywork.Request) error
+	// CheckPools refuses the use of pools while a replica is running that would drop them from the records.
+	CheckPools(ctx context.Context) error
 
 	// ConnectedSince returns the time from which this hub has been in contact with the others without a break.
 	ConnectedSince() time.Time
@@ -80,6 +82,8 @@ type FleetHooks struct {
 	SetOffline func(provider string)
 	// Removed says that another replica has removed a provider.
 	Removed func(provider string)
+	// ReviewPools is called when another replica may have moved a provider into or out of a pool.
+	ReviewPools func(ctx context.Context) error
 
 	// NotifyLocal wakes a provider's link if this hub has it. The given works have changed.
 	NotifyLocal func(provider string, works ...string)
@@ -152,6 +156,8 @@ type Query struct {
 	ID          uint64
 	Name, After string
 	Limit       int
+	// Urgent says that a caller's request waits for the answer, and that the other replica can answer through the relay.
+	Urgent bool `json:"-"`
 }
 
 // Answer is an agent's reply to a Query. Replicas exchange its JSON.

@@ -25,19 +25,13 @@ func (r *replica) RegisterRelay(config RelayConfig) {
 func (r *replica) IsReplica(chains [][]*x509.Certificate) bool { return r.relay.IsReplica(chains) }
 
 func (r *replica) ServeRelay(stream relay.ServerStream) error {
-	return relay.Serve(stream, r.peers.ID, r.fleet.CallLocal)
+	return relay.Serve(stream, r.peers.ID, r.fleet.CallLocal, r.answerRelayed)
 }
 
 // Call relays a call. A replica that cannot be reached may be cut off from this one, or may have just died or stopped.
 // Only the first is a fault to report. After the second, the agent is about to link to another replica.
 func (l *remoteLink) Call(ctx context.Context, call live.Call) (live.Stream, error) {
-	target := relay.Target{
-		Peer:     relay.Peer{ID: l.record.Replica, Address: l.record.Hello.RelayAddress},
-		Provider: l.record.Provider,
-		Link:     l.record.ID,
-		Lost:     l.ctx.Done(),
-	}
-	stream, err := l.from.relays.Call(ctx, target, call)
+	stream, err := l.from.relays.Call(ctx, l.target(), call)
 	failure, unreachable := errors.AsType[*relay.UnreachableError](err)
 	if !unreachable {
 		return stream, err
@@ -56,6 +50,15 @@ func (l *remoteLink) Call(ctx context.Context, call live.Call) (live.Stream, err
 		"This replica's log has the address that it tried."
 	why := copywork.Errorf(copywork.Unsupported, message, l.record.Provider, failure.Reason)
 	return nil, NoLivePath{Why: why.WithRemedy(remedy)}
+}
+
+func (l *remoteLink) target() relay.Target {
+	return relay.Target{
+		Peer:     relay.Peer{ID: l.record.Replica, Address: l.record.Hello.RelayAddress},
+		Provider: l.record.Provider,
+		Link:     l.record.ID,
+		Lost:     l.ctx.Done(),
+	}
 }
 
 // probe finds out, through the store, whether an agent still answers on a link whose replica could not be dialed.

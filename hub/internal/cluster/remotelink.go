@@ -2,11 +2,13 @@ package cluster
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"strings"
 	"sync"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/relay"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/secret"
 )
@@ -41,19 +43,42 @@ func (l *remoteLink) Notify(workID string) {
 	l.from.peers.Publish(store.Poked, l.record.Provider+" "+workID)
 }
 
+// Ask sends an urgent query through the relay if it can, and any other through the store, which takes longer.
 func (l *remoteLink) Ask(ctx context.Context, query Query) (Answer, error) {
 	asked := question{ID: secret.NewID(), Provider: l.record.Provider, Link: l.record.ID, Query: query}
+	var got reply
+	var err error
+	if query.Urgent {
+		got, err = l.askByRelay(ctx, asked)
+	}
+	if _, unreachable := errors.AsType[*relay.UnreachableError](err); unreachable || !query.Urgent {
+		got, err = l.askByStore(ctx, asked)
+	}
+	if got.Failure != nil {
+		return Answer{}, got.Failure
+	}
+	return got.Answer, err
+}
+
+func (l *remoteLink) askByRelay(ctx context.Context, asked question) (got reply, err error) {
+	encoded, _ := json.Marshal(asked) // A question holds only strings and numbers.
+	answer, err := l.from.relays.Ask(ctx, l.target(), asked.ID, encoded)
+	if err != nil {
+		return got, err
+	}
+	err = json.Unmarshal(answer, &got)
+	return got, err
+}
+
+func (l *remoteLink) askByStore(ctx context.Context, asked question) (reply, error) {
 	if err := store.Ask(ctx, l.from.peers, l.record.Replica, asked.ID, asked); err != nil {
-		return Answer{}, err
+		return reply{}, err
 	}
 	for {
 		got, err := l.from.awaitReply(ctx, asked.ID)
-		if got.Failure != nil {
-			return Answer{}, got.Failure
-		}
 		pollAgain := errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil
 		if !pollAgain {
-			return got.Answer, err
+			return got, err
 		}
 	}
 }
@@ -92,14 +117,30 @@ func (r *replica) answerQuestions(ctx context.Context) error {
 	questions, err := store.TakeQuestions[question](ctx, r.peers)
 	for _, q := range questions {
 		go func() {
-			answer, err := r.fleet.AskLocal(ctx, q.Provider, q.Link, q.Query)
-			out := reply{Answer: answer}
-			if err != nil {
-				out.Failure = copywork.AsError(err)
-			}
 			// If the reply cannot be stored, the query times out on the replica that asked.
-			_ = store.Answer(ctx, r.peers, q.ID, out)
+			_ = store.Answer(ctx, r.peers, q.ID, r.askAgent(ctx, q))
 		}()
 	}
 	return err
+}
+
+// answerRelayed is a [relay.AnswerFunc].
+func (r *replica) answerRelayed(ctx context.Context, encoded []byte) []byte {
+	var q question
+	var out reply
+	if err := json.Unmarshal(encoded, &q); err != nil {
+		out.Failure = copywork.AsError(err)
+	} else {
+		out = r.askAgent(ctx, q)
+	}
+	answer, _ := json.Marshal(out) // A reply holds only strings.
+	return answer
+}
+
+func (r *replica) askAgent(ctx context.Context, q question) reply {
+	answer, err := r.fleet.AskLocal(ctx, q.Provider, q.Link, q.Query)
+	if err != nil {
+		return reply{Failure: copywork.AsError(err)}
+	}
+	return reply{Answer: answer}
 }

@@ -73,11 +73,20 @@ func (r *replica) CheckRequest(ctx context.Context, req copywork.Request) error 
 	if firstRelease.Check("", req) == nil {
 		return nil
 	}
-	older, err := r.peers.OlderReplicas(ctx)
+	older, err := r.peers.OlderReplicas(ctx, store.FormatOptions)
 	if err != nil || older == 0 {
 		return err
 	}
 	return copywork.Errorf(copywork.Unsupported, "a replica of the hub is too old for an option of this request").
+		WithRemedy("Nothing was changed. Try again when all replicas have been upgraded.")
+}
+
+func (r *replica) CheckPools(ctx context.Context) error {
+	older, err := r.peers.OlderReplicas(ctx, store.FormatPools)
+	if err != nil || older == 0 {
+		return err
+	}
+	return copywork.Errorf(copywork.Unsupported, "a replica of the hub is too old for pools").
 		WithRemedy("Nothing was changed. Try again when all replicas have been upgraded.")
 }
 
@@ -97,6 +106,7 @@ func (r *replica) RegisterFleet(fleet FleetHooks) {
 	r.serveForwardedMessages()
 	r.peers.Subscribe(store.ProviderRemoved, fleet.Removed)
 	r.peers.Every("cut off revoked providers", store.Poll, r.findDistrustedProviders, store.Revoked)
+	r.peers.Every("see which pools providers are in", store.Poll, fleet.ReviewPools, store.PoolChanged)
 }
 
 func (r *replica) findDistrustedProviders(ctx context.Context) error {

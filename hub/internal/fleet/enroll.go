@@ -40,6 +40,11 @@ func (f *Fleet) CreateToken(
 	if err != nil {
 		return wire.Token{}, err
 	}
+	if req.Pool != "" {
+		if err := f.addPool(ctx, req.Pool); err != nil {
+			return wire.Token{}, err
+		}
+	}
 	expires := now.Add(cmp.Or(time.Duration(req.TTL), defaultTokenTTL))
 	token, plain, err := f.store.Tokens().Issue(ctx, store.Token{
 		Credential: store.Credential{
@@ -49,6 +54,7 @@ func (f *Fleet) CreateToken(
 		Uses:      cmp.Or(req.Uses, 1),
 		Replace:   req.Replace,
 		Ephemeral: req.Ephemeral,
+		Pool:      req.Pool,
 	}, idempotencyKey)
 	if err != nil {
 		return wire.Token{}, err
@@ -77,6 +83,7 @@ func describeToken(t store.Token) wire.Token {
 		Used:      t.Used,
 		Replace:   t.Replace,
 		Ephemeral: t.Ephemeral,
+		Pool:      t.Pool,
 		CreatedAt: t.Created,
 		ExpiresAt: t.Expires,
 		RevokedAt: t.Revoked,
@@ -231,6 +238,10 @@ func (f *Fleet) join(ctx context.Context, token secret.Token, name, publicKey st
 			WithRemedy("If this host takes its place, use a token from `sluice token create --replace " + name + "`, " +
 				"or free the name with `sluice provider rm " + name + "`. " +
 				"If not, choose another name with --name. The token was not used.")
+	}
+	if errors.Is(err, store.ErrNameOfPool) {
+		err = copywork.Errorf(copywork.NameTaken, "a pool is named %s, so no host can be", p.Name).
+			WithRemedy("Choose another name with --name. The token was not used.")
 	}
 	if err != nil {
 		return Enrollment{}, err

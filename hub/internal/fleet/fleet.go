@@ -1,11 +1,12 @@
 // Package fleet keeps track of providers. It enrolls and revokes them, knows which are online, and finds the provider
 // that a sandbox's name refers to.
+//
+// resolve.go reads a sandbox's name. If that leads to a pool, lookup.go finds the provider from the hints that
+// hints.go keeps.
 package fleet
 
 import (
 	"context"
-	"errors"
-	"strings"
 	"sync"
 	"time"
 
@@ -26,6 +27,8 @@ type Fleet struct {
 	started time.Time
 	// sessions holds the running calls on the link, by their provider's public key.
 	sessions auth.Sessions
+	// memberships holds what must end when a provider changes its pool. See whileInPool.
+	memberships auth.Sessions
 
 	mu       sync.Mutex
 	presence map[string]*Presence
@@ -46,50 +49,13 @@ func New(s *store.Store, c cluster.Cluster, authority *ca.CA, address string, no
 	return f
 }
 
-// Resolve splits NAME[@PROVIDER], and finds the provider if it is left out.
-func (f *Fleet) Resolve(ctx context.Context, key auth.Key, name string) (sandbox, provider string, err error) {
-	sandbox, provider, qualified := strings.Cut(name, "@")
-	err = copywork.CheckLabel("sandbox name", sandbox)
-	if err == nil && qualified {
-		err = copywork.CheckLabel("provider name", provider)
-	}
-	switch {
-	case err != nil:
-	case !key.SeesName(sandbox) || qualified && !key.SeesProvider(provider):
-		err = copywork.Errorf(copywork.Forbidden, "this key is limited to the sandboxes %s, and %s is not one", key.Sandbox,
-			name).
-			WithRemedy("Use a key whose --sandbox matches it.")
-	case !qualified:
-		provider, err = f.onlyProvider(ctx, key, sandbox)
-	default:
-		if _, err = f.store.Provider(ctx, provider); errors.Is(err, store.ErrNotFound) {
-			err = noProvider(copywork.SandboxNotFound, provider)
-		}
-	}
-	return sandbox, provider, err
-}
-
 func noProvider(code copywork.Code, name string) error {
 	return copywork.Errorf(code, "there is no provider named %s", name).
 		WithRemedy("`sluice provider ls` lists those that have enrolled.")
 }
 
-func (f *Fleet) onlyProvider(ctx context.Context, key auth.Key, sandbox string) (string, error) {
-	seen, err := f.find(ctx, "", 2, func(p store.Provider) bool { return p.Revoked.IsZero() && key.SeesProvider(p.Name) })
-	switch {
-	case err != nil:
-		return "", err
-	case len(seen) == 0:
-		return "", copywork.Errorf(copywork.SandboxNotFound, "there is no sandbox named %s, since this key sees no provider",
-			sandbox).
-			WithRemedy("Enroll a host with `sluice token create` and `sluice-agent enroll`.")
-	case len(seen) > 1:
-		return "", copywork.Errorf(copywork.SandboxAmbiguous, "%s could be on any of several providers, such as %s or %s",
-			sandbox, seen[0].Name, seen[1].Name).
-			WithRemedy("Write " + sandbox + "@PROVIDER. `sluice sandbox ls` shows which.")
-	}
-	return seen[0].Name, nil
-}
+// providerPageSize is how many providers are read from the store at once.
+const providerPageSize = 500
 
 // find returns up to limit of the matching providers whose names sort after the given one.
 func (f *Fleet) find(
@@ -98,8 +64,7 @@ func (f *Fleet) find(
 	limit int,
 	match func(store.Provider) bool,
 ) (found []store.Provider, err error) {
-	const pageSize = 500
-	for batch := min(limit, pageSize); ; batch = pageSize {
+	for batch := min(limit, providerPageSize); ; batch = providerPageSize {
 		page, err := f.store.Providers(ctx, after, batch)
 		for _, p := range page {
 			after = p.Name

@@ -141,14 +141,14 @@ func TestASandboxNameNeedsAProviderOnlyIfTheKeySeesSeveral(t *testing.T) {
 	f.enrolled("us", wire.TokenRequest{})
 	limited := auth.Key{Key: store.Key{Sandbox: "job-*@us"}}
 
-	if _, provider, err := f.Resolve(t.Context(), limited, "job-7"); err != nil || provider != "us" {
+	if _, provider, err := f.Resolve(t.Context(), limited, "job-7", LookupOptions{}); err != nil || provider != "us" {
 		t.Errorf("job-7 resolves to %q, %v", provider, err)
 	}
-	_, _, err := f.Resolve(t.Context(), auth.Operator, "job-7")
+	_, _, err := f.Resolve(t.Context(), auth.Operator, "job-7", LookupOptions{})
 	wantCode(t, "a name without a provider", err, copywork.SandboxAmbiguous)
-	_, _, err = f.Resolve(t.Context(), limited, "job-7@eu")
+	_, _, err = f.Resolve(t.Context(), limited, "job-7@eu", LookupOptions{})
 	wantCode(t, "a provider that the key does not see", err, copywork.Forbidden)
-	_, _, err = f.Resolve(t.Context(), auth.Operator, "job-7@asia")
+	_, _, err = f.Resolve(t.Context(), auth.Operator, "job-7@asia", LookupOptions{})
 	wantCode(t, "an unknown provider", err, copywork.SandboxNotFound)
 }
 

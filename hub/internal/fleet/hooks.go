@@ -18,6 +18,7 @@ func (f *Fleet) clusterHooks() cluster.FleetHooks {
 		},
 		SetOffline:      func(provider string) { f.setLink(provider, nil) },
 		Removed:         f.forgetPresence,
+		ReviewPools:     f.reviewPools,
 		NotifyLocal:     f.notifyLocal,
 		AskLocal:        f.askLocal,
 		CallLocal:       f.callLocal,

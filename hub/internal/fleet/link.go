@@ -43,6 +43,7 @@ func newLocalLink(ctx context.Context, provider string, hello Hello) *Link {
 		localLink: localLink{
 			Wake:    make(chan struct{}, 1),
 			Queries: make(chan Query),
+			Names:   newNameReports(),
 			changed: map[string]struct{}{},
 			pending: map[uint64]chan Answer{},
 		},

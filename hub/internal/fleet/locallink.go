@@ -17,6 +17,7 @@ type localLink struct {
 	// Queries carries the queries that are to be sent to the agent.
 	Queries chan Query
 	Live    *LiveCalls
+	Names   *NameReports
 
 	mu          sync.Mutex
 	changed     map[string]struct{} // the ids of works

@@ -17,7 +17,7 @@ import (
 
 // Providers returns up to limit of the providers that key sees, after a name.
 func (f *Fleet) Providers(ctx context.Context, key auth.Key, after string, limit int) ([]wire.Provider, error) {
-	found, err := f.find(ctx, after, limit, func(p store.Provider) bool { return key.SeesProvider(p.Name) })
+	found, err := f.find(ctx, after, limit, key.SeesProvider)
 	if err != nil || len(found) == 0 {
 		return nil, err
 	}
@@ -32,7 +32,7 @@ func (f *Fleet) Providers(ctx context.Context, key auth.Key, after string, limit
 // Provider returns one provider, if key sees it.
 func (f *Fleet) Provider(ctx context.Context, key auth.Key, name string) (wire.Provider, error) {
 	p, err := f.store.Provider(ctx, name)
-	if errors.Is(err, store.ErrNotFound) || !key.SeesProvider(name) {
+	if errors.Is(err, store.ErrNotFound) || err == nil && !key.SeesProvider(p) {
 		err = noProvider(copywork.NotFound, name)
 	}
 	if err != nil {
@@ -47,6 +47,7 @@ func (f *Fleet) describe(p store.Provider, depth int) wire.Provider {
 		Name: p.Name, State: wire.Offline, Online: f.Presence(p.Name).Link != nil, Version: p.Version, Address: p.Address,
 		EnrolledAt: p.Enrolled, SeenAt: p.Seen, Token: p.Token, Ephemeral: p.Ephemeral, CertificateExpiresAt: p.Expires,
 		QueueDepth: depth, ClashedAt: p.Clashed, ClashAddress: p.ClashAddress,
+		Pool: p.Pool, PoolWarning: p.PoolWarning,
 	}
 	switch {
 	case !p.Revoked.IsZero():

@@ -59,7 +59,7 @@ func (f *Fleet) Sandboxes(
 		ctx,
 		"",
 		math.MaxInt,
-		func(p store.Provider) bool { return p.Name >= from.provider && key.SeesProvider(p.Name) },
+		func(p store.Provider) bool { return p.Name >= from.provider && key.SeesProvider(p) },
 	)
 	if err != nil {
 		return page, err
@@ -110,6 +110,9 @@ func (f *Fleet) askAll(
 			ctx, cancel := context.WithTimeoutCause(ctx, listTimeout, silent)
 			defer cancel()
 			l.found, l.err = link.listSandboxes(ctx, l.from.sandbox, limit, key.SeesName)
+			for i := range l.found {
+				l.found[i].Pool = p.Pool
+			}
 			answer <- l
 		}()
 	}

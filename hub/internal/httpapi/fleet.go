@@ -49,6 +49,9 @@ func (a *API) showSandbox(c *call, _ showSandboxRoute) error {
 		}
 		details.Name = read.Work.Sandbox
 		details.Provider = read.Work.Provider
+		if details.Pool, err = a.Fleet.PoolOf(c.ctx, read.Work.Provider); err != nil {
+			return err
+		}
 		details.Mounts = append([]copywork.Path{}, details.Mounts...)
 		return reply(c, http.StatusOK, details)
 	})
@@ -85,6 +88,7 @@ func (a *API) createToken(c *call, _ createTokenRoute) error {
 		zap.String("id", token.ID),
 		zap.Int("uses", token.Uses),
 		monitor.Text("replace", token.Replace),
+		monitor.Text("pool", token.Pool),
 	)
 	return reply(c, http.StatusCreated, token)
 }

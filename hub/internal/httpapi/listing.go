@@ -129,15 +129,29 @@ func (c *call) receiptIfWanted(w work.Work) *copywork.Receipt {
 
 var errBadCursor = invalid("the cursor is not one that this route gave")
 
+// namesSandboxOf reports whether the sandbox in the request's URL can be that of a work.
+func (a *API) namesSandboxOf(c *call, w work.Work) (bool, error) {
+	name, suffix, qualified := strings.Cut(c.r.PathValue(paramSandbox), "@")
+	if !qualified || suffix == w.Provider {
+		return name == w.Sandbox, nil
+	}
+	pool, err := a.Fleet.PoolOf(c.ctx, w.Provider)
+	return name == w.Sandbox && pool != "" && suffix == pool, err
+}
+
 func (a *API) continueList(c *call, cursor string, answer func(work.Work, int64) error) error {
 	id, text, _ := strings.Cut(cursor, ".")
 	offset, offsetErr := parseCount(text)
 	w, err := a.Broker.Work(c.ctx, c.key, id)
 	sameListing := c.asksFor(w.Request)
-	switch sandbox := c.r.PathValue(paramSandbox); {
+	var sameSandbox bool
+	if err == nil {
+		sameSandbox, err = a.namesSandboxOf(c, w)
+	}
+	switch {
 	case c.invalid != nil || err != nil && !errors.Is(err, copywork.NotFound):
 		return cmp.Or(c.invalid, err)
-	case offsetErr != nil || w.Request.Kind != copywork.KindList || sandbox != w.Sandbox && sandbox != w.Sandbox+"@"+w.Provider:
+	case offsetErr != nil || w.Request.Kind != copywork.KindList || !sameSandbox:
 		return errBadCursor
 	case !sameListing:
 		return invalid("the cursor belongs to a listing with another path or other options")

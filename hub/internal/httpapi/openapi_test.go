@@ -65,7 +65,7 @@ func TestDocumentHasEveryFieldOfEveryRequest(t *testing.T) {
 	schemas := loadDocument(t).Components.Schemas
 	for _, body := range []any{
 		wire.TicketRequest{}, wire.KeyRequest{}, wire.TokenRequest{}, wire.Submission{}, wire.Inline{}, wire.Seal{},
-		wire.ExecRequest{}, wire.SignalRequest{}, wire.AttachControl{}, wire.AttachEvent{},
+		wire.ExecRequest{}, wire.SignalRequest{}, wire.ProviderChange{}, wire.AttachControl{}, wire.AttachEvent{},
 		copywork.Request{}, copywork.Shape{}, copywork.Selection{}, copywork.Placement{}, copywork.Sync{},
 	} {
 		kind := reflect.TypeOf(body)

@@ -26,6 +26,18 @@ func (a *API) showProvider(c *call, _ showProviderRoute) error {
 	return reply(c, http.StatusOK, p)
 }
 
+func (a *API) changeProvider(c *call, _ changeProviderRoute) error {
+	change, err := decode[wire.ProviderChange](c)
+	if err != nil {
+		return err
+	}
+	if change.Pool == nil {
+		return invalid(`pool is missing; give the name of a pool, or "" for none`)
+	}
+	err = a.Fleet.SetPool(c.ctx, c.r.PathValue(paramName), *change.Pool)
+	return a.providerChanged(c, "provider pool set", err, zap.String("pool", *change.Pool))
+}
+
 func (a *API) drainProvider(c *call, _ drainProviderRoute) error {
 	return a.providerChanged(c, "provider drained", a.Fleet.Drain(c.ctx, c.r.PathValue(paramName), true))
 }
@@ -38,11 +50,11 @@ func (a *API) revokeProvider(c *call, _ revokeProviderRoute) error {
 	return a.providerChanged(c, "provider revoked", a.Broker.RevokeProvider(c.ctx, c.r.PathValue(paramName)))
 }
 
-func (a *API) providerChanged(c *call, event string, err error) error {
+func (a *API) providerChanged(c *call, event string, err error, fields ...zap.Field) error {
 	if err != nil {
 		return err
 	}
-	a.audit(c, event, zap.String("provider", c.r.PathValue(paramName)))
+	a.audit(c, event, append(fields, zap.String("provider", c.r.PathValue(paramName)))...)
 	return a.showProvider(c, showProviderRoute{})
 }
 

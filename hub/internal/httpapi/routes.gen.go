@@ -18,6 +18,7 @@ type handlers interface {
 	listProviders(*call, listProvidersRoute) error
 	removeProvider(*call, removeProviderRoute) error
 	showProvider(*call, showProviderRoute) error
+	changeProvider(*call, changeProviderRoute) error
 	drainProvider(*call, drainProviderRoute) error
 	revokeProvider(*call, revokeProviderRoute) error
 	undrainProvider(*call, undrainProviderRoute) error
@@ -89,6 +90,8 @@ type (
 	removeProviderRoute struct{}
 	// showProviderRoute marks the handler of GET /v1/providers/{name}.
 	showProviderRoute struct{}
+	// changeProviderRoute marks the handler of PATCH /v1/providers/{name}.
+	changeProviderRoute struct{}
 	// drainProviderRoute marks the handler of POST /v1/providers/{name}/drain.
 	drainProviderRoute struct{}
 	// revokeProviderRoute marks the handler of POST /v1/providers/{name}/revoke.
@@ -667,6 +670,16 @@ func routes(h handlers) []route {
 			authorize: allowAdmin,
 			takes:     inputs{},
 			serve:     func(c *call) error { return h.showProvider(c, showProviderRoute{}) },
+		},
+		{
+			operation: "changeProvider",
+			method:    "PATCH",
+			pattern:   "/v1/providers/{name}",
+			authorize: allowFleetAdmin,
+			takes: inputs{
+				jsonLimit: defaultJSONLimit,
+			},
+			serve: func(c *call) error { return h.changeProvider(c, changeProviderRoute{}) },
 		},
 		{
 			operation: "drainProvider",

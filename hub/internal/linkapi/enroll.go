@@ -8,6 +8,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/fleet"
+	"example.com/sluice/hub/internal/monitor"
 	"example.com/sluice/internal/crash"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/link/grpcx"
@@ -76,6 +77,7 @@ func (s *service) auditEnrollment(ctx context.Context, enrollment fleet.Enrollme
 	}
 	s.Monitor.Event("provider enrolled", provider, from,
 		zap.String("token", enrollment.Provider.Token),
+		monitor.Text("pool", enrollment.Provider.Pool),
 		zap.Bool("replaced", enrollment.Replaced),
 		zap.String("public_key", enrollment.Provider.PublicKey))
 }

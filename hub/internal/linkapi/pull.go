@@ -41,6 +41,9 @@ func (s *service) Pull(stream linkpb.LinkService_PullServer) error {
 
 	ctx, stop := context.WithCancelCause(attached.Context())
 	defer stop(nil)
+	go s.Fleet.KeepHints(attached, func(err error) {
+		s.Log.Warn("cannot store the names of sandboxes; trying again", zap.String("provider", provider), zap.Error(err))
+	})
 	go func() { stop(s.receiveLoop(attached, stream, stop)) }()
 	err = runUntilDone(ctx, func() error {
 		control := controlStream{stream: stream}
@@ -69,10 +72,11 @@ func receiveHello(stream linkpb.LinkService_PullServer) (fleet.Hello, error) {
 		return fleet.Hello{}, err
 	}
 	hello := fleet.Hello{
-		Version:  copywork.Printable(truncate(in.GetVersion(), maxVersionSize)),
-		Queue:    in.GetQueue(),
-		Room:     int(min(in.GetRoom(), maxRoom)),
-		Supports: capability.Set{Operations: in.GetOperations(), Options: in.GetOptions(), Live: in.GetLive()}.Known(),
+		Version:      copywork.Printable(truncate(in.GetVersion(), maxVersionSize)),
+		Queue:        in.GetQueue(),
+		Room:         int(min(in.GetRoom(), maxRoom)),
+		Supports:     capability.Set{Operations: in.GetOperations(), Options: in.GetOptions(), Live: in.GetLive()}.Known(),
+		ReportsNames: in.GetReportsNames(),
 	}
 	if key := in.GetSealingKey(); len(key) == encryptionKeySize {
 		hello.SealingKey = key
@@ -103,6 +107,8 @@ func (s *service) receiveLoop(attached *fleet.Link, stream linkpb.LinkService_Pu
 			})
 		case *linkpb.PullRequest_LiveReply:
 			attached.Live.Deliver(link.DecodeReply(message.LiveReply))
+		case *linkpb.PullRequest_Names:
+			attached.Names.Deliver(func() link.Names { return link.DecodeNames(message.Names) })
 		case *linkpb.PullRequest_Sandboxes:
 			attached.Answer(message.Sandboxes.GetQuery(), decodeAnswer(attached.Provider, message.Sandboxes))
 		}
@@ -167,6 +173,11 @@ func (c controlStream) Synced() error {
 func (c controlStream) Ask(q fleet.Query) error {
 	query := &linkpb.Query{Id: q.ID, Name: q.Name, After: q.After, Limit: uint32(q.Limit)}
 	return c.stream.Send(&linkpb.PullResponse{Message: &linkpb.PullResponse_Query{Query: query}})
+}
+
+func (c controlStream) WatchNames(enabled bool) error {
+	message := &linkpb.PullResponse_WatchNames{WatchNames: &linkpb.WatchNames{Enabled: enabled}}
+	return c.stream.Send(&linkpb.PullResponse{Message: message})
 }
 
 func (c controlStream) Call(call live.Call) error {

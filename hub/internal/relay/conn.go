@@ -30,8 +30,9 @@ type conn struct {
 	client  *grpc.ClientConn
 	stream  linkpb.LinkService_RelayClient
 
-	mu    sync.Mutex
-	calls map[string]*callStream // by the id of the work
+	mu        sync.Mutex
+	calls     map[string]*callStream // by the id of the work
+	questions map[string]chan []byte // by the id of the question
 }
 
 func newConn(ctx context.Context, peer Peer, certificate *tls.Certificate) *conn {
@@ -41,6 +42,7 @@ func newConn(ctx context.Context, peer Peer, certificate *tls.Certificate) *conn
 		outbox:      make(chan *linkpb.RelayRequest, outboxSize),
 		dialed:      make(chan struct{}),
 		calls:       map[string]*callStream{},
+		questions:   map[string]chan []byte{},
 	}
 	c.ctx, c.cancel = context.WithCancel(ctx)
 	return c
@@ -76,6 +78,8 @@ func (c *conn) serve() {
 			c.deliver(reply, malformed)
 		case *linkpb.RelayResponse_Lost:
 			c.lose(message.Lost)
+		case *linkpb.RelayResponse_Answer:
+			c.answer(message.Answer.GetId(), message.Answer.GetJson())
 		}
 	}
 }

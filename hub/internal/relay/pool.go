@@ -50,6 +50,15 @@ func NewPool(config Config) *Pool {
 // Call starts a live call through a peer. If the peer cannot be dialed, the error is an [*UnreachableError]. If the
 // connection or the link is lost, now or later, the error is [copywork.ProviderOffline].
 func (p *Pool) Call(ctx context.Context, target Target, call live.Call) (live.Stream, error) {
+	c, err := p.connect(ctx, target)
+	if err != nil {
+		return nil, err
+	}
+	return c.begin(ctx, target, call)
+}
+
+// connect returns the connection to a target's peer, once it has been dialed.
+func (p *Pool) connect(ctx context.Context, target Target) (*conn, error) {
 	certificate, err := p.config.Certificate(ctx)
 	if err != nil {
 		return nil, err
@@ -68,7 +77,7 @@ func (p *Pool) Call(ctx context.Context, target Target, call live.Call) (live.St
 	if c.failure != nil {
 		return nil, c.failure
 	}
-	return c.begin(ctx, target, call)
+	return c, nil
 }
 
 func (p *Pool) connTo(peer Peer, certificate *tls.Certificate) (*conn, error) {

@@ -77,7 +77,7 @@ func (f *fixture) Relay(stream ServerStream) error {
 		}
 		f.openCalls.Add(1)
 		return &agentCall{fixture: f, work: call.Work.ID, granted: make(chan int64, 1)}, nil
-	})
+	}, nil)
 }
 
 type agentCall struct {

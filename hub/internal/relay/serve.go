@@ -16,9 +16,10 @@ type ServerStream = linkpb.LinkService_RelayServer
 // CallFunc starts a live call, without waiting. It fails unless this replica has the provider's link with this id.
 type CallFunc func(ctx context.Context, provider, linkID string, call live.Call) (live.Stream, error)
 
-// Serve answers as the replica with the given id, and passes a peer's calls to start, until the stream fails. The
-// stream's context must end after that, which cancels the calls that are open. The peer must have been authenticated.
-func Serve(stream ServerStream, id string, start CallFunc) error {
+// Serve answers as the replica with the given id, and passes a peer's calls to start and its questions to answer, until
+// the stream fails. The stream's context must end after that, which cancels the calls that are open. The peer must have
+// been authenticated.
+func Serve(stream ServerStream, id string, start CallFunc, answer AnswerFunc) error {
 	s := &server{stream: stream, start: start, calls: map[string]servedCall{}}
 	if err := s.send(&linkpb.RelayResponse{Message: &linkpb.RelayResponse_Replica{Replica: id}}); err != nil {
 		return err
@@ -33,6 +34,8 @@ func Serve(stream ServerStream, id string, start CallFunc) error {
 			s.begin(message.Call)
 		case *linkpb.RelayRequest_Control:
 			s.control(link.DecodeControl(message.Control))
+		case *linkpb.RelayRequest_Question:
+			go s.sendAnswer(message.Question, answer)
 		}
 	}
 }

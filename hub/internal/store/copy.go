@@ -59,7 +59,7 @@ func (s *Store) ChangeHome(ctx context.Context, edit func(*Home) error) (h Home,
 
 // Import replaces all records of a PostgreSQL database with those of another store.
 func (s *Store) Import(ctx context.Context, from *Store) error {
-	if err := s.change(ctx, `TRUNCATE keys, tokens, providers, work, repeats, blobs, segments`); err != nil {
+	if err := s.change(ctx, `TRUNCATE keys, tokens, providers, pools, hints, work, repeats, blobs, segments`); err != nil {
 		return err
 	}
 	return s.fill(ctx, from)
@@ -69,7 +69,9 @@ func (s *Store) Import(ctx context.Context, from *Store) error {
 var tables = map[string]string{
 	"keys":      "id, record",
 	"tokens":    "id, record",
-	"providers": "id, public_key, record",
+	"providers": "id, public_key, pool, record",
+	"pools":     "id",
+	"hints":     "sandbox, provider",
 	"work":      "id, key_id, provider, sandbox, seq, open, spooled, due, record",
 	"repeats":   "key_id, label, fingerprint, record_id, expires",
 }

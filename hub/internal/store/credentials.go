@@ -39,6 +39,8 @@ type Token struct {
 	// Replace names the provider that a host replaces when it enrolls with this token.
 	Replace   string `json:"replace,omitempty"`
 	Ephemeral bool   `json:"ephemeral,omitempty"`
+	// Pool is the pool that its hosts join.
+	Pool string `json:"pool,omitempty"`
 }
 
 type credentialed[T any] interface {

@@ -40,6 +40,15 @@ func (s *Store) Lookup(ctx context.Context, r IdempotencyKey) (string, error) {
 	return r.lookup(ctx, s)
 }
 
+// RecordUnder returns the id of the record that an API key has made with label as its Idempotency-Key header, whatever
+// the request was, or "" if there is none.
+func (s *Store) RecordUnder(ctx context.Context, key, label string, now time.Time) (id string, err error) {
+	sum := sha256.Sum256([]byte(label))
+	err = s.query(ctx, into(&id), `SELECT record_id FROM repeats WHERE key_id = ? AND label = ? AND expires > ?`,
+		key, sum[:], now.UnixMilli())
+	return id, err
+}
+
 func (r IdempotencyKey) lookup(ctx context.Context, q querier) (id string, err error) {
 	if r.label == nil {
 		return "", nil

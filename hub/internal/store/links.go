@@ -32,6 +32,8 @@ type Hello struct {
 	SealingKey []byte `json:"sealing_key,omitempty"`
 	// Supports lists the operations and options that may be offered to the agent.
 	Supports capability.Set `json:"supports,omitzero"`
+	// ReportsNames says that the agent can report the names of its sandboxes.
+	ReportsNames bool `json:"reports_names,omitempty"`
 }
 
 const linkColumns = ` provider, replica, id, hello, version `

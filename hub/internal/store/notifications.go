@@ -22,6 +22,7 @@ const (
 	Answered        Topic = "answered" // the question's id
 	Revoked         Topic = "revoked"  // empty; some key or provider has been revoked
 	ProviderRemoved Topic = "removed"  // the provider's name
+	PoolChanged     Topic = "pool"     // empty; some provider has joined or left a pool
 )
 
 const (

@@ -21,7 +21,13 @@ const (
 
 // replicaFormat is the version of the tables whose records this replica understands in full. A replica goes on running
 // when a newer one upgrades the tables, so each notes its version with its lease.
-const replicaFormat = 3
+const replicaFormat = FormatPools
+
+// These are the versions of the tables that added something which an older replica would drop from a record.
+const (
+	FormatOptions = 3
+	FormatPools   = 4
+)
 
 // Peers connects one replica to the others. It carries all but live calls, through PostgreSQL.
 // All calls of Subscribe and Every must come before Run.
@@ -130,12 +136,12 @@ func (p *Peers) ExpiredReplicas(ctx context.Context) ([]string, error) {
 	return column[string](ctx, p.store, `SELECT id FROM replicas WHERE expires <= now()`)
 }
 
-// OlderReplicas counts the running replicas that would drop some fields from this replica's records.
-func (p *Peers) OlderReplicas(ctx context.Context) (count int, err error) {
+// OlderReplicas counts the running replicas that know only an earlier version of the tables than format.
+func (p *Peers) OlderReplicas(ctx context.Context, format int) (count int, err error) {
 	// An outage of the database lets every lease run out, so a lease says nothing until all have had time to renew.
 	justReconnected := p.store.Now().Sub(p.ReachableSince()) < Poll
 	err = p.store.query(ctx, into(&count), `SELECT count(*) FROM replicas WHERE format < ? AND (expires > now() OR ?)`,
-		replicaFormat, justReconnected)
+		format, justReconnected)
 	return count, err
 }
 

@@ -173,7 +173,7 @@ func anOlderReplicaCountsWhileItMayRun(t *testing.T, s *Store) {
 	testkit.Must(t, s.Join(t.Context()))
 	counts := func(want int, when string) {
 		t.Helper()
-		if got, err := s.peers.OlderReplicas(t.Context()); got != want || err != nil {
+		if got, err := s.peers.OlderReplicas(t.Context(), FormatOptions); got != want || err != nil {
 			t.Errorf("%s, %d older replicas count: %v", when, got, err)
 		}
 	}

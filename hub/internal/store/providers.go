@@ -34,14 +34,23 @@ type Provider struct {
 	// Clashed is when a second host last connected with the same key, from ClashAddress.
 	Clashed      time.Time `json:"clashed,omitzero"`
 	ClashAddress string    `json:"clash_address,omitempty"`
+	// Pool is the pool that it is in, if any. PoolWarning says why the hints may lack some of its sandboxes.
+	Pool        string `json:"pool,omitempty"`
+	PoolWarning string `json:"pool_warning,omitempty"`
 }
 
-// ErrNameTaken says that a provider with another key has the name.
-var ErrNameTaken = errors.New("the name is taken")
+// Providers and pools share one namespace. These errors say which of the two has a name already.
+var (
+	ErrNameTaken  = errors.New("a provider has the name")
+	ErrNameOfPool = errors.New("a pool has the name")
+)
+
+// lockNames must be held by a transaction that gives a name to a provider or a pool.
+func lockNames(ctx context.Context, tx transaction) error { return tx.lock(ctx, "enrollment") }
 
 // Enroll adds a provider and counts one use of a join token, if checkToken accepts the stored token. If the provider's
 // key has enrolled in the meantime, Enroll returns that provider and does not use the token. If the token replaces a
-// provider, the new provider takes that name.
+// provider, the new provider takes that name, and also that pool unless the token names one.
 func (s *Store) Enroll(
 	ctx context.Context,
 	p Provider,
@@ -49,7 +58,7 @@ func (s *Store) Enroll(
 	checkToken func(Token) error,
 ) (Provider, error) {
 	err := s.transact(ctx, func(ctx context.Context, tx transaction) error {
-		if err := tx.lock(ctx, "enrollment"); err != nil {
+		if err := lockNames(ctx, tx); err != nil {
 			return err
 		}
 		known, err := one[Provider](ctx, tx, selectProviderByKey+tx.forUpdate(), p.PublicKey)
@@ -67,19 +76,27 @@ func (s *Store) Enroll(
 		p.Name = cmp.Or(token.Replace, p.Name)
 		p.Token = token.ID
 		p.Ephemeral = token.Ephemeral
-		switch _, err := one[Provider](ctx, tx, selectProvider+tx.forUpdate(), p.Name); {
+		replaced, err := one[Provider](ctx, tx, selectProvider+tx.forUpdate(), p.Name)
+		switch {
 		case err == nil && token.Replace == "":
 			return ErrNameTaken
 		case err != nil && !errors.Is(err, ErrNotFound):
+			return err
+		}
+		p.Pool = cmp.Or(token.Pool, replaced.Pool)
+		if taken, err := isPool(ctx, tx, p.Name); err != nil || taken {
+			return cmp.Or(err, ErrNameOfPool)
+		}
+		if err := tx.exec(ctx, `DELETE FROM hints WHERE provider = ?`, p.Name); err != nil {
 			return err
 		}
 		token.Used++
 		if err := s.Tokens().put(ctx, tx, token); err != nil {
 			return err
 		}
-		return put(ctx, tx, p, `INSERT INTO providers (record, id, public_key) VALUES (?, ?, ?)
-			ON CONFLICT (id) DO UPDATE SET record = excluded.record, public_key = excluded.public_key`,
-			p.Name, p.PublicKey)
+		return put(ctx, tx, p, `INSERT INTO providers (record, id, public_key, pool) VALUES (?, ?, ?, ?) ON CONFLICT (id)
+			DO UPDATE SET record = excluded.record, public_key = excluded.public_key, pool = excluded.pool`,
+			p.Name, p.PublicKey, p.Pool)
 	})
 	return p, err
 }
@@ -118,14 +135,26 @@ func (s *Store) ChangeProvider(ctx context.Context, name string, edit func(*Prov
 		if err := edit(&p); err != nil {
 			return err
 		}
-		return put(ctx, tx, p, `UPDATE providers SET record = ? WHERE id = ?`, name)
+		return put(ctx, tx, p, `UPDATE providers SET record = ?, pool = ? WHERE id = ?`, p.Pool, name)
 	})
 	return p, err
 }
 
 // RemoveProvider forgets the provider that has this public key, and frees its name.
 func (s *Store) RemoveProvider(ctx context.Context, publicKey string) error {
-	return s.change(ctx, `DELETE FROM providers WHERE public_key = ?`, publicKey)
+	return s.transact(ctx, func(ctx context.Context, tx transaction) error {
+		p, err := one[Provider](ctx, tx, selectProviderByKey+tx.forUpdate(), publicKey)
+		if errors.Is(err, ErrNotFound) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		if err := tx.exec(ctx, `DELETE FROM hints WHERE provider = ?`, p.Name); err != nil {
+			return err
+		}
+		return tx.exec(ctx, `DELETE FROM providers WHERE id = ?`, p.Name)
+	})
 }
 
 // UnfinishedBans returns the revoked providers that are still to be removed, or still have open work.

@@ -211,6 +211,7 @@ type PullRequest struct {
 	//	*PullRequest_Accepted
 	//	*PullRequest_Sandboxes
 	//	*PullRequest_LiveReply
+	//	*PullRequest_Names
 	Message       isPullRequest_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -289,6 +290,15 @@ func (x *PullRequest) GetLiveReply() *LiveReply {
 	return nil
 }
 
+func (x *PullRequest) GetNames() *Names {
+	if x != nil {
+		if x, ok := x.Message.(*PullRequest_Names); ok {
+			return x.Names
+		}
+	}
+	return nil
+}
+
 type isPullRequest_Message interface {
 	isPullRequest_Message()
 }
@@ -309,6 +319,10 @@ type PullRequest_LiveReply struct {
 	LiveReply *LiveReply `protobuf:"bytes,4,opt,name=live_reply,json=liveReply,proto3,oneof"`
 }
 
+type PullRequest_Names struct {
+	Names *Names `protobuf:"bytes,5,opt,name=names,proto3,oneof"`
+}
+
 func (*PullRequest_Hello) isPullRequest_Message() {}
 
 func (*PullRequest_Accepted) isPullRequest_Message() {}
@@ -316,6 +330,8 @@ func (*PullRequest_Accepted) isPullRequest_Message() {}
 func (*PullRequest_Sandboxes) isPullRequest_Message() {}
 
 func (*PullRequest_LiveReply) isPullRequest_Message() {}
+
+func (*PullRequest_Names) isPullRequest_Message() {}
 
 // Hello is the agent's first message on the control stream.
 type Hello struct {
@@ -334,7 +350,9 @@ type Hello struct {
 	Operations []string `protobuf:"bytes,6,rep,name=operations,proto3" json:"operations,omitempty"`
 	Options    []string `protobuf:"bytes,7,rep,name=options,proto3" json:"options,omitempty"`
 	// The agent serves live calls.
-	Live          bool `protobuf:"varint,8,opt,name=live,proto3" json:"live,omitempty"`
+	Live bool `protobuf:"varint,8,opt,name=live,proto3" json:"live,omitempty"`
+	// The agent obeys WatchNames.
+	ReportsNames  bool `protobuf:"varint,9,opt,name=reports_names,json=reportsNames,proto3" json:"reports_names,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -425,6 +443,123 @@ func (x *Hello) GetLive() bool {
 	return false
 }
 
+func (x *Hello) GetReportsNames() bool {
+	if x != nil {
+		return x.ReportsNames
+	}
+	return false
+}
+
+// WatchNames tells an agent whether its provider is in a pool. While it is, the agent
+// sends Names at once, and again whenever they change. Each link starts without.
+type WatchNames struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Enabled       bool                   `protobuf:"varint,1,opt,name=enabled,proto3" json:"enabled,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchNames) Reset() {
+	*x = WatchNames{}
+	mi := &file_link_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchNames) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchNames) ProtoMessage() {}
+
+func (x *WatchNames) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchNames.ProtoReflect.Descriptor instead.
+func (*WatchNames) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *WatchNames) GetEnabled() bool {
+	if x != nil {
+		return x.Enabled
+	}
+	return false
+}
+
+// Names has the names of all of an agent's sandboxes, and replaces its earlier report.
+type Names struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A newline follows each name. The hub takes only the first link.MaxNames of them.
+	Names []byte `protobuf:"bytes,1,opt,name=names,proto3" json:"names,omitempty"`
+	// The agent has more sandboxes than that.
+	Truncated bool `protobuf:"varint,2,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	// A source could not be listed. The report has the names that it had before.
+	SourceFailed  bool `protobuf:"varint,3,opt,name=source_failed,json=sourceFailed,proto3" json:"source_failed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Names) Reset() {
+	*x = Names{}
+	mi := &file_link_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Names) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Names) ProtoMessage() {}
+
+func (x *Names) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Names.ProtoReflect.Descriptor instead.
+func (*Names) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Names) GetNames() []byte {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
+func (x *Names) GetTruncated() bool {
+	if x != nil {
+		return x.Truncated
+	}
+	return false
+}
+
+func (x *Names) GetSourceFailed() bool {
+	if x != nil {
+		return x.SourceFailed
+	}
+	return false
+}
+
 // Accepted says that a work is in the agent's queue, and of a process that it has
 // started. To refuse a work, the agent calls Report instead.
 type Accepted struct {
@@ -437,7 +572,7 @@ type Accepted struct {
 
 func (x *Accepted) Reset() {
 	*x = Accepted{}
-	mi := &file_link_proto_msgTypes[4]
+	mi := &file_link_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -449,7 +584,7 @@ func (x *Accepted) String() string {
 func (*Accepted) ProtoMessage() {}
 
 func (x *Accepted) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[4]
+	mi := &file_link_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -462,7 +597,7 @@ func (x *Accepted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Accepted.ProtoReflect.Descriptor instead.
 func (*Accepted) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{4}
+	return file_link_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Accepted) GetWork() string {
@@ -491,7 +626,7 @@ type Sandboxes struct {
 
 func (x *Sandboxes) Reset() {
 	*x = Sandboxes{}
-	mi := &file_link_proto_msgTypes[5]
+	mi := &file_link_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -503,7 +638,7 @@ func (x *Sandboxes) String() string {
 func (*Sandboxes) ProtoMessage() {}
 
 func (x *Sandboxes) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[5]
+	mi := &file_link_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -516,7 +651,7 @@ func (x *Sandboxes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sandboxes.ProtoReflect.Descriptor instead.
 func (*Sandboxes) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{5}
+	return file_link_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Sandboxes) GetQuery() uint64 {
@@ -555,7 +690,7 @@ type Sandbox struct {
 
 func (x *Sandbox) Reset() {
 	*x = Sandbox{}
-	mi := &file_link_proto_msgTypes[6]
+	mi := &file_link_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -567,7 +702,7 @@ func (x *Sandbox) String() string {
 func (*Sandbox) ProtoMessage() {}
 
 func (x *Sandbox) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[6]
+	mi := &file_link_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -580,7 +715,7 @@ func (x *Sandbox) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sandbox.ProtoReflect.Descriptor instead.
 func (*Sandbox) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{6}
+	return file_link_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Sandbox) GetName() string {
@@ -628,6 +763,7 @@ type PullResponse struct {
 	//	*PullResponse_Query
 	//	*PullResponse_LiveCall
 	//	*PullResponse_LiveControl
+	//	*PullResponse_WatchNames
 	Message       isPullResponse_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -635,7 +771,7 @@ type PullResponse struct {
 
 func (x *PullResponse) Reset() {
 	*x = PullResponse{}
-	mi := &file_link_proto_msgTypes[7]
+	mi := &file_link_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -647,7 +783,7 @@ func (x *PullResponse) String() string {
 func (*PullResponse) ProtoMessage() {}
 
 func (x *PullResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[7]
+	mi := &file_link_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -660,7 +796,7 @@ func (x *PullResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PullResponse.ProtoReflect.Descriptor instead.
 func (*PullResponse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{7}
+	return file_link_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *PullResponse) GetMessage() isPullResponse_Message {
@@ -724,6 +860,15 @@ func (x *PullResponse) GetLiveControl() *LiveControl {
 	return nil
 }
 
+func (x *PullResponse) GetWatchNames() *WatchNames {
+	if x != nil {
+		if x, ok := x.Message.(*PullResponse_WatchNames); ok {
+			return x.WatchNames
+		}
+	}
+	return nil
+}
+
 type isPullResponse_Message interface {
 	isPullResponse_Message()
 }
@@ -752,6 +897,10 @@ type PullResponse_LiveControl struct {
 	LiveControl *LiveControl `protobuf:"bytes,6,opt,name=live_control,json=liveControl,proto3,oneof"`
 }
 
+type PullResponse_WatchNames struct {
+	WatchNames *WatchNames `protobuf:"bytes,7,opt,name=watch_names,json=watchNames,proto3,oneof"`
+}
+
 func (*PullResponse_Welcome) isPullResponse_Message() {}
 
 func (*PullResponse_Offer) isPullResponse_Message() {}
@@ -764,6 +913,8 @@ func (*PullResponse_LiveCall) isPullResponse_Message() {}
 
 func (*PullResponse_LiveControl) isPullResponse_Message() {}
 
+func (*PullResponse_WatchNames) isPullResponse_Message() {}
+
 // Welcome is the hub's answer to Hello.
 type Welcome struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -775,7 +926,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_link_proto_msgTypes[8]
+	mi := &file_link_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -787,7 +938,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[8]
+	mi := &file_link_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -800,7 +951,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{8}
+	return file_link_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Welcome) GetProtocol() uint32 {
@@ -839,7 +990,7 @@ type Offer struct {
 
 func (x *Offer) Reset() {
 	*x = Offer{}
-	mi := &file_link_proto_msgTypes[9]
+	mi := &file_link_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -851,7 +1002,7 @@ func (x *Offer) String() string {
 func (*Offer) ProtoMessage() {}
 
 func (x *Offer) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[9]
+	mi := &file_link_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -864,7 +1015,7 @@ func (x *Offer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer.ProtoReflect.Descriptor instead.
 func (*Offer) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{9}
+	return file_link_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Offer) GetWork() *CopyWork {
@@ -933,7 +1084,7 @@ type Synced struct {
 
 func (x *Synced) Reset() {
 	*x = Synced{}
-	mi := &file_link_proto_msgTypes[10]
+	mi := &file_link_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -945,7 +1096,7 @@ func (x *Synced) String() string {
 func (*Synced) ProtoMessage() {}
 
 func (x *Synced) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[10]
+	mi := &file_link_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -958,7 +1109,7 @@ func (x *Synced) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Synced.ProtoReflect.Descriptor instead.
 func (*Synced) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{10}
+	return file_link_proto_rawDescGZIP(), []int{12}
 }
 
 // Query asks for one sandbox by name, or for a page of them.
@@ -974,7 +1125,7 @@ type Query struct {
 
 func (x *Query) Reset() {
 	*x = Query{}
-	mi := &file_link_proto_msgTypes[11]
+	mi := &file_link_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -986,7 +1137,7 @@ func (x *Query) String() string {
 func (*Query) ProtoMessage() {}
 
 func (x *Query) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[11]
+	mi := &file_link_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -999,7 +1150,7 @@ func (x *Query) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Query.ProtoReflect.Descriptor instead.
 func (*Query) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{11}
+	return file_link_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Query) GetId() uint64 {
@@ -1061,7 +1212,7 @@ type CopyWork struct {
 
 func (x *CopyWork) Reset() {
 	*x = CopyWork{}
-	mi := &file_link_proto_msgTypes[12]
+	mi := &file_link_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1073,7 +1224,7 @@ func (x *CopyWork) String() string {
 func (*CopyWork) ProtoMessage() {}
 
 func (x *CopyWork) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[12]
+	mi := &file_link_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1086,7 +1237,7 @@ func (x *CopyWork) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyWork.ProtoReflect.Descriptor instead.
 func (*CopyWork) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{12}
+	return file_link_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CopyWork) GetId() string {
@@ -1232,7 +1383,7 @@ type Condition struct {
 
 func (x *Condition) Reset() {
 	*x = Condition{}
-	mi := &file_link_proto_msgTypes[13]
+	mi := &file_link_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1244,7 +1395,7 @@ func (x *Condition) String() string {
 func (*Condition) ProtoMessage() {}
 
 func (x *Condition) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[13]
+	mi := &file_link_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1257,7 +1408,7 @@ func (x *Condition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Condition.ProtoReflect.Descriptor instead.
 func (*Condition) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{13}
+	return file_link_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Condition) GetIfMatch() []string {
@@ -1291,7 +1442,7 @@ type ReadOptions struct {
 
 func (x *ReadOptions) Reset() {
 	*x = ReadOptions{}
-	mi := &file_link_proto_msgTypes[14]
+	mi := &file_link_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1303,7 +1454,7 @@ func (x *ReadOptions) String() string {
 func (*ReadOptions) ProtoMessage() {}
 
 func (x *ReadOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[14]
+	mi := &file_link_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1316,7 +1467,7 @@ func (x *ReadOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOptions.ProtoReflect.Descriptor instead.
 func (*ReadOptions) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{14}
+	return file_link_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ReadOptions) GetUnit() string {
@@ -1396,7 +1547,7 @@ type Search struct {
 
 func (x *Search) Reset() {
 	*x = Search{}
-	mi := &file_link_proto_msgTypes[15]
+	mi := &file_link_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1408,7 +1559,7 @@ func (x *Search) String() string {
 func (*Search) ProtoMessage() {}
 
 func (x *Search) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[15]
+	mi := &file_link_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1421,7 +1572,7 @@ func (x *Search) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Search.ProtoReflect.Descriptor instead.
 func (*Search) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{15}
+	return file_link_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Search) GetPattern() []byte {
@@ -1478,7 +1629,7 @@ type Sync struct {
 
 func (x *Sync) Reset() {
 	*x = Sync{}
-	mi := &file_link_proto_msgTypes[16]
+	mi := &file_link_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1490,7 +1641,7 @@ func (x *Sync) String() string {
 func (*Sync) ProtoMessage() {}
 
 func (x *Sync) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[16]
+	mi := &file_link_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1503,7 +1654,7 @@ func (x *Sync) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sync.ProtoReflect.Descriptor instead.
 func (*Sync) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{16}
+	return file_link_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Sync) GetChecksum() bool {
@@ -1550,7 +1701,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_link_proto_msgTypes[17]
+	mi := &file_link_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1562,7 +1713,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[17]
+	mi := &file_link_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1575,7 +1726,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{17}
+	return file_link_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Command) GetArgs() []string {
@@ -1644,7 +1795,7 @@ type TerminalSize struct {
 
 func (x *TerminalSize) Reset() {
 	*x = TerminalSize{}
-	mi := &file_link_proto_msgTypes[18]
+	mi := &file_link_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1656,7 +1807,7 @@ func (x *TerminalSize) String() string {
 func (*TerminalSize) ProtoMessage() {}
 
 func (x *TerminalSize) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[18]
+	mi := &file_link_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1669,7 +1820,7 @@ func (x *TerminalSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminalSize.ProtoReflect.Descriptor instead.
 func (*TerminalSize) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{18}
+	return file_link_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *TerminalSize) GetRows() uint32 {
@@ -1700,7 +1851,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_link_proto_msgTypes[19]
+	mi := &file_link_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1712,7 +1863,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[19]
+	mi := &file_link_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1725,7 +1876,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{19}
+	return file_link_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Exit) GetCode() uint32 {
@@ -1783,7 +1934,7 @@ type Shape struct {
 
 func (x *Shape) Reset() {
 	*x = Shape{}
-	mi := &file_link_proto_msgTypes[20]
+	mi := &file_link_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1795,7 +1946,7 @@ func (x *Shape) String() string {
 func (*Shape) ProtoMessage() {}
 
 func (x *Shape) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[20]
+	mi := &file_link_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1808,7 +1959,7 @@ func (x *Shape) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shape.ProtoReflect.Descriptor instead.
 func (*Shape) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{20}
+	return file_link_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Shape) GetFormat() string {
@@ -1867,7 +2018,7 @@ type Selection struct {
 
 func (x *Selection) Reset() {
 	*x = Selection{}
-	mi := &file_link_proto_msgTypes[21]
+	mi := &file_link_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1879,7 +2030,7 @@ func (x *Selection) String() string {
 func (*Selection) ProtoMessage() {}
 
 func (x *Selection) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[21]
+	mi := &file_link_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1892,7 +2043,7 @@ func (x *Selection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selection.ProtoReflect.Descriptor instead.
 func (*Selection) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{21}
+	return file_link_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Selection) GetFormat() string {
@@ -2001,7 +2152,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_link_proto_msgTypes[22]
+	mi := &file_link_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2013,7 +2164,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[22]
+	mi := &file_link_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2026,7 +2177,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{22}
+	return file_link_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Placement) GetName() []byte {
@@ -2088,7 +2239,7 @@ type Owner struct {
 
 func (x *Owner) Reset() {
 	*x = Owner{}
-	mi := &file_link_proto_msgTypes[23]
+	mi := &file_link_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2100,7 +2251,7 @@ func (x *Owner) String() string {
 func (*Owner) ProtoMessage() {}
 
 func (x *Owner) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[23]
+	mi := &file_link_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2113,7 +2264,7 @@ func (x *Owner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Owner.ProtoReflect.Descriptor instead.
 func (*Owner) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{23}
+	return file_link_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Owner) GetUid() uint32 {
@@ -2142,7 +2293,7 @@ type Seal struct {
 
 func (x *Seal) Reset() {
 	*x = Seal{}
-	mi := &file_link_proto_msgTypes[24]
+	mi := &file_link_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2154,7 +2305,7 @@ func (x *Seal) String() string {
 func (*Seal) ProtoMessage() {}
 
 func (x *Seal) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[24]
+	mi := &file_link_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2167,7 +2318,7 @@ func (x *Seal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seal.ProtoReflect.Descriptor instead.
 func (*Seal) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{24}
+	return file_link_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Seal) GetGeneration() string {
@@ -2203,7 +2354,7 @@ type Blob struct {
 
 func (x *Blob) Reset() {
 	*x = Blob{}
-	mi := &file_link_proto_msgTypes[25]
+	mi := &file_link_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2215,7 +2366,7 @@ func (x *Blob) String() string {
 func (*Blob) ProtoMessage() {}
 
 func (x *Blob) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[25]
+	mi := &file_link_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2228,7 +2379,7 @@ func (x *Blob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blob.ProtoReflect.Descriptor instead.
 func (*Blob) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{25}
+	return file_link_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Blob) GetSeal() *Seal {
@@ -2264,7 +2415,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_link_proto_msgTypes[26]
+	mi := &file_link_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2276,7 +2427,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[26]
+	mi := &file_link_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2289,7 +2440,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{26}
+	return file_link_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ReadRequest) GetWork() string {
@@ -2328,7 +2479,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_link_proto_msgTypes[27]
+	mi := &file_link_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2340,7 +2491,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[27]
+	mi := &file_link_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2353,7 +2504,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{27}
+	return file_link_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ReadResponse) GetMessage() isReadResponse_Message {
@@ -2422,7 +2573,7 @@ type BeginRead struct {
 
 func (x *BeginRead) Reset() {
 	*x = BeginRead{}
-	mi := &file_link_proto_msgTypes[28]
+	mi := &file_link_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2434,7 +2585,7 @@ func (x *BeginRead) String() string {
 func (*BeginRead) ProtoMessage() {}
 
 func (x *BeginRead) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[28]
+	mi := &file_link_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2447,7 +2598,7 @@ func (x *BeginRead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginRead.ProtoReflect.Descriptor instead.
 func (*BeginRead) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{28}
+	return file_link_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *BeginRead) GetGeneration() string {
@@ -2478,7 +2629,7 @@ type WriteRequest struct {
 
 func (x *WriteRequest) Reset() {
 	*x = WriteRequest{}
-	mi := &file_link_proto_msgTypes[29]
+	mi := &file_link_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2490,7 +2641,7 @@ func (x *WriteRequest) String() string {
 func (*WriteRequest) ProtoMessage() {}
 
 func (x *WriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[29]
+	mi := &file_link_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2503,7 +2654,7 @@ func (x *WriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest.ProtoReflect.Descriptor instead.
 func (*WriteRequest) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{29}
+	return file_link_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *WriteRequest) GetMessage() isWriteRequest_Message {
@@ -2578,7 +2729,7 @@ type BeginWrite struct {
 
 func (x *BeginWrite) Reset() {
 	*x = BeginWrite{}
-	mi := &file_link_proto_msgTypes[30]
+	mi := &file_link_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2590,7 +2741,7 @@ func (x *BeginWrite) String() string {
 func (*BeginWrite) ProtoMessage() {}
 
 func (x *BeginWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[30]
+	mi := &file_link_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2603,7 +2754,7 @@ func (x *BeginWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginWrite.ProtoReflect.Descriptor instead.
 func (*BeginWrite) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{30}
+	return file_link_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *BeginWrite) GetWork() string {
@@ -2650,7 +2801,7 @@ type EndWrite struct {
 
 func (x *EndWrite) Reset() {
 	*x = EndWrite{}
-	mi := &file_link_proto_msgTypes[31]
+	mi := &file_link_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2662,7 +2813,7 @@ func (x *EndWrite) String() string {
 func (*EndWrite) ProtoMessage() {}
 
 func (x *EndWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[31]
+	mi := &file_link_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2675,7 +2826,7 @@ func (x *EndWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndWrite.ProtoReflect.Descriptor instead.
 func (*EndWrite) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{31}
+	return file_link_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *EndWrite) GetSeal() *Seal {
@@ -2696,7 +2847,7 @@ type WriteResponse struct {
 
 func (x *WriteResponse) Reset() {
 	*x = WriteResponse{}
-	mi := &file_link_proto_msgTypes[32]
+	mi := &file_link_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2708,7 +2859,7 @@ func (x *WriteResponse) String() string {
 func (*WriteResponse) ProtoMessage() {}
 
 func (x *WriteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[32]
+	mi := &file_link_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2721,7 +2872,7 @@ func (x *WriteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteResponse.ProtoReflect.Descriptor instead.
 func (*WriteResponse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{32}
+	return file_link_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *WriteResponse) GetOffset() int64 {
@@ -2755,7 +2906,7 @@ type ReportRequest struct {
 
 func (x *ReportRequest) Reset() {
 	*x = ReportRequest{}
-	mi := &file_link_proto_msgTypes[33]
+	mi := &file_link_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2767,7 +2918,7 @@ func (x *ReportRequest) String() string {
 func (*ReportRequest) ProtoMessage() {}
 
 func (x *ReportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[33]
+	mi := &file_link_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2780,7 +2931,7 @@ func (x *ReportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportRequest.ProtoReflect.Descriptor instead.
 func (*ReportRequest) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{33}
+	return file_link_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ReportRequest) GetWork() string {
@@ -2889,7 +3040,7 @@ type ReportResponse struct {
 
 func (x *ReportResponse) Reset() {
 	*x = ReportResponse{}
-	mi := &file_link_proto_msgTypes[34]
+	mi := &file_link_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2901,7 +3052,7 @@ func (x *ReportResponse) String() string {
 func (*ReportResponse) ProtoMessage() {}
 
 func (x *ReportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[34]
+	mi := &file_link_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2914,7 +3065,7 @@ func (x *ReportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportResponse.ProtoReflect.Descriptor instead.
 func (*ReportResponse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{34}
+	return file_link_proto_rawDescGZIP(), []int{36}
 }
 
 type Skip struct {
@@ -2928,7 +3079,7 @@ type Skip struct {
 
 func (x *Skip) Reset() {
 	*x = Skip{}
-	mi := &file_link_proto_msgTypes[35]
+	mi := &file_link_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2940,7 +3091,7 @@ func (x *Skip) String() string {
 func (*Skip) ProtoMessage() {}
 
 func (x *Skip) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[35]
+	mi := &file_link_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2953,7 +3104,7 @@ func (x *Skip) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Skip.ProtoReflect.Descriptor instead.
 func (*Skip) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{35}
+	return file_link_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Skip) GetPath() []byte {
@@ -2989,7 +3140,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_link_proto_msgTypes[36]
+	mi := &file_link_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3001,7 +3152,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[36]
+	mi := &file_link_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3014,7 +3165,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{36}
+	return file_link_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Error) GetCode() string {
@@ -3054,7 +3205,7 @@ type LiveCall struct {
 
 func (x *LiveCall) Reset() {
 	*x = LiveCall{}
-	mi := &file_link_proto_msgTypes[37]
+	mi := &file_link_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3066,7 +3217,7 @@ func (x *LiveCall) String() string {
 func (*LiveCall) ProtoMessage() {}
 
 func (x *LiveCall) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[37]
+	mi := &file_link_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3079,7 +3230,7 @@ func (x *LiveCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveCall.ProtoReflect.Descriptor instead.
 func (*LiveCall) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{37}
+	return file_link_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *LiveCall) GetWork() *CopyWork {
@@ -3126,7 +3277,7 @@ type LiveTarget struct {
 
 func (x *LiveTarget) Reset() {
 	*x = LiveTarget{}
-	mi := &file_link_proto_msgTypes[38]
+	mi := &file_link_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3138,7 +3289,7 @@ func (x *LiveTarget) String() string {
 func (*LiveTarget) ProtoMessage() {}
 
 func (x *LiveTarget) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[38]
+	mi := &file_link_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3151,7 +3302,7 @@ func (x *LiveTarget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveTarget.ProtoReflect.Descriptor instead.
 func (*LiveTarget) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{38}
+	return file_link_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *LiveTarget) GetWork() string {
@@ -3219,7 +3370,7 @@ type LiveControl struct {
 
 func (x *LiveControl) Reset() {
 	*x = LiveControl{}
-	mi := &file_link_proto_msgTypes[39]
+	mi := &file_link_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3231,7 +3382,7 @@ func (x *LiveControl) String() string {
 func (*LiveControl) ProtoMessage() {}
 
 func (x *LiveControl) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[39]
+	mi := &file_link_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3244,7 +3395,7 @@ func (x *LiveControl) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveControl.ProtoReflect.Descriptor instead.
 func (*LiveControl) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{39}
+	return file_link_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *LiveControl) GetWork() string {
@@ -3315,7 +3466,7 @@ type LiveReply struct {
 
 func (x *LiveReply) Reset() {
 	*x = LiveReply{}
-	mi := &file_link_proto_msgTypes[40]
+	mi := &file_link_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3327,7 +3478,7 @@ func (x *LiveReply) String() string {
 func (*LiveReply) ProtoMessage() {}
 
 func (x *LiveReply) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[40]
+	mi := &file_link_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3340,7 +3491,7 @@ func (x *LiveReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveReply.ProtoReflect.Descriptor instead.
 func (*LiveReply) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{40}
+	return file_link_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *LiveReply) GetWork() string {
@@ -3401,7 +3552,7 @@ type LiveHead struct {
 
 func (x *LiveHead) Reset() {
 	*x = LiveHead{}
-	mi := &file_link_proto_msgTypes[41]
+	mi := &file_link_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3413,7 +3564,7 @@ func (x *LiveHead) String() string {
 func (*LiveHead) ProtoMessage() {}
 
 func (x *LiveHead) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[41]
+	mi := &file_link_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3426,7 +3577,7 @@ func (x *LiveHead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveHead.ProtoReflect.Descriptor instead.
 func (*LiveHead) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{41}
+	return file_link_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *LiveHead) GetShape() *Shape {
@@ -3493,7 +3644,7 @@ type LiveEnd struct {
 
 func (x *LiveEnd) Reset() {
 	*x = LiveEnd{}
-	mi := &file_link_proto_msgTypes[42]
+	mi := &file_link_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3505,7 +3656,7 @@ func (x *LiveEnd) String() string {
 func (*LiveEnd) ProtoMessage() {}
 
 func (x *LiveEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[42]
+	mi := &file_link_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3518,7 +3669,7 @@ func (x *LiveEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveEnd.ProtoReflect.Descriptor instead.
 func (*LiveEnd) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{42}
+	return file_link_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *LiveEnd) GetFiles() int64 {
@@ -3569,6 +3720,7 @@ type RelayRequest struct {
 	//
 	//	*RelayRequest_Call
 	//	*RelayRequest_Control
+	//	*RelayRequest_Question
 	Message       isRelayRequest_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3576,7 +3728,7 @@ type RelayRequest struct {
 
 func (x *RelayRequest) Reset() {
 	*x = RelayRequest{}
-	mi := &file_link_proto_msgTypes[43]
+	mi := &file_link_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3588,7 +3740,7 @@ func (x *RelayRequest) String() string {
 func (*RelayRequest) ProtoMessage() {}
 
 func (x *RelayRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[43]
+	mi := &file_link_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3601,7 +3753,7 @@ func (x *RelayRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RelayRequest.ProtoReflect.Descriptor instead.
 func (*RelayRequest) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{43}
+	return file_link_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *RelayRequest) GetMessage() isRelayRequest_Message {
@@ -3629,6 +3781,15 @@ func (x *RelayRequest) GetControl() *LiveControl {
 	return nil
 }
 
+func (x *RelayRequest) GetQuestion() *RelayQuestion {
+	if x != nil {
+		if x, ok := x.Message.(*RelayRequest_Question); ok {
+			return x.Question
+		}
+	}
+	return nil
+}
+
 type isRelayRequest_Message interface {
 	isRelayRequest_Message()
 }
@@ -3641,9 +3802,69 @@ type RelayRequest_Control struct {
 	Control *LiveControl `protobuf:"bytes,2,opt,name=control,proto3,oneof"`
 }
 
+type RelayRequest_Question struct {
+	Question *RelayQuestion `protobuf:"bytes,3,opt,name=question,proto3,oneof"`
+}
+
 func (*RelayRequest_Call) isRelayRequest_Message() {}
 
 func (*RelayRequest_Control) isRelayRequest_Message() {}
+
+func (*RelayRequest_Question) isRelayRequest_Message() {}
+
+// RelayQuestion is a query for an agent, or the answer to the query with that id.
+type RelayQuestion struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The same JSON that replicas otherwise exchange through the store.
+	Json          []byte `protobuf:"bytes,2,opt,name=json,proto3" json:"json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RelayQuestion) Reset() {
+	*x = RelayQuestion{}
+	mi := &file_link_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RelayQuestion) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RelayQuestion) ProtoMessage() {}
+
+func (x *RelayQuestion) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RelayQuestion.ProtoReflect.Descriptor instead.
+func (*RelayQuestion) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{46}
+}
+
+func (x *RelayQuestion) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *RelayQuestion) GetJson() []byte {
+	if x != nil {
+		return x.Json
+	}
+	return nil
+}
 
 // RelayCall is a live call for the agent on one link.
 type RelayCall struct {
@@ -3658,7 +3879,7 @@ type RelayCall struct {
 
 func (x *RelayCall) Reset() {
 	*x = RelayCall{}
-	mi := &file_link_proto_msgTypes[44]
+	mi := &file_link_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3670,7 +3891,7 @@ func (x *RelayCall) String() string {
 func (*RelayCall) ProtoMessage() {}
 
 func (x *RelayCall) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[44]
+	mi := &file_link_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3683,7 +3904,7 @@ func (x *RelayCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RelayCall.ProtoReflect.Descriptor instead.
 func (*RelayCall) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{44}
+	return file_link_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *RelayCall) GetProvider() string {
@@ -3714,6 +3935,7 @@ type RelayResponse struct {
 	//	*RelayResponse_Replica
 	//	*RelayResponse_Reply
 	//	*RelayResponse_Lost
+	//	*RelayResponse_Answer
 	Message       isRelayResponse_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3721,7 +3943,7 @@ type RelayResponse struct {
 
 func (x *RelayResponse) Reset() {
 	*x = RelayResponse{}
-	mi := &file_link_proto_msgTypes[45]
+	mi := &file_link_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3733,7 +3955,7 @@ func (x *RelayResponse) String() string {
 func (*RelayResponse) ProtoMessage() {}
 
 func (x *RelayResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[45]
+	mi := &file_link_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3746,7 +3968,7 @@ func (x *RelayResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RelayResponse.ProtoReflect.Descriptor instead.
 func (*RelayResponse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{45}
+	return file_link_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *RelayResponse) GetMessage() isRelayResponse_Message {
@@ -3783,6 +4005,15 @@ func (x *RelayResponse) GetLost() string {
 	return ""
 }
 
+func (x *RelayResponse) GetAnswer() *RelayQuestion {
+	if x != nil {
+		if x, ok := x.Message.(*RelayResponse_Answer); ok {
+			return x.Answer
+		}
+	}
+	return nil
+}
+
 type isRelayResponse_Message interface {
 	isRelayResponse_Message()
 }
@@ -3801,11 +4032,17 @@ type RelayResponse_Lost struct {
 	Lost string `protobuf:"bytes,3,opt,name=lost,proto3,oneof"`
 }
 
+type RelayResponse_Answer struct {
+	Answer *RelayQuestion `protobuf:"bytes,4,opt,name=answer,proto3,oneof"`
+}
+
 func (*RelayResponse_Replica) isRelayResponse_Message() {}
 
 func (*RelayResponse_Reply) isRelayResponse_Message() {}
 
 func (*RelayResponse_Lost) isRelayResponse_Message() {}
+
+func (*RelayResponse_Answer) isRelayResponse_Message() {}
 
 var File_link_proto protoreflect.FileDescriptor
 
@@ -3820,14 +4057,15 @@ const file_link_proto_rawDesc = "" +
 	"\x03csr\x18\x04 \x01(\fR\x03csr\"B\n" +
 	"\x0eEnrollResponse\x12\x1a\n" +
 	"\bprovider\x18\x01 \x01(\tR\bprovider\x12\x14\n" +
-	"\x05chain\x18\x02 \x03(\fR\x05chain\"\xf6\x01\n" +
+	"\x05chain\x18\x02 \x03(\fR\x05chain\"\xa5\x02\n" +
 	"\vPullRequest\x12-\n" +
 	"\x05hello\x18\x01 \x01(\v2\x15.sluice.link.v1.HelloH\x00R\x05hello\x126\n" +
 	"\baccepted\x18\x02 \x01(\v2\x18.sluice.link.v1.AcceptedH\x00R\baccepted\x129\n" +
 	"\tsandboxes\x18\x03 \x01(\v2\x19.sluice.link.v1.SandboxesH\x00R\tsandboxes\x12:\n" +
 	"\n" +
-	"live_reply\x18\x04 \x01(\v2\x19.sluice.link.v1.LiveReplyH\x00R\tliveReplyB\t\n" +
-	"\amessage\"\xd6\x01\n" +
+	"live_reply\x18\x04 \x01(\v2\x19.sluice.link.v1.LiveReplyH\x00R\tliveReply\x12-\n" +
+	"\x05names\x18\x05 \x01(\v2\x15.sluice.link.v1.NamesH\x00R\x05namesB\t\n" +
+	"\amessage\"\xfb\x01\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x14\n" +
@@ -3839,7 +4077,15 @@ const file_link_proto_rawDesc = "" +
 	"operations\x18\x06 \x03(\tR\n" +
 	"operations\x12\x18\n" +
 	"\aoptions\x18\a \x03(\tR\aoptions\x12\x12\n" +
-	"\x04live\x18\b \x01(\bR\x04live\"@\n" +
+	"\x04live\x18\b \x01(\bR\x04live\x12#\n" +
+	"\rreports_names\x18\t \x01(\bR\freportsNames\"&\n" +
+	"\n" +
+	"WatchNames\x12\x18\n" +
+	"\aenabled\x18\x01 \x01(\bR\aenabled\"`\n" +
+	"\x05Names\x12\x14\n" +
+	"\x05names\x18\x01 \x01(\fR\x05names\x12\x1c\n" +
+	"\ttruncated\x18\x02 \x01(\bR\ttruncated\x12#\n" +
+	"\rsource_failed\x18\x03 \x01(\bR\fsourceFailed\"@\n" +
 	"\bAccepted\x12\x12\n" +
 	"\x04work\x18\x01 \x01(\tR\x04work\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\tR\vincarnation\"\x85\x01\n" +
@@ -3852,14 +4098,16 @@ const file_link_proto_rawDesc = "" +
 	"\vincarnation\x18\x02 \x01(\tR\vincarnation\x12\x16\n" +
 	"\x06source\x18\x03 \x01(\tR\x06source\x12\x14\n" +
 	"\x05state\x18\x04 \x01(\tR\x05state\x12\x12\n" +
-	"\x04user\x18\x05 \x01(\tR\x04user\"\xd9\x02\n" +
+	"\x04user\x18\x05 \x01(\tR\x04user\"\x98\x03\n" +
 	"\fPullResponse\x123\n" +
 	"\awelcome\x18\x01 \x01(\v2\x17.sluice.link.v1.WelcomeH\x00R\awelcome\x12-\n" +
 	"\x05offer\x18\x02 \x01(\v2\x15.sluice.link.v1.OfferH\x00R\x05offer\x120\n" +
 	"\x06synced\x18\x03 \x01(\v2\x16.sluice.link.v1.SyncedH\x00R\x06synced\x12-\n" +
 	"\x05query\x18\x04 \x01(\v2\x15.sluice.link.v1.QueryH\x00R\x05query\x127\n" +
 	"\tlive_call\x18\x05 \x01(\v2\x18.sluice.link.v1.LiveCallH\x00R\bliveCall\x12@\n" +
-	"\flive_control\x18\x06 \x01(\v2\x1b.sluice.link.v1.LiveControlH\x00R\vliveControlB\t\n" +
+	"\flive_control\x18\x06 \x01(\v2\x1b.sluice.link.v1.LiveControlH\x00R\vliveControl\x12=\n" +
+	"\vwatch_names\x18\a \x01(\v2\x1a.sluice.link.v1.WatchNamesH\x00R\n" +
+	"watchNamesB\t\n" +
 	"\amessage\"?\n" +
 	"\aWelcome\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x18\n" +
@@ -4098,19 +4346,24 @@ const file_link_proto_rawDesc = "" +
 	"\x06sha256\x18\x03 \x01(\tR\x06sha256\x12#\n" +
 	"\rskipped_total\x18\x04 \x01(\x03R\fskippedTotal\x12\x1a\n" +
 	"\bresolved\x18\x05 \x01(\fR\bresolved\x12+\n" +
-	"\x05error\x18\x06 \x01(\v2\x15.sluice.link.v1.ErrorR\x05error\"\x83\x01\n" +
+	"\x05error\x18\x06 \x01(\v2\x15.sluice.link.v1.ErrorR\x05error\"\xc0\x01\n" +
 	"\fRelayRequest\x12/\n" +
 	"\x04call\x18\x01 \x01(\v2\x19.sluice.link.v1.RelayCallH\x00R\x04call\x127\n" +
-	"\acontrol\x18\x02 \x01(\v2\x1b.sluice.link.v1.LiveControlH\x00R\acontrolB\t\n" +
-	"\amessage\"i\n" +
+	"\acontrol\x18\x02 \x01(\v2\x1b.sluice.link.v1.LiveControlH\x00R\acontrol\x12;\n" +
+	"\bquestion\x18\x03 \x01(\v2\x1d.sluice.link.v1.RelayQuestionH\x00R\bquestionB\t\n" +
+	"\amessage\"3\n" +
+	"\rRelayQuestion\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04json\x18\x02 \x01(\fR\x04json\"i\n" +
 	"\tRelayCall\x12\x1a\n" +
 	"\bprovider\x18\x01 \x01(\tR\bprovider\x12\x12\n" +
 	"\x04link\x18\x02 \x01(\tR\x04link\x12,\n" +
-	"\x04call\x18\x03 \x01(\v2\x18.sluice.link.v1.LiveCallR\x04call\"\x7f\n" +
+	"\x04call\x18\x03 \x01(\v2\x18.sluice.link.v1.LiveCallR\x04call\"\xb8\x01\n" +
 	"\rRelayResponse\x12\x1a\n" +
 	"\areplica\x18\x01 \x01(\tH\x00R\areplica\x121\n" +
 	"\x05reply\x18\x02 \x01(\v2\x19.sluice.link.v1.LiveReplyH\x00R\x05reply\x12\x14\n" +
-	"\x04lost\x18\x03 \x01(\tH\x00R\x04lostB\t\n" +
+	"\x04lost\x18\x03 \x01(\tH\x00R\x04lost\x127\n" +
+	"\x06answer\x18\x04 \x01(\v2\x1d.sluice.link.v1.RelayQuestionH\x00R\x06answerB\t\n" +
 	"\amessage*D\n" +
 	"\x05Input\x12\x15\n" +
 	"\x11INPUT_UNSPECIFIED\x10\x00\x12\x11\n" +
@@ -4137,127 +4390,134 @@ func file_link_proto_rawDescGZIP() []byte {
 }
 
 var file_link_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_link_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
+var file_link_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
 var file_link_proto_goTypes = []any{
 	(Input)(0),                    // 0: sluice.link.v1.Input
 	(*EnrollRequest)(nil),         // 1: sluice.link.v1.EnrollRequest
 	(*EnrollResponse)(nil),        // 2: sluice.link.v1.EnrollResponse
 	(*PullRequest)(nil),           // 3: sluice.link.v1.PullRequest
 	(*Hello)(nil),                 // 4: sluice.link.v1.Hello
-	(*Accepted)(nil),              // 5: sluice.link.v1.Accepted
-	(*Sandboxes)(nil),             // 6: sluice.link.v1.Sandboxes
-	(*Sandbox)(nil),               // 7: sluice.link.v1.Sandbox
-	(*PullResponse)(nil),          // 8: sluice.link.v1.PullResponse
-	(*Welcome)(nil),               // 9: sluice.link.v1.Welcome
-	(*Offer)(nil),                 // 10: sluice.link.v1.Offer
-	(*Synced)(nil),                // 11: sluice.link.v1.Synced
-	(*Query)(nil),                 // 12: sluice.link.v1.Query
-	(*CopyWork)(nil),              // 13: sluice.link.v1.CopyWork
-	(*Condition)(nil),             // 14: sluice.link.v1.Condition
-	(*ReadOptions)(nil),           // 15: sluice.link.v1.ReadOptions
-	(*Search)(nil),                // 16: sluice.link.v1.Search
-	(*Sync)(nil),                  // 17: sluice.link.v1.Sync
-	(*Command)(nil),               // 18: sluice.link.v1.Command
-	(*TerminalSize)(nil),          // 19: sluice.link.v1.TerminalSize
-	(*Exit)(nil),                  // 20: sluice.link.v1.Exit
-	(*Shape)(nil),                 // 21: sluice.link.v1.Shape
-	(*Selection)(nil),             // 22: sluice.link.v1.Selection
-	(*Placement)(nil),             // 23: sluice.link.v1.Placement
-	(*Owner)(nil),                 // 24: sluice.link.v1.Owner
-	(*Seal)(nil),                  // 25: sluice.link.v1.Seal
-	(*Blob)(nil),                  // 26: sluice.link.v1.Blob
-	(*ReadRequest)(nil),           // 27: sluice.link.v1.ReadRequest
-	(*ReadResponse)(nil),          // 28: sluice.link.v1.ReadResponse
-	(*BeginRead)(nil),             // 29: sluice.link.v1.BeginRead
-	(*WriteRequest)(nil),          // 30: sluice.link.v1.WriteRequest
-	(*BeginWrite)(nil),            // 31: sluice.link.v1.BeginWrite
-	(*EndWrite)(nil),              // 32: sluice.link.v1.EndWrite
-	(*WriteResponse)(nil),         // 33: sluice.link.v1.WriteResponse
-	(*ReportRequest)(nil),         // 34: sluice.link.v1.ReportRequest
-	(*ReportResponse)(nil),        // 35: sluice.link.v1.ReportResponse
-	(*Skip)(nil),                  // 36: sluice.link.v1.Skip
-	(*Error)(nil),                 // 37: sluice.link.v1.Error
-	(*LiveCall)(nil),              // 38: sluice.link.v1.LiveCall
-	(*LiveTarget)(nil),            // 39: sluice.link.v1.LiveTarget
-	(*LiveControl)(nil),           // 40: sluice.link.v1.LiveControl
-	(*LiveReply)(nil),             // 41: sluice.link.v1.LiveReply
-	(*LiveHead)(nil),              // 42: sluice.link.v1.LiveHead
-	(*LiveEnd)(nil),               // 43: sluice.link.v1.LiveEnd
-	(*RelayRequest)(nil),          // 44: sluice.link.v1.RelayRequest
-	(*RelayCall)(nil),             // 45: sluice.link.v1.RelayCall
-	(*RelayResponse)(nil),         // 46: sluice.link.v1.RelayResponse
-	(*timestamppb.Timestamp)(nil), // 47: google.protobuf.Timestamp
+	(*WatchNames)(nil),            // 5: sluice.link.v1.WatchNames
+	(*Names)(nil),                 // 6: sluice.link.v1.Names
+	(*Accepted)(nil),              // 7: sluice.link.v1.Accepted
+	(*Sandboxes)(nil),             // 8: sluice.link.v1.Sandboxes
+	(*Sandbox)(nil),               // 9: sluice.link.v1.Sandbox
+	(*PullResponse)(nil),          // 10: sluice.link.v1.PullResponse
+	(*Welcome)(nil),               // 11: sluice.link.v1.Welcome
+	(*Offer)(nil),                 // 12: sluice.link.v1.Offer
+	(*Synced)(nil),                // 13: sluice.link.v1.Synced
+	(*Query)(nil),                 // 14: sluice.link.v1.Query
+	(*CopyWork)(nil),              // 15: sluice.link.v1.CopyWork
+	(*Condition)(nil),             // 16: sluice.link.v1.Condition
+	(*ReadOptions)(nil),           // 17: sluice.link.v1.ReadOptions
+	(*Search)(nil),                // 18: sluice.link.v1.Search
+	(*Sync)(nil),                  // 19: sluice.link.v1.Sync
+	(*Command)(nil),               // 20: sluice.link.v1.Command
+	(*TerminalSize)(nil),          // 21: sluice.link.v1.TerminalSize
+	(*Exit)(nil),                  // 22: sluice.link.v1.Exit
+	(*Shape)(nil),                 // 23: sluice.link.v1.Shape
+	(*Selection)(nil),             // 24: sluice.link.v1.Selection
+	(*Placement)(nil),             // 25: sluice.link.v1.Placement
+	(*Owner)(nil),                 // 26: sluice.link.v1.Owner
+	(*Seal)(nil),                  // 27: sluice.link.v1.Seal
+	(*Blob)(nil),                  // 28: sluice.link.v1.Blob
+	(*ReadRequest)(nil),           // 29: sluice.link.v1.ReadRequest
+	(*ReadResponse)(nil),          // 30: sluice.link.v1.ReadResponse
+	(*BeginRead)(nil),             // 31: sluice.link.v1.BeginRead
+	(*WriteRequest)(nil),          // 32: sluice.link.v1.WriteRequest
+	(*BeginWrite)(nil),            // 33: sluice.link.v1.BeginWrite
+	(*EndWrite)(nil),              // 34: sluice.link.v1.EndWrite
+	(*WriteResponse)(nil),         // 35: sluice.link.v1.WriteResponse
+	(*ReportRequest)(nil),         // 36: sluice.link.v1.ReportRequest
+	(*ReportResponse)(nil),        // 37: sluice.link.v1.ReportResponse
+	(*Skip)(nil),                  // 38: sluice.link.v1.Skip
+	(*Error)(nil),                 // 39: sluice.link.v1.Error
+	(*LiveCall)(nil),              // 40: sluice.link.v1.LiveCall
+	(*LiveTarget)(nil),            // 41: sluice.link.v1.LiveTarget
+	(*LiveControl)(nil),           // 42: sluice.link.v1.LiveControl
+	(*LiveReply)(nil),             // 43: sluice.link.v1.LiveReply
+	(*LiveHead)(nil),              // 44: sluice.link.v1.LiveHead
+	(*LiveEnd)(nil),               // 45: sluice.link.v1.LiveEnd
+	(*RelayRequest)(nil),          // 46: sluice.link.v1.RelayRequest
+	(*RelayQuestion)(nil),         // 47: sluice.link.v1.RelayQuestion
+	(*RelayCall)(nil),             // 48: sluice.link.v1.RelayCall
+	(*RelayResponse)(nil),         // 49: sluice.link.v1.RelayResponse
+	(*timestamppb.Timestamp)(nil), // 50: google.protobuf.Timestamp
 }
 var file_link_proto_depIdxs = []int32{
 	4,  // 0: sluice.link.v1.PullRequest.hello:type_name -> sluice.link.v1.Hello
-	5,  // 1: sluice.link.v1.PullRequest.accepted:type_name -> sluice.link.v1.Accepted
-	6,  // 2: sluice.link.v1.PullRequest.sandboxes:type_name -> sluice.link.v1.Sandboxes
-	41, // 3: sluice.link.v1.PullRequest.live_reply:type_name -> sluice.link.v1.LiveReply
-	7,  // 4: sluice.link.v1.Sandboxes.sandboxes:type_name -> sluice.link.v1.Sandbox
-	37, // 5: sluice.link.v1.Sandboxes.error:type_name -> sluice.link.v1.Error
-	9,  // 6: sluice.link.v1.PullResponse.welcome:type_name -> sluice.link.v1.Welcome
-	10, // 7: sluice.link.v1.PullResponse.offer:type_name -> sluice.link.v1.Offer
-	11, // 8: sluice.link.v1.PullResponse.synced:type_name -> sluice.link.v1.Synced
-	12, // 9: sluice.link.v1.PullResponse.query:type_name -> sluice.link.v1.Query
-	38, // 10: sluice.link.v1.PullResponse.live_call:type_name -> sluice.link.v1.LiveCall
-	40, // 11: sluice.link.v1.PullResponse.live_control:type_name -> sluice.link.v1.LiveControl
-	13, // 12: sluice.link.v1.Offer.work:type_name -> sluice.link.v1.CopyWork
-	0,  // 13: sluice.link.v1.Offer.input:type_name -> sluice.link.v1.Input
-	26, // 14: sluice.link.v1.Offer.inline:type_name -> sluice.link.v1.Blob
-	47, // 15: sluice.link.v1.CopyWork.expires:type_name -> google.protobuf.Timestamp
-	21, // 16: sluice.link.v1.CopyWork.shape:type_name -> sluice.link.v1.Shape
-	22, // 17: sluice.link.v1.CopyWork.selection:type_name -> sluice.link.v1.Selection
-	23, // 18: sluice.link.v1.CopyWork.placement:type_name -> sluice.link.v1.Placement
-	18, // 19: sluice.link.v1.CopyWork.command:type_name -> sluice.link.v1.Command
-	17, // 20: sluice.link.v1.CopyWork.sync:type_name -> sluice.link.v1.Sync
-	14, // 21: sluice.link.v1.CopyWork.condition:type_name -> sluice.link.v1.Condition
-	15, // 22: sluice.link.v1.CopyWork.read:type_name -> sluice.link.v1.ReadOptions
-	16, // 23: sluice.link.v1.CopyWork.search:type_name -> sluice.link.v1.Search
-	19, // 24: sluice.link.v1.Command.terminal:type_name -> sluice.link.v1.TerminalSize
-	47, // 25: sluice.link.v1.Shape.mtime:type_name -> google.protobuf.Timestamp
-	24, // 26: sluice.link.v1.Placement.owner:type_name -> sluice.link.v1.Owner
-	25, // 27: sluice.link.v1.Blob.seal:type_name -> sluice.link.v1.Seal
-	21, // 28: sluice.link.v1.Blob.shape:type_name -> sluice.link.v1.Shape
-	29, // 29: sluice.link.v1.ReadResponse.begin:type_name -> sluice.link.v1.BeginRead
-	25, // 30: sluice.link.v1.ReadResponse.end:type_name -> sluice.link.v1.Seal
-	21, // 31: sluice.link.v1.BeginRead.shape:type_name -> sluice.link.v1.Shape
-	31, // 32: sluice.link.v1.WriteRequest.begin:type_name -> sluice.link.v1.BeginWrite
-	32, // 33: sluice.link.v1.WriteRequest.end:type_name -> sluice.link.v1.EndWrite
-	21, // 34: sluice.link.v1.BeginWrite.shape:type_name -> sluice.link.v1.Shape
-	25, // 35: sluice.link.v1.EndWrite.seal:type_name -> sluice.link.v1.Seal
-	36, // 36: sluice.link.v1.ReportRequest.skipped:type_name -> sluice.link.v1.Skip
-	37, // 37: sluice.link.v1.ReportRequest.error:type_name -> sluice.link.v1.Error
-	26, // 38: sluice.link.v1.ReportRequest.output:type_name -> sluice.link.v1.Blob
-	20, // 39: sluice.link.v1.ReportRequest.exit:type_name -> sluice.link.v1.Exit
-	13, // 40: sluice.link.v1.LiveCall.work:type_name -> sluice.link.v1.CopyWork
-	39, // 41: sluice.link.v1.LiveCall.target:type_name -> sluice.link.v1.LiveTarget
-	19, // 42: sluice.link.v1.LiveControl.resize:type_name -> sluice.link.v1.TerminalSize
-	42, // 43: sluice.link.v1.LiveReply.head:type_name -> sluice.link.v1.LiveHead
-	43, // 44: sluice.link.v1.LiveReply.end:type_name -> sluice.link.v1.LiveEnd
-	36, // 45: sluice.link.v1.LiveReply.skipped:type_name -> sluice.link.v1.Skip
-	21, // 46: sluice.link.v1.LiveHead.shape:type_name -> sluice.link.v1.Shape
-	37, // 47: sluice.link.v1.LiveEnd.error:type_name -> sluice.link.v1.Error
-	45, // 48: sluice.link.v1.RelayRequest.call:type_name -> sluice.link.v1.RelayCall
-	40, // 49: sluice.link.v1.RelayRequest.control:type_name -> sluice.link.v1.LiveControl
-	38, // 50: sluice.link.v1.RelayCall.call:type_name -> sluice.link.v1.LiveCall
-	41, // 51: sluice.link.v1.RelayResponse.reply:type_name -> sluice.link.v1.LiveReply
-	1,  // 52: sluice.link.v1.LinkService.Enroll:input_type -> sluice.link.v1.EnrollRequest
-	3,  // 53: sluice.link.v1.LinkService.Pull:input_type -> sluice.link.v1.PullRequest
-	27, // 54: sluice.link.v1.LinkService.Read:input_type -> sluice.link.v1.ReadRequest
-	30, // 55: sluice.link.v1.LinkService.Write:input_type -> sluice.link.v1.WriteRequest
-	34, // 56: sluice.link.v1.LinkService.Report:input_type -> sluice.link.v1.ReportRequest
-	44, // 57: sluice.link.v1.LinkService.Relay:input_type -> sluice.link.v1.RelayRequest
-	2,  // 58: sluice.link.v1.LinkService.Enroll:output_type -> sluice.link.v1.EnrollResponse
-	8,  // 59: sluice.link.v1.LinkService.Pull:output_type -> sluice.link.v1.PullResponse
-	28, // 60: sluice.link.v1.LinkService.Read:output_type -> sluice.link.v1.ReadResponse
-	33, // 61: sluice.link.v1.LinkService.Write:output_type -> sluice.link.v1.WriteResponse
-	35, // 62: sluice.link.v1.LinkService.Report:output_type -> sluice.link.v1.ReportResponse
-	46, // 63: sluice.link.v1.LinkService.Relay:output_type -> sluice.link.v1.RelayResponse
-	58, // [58:64] is the sub-list for method output_type
-	52, // [52:58] is the sub-list for method input_type
-	52, // [52:52] is the sub-list for extension type_name
-	52, // [52:52] is the sub-list for extension extendee
-	0,  // [0:52] is the sub-list for field type_name
+	7,  // 1: sluice.link.v1.PullRequest.accepted:type_name -> sluice.link.v1.Accepted
+	8,  // 2: sluice.link.v1.PullRequest.sandboxes:type_name -> sluice.link.v1.Sandboxes
+	43, // 3: sluice.link.v1.PullRequest.live_reply:type_name -> sluice.link.v1.LiveReply
+	6,  // 4: sluice.link.v1.PullRequest.names:type_name -> sluice.link.v1.Names
+	9,  // 5: sluice.link.v1.Sandboxes.sandboxes:type_name -> sluice.link.v1.Sandbox
+	39, // 6: sluice.link.v1.Sandboxes.error:type_name -> sluice.link.v1.Error
+	11, // 7: sluice.link.v1.PullResponse.welcome:type_name -> sluice.link.v1.Welcome
+	12, // 8: sluice.link.v1.PullResponse.offer:type_name -> sluice.link.v1.Offer
+	13, // 9: sluice.link.v1.PullResponse.synced:type_name -> sluice.link.v1.Synced
+	14, // 10: sluice.link.v1.PullResponse.query:type_name -> sluice.link.v1.Query
+	40, // 11: sluice.link.v1.PullResponse.live_call:type_name -> sluice.link.v1.LiveCall
+	42, // 12: sluice.link.v1.PullResponse.live_control:type_name -> sluice.link.v1.LiveControl
+	5,  // 13: sluice.link.v1.PullResponse.watch_names:type_name -> sluice.link.v1.WatchNames
+	15, // 14: sluice.link.v1.Offer.work:type_name -> sluice.link.v1.CopyWork
+	0,  // 15: sluice.link.v1.Offer.input:type_name -> sluice.link.v1.Input
+	28, // 16: sluice.link.v1.Offer.inline:type_name -> sluice.link.v1.Blob
+	50, // 17: sluice.link.v1.CopyWork.expires:type_name -> google.protobuf.Timestamp
+	23, // 18: sluice.link.v1.CopyWork.shape:type_name -> sluice.link.v1.Shape
+	24, // 19: sluice.link.v1.CopyWork.selection:type_name -> sluice.link.v1.Selection
+	25, // 20: sluice.link.v1.CopyWork.placement:type_name -> sluice.link.v1.Placement
+	20, // 21: sluice.link.v1.CopyWork.command:type_name -> sluice.link.v1.Command
+	19, // 22: sluice.link.v1.CopyWork.sync:type_name -> sluice.link.v1.Sync
+	16, // 23: sluice.link.v1.CopyWork.condition:type_name -> sluice.link.v1.Condition
+	17, // 24: sluice.link.v1.CopyWork.read:type_name -> sluice.link.v1.ReadOptions
+	18, // 25: sluice.link.v1.CopyWork.search:type_name -> sluice.link.v1.Search
+	21, // 26: sluice.link.v1.Command.terminal:type_name -> sluice.link.v1.TerminalSize
+	50, // 27: sluice.link.v1.Shape.mtime:type_name -> google.protobuf.Timestamp
+	26, // 28: sluice.link.v1.Placement.owner:type_name -> sluice.link.v1.Owner
+	27, // 29: sluice.link.v1.Blob.seal:type_name -> sluice.link.v1.Seal
+	23, // 30: sluice.link.v1.Blob.shape:type_name -> sluice.link.v1.Shape
+	31, // 31: sluice.link.v1.ReadResponse.begin:type_name -> sluice.link.v1.BeginRead
+	27, // 32: sluice.link.v1.ReadResponse.end:type_name -> sluice.link.v1.Seal
+	23, // 33: sluice.link.v1.BeginRead.shape:type_name -> sluice.link.v1.Shape
+	33, // 34: sluice.link.v1.WriteRequest.begin:type_name -> sluice.link.v1.BeginWrite
+	34, // 35: sluice.link.v1.WriteRequest.end:type_name -> sluice.link.v1.EndWrite
+	23, // 36: sluice.link.v1.BeginWrite.shape:type_name -> sluice.link.v1.Shape
+	27, // 37: sluice.link.v1.EndWrite.seal:type_name -> sluice.link.v1.Seal
+	38, // 38: sluice.link.v1.ReportRequest.skipped:type_name -> sluice.link.v1.Skip
+	39, // 39: sluice.link.v1.ReportRequest.error:type_name -> sluice.link.v1.Error
+	28, // 40: sluice.link.v1.ReportRequest.output:type_name -> sluice.link.v1.Blob
+	22, // 41: sluice.link.v1.ReportRequest.exit:type_name -> sluice.link.v1.Exit
+	15, // 42: sluice.link.v1.LiveCall.work:type_name -> sluice.link.v1.CopyWork
+	41, // 43: sluice.link.v1.LiveCall.target:type_name -> sluice.link.v1.LiveTarget
+	21, // 44: sluice.link.v1.LiveControl.resize:type_name -> sluice.link.v1.TerminalSize
+	44, // 45: sluice.link.v1.LiveReply.head:type_name -> sluice.link.v1.LiveHead
+	45, // 46: sluice.link.v1.LiveReply.end:type_name -> sluice.link.v1.LiveEnd
+	38, // 47: sluice.link.v1.LiveReply.skipped:type_name -> sluice.link.v1.Skip
+	23, // 48: sluice.link.v1.LiveHead.shape:type_name -> sluice.link.v1.Shape
+	39, // 49: sluice.link.v1.LiveEnd.error:type_name -> sluice.link.v1.Error
+	48, // 50: sluice.link.v1.RelayRequest.call:type_name -> sluice.link.v1.RelayCall
+	42, // 51: sluice.link.v1.RelayRequest.control:type_name -> sluice.link.v1.LiveControl
+	47, // 52: sluice.link.v1.RelayRequest.question:type_name -> sluice.link.v1.RelayQuestion
+	40, // 53: sluice.link.v1.RelayCall.call:type_name -> sluice.link.v1.LiveCall
+	43, // 54: sluice.link.v1.RelayResponse.reply:type_name -> sluice.link.v1.LiveReply
+	47, // 55: sluice.link.v1.RelayResponse.answer:type_name -> sluice.link.v1.RelayQuestion
+	1,  // 56: sluice.link.v1.LinkService.Enroll:input_type -> sluice.link.v1.EnrollRequest
+	3,  // 57: sluice.link.v1.LinkService.Pull:input_type -> sluice.link.v1.PullRequest
+	29, // 58: sluice.link.v1.LinkService.Read:input_type -> sluice.link.v1.ReadRequest
+	32, // 59: sluice.link.v1.LinkService.Write:input_type -> sluice.link.v1.WriteRequest
+	36, // 60: sluice.link.v1.LinkService.Report:input_type -> sluice.link.v1.ReportRequest
+	46, // 61: sluice.link.v1.LinkService.Relay:input_type -> sluice.link.v1.RelayRequest
+	2,  // 62: sluice.link.v1.LinkService.Enroll:output_type -> sluice.link.v1.EnrollResponse
+	10, // 63: sluice.link.v1.LinkService.Pull:output_type -> sluice.link.v1.PullResponse
+	30, // 64: sluice.link.v1.LinkService.Read:output_type -> sluice.link.v1.ReadResponse
+	35, // 65: sluice.link.v1.LinkService.Write:output_type -> sluice.link.v1.WriteResponse
+	37, // 66: sluice.link.v1.LinkService.Report:output_type -> sluice.link.v1.ReportResponse
+	49, // 67: sluice.link.v1.LinkService.Relay:output_type -> sluice.link.v1.RelayResponse
+	62, // [62:68] is the sub-list for method output_type
+	56, // [56:62] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_link_proto_init() }
@@ -4270,34 +4530,38 @@ func file_link_proto_init() {
 		(*PullRequest_Accepted)(nil),
 		(*PullRequest_Sandboxes)(nil),
 		(*PullRequest_LiveReply)(nil),
+		(*PullRequest_Names)(nil),
 	}
-	file_link_proto_msgTypes[7].OneofWrappers = []any{
+	file_link_proto_msgTypes[9].OneofWrappers = []any{
 		(*PullResponse_Welcome)(nil),
 		(*PullResponse_Offer)(nil),
 		(*PullResponse_Synced)(nil),
 		(*PullResponse_Query)(nil),
 		(*PullResponse_LiveCall)(nil),
 		(*PullResponse_LiveControl)(nil),
+		(*PullResponse_WatchNames)(nil),
 	}
-	file_link_proto_msgTypes[20].OneofWrappers = []any{}
-	file_link_proto_msgTypes[27].OneofWrappers = []any{
+	file_link_proto_msgTypes[22].OneofWrappers = []any{}
+	file_link_proto_msgTypes[29].OneofWrappers = []any{
 		(*ReadResponse_Data)(nil),
 		(*ReadResponse_Begin)(nil),
 		(*ReadResponse_End)(nil),
 	}
-	file_link_proto_msgTypes[29].OneofWrappers = []any{
+	file_link_proto_msgTypes[31].OneofWrappers = []any{
 		(*WriteRequest_Data)(nil),
 		(*WriteRequest_Begin)(nil),
 		(*WriteRequest_End)(nil),
 	}
-	file_link_proto_msgTypes[43].OneofWrappers = []any{
+	file_link_proto_msgTypes[45].OneofWrappers = []any{
 		(*RelayRequest_Call)(nil),
 		(*RelayRequest_Control)(nil),
+		(*RelayRequest_Question)(nil),
 	}
-	file_link_proto_msgTypes[45].OneofWrappers = []any{
+	file_link_proto_msgTypes[48].OneofWrappers = []any{
 		(*RelayResponse_Replica)(nil),
 		(*RelayResponse_Reply)(nil),
 		(*RelayResponse_Lost)(nil),
+		(*RelayResponse_Answer)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -4305,7 +4569,7 @@ func file_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_link_proto_rawDesc), len(file_link_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   46,
+			NumMessages:   49,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1,0 +1,73 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"slices"
+)
+
+// A hint says that a provider has reported a sandbox of some name. It may be out of date. The hints of a provider that
+// has left its pool stay until the provider reports again or is removed, and no lookup finds them.
+
+// HintedProviders returns the providers of a pool that have reported a sandbox of this name.
+func (s *Store) HintedProviders(ctx context.Context, pool, sandbox string) ([]Provider, error) {
+	// The concatenation keeps the planner from using the index of pools, and so from visiting all of a pool's providers.
+	return all[Provider](ctx, s, `SELECT record FROM hints JOIN providers ON providers.id = hints.provider
+		WHERE hints.sandbox = ? AND providers.pool || '' = ? ORDER BY hints.provider`, sandbox, pool)
+}
+
+// SetHints makes a provider's hints those of the given sandboxes, and returns how many it has added or dropped. It
+// writes only the differences, in short transactions that do not hold up other writers.
+func (s *Store) SetHints(ctx context.Context, provider string, sandboxes []string) (changed int, err error) {
+	stored, err := column[string](ctx, s, `SELECT sandbox FROM hints WHERE provider = ?`, provider)
+	if err != nil {
+		return 0, err
+	}
+	// Dropping comes first, so that a provider stays within its limit even if its link ends in between.
+	dropped := difference(stored, sandboxes)
+	if err := s.changeHints(ctx, provider, dropped, `DELETE FROM hints WHERE sandbox = ? AND provider = ?`); err != nil {
+		return 0, err
+	}
+	added := difference(sandboxes, stored)
+	err = s.changeHints(ctx, provider, added, `INSERT INTO hints (sandbox, provider) VALUES (?, ?) ON CONFLICT DO NOTHING`)
+	return len(dropped) + len(added), err
+}
+
+// difference returns the names that are in all and not in except.
+func difference(all, except []string) []string {
+	excepted := make(map[string]bool, len(except))
+	for _, name := range except {
+		excepted[name] = true
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(name string) bool { return excepted[name] })
+}
+
+// changeHints runs a statement for each of the sandboxes.
+func (s *Store) changeHints(ctx context.Context, provider string, sandboxes []string, statement string) error {
+	const batchSize = 250
+	for batch := range slices.Chunk(sandboxes, batchSize) {
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
+		err := s.transact(ctx, func(ctx context.Context, tx transaction) error {
+			// The lock on the provider's row keeps a removal from leaving hints behind.
+			_, err := one[Provider](ctx, tx, selectProvider+tx.forUpdate(), provider)
+			if errors.Is(err, ErrNotFound) {
+				return ErrUnchanged
+			}
+			if err != nil {
+				return err
+			}
+			for _, sandbox := range batch {
+				if err := tx.exec(ctx, statement, sandbox, provider); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
