@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"time"
 
 	"example.com/sluice/hub/internal/ca"
 	"example.com/sluice/hub/internal/spool"
@@ -119,13 +120,32 @@ func (c Config) adoptCredentials(ctx context.Context, in bootstrapFiles) error {
 	case in.joinToken.Secret == "":
 		return nil
 	}
+	return adoptJoinToken(ctx, db, in, root.NotAfter)
+}
+
+func adoptJoinToken(ctx context.Context, db *store.Store, in bootstrapFiles, expires time.Time) error {
+	if in.pool != "" {
+		err := db.AddPool(ctx, in.pool)
+		if errors.Is(err, store.ErrNameTaken) {
+			return config.Invalid("join.pool", "a provider is named %s, so no pool can be", in.pool)
+		}
+		if err != nil {
+			return err
+		}
+	}
 	token, err := db.Tokens().Adopt(ctx, store.Token{
-		Credential: store.Credential{Created: db.Now(), Expires: root.NotAfter},
+		Credential: store.Credential{Created: db.Now(), Expires: expires},
 		Uses:       math.MaxInt32,
 		Ephemeral:  true,
+		Pool:       in.pool,
 	}, in.joinToken.Secret)
-	if err == nil && !token.Hash.Matches(in.joinToken.Secret) {
+	switch {
+	case err != nil:
+		return err
+	case !token.Hash.Matches(in.joinToken.Secret):
 		return config.Invalid("join.token", "the hub has another token with the id %s; give the new token a new id", token.ID)
+	case token.Pool != in.pool:
+		return config.Invalid("join.pool", "the token is for the pool %q, and another pool needs a new token", token.Pool)
 	}
-	return err
+	return nil
 }

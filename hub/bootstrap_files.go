@@ -83,7 +83,7 @@ func (in *bootstrapFiles) parseJoinToken(text string) (err error) {
 	if err != nil || !joinSecretForm.MatchString(in.joinToken.Secret.Reveal()) {
 		return config.Invalid("join.token", "it is not sluice_join_ID_SECRET.ROOT.ADDRESS, where %s", formOfSecrets)
 	}
-	if err := copywork.CheckLabel("pool", in.pool); in.pool != "" && err != nil {
+	if err := copywork.CheckLabel("pool name", in.pool); in.pool != "" && err != nil {
 		return config.Invalid("join.pool", "%v", err)
 	}
 	return nil
