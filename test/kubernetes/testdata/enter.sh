@@ -4,6 +4,9 @@ set -e
 # Volumes and images lie on a real disk, as they do on a node.
 mkdir "$SLUICE_TEST_SCRATCH/var-lib"
 mount --bind "$SLUICE_TEST_SCRATCH/var-lib" /var/lib
+# The hostile trees make hard links from temporary files into volumes, which works only within one mount.
+export TMPDIR=/var/lib/tmp
+mkdir -m 1777 $TMPDIR
 for dir in /run /var/log /opt /usr/libexec /dev/shm; do
 	[ ! -d $dir ] || mount -t tmpfs -o mode=755 tmpfs $dir
 done
