@@ -3,6 +3,7 @@
 package containers
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -36,6 +37,8 @@ type engine struct {
 	// or for rootless Podman one less than its id 1.
 	flags    []string
 	uid, gid uint32
+	// config is dockerd's daemon.json, if it has one.
+	config string
 
 	once   sync.Once
 	daemon *exec.Cmd
@@ -45,10 +48,7 @@ const rootlessUser = 64003
 
 // The engines that tests share. Each starts when it is first needed.
 var (
-	docker = &engine{
-		name:  "docker",
-		flags: []string{"--add-runtime", "runsc=runsc", "--add-runtime", "sandboxed=/run/sandboxed"},
-	}
+	docker   = &engine{name: "docker", config: dockerRuntimes()}
 	remapped = &engine{name: "docker-userns", flags: []string{"--userns-remap", "remap"}, uid: 200000, gid: 300000}
 	podman   = &engine{name: "podman", podman: true}
 	rootless = &engine{name: "podman-rootless", podman: true, rootless: true, uid: 399999, gid: 499999}
@@ -134,7 +134,10 @@ func (e *engine) ready(t *testing.T) *engine {
 func (e *engine) start(t *testing.T) {
 	t.Helper()
 	if e.daemon = e.command("system", "service", "--time", "0", "unix://"+e.socket()); !e.podman {
+		testkit.WriteFile(t, e.dir()+"/daemon.json", cmp.Or(e.config, "{}"))
 		e.daemon = rig.Command("dockerd", nil, append([]string{
+			"--config-file",
+			e.dir() + "/daemon.json",
 			"--iptables=false",
 			"--ip6tables=false",
 			"--ip-forward=false",

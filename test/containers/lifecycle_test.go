@@ -5,7 +5,6 @@ package containers
 import (
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -203,22 +202,4 @@ func TestAChangeInMidCopyRedirectsNothing(t *testing.T) {
 			b = next
 		}
 	}, docker, podman)
-}
-
-func TestARuntimeThatHidesItsFiles(t *testing.T) {
-	t.Parallel()
-	e := docker.ready(t)
-	runsc := testkit.NeedProgram(t, "runsc")
-	testkit.Must(t,
-		os.WriteFile("/run/sandboxed", []byte("#!/bin/sh\nexec "+runsc+` --ignore-cgroups --network=none "$@"`), 0o755))
-	// Under its usual name it is known at once, and under any other by its root.
-	s := serve(t, e.source(true, "/outputs"))
-	renamed := e.run(t, "--runtime sandboxed -v /outputs")
-	// gVisor makes this cgroup itself where it has the controllers that it wants.
-	testkit.WriteFile(t, "/sys/fs/cgroup/"+renamed.id+"/cgroup.procs", strconv.Itoa(renamed.pid()))
-	for _, b := range []*box{e.create(t, "--runtime runsc -v /outputs"), renamed} {
-		for _, args := range [][]string{{"collect", b.name, "out"}, {"ls", b.at("/")}, {"cp", "file", b.at("/")}} {
-			s.Sluice(args...).Fails(1, copywork.Unsupported, `type "dir"`)
-		}
-	}
 }

@@ -25,13 +25,18 @@ func (c *Container) switchToGofer() (err error) {
 // openGoferMount is the [mountOpener] of a container that runs under gVisor.
 func (c *Container) openGoferMount(ctx context.Context, m declaredMount) (*guestfs.Dir, error) {
 	if why, remedy := gvisor.WhyPrivate(m.Mount, c.GVisor.Flags, c.req.Info.Annotations, true); why != "" {
-		return nil, errBoundary(m.path, why).WithRemedy(remedy)
+		return nil, errPrivate(m, why, remedy)
 	}
 	dir, err := c.openRunningMount(ctx, m)
 	if dir == nil && err == nil {
-		return nil, errBoundary(m.path, "is a mount that gVisor does not take from the host").WithRemedy(plainMountRemedy)
+		return nil, errPrivate(m, "is a mount that gVisor does not take from the host", plainMountRemedy)
 	}
 	return dir, err
+}
+
+// errPrivate does not have the code mount_boundary, which `sluice collect` would report as a skip and then succeed.
+func errPrivate(m declaredMount, why, remedy string) error {
+	return copywork.Errorf(copywork.Unsupported, "%s %s", m.path, why).WithRemedy(remedy)
 }
 
 // hideRoot takes the root filesystem out of the work's reach, once the mounts have been found through it.
@@ -64,7 +69,7 @@ func (c *Container) checkSharedWhileStopped(m declaredMount) error {
 		return nil
 	}
 	if why, remedy := gvisor.WhyPrivate(m.Mount, info.RuntimeFlags, info.Annotations, false); why != "" {
-		return errBoundary(m.path, why).WithRemedy(remedy)
+		return errPrivate(m, why, remedy)
 	}
 	if info.RuntimeFlags == nil {
 		return c.errNotRunning(m.path, "is a mount of which the agent can tell only then whether gVisor shares it").

@@ -15,6 +15,9 @@ func main() {
 	switch args := os.Args[2:]; os.Args[1] {
 	case "idle":
 		idle()
+	case "as":
+		// This runs the program again, under the name that is the first argument.
+		check(syscall.Exec(os.Args[0], args, os.Environ()))
 	case "chroot":
 		check(syscall.Chroot(args[0]))
 		idle()
