@@ -29,6 +29,8 @@ type Fleet struct {
 	sessions auth.Sessions
 	// memberships holds what must end when a provider changes its pool. See whileInPool.
 	memberships auth.Sessions
+	// storingHints is a semaphore. It holds a value for each report that is being stored.
+	storingHints chan struct{}
 
 	mu       sync.Mutex
 	presence map[string]*Presence
@@ -44,6 +46,8 @@ func New(s *store.Store, c cluster.Cluster, authority *ca.CA, address string, no
 		now:      now,
 		started:  now(),
 		presence: map[string]*Presence{},
+
+		storingHints: make(chan struct{}, maxStoringHints),
 	}
 	c.RegisterFleet(f.clusterHooks())
 	return f

@@ -25,6 +25,10 @@ const (
 	namesPerHint = 20
 )
 
+// maxStoringHints is how many reports are stored at once. All providers report when the hub starts, and would otherwise
+// take every connection to the store.
+const maxStoringHints = 4
+
 // NameReports is the mailbox between a control stream and the goroutine that stores its agent's hints.
 type NameReports struct {
 	// Wake has a value when the agent must be told again whether its reports are Wanted.
@@ -144,6 +148,12 @@ func warningFor(names link.Names) string {
 func (f *Fleet) storeHints(
 	ctx context.Context, provider string, sandboxes []string, warning string,
 ) (changed int, err error) {
+	select {
+	case f.storingHints <- struct{}{}:
+		defer func() { <-f.storingHints }()
+	case <-ctx.Done():
+		return 0, context.Cause(ctx)
+	}
 	if changed, err = f.store.SetHints(ctx, provider, sandboxes); err != nil {
 		return changed, err
 	}

@@ -3,7 +3,9 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 )
 
 // A hint says that a provider has reported a sandbox of some name. It may be out of date. The hints of a provider that
@@ -25,11 +27,11 @@ func (s *Store) SetHints(ctx context.Context, provider string, sandboxes []strin
 	}
 	// Dropping comes first, so that a provider stays within its limit even if its link ends in between.
 	dropped := difference(stored, sandboxes)
-	if err := s.changeHints(ctx, provider, dropped, `DELETE FROM hints WHERE sandbox = ? AND provider = ?`); err != nil {
+	if err := s.changeHints(ctx, provider, dropped, dropHints); err != nil {
 		return 0, err
 	}
 	added := difference(sandboxes, stored)
-	err = s.changeHints(ctx, provider, added, `INSERT INTO hints (sandbox, provider) VALUES (?, ?) ON CONFLICT DO NOTHING`)
+	err = s.changeHints(ctx, provider, added, addHints)
 	return len(dropped) + len(added), err
 }
 
@@ -42,12 +44,34 @@ func difference(all, except []string) []string {
 	return slices.DeleteFunc(slices.Clone(all), func(name string) bool { return excepted[name] })
 }
 
-// changeHints runs a statement for each of the sandboxes.
+// hintBatch is how many hints one transaction changes.
+const hintBatch = 128
+
+// These statements take a provider, and then hintBatch sandboxes.
+var (
+	addHints  = `INSERT INTO hints (provider, sandbox) VALUES ` + forEachInBatch("(?1, ?%d)") + ` ON CONFLICT DO NOTHING`
+	dropHints = `DELETE FROM hints WHERE provider = ?1 AND sandbox IN (` + forEachInBatch("?%d") + `)`
+)
+
+// forEachInBatch returns a list that has format once for the number of each sandbox's parameter.
+func forEachInBatch(format string) string {
+	items := make([]string, hintBatch)
+	for i := range items {
+		items[i] = fmt.Sprintf(format, i+2)
+	}
+	return strings.Join(items, ", ")
+}
+
+// changeHints runs addHints or dropHints for any number of sandboxes.
 func (s *Store) changeHints(ctx context.Context, provider string, sandboxes []string, statement string) error {
-	const batchSize = 250
-	for batch := range slices.Chunk(sandboxes, batchSize) {
+	for batch := range slices.Chunk(sandboxes, hintBatch) {
 		if err := context.Cause(ctx); err != nil {
 			return err
+		}
+		// A short batch repeats its last name, so that the engines need to compile only one form of the statement.
+		args := []any{provider}
+		for i := range hintBatch {
+			args = append(args, batch[min(i, len(batch)-1)])
 		}
 		err := s.transact(ctx, func(ctx context.Context, tx transaction) error {
 			// The lock on the provider's row keeps a removal from leaving hints behind.
@@ -58,12 +82,7 @@ func (s *Store) changeHints(ctx context.Context, provider string, sandboxes []st
 			if err != nil {
 				return err
 			}
-			for _, sandbox := range batch {
-				if err := tx.exec(ctx, statement, sandbox, provider); err != nil {
-					return err
-				}
-			}
-			return nil
+			return tx.exec(ctx, statement, args...)
 		})
 		if err != nil {
 			return err
