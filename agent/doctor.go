@@ -88,6 +88,9 @@ func describeInstallation(path string) doctor.Installation {
 		if s.servesContainers() {
 			installation.ServesContainers = true
 		}
+		if s.Exec {
+			installation.RunsCommands = true
+		}
 	}
 	return installation
 }

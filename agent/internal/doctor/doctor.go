@@ -38,6 +38,7 @@ type Installation struct {
 	// Folders lists the paths of the sources that have a path.
 	Folders          []string
 	ServesContainers bool
+	RunsCommands     bool
 	FreeFloor        *config.Size
 
 	Process Process

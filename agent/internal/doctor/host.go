@@ -100,8 +100,8 @@ var (
 		{bit: unix.CAP_SYS_PTRACE, name: "CAP_SYS_PTRACE"},
 		{bit: unix.CAP_SETUID, name: "CAP_SETUID"},
 		{bit: unix.CAP_SETGID, name: "CAP_SETGID"},
-		{bit: unix.CAP_KILL, name: "CAP_KILL"},
 	}
+	commandCapabilities = []linuxCapability{{bit: unix.CAP_KILL, name: "CAP_KILL"}}
 )
 
 func (d *doctor) checkCapabilities(f *findings) {
@@ -115,6 +115,9 @@ func (d *doctor) checkCapabilities(f *findings) {
 	needed := fileCapabilities
 	if d.ServesContainers {
 		needed = slices.Concat(fileCapabilities, containerCapabilities)
+	}
+	if d.RunsCommands {
+		needed = slices.Concat(needed, commandCapabilities)
 	}
 	var missing []string
 	for _, c := range needed {
