@@ -45,6 +45,7 @@ func TestEveryCommandAndFlagOnAPageExists(t *testing.T) {
 	use, all, seen := regexp.MustCompile(`(?m)(?:^|[\s(|'"])(sluice(?:-agent|-hub)? [a-z][^\n|;&)]*)`), commands(t), 0
 	eachPage(t, func(name, text string) {
 		script := strings.ReplaceAll(strings.Join(code(text), "\n"), "-u sluice-hub ", "") // the user
+		script = strings.ReplaceAll(script, "sluice deploy/helm", "")                      // the release
 		for _, match := range use.FindAllStringSubmatch(script, -1) {
 			line, _, _ := strings.Cut(match[1]+" ", " -- ")
 			var found command

@@ -55,11 +55,14 @@ func TestTheChartWithASingleHub(t *testing.T) {
 	// The hostile trees' links lead into the temporary directory. They could not mislead an agent that does not see it.
 	r.sh(manual.Adapt(t, manual.Block(t, "docs/helm.md", "kubectl create namespace"),
 		"--wait", "--wait --set 'agent.hostPaths={"+os.TempDir()+"}'"))
+	r.checkNoRestarts()
 	bare.awaitReady()
 	unprivileged.awaitReady()
 
 	forwarder := rig.Launch(t, rig.Shell(t, r.dir, "exec "+manual.Block(t, "docs/helm.md", "port-forward")))
-	testkit.Eventually(t, "the port is forwarded", func() bool { return strings.Contains(forwarder.Stdout(), "Forwarding") })
+	testkit.Eventually(t, "the port is forwarded", func() bool {
+		return strings.Contains(forwarder.Stdout(), "Forwarding")
+	})
 	listed := r.sh("unset SLUICE_URL\n" + manual.Block(t, "docs/helm.md", "sluice sandbox ls"))
 	rig.Contains(t, listed, nodeName, "online", bare.sandbox(), unprivileged.sandbox())
 
@@ -72,9 +75,19 @@ func TestTheChartWithASingleHub(t *testing.T) {
 	} {
 		t.Run(name, subject.Run)
 	}
+	t.Run("the job of the docs", func(t *testing.T) {
+		r := r.in(t)
+		rig.Equal(t, "how docs/kubernetes.md installs the chart", manual.Block(t, "docs/kubernetes.md", "helm install"),
+			manual.Block(t, "docs/helm.md", "kubectl create namespace"))
+		r.sh(manual.Adapt(t, manual.Block(t, "docs/kubernetes.md", "kind: Pod"), "busybox", busyImage))
+		r.sh(manual.Block(t, "docs/kubernetes.md", "sluice stage"))
+		rig.Equal(t, "the result", testkit.ReadFile(t, r.dir+"/results/sorted.txt"), "apple\npear\n")
+	})
 	t.Run("a command and its audit", func(t *testing.T) {
 		r := r.in(t)
 		rig.Equal(t, "the user", r.sh("sluice exec "+unprivileged.sandbox()+"@cluster -- id -u"), "1234")
+		stopped := r.try("sluice exec " + unprivileged.sandbox() + " --timeout 200ms -- sleep 1d")
+		rig.Equal(t, "the exit code of a command that the agent has ended", stopped.Exit, 124)
 		testkit.Eventually(t, "the audit log has the command", func() bool {
 			audit := r.sh(manual.Block(t, "docs/helm.md", "kubectl logs"))
 			return strings.Contains(audit, `"kind":"exec","sandbox":"`+unprivileged.sandbox()+"@"+nodeName)
@@ -147,7 +160,8 @@ func TestTheChartWithReplicas(t *testing.T) {
 	// The servers listen on loopback, which pods cannot reach.
 	database := expose(t, nodeAddress, func() string { return postgres.Address })
 	endpoint := expose(t, nodeAddress, func() string { return bucket.Address })
-	testkit.WriteFile(t, r.dir+"/database-url", servers.PostgresURL(database, servers.NewDatabase(t, postgres.Address))+"\n")
+	databaseURL := servers.PostgresURL(database, servers.NewDatabase(t, postgres.Address))
+	testkit.WriteFile(t, r.dir+"/database-url", databaseURL+"\n")
 	testkit.WriteFile(t, r.dir+"/bucket.env", strings.Join(servers.S3Env, "\n"))
 	kubectl(t, "create", "namespace", r.namespace)
 
@@ -159,9 +173,12 @@ func TestTheChartWithReplicas(t *testing.T) {
 	r.sh(manual.Adapt(t, manual.Block(t, "docs/helm.md", "agent.tokenSecret"),
 		"--wait", "--wait --set agent.label=sluice=replicas"))
 	r.checkPrivileges("agent", 0, fileCapabilities...)
+	rig.Contains(t, r.sh("kubectl exec --namespace sluice daemonset/west-agent -- sluice-agent doctor permissions"),
+		"no capability is missing")
 	r.checkSecretsAreHidden("hunter2")
 
-	upgrade := manual.Block(t, "docs/helm.md", "helm upgrade")
-	upgrade = manual.Adapt(t, upgrade, " --wait", "")
-	r.upgradeWhileCopying(p.awaitReady().sandbox()+"@west", upgrade+manual.Adapt(t, upgrade, "upgrade sluice", "upgrade west"))
+	// Without --wait, the two releases are upgraded at the same time.
+	upgrade := manual.Adapt(t, manual.Block(t, "docs/helm.md", "helm upgrade"), " --wait", "")
+	upgradeAgents := manual.Adapt(t, upgrade, "upgrade sluice", "upgrade west")
+	r.upgradeWhileCopying(p.awaitReady().sandbox()+"@west", upgrade+upgradeAgents)
 }

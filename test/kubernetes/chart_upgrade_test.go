@@ -48,7 +48,10 @@ func (r release) upgradeWhileCopying(sandbox, script string) {
 		testkit.Eventually(t, "copies go through", func() bool { return trips.Load() >= goal || ctx.Err() != nil })
 	}
 	images := func() []string {
-		return slices.Concat(r.podFields("hub", ".spec.containers[0].image"), r.podFields("agent", ".spec.containers[0].image"))
+		return slices.Concat(
+			r.podFields("hub", ".spec.containers[0].image"),
+			r.podFields("agent", ".spec.containers[0].image"),
+		)
 	}
 
 	awaitTrips()
