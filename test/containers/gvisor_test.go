@@ -142,10 +142,9 @@ func TestAGuestCannotPassForGVisor(t *testing.T) {
 	s := serve(t, e.source(true))
 	b := e.run(t, "-- busy /guest as runsc-sandbox idle")
 	b.awaitReady()
-	// This process has the name and the flag of a gofer. If the agent believed that, it could not end the guest's commands.
-	rig.Launch(t, e.command("exec", b.id, "sh", "-c", "/guest as runsc-gofer idle --bundle "+b.id+" & wait"))
-	testkit.Eventually(t, "the false gofer runs", func() bool {
-		return strings.Contains(b.sh("ps -o args"), "} runsc-gofer idle")
-	})
+	// This process has a gofer's name and flag, and the engine's monitor as its parent. If the agent believed it, the guest
+	// would answer for gVisor, and so could keep its commands from being ended.
+	gofer := rig.Launch(t, e.command("exec", b.id, "/guest", "as", "runsc-gofer", "idle", "--bundle", b.id))
+	testkit.Eventually(t, "the false gofer runs", func() bool { return gofer.Stdout() != "" })
 	s.Sluice("cp", "file", b.at("/")).OK()
 }

@@ -52,7 +52,7 @@ type candidate struct {
 func newProcessTree(target Target, record Record) *processTree {
 	t := &processTree{sessions: map[int]uint64{}}
 	if target.GVisor != nil {
-		t.kernel = gVisorKernel{container: target.GVisor, record: record}
+		t.kernel = &gVisorKernel{container: target.GVisor, record: record}
 	} else {
 		t.kernel = hostKernel{containerID: target.Info.ID, initPid: target.Init.Pid(), record: record}
 	}

@@ -31,7 +31,7 @@ import (
 )
 
 const (
-	// timeout bounds every call except the wait for a command's end.
+	// timeout bounds every call except those that wait for a command.
 	timeout = 10 * time.Second
 	// slow is how long a call may take before the runtime counts as stalled.
 	slow = time.Second
@@ -92,7 +92,9 @@ func (c caller) Invoke(ctx context.Context, method string, request, reply any, o
 	if err != nil {
 		return err
 	}
-	if _, isWait := request.(*tasks.WaitRequest); !isWait {
+	switch request.(type) {
+	case *tasks.WaitRequest, *tasks.DeleteProcessRequest: // A delete waits for the children that keep the output open.
+	default:
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, timeout, errTimeout)
 		defer cancel()
@@ -143,6 +145,10 @@ func (c *Client) explain(ctx context.Context, failure *status.Status) error {
 	switch failure.Code() {
 	case codes.Unavailable:
 		return c.errDown(failure.Message())
+	case codes.DeadlineExceeded:
+		// containerd has limits of its own on how long a shim may take.
+		why := copywork.Errorf(copywork.Timeout, "the container runtime at %s says: %s", c.socket, failure.Message())
+		return container.Down{Why: why.WithRemedy("Try again.")}
 	case codes.Unimplemented:
 		const format = "the program at %s does not serve this version of CRI, or its commands: %s"
 		return container.Down{Why: copywork.Errorf(copywork.Unsupported, format, c.socket, failure.Message()).

@@ -19,8 +19,8 @@ import (
 type commandDir struct {
 	path string
 
-	recoverOnce sync.Once
-	// recovered has the commands that an earlier run of the agent left, by id. It does not change after recoverOnce.
+	takeOverOnce sync.Once
+	// recovered has the commands that an earlier run of the agent left, by id. It does not change after takeOverOnce.
 	recovered map[string]*exec
 }
 
@@ -48,10 +48,10 @@ func (d *commandDir) remove(id string) {
 	_ = os.RemoveAll(filepath.Join(d.path, id)) // The next run of the agent tries again.
 }
 
-// recover takes over the commands that an earlier run of the agent left. It is called before the first command, and not
+// takeOver resumes the commands that an earlier run of the agent left. It is called before the first command, and not
 // when the client is made, because `sluice-agent doctor` makes a client beside the running agent.
-func (d *commandDir) recover(client *Client) {
-	d.recoverOnce.Do(func() {
+func (d *commandDir) takeOver(client *Client) {
+	d.takeOverOnce.Do(func() {
 		d.recovered = map[string]*exec{}
 		entries, _ := os.ReadDir(d.path) // There is no such folder before the first command.
 		for _, entry := range entries {

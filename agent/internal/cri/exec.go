@@ -47,7 +47,7 @@ func (h *Handle) CreateExec(ctx context.Context, spec container.ExecSpec) (conta
 		return nil, copywork.Errorf(copywork.Unsupported, format, runtime.Name).
 			WithRemedy("Commands in pods need containerd. Copies work without it.")
 	}
-	h.client.commands.recover(h.client)
+	h.client.commands.takeOver(h.client)
 	e := newExec(h.client, h.Info.ID, "sluice-"+rand.Text())
 	e.spec = spec
 	e.process, err = h.processFor(spec)
@@ -56,7 +56,7 @@ func (h *Handle) CreateExec(ctx context.Context, spec container.ExecSpec) (conta
 
 // ReopenExec implements [container.Engine].
 func (h *Handle) ReopenExec(id string, _ time.Time) container.Exec {
-	h.client.commands.recover(h.client)
+	h.client.commands.takeOver(h.client)
 	if e := h.client.commands.recovered[id]; e != nil {
 		return e
 	}
@@ -98,7 +98,7 @@ func (e *exec) Start(ctx context.Context) (container.Stream, error) {
 		e.end(exitCodeFor(refusal.Message), nil)
 		return complaint(refusal.Message), e.failStart(s, nil)
 	}
-	if container.IsRefusal(err) {
+	if wasNotStarted(err) {
 		return nil, e.failStart(s, err)
 	}
 	if err != nil {
@@ -112,6 +112,14 @@ func (e *exec) Start(ctx context.Context) (container.Stream, error) {
 	return s, nil
 }
 
+// wasNotStarted reports whether the failure of a start shows that nothing ran. containerd can also fail after the process
+// has begun, for example when it reads the pid.
+func wasNotStarted(err error) bool {
+	refusal, isRefusal := errors.AsType[container.Refusal](err)
+	return isRefusal &&
+		(refusal.Status == http.StatusConflict || strings.Contains(refusal.Message, "OCI runtime exec failed"))
+}
+
 // errNotStarted makes a refusal of an error that came before the request to start, so that it is known that nothing ran.
 func errNotStarted(err error) error {
 	if container.IsRefusal(err) {
@@ -122,7 +130,7 @@ func errNotStarted(err error) error {
 
 func (e *exec) failStart(s *stream, err error) error {
 	_ = s.Close()
-	e.remove()
+	go e.remove()
 	return err
 }
 
@@ -182,7 +190,10 @@ func (e *exec) awaitEnd(outputClosed <-chan struct{}) {
 // remove deletes the process and its FIFOs. If containerd refuses, the process goes together with its container.
 func (e *exec) remove() {
 	request := &tasks.DeleteProcessRequest{ContainerID: e.containerID, ExecID: e.execID}
-	_, _ = e.client.tasks.DeleteProcess(context.Background(), request)
+	_ = untilAnswered(func(ctx context.Context) error {
+		_, err := e.client.tasks.DeleteProcess(ctx, request)
+		return err
+	})
 	e.client.commands.remove(e.ID())
 }
 

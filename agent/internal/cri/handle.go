@@ -72,7 +72,7 @@ func (c *Client) Inspect(
 	}
 	h.Info = container.Info{
 		ID:            id,
-		State:         container.State{StartedAt: id},
+		State:         container.State{StartedAt: id}, // Each start has a container id of its own.
 		User:          fmt.Sprintf("%d:%d", user.UID, user.GID),
 		Workdir:       h.details.RuntimeSpec.Process.Cwd,
 		ReadOnlyRoot:  h.details.RuntimeSpec.Root.Readonly,
@@ -144,9 +144,16 @@ func (h *Handle) identify(m *container.Mount, given *criapi.Mount) error {
 		return nil
 	}
 	volume, err := h.dir.Identify(given.GetHostPath())
+	if err == nil {
+		err = kubelet.CheckVisible(volume)
+	}
 	switch closed, isClosed := errors.AsType[kubelet.Closed](err); {
 	case isClosed:
 		m.Refusal = errClosed(m.Destination, string(closed))
+	case errors.Is(err, kubelet.ErrHidden):
+		m.Refusal = copywork.Errorf(copywork.Unsupported, "%s %v, at %s", m.Destination, err, volume.Dir).
+			WithRemedy("Mount that path into the agent's pod, with the propagation HostToContainer. " +
+				"In the chart, add it to agent.hostPaths.")
 	case errors.Is(err, kubelet.ErrRemoved):
 		m.Refusal = errRemoved(m.Destination)
 	case err != nil:

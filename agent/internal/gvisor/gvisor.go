@@ -7,7 +7,6 @@
 package gvisor
 
 import (
-	"cmp"
 	"os"
 	"regexp"
 	"slices"
@@ -78,10 +77,14 @@ var goferPids = struct {
 const maxRememberedGofers = 4096
 
 func findGofer(sandbox *proc.Process, containerID string) (*proc.Process, Flags, error) {
+	hostMounts, err := monitorMounts(sandbox)
+	if err != nil {
+		return nil, nil, transient.Only(err)
+	}
 	goferPids.Lock()
 	remembered := goferPids.byContainer[containerID]
 	goferPids.Unlock()
-	if gofer, flags, err := openGofer(remembered, sandbox, containerID); gofer != nil || err != nil {
+	if gofer, flags, err := openGofer(remembered, hostMounts, containerID); gofer != nil || err != nil {
 		return gofer, flags, err
 	}
 	entries, err := os.ReadDir("/proc")
@@ -90,7 +93,7 @@ func findGofer(sandbox *proc.Process, containerID string) (*proc.Process, Flags,
 	}
 	for _, entry := range entries {
 		pid, _ := strconv.Atoi(entry.Name()) // There is no process 0.
-		gofer, flags, err := openGofer(pid, sandbox, containerID)
+		gofer, flags, err := openGofer(pid, hostMounts, containerID)
 		if gofer != nil {
 			rememberGofer(containerID, pid)
 		}
@@ -110,39 +113,36 @@ func rememberGofer(containerID string, pid int) {
 	goferPids.byContainer[containerID] = pid
 }
 
-// openGofer returns nil unless the process with this pid is the container's gofer.
-func openGofer(pid int, sandbox *proc.Process, containerID string) (*proc.Process, Flags, error) {
-	if pid == 0 {
-		return nil, nil, nil
+// monitorMounts returns the mounts of the process that the engine has set to watch a sandbox, which are the host's.
+func monitorMounts(sandbox *proc.Process) (proc.MountTable, error) {
+	status, err := sandbox.Status()
+	if err != nil {
+		return nil, err
 	}
+	monitor, err := proc.Open(status.Parent)
+	if err != nil {
+		return nil, err
+	}
+	defer monitor.Close()
+	return monitor.Mounts()
+}
+
+// openGofer returns nil unless the process with this pid is the container's gofer. Any guest can give its processes
+// gVisor's names. But it can run programs only from mounts of its own, even where those show the host's files, and a real
+// gofer runs runsc from one of the host's mounts.
+func openGofer(pid int, hostMounts proc.MountTable, containerID string) (*proc.Process, Flags, error) {
 	p, err := proc.Open(pid)
 	if err != nil {
 		return nil, nil, transient.Only(err)
 	}
 	var flags Flags
-	isSibling, err := areSiblings(p, sandbox)
-	if isSibling {
+	mountID, err := p.ProgramMount()
+	if _, isHostProgram := hostMounts.Find(mountID); isHostProgram && err == nil {
 		flags, err = argumentsOf(p, "runsc-gofer")
 	}
 	if !strings.Contains(flags.value("bundle"), containerID) {
 		p.Close()
-		return nil, nil, err
+		return nil, nil, transient.Only(err)
 	}
 	return p, flags, nil
-}
-
-// areSiblings reports whether two processes have the same parent and run the same program. Any guest can give its
-// processes gVisor's names, but the parent of gVisor's own is the engine's monitor of that one container or pod.
-func areSiblings(a, b *proc.Process) (bool, error) {
-	aStatus, aErr := a.Status()
-	bStatus, bErr := b.Status()
-	if err := cmp.Or(aErr, bErr); err != nil || aStatus.Parent != bStatus.Parent {
-		return false, transient.Only(err)
-	}
-	aProgram, aErr := os.Stat(a.Path("exe"))
-	bProgram, bErr := os.Stat(b.Path("exe"))
-	if err := cmp.Or(aErr, bErr); err != nil {
-		return false, transient.Only(err)
-	}
-	return os.SameFile(aProgram, bProgram), nil
 }

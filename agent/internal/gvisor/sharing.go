@@ -65,8 +65,8 @@ func WhyPrivate(m container.Mount, flags Flags, annotations map[string]string, i
 	if hint == "" || annotations[hintPrefix+hint+".type"] == "bind" && annotations[hintPrefix+hint+".share"] == "shared" {
 		return "", ""
 	}
-	// A release of gVisor that has this flag gives its gofer only the mounts that come from the host. So if its shim has
-	// ignored the annotation, the mount is not found there. An earlier release leaves no such trace.
+	// A release of gVisor that has this flag shows through its gofer whether the annotation has been honoured: the gofer
+	// lacks a private mount, or has it read-only. An earlier release leaves no such trace.
 	forceShared := "dev.gvisor.empty-dir." + hint + ".force-shared"
 	isForced, _ := strconv.ParseBool(annotations[forceShared])
 	if isForced && isRunning && flags.value("gofer-mount-confs") != "" {

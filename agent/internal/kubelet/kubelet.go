@@ -177,3 +177,26 @@ func (p *Pod) CheckPresent(v Volume) error {
 	}
 	return err
 }
+
+// ErrHidden says that the agent does not see the node's own directory at a volume's path.
+var ErrHidden = errors.New("is a directory of the node that the agent does not see")
+
+// CheckVisible fails with [ErrHidden] unless the agent sees the same directory at a volume's path as the node's first
+// process does. An agent in a pod may have another there, such as one that only leads to a mount of its own.
+func CheckVisible(v Volume) error {
+	path, err := guard.Resolve(v.Dir)
+	if err != nil {
+		return err
+	}
+	ofNode, nodeErr := os.Stat("/proc/1/root" + path)
+	own, ownErr := os.Stat(path)
+	switch err := errors.Join(nodeErr, ownErr); {
+	case transient.Is(err):
+		return err
+	case errors.Is(nodeErr, fs.ErrPermission): // An agent without CAP_SYS_PTRACE is told so when it opens a container.
+		return nil
+	case err != nil || !os.SameFile(ofNode, own):
+		return ErrHidden
+	}
+	return nil
+}

@@ -2,8 +2,11 @@ package pin
 
 import (
 	"context"
+	"slices"
+	"strings"
 
 	"example.com/sluice/agent/internal/gvisor"
+	"example.com/sluice/agent/internal/proc"
 	"example.com/sluice/copywork"
 	"example.com/sluice/guestfs"
 )
@@ -26,6 +29,17 @@ func (c *Container) switchToGofer() (err error) {
 func (c *Container) openGoferMount(ctx context.Context, m declaredMount) (*guestfs.Dir, error) {
 	if why, remedy := gvisor.WhyPrivate(m.Mount, c.GVisor.Flags, c.req.Info.Annotations, true); why != "" {
 		return nil, errPrivate(m, why, remedy)
+	}
+	table, err := c.Process.Mounts()
+	if err != nil {
+		return nil, err
+	}
+	// Under an overlay, gVisor keeps the guest's writes to itself, and gives its gofer the mount only to read.
+	isOverlaid := m.RW && slices.ContainsFunc(table, func(held *proc.Mount) bool {
+		return held.Mountpoint == m.path.String() && slices.Contains(strings.Split(held.Options, ","), "ro")
+	})
+	if isOverlaid {
+		return nil, errPrivate(m, "is a mount to which gVisor does not pass the guest's writes on", plainMountRemedy)
 	}
 	dir, err := c.openRunningMount(ctx, m)
 	if dir == nil && err == nil {
@@ -72,7 +86,7 @@ func (c *Container) checkSharedWhileStopped(m declaredMount) error {
 		return errPrivate(m, why, remedy)
 	}
 	if info.RuntimeFlags == nil {
-		return c.errNotRunning(m.path, "is a mount of which the agent can tell only then whether gVisor shares it").
+		return c.errNotRunning(m.path, "is a mount that gVisor may keep from the host, under flags that the engine does not tell").
 			WithRemedy("Use it while the container runs. With Docker, you can instead register runsc itself as the runtime, " +
 				"with its flags in runtimeArgs.")
 	}

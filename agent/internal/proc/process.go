@@ -97,6 +97,14 @@ func (p *Process) BelongsTo(containerID string) (bool, error) {
 	return slices.ContainsFunc(table, func(m *Mount) bool { return strings.HasSuffix(m.Root, suffix) }), nil
 }
 
+// ProgramMount returns the id of the mount from which the process runs its program.
+func (p *Process) ProgramMount() (int, error) {
+	var st unix.Statx_t
+	// Without DONT_SYNC, this could wait for a guest's FUSE server.
+	err := unix.Statx(int(p.dir.Fd()), "exe", unix.AT_STATX_DONT_SYNC, unix.STATX_MNT_ID, &st)
+	return int(st.Mnt_id), err
+}
+
 // Signal sends sig to this very process, and never to a later one that has its pid.
 func (p *Process) Signal(sig syscall.Signal) error {
 	return unix.PidfdSendSignal(int(p.dir.Fd()), sig, nil, 0)

@@ -87,7 +87,7 @@ func openOnceSettled(ctx context.Context, open func() (*Sandbox, error)) (*Sandb
 
 // vmRuntimes matches the runtimes whose containers are virtual machines. Such a runtime under another name is caught
 // later, when package pin checks the container's root.
-var vmRuntimes = regexp.MustCompile(`(?i)kata|krun|firecracker`)
+var vmRuntimes = regexp.MustCompile(`(?i)kata|\b(lib)?krun\b|firecracker`)
 
 func errProcessHidden(req containerRequest) error {
 	const format = "the engine says that %s runs as process %d, but the agent sees no process of that container there"
