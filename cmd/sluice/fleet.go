@@ -108,7 +108,12 @@ func keyCommand() *cobra.Command {
 	}
 	flags := create.Flags()
 	flags.StringSliceVar(&allow, "allow", nil, "a `LIST` of read, write, exec and admin; admin includes the others")
-	flags.StringVar(&req.Sandbox, "sandbox", "", "limit it to the sandboxes that match this `GLOB`, NAME, NAME@PROVIDER or NAME@POOL")
+	flags.StringVar(
+		&req.Sandbox,
+		"sandbox",
+		"",
+		"limit it to the sandboxes that match this `GLOB`, NAME, NAME@PROVIDER or NAME@POOL",
+	)
 	flags.StringVar(&req.Name, "name", "", "a note on whose key it is")
 	flags.Var((*durationFlag)(&req.TTL), "ttl", "how long it lasts (default: until revoked)")
 	cli.Require(create, "allow")

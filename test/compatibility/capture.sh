@@ -23,9 +23,10 @@ printf '[limits]\nwork_timeout = "%s"\nreceipts = "%s"\nmax_ticket_ttl = "%s"\n'
 sluice-hub serve --state-dir hub 2>hub.log &
 daemons=$!
 await sluice provider ls
-sluice token create | sluice-agent enroll --state-dir agent --token-file - --name host >/dev/null
-sluice token create --ttl $ages >"$out/token"
+sluice token create --pool ci | sluice-agent enroll --state-dir agent --token-file - --name host >/dev/null
+sluice token create --ttl $ages --pool ci >"$out/token"
 sluice key create --allow read --sandbox 'b*' >"$out/reader.key"
+sluice key create --allow read --sandbox '*@ci' >"$out/pool.key"
 printf 'state_dir = "%s/agent"\n[[source]]\ntype = "dir"\npath = "%s/sandboxes"\n' "$dir" "$dir" >agent.toml
 sluice-agent run --config agent.toml 2>agent.log &
 daemons="$daemons $!"

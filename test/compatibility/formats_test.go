@@ -109,6 +109,16 @@ func (s sample) knowsItsFleet(r *rig.Rig) {
 	token.Address = r.Link
 	_, _, err = enroll.Join(t.Context(), testkit.TempDir(t), token.Reveal(), "newcomer")
 	testkit.Must(t, err)
+	if s.has("pool.key") {
+		s.knowsItsPool(r)
+	}
+}
+
+// knowsItsPool finds the offline host by the hint that it has left, and the newcomer in the pool that its token names.
+func (s sample) knowsItsPool(r *rig.Rig) {
+	r.SluiceAs(s.read("pool.key"), "stat", "--wait", "1ms", "box:/").Fails(75, copywork.ProviderOffline, "host is offline")
+	newcomer := rig.Decode[client.Provider](s.t, r.Sluice("provider", "show", "--json", "newcomer").OK().Stdout)
+	rig.Equal(s.t, "the newcomer's pool", newcomer.Pool, "ci")
 }
 
 func TestAHubOpensWhole(t *testing.T) {

@@ -46,6 +46,7 @@ func TestReplicasOfTheFirstReleaseAreUpgradedOneByOne(t *testing.T) {
 	})
 	write().Fails(1, copywork.Unsupported, "a replica of the hub is too old")
 	checkUnchanged()
+	s.sluice("provider", "set", "host", "--pool", "ci").Fails(1, copywork.Unsupported, "too old for pools")
 	s.Cluster.API.Prefer(2)
 	s.readsAsEver()
 	s.sluice("work", "ls").OK() // The old replica lists the receipts of live reads too.

@@ -56,6 +56,7 @@ func TestCluster(t *testing.T) {
 		"FollowsAndWatchesCrossReplicas": w.followsAndWatchesCrossReplicas,
 		"UnreachableReplicas":            w.unreachableReplicas,
 		"OnlyAReplicaMayRelay":           w.onlyAReplicaMayRelay,
+		"PoolsWorkAcrossReplicas":        w.poolsWorkAcrossReplicas,
 		"SamplesOpenWhole":               w.samplesOpenWhole,
 	} {
 		t.Run(name, func(t *testing.T) {

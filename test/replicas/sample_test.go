@@ -118,6 +118,10 @@ func (w backends) samplesOpenWhole(t *testing.T) {
 				t.Errorf("the live read is %+v, and %d works have a condition: %+v", live, conditions, conditional)
 			}
 		}
+		if _, err := os.Stat(filepath.Join(singleHubOf(sample.Name()), "pool.key")); err == nil {
+			r.SluiceAs(noted("pool.key"), "stat", "--wait", "1ms", "box:/").
+				Fails(75, copywork.ProviderOffline, "host is offline")
+		}
 		ticket, err := url.Parse(noted("large.link"))
 		testkit.Must(t, err)
 		resp, err := r.HTTP().Get(r.URL + ticket.RequestURI())

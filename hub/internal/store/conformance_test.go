@@ -26,6 +26,8 @@ func conform(t *testing.T, open func(*testing.T) [2]*Store) {
 		"ARepeatExpires":                  aRepeatExpires,
 		"ATokenIsUsedAsOftenAsItSays":     aTokenIsUsedAsOftenAsItSays,
 		"ANameGoesToOneHost":              aNameGoesToOneHost,
+		"ANameGoesToAHostOrAPool":         aNameGoesToAHostOrAPool,
+		"HintsAreWrittenOnlyWhenNew":      hintsAreWrittenOnlyWhenNew,
 		"ListsSortByBytes":                listsSortByBytes,
 		"AnyTextIsKeptOrMatchesNothing":   anyTextIsKeptOrMatchesNothing,
 		"WorkIsFoundByEachOfItsQualities": workIsFoundByEachOfItsQualities,

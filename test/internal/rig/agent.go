@@ -49,6 +49,17 @@ func (r *Rig) Enroll(name string) *Agent {
 // EnrollIn is like Enroll, for a test that chooses the host's directories.
 func (r *Rig) EnrollIn(name, stateDir, sandboxes string) *Agent {
 	r.T.Helper()
+	return r.enroll(name, stateDir, sandboxes, r.Token())
+}
+
+// EnrollWith is like Enroll, for a test that chooses the join token.
+func (r *Rig) EnrollWith(name, token string) *Agent {
+	r.T.Helper()
+	return r.enroll(name, testkit.TempDir(r.T), testkit.TempDir(r.T), token)
+}
+
+func (r *Rig) enroll(name, stateDir, sandboxes, token string) *Agent {
+	r.T.Helper()
 	a := &Agent{
 		rig:        r,
 		Name:       name,
@@ -56,7 +67,7 @@ func (r *Rig) EnrollIn(name, stateDir, sandboxes string) *Agent {
 		Sandboxes:  sandboxes,
 		ConfigFile: filepath.Join(testkit.TempDir(r.T), "agent.toml"),
 	}
-	r.Join(stateDir, name, r.Token()+"\n").OK()
+	r.Join(stateDir, name, token+"\n").OK()
 	a.Configure(r.opts.AgentConfig)
 	return a
 }
