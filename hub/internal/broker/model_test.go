@@ -230,6 +230,7 @@ func (m *model) issue() {
 		m.key,
 		wire.TicketRequest{Sandbox: "box", Path: "/f", Direction: copywork.KindIn},
 		0,
+		"",
 	)
 	testkit.Must(m.t, err)
 	bearer := &Bearer{ID: w.ID, Token: secret.Mint(secret.Ticket, w.ID)}
