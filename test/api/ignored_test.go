@@ -209,7 +209,7 @@ func (h *hub) probedRoutes(c caller) (routes []probedRoute, params []string) {
 		r.uploads = op.RequestBody != nil && !r.takesJSON
 		r.takesTar = r.uploads && strings.HasSuffix(path, "/archive")
 		r.conditional = strings.HasSuffix(path, "/file")
-		r.hasClaim = method == "PATCH"
+		r.hasClaim = method == "PATCH" && !r.takesJSON
 		routes = append(routes, r)
 	}
 	return routes, slices.Sorted(maps.Keys(names))

@@ -22,8 +22,8 @@ func TestListsAndVariables(t *testing.T) {
 	)
 	if got, want := rig.Run(t, cmd).
 		OK().
-		Stdout, "NAME               PROVIDER  SOURCE  STATE\nbox                host      dir     folder\n"+
-		"made-a-moment-ago  host      dir     folder\n"; got != want {
+		Stdout, "NAME               PROVIDER  SOURCE  STATE   POOL\nbox                host      dir     folder  -\n"+
+		"made-a-moment-ago  host      dir     folder  -\n"; got != want {
 		t.Errorf("got:\n%swant:\n%s", got, want)
 	}
 

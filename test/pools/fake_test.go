@@ -23,9 +23,9 @@ type fakeHost struct {
 }
 
 // fake links a fakeHost. Without reportsNames, its hello is that of an earlier release.
-func (s *fixture) fake(name string, reportsNames bool) *fakeHost {
+func (s *fixture) fake(reportsNames bool) *fakeHost {
 	s.t.Helper()
-	h := &fakeHost{name: s.pool + "-" + name}
+	h := &fakeHost{name: s.pool + "-fake"}
 	id := linkclient.Identity(s.t, s.EnrollWith(h.name, s.Token("--pool", s.pool)).StateDir)
 	var err error
 	h.stream, err = linkpb.NewLinkServiceClient(linkclient.Dial(s.t, s.Link, id.TLS())).Pull(s.t.Context())

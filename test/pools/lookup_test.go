@@ -129,7 +129,7 @@ func twoClaimsAreAmbiguous(s *fixture) {
 
 // The fake host never withdraws its hint, and the sandbox appears elsewhere only once the lookup is under way.
 func aStaleHintMisleadsNobody(s *fixture) {
-	stale, host := s.fake("a", true), s.member("b")
+	stale, host := s.fake(true), s.member("b")
 	stale.report("box\n")
 	found := make(chan string, 1)
 	go func() {
@@ -143,7 +143,7 @@ func aStaleHintMisleadsNobody(s *fixture) {
 }
 
 func onlyHintedHostsAreAsked(s *fixture) {
-	bystander := s.fake("a", true)
+	bystander := s.fake(true)
 	bystander.report("unrelated\n")
 	s.awaitHost(s.in("box"), s.member("b", "box").Name)
 	s.stat(s.in("missing")).Fails(1, copywork.SandboxNotFound, "pool "+s.pool, "missing")

@@ -24,7 +24,7 @@ func (s *fixture) awaitWarning(host, text string) {
 }
 
 func hostileReportsAreBounded(s *fixture) {
-	hostile := s.fake("a", true)
+	hostile := s.fake(true)
 	hostile.report("../up\n\x1b[2J\n" + strings.Repeat("x", 256) + "\n")
 	s.awaitWarning(hostile.name, "not valid")
 
@@ -42,7 +42,7 @@ func hostileReportsAreBounded(s *fixture) {
 }
 
 func anOldAgentIsNamed(s *fixture) {
-	old := s.fake("a", false)
+	old := s.fake(false)
 	s.awaitWarning(old.name, "too old")
 	rig.Contains(s.t, s.Sluice("provider", "show", old.name).OK().Stdout, "too old")
 	s.stat(s.in("box")).Fails(1, copywork.SandboxNotFound, old.name, "too old")
@@ -94,7 +94,7 @@ func aHungSourceHoldsUpNoOther(s *fixture) {
 func onlyAnAgentInAPoolListsItsHost(s *fixture) {
 	start := func(host *rig.Agent) (listings *atomic.Int64) {
 		listings = new(atomic.Int64)
-		s.withEngine(host, func(w http.ResponseWriter, r *http.Request) {
+		s.withEngine(host, func(w http.ResponseWriter, _ *http.Request) {
 			listings.Add(1)
 			fmt.Fprint(w, "[]")
 		})

@@ -151,6 +151,8 @@ func (s *fixture) relayAt(address string) {
 func (w backends) unreachableReplicas(t *testing.T) {
 	s := start(t, w.engines(), "")
 	testkit.WriteFile(t, filepath.Join(s.Box, "f"), "one\ntwo\n")
+	// The bare name now needs a hint to be confirmed, which must also work without the relay.
+	s.Sluice("provider", "set", "host", "--pool", "ci").OK()
 	for address, reason := range map[string]string{
 		"127.0.0.1:" + testkit.FreePort(t): "connection refused",
 		s.Replicas[2].Link:                 "a different replica answers",

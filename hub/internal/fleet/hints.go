@@ -106,7 +106,7 @@ func (f *Fleet) storeReports(ctx context.Context, l *Link) (err error) {
 		}
 	}
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // The end of ctx is what interrupted the work.
+		return nil // The end of ctx is what interrupted the work.
 	}
 	return err
 }
