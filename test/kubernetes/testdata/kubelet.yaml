@@ -22,3 +22,5 @@ evictionHard: {memory.available: "0%", nodefs.available: "0%", imagefs.available
 imageGCHighThresholdPercent: 100
 featureGates: {KubeletCrashLoopBackOffMax: true}
 crashLoopBackOff: {maxContainerRestartPeriod: 1s}
+# Measuring volumes could follow the links of a race, as explained in containerd.toml.
+volumeStatsAggPeriod: -1s
