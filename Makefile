@@ -46,7 +46,7 @@ test-containers:
 # `make images` themselves, but have no network with which to build its tool.
 test-kubernetes: bin/kubernetes $(TOOLS)/mkimage
 	bin/kubernetes/bin/helm lint --strict --quiet --set image.tag=1.4.0 deploy/helm
-	TOOLS="$(abspath $(TOOLS))" go test -count=1 -tags kubernetes -parallel 8 -timeout 20m $(TESTFLAGS) ./test/kubernetes
+	TOOLS="$(abspath $(TOOLS))" go test -count=1 -tags kubernetes -parallel 16 -timeout 20m $(TESTFLAGS) ./test/kubernetes
 
 bin/kubernetes:
 	micromamba create -y -q -p "$(CURDIR)/$@" -c conda-forge \

@@ -87,7 +87,7 @@ func TestTheChartWithASingleHub(t *testing.T) {
 		r := r.in(t)
 		rig.Equal(t, "the user", r.sh("sluice exec "+unprivileged.sandbox()+"@cluster -- id -u"), "1234")
 		stopped := r.try("sluice exec " + unprivileged.sandbox() + " --timeout 200ms -- sleep 1d")
-		rig.Equal(t, "the exit code of a command that the agent has ended", stopped.Exit, 124)
+		rig.Equal(t, "the exit code of a command that the agent has killed", stopped.Exit, 137)
 		testkit.Eventually(t, "the audit log has the command", func() bool {
 			audit := r.sh(manual.Block(t, "docs/helm.md", "kubectl logs"))
 			return strings.Contains(audit, `"kind":"exec","sandbox":"`+unprivileged.sandbox()+"@"+nodeName)
