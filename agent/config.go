@@ -17,8 +17,10 @@ type Config struct {
 	Sources  []Source `toml:"source"`
 	// Hub is the host and port of the hub's link. The default is the address in the join token.
 	Hub string `toml:"hub"`
-	// TokenFile holds a join token. It is read only while the host has no identity.
+	// TokenFile holds a join token. Unless Reenroll is set, it is read only while the host has no identity.
 	TokenFile string `toml:"token_file"`
+	// Reenroll makes a host that the hub has removed enroll again, with the token that is in TokenFile by then.
+	Reenroll bool `toml:"reenroll"`
 	// Name is the provider name to ask for when enrolling. The default is the host name.
 	Name string `toml:"name"`
 	// MetricsListen is where Prometheus metrics are served, over plain HTTP. By default they are not served.
@@ -40,8 +42,9 @@ type Config struct {
 
 // Source says where to find sandboxes.
 type Source struct {
-	// Type is "dir", "single" or "docker". With "dir", each folder in Path is a sandbox. With "single", Path is one
-	// sandbox called Name. With "docker", each container that has Label at the Docker or Podman on Socket is one.
+	// Type is "dir", "single", "docker" or "cri". With "dir", each folder in Path is a sandbox. With "single", Path is one
+	// sandbox called Name. With "docker", each container that has Label at the Docker or Podman on Socket is one. With
+	// "cri", so is each container of a pod that has Label, at the Kubernetes node's runtime on Socket.
 	Type   string `toml:"type"`
 	Path   string `toml:"path"`
 	Name   string `toml:"name"`
@@ -54,6 +57,10 @@ type Source struct {
 	Exec bool `toml:"exec"`
 	// ExecAnyUser lets a command run as any user of its container, root included.
 	ExecAnyUser bool `toml:"exec_any_user"`
+	// Namespaces, unless empty, limits the pods to those in these namespaces.
+	Namespaces []string `toml:"namespaces"`
+	// KubeletDir is where the kubelet keeps the pods' volumes. The default is /var/lib/kubelet.
+	KubeletDir string `toml:"kubelet_dir"`
 }
 
 type (

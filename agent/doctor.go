@@ -85,8 +85,11 @@ func describeInstallation(path string) doctor.Installation {
 		if s.Path != "" {
 			installation.Folders = append(installation.Folders, s.Path)
 		}
-		if s.Type == "docker" {
+		if s.servesContainers() {
 			installation.ServesContainers = true
+		}
+		if s.Exec {
+			installation.RunsCommands = true
 		}
 	}
 	return installation

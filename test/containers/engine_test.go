@@ -3,6 +3,7 @@
 package containers
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -20,6 +21,7 @@ import (
 
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/internal/tree/treetest"
+	"example.com/sluice/test/internal/conformance"
 	"example.com/sluice/test/internal/rig"
 )
 
@@ -35,6 +37,8 @@ type engine struct {
 	// or for rootless Podman one less than its id 1.
 	flags    []string
 	uid, gid uint32
+	// config is dockerd's daemon.json, if it has one.
+	config string
 
 	once   sync.Once
 	daemon *exec.Cmd
@@ -44,10 +48,7 @@ const rootlessUser = 64003
 
 // The engines that tests share. Each starts when it is first needed.
 var (
-	docker = &engine{
-		name:  "docker",
-		flags: []string{"--add-runtime", "runsc=runsc", "--add-runtime", "sandboxed=/run/sandboxed"},
-	}
+	docker   = &engine{name: "docker", config: dockerRuntimes()}
 	remapped = &engine{name: "docker-userns", flags: []string{"--userns-remap", "remap"}, uid: 200000, gid: 300000}
 	podman   = &engine{name: "podman", podman: true}
 	rootless = &engine{name: "podman-rootless", podman: true, rootless: true, uid: 399999, gid: 499999}
@@ -64,14 +65,7 @@ func each(t *testing.T, test func(*testing.T, *engine), engines ...*engine) {
 	}
 }
 
-func scratch(t *testing.T) string {
-	if lacking != nil {
-		testkit.Lacks(t, lacking.Error())
-	}
-	return os.Getenv(scratchVariable)
-}
-
-func (e *engine) dir() string    { return filepath.Join(os.Getenv(scratchVariable), e.name) }
+func (e *engine) dir() string    { return filepath.Join(rig.ScratchDir(), e.name) }
 func (e *engine) runDir() string { return "/run/" + e.name }
 func (e *engine) socket() string { return e.runDir() + "/api.sock" }
 
@@ -115,7 +109,7 @@ func (e *engine) do(t *testing.T, args ...string) string {
 // ready starts the engine, if need be, and gives it the images.
 func (e *engine) ready(t *testing.T) *engine {
 	t.Helper()
-	scratch(t)
+	rig.NeedNamespaces(t)
 	for _, program := range []string{"dockerd", "podman", "busybox", "newuidmap"} {
 		testkit.NeedProgram(t, program)
 	}
@@ -140,7 +134,10 @@ func (e *engine) ready(t *testing.T) *engine {
 func (e *engine) start(t *testing.T) {
 	t.Helper()
 	if e.daemon = e.command("system", "service", "--time", "0", "unix://"+e.socket()); !e.podman {
+		testkit.WriteFile(t, e.dir()+"/daemon.json", cmp.Or(e.config, "{}"))
 		e.daemon = rig.Command("dockerd", nil, append([]string{
+			"--config-file",
+			e.dir() + "/daemon.json",
 			"--iptables=false",
 			"--ip6tables=false",
 			"--ip-forward=false",
@@ -199,7 +196,7 @@ func imageTar(t *testing.T, image string) string {
 	guest := guestProgram(t)
 	images.Lock()
 	defer images.Unlock()
-	root := filepath.Join(scratch(t), "image-"+image)
+	root := filepath.Join(rig.NeedNamespaces(t), "image-"+image)
 	if _, err := os.Stat(root + ".tar"); err == nil {
 		return root + ".tar"
 	}
@@ -216,15 +213,13 @@ func imageTar(t *testing.T, image string) string {
 	return root + ".tar"
 }
 
-// guestProgram builds testdata/guest.
+// guestProgram builds the guest program once.
 func guestProgram(t *testing.T) string {
 	images.Lock()
 	defer images.Unlock()
-	path := scratch(t) + "/guest"
+	path := rig.NeedNamespaces(t) + "/guest"
 	if _, err := os.Stat(path); err != nil {
-		rig.Run(t, rig.Command("go", []string{"CGO_ENABLED=0"}, "build", "-trimpath", "-ldflags=-s", "-o", path,
-			"./testdata/guest")).
-			OK()
+		conformance.BuildGuest(t, path)
 	}
 	return path
 }

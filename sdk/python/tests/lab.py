@@ -15,7 +15,9 @@ NOT_UTF8 = os.fsdecode(b"caf\xe9")
 
 
 def ask(method, route, **arguments):
-    response = httpx.request(method, os.environ["SLUICE_LAB"] + route, timeout=60, trust_env=False, **arguments)
+    # The lab has no TLS, and loading the system's roots would take longer than the request.
+    url = os.environ["SLUICE_LAB"] + route
+    response = httpx.request(method, url, timeout=60, trust_env=False, verify=False, **arguments)
     assert response.is_success, response.text
     return response.json()
 
