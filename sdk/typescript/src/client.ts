@@ -33,7 +33,7 @@ export class Client implements AsyncDisposable {
     this.#connection = new Connection(loadConfig(options));
   }
 
-  /** Returns the sandbox NAME or NAME@PROVIDER, without contacting the hub. */
+  /** Returns the sandbox NAME, NAME@POOL or NAME@PROVIDER, without contacting the hub. */
   sandbox(name: string): Sandbox {
     return new Sandbox(this.#connection, name);
   }

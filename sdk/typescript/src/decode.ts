@@ -98,17 +98,17 @@ function path(json: PathJson): string {
 }
 
 export interface SandboxJson extends SandboxSummary {
-  user: { uid: number; gid: number };
+  user?: { uid: number; gid: number };
   workdir: PathJson;
   mounts: PathJson[];
 }
 
-export function sandboxSummary({ name, provider, source, incarnation, state }: SandboxSummary): SandboxSummary {
-  return { name, provider, source, incarnation, state };
+export function sandboxSummary({ name, provider, source, incarnation, state, pool }: SandboxSummary): SandboxSummary {
+  return { name, provider, source, incarnation, state, pool };
 }
 
 export function sandboxDetails(json: SandboxJson): SandboxDetails {
-  const { uid, gid } = json.user;
+  const { uid, gid } = json.user ?? {};
   return { ...sandboxSummary(json), uid, gid, workdir: path(json.workdir), mounts: json.mounts.map(path) };
 }
 

@@ -97,12 +97,15 @@ export interface SandboxSummary {
   /** A later sandbox of the same name has another incarnation. */
   incarnation: string;
   state: string | undefined;
+  /** The pool of the sandbox's host, if that is in one. */
+  pool: string | undefined;
 }
 
 /** What a sandbox's host says about it. */
 export interface SandboxDetails extends SandboxSummary {
-  uid: number;
-  gid: number;
+  /** The sandbox's user, unless its host cannot tell who that is. */
+  uid: number | undefined;
+  gid: number | undefined;
   workdir: string;
   /** The mounts that can be entered. */
   mounts: string[];

@@ -56,7 +56,7 @@ class AsyncClient:
         await self._hub.runtime.close()
 
     def sandbox(self, name: str) -> AsyncSandbox:
-        """Return the sandbox NAME or NAME@PROVIDER, without contacting the hub."""
+        """Return the sandbox NAME, NAME@POOL or NAME@PROVIDER, without contacting the hub."""
         return AsyncSandbox(self._hub, name)
 
     def process(self, id: str) -> AsyncProcess:

@@ -141,15 +141,16 @@ def _output_bytes(value: JSON, stream: str) -> bytes:
 
 def sandbox_summary(value: JSON) -> models.SandboxSummary:
     return models.SandboxSummary(
-        value["name"], value["provider"], value["source"], value["incarnation"], value.get("state")
+        value["name"], value["provider"], value["source"], value["incarnation"], value.get("state"), value.get("pool")
     )
 
 
 def sandbox_details(value: JSON) -> models.SandboxDetails:
+    user = value.get("user", {})
     return models.SandboxDetails(
         **vars(sandbox_summary(value)),
-        uid=value["user"]["uid"],
-        gid=value["user"]["gid"],
+        uid=user.get("uid"),
+        gid=user.get("gid"),
         workdir=_path(value["workdir"]),
         mounts=tuple(map(_path, value["mounts"])),
     )

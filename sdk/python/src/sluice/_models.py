@@ -172,14 +172,17 @@ class SandboxSummary:
     source: str
     incarnation: str
     state: str | None
+    pool: str | None
+    """The pool of the sandbox's host, if that is in one."""
 
 
 @dataclass(frozen=True)
 class SandboxDetails(SandboxSummary):
     """What a sandbox's host says about it."""
 
-    uid: int
-    gid: int
+    uid: int | None
+    """The sandbox's user, unless its host cannot tell who that is."""
+    gid: int | None
     workdir: str
     mounts: tuple[str, ...]
     """The mounts that can be entered."""
