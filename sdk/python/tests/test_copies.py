@@ -1,3 +1,4 @@
+import errno
 import os
 import signal
 import stat
@@ -217,3 +218,16 @@ def test_ctrl_c_does_not_leave_half_of_a_merge(folder, root, tmp_path, monkeypat
     with sluice.Client() as client, pytest.raises(KeyboardInterrupt):
         client.sandbox(folder["name"]).download("/", tmp_path)
     assert snapshot(tmp_path) == files
+
+
+def test_a_flush_that_fails_in_the_background_fails_the_download(folder, root, tmp_path, monkeypatch):
+    plant(root, {"large": bytes(40 << 20)})
+
+    def fail_once(descriptor):
+        monkeypatch.undo()
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(os, "fsync", fail_once)
+    with sluice.Client() as client, pytest.raises(sluice.SluiceError, match="Input/output error"):
+        client.sandbox(folder["name"]).download("/large", tmp_path / "large")
+    assert list(tmp_path.iterdir()) == []

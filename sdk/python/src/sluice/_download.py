@@ -170,7 +170,7 @@ class _Receiver:
 
     def _store(self, data: bytes) -> None:
         self._digest.update(data)
-        self._staging.append(data)
+        self._staging.append(data, is_file=self.shape["format"] == "file")
 
     def _check_size(self, size: int) -> None:
         limits = self._hub.config.limits

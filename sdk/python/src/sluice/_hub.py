@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import random
 import secrets
-import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager
@@ -15,6 +14,7 @@ import httpx
 from . import _decode as decode
 from . import _encode as encode
 from . import _refusal as refusal
+from . import _tls as tls
 from ._config import Config, proxy_for
 from ._decode import JSON
 from ._encode import Query
@@ -34,7 +34,7 @@ def new_token() -> str:
 class Hub:
     def __init__(self, config: Config, runtime: type[Runtime]) -> None:
         self.config = config
-        self.runtime = runtime(_tls(config.ca), proxy_for(config.url))
+        self.runtime = runtime(tls.context(config.ca), proxy_for(config.url))
         self.is_closed = False
         # The ids of the works that must be canceled if their calls are abandoned.
         self.open_works: set[str] = set()
@@ -274,14 +274,3 @@ class Retry:
         asked = failure.retry_after if isinstance(failure, Interruption) else 0
         await self._hub.runtime.sleep(min(asked, self._LONGEST_RETRY_AFTER) + self._delay * random.uniform(0.3, 1))
         self._delay = min(2 * self._delay, self._LONGEST_DELAY)
-
-
-def _tls(ca: str) -> ssl.SSLContext:
-    """Trust only the hub's CA if there is one, and otherwise the system's roots."""
-    unindented = "\n".join(line.strip() for line in ca.strip().splitlines())
-    try:
-        return ssl.create_default_context(cadata=unindented or None)
-    except (ssl.SSLError, TypeError):  # Text that is not ASCII gives a TypeError.
-        raise invalid(
-            "the CA is not a certificate in PEM form", "Correct ca in client.toml, or SLUICE_CA_FILE."
-        ) from None

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -15,6 +15,8 @@ from pathlib import Path
 from ._errors import SluiceError, error, local_errors
 from ._limits import STAGING_PREFIX, Limits, Tally
 from ._unpack import safe_directory_mode, unpack
+
+_FLUSH_INTERVAL = 32 << 20
 
 
 class Staging:
@@ -26,6 +28,9 @@ class Staging:
         self._limits = limits
         # A task that is canceled leaves its thread running, and `discard` must wait for that thread.
         self._lock = threading.Lock()
+        self._flusher = ThreadPoolExecutor(1)
+        self._flush: Future[None] | None = None
+        self._unflushed = 0
         with local_errors():
             nearest = next(path for path in (self._destination, *self._destination.parents) if path.is_dir())
             self._directory = Path(tempfile.mkdtemp(prefix=STAGING_PREFIX, dir=nearest))
@@ -38,10 +43,21 @@ class Staging:
         with self._lock, local_errors():
             yield
 
-    def append(self, data: bytes) -> None:
+    def append(self, data: bytes, is_file: bool) -> None:
+        """Add to the file or the tar. A file is flushed while the rest arrives, so that its last flush is short."""
         with self._using_disk():
             self._limits.check_room(self._directory, len(data))
             self._file.write(data)
+            self._unflushed += len(data)
+            if is_file and self._unflushed >= _FLUSH_INTERVAL:
+                self._await_flush()
+                self._flush = self._flusher.submit(os.fsync, self._file.fileno())
+                self._unflushed = 0
+
+    def _await_flush(self) -> None:
+        # The kernel reports a failed write to only one flush, so the result of each counts.
+        if self._flush is not None:
+            self._flush.result()
 
     def start_over(self) -> None:
         with self._using_disk():
@@ -52,6 +68,7 @@ class Staging:
         with self._using_disk():
             self._file.flush()
             _set_attributes(self._received, mode & 0o777, mtime)
+            self._await_flush()
             os.fsync(self._file.fileno())
             self._file.close()
 
@@ -95,6 +112,7 @@ class Staging:
 
     def discard(self) -> None:
         with self._lock:
+            self._flusher.shutdown()
             with suppress(OSError):  # What could not be written is not needed any more.
                 self._file.close()
             shutil.rmtree(self._directory, ignore_errors=True)
