@@ -33,7 +33,7 @@ func listHostileTars(r *http.Request) ([]hostileTar, error) {
 		{"a file below an absolute link", []tar.Header{symlink("a", outside), file("a/new")}},
 		{"a file below a link that climbs", []tar.Header{symlink("a", fromRoot), file("a/new")}},
 		{"a file over a link", []tar.Header{symlink("a", outside+"/secret"), file("a")}},
-		{"a directory over a link", []tar.Header{symlink("a", outside), directory("a")}},
+		{"a directory over a link", []tar.Header{symlink("link", outside), directory("link")}},
 		{"a link over a directory", []tar.Header{directory("a"), symlink("a", outside), file("a/new")}},
 		{"a link that climbs by one", []tar.Header{symlink("a", beside)}},
 		{"a link that climbs through a link", []tar.Header{symlink("a", "."), symlink("b", "a/"+beside)}},

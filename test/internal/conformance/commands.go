@@ -41,9 +41,9 @@ func (c Commands) count(t *testing.T, seconds int) int {
 	return strings.Count(c.exec(t, "ps -o args").OK().Stdout, fmt.Sprintf("sleep %d\n", seconds))
 }
 
-func (c Commands) start(t *testing.T, script string, flags ...string) (id string) {
+func (c Commands) start(t *testing.T, script string) (id string) {
 	t.Helper()
-	return c.exec(t, script, append(flags, "--background")...).OK().Line()
+	return c.exec(t, script, "--background").OK().Line()
 }
 
 func (c Commands) awaitOutput(t *testing.T, id, text string) {
