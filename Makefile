@@ -76,7 +76,7 @@ sdks: $(PYTHON) sdk/typescript/node_modules
 	cd sdk/typescript && npm pack --silent --pack-destination ../../bin/sdks
 
 # It also needs root, Docker, BusyBox and Chromium.
-test-sdks: sdks
+test-sdks: lint-sdks sdks
 	PYTHON="$(PYTHON)" go test -count=1 -tags sdks -timeout 20m $(TESTFLAGS) ./test/sdks
 
 lint-sdks: $(PYTHON) sdk/typescript/node_modules

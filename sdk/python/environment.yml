@@ -1,4 +1,4 @@
-# What `make lint-sdks test-sdks` checks the package with. It has the oldest Python that the package supports.
+# What `make test-sdks` checks the package with. It has the oldest Python that the package supports.
 channels: [conda-forge]
 dependencies:
   - python=3.10
