@@ -13,9 +13,9 @@ import (
 
 // HintedProviders returns the providers of a pool that have reported a sandbox of this name.
 func (s *Store) HintedProviders(ctx context.Context, pool, sandbox string) ([]Provider, error) {
-	// The concatenation keeps the planner from using the index of pools, and so from visiting all of a pool's providers.
-	return all[Provider](ctx, s, `SELECT record FROM hints JOIN providers ON providers.id = hints.provider
-		WHERE hints.sandbox = ? AND providers.pool || '' = ? ORDER BY hints.provider`, sandbox, pool)
+	// Given a join, PostgreSQL visits every provider for as long as it has no statistics of the hints.
+	return all[Provider](ctx, s, `SELECT (SELECT record FROM providers WHERE id = hints.provider) FROM hints
+		WHERE sandbox = ? AND (SELECT pool FROM providers WHERE id = hints.provider) = ? ORDER BY provider`, sandbox, pool)
 }
 
 // SetHints makes a provider's hints those of the given sandboxes, and returns how many it has added or dropped. It
