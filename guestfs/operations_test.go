@@ -121,6 +121,7 @@ var nameless = []string{
 	"EachName",
 	"HadIdentity",
 	"Identity",
+	"IsSetgid",
 	"Names",
 	"Reopen",
 	"SetAttr",
@@ -151,6 +152,7 @@ func ransack(d *Dir, err error) error {
 	_, hadErr := d.HadIdentity(identity)
 	_, _, spaceErr := d.Space()
 	_, statErr := d.Stat()
+	_, setgidErr := d.IsSetgid()
 	acl, aclErr := d.DefaultACL()
 	return errors.Join(
 		err,
@@ -158,6 +160,7 @@ func ransack(d *Dir, err error) error {
 		hadErr,
 		spaceErr,
 		statErr,
+		setgidErr,
 		aclErr,
 		d.SetDefaultACL(acl),
 		d.SetAttr(loudAttr),
