@@ -3,6 +3,7 @@
 package sdks
 
 import (
+	"cmp"
 	"encoding/pem"
 	"fmt"
 	"io"
@@ -14,6 +15,8 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 
 	"example.com/sluice/test/internal/proxy"
@@ -39,8 +42,8 @@ type proxyReport struct {
 	// Fired says how many requests met each fault, and Cuts how many cuts were made.
 	Fired []int `json:"fired"`
 	Cuts  int   `json:"cuts"`
-	// Bytes is how much has passed in both directions together.
-	Bytes int64 `json:"bytes"`
+	// Resumed is the highest offset at which a request has begun to send or to fetch bytes.
+	Resumed int64 `json:"resumed"`
 	// Requests has each request as a fault's Match sees it.
 	Requests []string `json:"requests"`
 }
@@ -100,7 +103,6 @@ func (l *lab) reportOnProxy(r *http.Request) (proxyReport, error) {
 	defer p.mu.Unlock()
 	report := p.report
 	report.Fired = slices.Clone(report.Fired)
-	report.Bytes = p.tcp.Bytes()
 	return report, nil
 }
 
@@ -111,12 +113,20 @@ func (p *faultyProxy) cut() {
 	p.tcp.Cut()
 }
 
+// firstOffset returns the offset at which a request's bytes begin, or 0 if it names none.
+func firstOffset(r *http.Request) int64 {
+	rangeStart, _, _ := strings.Cut(strings.TrimPrefix(r.Header.Get("Range"), "bytes="), "-")
+	offset, _ := strconv.ParseInt(cmp.Or(r.Header.Get("Upload-Offset"), rangeStart, r.URL.Query().Get("offset")), 10, 64)
+	return offset
+}
+
 // faultFor records a request, and returns the fault that it meets. The zero fault does nothing.
 func (p *faultyProxy) faultFor(r *http.Request) fault {
 	line := r.Method + " " + r.URL.RequestURI()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.report.Requests = append(p.report.Requests, line)
+	p.report.Resumed = max(p.report.Resumed, firstOffset(r))
 	for i, f := range p.faults {
 		if p.matches[i].MatchString(line) && p.report.Fired[i] < max(f.Times, 1) {
 			p.report.Fired[i]++

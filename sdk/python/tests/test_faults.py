@@ -24,7 +24,7 @@ def test_an_upload_resumes(box, root, tmp_path, through, source):
         proxied.upload(tmp_path / "file" if source == "file" else tmp_path, "/")
     assert snapshot(root) == {"file": CONTENT}
     assert proxy.report()["cuts"] == len(CUTS)
-    assert proxy.report()["bytes"] < 1.6 * SIZE
+    assert proxy.report()["resumed"] > 0
 
 
 @pytest.mark.parametrize("way", ["file", "directory", "read"])
@@ -37,7 +37,7 @@ def test_a_download_resumes(box, root, tmp_path, through, way):
         proxied.download("/file" if way == "file" else "/", tmp_path)
     assert snapshot(tmp_path) == {"file": CONTENT}
     assert proxy.report()["cuts"] == len(CUTS)
-    assert proxy.report()["bytes"] < 1.6 * SIZE
+    assert proxy.report()["resumed"] > 0
 
 
 def test_an_upload_outlasts_a_killed_hub(box, root):

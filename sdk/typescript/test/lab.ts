@@ -76,7 +76,7 @@ export interface Fault {
 interface Report {
   fired: number[];
   cuts: number;
-  bytes: number;
+  resumed: number;
   requests: string[];
 }
 
