@@ -314,7 +314,7 @@ func (h *host) rpm(t *testing.T) {
 		sed -i /token_file/d /etc/sluice/agent.toml
 		mkdir -p -m 700 /etc/credstore; sluice token create >/etc/credstore/sluice.token
 		systemctl enable --now sluice-agent`).OK()
-	if got := h.capabilities(t, "sluice-agent"); got != "sluice-agent 00000000000800eb" {
+	if got := h.capabilities(t, "sluice-agent"); got != "sluice-agent 00000000000800fb" {
 		t.Errorf("the agent runs as %s", got)
 	}
 	h.sh(t, "rpm --upgrade --nodeps "+pkg("sluice-agent", second,
