@@ -6,8 +6,11 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"runtime"
 
 	"golang.org/x/sys/unix"
+
+	"example.com/sluice/internal/reflink"
 )
 
 // Reader is a guest's regular file, open for reading.
@@ -157,6 +160,23 @@ func (w *Writer) WriteAt(p []byte, offset int64) (int, error) {
 		err = io.ErrShortWrite
 	}
 	return n, w.describe("write", err)
+}
+
+// Clone makes size bytes at offset share the blocks that from has at fromOffset, so that no data is copied. A later
+// write to either file does not change the other. from is a [Reader] or an *os.File. The error is
+// [errors.ErrUnsupported] if the filesystem cannot clone that range, and the caller must then copy it.
+func (w *Writer) Clone(offset int64, from io.ReaderAt, fromOffset, size int64) error {
+	var source int
+	switch from := from.(type) {
+	case *Reader:
+		source = from.fd
+	case interface{ Fd() uintptr }:
+		source = int(from.Fd())
+		defer runtime.KeepAlive(from)
+	default:
+		return errors.ErrUnsupported
+	}
+	return w.describe("clone", call(func() error { return reflink.Clone(w.fd, offset, source, fromOffset, size) }))
 }
 
 // Truncate sets the file's size.

@@ -2,8 +2,10 @@ package localfs
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"os"
+	"runtime"
 	"strconv"
 	"syscall"
 	"time"
@@ -12,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"example.com/sluice/internal/posixacl"
+	"example.com/sluice/internal/reflink"
 	"example.com/sluice/internal/tree"
 )
 
@@ -87,6 +90,15 @@ func futimens(fd int, mtime time.Time) error {
 }
 
 func (f *file) StartSync() { _ = unix.SyncFileRange(int(f.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE) }
+
+func (f *file) Clone(offset int64, from io.ReaderAt, fromOffset, size int64) error {
+	source, ok := from.(*os.File)
+	if !ok {
+		return errors.ErrUnsupported
+	}
+	defer runtime.KeepAlive(source)
+	return reflink.Clone(int(f.Fd()), offset, int(source.Fd()), fromOffset, size)
+}
 
 // blockSize returns the unit in which a filesystem counts its blocks. Bsize is only the best size for a transfer.
 func blockSize(st *unix.Statfs_t) uint64 { return uint64(st.Frsize) }

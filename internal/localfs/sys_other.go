@@ -3,6 +3,8 @@
 package localfs
 
 import (
+	"errors"
+	"io"
 	"os"
 	"time"
 
@@ -18,6 +20,8 @@ func (d *dir) setModTime(mtime time.Time) error { return d.root.Chtimes(".", tim
 func (f *file) setModTime(mtime time.Time) error { return os.Chtimes(f.Name(), time.Time{}, mtime) }
 
 func (*file) StartSync() {}
+
+func (*file) Clone(int64, io.ReaderAt, int64, int64) error { return errors.ErrUnsupported }
 
 // Defaults does not know the inherited ACLs of macOS and Windows.
 func (*dir) Defaults() (tree.Defaults, error) { return tree.Defaults{}, nil }

@@ -68,6 +68,10 @@ type Reader interface {
 type Writer interface {
 	io.WriterAt
 	io.Closer
+	// Clone makes size bytes at offset share the blocks that from has at fromOffset. Both offsets must be at the start
+	// of a block, and the range must be whole blocks unless it ends both files. The error is errors.ErrUnsupported if
+	// the caller must copy the bytes instead.
+	Clone(offset int64, from io.ReaderAt, fromOffset, size int64) error
 	Truncate(size int64) error
 	SetAttr(Attr) error
 	// StartSync begins what Sync will wait for.

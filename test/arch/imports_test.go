@@ -21,7 +21,7 @@ const everywhere = " copywork internal/transient internal/backoff internal/op in
 // library, and the packages in everywhere. A name that ends in "/" stands for everything below it.
 var mayImport = map[string]string{
 	"copywork": "",
-	"guestfs":  "golang.org/x/sys/ internal/posixacl",
+	"guestfs":  "golang.org/x/sys/ internal/posixacl internal/reflink",
 	"queue":    "go.etcd.io/bbolt/ internal/durable",
 	"enroll":   "internal/crash internal/durable internal/link/ internal/secret",
 	"client": `internal/blob internal/config internal/edit internal/localfs internal/secret internal/tlsbatch
@@ -115,10 +115,11 @@ var mayImport = map[string]string{
 	"internal/link":        "internal/blob internal/link/ internal/secret google.golang.org/",
 	"internal/link/grpcx":  "internal/blob internal/tlsbatch google.golang.org/",
 	"internal/link/linkpb": "google.golang.org/",
-	"internal/localfs":     "internal/posixacl internal/tree golang.org/x/sys/",
+	"internal/localfs":     "internal/posixacl internal/reflink internal/tree golang.org/x/sys/",
 	"internal/metrics":     "github.com/prometheus/client_golang/ go.uber.org/zap/ golang.org/x/net/netutil",
 	"internal/op":          "",
 	"internal/posixacl":    "golang.org/x/sys/",
+	"internal/reflink":     "golang.org/x/sys/",
 	"internal/secret":      "",
 	"internal/signals":     "golang.org/x/sys/",
 	"internal/streams":     "",
