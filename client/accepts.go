@@ -44,6 +44,12 @@ var restrictions = []restriction{
 		remedy:    "Only a sync deletes what its source lacks. Use SyncIn or SyncOut, or Replace with a copy.",
 	},
 	{
+		option:    "Update",
+		isSet:     func(o Options) bool { return o.Update },
+		refusedBy: "CopyIn Stage WriteFile WriteArchive CopyOut Collect Fetch Move",
+		remedy:    "Only a sync compares times. Use SyncIn or SyncOut.",
+	},
+	{
 		option: "DryRun",
 		isSet:  func(o Options) bool { return o.DryRun },
 		refusedBy: "CopyIn Stage WriteFile WriteArchive CopyOut Collect ReadFile ReadArchive Fetch FetchTo " +
@@ -71,8 +77,8 @@ var restrictions = []restriction{
 	{
 		option:    "GitIgnore",
 		isSet:     func(o Options) bool { return o.GitIgnore },
-		refusedBy: takeNoListingOptions,
-		remedy:    "Only a listing, a search or a watch applies git's rules.",
+		refusedBy: takeNoPatterns + " ReadFile Fetch FetchTo",
+		remedy:    "Git's rules apply only where a copy, a sync or a listing reads a tree. Pass the option to that call.",
 	},
 	{
 		option: "Condition",

@@ -54,7 +54,28 @@ func (c *Client) openVolume(dir string) (tree.Volume, error) {
 		Prefix: strings.TrimRight(dir, string(filepath.Separator)),
 		Limits: c.limits,
 		Local:  true,
+		Outer:  func() (tree.Volume, copywork.Path, error) { return c.openOuter(dir) },
 	}, err
+}
+
+// openOuter opens the highest directory above dir that is on the same mount and can be read, and returns dir's path
+// in it.
+func (c *Client) openOuter(dir string) (tree.Volume, copywork.Path, error) {
+	var below copywork.Path
+	for filepath.Dir(dir) != dir {
+		parent, name, err := stepBack(dir)
+		if err != nil {
+			return tree.Volume{}, below, err
+		}
+		longer, err := copywork.ParsePath(name + below.String())
+		if name == "" || err != nil {
+			break
+		}
+		dir = parent
+		below = longer
+	}
+	v, err := c.openVolume(dir)
+	return v, below, err
 }
 
 // localSources holds open the folders of a copy's sources.

@@ -63,6 +63,8 @@ type Options struct {
 	Delete bool
 	// Checksum makes a sync compare files by SHA-256 instead of by modification time.
 	Checksum bool
+	// Update makes a sync keep each file of the destination that is newer than the source's. A copy to a disk refuses it.
+	Update bool
 	// DryRun makes a sync change nothing, and list in its receipt what it would change. Any other transfer or change
 	// refuses it.
 	DryRun bool
@@ -77,8 +79,10 @@ type Options struct {
 	Strict bool
 	// Recursive lets List and Remove descend into directories.
 	Recursive bool
-	// MaxDepth and GitIgnore are those of a [Filter]. Only List takes them.
-	MaxDepth  int
+	// MaxDepth is that of a [Filter]. Only List takes it.
+	MaxDepth int
+	// GitIgnore leaves out what git would ignore, and .git itself. A sync neither replaces nor deletes what the rules
+	// of either side ignore. ReadFile and the calls that refuse patterns refuse it too.
 	GitIgnore bool
 	// FollowLinks lets a Remote's path lead through symlinks inside its sandbox. It never applies inside a tree, or to
 	// the last name of what is removed or moved.
@@ -105,7 +109,7 @@ type Options struct {
 func (o Options) selection() (copywork.Selection, error) {
 	sel := copywork.Selection{
 		Include: o.Include, Exclude: o.Exclude, AllowEmpty: o.AllowEmpty, Strict: o.Strict,
-		Compress: cmp.Or(o.Compress, copywork.CompressAuto), Measure: o.Progress != nil,
+		Compress: cmp.Or(o.Compress, copywork.CompressAuto), Measure: o.Progress != nil, GitIgnore: o.GitIgnore,
 	}
 	// An unset shell variable must not widen a copy to everything.
 	if slices.ContainsFunc(o.Include, func(pattern string) bool { return strings.TrimSpace(pattern) == "" }) {
@@ -124,7 +128,15 @@ func (o Options) sourceDigest(paths ...string) string {
 	if o.ID == "" {
 		return ""
 	}
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", paths, o.Include, o.Exclude)))
+	text := fmt.Appendf(nil, "%q %q %q", paths, o.Include, o.Exclude)
+	// These are added only if they are set, so that the digests which earlier releases stored still match.
+	if o.GitIgnore {
+		text = append(text, " gitignore"...)
+	}
+	if o.Update {
+		text = append(text, " update"...)
+	}
+	return fmt.Sprintf("%x", sha256.Sum256(text))
 }
 
 func (o Options) placement(directory bool) copywork.Placement {

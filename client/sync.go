@@ -131,13 +131,19 @@ func (o Options) rules() (dirsync.Rules, error) {
 	return dirsync.Rules{
 		Selection: sel,
 		Sync:      copywork.Sync{Checksum: o.Checksum, Delete: o.Delete},
+		Update:    o.Update,
 		DryRun:    o.DryRun,
 	}, err
 }
 
 // indexRequest returns the request to list one side of a sync. A destination may be missing, but a source may not.
 func indexRequest(path copywork.Path, rules dirsync.Rules, isSource bool) copywork.Request {
-	sel := copywork.Selection{Include: rules.Selection.Include, Exclude: rules.Selection.Exclude, Directory: isSource}
+	sel := copywork.Selection{
+		Include:   rules.Selection.Include,
+		Exclude:   rules.Selection.Exclude,
+		GitIgnore: rules.Selection.GitIgnore,
+		Directory: isSource,
+	}
 	return copywork.Request{
 		Kind:      copywork.KindIndex,
 		Path:      path,
@@ -188,6 +194,8 @@ func (c *Client) index(
 	)
 	if err != nil {
 		stop(err)
+	} else {
+		x.guest.Skipped = x.receipt.Skipped
 	}
 	<-scanned
 	return x, typed(ctx, context.Cause(both))

@@ -147,7 +147,7 @@ type Selection struct {
 	Measure bool `json:"measure,omitempty"`
 	// MaxDepth, if set, is how many levels a listing, search or watch descends. The directory's own entries are level 1.
 	MaxDepth int `json:"max_depth,omitempty"`
-	// GitIgnore leaves out of a listing, search or watch what git would ignore, and .git itself.
+	// GitIgnore leaves out what git would ignore, and .git itself.
 	GitIgnore bool `json:"gitignore,omitempty"`
 }
 

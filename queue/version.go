@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"slices"
 	"strconv"
 
 	bolt "go.etcd.io/bbolt"
@@ -14,9 +15,11 @@ import (
 // Version 2 adds fields to requests, such as a condition. An agent that knows only version 1 would ignore them, and
 // so overwrite a file that it should have left alone. A file has version 2 from the moment that it takes such a work
 // until it next has no open work. At any other time the earlier agent can still open it.
+//
+// Version 3 does the same for git's rules in a copy or sync, and for the fields of a sync that sends only changed blocks.
 const (
 	firstVersion  = 1
-	latestVersion = 2
+	latestVersion = 3
 )
 
 func setVersion(tx *bolt.Tx, version int) error {
@@ -27,13 +30,25 @@ func setVersion(tx *bolt.Tx, version int) error {
 	return meta.Put(versionKey, []byte(text))
 }
 
-// raiseVersion gives the file the version that req needs.
+// raiseVersion gives the file at least the version that req needs.
 func raiseVersion(tx *bolt.Tx, req copywork.Request) error {
-	filtersMore := req.Selection.MaxDepth != 0 || req.Selection.GitIgnore
-	if req.FollowLinks || !req.Condition.IsZero() || filtersMore || commandNeedsVersion2(req) {
-		return setVersion(tx, latestVersion)
+	current, err := strconv.Atoi(string(tx.Bucket(metaBucket).Get(versionKey)))
+	if err != nil {
+		return errDamaged
 	}
-	return nil
+	return setVersion(tx, max(current, versionFor(req)))
+}
+
+// versionFor returns the earliest version that can describe req.
+func versionFor(req copywork.Request) int {
+	filtersMore := req.Selection.MaxDepth != 0 || req.Selection.GitIgnore
+	switch {
+	case req.Selection.GitIgnore && !slices.Contains(op.Of(req.Kind).Output, op.Entries):
+		return 3
+	case req.FollowLinks || !req.Condition.IsZero() || filtersMore || commandNeedsVersion2(req):
+		return 2
+	}
+	return firstVersion
 }
 
 // commandNeedsVersion2 reports whether req runs a command in a way that version 1 cannot describe.

@@ -29,7 +29,7 @@ func TestTheVersionIsRaisedOnlyWhileOpenWorkMayNeedIt(t *testing.T) {
 		"links":     {FollowLinks: true},
 		"condition": {Condition: copywork.Condition{IfMatch: []string{"*"}}},
 		"depth":     {Selection: copywork.Selection{MaxDepth: 1}},
-		"gitignore": {Selection: copywork.Selection{GitIgnore: true}},
+		"gitignore": {Kind: copywork.KindList, Selection: copywork.Selection{GitIgnore: true}},
 		"user":      {Kind: copywork.KindExec, Command: &copywork.Command{User: "app"}},
 		"grace":     {Kind: copywork.KindExec, Command: &copywork.Command{Grace: time.Second}},
 		"stdin":     {Kind: copywork.KindExec, Command: &copywork.Command{SealedStdin: []byte{1}}},
@@ -41,6 +41,16 @@ func TestTheVersionIsRaisedOnlyWhileOpenWorkMayNeedIt(t *testing.T) {
 		testkit.Must(t, q.Retire("plain-"+id, nil, time.Now()))
 		hasVersion("2")
 		testkit.Must(t, q.Retire(id, nil, time.Now()))
+		hasVersion("1")
+	}
+	for id, req := range map[string]copywork.Request{
+		"ignoring-copy": {Kind: copywork.KindOut, Selection: copywork.Selection{GitIgnore: true}},
+	} {
+		testkit.Must(t, q.AddBegun(copywork.Work{ID: id, Request: req}))
+		testkit.Must(t, q.AddBegun(copywork.Work{ID: "links-" + id, Request: copywork.Request{FollowLinks: true}}))
+		hasVersion("3")
+		testkit.Must(t, q.Retire(id, nil, time.Now()))
+		testkit.Must(t, q.Retire("links-"+id, nil, time.Now()))
 		hasVersion("1")
 	}
 }

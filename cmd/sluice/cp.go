@@ -46,7 +46,7 @@ symlink in a sandbox is followed, except with -L in the path that you typed.`,
 				if sources[0] != "-" {
 					return c.CopyIn(cmd.Context(), sources, dst, opts)
 				}
-				if len(opts.Include)+len(opts.Exclude) > 0 {
+				if len(opts.Include)+len(opts.Exclude) > 0 || opts.GitIgnore {
 					return copywork.Receipt{}, errPatternsOnStdin
 				}
 				return c.WriteArchive(cmd.Context(), dst, os.Stdin, opts)
@@ -61,7 +61,7 @@ symlink in a sandbox is followed, except with -L in the path that you typed.`,
 
 // errPatternsOnStdin names the flags, where the client's own refusal would name a Go method and option.
 var errPatternsOnStdin = copywork.Errorf(copywork.InvalidRequest, "patterns do not apply to a stream").
-	WithRemedy("Drop --include, --exclude and --exclude-from, and leave the entries out when you make the tar.")
+	WithRemedy("Drop --include, --exclude, --exclude-from and --gitignore, and leave the entries out when you make the tar.")
 
 func checkCopy(args []string, f *workFlags) error {
 	sources := args[:len(args)-1]

@@ -110,6 +110,7 @@ func (f *workFlags) addSender(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.Include, "include", nil, "copy only what matches this `PATTERN` (.dockerignore syntax)")
 	flags.StringArrayVar(&f.Exclude, "exclude", nil, "leave out what matches this `PATTERN`; excludes win")
 	flags.StringArrayVar(&f.excludeFrom, "exclude-from", nil, "read patterns to exclude from this `FILE`")
+	addGitIgnore(cmd, &f.GitIgnore)
 	flags.BoolVar(&f.AllowEmpty, "allow-empty", false, "accept an --include that matches nothing")
 	flags.BoolVar(&f.Detach, "detach", false, "return once the bytes are safe on the hub, and print the work's id")
 	choiceFlag(
@@ -142,12 +143,16 @@ func addFollowLinks(cmd *cobra.Command, into *bool) {
 	cmd.Flags().BoolVarP(into, "follow-links", "L", false, "let the path in the sandbox lead through symlinks")
 }
 
+func addGitIgnore(cmd *cobra.Command, into *bool) {
+	cmd.Flags().BoolVar(into, "gitignore", false, "leave out what git would ignore, and .git")
+}
+
 // addFilter adds the flags that choose the entries of a listing, a search or a watch.
 func addFilter(cmd *cobra.Command, filter *client.Filter) {
 	flags := cmd.Flags()
 	flags.StringArrayVar(&filter.Include, "include", nil, "take only what matches this `PATTERN` (.dockerignore syntax)")
 	flags.StringArrayVar(&filter.Exclude, "exclude", nil, "leave out what matches this `PATTERN`; excludes win")
-	flags.BoolVar(&filter.GitIgnore, "gitignore", false, "leave out what git would ignore, and .git")
+	addGitIgnore(cmd, &filter.GitIgnore)
 	flags.Func("max-depth", "descend `N` levels; the directory's own entries are level 1", func(text string) (err error) {
 		filter.MaxDepth, err = strconv.Atoi(text)
 		if err != nil || filter.MaxDepth < 1 {

@@ -23,7 +23,8 @@ func (f *workFlags) readPatterns() error {
 		}
 		if gitIgnoreFile.MatchString(filepath.ToSlash(path)) {
 			warn("%s is read as a .dockerignore, whose syntax differs from git's. A pattern such as .env matches only at "+
-				"the top of the source, so files that git ignores may be copied. Write **/.env to match at any depth.", path)
+				"the top of the source, so files that git ignores may be copied. Write **/.env to match at any depth, "+
+				"or use --gitignore.", path)
 		}
 		for _, line := range lines {
 			if pattern := strings.TrimSpace(line); pattern != "" && line[0] != '#' {

@@ -43,6 +43,7 @@ and is verified. --delete runs last, and spares what is excluded or skipped.`,
 	flags := cmd.Flags()
 	flags.BoolVar(&f.Delete, "delete", false, "remove from DST what SRC lacks")
 	flags.BoolVar(&f.Checksum, "checksum", false, "compare files by SHA-256 in place of their times")
+	flags.BoolVarP(&f.Update, "update", "u", false, "keep a file in DST that is newer than the one in SRC")
 	flags.BoolVarP(&f.DryRun, "dry-run", "n", false, "list the changes, and make none")
 	f.addSender(cmd)
 	f.addReceiver(cmd)

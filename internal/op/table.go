@@ -5,11 +5,12 @@ import "slices"
 // These options are shared by several operations.
 var (
 	sendOptions = []Option{
-		MaxBytes, SelectFormat, SelectDirectory, SelectInclude, SelectExclude,
+		MaxBytes, SelectFormat, SelectDirectory, SelectInclude, SelectExclude, SelectGitIgnore,
 		SelectRegularOnly, SelectBestEffort, SelectStrict, FollowLinks,
 	}
 	receiveOptions = []Option{MaxBytes, Shape, PlacePrivate, PlaceOwner, PlaceStrict, FollowLinks}
 	walkOptions    = []Option{SelectDirectory, SelectInclude, SelectExclude, SelectMaxDepth, SelectGitIgnore, FollowLinks}
+	indexOptions   = []Option{SelectDirectory, SelectInclude, SelectExclude, SelectGitIgnore, SyncChecksum, FollowLinks}
 	// Released clients send a whole placement with every remove, mkdir and move, so all three accept one.
 	editOptions    = []Option{SelectDirectory, SelectStrict, PlaceReplace, PlaceOwner, PlaceStrict, FollowLinks}
 	commandOptions = []Option{FollowLinks, CommandUser, CommandGrace, CommandStdin}
@@ -139,7 +140,7 @@ var table = []Operation{
 		Effect:            ReadsFiles,
 		Output:            []Format{Index},
 		OutputCompression: CompressedAtWill,
-		Options:           []Option{SelectDirectory, SelectInclude, SelectExclude, SyncChecksum, FollowLinks},
+		Options:           indexOptions,
 		Pool:              FilePool,
 		Fence:             Shared,
 		OnRevoke:          Cancel,

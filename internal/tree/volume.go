@@ -23,6 +23,9 @@ type Volume struct {
 	Local bool
 	// UnsafeLinks keeps outward links on a Local volume.
 	UnsafeLinks bool
+	// Outer, if set, opens the highest directory from which Root can be reached, and returns Root's path in it. Git's
+	// ignore rules may come from the directories between the two. The caller must close the new volume's Root.
+	Outer func() (Volume, copywork.Path, error)
 }
 
 // Release closes a directory that was only read or was synced already.

@@ -320,7 +320,7 @@ func fieldsOfEachKind(c caller) {
 		`"selection":{"compress":"auto"}`:                            all,
 		`"selection":{"measure":true}`:                               all,
 		`"selection":{"max_depth":2}`:                                "list",
-		`"selection":{"gitignore":true}`:                             "list",
+		`"selection":{"gitignore":true}`:                             "out list index sync_out",
 		`"follow_links":true`:                                        all,
 		`"condition":{"if_match":["a"]}`:                             "in remove",
 		`"read":{"head_only":true}`:                                  "",

@@ -92,13 +92,13 @@ var mayImport = map[string]string{
 	"internal/tree/codec": `internal/tree internal/tree/internal/ github.com/dustin/go-humanize/
 		github.com/klauspost/compress/`,
 	"internal/tree/dirsync": `internal/tree internal/tree/change internal/tree/codec internal/tree/pack
-		internal/tree/internal/`,
+		internal/tree/internal/ internal/tree/scope`,
 	"internal/tree/etag":            "internal/tree",
 	"internal/tree/listing":         "internal/tree internal/tree/etag internal/tree/scope",
 	"internal/tree/scope":           "internal/tree internal/tree/internal/filter github.com/git-pkgs/gitignore",
 	"internal/tree/search":          "internal/tree internal/tree/scope",
 	"internal/tree/readfile":        "internal/tree internal/tree/etag internal/tree/internal/",
-	"internal/tree/pack":            "internal/tree internal/tree/codec internal/tree/internal/",
+	"internal/tree/pack":            "internal/tree internal/tree/codec internal/tree/internal/ internal/tree/scope",
 	"internal/tree/internal/buffer": "",
 	"internal/tree/internal/filter": "github.com/moby/patternmatcher",
 	"internal/tree/internal/fsync":  "internal/tree",

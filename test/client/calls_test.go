@@ -33,8 +33,8 @@ type callFixture struct {
 var callFixtures atomic.Int64
 
 // newCallFixture gives every option something to act on. The source has two kinds of file to select from, a FIFO to
-// skip and a link that leads outside. The destination has a file that the source lacks. Beside them is a file
-// that git would ignore.
+// skip and a link that leads outside. The destination has a file that the source lacks. Git would ignore one file
+// in the source, and one beside it.
 func newCallFixture(t *testing.T, r *rig.Rig, c *client.Client) *callFixture {
 	name := fmt.Sprint("scene-", callFixtures.Add(1))
 	s := &callFixture{
@@ -47,7 +47,7 @@ func newCallFixture(t *testing.T, r *rig.Rig, c *client.Client) *callFixture {
 	}
 	for _, root := range []string{s.guest, s.local} {
 		treetest.Plant(t, root, "src/a.log=A", "src/b.txt=B", "src/outside->/absent", "dst/extra.txt=E", "ignored.txt=I",
-			".gitignore=ignored.txt")
+			".gitignore=ignored.txt", "src/.git=G")
 		testkit.Must(t, unix.Mkfifo(root+"/src/fifo", 0o644))
 	}
 	return s

@@ -30,24 +30,24 @@ import (
 //
 // The columns are those of optionColumns, in order.
 var verdicts = map[string]string{
-	//               Inc Exc Emp Rep Del Sum Dry Own Mod Cmp Str Rec Fsy Lnk ID  Det Kep Pro Dep Git Fol Con
-	"CopyIn":       "C   C   -   C   R   -   R   C   R   -   C   -   -   -   -   -   -   -   R   R   -   R",
-	"Stage":        "C   C   -   C   R   -   R   C   R   -   C   -   -   -   -   -   -   -   R   R   -   R",
-	"WriteFile":    "R   R   -   -   -   -   R   C   C   -   -   -   -   -   -   -   -   -   R   R   -   C",
-	"WriteArchive": "R   R   -   C   R   -   R   C   R   -   C   -   -   -   -   -   -   -   R   R   -   R",
-	"CopyOut":      "C   C   -   C   R   -   R   C   R   -   C   -   -   C   -   C   -   -   R   R   -   R",
-	"Collect":      "C   C   -   C   R   -   R   C   R   -   C   -   -   -   -   C   -   -   R   R   -   R",
-	"ReadFile":     "C   C   -   -   -   -   R   -   -   -   -   -   -   -   -   R   -   -   R   R   -   R",
-	"ReadArchive":  "C   C   -   -   -   -   R   -   -   -   C   -   -   -   -   R   -   -   R   R   -   R",
-	"Fetch":        "R   R   -   C   R   -   R   C   R   -   C   -   -   C   -   -   -   -   R   R   -   R",
-	"FetchTo":      "R   R   -   -   -   -   R   -   -   -   C   -   -   -   -   -   -   -   R   R   -   R",
-	"SyncIn":       "C   C   -   R   C   -   C   C   R   -   C   -   -   -   -   -   -   -   R   R   -   R",
-	"SyncOut":      "C   C   -   R   C   -   C   C   R   -   C   -   -   C   R   R   -   -   R   R   -   R",
-	"List":         "C   C   -   -   -   -   -   -   -   -   -   C   -   -   -   -   -   -   C   C   -   R",
-	"Remove":       "R   R   -   -   -   -   R   -   -   -   -   C   -   -   -   -   -   -   R   R   -   C",
-	"Mkdir":        "-   -   -   -   -   -   R   C   R   -   -   -   -   -   -   -   -   -   -   -   -   R",
-	"Move":         "R   R   -   -   -   -   R   C   -   -   -   -   -   -   -   -   -   -   R   R   -   R",
-	"Exec":         "-   -   -   -   -   -   R   R   -   -   -   -   -   -   -   -   -   -   -   -   -   R",
+	//               Inc Exc Emp Rep Del Sum Dry Own Mod Cmp Str Rec Fsy Lnk ID  Det Kep Pro Dep Git Fol Con Upd
+	"CopyIn":       "C   C   -   C   R   -   R   C   R   -   C   -   -   -   -   -   -   -   R   C   -   R   R",
+	"Stage":        "C   C   -   C   R   -   R   C   R   -   C   -   -   -   -   -   -   -   R   C   -   R   R",
+	"WriteFile":    "R   R   -   -   -   -   R   C   C   -   -   -   -   -   -   -   -   -   R   R   -   C   R",
+	"WriteArchive": "R   R   -   C   R   -   R   C   R   -   C   -   -   -   -   -   -   -   R   R   -   R   R",
+	"CopyOut":      "C   C   -   C   R   -   R   C   R   -   C   -   -   C   -   C   -   -   R   C   -   R   R",
+	"Collect":      "C   C   -   C   R   -   R   C   R   -   C   -   -   -   -   C   -   -   R   C   -   R   R",
+	"ReadFile":     "C   C   -   -   -   -   R   -   -   -   -   -   -   -   -   R   -   -   R   R   -   R   -",
+	"ReadArchive":  "C   C   -   -   -   -   R   -   -   -   C   -   -   -   -   R   -   -   R   C   -   R   -",
+	"Fetch":        "R   R   -   C   R   -   R   C   R   -   C   -   -   C   -   -   -   -   R   R   -   R   R",
+	"FetchTo":      "R   R   -   -   -   -   R   -   -   -   C   -   -   -   -   -   -   -   R   R   -   R   -",
+	"SyncIn":       "C   C   -   R   C   -   C   C   R   -   C   -   -   -   -   -   -   -   R   C   -   R   -",
+	"SyncOut":      "C   C   -   R   C   -   C   C   R   -   C   -   -   C   R   R   -   -   R   C   -   R   -",
+	"List":         "C   C   -   -   -   -   -   -   -   -   -   C   -   -   -   -   -   -   C   C   -   R   -",
+	"Remove":       "R   R   -   -   -   -   R   -   -   -   -   C   -   -   -   -   -   -   R   R   -   C   -",
+	"Mkdir":        "-   -   -   -   -   -   R   C   R   -   -   -   -   -   -   -   -   -   -   -   -   R   -",
+	"Move":         "R   R   -   -   -   -   R   C   -   -   -   -   -   -   -   -   -   -   R   R   -   R   R",
+	"Exec":         "-   -   -   -   -   -   R   R   -   -   -   -   -   -   -   -   -   -   -   -   -   R   -",
 }
 
 // optionColumns gives each field of Options a value. TestEveryCallHonoursOrRefusesEveryOption makes the IDs unique.
@@ -74,6 +74,7 @@ var optionColumns = []client.Options{
 	{GitIgnore: true},
 	{FollowLinks: true},
 	{Condition: copywork.Condition{IfMatch: []string{"stale"}}},
+	{Update: true},
 }
 
 // fieldSetIn returns the name of the one field that is set.

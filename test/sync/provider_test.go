@@ -102,7 +102,7 @@ func TestALyingProvider(t *testing.T) {
 		{"an index with more after its end", lyingProvider{index: slices.Concat(index(), a), tar: tar()}, copywork.BadArchive,
 			""},
 		{"no index at all", lyingProvider{tar: tar()}, copywork.BadArchive, ""},
-		{"an index of a later version", lyingProvider{index: append([]byte{2}, index()[1:]...), tar: tar()},
+		{"an index of a later version", lyingProvider{index: append([]byte{3}, index()[1:]...), tar: tar()},
 			copywork.Unsupported, ""},
 		{"an index whose work fails", lyingProvider{index(), tar(), copywork.Errorf(copywork.SandboxNotFound, "gone")},
 			copywork.SandboxNotFound, ""},

@@ -16,6 +16,8 @@ type Rules struct {
 	// Selection is the one with which both were made.
 	Selection copywork.Selection
 	Sync      copywork.Sync
+	// Update keeps a file of the destination that is newer than the source's entry of that name.
+	Update bool
 	// DryRun lists every change in the receipt.
 	DryRun bool
 	// GuardLinks skips the links that could lead out of the destination.
@@ -63,6 +65,9 @@ func Compare(src, dst *Index, rules Rules) (*Diff, error) {
 	d := &Diff{rules: rules, filter: f, src: src, dst: dst}
 	if rules.DryRun {
 		d.Receipt.Changes = []copywork.Change{}
+	}
+	if err := d.applyGitRules(); err != nil {
+		return nil, err
 	}
 	if err := d.compareChildren(&src.top, &dst.top, ""); err != nil {
 		return nil, err
@@ -135,10 +140,11 @@ func (d *Diff) compareEntry(src, dst *node, rel string) error {
 			Within("in the destination").
 			WithRemedy("Nothing was changed. Exclude it.")
 	case dst.Kind >= record.Excluded:
-		return d.skip(
-			rel,
-			copywork.Errorf(copywork.Conflict, "%s would take the place of a file that the patterns leave out", rel),
-		)
+		return d.skip(rel, d.excludedInDestination(rel))
+	case d.keepsNewer(src, dst) && src.Kind.IsDir():
+		return d.skip(rel, copywork.Errorf(copywork.Conflict, "the directory %s would take the place of a newer file", rel))
+	case d.keepsNewer(src, dst):
+		return nil
 	}
 	if src.Kind.IsDir() {
 		return d.compareDir(src, dst, rel)
@@ -152,6 +158,28 @@ func (d *Diff) compareEntry(src, dst *node, rel string) error {
 		return d.markObstacle(dst, rel)
 	}
 	return nil
+}
+
+func (d *Diff) excludedInDestination(rel string) *copywork.Error {
+	by := "the patterns"
+	if d.rules.Selection.GitIgnore {
+		by = "the patterns or git's rules"
+	}
+	return copywork.Errorf(copywork.Conflict, "%s would take the place of a file that %s leave out", rel, by)
+}
+
+// keepsNewer reports whether dst is a file that stays because it is newer than src.
+func (d *Diff) keepsNewer(src, dst *node) bool {
+	return d.rules.Update && dst.Kind == record.File && d.compareTimes(dst, src) > 0
+}
+
+// compareTimes compares two modification times as finely as the destination keeps them.
+func (d *Diff) compareTimes(a, b *node) int {
+	tick := d.dst.timeResolution
+	if d.rules.Windows {
+		tick = max(tick, 100*time.Nanosecond)
+	}
+	return a.ModTime.Truncate(tick).Compare(b.ModTime.Truncate(tick))
 }
 
 // reapplyFilter applies the patterns where the destination's own index has not.
@@ -241,10 +269,9 @@ func (d *Diff) same(src, dst *node) bool {
 	if dst == nil || src.Kind != dst.Kind || src.Size != dst.Size || src.Text != dst.Text {
 		return false
 	}
-	modeBits, tick := fs.ModePerm, d.dst.timeResolution
+	modeBits := fs.ModePerm
 	if d.rules.Windows {
 		modeBits = 0o200
-		tick = max(tick, 100*time.Nanosecond)
 	}
 	switch {
 	case src.Kind != record.Link && (src.Mode^dst.Mode)&modeBits != 0:
@@ -252,7 +279,7 @@ func (d *Diff) same(src, dst *node) bool {
 	case d.rules.Sync.Checksum:
 		return src.Kind != record.File || src.Text != ""
 	}
-	return src.ModTime.Truncate(tick).Equal(dst.ModTime.Truncate(tick))
+	return d.compareTimes(src, dst) == 0
 }
 
 func (d *Diff) markWanted(src, dst *node, rel string) {

@@ -11,6 +11,7 @@ import (
 	"example.com/sluice/internal/tree"
 	"example.com/sluice/internal/tree/codec"
 	"example.com/sluice/internal/tree/internal/record"
+	"example.com/sluice/internal/tree/scope"
 )
 
 // Index is one side of a sync, in memory.
@@ -20,6 +21,8 @@ type Index struct {
 	matched bool
 	// timeResolution is the step in which the filesystem keeps times, as far as the index shows.
 	timeResolution time.Duration
+	// Skipped lists the ignore files that could not be read.
+	Skipped []copywork.Skip
 }
 
 // resolutionOf returns the coarsest step of a real filesystem's clock that the time t fits: a second on ext3 and many
@@ -37,6 +40,8 @@ type node struct {
 	record.Record
 	decision decision
 	children []node // in order of name
+	// rules are the ignore rules that a directory of the source adds.
+	rules []scope.Rule
 }
 
 // Basis names the directory that was indexed, or is empty if there was none.
@@ -59,36 +64,48 @@ func ReadIndex(blob io.Reader, shape copywork.Shape, limits tree.Limits) (*Index
 func Scan(ctx context.Context, v tree.Volume, req copywork.Request) (*Index, error) {
 	from, to := io.Pipe()
 	scanned := make(chan struct{})
+	var receipt copywork.Receipt
 	go func() {
 		defer close(scanned)
-		_ = to.CloseWithError(scan(ctx, v, tree.Job{Receipt: new(copywork.Receipt)}, req, to))
+		_ = to.CloseWithError(scan(ctx, v, tree.Job{Receipt: &receipt}, req, to))
 	}()
 	x, err := buildIndex(from, v.Limits)
 	_ = from.Close()
 	<-scanned
-	return x, err
+	if err != nil {
+		return nil, err
+	}
+	x.Skipped = receipt.Skipped
+	return x, nil
 }
 
 func buildIndex(in io.Reader, limits tree.Limits) (*Index, error) {
-	r := record.NewReader(in, limits)
+	r := record.NewIndexReader(in, limits)
 	x := &Index{top: node{Record: r.Top}, timeResolution: resolutionOf(r.Top.ModTime)}
-	x.top.children = x.read(r, 1)
+	x.read(r, &x.top, 1)
 	if err := r.Finish(); err != nil {
 		return nil, err
 	}
 	return x, nil
 }
 
-func (x *Index) read(r *record.Reader, depth int) (nodes []node) {
+// read reads the records below parent, which have that depth.
+func (x *Index) read(r *record.Reader, parent *node, depth int) {
+	var nodes []node
 	for rec := range r.Level(depth) {
-		if rec.Kind == record.Obstacle {
+		switch rec.Kind {
+		case record.Obstacle:
 			r.Fail(record.ErrMalformed)
+		case record.Rule:
+			parent.rules = append(parent.rules, scope.Rule{Lead: rec.Name, Pattern: rec.Text})
+			continue
 		}
 		x.matched = x.matched || rec.Kind.Selected()
 		if rec.Kind.Selected() {
 			x.timeResolution = min(x.timeResolution, resolutionOf(rec.ModTime))
 		}
-		nodes = append(nodes, node{Record: rec, children: x.read(r, depth+1)})
+		nodes = append(nodes, node{Record: rec})
+		x.read(r, &nodes[len(nodes)-1], depth+1)
 	}
 	slices.SortFunc(nodes, func(a, b node) int { return strings.Compare(a.Name, b.Name) })
 	for i := 1; i < len(nodes); i++ {
@@ -99,7 +116,7 @@ func (x *Index) read(r *record.Reader, depth int) (nodes []node) {
 			)
 		}
 	}
-	return nodes
+	parent.children = nodes
 }
 
 // child returns nil if n is nil or has no such child.

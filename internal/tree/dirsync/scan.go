@@ -8,10 +8,12 @@ import (
 	"io/fs"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/transient"
 	"example.com/sluice/internal/tree"
 	"example.com/sluice/internal/tree/codec"
 	"example.com/sluice/internal/tree/internal/filter"
 	"example.com/sluice/internal/tree/internal/record"
+	"example.com/sluice/internal/tree/scope"
 )
 
 // IndexShape describes the blob that WriteIndex writes.
@@ -34,15 +36,15 @@ func scan(ctx context.Context, v tree.Volume, job tree.Job, req copywork.Request
 		return err
 	}
 	s := scanner{
-		v:        v,
-		job:      job,
-		filter:   f,
-		checksum: req.Sync.Checksum,
-		w:        w,
-		meter:    tree.Meter{Limits: v.Limits},
-		walker:   tree.NewWalker(),
+		v:      v,
+		job:    job,
+		filter: f,
+		req:    req,
+		w:      w,
+		meter:  tree.Meter{Limits: v.Limits},
+		walker: tree.NewWalker(),
 	}
-	if err := s.scanTop(ctx, req); err != nil {
+	if err := s.scanTop(ctx); err != nil {
 		return v.Wrap("read", req.Path, err)
 	}
 	_, err = w.Write(record.AppendEnd(s.pending))
@@ -50,17 +52,18 @@ func scan(ctx context.Context, v tree.Volume, job tree.Job, req copywork.Request
 }
 
 type scanner struct {
-	v        tree.Volume
-	job      tree.Job
-	filter   filter.Filter
-	checksum bool
-	meter    tree.Meter
-	walker   tree.Walker
-	w        io.Writer
-	pending  []byte
+	v       tree.Volume
+	job     tree.Job
+	filter  filter.Filter
+	req     copywork.Request
+	meter   tree.Meter
+	walker  tree.Walker
+	w       io.Writer
+	pending []byte
 }
 
-func (s *scanner) scanTop(ctx context.Context, req copywork.Request) error {
+func (s *scanner) scanTop(ctx context.Context) error {
+	req := s.req
 	there, err := s.v.Lookup(req.Path)
 	switch {
 	case err != nil:
@@ -80,12 +83,21 @@ func (s *scanner) scanTop(ctx context.Context, req copywork.Request) error {
 		if err != nil {
 			return err
 		}
-		return s.scanDir(ctx, dir, "", 1)
+		rules, err := s.topRules()
+		if err != nil {
+			return err
+		}
+		defer rules.Close()
+		return s.scanDir(ctx, level{dir: dir, rules: rules, depth: 1})
 	})
 }
 
 func (s *scanner) emit(depth int, r record.Record) (err error) {
-	s.pending = record.Append(s.pending, depth, r)
+	if depth == 0 && s.listsRules() {
+		s.pending = record.AppendExtendedTop(s.pending, r)
+	} else {
+		s.pending = record.Append(s.pending, depth, r)
+	}
 	if len(s.pending) >= record.MaxText {
 		_, err = s.w.Write(s.pending)
 		s.pending = s.pending[:0]
@@ -93,32 +105,48 @@ func (s *scanner) emit(depth int, r record.Record) (err error) {
 	return err
 }
 
-func (s *scanner) scanDir(ctx context.Context, dir tree.Dir, prefix string, depth int) error {
-	err := s.walker.Each(
-		ctx,
-		dir,
-		func(name string) error { return s.scanEntry(ctx, dir, name, tree.Join(prefix, name), depth) },
-	)
+// level is a directory that is being scanned.
+type level struct {
+	dir   tree.Dir
+	rules *scope.Scope
+	// rel is the directory's path below the top, and depth is that of its entries.
+	rel   string
+	depth int
+}
+
+func (s *scanner) scanDir(ctx context.Context, in level) error {
+	if err := s.emitRules(in); err != nil {
+		return err
+	}
+	err := s.walker.Each(ctx, in.dir, func(name string) error { return s.scanEntry(ctx, in, name) })
 	if tree.RemovedWhileOpen(err) {
-		return copywork.Errorf(copywork.SourceChanged, "%s/ was removed while it was being listed", prefix).
+		return copywork.Errorf(copywork.SourceChanged, "%s/ was removed while it was being listed", in.rel).
 			WithRemedy("Nothing was changed. Try again.")
 	}
 	return err
 }
 
-func (s *scanner) scanEntry(ctx context.Context, dir tree.Dir, name, rel string, depth int) error {
+func (s *scanner) scanEntry(ctx context.Context, in level, name string) error {
+	dir := in.dir
+	rel := tree.Join(in.rel, name)
 	if err := s.meter.AddEntry(rel); err != nil {
 		return err
 	}
 	r, err := s.describe(dir, name, rel)
+	isDir := r.Kind.IsDir() || errors.Is(err, tree.ErrMount)
+	ignored, rulesErr := in.rules.Ignores(name, isDir)
 	var below tree.Dir
 	switch {
+	case rulesErr != nil:
+		return rulesErr
+	case ignored && !transient.Is(err):
+		return s.emit(in.depth, record.Record{Name: name, Kind: record.Excluded})
 	case err != nil:
 	case r.Kind.IsDir():
 		if below, err = dir.OpenDir(name); err == nil {
 			defer below.Close()
 		}
-	case r.Kind == record.File && s.checksum:
+	case r.Kind == record.File && s.req.Sync.Checksum:
 		err = s.digest(ctx, dir, rel, &r)
 	}
 	if err != nil {
@@ -131,10 +159,15 @@ func (s *scanner) scanEntry(ctx context.Context, dir tree.Dir, name, rel string,
 			return why
 		}
 	}
-	if err := s.emit(depth, r); err != nil || !r.Kind.IsDir() {
+	if err := s.emit(in.depth, r); err != nil || !r.Kind.IsDir() {
 		return err
 	}
-	return s.scanDir(ctx, below, rel, depth+1)
+	rules, err := in.rules.Enter(below, name)
+	if err != nil {
+		return err
+	}
+	defer rules.Close()
+	return s.scanDir(ctx, level{dir: below, rules: rules, rel: rel, depth: in.depth + 1})
 }
 
 func (s *scanner) describe(dir tree.Dir, name, rel string) (record.Record, error) {

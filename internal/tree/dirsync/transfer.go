@@ -67,7 +67,9 @@ func (n *node) eachWanted(prefix string, visit func(n *node, rel string) bool) {
 // Open opens the changes of a sync in, which are in the directory item.
 func (t *Transfer) Open(ctx context.Context, item pack.Item) (*pack.Source, error) {
 	subset := pack.Subset{Pick: t.pick, Deletions: t.diff.deletions}
-	s, err := openIndexed(ctx, t.diff.selection(), item, t.diff.src.Basis(), subset)
+	sel := t.diff.selection()
+	sel.GitIgnore = false // The index has applied the rules, and pick is exact.
+	s, err := openIndexed(ctx, sel, item, t.diff.src.Basis(), subset)
 	if err != nil {
 		return nil, err
 	}
@@ -116,7 +118,13 @@ func openIndexed(
 // that the sender no longer found.
 func (t *Transfer) AddSkips(r *copywork.Receipt) (err error) {
 	reported := slices.Clone(r.Skipped)
-	r.AddSkips(t.diff.Receipt.SkippedTotal, t.diff.Receipt.Skipped...)
+	// Both works of a sync out report an ignore file that they cannot read.
+	own := t.diff.Receipt
+	fresh := slices.DeleteFunc(
+		slices.Clone(own.Skipped),
+		func(s copywork.Skip) bool { return slices.Contains(reported, s) },
+	)
+	r.AddSkips(own.SkippedTotal-int64(len(own.Skipped)-len(fresh)), fresh...)
 	t.diff.src.top.eachWanted("", func(n *node, rel string) bool {
 		if err != nil || slices.ContainsFunc(reported, func(s copywork.Skip) bool { return s.Path == rel }) {
 			return false

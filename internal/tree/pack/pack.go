@@ -14,6 +14,7 @@ import (
 	"example.com/sluice/internal/transient"
 	"example.com/sluice/internal/tree"
 	"example.com/sluice/internal/tree/internal/filter"
+	"example.com/sluice/internal/tree/scope"
 )
 
 // packer writes a tar. With no writer, it only counts.
@@ -33,6 +34,9 @@ type packer struct {
 	links          map[inode]*firstName
 	linkBytes      int
 	linkMemory     tree.Loan
+	// rules are git's ignore rules in the current directory. rulesErr is set if a strict copy cannot read them all.
+	rules    *scope.Scope
+	rulesErr error
 }
 
 func (s *Source) pack(ctx context.Context, job tree.Job, w io.Writer) error {
@@ -83,11 +87,14 @@ func (p *packer) packItem(ctx context.Context) error {
 		return p.skipOrFail(path.String(), err)
 	}
 	defer v.Release(dir)
+	if ignored, err := p.isIgnored(p.item, there.Mode.IsDir()); ignored || err != nil {
+		return err
+	}
 	if err := p.checkTypeClash("", there.Mode); err != nil {
 		return err
 	}
 	if there.Mode.IsDir() {
-		return p.packDir(ctx, dir, "", there.Info, !p.filter.HasIncludes())
+		return p.packDirWithRules(ctx, dir, "", "", there.Info, !p.filter.HasIncludes())
 	}
 	if send, _ := p.filter.Match(p.item.Name.String()); !send {
 		return nil
@@ -165,9 +172,12 @@ func (p *packer) packEntry(ctx context.Context, dir tree.Dir, name, rel string) 
 	if file != nil {
 		defer file.Close()
 	}
+	ignored, rulesErr := p.rules.Ignores(name, there.Mode.IsDir() || errors.Is(err, tree.ErrMount))
 	switch {
 	case transient.Is(err):
 		return p.skipOrFail(rel, err)
+	case ignored || rulesErr != nil:
+		return rulesErr
 	case !send && !there.Mode.IsDir() && !errors.Is(err, tree.ErrMount):
 		return nil
 	case err != nil:
@@ -189,7 +199,7 @@ func (p *packer) packEntry(ctx context.Context, dir tree.Dir, name, rel string) 
 			return p.skipOrFail(rel, err)
 		}
 		defer below.Close()
-		return p.packDir(ctx, below, rel, there.Info, send)
+		return p.packDirWithRules(ctx, below, name, rel, there.Info, send)
 	case fs.ModeSymlink:
 		if p.sel.RegularOnly {
 			return p.skip(rel, p.item.Volume.SymlinkError(p.name(rel), there.LinkTarget))

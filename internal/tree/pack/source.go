@@ -16,6 +16,7 @@ import (
 	"example.com/sluice/internal/tree"
 	"example.com/sluice/internal/tree/codec"
 	"example.com/sluice/internal/tree/internal/filter"
+	"example.com/sluice/internal/tree/scope"
 )
 
 // Item is one thing to send.
@@ -52,7 +53,8 @@ func Open(ctx context.Context, sel copywork.Selection, items ...Item) (*Source, 
 		Zstd:   sel.Compress == copywork.CompressAuto || sel.Compress == copywork.CompressAlways,
 	}
 	for _, item := range items {
-		if err := s.inspect(item); err != nil && (!sel.BestEffort || transient.Is(err)) {
+		err := s.inspect(item)
+		if err != nil && (!sel.BestEffort || transient.Is(err) || errors.Is(err, scope.ErrSourceIgnored)) {
 			return nil, item.Volume.Wrap("read", item.Path, err)
 		}
 	}
@@ -85,9 +87,13 @@ func (s *Source) find(item Item) (tree.Entry, error) {
 
 func (s *Source) inspect(item Item) error {
 	there, err := s.find(item)
-	switch {
-	case err != nil || len(s.items) > 1:
+	if err != nil || len(s.items) > 1 {
 		return err
+	}
+	if err := s.checkNotIgnored(item, there.Mode.IsDir()); err != nil {
+		return err
+	}
+	switch {
 	case there.Mode.IsRegular() && s.sel.Format != copywork.FormatTar:
 		return s.openFile(item)
 	case there.Mode.IsDir() && item.Name.IsZero():

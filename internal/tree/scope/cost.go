@@ -48,7 +48,7 @@ func (c *cost) reserve(file *ruleFile) (int, error) {
 	memory := file.count*patternMemory + file.size*byteMemory
 	short := c.memory + memory - ownMemory - c.loan.Amount()
 	if short > 0 && !c.loan.Grow(short) {
-		return 0, limitError("the ignore rules up to %s need more than this request's share of the agent's memory",
+		return 0, limitError("the ignore rules up to %s need more than this request's share of memory",
 			file.shown)
 	}
 	c.memory += memory

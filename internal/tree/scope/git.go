@@ -48,6 +48,18 @@ func (g gitState) ignores(name string, isDir bool, c *cost) (bool, error) {
 // Outside a repository, it reads only the ignore file of path.
 func (s *Scope) readRulesDownTo(path copywork.Path) error {
 	v := s.walk.v
+	if v.Outer != nil {
+		outer, root, err := v.Outer()
+		if err != nil {
+			return v.Explain(v.Show(path), err)
+		}
+		defer outer.Root.Close()
+		for _, name := range path.Names() {
+			root = root.Join(name)
+		}
+		v = outer
+		path = root
+	}
 	first := path
 	err := eachDirDownTo(v, path, func(dir tree.Dir, at copywork.Path) error {
 		found, err := isRepository(dir)
@@ -129,6 +141,8 @@ func (s *Scope) readRules(dir tree.Dir, at string) error {
 	}
 	if found {
 		s.git = gitState{}
+		s.inherited = nil
+		s.isRepository = true
 		text, err := readExclude(dir)
 		if err := s.addRules(tree.Join(at, ".git/info/exclude"), text, err); err != nil {
 			return err
@@ -155,18 +169,22 @@ func (s *Scope) addRules(at string, text []byte, readErr error) error {
 		}
 		return nil
 	}
-	file, patterns := measureRules(at, text)
+	return s.addFile(measureRules(at, patternsIn(text)), len(s.git.prefix))
+}
+
+// addFile gives file the highest precedence. Its patterns are relative to the first prefixBytes of a path.
+func (s *Scope) addFile(file *ruleFile, prefixBytes int) error {
 	if file.count == 0 {
 		return nil
 	}
 	file.outer = s.git.rules
-	file.prefixBytes = len(s.git.prefix)
-	memory, err := w.cost.reserve(file)
+	file.prefixBytes = prefixBytes
+	memory, err := s.walk.cost.reserve(file)
 	if err != nil {
 		return err
 	}
 	s.memory += memory
-	file.compile(patterns)
+	file.compile()
 	s.git.rules = file
 	return nil
 }

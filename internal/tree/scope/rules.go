@@ -1,6 +1,7 @@
 package scope
 
 import (
+	"iter"
 	"strings"
 
 	"github.com/git-pkgs/gitignore"
@@ -15,6 +16,7 @@ type ruleFile struct {
 	// prefixBytes is how much of the start of a path names the directory to which the patterns are relative.
 	prefixBytes int
 
+	patterns []string
 	// count is the number of patterns, and size is their length in bytes.
 	count, size int
 	// Matching an entry takes at most fixedSteps, plus nameSteps for each byte of its name, plus pathSteps for each
@@ -24,20 +26,27 @@ type ruleFile struct {
 	files, dirs gitignore.Matcher
 }
 
-// measureRules returns the patterns in text, and a ruleFile that says what they will cost once they are compiled.
-func measureRules(shown string, text []byte) (*ruleFile, []string) {
-	f := &ruleFile{shown: shown}
-	var patterns []string
-	for line := range strings.SplitSeq(strings.TrimPrefix(string(text), "\uFEFF"), "\n") {
-		pattern := patternOf(line)
-		if pattern == "" {
-			continue
+// patternsIn yields the patterns in the text of an ignore file.
+func patternsIn(text []byte) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for line := range strings.SplitSeq(strings.TrimPrefix(string(text), "\uFEFF"), "\n") {
+			// A pattern is cloned so that it does not keep the file's comments in memory.
+			if pattern := patternOf(line); pattern != "" && !yield(strings.Clone(pattern)) {
+				return
+			}
 		}
+	}
+}
+
+// measureRules returns a ruleFile that says what the patterns will cost once they are compiled.
+func measureRules(shown string, patterns iter.Seq[string]) *ruleFile {
+	f := &ruleFile{shown: shown}
+	for pattern := range patterns {
 		f.count++
 		if f.count > maxPatterns {
 			break
 		}
-		patterns = append(patterns, pattern)
+		f.patterns = append(f.patterns, pattern)
 		f.size += len(pattern)
 		// The matcher looks through the rest of the pattern for the end of each "[:".
 		steps := int64(len(pattern)) * int64(1+strings.Count(pattern, "[:"))
@@ -50,7 +59,7 @@ func measureRules(shown string, text []byte) (*ruleFile, []string) {
 			f.nameSteps += steps
 		}
 	}
-	return f, patterns
+	return f
 }
 
 // patternOf returns the pattern on a line as git reads it, or "" for a comment or a blank line.
@@ -76,11 +85,11 @@ func endsInEscape(pattern string) bool {
 // ignore file has included a parent again. So each matcher ends in a rule that includes every directory, which settles
 // the parents at once, and every entry is presented as a file. Directories get a matcher of their own, whose patterns
 // have no trailing slash.
-func (f *ruleFile) compile(patterns []string) {
+func (f *ruleFile) compile() {
 	// The empty first line keeps the library from removing a second byte order mark.
 	files := []byte("\n")
 	dirs := []byte("\n")
-	for _, pattern := range patterns {
+	for _, pattern := range f.patterns {
 		body, dirOnly := strings.CutSuffix(pattern, "/")
 		if endsInEscape(body) {
 			continue // In git, such a pattern matches nothing.

@@ -1,5 +1,6 @@
 // Package scope chooses the entries that a listing, a search or a watch covers. It applies the patterns, the depth
-// and git's ignore rules that a [copywork.Selection] asks for. Start at [New].
+// and git's ignore rules that a [copywork.Selection] asks for. Copies and syncs use it for git's rules alone. Start at
+// [New].
 package scope
 
 import (
@@ -17,6 +18,10 @@ type Scope struct {
 	rel   string
 	depth int
 	git   gitState
+	// inherited is the ignore file with the highest precedence among those that the parent's scope has too.
+	inherited *ruleFile
+	// isRepository says that the rules of the directories above were dropped, because a working tree starts here.
+	isRepository bool
 	// memory is what the ignore files that were read for this directory take.
 	memory int
 }
@@ -68,11 +73,10 @@ func Check(sel copywork.Selection) error {
 
 // Enter returns the scope of the subdirectory name, which the caller has opened as dir. The caller must Close it.
 func (s *Scope) Enter(dir tree.Dir, name string) (*Scope, error) {
-	below := &Scope{walk: s.walk, rel: tree.Join(s.rel, name), depth: s.depth + 1}
+	below := s.child(name)
 	if !s.walk.gitIgnore {
 		return below, nil
 	}
-	below.git = s.git.below(name)
 	if err := below.readRules(dir, below.rel); err != nil {
 		below.Close()
 		return nil, err
@@ -80,16 +84,43 @@ func (s *Scope) Enter(dir tree.Dir, name string) (*Scope, error) {
 	return below, nil
 }
 
+// child returns the scope of a subdirectory that has no ignore files.
+func (s *Scope) child(name string) *Scope {
+	below := &Scope{walk: s.walk, rel: tree.Join(s.rel, name), depth: s.depth + 1, inherited: s.git.rules}
+	if s.walk.gitIgnore {
+		below.git = s.git.below(name)
+	}
+	return below
+}
+
+// Ignores reports whether git's rules leave out the entry name. It does not apply the patterns or the depth.
+func (s *Scope) Ignores(name string, isDir bool) (bool, error) {
+	if !s.walk.gitIgnore {
+		return false, nil
+	}
+	return s.git.ignores(name, isDir, &s.walk.cost)
+}
+
+// IsIgnored reports whether git's rules leave out the top directory itself, and so everything in it.
+func (s *Scope) IsIgnored() bool { return s.git.insideIgnored }
+
+// Unignore makes the entries of an ignored top directory depend on the rules that match them, like those of any other.
+func (s *Scope) Unignore() { s.git.insideIgnored = false }
+
+// ErrSourceIgnored is the error for a copy or sync whose whole source is ignored.
+var ErrSourceIgnored = copywork.Errorf(copywork.NotFound, "git's ignore rules leave out the source itself").
+	WithRemedy("Nothing was changed. Drop --gitignore to copy it.")
+
 // Match reports whether the entry name is in the scope, and whether it is a directory that may hold other entries
 // that are. It fails if the guest's ignore rules take too much work to match.
 func (s *Scope) Match(name string, isDir bool) (show, descend bool, err error) {
 	w := s.walk
 	show, descend = w.filter.Match(tree.Join(s.rel, name))
 	descend = descend && isDir && (w.maxDepth == 0 || s.depth+1 < w.maxDepth)
-	if !w.gitIgnore || !show && !descend {
-		return show, descend, nil
+	if !show && !descend {
+		return false, false, nil
 	}
-	ignored, err := s.git.ignores(name, isDir, &w.cost)
+	ignored, err := s.Ignores(name, isDir)
 	if ignored || err != nil {
 		return false, false, err
 	}

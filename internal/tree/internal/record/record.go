@@ -20,7 +20,13 @@ import (
 // An index, and a sync's list of what to delete, are a version and then records: the
 // top, all below it with parents first, and an end. A record is a run of varints and
 // of strings that have their length before them.
-const formatVersion = 1
+//
+// Version 2 adds the kinds of record that are not entries. Only an index has it, and only if its request asks for such
+// records, so a client that knows only version 1 never meets it.
+const (
+	firstVersion    = 1
+	extendedVersion = 2
+)
 
 // Record describes one name.
 type Record struct {
@@ -53,7 +59,14 @@ const (
 	Mount
 	Vanished
 	BadName
+	// Rule is one of git's ignore rules in the directory above it. Name and Text are those of a scope.Rule.
+	Rule
+
+	lastKind = Rule
 )
+
+// IsEntry reports whether the record describes a name in a directory.
+func (k Kind) IsEntry() bool { return k <= BadName }
 
 // IsDir reports whether the record describes a directory of any kind.
 func (k Kind) IsDir() bool { return k >= Dir && k <= Obstacle }
@@ -64,8 +77,17 @@ func (k Kind) Selected() bool { return k >= File && k <= Dir }
 // Append takes the depth of the record's name, which is 0 for the top.
 func Append(out []byte, depth int, r Record) []byte {
 	if depth == 0 && r.Kind != end {
-		out = append(out, formatVersion)
+		out = append(out, firstVersion)
 	}
+	return appendFields(out, depth, r)
+}
+
+// AppendExtendedTop starts an index that may have records which are not entries.
+func AppendExtendedTop(out []byte, top Record) []byte {
+	return appendFields(append(out, extendedVersion), 0, top)
+}
+
+func appendFields(out []byte, depth int, r Record) []byte {
 	for _, n := range [...]int64{int64(r.Kind), int64(depth), int64(r.Mode), r.Size, r.ModTime.Unix(),
 		int64(r.ModTime.Nanosecond()), int64(r.Inode)} {
 		out = binary.AppendVarint(out, n)
@@ -84,6 +106,7 @@ func AppendEnd(out []byte) []byte { return Append(out, 0, Record{}) }
 type Reader struct {
 	in          *bufio.Reader
 	limits      tree.Limits
+	version     byte
 	Top         Record
 	next        Record
 	depth       int   // of ahead
@@ -104,20 +127,28 @@ const (
 // ErrMalformed says that the input is not a complete list of records.
 var ErrMalformed = copywork.Errorf(copywork.BadArchive, "the list of files is malformed or cut short")
 
-// NewReader reads the version and the top record. [Reader.Finish] returns any failure.
-func NewReader(in io.Reader, limits tree.Limits) *Reader {
+// NewReader reads the version and the top record of a list that has only entries. [Reader.Finish] returns any failure.
+func NewReader(in io.Reader, limits tree.Limits) *Reader { return newReader(in, limits, firstVersion) }
+
+// NewIndexReader is [NewReader] for an index, which may have other records too.
+func NewIndexReader(in io.Reader, limits tree.Limits) *Reader {
+	return newReader(in, limits, extendedVersion)
+}
+
+func newReader(in io.Reader, limits tree.Limits, latest byte) *Reader {
 	r := &Reader{in: bufio.NewReaderSize(in, MaxText), limits: limits, bytesLeft: maxTotalBytes, pathLengths: []int{-1}}
 	version, err := r.in.ReadByte()
 	r.Fail(err)
-	if err == nil && version != formatVersion {
+	r.version = version
+	if err == nil && (version < firstVersion || version > latest) {
 		r.Fail(
 			copywork.Errorf(copywork.Unsupported, "the list of files has version %d, and this program knows only %d", version,
-				formatVersion).
+				latest).
 				WithRemedy("Use the same release of Sluice on both sides."),
 		)
 	}
 	r.Top, r.depth = r.decode()
-	if r.depth != 0 || r.Top.Kind == end {
+	if r.depth != 0 || r.Top.Kind == end || !r.Top.Kind.IsEntry() {
 		r.Fail(ErrMalformed)
 	}
 	r.advance()
@@ -151,7 +182,10 @@ func (r *Reader) text() string {
 }
 
 func (r *Reader) decode() (rec Record, depth int) {
-	rec.Kind = Kind(r.number(0, int64(BadName)))
+	rec.Kind = Kind(r.number(0, int64(lastKind)))
+	if r.version == firstVersion && !rec.Kind.IsEntry() {
+		r.Fail(ErrMalformed)
+	}
 	depth = int(r.number(0, int64(len(r.pathLengths))))
 	rec.Mode = fs.FileMode(r.number(0, math.MaxUint32))
 	rec.Size = r.number(0, math.MaxInt64)
@@ -175,7 +209,8 @@ func (r *Reader) advance() {
 func (r *Reader) validate() error {
 	rec := r.next
 	name, err := copywork.ParseName(rec.Name)
-	if r.depth == 0 || rec.Kind == end || (err != nil || name.IsZero()) && rec.Kind != BadName && rec.Kind != Excluded {
+	needsName := rec.Kind.IsEntry() && rec.Kind != BadName && rec.Kind != Excluded
+	if r.depth == 0 || rec.Kind == end || needsName && (err != nil || name.IsZero()) {
 		return ErrMalformed
 	}
 	length := r.pathLengths[r.depth-1] + 1 + len(rec.Name)
@@ -188,9 +223,9 @@ func (r *Reader) validate() error {
 	switch {
 	case r.count > r.limits.Entries:
 		return tree.LimitError("max_entries", "the tree has more than the limit of %d entries", r.limits.Entries)
-	case r.depth > r.limits.Depth:
+	case r.depth > r.limits.Depth && rec.Kind.IsEntry():
 		return tree.LimitError("max_depth", "the tree goes beyond the depth limit of %d", r.limits.Depth)
-	case length > r.limits.PathBytes:
+	case length > r.limits.PathBytes && rec.Kind.IsEntry():
 		return tree.LimitError("max_path_bytes", "a path in the tree is longer than the limit of %d bytes",
 			r.limits.PathBytes)
 	case r.bytesLeft < 0:
