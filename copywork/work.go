@@ -29,6 +29,8 @@ const (
 	KindIndex   Kind = "index"
 	KindSyncIn  Kind = "sync_in"
 	KindSyncOut Kind = "sync_out"
+	// KindBundle is an upload that the hub keeps as a bundle. It has no sandbox.
+	KindBundle Kind = "bundle"
 	// These are served only on the live path, so they cannot be submitted as durable work.
 	KindSearch  Kind = "search"
 	KindWatch   Kind = "watch"

@@ -9,28 +9,25 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
 	"time"
 
 	"example.com/sluice/copywork"
-	"example.com/sluice/hub/internal/broker"
-	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/durable"
 	"example.com/sluice/internal/transient"
 )
 
-// A backup is a tar of the store, the CA and hub.toml, followed by a manifest with the SHA-256 of each file. It has no
-// blobs, and no API key in plain text. A replica's store is written out as SQLite, so every backup restores as a
-// single hub.
+// A backup is a tar of the store, the CA, hub.toml and the spool's files of bundles, followed by a manifest with the
+// SHA-256 of each file. It has no other blobs, and no API key in plain text. A replica's store and bundles are written
+// out as a single hub keeps them, so every backup restores as a single hub. Version 1 had no bundles.
 const (
-	backupVersion = 1
+	backupVersion = 2
 	manifestFile  = "manifest.json"
 )
 
-var backedUp = regexp.MustCompile(`^(hub\.db|hub\.toml|ca/[a-z0-9_-]+\.(pem|key))$`)
+var backedUp = regexp.MustCompile(`^(hub\.db|hub\.toml|ca/[a-z0-9_-]+\.(pem|key)|spool/[a-z0-9]+)$`)
 
 type manifest struct {
 	Version int               `json:"version"`
@@ -41,7 +38,21 @@ type manifest struct {
 // Backup writes a backup of the hub in stateDir to file. The hub may be running.
 // The backup holds the CA's private keys, so only its owner can read it.
 func Backup(ctx context.Context, stateDir, file string) error {
-	db, err := storeOf(ctx, stateDir)
+	return backUp(ctx, stateDir, file, true)
+}
+
+// BackupWithoutBundles is like [Backup], but leaves out the bundles of 64 KiB or more, which can be most of its size.
+// A hub that is restored from it treats those bundles as removed.
+func BackupWithoutBundles(ctx context.Context, stateDir, file string) error {
+	return backUp(ctx, stateDir, file, false)
+}
+
+func backUp(ctx context.Context, stateDir, file string, withBundles bool) error {
+	cfg, err := commandConfig(stateDir)
+	if err != nil {
+		return err
+	}
+	db, err := cfg.openStore(ctx)
 	if err != nil {
 		return err
 	}
@@ -70,7 +81,20 @@ func Backup(ctx context.Context, stateDir, file string) error {
 		return err
 	}
 	files[storeFile] = snapshot
-	return durable.Write(file, func(w io.Writer) error { return writeBackup(tar.NewWriter(w), made, files) })
+	return durable.Write(file, func(w io.Writer) error {
+		out := backupWriter{tar: tar.NewWriter(w), manifest: manifest{backupVersion, made, map[string]string{}}}
+		for name, path := range files {
+			if err := out.add(name, path); err != nil {
+				return err
+			}
+		}
+		if withBundles {
+			if err := cfg.backUpBundles(ctx, db, scratch, out); err != nil {
+				return err
+			}
+		}
+		return out.close()
+	})
 }
 
 // stateFiles maps the names in a backup to the files that they stand for.
@@ -144,125 +168,45 @@ func isTar(path string) (bool, error) {
 	return err == nil, nil
 }
 
-func writeBackup(out *tar.Writer, made time.Time, files map[string]string) error {
-	m := manifest{backupVersion, made, map[string]string{}}
-	for name, path := range files {
-		sum, err := addFile(out, name, path)
-		if err != nil {
-			return err
-		}
-		m.SHA256[name] = sum
-	}
-	data, err := json.Marshal(m)
-	if err == nil {
-		err = out.WriteHeader(&tar.Header{Name: manifestFile, Mode: 0o600, Size: int64(len(data)), ModTime: made})
-	}
-	if err == nil {
-		_, err = out.Write(data)
-	}
-	return errors.Join(err, out.Close())
+// backupWriter writes the files of a backup, and then its manifest.
+type backupWriter struct {
+	tar      *tar.Writer
+	manifest manifest
 }
 
-func addFile(out *tar.Writer, name, path string) (sha256Hex string, err error) {
+func (w backupWriter) add(name, path string) error {
 	f, err := os.Open(path)
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer f.Close()
 	info, err := f.Stat()
 	if err != nil {
-		return "", err
+		return err
 	}
-	err = out.WriteHeader(&tar.Header{Name: name, Mode: 0o600, Size: info.Size(), ModTime: info.ModTime()})
+	err = w.tar.WriteHeader(&tar.Header{Name: name, Mode: 0o600, Size: info.Size(), ModTime: info.ModTime()})
 	if err != nil {
-		return "", err
+		return err
 	}
-	return copyHashed(out, f)
+	w.manifest.SHA256[name], err = copyHashed(w.tar, f)
+	return err
+}
+
+func (w backupWriter) close() error {
+	data, err := json.Marshal(w.manifest)
+	if err == nil {
+		err = w.tar.WriteHeader(
+			&tar.Header{Name: manifestFile, Mode: 0o600, Size: int64(len(data)), ModTime: w.manifest.Made},
+		)
+	}
+	if err == nil {
+		_, err = w.tar.Write(data)
+	}
+	return errors.Join(err, w.tar.Close())
 }
 
 func copyHashed(w io.Writer, r io.Reader) (sha256Hex string, err error) {
 	digest := sha256.New()
 	_, err = io.Copy(io.MultiWriter(w, digest), r)
 	return hex.EncodeToString(digest.Sum(nil)), err
-}
-
-// Restored describes a hub that Restore has made.
-type Restored struct {
-	// BackupMade is the moment that the hub has gone back to. Keys and tokens that
-	// were revoked after it are live again.
-	BackupMade time.Time `json:"backup_made"`
-	// FailedWork counts the work that was open then.
-	FailedWork int `json:"failed_work"`
-}
-
-// Restore makes a hub from a backup in stateDir, which must not hold a hub. It fails the work that was open and
-// invalidates all tickets, so that nothing is done twice.
-func Restore(ctx context.Context, stateDir, file string) (r Restored, err error) {
-	// The first pass only verifies, so that a damaged backup leaves no files behind.
-	_, err = readBackup(file, func(_ string, fill func(io.Writer) error) error { return fill(io.Discard) })
-	if err != nil {
-		return r, err
-	}
-	err = create(stateDir, func(draft string) (err error) {
-		r.BackupMade, err = readBackup(file, func(name string, fill func(io.Writer) error) error {
-			path := filepath.Join(stateDir, name)
-			if name == storeFile {
-				path = draft
-			}
-			return errors.Join(durable.MkdirAll(filepath.Dir(path)), durable.Write(path, fill))
-		})
-		if err != nil {
-			return err
-		}
-		return withStore(ctx, draft, func(db *store.Store) (err error) {
-			r.FailedWork, err = broker.AfterRestore(ctx, db, db.Now())
-			return err
-		})
-	})
-	return r, err
-}
-
-// readBackup hands each file to save, and checks them all against the manifest.
-func readBackup(file string, save func(name string, fill func(io.Writer) error) error) (made time.Time, err error) {
-	f, err := os.Open(file)
-	if err != nil {
-		return made, err
-	}
-	defer f.Close()
-	bad := copywork.Errorf(copywork.BadArchive, "%s is not a whole backup from `sluice-hub backup`", file).
-		WithRemedy("Use another backup, uncompressed.")
-	in := tar.NewReader(f)
-	sums := map[string]string{}
-	hdr, err := in.Next()
-	for ; err == nil && hdr.Name != manifestFile; hdr, err = in.Next() {
-		if !backedUp.MatchString(hdr.Name) {
-			continue // This may be a file of a later version, which the manifest will show.
-		}
-		err := save(hdr.Name, func(w io.Writer) (err error) {
-			sums[hdr.Name], err = copyHashed(w, in)
-			return err
-		})
-		if errors.Is(err, io.ErrUnexpectedEOF) {
-			return made, bad
-		} else if err != nil {
-			return made, err
-		}
-	}
-	var m manifest
-	if err == nil {
-		err = json.NewDecoder(in).Decode(&m)
-	}
-	switch {
-	case transient.Is(err):
-		return made, err
-	case err != nil:
-		return made, bad
-	case m.Version > backupVersion:
-		return made, copywork.Errorf(copywork.Unsupported, "%s has format version %d, and this hub knows only %d", file,
-			m.Version, backupVersion).
-			WithRemedy("Restore it with the newer hub that wrote it.")
-	case !maps.Equal(sums, m.SHA256) || sums[storeFile] == "":
-		return made, bad
-	}
-	return m.Made, nil
 }

@@ -71,6 +71,10 @@ type Limits struct {
 	QuotaBytes   Size     `toml:"quota_bytes"`    // 1 TiB
 	EphemeralTTL Duration `toml:"ephemeral_ttl"`  // 30 minutes offline
 	AuditBytes   Size     `toml:"audit_bytes"`    // 10 GiB or a quarter of its disk, with the rotated files
+	BundleTTL    Duration `toml:"bundle_ttl"`     // 7 days
+	MaxBundleTTL Duration `toml:"max_bundle_ttl"` // 90 days
+	// MaxBundles is how many bundles each key may have: 10,000.
+	MaxBundles int `toml:"max_bundles"`
 	// MaxTickets bounds the unused upload tickets of one sandbox: 10,000.
 	MaxTickets int `toml:"max_tickets"`
 	// MaxTicketTransfers bounds the transfers that one ticket has at a time: 256.
@@ -143,6 +147,9 @@ func (c Config) prepare() (_ Config, err error) {
 	l := &c.Limits
 	l.MaxTicketTTL = cmp.Or(l.MaxTicketTTL, max(7*day, l.TicketTTL))
 	l.TicketTTL = min(cmp.Or(l.TicketTTL, Duration(5*time.Minute)), l.MaxTicketTTL)
+	l.MaxBundleTTL = cmp.Or(l.MaxBundleTTL, max(90*day, l.BundleTTL))
+	l.BundleTTL = min(cmp.Or(l.BundleTTL, 7*day), l.MaxBundleTTL)
+	l.MaxBundles = cmp.Or(l.MaxBundles, 10_000)
 	l.WorkTimeout = cmp.Or(l.WorkTimeout, day)
 	l.NoProgress = cmp.Or(l.NoProgress, Duration(time.Minute))
 	l.Keep = cmp.Or(l.Keep, Duration(time.Hour))
@@ -248,6 +255,8 @@ func (l Limits) forBroker() broker.Limits {
 	return broker.Limits{
 		TicketTTL:    time.Duration(l.TicketTTL),
 		MaxTicketTTL: time.Duration(l.MaxTicketTTL),
+		BundleTTL:    time.Duration(l.BundleTTL),
+		MaxBundleTTL: time.Duration(l.MaxBundleTTL),
 		WorkTimeout:  time.Duration(l.WorkTimeout),
 		NoProgress:   time.Duration(l.NoProgress),
 		LiveReceipts: l.MaxLiveReceipts,

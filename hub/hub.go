@@ -125,7 +125,11 @@ func serve(
 	defer audit.Close()
 	events := monitor.New(opts.Log, audit)
 	events.LimitRefusals(audit.roomForRefusal)
-	db.Limit(store.Limits{Quota: int64(cfg.Limits.QuotaBytes), FreeFloor: cfg.floorOf(cfg.StateDir)})
+	db.Limit(store.Limits{
+		Quota:     int64(cfg.Limits.QuotaBytes),
+		Bundles:   cfg.Limits.MaxBundles,
+		FreeFloor: cfg.floorOf(cfg.StateDir),
+	})
 	replicas.RegisterRelay(cfg.relayConfig(authority.CA, opts.Log))
 	providers := fleet.New(db, replicas, authority.CA, at.Link, db.Now)
 	keys := auth.New(db, replicas, db.Now)

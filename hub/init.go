@@ -140,15 +140,22 @@ func addAdminKey(ctx context.Context, db *store.Store) (secret string, err error
 	return key.Secret, err
 }
 
-// storeOf opens a hub's store for a command. It reads hub.toml only if the hub is a replica.
-func storeOf(ctx context.Context, stateDir string) (_ *store.Store, err error) {
-	var cfg Config
+// commandConfig returns the config with which a command opens a hub's store. It reads hub.toml only if the hub is a
+// replica.
+func commandConfig(stateDir string) (cfg Config, err error) {
 	cfg.StateDir, err = filepath.Abs(stateDir)
-	if err == nil && !exists(cfg.path(storeFile)) {
-		if cfg, err = LoadConfig(stateDir, ""); err == nil {
-			cfg, err = cfg.prepare()
-		}
+	if err != nil || exists(cfg.path(storeFile)) {
+		return cfg, err
 	}
+	if cfg, err = LoadConfig(stateDir, ""); err != nil {
+		return cfg, err
+	}
+	return cfg.prepare()
+}
+
+// storeOf opens a hub's store for a command.
+func storeOf(ctx context.Context, stateDir string) (*store.Store, error) {
+	cfg, err := commandConfig(stateDir)
 	if err != nil {
 		return nil, err
 	}

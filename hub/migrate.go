@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"sync"
 
@@ -31,7 +30,7 @@ type Migrated struct {
 }
 
 // Migrate moves a single hub, which must be stopped, to the store and the spool that cfg names. Hosts, keys, tickets,
-// open work and kept outputs all stay valid. An interrupted run can be repeated. The old store is kept as
+// open work, bundles and kept outputs all stay valid. An interrupted run can be repeated. The old store is kept as
 // hub.db.migrated.
 func Migrate(ctx context.Context, cfg Config) (m Migrated, err error) {
 	if cfg, err = cfg.prepare(); err != nil {
@@ -112,12 +111,11 @@ func (c Config) claimHome(h *store.Home, source string) error {
 
 // move copies the records, and then the blobs.
 func (c Config) move(ctx context.Context, db, old *store.Store) (m Migrated, err error) {
-	unlimited := spool.Limits{Quota: math.MaxInt64} // These blobs were within the limits when they arrived.
-	bucket, err := c.openBucket(ctx, db, unlimited)
+	bucket, err := c.openBucket(ctx, db, unlimitedSpool)
 	if err != nil {
 		return m, err
 	}
-	directory, err := spool.Open(c.path(spoolDir), unlimited)
+	directory, err := spool.Open(c.path(spoolDir), unlimitedSpool)
 	if err != nil {
 		return m, err
 	}

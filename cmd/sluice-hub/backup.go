@@ -14,24 +14,31 @@ import (
 
 func backupCommand() *cobra.Command {
 	var stateDir string
+	var withoutBundles bool
 	cmd := &cobra.Command{
 		Use:   "backup --state-dir DIR FILE",
-		Short: "Write the store, the CA and hub.toml to one file, while the hub runs",
-		Long: `Write the store, the CA and hub.toml to one file, while the hub runs. The file has the
-CA's private keys: guard it as you do the hub. It has no bytes of copies in progress.`,
+		Short: "Write the store, the bundles, the CA and hub.toml to one file, while the hub runs",
+		Long: `Write the store, the bundles, the CA and hub.toml to one file, while the hub runs. The
+file has the CA's private keys: guard it as you do the hub. It has no bytes of copies in
+progress.`,
 		Example: "  sluice-hub backup --state-dir /var/lib/sluice-hub /backups/hub.tar",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if args[0] == "-" {
 				return cli.Usage("a backup is written to a file, not to stdout")
 			}
-			if err := hub.Backup(cmd.Context(), stateDir, args[0]); err != nil {
+			backUp := hub.Backup
+			if withoutBundles {
+				backUp = hub.BackupWithoutBundles
+			}
+			if err := backUp(cmd.Context(), stateDir, args[0]); err != nil {
 				return err
 			}
 			return printResult(cmd, map[string]string{"file": args[0]}, "Wrote "+args[0]+".")
 		},
 	}
 	stateDirFlag(cmd, &stateDir)
+	cmd.Flags().BoolVar(&withoutBundles, "without-bundles", false, "leave out the bundles of 64 KiB or more")
 	return cmd
 }
 
@@ -40,8 +47,8 @@ func restoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "restore --state-dir DIR FILE",
 		Short: "Make a hub in an empty directory from a backup",
-		Long: `Make a hub in an empty directory from a backup. Hosts and keys from before the backup
-work as they did. Work that was open is failed, and tickets are void.`,
+		Long: `Make a hub in an empty directory from a backup. Hosts, keys and bundles from before the
+backup work as they did. Work that was open is failed, and tickets are void.`,
 		Example: "  sluice-hub restore --state-dir /var/lib/sluice-hub /backups/hub.tar",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {

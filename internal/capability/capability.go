@@ -20,7 +20,7 @@ type Set struct {
 // Current returns what this version of the agent supports.
 func Current() Set {
 	set := Set{Live: true}
-	for _, operation := range op.All() {
+	for _, operation := range op.OfAgents() {
 		set.Operations = append(set.Operations, operation.Name)
 	}
 	for _, option := range options {

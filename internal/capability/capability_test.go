@@ -40,7 +40,7 @@ func TestTheHubKeepsOnlyTheNamesThatItKnows(t *testing.T) {
 }
 
 func TestEveryOptionInTheTableCanBeDetected(t *testing.T) {
-	for _, operation := range op.All() {
+	for _, operation := range op.OfAgents() {
 		for _, option := range operation.Options {
 			if !slices.Contains(Current().Options, string(option)) {
 				t.Errorf("%s takes %s, which options.go does not list", operation.Name, option)

@@ -39,6 +39,8 @@ type Offer struct {
 	Background bool
 	// Inline is the work's input, if that is small enough to travel with the offer.
 	Inline *blob.Sealed
+	// Bundle is set if the work's input is a bundle that the agent may cache.
+	Bundle Bundle
 }
 
 // Encode returns the offer's wire form.
@@ -52,6 +54,7 @@ func (o Offer) Encode() *linkpb.Offer {
 		Background: o.Background,
 		SkipGrace:  o.SkipGrace,
 		Inline:     encodeBlob(o.Inline),
+		Bundle:     encodeBundle(o.Bundle),
 	}
 }
 
@@ -60,6 +63,7 @@ func (o Offer) Encode() *linkpb.Offer {
 func DecodeOffer(in *linkpb.Offer) (Offer, error) {
 	work, workErr := decodeWork(in.GetWork())
 	inline, inlineErr := decodeBlob(in.GetInline())
+	bundle, bundleErr := decodeBundle(in.GetBundle())
 	offer := Offer{
 		Work:       work,
 		Seq:        in.GetSeq(),
@@ -69,8 +73,9 @@ func DecodeOffer(in *linkpb.Offer) (Offer, error) {
 		Background: in.GetBackground(),
 		SkipGrace:  in.GetSkipGrace(),
 		Inline:     inline,
+		Bundle:     bundle,
 	}
-	return offer, errors.Join(workErr, inlineErr)
+	return offer, errors.Join(workErr, inlineErr, bundleErr)
 }
 
 func decodeWork(in *linkpb.CopyWork) (copywork.Work, error) {

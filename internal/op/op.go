@@ -31,9 +31,11 @@ type Operation struct {
 	// PlacedByFetch says that the caller who fetches a kept output also places it on a disk,
 	// so the receipt repeats the patterns that the work was submitted with.
 	PlacedByFetch bool
-	Pool          Pool
-	Fence         Fence
-	OnRevoke      Revocation
+	// MakesBundle says that the work's blob can be kept as a bundle. PlacesBundle says that a bundle can be its input.
+	MakesBundle, PlacesBundle bool
+	Pool                      Pool
+	Fence                     Fence
+	OnRevoke                  Revocation
 }
 
 // Permission is what an API key must allow.
@@ -59,6 +61,8 @@ const (
 	RunsCommand
 	// ControlsCommand acts on the command of another work, and has no path of its own.
 	ControlsCommand
+	// StoresInput touches no sandbox. The work is done once the hub has its input.
+	StoresInput
 )
 
 // Paths says how an operation can travel between the hub and the agent.
@@ -71,6 +75,8 @@ const (
 	DurableOrLive
 	// Live operations are always relayed in memory.
 	Live
+	// HubOnly work is stored on the hub like durable work, but no agent is told about it.
+	HubOnly
 )
 
 // Format is the value of a copywork.Format.
@@ -146,6 +152,11 @@ func Of[Kind ~string](kind Kind) *Operation {
 
 // All returns every operation.
 func All() []Operation { return slices.Clone(table) }
+
+// OfAgents returns the operations that an agent performs.
+func OfAgents() []Operation {
+	return slices.DeleteFunc(All(), func(o Operation) bool { return o.Paths == HubOnly })
+}
 
 // Known reports whether this version of Sluice has the operation.
 func (o *Operation) Known() bool { return o != &unknown }

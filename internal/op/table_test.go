@@ -60,7 +60,8 @@ func TestEveryRowIsComplete(t *testing.T) {
 			t.Errorf("%s has two rows", row.Name)
 		}
 		seen[row.Name] = true
-		if row.Permission == "" || row.Effect == 0 || row.Pool == 0 || row.Fence == 0 || row.OnRevoke == 0 {
+		unscheduled := row.Paths != op.HubOnly && (row.Pool == 0 || row.Fence == 0)
+		if row.Permission == "" || row.Effect == 0 || row.OnRevoke == 0 || unscheduled {
 			t.Errorf("%s leaves a column out: %+v", row.Name, row)
 		}
 		if row.Writes() && (row.Permission == op.MayRead || row.OtherPermission == op.MayRead) {

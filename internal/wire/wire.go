@@ -66,6 +66,10 @@ type Submission struct {
 	Request copywork.Request `json:"request"`
 	// Inline carries the blob of a small copy in.
 	Inline *Inline `json:"inline,omitempty"`
+	// Bundle keeps the blob of a copy out, or of a work of the kind "bundle", as a bundle that has the work's id.
+	Bundle *BundleRequest `json:"bundle,omitempty"`
+	// FromBundle is the id or the name of the bundle whose bytes a copy in places.
+	FromBundle string `json:"from_bundle,omitempty"`
 	// Source says where the bytes come from, so that two different uploads cannot share an idempotency key. It is sent
 	// as a header, which an older hub ignores.
 	Source string `json:"-"`

@@ -85,8 +85,24 @@ func accessTable(admin, reader, writer, runner caller) []access {
 		}
 	}
 	emptyTar := strings.Repeat("\x00", 1024)
+	writersBundle := func(suffix string) func() attempt {
+		return func() attempt {
+			return attempt{
+				target: "/v1/bundles/" + decode[wire.Bundle](writer.do("POST /v1/bundles", emptyTar).is(201)).ID + suffix,
+			}
+		}
+	}
+	readersBundle := func(suffix string) func() attempt {
+		return func() attempt {
+			admin.put("f", "content")
+			return attempt{
+				target: "/v1/bundles/" + decode[wire.Bundle](reader.do("POST "+box+"/bundle?path=/f", "").is(201)).ID + suffix,
+			}
+		}
+	}
 	const sandbox, work, ticket, provider = " /v1/sandboxes/{sandbox}", " /v1/work/{id}", " /v1/tickets/{id}",
 		" /v1/providers/{name}"
+	const bundle = " /v1/bundles/{bundle}"
 	return []access{
 		{"GET /healthz", 200, keys{200, 200, 200, 200, 200, 200}, at("/healthz", "")},
 		{"HEAD /healthz", 200, keys{200, 200, 200, 200, 200, 200}, at("/healthz", "")},
@@ -109,6 +125,14 @@ func accessTable(admin, reader, writer, runner caller) []access {
 		{"POST" + sandbox + "/mkdir", 401, keys{403, 200, 403, 403, 200, 200}, onFile("/mkdir?path=/d")},
 		{"POST" + sandbox + "/move", 401, keys{403, 200, 403, 403, 200, 200}, onFile("/move?path=/f&to=/g")},
 		{"POST" + sandbox + "/exec", 401, keys{403, 403, 422, 403, 422, 422}, at(box+"/exec", `{"args":["true"]}`)},
+
+		{"POST" + sandbox + "/bundle", 401, keys{201, 403, 403, 403, 201, 201}, onFile("/bundle?path=/")},
+		{"POST /v1/bundles", 401, keys{403, 201, 403, 201, 201, 201}, at("/v1/bundles", emptyTar)},
+		{"GET /v1/bundles", 401, keys{200, 200, 200, 200, 200, 200}, at("/v1/bundles", "")},
+		{"GET" + bundle, 401, keys{404, 200, 404, 404, 404, 200}, writersBundle("")},
+		{"DELETE" + bundle, 401, keys{404, 200, 404, 404, 404, 200}, writersBundle("")},
+		{"GET" + bundle + "/content", 401, keys{200, 403, 403, 404, 404, 200}, readersBundle("/content")},
+		{"POST" + bundle + "/place/{sandbox}", 401, keys{403, 200, 403, 404, 404, 200}, writersBundle("/place/box?path=/d")},
 
 		{"POST /v1/tickets", 401, keys{403, 201, 403, 403, 201, 201}, at("/v1/tickets", ticketRequest("in", "/f"))},
 		{

@@ -207,7 +207,7 @@ func (h *hub) probedRoutes(c caller) (routes []probedRoute, params []string) {
 		r.downloads = op.Responses.Value("206") != nil || row.route == "HEAD /v1/work/{id}/content"
 		r.takesJSON = op.RequestBody != nil && op.RequestBody.Value.Content["application/json"] != nil
 		r.uploads = op.RequestBody != nil && !r.takesJSON
-		r.takesTar = r.uploads && strings.HasSuffix(path, "/archive")
+		r.takesTar = r.uploads && (strings.HasSuffix(path, "/archive") || path == "/v1/bundles")
 		r.conditional = strings.HasSuffix(path, "/file")
 		r.hasClaim = method == "PATCH" && !r.takesJSON
 		routes = append(routes, r)

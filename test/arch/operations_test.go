@@ -112,6 +112,9 @@ func TestEachOperationHasOneConstantAndOneHandler(t *testing.T) {
 	var rows, constants, handled []string
 	for _, row := range op.All() {
 		rows = append(rows, row.Name)
+		if row.Paths == op.HubOnly {
+			handled = append(handled, row.Name) // The broker does all that such a work needs.
+		}
 	}
 	kinds := declaredKinds(t)
 	for _, value := range kinds {

@@ -9,7 +9,7 @@ import (
 )
 
 func TestEveryOperationHasAHandlerAndTheReverse(t *testing.T) {
-	for _, operation := range op.All() {
+	for _, operation := range op.OfAgents() {
 		h := handlers[copywork.Kind(operation.Name)]
 		if durable := h.run != nil; durable != (operation.Paths != op.Live) {
 			t.Errorf("%s: having a handler for the durable path is %v", operation.Name, durable)

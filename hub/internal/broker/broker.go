@@ -33,6 +33,8 @@ type Limits struct {
 	WorkTimeout time.Duration
 	// NoProgress is how long an attached work may be without its caller before it is canceled.
 	NoProgress time.Duration
+	// BundleTTL is how long a bundle is kept by default, and MaxBundleTTL is the most that a caller can ask for.
+	BundleTTL, MaxBundleTTL time.Duration
 	// Keep is how long a detached output is kept by default. Receipts is how long a receipt is kept.
 	Keep, Receipts time.Duration
 	// LiveReceipts is how many receipts of live reads each key keeps.
@@ -214,6 +216,7 @@ func (b *Broker) change(
 	}
 	b.signals.Signal(id)
 	b.Cluster.Publish(store.WorkChanged, id)
+	b.tidyBundle(ctx, before, w)
 	return w, nil
 }
 

@@ -136,4 +136,6 @@ func (b *Broker) cancelAndWait(ctx context.Context, id string, why *copywork.Err
 	}
 }
 
-func (b *Broker) online(w work.Work) bool { return b.Fleet.Presence(w.Provider).Link != nil }
+func (b *Broker) online(w work.Work) bool {
+	return w.Seq != work.NoAgent && b.Fleet.Presence(w.Provider).Link != nil
+}

@@ -14,9 +14,13 @@ import (
 // OutputReader follows a work's output while its agent writes it.
 type OutputReader = spool.Reader
 
-// ReadOutput opens the output of a work.
+// ReadOutput opens the output of a work, or its bundle.
 func (b *Broker) ReadOutput(ctx context.Context, w work.Work, generation string, offset int64) (*OutputReader, error) {
-	if !w.Op().HasOutput() {
+	if w.MadeBundle() {
+		if err := b.checkAvailable(w); err != nil {
+			return nil, err
+		}
+	} else if !w.Op().HasOutput() {
 		const message = "work of the kind %q has no output to fetch"
 		return nil, copywork.Errorf(copywork.InvalidRequest, message, w.Request.Kind)
 	}
@@ -29,7 +33,7 @@ func (b *Broker) read(ctx context.Context, w work.Work, generation string, offse
 		b.delivered.note(w, b.Now())
 		return spool.ReadInline(w.Blob, generation, offset)
 	}
-	r, err := b.Spool.Read(ctx, w.ID, generation, offset)
+	r, err := b.Spool.Read(ctx, w.BlobID(), generation, offset)
 	if !errors.Is(err, spool.ErrGone) {
 		return r, err
 	}
@@ -59,6 +63,8 @@ func (b *Broker) WhyGone(ctx context.Context, id string) error {
 		return err
 	case w.Receipt.Error != nil:
 		return w.Receipt.Error
+	case w.MadeBundle() && !w.HasBundle():
+		return b.checkAvailable(w)
 	case w.Blob.IsInline():
 		return blob.ErrStale
 	}
@@ -66,7 +72,7 @@ func (b *Broker) WhyGone(ctx context.Context, id string) error {
 		WithRemedy("Copy again. --keep sets how long a detached copy stays.")
 }
 
-// Release drops the output of a work that has ended.
+// Release drops the output of a work that has ended, or removes its bundle.
 func (b *Broker) Release(ctx context.Context, id string) error {
 	_, err := b.change(ctx, id, func(w *work.Work, _ time.Time) error { return work.Release(w) })
 	return err

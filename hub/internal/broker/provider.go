@@ -165,6 +165,9 @@ func (f *feeder) offer(w work.Work) error {
 	if w.Open() && w.Blob.IsInline() {
 		o.Inline = w.Blob
 	}
+	if w.Open() && w.Input != nil && !w.Blob.IsInline() && !w.Input.CacheUntil.IsZero() {
+		o.Bundle = link.Bundle{ID: w.Input.Bundle, SHA256: w.Blob.SHA256, Expires: w.Input.CacheUntil}
+	}
 	if w.AwaitsInput() {
 		o.Input = link.InputWaiting
 		if f.Spool.Flowing(f.link.Context(), w.ID) {
@@ -202,6 +205,10 @@ func (b *Broker) ReadInput(ctx context.Context, provider, id, generation string,
 	}
 	if !w.Op().HasInput() || offset < 0 {
 		return nil, copywork.Errorf(copywork.InvalidRequest, "the work has no input at that offset")
+	}
+	if !w.Open() {
+		// A bundle outlives the works that place it, but a provider may fetch it only for one that is open.
+		return nil, b.WhyGone(ctx, id)
 	}
 	return b.read(ctx, w, generation, offset)
 }
@@ -270,7 +277,7 @@ func (b *Broker) takeOutput(ctx context.Context, w work.Work, output *blob.Seale
 	if err := checkOutput(w, output.Shape); err != nil || output.IsInline() {
 		return false, err
 	}
-	_, err = b.Spool.Freeze(ctx, w.ID, output.Seal, w.Detached)
+	_, err = b.Spool.Freeze(ctx, w.ID, output.Seal, w.BlobIsDurable())
 	if errors.Is(err, blob.ErrStale) || errors.Is(err, spool.ErrGone) {
 		return false, copywork.Errorf(copywork.HubUnreachable,
 			"the hub does not have all the bytes that the provider says it sent").

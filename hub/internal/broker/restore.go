@@ -2,7 +2,6 @@ package broker
 
 import (
 	"context"
-	"time"
 
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/hub/internal/work"
@@ -10,7 +9,9 @@ import (
 
 // AfterRestore makes a store from a backup safe to serve, and returns how many works it failed. Anything may have
 // happened since the backup, so it fails all open work, which is never offered again, and invalidates all tickets.
-func AfterRestore(ctx context.Context, s *store.Store, now time.Time) (failed int, err error) {
+// A bundle stays if its bytes are in its record, or if hasBlob says that the backup had them.
+func AfterRestore(ctx context.Context, s *store.Store, hasBlob func(id string) bool) (failed int, err error) {
+	now := s.Now()
 	for before := ""; ; {
 		page, err := s.WorkBefore(ctx, "", before, pageSize)
 		if err != nil || len(page) == 0 {
@@ -18,9 +19,12 @@ func AfterRestore(ctx context.Context, s *store.Store, now time.Time) (failed in
 		}
 		for _, w := range page {
 			before = w.ID
-			if w.Open() {
+			switch {
+			case w.Open():
 				failed++
-			} else if w.Blob == nil && !w.Ticket.Issued {
+			case w.Blob == nil && !w.Ticket.Issued:
+				continue
+			case w.HasBundle() && (w.Blob.IsInline() || hasBlob(w.ID)):
 				continue
 			}
 			if _, err := s.ChangeWork(ctx, w.ID, func(w *work.Work) error {

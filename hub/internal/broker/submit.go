@@ -26,6 +26,10 @@ type Submission struct {
 	// Inline is the blob of a small copy in. Skips lists the files that its sender left out.
 	Inline *blob.Sealed
 	Skips  wire.Skips
+	// Bundle, if set, keeps the work's blob as a bundle.
+	Bundle *wire.BundleRequest
+	// source is the work whose bundle is the input. See [Broker.UseBundle].
+	source *work.Work
 	// SHA256 is a digest of what the record does not hold: a blob that is yet to come, or a command's secrets. Two
 	// requests with one idempotency key must have the same digest.
 	SHA256 string
@@ -52,7 +56,7 @@ func (b *Broker) Submit(ctx context.Context, key auth.Key, s Submission) (w work
 	}
 	id, err := b.findEarlier(ctx, &idempotencyKey)
 	if err == nil && id == "" {
-		id, err = b.enqueue(ctx, w, idempotencyKey)
+		id, err = b.create(ctx, w, s, idempotencyKey)
 	}
 	if err != nil {
 		return work.Work{}, false, err
@@ -70,7 +74,11 @@ const maxStartWait = 15 * time.Second
 // awaitAccepted waits until the agent has accepted or refused a work. A process is accepted only once it has started,
 // which may be after long work that was staged before it. So after maxStartWait it is returned as it stands.
 func (b *Broker) awaitAccepted(ctx context.Context, id string, s Submission) (work.Work, error) {
-	if !op.Of(s.Request.Kind).Attachable {
+	operation := op.Of(s.Request.Kind)
+	if operation.Paths == op.HubOnly {
+		return b.Reload(ctx, id)
+	}
+	if !operation.Attachable {
 		return b.AwaitAccepted(ctx, id)
 	}
 	waiting, cancel := context.WithTimeoutCause(ctx, maxStartWait, blob.ErrNotYet)
@@ -129,17 +137,11 @@ func (b *Broker) draft(ctx context.Context, key auth.Key, s Submission) (work.Wo
 		return work.Work{}, copywork.Errorf(copywork.InvalidRequest, "keep is limited to %s (work_timeout)",
 			b.Limits.WorkTimeout)
 	}
-	wait := min(s.Wait, b.Limits.WorkTimeout)
-	firstTry := func(ctx context.Context) (string, error) { return b.providerOfFirstTry(ctx, key, s.Idempotency) }
-	sandbox, provider, err := b.Fleet.Resolve(ctx, key, s.Sandbox, fleet.LookupOptions{Wait: wait, FirstTry: firstTry})
-	now := b.Now()
 	id := secret.NewID()
 	w := work.Work{
-		Work:     copywork.Work{ID: id, Sandbox: sandbox, Request: s.Request},
+		Work:     copywork.Work{ID: id, Request: s.Request},
 		Key:      key.ID,
-		Provider: provider,
-		Created:  now,
-		Wait:     wait,
+		Wait:     min(s.Wait, b.Limits.WorkTimeout),
 		Keep:     s.Keep,
 		Detached: s.Detach,
 		Blob:     s.Inline,
@@ -150,6 +152,16 @@ func (b *Broker) draft(ctx context.Context, key auth.Key, s Submission) (work.Wo
 		w.Keep = cmp.Or(s.Keep, b.Limits.Keep)
 	}
 	w.Receipt.AddSkips(s.Skips.SkippedTotal, s.Skips.Skipped...)
+	if err := b.draftBundle(&w, s); err != nil {
+		return work.Work{}, err
+	}
+	var err error
+	if w.Op().Paths != op.HubOnly {
+		firstTry := func(ctx context.Context) (string, error) { return b.providerOfFirstTry(ctx, key, s.Idempotency) }
+		lookup := fleet.LookupOptions{Wait: w.Wait, FirstTry: firstTry}
+		w.Sandbox, w.Provider, err = b.Fleet.Resolve(ctx, key, s.Sandbox, lookup)
+	}
+	w.Created = b.Now()
 	return w, err
 }
 
@@ -161,7 +173,9 @@ type parameters struct {
 	Detached          bool
 	SHA256            string
 	Ticket            work.Ticket
-	Source            string `json:",omitempty"`
+	Source            string              `json:",omitempty"`
+	Bundle            *wire.BundleRequest `json:",omitempty"`
+	FromBundle        string              `json:",omitempty"`
 }
 
 func fingerprint(w work.Work, s Submission) parameters {
@@ -172,6 +186,10 @@ func fingerprint(w work.Work, s Submission) parameters {
 		Detached: w.Detached,
 		SHA256:   s.SHA256,
 		Source:   s.Source,
+		Bundle:   s.Bundle,
+	}
+	if s.source != nil {
+		p.FromBundle = s.source.ID
 	}
 	p.Ticket = work.Ticket{
 		Issued:   w.Ticket.Issued,
@@ -191,6 +209,22 @@ func fingerprint(w work.Work, s Submission) parameters {
 	selection.Measure = false
 	p.Request.Sync.Basis = "" // The first of two equal syncs may create the directory, which changes the basis.
 	return p
+}
+
+// create stores a work that is no repeat, and returns its id.
+func (b *Broker) create(ctx context.Context, w work.Work, s Submission, key store.IdempotencyKey) (string, error) {
+	if w.Bundle != nil || s.source != nil {
+		if err := b.Cluster.CheckFormat(ctx, store.FormatBundles, "bundles"); err != nil {
+			return "", err
+		}
+	}
+	switch {
+	case s.source != nil:
+		return b.enqueuePlacement(ctx, w, *s.source, key)
+	case w.Op().Paths == op.HubOnly:
+		return b.addOnHub(ctx, w, key)
+	}
+	return b.enqueue(ctx, w, key)
 }
 
 // enqueue stores w for its provider, once that is online.

@@ -110,9 +110,13 @@ func (b *Broker) deadlines(w work.Work, now time.Time) (list []deadline) {
 	givingUp := func(why *copywork.Error) func(*work.Work, time.Time) error {
 		return func(w *work.Work, now time.Time) error { return work.GiveUp(w, why, now) }
 	}
+	release := func(w *work.Work, _ time.Time) error { return work.Release(w) }
 	if !w.Open() {
-		if w.Blob != nil {
-			add(b.keepUntil(w, now), func(w *work.Work, _ time.Time) error { return work.Release(w) })
+		switch {
+		case w.AwaitsDrop():
+			add(now.Add(dropRetry), release) // This never passes. It only makes the sweeper come back.
+		case w.Blob != nil:
+			add(b.keepUntil(w, now), release)
 		}
 		return list
 	}
@@ -120,12 +124,12 @@ func (b *Broker) deadlines(w work.Work, now time.Time) (list []deadline) {
 		const message = "it did not end within %s (work_timeout)"
 		add(w.Expires, givingUp(copywork.Errorf(copywork.Expired, message, b.Limits.WorkTimeout)))
 	}
-	if p := b.Fleet.Presence(w.Provider); p.Link == nil && (w.NeedsProvider() || w.IsStartedProcess()) {
+	if (w.NeedsProvider() || w.IsStartedProcess()) && !b.online(w) {
 		wait := max(w.Wait, minOutage)
 		if !w.NeedsProvider() {
 			wait = b.Limits.WorkTimeout // Nothing else would end a background process whose host is gone for good.
 		}
-		offlineSince := latest(p.Since, b.Store.AvailableSince())
+		offlineSince := latest(b.Fleet.Presence(w.Provider).Since, b.Store.AvailableSince())
 		add(offlineSince.Add(wait), givingUp(cmp.Or(w.Cancel, fleet.Offline(w.Provider, wait))))
 	}
 	switch {
@@ -183,6 +187,9 @@ func (b *Broker) nextDue(w work.Work, now time.Time) time.Time {
 	}
 	if b.renews(w) {
 		list = append(list, deadline{at: latest(w.Ticket.Expires.Add(-w.Ticket.TTL*3/4), now.Add(sweepEvery))})
+	}
+	if len(list) == 0 && w.MadeBundle() {
+		return w.BundleExpires().Add(b.Limits.Receipts) // Until then, a caller can be told what became of the bundle.
 	}
 	if len(list) == 0 {
 		return latest(w.Ended.Add(b.Limits.Receipts), w.Ticket.Expires)

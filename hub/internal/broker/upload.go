@@ -40,9 +40,9 @@ func (b *Broker) UploadLimit(w work.Work) (limit int64, beyond error) {
 	return b.Limits.BlobBytes, b.tooLarge()
 }
 
-// CheckUploader keeps a key from uploading to another key's work, or to a work that takes its bytes by ticket.
+// CheckUploader keeps a key from uploading to another key's work, or to a work that takes its bytes by ticket or from a bundle.
 func CheckUploader(key auth.Key, w work.Work) error {
-	if !w.Op().HasInput() || w.Ticket.Issued || w.Key != key.ID {
+	if !w.Op().HasInput() || w.Ticket.Issued || w.Input != nil || w.Key != key.ID {
 		return copywork.Errorf(copywork.Conflict, "this work takes no bytes from this key").
 			WithRemedy("Submit a copy in with POST /v1/work first.")
 	}
@@ -81,7 +81,9 @@ func (b *Broker) beginUpload(ctx context.Context, w work.Work, part UploadPart) 
 		part.Length = rawLength(part.Shape)
 	}
 	part.Limit, part.TooLarge = b.UploadLimit(w)
-	part.OnFlow = func() { b.Fleet.Notify(w.Provider, w.ID) }
+	if w.Seq != work.NoAgent {
+		part.OnFlow = func() { b.Fleet.Notify(w.Provider, w.ID) }
+	}
 	return b.Spool.Begin(ctx, w.ID, part)
 }
 
@@ -94,19 +96,25 @@ func (b *Broker) UploadStatus(ctx context.Context, w work.Work) (UploadStatus, e
 	return status, err
 }
 
-// Seal declares an upload whole. A detached upload is on disk when Seal returns.
+var errNoDigest = copywork.Errorf(copywork.InvalidRequest, "a bundle that is sent in several requests needs its SHA-256").
+	WithRemedy("Send it again, with a Repr-Digest or with sha256 in the seal.")
+
+// Seal declares an upload whole. A detached upload, or a bundle, is on disk when Seal returns.
 func (b *Broker) Seal(ctx context.Context, w work.Work, seal blob.Seal, skips wire.Skips) (work.Work, error) {
 	if !w.Open() {
 		return w, nil
 	}
+	if w.Bundle != nil && seal.SHA256 == "" {
+		return w, errNoDigest
+	}
 	crash.At("hub.uploaded")
-	head, err := b.Spool.Freeze(ctx, w.ID, seal, w.Detached)
+	head, err := b.Spool.Freeze(ctx, w.ID, seal, w.BlobIsDurable())
 	if err != nil {
 		return w, err
 	}
 	crash.At("hub.frozen")
-	w, err = b.change(ctx, w.ID, func(w *work.Work, _ time.Time) error {
-		return work.Seal(w, &blob.Sealed{Seal: seal, Shape: head.Shape}, skips)
+	w, err = b.change(ctx, w.ID, func(w *work.Work, now time.Time) error {
+		return work.Seal(w, &blob.Sealed{Seal: seal, Shape: head.Shape}, skips, now)
 	})
 	crash.At("hub.sealed")
 	return w, err

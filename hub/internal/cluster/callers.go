@@ -62,7 +62,7 @@ func (r *replica) CatchUp(ctx context.Context, works []work.Work) error {
 func (r *replica) refreshLinksOf(ctx context.Context, works []work.Work) error {
 	refreshed := map[string]bool{}
 	for _, w := range works {
-		if !w.Open() || refreshed[w.Provider] {
+		if !w.Open() || w.Seq == work.NoAgent || refreshed[w.Provider] {
 			continue
 		}
 		if _, err := r.RefreshLink(ctx, w.Provider); err != nil {

@@ -53,8 +53,9 @@ type Cluster interface {
 	ServeRelay(stream relay.ServerStream) error
 	// CheckRequest refuses a durable request of which a running replica would drop a part.
 	CheckRequest(ctx context.Context, req copywork.Request) error
-	// CheckPools refuses the use of pools while a replica is running that would drop them from the records.
-	CheckPools(ctx context.Context) error
+	// CheckFormat refuses the use of a feature while a replica is running that would drop it from the records. format is
+	// the version of the store that added the feature.
+	CheckFormat(ctx context.Context, format int, feature string) error
 
 	// ConnectedSince returns the time from which this hub has been in contact with the others without a break.
 	ConnectedSince() time.Time

@@ -73,20 +73,15 @@ func (r *replica) CheckRequest(ctx context.Context, req copywork.Request) error 
 	if firstRelease.Check("", req) == nil {
 		return nil
 	}
-	older, err := r.peers.OlderReplicas(ctx, store.FormatOptions)
-	if err != nil || older == 0 {
-		return err
-	}
-	return copywork.Errorf(copywork.Unsupported, "a replica of the hub is too old for an option of this request").
-		WithRemedy("Nothing was changed. Try again when all replicas have been upgraded.")
+	return r.CheckFormat(ctx, store.FormatOptions, "an option of this request")
 }
 
-func (r *replica) CheckPools(ctx context.Context) error {
-	older, err := r.peers.OlderReplicas(ctx, store.FormatPools)
+func (r *replica) CheckFormat(ctx context.Context, format int, feature string) error {
+	older, err := r.peers.OlderReplicas(ctx, format)
 	if err != nil || older == 0 {
 		return err
 	}
-	return copywork.Errorf(copywork.Unsupported, "a replica of the hub is too old for pools").
+	return copywork.Errorf(copywork.Unsupported, "a replica of the hub is too old for %s", feature).
 		WithRemedy("Nothing was changed. Try again when all replicas have been upgraded.")
 }
 

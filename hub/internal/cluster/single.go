@@ -37,7 +37,7 @@ func (single) ForgetLink(provider string, forget func(string) bool) { forget(pro
 func (single) IsReplica([][]*x509.Certificate) bool                 { return false }
 func (single) CheckRequest(context.Context, copywork.Request) error { return nil }
 
-func (single) CheckPools(context.Context) error { return nil }
+func (single) CheckFormat(context.Context, int, string) error { return nil }
 
 func (single) ServeRelay(relay.ServerStream) error {
 	return copywork.Errorf(copywork.Forbidden, "this hub has no replicas")

@@ -17,7 +17,7 @@ func (f *Fleet) addPool(ctx context.Context, name string) error {
 	if err := copywork.CheckLabel("pool name", name); err != nil {
 		return err
 	}
-	if err := f.cluster.CheckPools(ctx); err != nil {
+	if err := f.cluster.CheckFormat(ctx, store.FormatPools, "pools"); err != nil {
 		return err
 	}
 	err := f.store.AddPool(ctx, name)

@@ -188,6 +188,9 @@ var contentTypes = map[copywork.Format]string{
 // describeOutput sets a download's headers. They keep a browser from showing a guest's bytes as a page of the hub.
 func describeOutput(h http.Header, w work.Work, generation string, shape copywork.Shape) {
 	name := cmp.Or(w.Request.Path.Base().String(), w.Sandbox)
+	if w.MadeBundle() {
+		name = cmp.Or(w.BundleFilename().String(), w.Bundle.Name, w.ID)
+	}
 	if shape.Format == copywork.FormatTar {
 		name += ".tar"
 	}

@@ -21,7 +21,7 @@ func (a *API) run(c *call, s broker.Submission, use func(work.Work) error) error
 	s.Wait = c.wait(defaultWait)
 	s.Detach = s.Detach || c.flag(paramDetach)
 	s.Request.FollowLinks = c.flag(paramFollowLinks)
-	if s.Request.Kind.Writes() {
+	if s.Request.Kind.Writes() || s.Bundle != nil {
 		s.Idempotency = c.idempotency()
 	}
 	if c.invalid != nil {
@@ -53,10 +53,12 @@ func (c *call) placement() (copywork.Path, copywork.Placement) {
 }
 
 func (a *API) putFile(c *call, _ putFileRoute) error {
-	return a.put(
-		c,
-		copywork.Shape{Format: copywork.FormatFile, Mode: c.mode(), ModTime: c.mtime(), Size: max(c.r.ContentLength, 0)},
-	)
+	return a.put(c, c.fileShape())
+}
+
+// fileShape describes a body that is one file.
+func (c *call) fileShape() copywork.Shape {
+	return copywork.Shape{Format: copywork.FormatFile, Mode: c.mode(), ModTime: c.mtime(), Size: max(c.r.ContentLength, 0)}
 }
 
 func (a *API) putArchive(c *call, _ putArchiveRoute) error {
@@ -67,6 +69,12 @@ func (a *API) put(c *call, shape copywork.Shape) error {
 	s := broker.Submission{Request: copywork.Request{Kind: copywork.KindIn, Shape: shape}}
 	s.Request.Path, s.Request.Placement = c.placement()
 	s.Request.Condition = c.condition()
+	return a.submitBody(c, s, a.answerWithReceipt)
+}
+
+// submitBody submits a work whose whole input is the request's body. It calls answer once the hub has that input.
+func (a *API) submitBody(c *call, s broker.Submission, answer answerFunc) error {
+	shape := s.Request.Shape
 	up, err := c.parseUpload(shape, c.idempotency())
 	if err = cmp.Or(c.invalid, err); err != nil {
 		return err
@@ -91,9 +99,9 @@ func (a *API) put(c *call, shape copywork.Shape) error {
 		}
 	}
 	return a.run(c, s, func(w work.Work) error {
-		err := a.receive(c, w, up)
+		err := a.receive(c, w, up, answer)
 		if errors.Is(err, blob.ErrStale) && up.resumable {
-			return a.answerOvertaken(c, w)
+			return a.answerOvertaken(c, w, answer)
 		}
 		return err
 	})
@@ -101,11 +109,11 @@ func (a *API) put(c *call, shape copywork.Shape) error {
 
 // answerOvertaken waits a while for the receipt of an upload that a repeated request has taken over. The wait needs a
 // timeout of its own, because interrupting the body has already ended the request's context.
-func (a *API) answerOvertaken(c *call, w work.Work) error {
+func (a *API) answerOvertaken(c *call, w work.Work, answer answerFunc) error {
 	var cancel context.CancelFunc
 	c.ctx, cancel = context.WithTimeoutCause(context.WithoutCancel(c.ctx), a.Broker.Limits.NoProgress, blob.ErrStale)
 	defer cancel()
-	return a.answerWithReceipt(c, w, true)
+	return answer(c, w, true)
 }
 
 // inline makes a small blob, and checks it against its sender's digest, if there is one.
@@ -114,21 +122,28 @@ func inline(shape copywork.Shape, content []byte, sha256 string) (*blob.Sealed, 
 		return nil, copywork.Errorf(copywork.LimitExceeded, "inline content must be under %d bytes", blob.InlineSize)
 	}
 	b := blob.Inline(shape, content)
-	if sha256 != "" && sha256 != b.SHA256 {
-		return nil, copywork.Errorf(copywork.DigestMismatch, "the bytes have SHA-256 %s, but the sender declared %.64s",
-			b.SHA256, sha256).
-			WithRemedy("Nothing was changed. Check the digest, then send it again.")
-	}
-	return b, nil
+	return b, checkDeclared(b.SHA256, sha256)
 }
 
 func (a *API) getArchive(c *call, _ getArchiveRoute) error {
 	path, _ := c.path(paramPath)
+	sel := c.selection()
+	sel.Format = copywork.FormatTar
+	sel.Directory = true
+	return a.get(c, path, sel)
+}
+
+// selection reads the parameters that choose what a copy out of a tree takes.
+func (c *call) selection() copywork.Selection {
 	c.invalid = cmp.Or(c.invalid, checkIncludes(c.query[paramInclude]))
-	return a.get(c, path, copywork.Selection{
-		Format: copywork.FormatTar, Directory: true, Include: c.query[paramInclude], Exclude: c.query[paramExclude],
-		AllowEmpty: c.flag(paramAllowEmpty), RegularOnly: c.flag(paramRegularOnly), Strict: c.flag(paramStrict),
-	})
+	return copywork.Selection{
+		Include:     c.query[paramInclude],
+		Exclude:     c.query[paramExclude],
+		GitIgnore:   c.flag(paramGitignore),
+		AllowEmpty:  c.flag(paramAllowEmpty),
+		RegularOnly: c.flag(paramRegularOnly),
+		Strict:      c.flag(paramStrict),
+	}
 }
 
 func (a *API) get(c *call, path copywork.Path, sel copywork.Selection) error {

@@ -79,8 +79,10 @@ func parseCount(s string) (int64, error) {
 	return int64(n), err
 }
 
-func (c *call) wait(fallback time.Duration) time.Duration {
-	return param(c, paramWait, fallback, "a duration such as 30s", func(s string) (time.Duration, error) {
+func (c *call) wait(fallback time.Duration) time.Duration { return c.duration(paramWait, fallback) }
+
+func (c *call) duration(name string, fallback time.Duration) time.Duration {
+	return param(c, name, fallback, "a duration such as 30s", func(s string) (time.Duration, error) {
 		var d config.Duration
 		err := d.UnmarshalText([]byte(s))
 		return time.Duration(d), err

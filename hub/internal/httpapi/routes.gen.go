@@ -11,6 +11,12 @@ type handlers interface {
 	healthStatus(*call, healthStatusRoute) error
 	ready(*call, readyRoute) error
 	readyStatus(*call, readyStatusRoute) error
+	listBundles(*call, listBundlesRoute) error
+	uploadBundle(*call, uploadBundleRoute) error
+	removeBundle(*call, removeBundleRoute) error
+	showBundle(*call, showBundleRoute) error
+	downloadBundle(*call, downloadBundleRoute) error
+	placeBundle(*call, placeBundleRoute) error
 	listKeys(*call, listKeysRoute) error
 	createKey(*call, createKeyRoute) error
 	revokeKey(*call, revokeKeyRoute) error
@@ -26,6 +32,7 @@ type handlers interface {
 	showSandbox(*call, showSandboxRoute) error
 	getArchive(*call, getArchiveRoute) error
 	putArchive(*call, putArchiveRoute) error
+	bundleFromSandbox(*call, bundleFromSandboxRoute) error
 	listCommands(*call, listCommandsRoute) error
 	exec(*call, execRoute) error
 	remove(*call, removeRoute) error
@@ -76,6 +83,18 @@ type (
 	readyRoute struct{}
 	// readyStatusRoute marks the handler of HEAD /readyz.
 	readyStatusRoute struct{}
+	// listBundlesRoute marks the handler of GET /v1/bundles.
+	listBundlesRoute struct{}
+	// uploadBundleRoute marks the handler of POST /v1/bundles.
+	uploadBundleRoute struct{}
+	// removeBundleRoute marks the handler of DELETE /v1/bundles/{bundle}.
+	removeBundleRoute struct{}
+	// showBundleRoute marks the handler of GET /v1/bundles/{bundle}.
+	showBundleRoute struct{}
+	// downloadBundleRoute marks the handler of GET /v1/bundles/{bundle}/content.
+	downloadBundleRoute struct{}
+	// placeBundleRoute marks the handler of POST /v1/bundles/{bundle}/place/{sandbox}.
+	placeBundleRoute struct{}
 	// listKeysRoute marks the handler of GET /v1/keys.
 	listKeysRoute struct{}
 	// createKeyRoute marks the handler of POST /v1/keys.
@@ -106,6 +125,8 @@ type (
 	getArchiveRoute struct{}
 	// putArchiveRoute marks the handler of PUT /v1/sandboxes/{sandbox}/archive.
 	putArchiveRoute struct{}
+	// bundleFromSandboxRoute marks the handler of POST /v1/sandboxes/{sandbox}/bundle.
+	bundleFromSandboxRoute struct{}
 	// listCommandsRoute marks the handler of GET /v1/sandboxes/{sandbox}/commands.
 	listCommandsRoute struct{}
 	// execRoute marks the handler of POST /v1/sandboxes/{sandbox}/exec.
@@ -182,45 +203,50 @@ type (
 
 // The names of the parameters in paths and queries.
 const (
-	paramLimit       = "limit"
-	paramCursor      = "cursor"
-	paramID          = "id"
-	paramName        = "name"
-	paramWait        = "wait"
-	paramSandbox     = "sandbox"
-	paramInclude     = "include"
-	paramExclude     = "exclude"
-	paramAllowEmpty  = "allow_empty"
-	paramRegularOnly = "regular_only"
-	paramStrict      = "strict"
-	paramPath        = "path"
-	paramFollowLinks = "follow_links"
-	paramOwner       = "owner"
-	paramNoFsync     = "no_fsync"
-	paramDetach      = "detach"
-	paramReplace     = "replace"
-	paramRecursive   = "recursive"
-	paramLines       = "lines"
-	paramTail        = "tail"
-	paramFollow      = "follow"
-	paramMode        = "mode"
-	paramMtime       = "mtime"
-	paramMaxDepth    = "max_depth"
-	paramGitignore   = "gitignore"
-	paramTo          = "to"
-	paramPattern     = "pattern"
-	paramFixed       = "fixed"
-	paramIgnoreCase  = "ignore_case"
-	paramContext     = "context"
-	paramMaxCount    = "max_count"
-	paramDigest      = "digest"
-	paramToken       = "token"
-	paramClient      = "client"
-	paramOffset      = "offset"
-	paramInputOffset = "input_offset"
-	paramAck         = "ack"
-	paramGeneration  = "generation"
-	paramEOF         = "eof"
+	paramLimit        = "limit"
+	paramCursor       = "cursor"
+	paramName         = "name"
+	paramTTL          = "ttl"
+	paramFilename     = "filename"
+	paramMode         = "mode"
+	paramMtime        = "mtime"
+	paramBundle       = "bundle"
+	paramOwner        = "owner"
+	paramStrict       = "strict"
+	paramNoFsync      = "no_fsync"
+	paramDetach       = "detach"
+	paramReplace      = "replace"
+	paramPath         = "path"
+	paramWait         = "wait"
+	paramFollowLinks  = "follow_links"
+	paramSandbox      = "sandbox"
+	paramID           = "id"
+	paramInclude      = "include"
+	paramExclude      = "exclude"
+	paramGitignore    = "gitignore"
+	paramAllowEmpty   = "allow_empty"
+	paramRegularOnly  = "regular_only"
+	paramTemporary    = "temporary"
+	paramUncompressed = "uncompressed"
+	paramRecursive    = "recursive"
+	paramLines        = "lines"
+	paramTail         = "tail"
+	paramFollow       = "follow"
+	paramMaxDepth     = "max_depth"
+	paramTo           = "to"
+	paramPattern      = "pattern"
+	paramFixed        = "fixed"
+	paramIgnoreCase   = "ignore_case"
+	paramContext      = "context"
+	paramMaxCount     = "max_count"
+	paramDigest       = "digest"
+	paramToken        = "token"
+	paramClient       = "client"
+	paramOffset       = "offset"
+	paramInputOffset  = "input_offset"
+	paramAck          = "ack"
+	paramGeneration   = "generation"
+	paramEOF          = "eof"
 )
 
 // routes returns the route of each operation in openapi.json.
@@ -312,7 +338,7 @@ func routes(h handlers) []route {
 			pattern:   "/v1/sandboxes/{sandbox}/archive",
 			authorize: allowRead,
 			takes: inputs{
-				params:     []string{paramPath, paramWait, paramFollowLinks, paramInclude, paramExclude, paramAllowEmpty, paramRegularOnly, paramStrict},
+				params:     []string{paramPath, paramWait, paramFollowLinks, paramInclude, paramExclude, paramGitignore, paramAllowEmpty, paramRegularOnly, paramStrict},
 				repeatable: []string{paramInclude, paramExclude},
 				headers:    []string{"Range", "If-Range", "If-Match", "Want-Repr-Digest"},
 			},
@@ -407,6 +433,77 @@ func routes(h handlers) []route {
 				jsonLimit: 10485760,
 			},
 			serve: func(c *call) error { return h.exec(c, execRoute{}) },
+		},
+		{
+			operation: "bundleFromSandbox",
+			method:    "POST",
+			pattern:   "/v1/sandboxes/{sandbox}/bundle",
+			authorize: allowRead,
+			takes: inputs{
+				params:     []string{paramPath, paramWait, paramFollowLinks, paramName, paramTTL, paramTemporary, paramUncompressed, paramInclude, paramExclude, paramGitignore, paramAllowEmpty, paramRegularOnly, paramStrict},
+				repeatable: []string{paramInclude, paramExclude},
+				headers:    []string{"Idempotency-Key"},
+			},
+			serve: func(c *call) error { return h.bundleFromSandbox(c, bundleFromSandboxRoute{}) },
+		},
+		{
+			operation: "listBundles",
+			method:    "GET",
+			pattern:   "/v1/bundles",
+			authorize: allowAnyKey,
+			takes: inputs{
+				params: []string{paramLimit, paramCursor},
+			},
+			serve: func(c *call) error { return h.listBundles(c, listBundlesRoute{}) },
+		},
+		{
+			operation: "uploadBundle",
+			method:    "POST",
+			pattern:   "/v1/bundles",
+			authorize: allowWrite,
+			takes: inputs{
+				params:  []string{paramName, paramTTL, paramFilename, paramMode, paramMtime},
+				headers: []string{"Repr-Digest", "Idempotency-Key", "Content-Encoding"},
+				upload:  true,
+			},
+			serve: func(c *call) error { return h.uploadBundle(c, uploadBundleRoute{}) },
+		},
+		{
+			operation: "removeBundle",
+			method:    "DELETE",
+			pattern:   "/v1/bundles/{bundle}",
+			authorize: allowAnyKey,
+			takes:     inputs{},
+			serve:     func(c *call) error { return h.removeBundle(c, removeBundleRoute{}) },
+		},
+		{
+			operation: "showBundle",
+			method:    "GET",
+			pattern:   "/v1/bundles/{bundle}",
+			authorize: allowAnyKey,
+			takes:     inputs{},
+			serve:     func(c *call) error { return h.showBundle(c, showBundleRoute{}) },
+		},
+		{
+			operation: "downloadBundle",
+			method:    "GET",
+			pattern:   "/v1/bundles/{bundle}/content",
+			authorize: allowRead,
+			takes: inputs{
+				headers: []string{"Range", "If-Range", "If-Match", "Want-Repr-Digest"},
+			},
+			serve: func(c *call) error { return h.downloadBundle(c, downloadBundleRoute{}) },
+		},
+		{
+			operation: "placeBundle",
+			method:    "POST",
+			pattern:   "/v1/bundles/{bundle}/place/{sandbox}",
+			authorize: allowWrite,
+			takes: inputs{
+				params:  []string{paramPath, paramWait, paramFollowLinks, paramOwner, paramStrict, paramNoFsync, paramDetach, paramReplace},
+				headers: []string{"Idempotency-Key"},
+			},
+			serve: func(c *call) error { return h.placeBundle(c, placeBundleRoute{}) },
 		},
 		{
 			operation: "createTicket",

@@ -97,7 +97,7 @@ func (a *API) uploadByTicket(c *call, _ uploadByTicketRoute) error {
 		if err := a.claim(c, pass); err != nil {
 			return err
 		}
-		return a.receive(c, pass.Work, up)
+		return a.receive(c, pass.Work, up, a.answerWithReceipt)
 	})
 }
 

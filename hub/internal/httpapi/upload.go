@@ -3,9 +3,12 @@ package httpapi
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash"
 	"io"
 	"net/http"
 	"slices"
@@ -28,10 +31,13 @@ type upload struct {
 	resumable bool
 	// empty says that Upload-Length is 0. In UploadPart, a Length of 0 means that the length is unknown.
 	empty bool
+	// computed, if set, hashes the body. A bundle needs a digest even if its sender gives none, and no agent is there to
+	// tell the sender of a wrong one.
+	computed hash.Hash
 }
 
-// parseUpload reads the headers of a PUT, which starts a blob, or of a PATCH, which continues one. claim identifies
-// the sender. A sender without a claim cannot resume.
+// parseUpload reads the headers of a PUT or POST, which starts a blob, or of a PATCH, which continues one.
+// claim identifies the sender. A sender without a claim cannot resume.
 func (c *call) parseUpload(shape copywork.Shape, claim string) (up upload, err error) {
 	h := c.r.Header
 	if err := checkEnvelope(h, shape.Format); err != nil {
@@ -53,7 +59,7 @@ func (c *call) parseUpload(shape copywork.Shape, claim string) (up upload, err e
 	}
 	up.empty = up.Length == 0 && h.Get(wire.HeaderLength) != ""
 	up.Offset = &offset
-	up.Restart = c.r.Method == http.MethodPut && offset == 0
+	up.Restart = c.r.Method != http.MethodPatch && offset == 0
 	if up.Restart && !up.more && up.Length == 0 {
 		up.Length = max(c.r.ContentLength, 0)
 	}
@@ -124,12 +130,18 @@ func parseShape(header string, submitted copywork.Shape) (shape copywork.Shape, 
 	return shape, copywork.Request{Kind: copywork.KindIn, Shape: shape}.Check()
 }
 
-// receive appends a request's body to a work's blob. If that was the last of it,
-// it seals the blob and answers with the receipt.
-func (a *API) receive(c *call, w work.Work, up upload) error {
+// answerFunc answers a request whose work has all its input. resumable says that the caller can come back for the
+// answer if its connection breaks.
+type answerFunc func(c *call, w work.Work, resumable bool) error
+
+// receive appends a request's body to a work's blob. If that was the last of it, it seals the blob and calls answer.
+func (a *API) receive(c *call, w work.Work, up upload, answer answerFunc) error {
 	if !w.AwaitsInput() {
 		c.w.Header().Set(wire.HeaderComplete, "?1")
-		return a.answerWithReceipt(c, w, up.resumable)
+		return answer(c, w, up.resumable)
+	}
+	if w.Bundle != nil && up.Restart && !up.more {
+		up.computed = sha256.New()
 	}
 	status, err := a.uploadBody(c, w, up)
 	if err != nil {
@@ -163,7 +175,7 @@ func (a *API) receive(c *call, w work.Work, up upload) error {
 		return a.uploadFailed(c, w, up, err)
 	}
 	c.w.Header().Set(wire.HeaderComplete, "?1")
-	return a.answerWithReceipt(c, sealed, up.resumable)
+	return answer(c, sealed, up.resumable)
 }
 
 // declaredDigest checks the digests of a request whose body has ended, and returns the SHA-256 that
@@ -180,7 +192,22 @@ func (c *call) declaredDigest(up upload, status broker.UploadStatus, incomplete 
 	if incomplete && trailed != "" && status.SHA256 == "" {
 		return "", invalid("only the last request of an upload can have a Repr-Digest trailer")
 	}
-	return oneDigest(status.SHA256, up.SHA256, trailed)
+	declared, err := oneDigest(status.SHA256, up.SHA256, trailed)
+	if err != nil || incomplete || up.computed == nil {
+		return declared, err
+	}
+	computed := hex.EncodeToString(up.computed.Sum(nil))
+	return computed, checkDeclared(computed, declared)
+}
+
+// checkDeclared compares the digest of some bytes with the one that their sender declared, if any.
+func checkDeclared(computed, declared string) error {
+	if declared == "" || declared == computed {
+		return nil
+	}
+	const message = "the bytes have SHA-256 %s, but the sender declared %.64s"
+	return copywork.Errorf(copywork.DigestMismatch, message, computed, declared).
+		WithRemedy("Nothing was changed. Check the digest, then send it again.")
 }
 
 // checkLength checks an upload against the length that this request, or the upload's first request, declared.
@@ -211,6 +238,9 @@ func oneDigest(declared ...string) (string, error) {
 func (a *API) uploadBody(c *call, w work.Work, up upload) (broker.UploadStatus, error) {
 	return a.Broker.Upload(c.ctx, w, up.UploadPart, func(ctx context.Context) (io.Reader, func()) {
 		body, stop := c.body.reader(ctx)
+		if up.computed != nil {
+			body = io.TeeReader(body, up.computed)
+		}
 		return io.TeeReader(body, c.digests), func() { stop() }
 	})
 }

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"time"
 
+	"go.uber.org/zap"
+
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/broker"
 	"example.com/sluice/hub/internal/work"
@@ -26,15 +28,10 @@ func (a *API) submit(c *call, _ submitRoute) error {
 	}
 	c.sandbox = in.Sandbox
 	c.guestPath = in.Request.Path.String()
-	if err := checkRequest(in.Request); err != nil {
-		return err
-	}
-	if err := applyPathEndings(&in.Request, c.json); err != nil {
-		return err
-	}
 	s := broker.Submission{
 		Sandbox:     in.Sandbox,
 		Request:     in.Request,
+		Bundle:      in.Bundle,
 		Detach:      in.Detach,
 		Keep:        time.Duration(in.Keep),
 		Wait:        waitOrDefault(in.Wait),
@@ -46,6 +43,17 @@ func (a *API) submit(c *call, _ submitRoute) error {
 			return err
 		}
 		s.Skips = in.Inline.Skips
+	}
+	if in.FromBundle != "" {
+		if err := a.Broker.UseBundle(c.ctx, c.key, &s, in.FromBundle); err != nil {
+			return err
+		}
+	}
+	if err := checkRequest(s.Request); err != nil {
+		return err
+	}
+	if err := applyPathEndings(&s.Request, c.json); err != nil {
+		return err
 	}
 	if err := c.addSecrets(&s, in.Env, nil); err != nil {
 		return err
@@ -59,7 +67,7 @@ func (a *API) submit(c *call, _ submitRoute) error {
 		return err
 	}
 	answer := wire.Submitted{Receipt: w.CurrentReceipt()}
-	if b := w.Blob; !w.Open() && !w.Detached && b.IsInline() {
+	if b := w.Blob; !w.Open() && !w.Detached && w.Bundle == nil && b.IsInline() {
 		answer.Output = &wire.SmallOutput{Shape: b.Shape, Content: b.Content, SHA256: b.SHA256}
 	}
 	if repeated {
@@ -139,7 +147,7 @@ func (a *API) uploadContent(c *call, w work.Work, _ uploadContentRoute) error {
 	if up.more && !w.AwaitsInput() {
 		return cmp.Or(failureOf(w), blob.ErrHeld)
 	}
-	return a.receive(c, w, up)
+	return a.receive(c, w, up, a.answerWithReceipt)
 }
 
 func (a *API) resumeContent(c *call, w work.Work, _ resumeContentRoute) error {
@@ -147,7 +155,9 @@ func (a *API) resumeContent(c *call, w work.Work, _ resumeContentRoute) error {
 }
 
 func (a *API) describeContent(c *call, w work.Work, _ describeContentRoute) error {
-	if w.Request.Kind.Uploads() {
+	if w.HasBundle() {
+		c.w.Header().Set(wire.HeaderComplete, "?1") // The sender of an upload asks with the same request.
+	} else if w.Request.Kind.Uploads() {
 		if err := c.checkIfMatch(nil); err != nil {
 			return err
 		}
@@ -214,6 +224,7 @@ func (a *API) downloadContent(c *call, w work.Work, _ downloadContentRoute) erro
 	r, err := a.Broker.ReadOutput(ctx, w, generation, max(offset, 0))
 	if err == nil {
 		r.Close()
+		a.auditFetch(c, w)
 	}
 	switch {
 	case err != nil && !errors.Is(err, blob.ErrNotYet):
@@ -231,9 +242,18 @@ func (a *API) downloadContent(c *call, w work.Work, _ downloadContentRoute) erro
 }
 
 func (a *API) releaseContent(c *call, w work.Work, _ releaseContentRoute) error {
-	if err := a.Broker.Release(c.ctx, w.ID); err != nil {
+	if err := a.release(c, w); err != nil {
 		return err
 	}
 	c.start(http.StatusNoContent)
 	return nil
+}
+
+// release drops a work's output, or removes its bundle.
+func (a *API) release(c *call, w work.Work) error {
+	err := a.Broker.Release(c.ctx, w.ID)
+	if err == nil && w.HasBundle() {
+		a.audit(c, "bundle removed", zap.String("bundle", w.ID))
+	}
+	return err
 }

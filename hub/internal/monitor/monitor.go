@@ -180,6 +180,9 @@ func (m *Monitor) WorkEnded(w work.Work) {
 	if r.Resolved != nil {
 		fields = append(fields, Text("resolved", r.Resolved.String()))
 	}
+	if w.Bundle != nil || w.Input != nil {
+		fields = append(fields, zap.String("bundle", w.BlobID()))
+	}
 	fields = append(fields, commandFields(req.Command)...)
 	fields = append(fields, Text("target", w.Target), Text("signal", w.Signal))
 	if r.Exit != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -59,7 +60,8 @@ func (s *Store) ChangeHome(ctx context.Context, edit func(*Home) error) (h Home,
 
 // Import replaces all records of a PostgreSQL database with those of another store.
 func (s *Store) Import(ctx context.Context, from *Store) error {
-	if err := s.change(ctx, `TRUNCATE keys, tokens, providers, pools, hints, work, repeats, blobs, segments`); err != nil {
+	shared := strings.Join(slices.Collect(maps.Keys(tables)), ", ")
+	if err := s.change(ctx, `TRUNCATE blobs, segments, `+shared); err != nil {
 		return err
 	}
 	return s.fill(ctx, from)
@@ -67,13 +69,15 @@ func (s *Store) Import(ctx context.Context, from *Store) error {
 
 // tables lists the tables that both engines have, with their columns.
 var tables = map[string]string{
-	"keys":      "id, record",
-	"tokens":    "id, record",
-	"providers": "id, public_key, pool, record",
-	"pools":     "id",
-	"hints":     "sandbox, provider",
-	"work":      "id, key_id, provider, sandbox, seq, open, spooled, due, record",
-	"repeats":   "key_id, label, fingerprint, record_id, expires",
+	"keys":       "id, record",
+	"tokens":     "id, record",
+	"providers":  "id, public_key, pool, record",
+	"pools":      "id",
+	"hints":      "sandbox, provider",
+	"work":       "id, key_id, provider, sandbox, seq, open, spooled, due, record",
+	"bundles":    "id, key_id, name",
+	"placements": "id, bundle_id",
+	"repeats":    "key_id, label, fingerprint, record_id, expires",
 }
 
 // fill copies a snapshot of another store into empty tables.

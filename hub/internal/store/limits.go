@@ -19,6 +19,8 @@ import (
 type Limits struct {
 	// Quota is how much the records of one key's open works, and of those with inline blobs, may take.
 	Quota int64
+	// Bundles is how many bundles one key may have.
+	Bundles int
 	// FreeFloor is how much of SQLite's filesystem stays free; see [config.Floor].
 	FreeFloor *config.Size
 }

@@ -21,12 +21,13 @@ const (
 
 // replicaFormat is the version of the tables whose records this replica understands in full. A replica goes on running
 // when a newer one upgrades the tables, so each notes its version with its lease.
-const replicaFormat = FormatPools
+const replicaFormat = FormatBundles
 
 // These are the versions of the tables that added something which an older replica would drop from a record.
 const (
 	FormatOptions = 3
 	FormatPools   = 4
+	FormatBundles = 5
 )
 
 // Peers connects one replica to the others. It carries all but live calls, through PostgreSQL.

@@ -49,6 +49,9 @@ func (s *Store) AddWork(
 		if err := checkLoad(load); err != nil {
 			return err
 		}
+		if err := s.indexBundle(ctx, tx, w); err != nil {
+			return err
+		}
 		record, err := s.encode(ctx, tx, &w)
 		if err != nil {
 			return err
@@ -82,12 +85,15 @@ func (s *Store) ChangeWork(ctx context.Context, id string, edit func(*work.Work)
 		if w, err = s.work(ctx, tx, id); err != nil {
 			return err
 		}
-		before := chargeOf(w)
+		before := w
 		if err := edit(&w); err != nil {
 			return err
 		}
+		if err := unindexBundle(ctx, tx, before, w); err != nil {
+			return err
+		}
 		err = s.updateWork(ctx, tx, &w)
-		growth = chargeOf(w).plus(before.negated())
+		growth = chargeOf(w).plus(chargeOf(before).negated())
 		return err
 	})
 	if err == nil {
@@ -195,11 +201,12 @@ func (s *Store) SpooledOf(ctx context.Context, provider, key, after string, limi
 	return s.works(ctx, s, query+limitClause, after, provider, key, limit)
 }
 
-// WorkUnfinished returns the ids of a key's work that is open or still has a blob in the spool. If key is "", it
+// WorkUnfinished returns the ids of a key's work that is open, has a blob in the spool, or has a bundle. If key is "", it
 // returns those of all keys.
 func (s *Store) WorkUnfinished(ctx context.Context, key string) ([]string, error) {
 	return column[string](ctx, s, `SELECT id FROM work WHERE open = 1 AND ?1 IN ('', key_id)
-		UNION SELECT id FROM work WHERE spooled = 1 AND ?1 IN ('', key_id)`, key)
+		UNION SELECT id FROM work WHERE spooled = 1 AND ?1 IN ('', key_id)
+		UNION SELECT id FROM bundles WHERE ?1 IN ('', key_id)`, key)
 }
 
 // WorkBefore returns a key's work, newest first, starting below the id before. If key is "", it returns the work of

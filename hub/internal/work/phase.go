@@ -20,7 +20,7 @@ const (
 	Staged Phase = "staged"
 	// Running is all other work that has its input and has been accepted.
 	Running Phase = "running"
-	// OutputKept work has ended, and the hub still has its output.
+	// OutputKept work has ended, and the hub still has its output or its bundle.
 	OutputKept Phase = "output kept"
 	// Finished work has ended, and only its receipt is left.
 	Finished Phase = "finished"
@@ -74,7 +74,7 @@ func (w Work) NeedsCaller() bool { return !w.Ticket.Issued && (!w.Detached || w.
 // NeedsProvider reports whether the work is given up when its provider stays offline.
 func (w Work) NeedsProvider() bool {
 	switch {
-	case w.Phase() == Unclaimed:
+	case w.Phase() == Unclaimed, w.Seq == NoAgent:
 		return false
 	case w.Detached && w.Accepted:
 		// The caller may have been promised this work, so it waits, unless it is canceled and has changed nothing.

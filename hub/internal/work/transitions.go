@@ -48,8 +48,8 @@ func Accept(w *Work, incarnation string) error {
 }
 
 // Seal records that an upload is whole. The work moves to the end of the order, because it held up no other work
-// while its bytes were arriving.
-func Seal(w *Work, sealed *blob.Sealed, skips wire.Skips) error {
+// while its bytes were arriving. A work that needs no agent is done.
+func Seal(w *Work, sealed *blob.Sealed, skips wire.Skips, now time.Time) error {
 	alreadySealed := w.Blob != nil && w.Blob.Seal == sealed.Seal
 	switch {
 	case !w.Open() || alreadySealed:
@@ -60,8 +60,12 @@ func Seal(w *Work, sealed *blob.Sealed, skips wire.Skips) error {
 		return copywork.Errorf(copywork.Conflict, "the upload is sealed already, with other bytes")
 	}
 	w.Blob = sealed
-	w.Seq = Enqueue
 	w.Receipt.AddSkips(skips.SkippedTotal, skips.Skipped...)
+	if w.Seq == NoAgent {
+		FinishOnHub(w, now)
+	} else {
+		w.Seq = Enqueue
+	}
 	return nil
 }
 
@@ -167,6 +171,7 @@ func Finish(w *Work, report link.Report, now time.Time) error {
 	w.Blob = nil
 	if w.KeepsOutput(receipt) {
 		w.Blob = report.Output
+		w.completeBundle()
 	}
 	return nil
 }
@@ -178,10 +183,14 @@ func canBeDone(w Work, report link.Report) bool {
 	return !w.AwaitsInput() && !lacksOutput && !lacksExit
 }
 
-// Release drops the output of a work that has ended.
+// Release drops the output of a work that has ended. A bundle is only marked as removed, because open works may
+// still need its blob. See [DropBundle].
 func Release(w *Work) error {
 	switch w.Phase() {
 	case OutputKept:
+		if w.Bundle != nil {
+			return w.removeBundle()
+		}
 		w.Blob = nil
 		return nil
 	case Finished:

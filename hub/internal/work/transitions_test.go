@@ -42,12 +42,12 @@ var events = map[string]func(w *Work) error{
 		return Claim(w, "", now)
 	},
 	"accept": enqueued(func(w *Work) error { return Accept(w, "1") }),
-	"seal": enqueued(func(w *Work) error {
-		if !w.Op().HasInput() {
+	"seal": func(w *Work) error {
+		if !w.Op().HasInput() || w.Seq == 0 {
 			return ErrUnchanged
 		}
-		return Seal(w, someBlob, wire.Skips{})
-	}),
+		return Seal(w, someBlob, wire.Skips{}, now)
+	},
 	"report success": enqueued(func(w *Work) error { return Finish(w, report(nil), now) }),
 	"report failure": enqueued(func(w *Work) error { return Finish(w, report(canceled), now) }),
 	"cancel online":  func(w *Work) error { return Cancel(w, canceled, true, now) },
@@ -56,11 +56,12 @@ var events = map[string]func(w *Work) error{
 	"revoke":         func(w *Work) error { return Revoke(w, true, now) },
 	"give up":        func(w *Work) error { return GiveUp(w, canceled, now) },
 	"release":        Release,
+	"drop":           DropBundle,
 }
 
 func enqueued(event func(*Work) error) func(*Work) error {
 	return func(w *Work) error {
-		if w.Seq == 0 {
+		if w.Seq == 0 || w.Seq == NoAgent {
 			return ErrUnchanged
 		}
 		return event(w)
@@ -71,6 +72,17 @@ func enqueued(event func(*Work) error) func(*Work) error {
 func newWorks() (works []Work) {
 	for _, operation := range op.All() {
 		base := Work{Work: copywork.Work{Request: copywork.Request{Kind: copywork.Kind(operation.Name)}}}
+		if operation.MakesBundle {
+			w := base
+			w.Bundle = &Bundle{}
+			if operation.Paths == op.HubOnly {
+				AssignHub(&w, now)
+				works = append(works, w)
+				continue
+			}
+			AssignQueue(&w, "queue", now)
+			works = append(works, w)
+		}
 		if operation.HasInput() {
 			ticket := base
 			ticket.Ticket.Issued = true
@@ -142,8 +154,11 @@ func TestNoSequenceOfEventsBreaksAPromise(t *testing.T) {
 		if !before.Open() && (after.Receipt.State != before.Receipt.State || after.Receipt.Error != before.Receipt.Error) {
 			fail("a final receipt was changed")
 		}
-		if before.AwaitsInput() && after.Receipt.State == copywork.StateDone {
+		if before.AwaitsInput() && after.Receipt.State == copywork.StateDone && after.Blob == nil {
 			fail("an upload is done without its bytes")
+		}
+		if before.HasBundle() && after.Blob == nil {
+			fail("a bundle lost its blob before it was marked as removed")
 		}
 		if before.Phase() == Staged && event == "revoke" && before.Request.Kind != copywork.KindExec {
 			fail("a change that was acknowledged as staged was canceled with its key")

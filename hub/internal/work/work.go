@@ -22,10 +22,14 @@ type Work struct {
 	Created  time.Time `json:"created"`
 	// Wait is how long the work waits for a provider that is offline.
 	Wait time.Duration `json:"wait"`
-	// Keep is how long the output stays after the work has ended.
+	// Keep is how long the output, or the bundle, stays after the work has ended.
 	Keep time.Duration `json:"keep,omitempty"`
 	// Detached work goes on without its caller, so its blob is synced to disk.
 	Detached bool `json:"detached,omitempty"`
+
+	// Bundle is set if the work's blob is kept as a bundle. Input is set if the work places one.
+	Bundle *Bundle `json:"bundle,omitempty"`
+	Input  *Input  `json:"input,omitempty"`
 
 	// Target is the work whose command a live call acts on, and Signal is the name of the signal that it sends.
 	Target string `json:"target,omitempty"`
@@ -60,6 +64,8 @@ const (
 	Enqueue = -1
 	// Live marks a live read. Its agent is never offered it, and the store gets its record only once it has ended.
 	Live = -2
+	// NoAgent marks a work that the hub carries out alone.
+	NoAgent = -3
 )
 
 // Ticket gives access to a work's blob without an API key. Every work has a ticket with a random token,
@@ -81,15 +87,29 @@ func (w Work) Op() *op.Operation { return op.Of(w.Request.Kind) }
 
 // Spooled reports whether the work may have a blob in the spool.
 func (w Work) Spooled() bool {
+	if w.Input != nil {
+		return false // The blob belongs to the bundle.
+	}
 	if w.Blob != nil {
 		return !w.Blob.IsInline()
 	}
 	return w.Open() && w.Seq != Live && (w.Op().HasInput() || w.Op().HasOutput())
 }
 
-// BlobOwner names the writer of the work's blob, whose quota the blob counts against.
+// BlobID returns the id under which the spool has the work's blob.
+func (w Work) BlobID() string {
+	if w.Input != nil {
+		return w.Input.Bundle
+	}
+	return w.ID
+}
+
+// BlobIsDurable reports whether the work's blob must be on the hub's disk before anyone is told that it is whole.
+func (w Work) BlobIsDurable() bool { return w.Detached || w.Bundle != nil }
+
+// BlobOwner names whose quota the work's blob counts against. That is the blob's writer, or the key that owns a bundle.
 func (w Work) BlobOwner() string {
-	if w.Op().HasInput() {
+	if w.Op().HasInput() || w.Bundle != nil {
 		return "the key " + w.Key
 	}
 	return "the provider " + w.Provider
@@ -106,6 +126,10 @@ func (w Work) CurrentReceipt() copywork.Receipt {
 	// path of a read, so that path is never taken from the provider.
 	if receipt.Path == "" || !w.Op().Writes() {
 		receipt.Path = w.Request.Path.String()
+	}
+	if w.Seq == NoAgent {
+		receipt.Sandbox = ""
+		receipt.Path = ""
 	}
 	if !w.Request.FollowLinks {
 		receipt.Resolved = nil

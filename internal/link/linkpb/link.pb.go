@@ -983,7 +983,10 @@ type Offer struct {
 	// The work is a process that needs no caller. This can become true, but never false.
 	Background bool `protobuf:"varint,7,opt,name=background,proto3" json:"background,omitempty"`
 	// A canceled command is to be killed at once, whatever grace it asked for.
-	SkipGrace     bool `protobuf:"varint,8,opt,name=skip_grace,json=skipGrace,proto3" json:"skip_grace,omitempty"`
+	SkipGrace bool `protobuf:"varint,8,opt,name=skip_grace,json=skipGrace,proto3" json:"skip_grace,omitempty"`
+	// The work's input is a bundle, which the agent may keep in its cache. An agent that ignores this field reads the
+	// input as it would any other.
+	Bundle        *Bundle `protobuf:"bytes,40,opt,name=bundle,proto3" json:"bundle,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1074,6 +1077,75 @@ func (x *Offer) GetSkipGrace() bool {
 	return false
 }
 
+func (x *Offer) GetBundle() *Bundle {
+	if x != nil {
+		return x.Bundle
+	}
+	return nil
+}
+
+type Bundle struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The SHA-256 of the blob, in hex.
+	Sha256 string `protobuf:"bytes,2,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	// When the hub lets the bundle expire.
+	Expires       *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=expires,proto3" json:"expires,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Bundle) Reset() {
+	*x = Bundle{}
+	mi := &file_link_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Bundle) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Bundle) ProtoMessage() {}
+
+func (x *Bundle) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Bundle.ProtoReflect.Descriptor instead.
+func (*Bundle) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Bundle) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Bundle) GetSha256() string {
+	if x != nil {
+		return x.Sha256
+	}
+	return ""
+}
+
+func (x *Bundle) GetExpires() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Expires
+	}
+	return nil
+}
+
 // Synced says that the hub has now offered every open work. Any other work that
 // the agent still has in its queue has ended on the hub.
 type Synced struct {
@@ -1084,7 +1156,7 @@ type Synced struct {
 
 func (x *Synced) Reset() {
 	*x = Synced{}
-	mi := &file_link_proto_msgTypes[12]
+	mi := &file_link_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1096,7 +1168,7 @@ func (x *Synced) String() string {
 func (*Synced) ProtoMessage() {}
 
 func (x *Synced) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[12]
+	mi := &file_link_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1109,7 +1181,7 @@ func (x *Synced) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Synced.ProtoReflect.Descriptor instead.
 func (*Synced) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{12}
+	return file_link_proto_rawDescGZIP(), []int{13}
 }
 
 // Query asks for one sandbox by name, or for a page of them.
@@ -1125,7 +1197,7 @@ type Query struct {
 
 func (x *Query) Reset() {
 	*x = Query{}
-	mi := &file_link_proto_msgTypes[13]
+	mi := &file_link_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1137,7 +1209,7 @@ func (x *Query) String() string {
 func (*Query) ProtoMessage() {}
 
 func (x *Query) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[13]
+	mi := &file_link_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1150,7 +1222,7 @@ func (x *Query) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Query.ProtoReflect.Descriptor instead.
 func (*Query) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{13}
+	return file_link_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Query) GetId() uint64 {
@@ -1212,7 +1284,7 @@ type CopyWork struct {
 
 func (x *CopyWork) Reset() {
 	*x = CopyWork{}
-	mi := &file_link_proto_msgTypes[14]
+	mi := &file_link_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1224,7 +1296,7 @@ func (x *CopyWork) String() string {
 func (*CopyWork) ProtoMessage() {}
 
 func (x *CopyWork) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[14]
+	mi := &file_link_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1237,7 +1309,7 @@ func (x *CopyWork) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyWork.ProtoReflect.Descriptor instead.
 func (*CopyWork) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{14}
+	return file_link_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CopyWork) GetId() string {
@@ -1383,7 +1455,7 @@ type Condition struct {
 
 func (x *Condition) Reset() {
 	*x = Condition{}
-	mi := &file_link_proto_msgTypes[15]
+	mi := &file_link_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1395,7 +1467,7 @@ func (x *Condition) String() string {
 func (*Condition) ProtoMessage() {}
 
 func (x *Condition) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[15]
+	mi := &file_link_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1408,7 +1480,7 @@ func (x *Condition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Condition.ProtoReflect.Descriptor instead.
 func (*Condition) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{15}
+	return file_link_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Condition) GetIfMatch() []string {
@@ -1442,7 +1514,7 @@ type ReadOptions struct {
 
 func (x *ReadOptions) Reset() {
 	*x = ReadOptions{}
-	mi := &file_link_proto_msgTypes[16]
+	mi := &file_link_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1454,7 +1526,7 @@ func (x *ReadOptions) String() string {
 func (*ReadOptions) ProtoMessage() {}
 
 func (x *ReadOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[16]
+	mi := &file_link_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1467,7 +1539,7 @@ func (x *ReadOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOptions.ProtoReflect.Descriptor instead.
 func (*ReadOptions) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{16}
+	return file_link_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ReadOptions) GetUnit() string {
@@ -1547,7 +1619,7 @@ type Search struct {
 
 func (x *Search) Reset() {
 	*x = Search{}
-	mi := &file_link_proto_msgTypes[17]
+	mi := &file_link_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1559,7 +1631,7 @@ func (x *Search) String() string {
 func (*Search) ProtoMessage() {}
 
 func (x *Search) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[17]
+	mi := &file_link_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1572,7 +1644,7 @@ func (x *Search) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Search.ProtoReflect.Descriptor instead.
 func (*Search) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{17}
+	return file_link_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Search) GetPattern() []byte {
@@ -1629,7 +1701,7 @@ type Sync struct {
 
 func (x *Sync) Reset() {
 	*x = Sync{}
-	mi := &file_link_proto_msgTypes[18]
+	mi := &file_link_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1641,7 +1713,7 @@ func (x *Sync) String() string {
 func (*Sync) ProtoMessage() {}
 
 func (x *Sync) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[18]
+	mi := &file_link_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1654,7 +1726,7 @@ func (x *Sync) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sync.ProtoReflect.Descriptor instead.
 func (*Sync) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{18}
+	return file_link_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Sync) GetChecksum() bool {
@@ -1701,7 +1773,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_link_proto_msgTypes[19]
+	mi := &file_link_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1713,7 +1785,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[19]
+	mi := &file_link_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1726,7 +1798,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{19}
+	return file_link_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Command) GetArgs() []string {
@@ -1795,7 +1867,7 @@ type TerminalSize struct {
 
 func (x *TerminalSize) Reset() {
 	*x = TerminalSize{}
-	mi := &file_link_proto_msgTypes[20]
+	mi := &file_link_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1807,7 +1879,7 @@ func (x *TerminalSize) String() string {
 func (*TerminalSize) ProtoMessage() {}
 
 func (x *TerminalSize) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[20]
+	mi := &file_link_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1820,7 +1892,7 @@ func (x *TerminalSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminalSize.ProtoReflect.Descriptor instead.
 func (*TerminalSize) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{20}
+	return file_link_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *TerminalSize) GetRows() uint32 {
@@ -1851,7 +1923,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_link_proto_msgTypes[21]
+	mi := &file_link_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1863,7 +1935,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[21]
+	mi := &file_link_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1876,7 +1948,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{21}
+	return file_link_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Exit) GetCode() uint32 {
@@ -1934,7 +2006,7 @@ type Shape struct {
 
 func (x *Shape) Reset() {
 	*x = Shape{}
-	mi := &file_link_proto_msgTypes[22]
+	mi := &file_link_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1946,7 +2018,7 @@ func (x *Shape) String() string {
 func (*Shape) ProtoMessage() {}
 
 func (x *Shape) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[22]
+	mi := &file_link_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1959,7 +2031,7 @@ func (x *Shape) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shape.ProtoReflect.Descriptor instead.
 func (*Shape) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{22}
+	return file_link_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Shape) GetFormat() string {
@@ -2018,7 +2090,7 @@ type Selection struct {
 
 func (x *Selection) Reset() {
 	*x = Selection{}
-	mi := &file_link_proto_msgTypes[23]
+	mi := &file_link_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2030,7 +2102,7 @@ func (x *Selection) String() string {
 func (*Selection) ProtoMessage() {}
 
 func (x *Selection) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[23]
+	mi := &file_link_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2043,7 +2115,7 @@ func (x *Selection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selection.ProtoReflect.Descriptor instead.
 func (*Selection) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{23}
+	return file_link_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Selection) GetFormat() string {
@@ -2152,7 +2224,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_link_proto_msgTypes[24]
+	mi := &file_link_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2164,7 +2236,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[24]
+	mi := &file_link_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2177,7 +2249,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{24}
+	return file_link_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Placement) GetName() []byte {
@@ -2239,7 +2311,7 @@ type Owner struct {
 
 func (x *Owner) Reset() {
 	*x = Owner{}
-	mi := &file_link_proto_msgTypes[25]
+	mi := &file_link_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2251,7 +2323,7 @@ func (x *Owner) String() string {
 func (*Owner) ProtoMessage() {}
 
 func (x *Owner) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[25]
+	mi := &file_link_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2264,7 +2336,7 @@ func (x *Owner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Owner.ProtoReflect.Descriptor instead.
 func (*Owner) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{25}
+	return file_link_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Owner) GetUid() uint32 {
@@ -2293,7 +2365,7 @@ type Seal struct {
 
 func (x *Seal) Reset() {
 	*x = Seal{}
-	mi := &file_link_proto_msgTypes[26]
+	mi := &file_link_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2305,7 +2377,7 @@ func (x *Seal) String() string {
 func (*Seal) ProtoMessage() {}
 
 func (x *Seal) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[26]
+	mi := &file_link_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2318,7 +2390,7 @@ func (x *Seal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seal.ProtoReflect.Descriptor instead.
 func (*Seal) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{26}
+	return file_link_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Seal) GetGeneration() string {
@@ -2354,7 +2426,7 @@ type Blob struct {
 
 func (x *Blob) Reset() {
 	*x = Blob{}
-	mi := &file_link_proto_msgTypes[27]
+	mi := &file_link_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2366,7 +2438,7 @@ func (x *Blob) String() string {
 func (*Blob) ProtoMessage() {}
 
 func (x *Blob) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[27]
+	mi := &file_link_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2379,7 +2451,7 @@ func (x *Blob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blob.ProtoReflect.Descriptor instead.
 func (*Blob) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{27}
+	return file_link_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Blob) GetSeal() *Seal {
@@ -2415,7 +2487,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_link_proto_msgTypes[28]
+	mi := &file_link_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2427,7 +2499,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[28]
+	mi := &file_link_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2440,7 +2512,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{28}
+	return file_link_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ReadRequest) GetWork() string {
@@ -2479,7 +2551,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_link_proto_msgTypes[29]
+	mi := &file_link_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2491,7 +2563,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[29]
+	mi := &file_link_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2504,7 +2576,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{29}
+	return file_link_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ReadResponse) GetMessage() isReadResponse_Message {
@@ -2573,7 +2645,7 @@ type BeginRead struct {
 
 func (x *BeginRead) Reset() {
 	*x = BeginRead{}
-	mi := &file_link_proto_msgTypes[30]
+	mi := &file_link_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2585,7 +2657,7 @@ func (x *BeginRead) String() string {
 func (*BeginRead) ProtoMessage() {}
 
 func (x *BeginRead) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[30]
+	mi := &file_link_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2598,7 +2670,7 @@ func (x *BeginRead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginRead.ProtoReflect.Descriptor instead.
 func (*BeginRead) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{30}
+	return file_link_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *BeginRead) GetGeneration() string {
@@ -2629,7 +2701,7 @@ type WriteRequest struct {
 
 func (x *WriteRequest) Reset() {
 	*x = WriteRequest{}
-	mi := &file_link_proto_msgTypes[31]
+	mi := &file_link_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2641,7 +2713,7 @@ func (x *WriteRequest) String() string {
 func (*WriteRequest) ProtoMessage() {}
 
 func (x *WriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[31]
+	mi := &file_link_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2654,7 +2726,7 @@ func (x *WriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest.ProtoReflect.Descriptor instead.
 func (*WriteRequest) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{31}
+	return file_link_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *WriteRequest) GetMessage() isWriteRequest_Message {
@@ -2729,7 +2801,7 @@ type BeginWrite struct {
 
 func (x *BeginWrite) Reset() {
 	*x = BeginWrite{}
-	mi := &file_link_proto_msgTypes[32]
+	mi := &file_link_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2741,7 +2813,7 @@ func (x *BeginWrite) String() string {
 func (*BeginWrite) ProtoMessage() {}
 
 func (x *BeginWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[32]
+	mi := &file_link_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2754,7 +2826,7 @@ func (x *BeginWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginWrite.ProtoReflect.Descriptor instead.
 func (*BeginWrite) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{32}
+	return file_link_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *BeginWrite) GetWork() string {
@@ -2801,7 +2873,7 @@ type EndWrite struct {
 
 func (x *EndWrite) Reset() {
 	*x = EndWrite{}
-	mi := &file_link_proto_msgTypes[33]
+	mi := &file_link_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2813,7 +2885,7 @@ func (x *EndWrite) String() string {
 func (*EndWrite) ProtoMessage() {}
 
 func (x *EndWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[33]
+	mi := &file_link_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2826,7 +2898,7 @@ func (x *EndWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndWrite.ProtoReflect.Descriptor instead.
 func (*EndWrite) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{33}
+	return file_link_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *EndWrite) GetSeal() *Seal {
@@ -2847,7 +2919,7 @@ type WriteResponse struct {
 
 func (x *WriteResponse) Reset() {
 	*x = WriteResponse{}
-	mi := &file_link_proto_msgTypes[34]
+	mi := &file_link_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2859,7 +2931,7 @@ func (x *WriteResponse) String() string {
 func (*WriteResponse) ProtoMessage() {}
 
 func (x *WriteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[34]
+	mi := &file_link_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2872,7 +2944,7 @@ func (x *WriteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteResponse.ProtoReflect.Descriptor instead.
 func (*WriteResponse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{34}
+	return file_link_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *WriteResponse) GetOffset() int64 {
@@ -2906,7 +2978,7 @@ type ReportRequest struct {
 
 func (x *ReportRequest) Reset() {
 	*x = ReportRequest{}
-	mi := &file_link_proto_msgTypes[35]
+	mi := &file_link_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2918,7 +2990,7 @@ func (x *ReportRequest) String() string {
 func (*ReportRequest) ProtoMessage() {}
 
 func (x *ReportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[35]
+	mi := &file_link_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2931,7 +3003,7 @@ func (x *ReportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportRequest.ProtoReflect.Descriptor instead.
 func (*ReportRequest) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{35}
+	return file_link_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ReportRequest) GetWork() string {
@@ -3040,7 +3112,7 @@ type ReportResponse struct {
 
 func (x *ReportResponse) Reset() {
 	*x = ReportResponse{}
-	mi := &file_link_proto_msgTypes[36]
+	mi := &file_link_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3052,7 +3124,7 @@ func (x *ReportResponse) String() string {
 func (*ReportResponse) ProtoMessage() {}
 
 func (x *ReportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[36]
+	mi := &file_link_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3065,7 +3137,7 @@ func (x *ReportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportResponse.ProtoReflect.Descriptor instead.
 func (*ReportResponse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{36}
+	return file_link_proto_rawDescGZIP(), []int{37}
 }
 
 type Skip struct {
@@ -3079,7 +3151,7 @@ type Skip struct {
 
 func (x *Skip) Reset() {
 	*x = Skip{}
-	mi := &file_link_proto_msgTypes[37]
+	mi := &file_link_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3091,7 +3163,7 @@ func (x *Skip) String() string {
 func (*Skip) ProtoMessage() {}
 
 func (x *Skip) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[37]
+	mi := &file_link_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3104,7 +3176,7 @@ func (x *Skip) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Skip.ProtoReflect.Descriptor instead.
 func (*Skip) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{37}
+	return file_link_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Skip) GetPath() []byte {
@@ -3140,7 +3212,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_link_proto_msgTypes[38]
+	mi := &file_link_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3152,7 +3224,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[38]
+	mi := &file_link_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3165,7 +3237,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{38}
+	return file_link_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Error) GetCode() string {
@@ -3205,7 +3277,7 @@ type LiveCall struct {
 
 func (x *LiveCall) Reset() {
 	*x = LiveCall{}
-	mi := &file_link_proto_msgTypes[39]
+	mi := &file_link_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3217,7 +3289,7 @@ func (x *LiveCall) String() string {
 func (*LiveCall) ProtoMessage() {}
 
 func (x *LiveCall) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[39]
+	mi := &file_link_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3230,7 +3302,7 @@ func (x *LiveCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveCall.ProtoReflect.Descriptor instead.
 func (*LiveCall) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{39}
+	return file_link_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *LiveCall) GetWork() *CopyWork {
@@ -3277,7 +3349,7 @@ type LiveTarget struct {
 
 func (x *LiveTarget) Reset() {
 	*x = LiveTarget{}
-	mi := &file_link_proto_msgTypes[40]
+	mi := &file_link_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3289,7 +3361,7 @@ func (x *LiveTarget) String() string {
 func (*LiveTarget) ProtoMessage() {}
 
 func (x *LiveTarget) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[40]
+	mi := &file_link_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3302,7 +3374,7 @@ func (x *LiveTarget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveTarget.ProtoReflect.Descriptor instead.
 func (*LiveTarget) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{40}
+	return file_link_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *LiveTarget) GetWork() string {
@@ -3370,7 +3442,7 @@ type LiveControl struct {
 
 func (x *LiveControl) Reset() {
 	*x = LiveControl{}
-	mi := &file_link_proto_msgTypes[41]
+	mi := &file_link_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3382,7 +3454,7 @@ func (x *LiveControl) String() string {
 func (*LiveControl) ProtoMessage() {}
 
 func (x *LiveControl) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[41]
+	mi := &file_link_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3395,7 +3467,7 @@ func (x *LiveControl) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveControl.ProtoReflect.Descriptor instead.
 func (*LiveControl) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{41}
+	return file_link_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *LiveControl) GetWork() string {
@@ -3466,7 +3538,7 @@ type LiveReply struct {
 
 func (x *LiveReply) Reset() {
 	*x = LiveReply{}
-	mi := &file_link_proto_msgTypes[42]
+	mi := &file_link_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3478,7 +3550,7 @@ func (x *LiveReply) String() string {
 func (*LiveReply) ProtoMessage() {}
 
 func (x *LiveReply) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[42]
+	mi := &file_link_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3491,7 +3563,7 @@ func (x *LiveReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveReply.ProtoReflect.Descriptor instead.
 func (*LiveReply) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{42}
+	return file_link_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *LiveReply) GetWork() string {
@@ -3552,7 +3624,7 @@ type LiveHead struct {
 
 func (x *LiveHead) Reset() {
 	*x = LiveHead{}
-	mi := &file_link_proto_msgTypes[43]
+	mi := &file_link_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3564,7 +3636,7 @@ func (x *LiveHead) String() string {
 func (*LiveHead) ProtoMessage() {}
 
 func (x *LiveHead) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[43]
+	mi := &file_link_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3577,7 +3649,7 @@ func (x *LiveHead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveHead.ProtoReflect.Descriptor instead.
 func (*LiveHead) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{43}
+	return file_link_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *LiveHead) GetShape() *Shape {
@@ -3644,7 +3716,7 @@ type LiveEnd struct {
 
 func (x *LiveEnd) Reset() {
 	*x = LiveEnd{}
-	mi := &file_link_proto_msgTypes[44]
+	mi := &file_link_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3656,7 +3728,7 @@ func (x *LiveEnd) String() string {
 func (*LiveEnd) ProtoMessage() {}
 
 func (x *LiveEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[44]
+	mi := &file_link_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3669,7 +3741,7 @@ func (x *LiveEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveEnd.ProtoReflect.Descriptor instead.
 func (*LiveEnd) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{44}
+	return file_link_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *LiveEnd) GetFiles() int64 {
@@ -3728,7 +3800,7 @@ type RelayRequest struct {
 
 func (x *RelayRequest) Reset() {
 	*x = RelayRequest{}
-	mi := &file_link_proto_msgTypes[45]
+	mi := &file_link_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3740,7 +3812,7 @@ func (x *RelayRequest) String() string {
 func (*RelayRequest) ProtoMessage() {}
 
 func (x *RelayRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[45]
+	mi := &file_link_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3753,7 +3825,7 @@ func (x *RelayRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RelayRequest.ProtoReflect.Descriptor instead.
 func (*RelayRequest) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{45}
+	return file_link_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *RelayRequest) GetMessage() isRelayRequest_Message {
@@ -3824,7 +3896,7 @@ type RelayQuestion struct {
 
 func (x *RelayQuestion) Reset() {
 	*x = RelayQuestion{}
-	mi := &file_link_proto_msgTypes[46]
+	mi := &file_link_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3836,7 +3908,7 @@ func (x *RelayQuestion) String() string {
 func (*RelayQuestion) ProtoMessage() {}
 
 func (x *RelayQuestion) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[46]
+	mi := &file_link_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3849,7 +3921,7 @@ func (x *RelayQuestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RelayQuestion.ProtoReflect.Descriptor instead.
 func (*RelayQuestion) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{46}
+	return file_link_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *RelayQuestion) GetId() string {
@@ -3879,7 +3951,7 @@ type RelayCall struct {
 
 func (x *RelayCall) Reset() {
 	*x = RelayCall{}
-	mi := &file_link_proto_msgTypes[47]
+	mi := &file_link_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3891,7 +3963,7 @@ func (x *RelayCall) String() string {
 func (*RelayCall) ProtoMessage() {}
 
 func (x *RelayCall) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[47]
+	mi := &file_link_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3904,7 +3976,7 @@ func (x *RelayCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RelayCall.ProtoReflect.Descriptor instead.
 func (*RelayCall) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{47}
+	return file_link_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *RelayCall) GetProvider() string {
@@ -3943,7 +4015,7 @@ type RelayResponse struct {
 
 func (x *RelayResponse) Reset() {
 	*x = RelayResponse{}
-	mi := &file_link_proto_msgTypes[48]
+	mi := &file_link_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3955,7 +4027,7 @@ func (x *RelayResponse) String() string {
 func (*RelayResponse) ProtoMessage() {}
 
 func (x *RelayResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[48]
+	mi := &file_link_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3968,7 +4040,7 @@ func (x *RelayResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RelayResponse.ProtoReflect.Descriptor instead.
 func (*RelayResponse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{48}
+	return file_link_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *RelayResponse) GetMessage() isRelayResponse_Message {
@@ -4111,7 +4183,7 @@ const file_link_proto_rawDesc = "" +
 	"\amessage\"?\n" +
 	"\aWelcome\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\tR\aversion\"\x91\x02\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\"\xc1\x02\n" +
 	"\x05Offer\x12,\n" +
 	"\x04work\x18\x01 \x01(\v2\x18.sluice.link.v1.CopyWorkR\x04work\x12\x10\n" +
 	"\x03seq\x18\x02 \x01(\x03R\x03seq\x12+\n" +
@@ -4123,7 +4195,12 @@ const file_link_proto_rawDesc = "" +
 	"background\x18\a \x01(\bR\n" +
 	"background\x12\x1d\n" +
 	"\n" +
-	"skip_grace\x18\b \x01(\bR\tskipGrace\"\b\n" +
+	"skip_grace\x18\b \x01(\bR\tskipGrace\x12.\n" +
+	"\x06bundle\x18( \x01(\v2\x16.sluice.link.v1.BundleR\x06bundle\"f\n" +
+	"\x06Bundle\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
+	"\x06sha256\x18\x02 \x01(\tR\x06sha256\x124\n" +
+	"\aexpires\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\"\b\n" +
 	"\x06Synced\"W\n" +
 	"\x05Query\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
@@ -4390,7 +4467,7 @@ func file_link_proto_rawDescGZIP() []byte {
 }
 
 var file_link_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_link_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
+var file_link_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
 var file_link_proto_goTypes = []any{
 	(Input)(0),                    // 0: sluice.link.v1.Input
 	(*EnrollRequest)(nil),         // 1: sluice.link.v1.EnrollRequest
@@ -4405,119 +4482,122 @@ var file_link_proto_goTypes = []any{
 	(*PullResponse)(nil),          // 10: sluice.link.v1.PullResponse
 	(*Welcome)(nil),               // 11: sluice.link.v1.Welcome
 	(*Offer)(nil),                 // 12: sluice.link.v1.Offer
-	(*Synced)(nil),                // 13: sluice.link.v1.Synced
-	(*Query)(nil),                 // 14: sluice.link.v1.Query
-	(*CopyWork)(nil),              // 15: sluice.link.v1.CopyWork
-	(*Condition)(nil),             // 16: sluice.link.v1.Condition
-	(*ReadOptions)(nil),           // 17: sluice.link.v1.ReadOptions
-	(*Search)(nil),                // 18: sluice.link.v1.Search
-	(*Sync)(nil),                  // 19: sluice.link.v1.Sync
-	(*Command)(nil),               // 20: sluice.link.v1.Command
-	(*TerminalSize)(nil),          // 21: sluice.link.v1.TerminalSize
-	(*Exit)(nil),                  // 22: sluice.link.v1.Exit
-	(*Shape)(nil),                 // 23: sluice.link.v1.Shape
-	(*Selection)(nil),             // 24: sluice.link.v1.Selection
-	(*Placement)(nil),             // 25: sluice.link.v1.Placement
-	(*Owner)(nil),                 // 26: sluice.link.v1.Owner
-	(*Seal)(nil),                  // 27: sluice.link.v1.Seal
-	(*Blob)(nil),                  // 28: sluice.link.v1.Blob
-	(*ReadRequest)(nil),           // 29: sluice.link.v1.ReadRequest
-	(*ReadResponse)(nil),          // 30: sluice.link.v1.ReadResponse
-	(*BeginRead)(nil),             // 31: sluice.link.v1.BeginRead
-	(*WriteRequest)(nil),          // 32: sluice.link.v1.WriteRequest
-	(*BeginWrite)(nil),            // 33: sluice.link.v1.BeginWrite
-	(*EndWrite)(nil),              // 34: sluice.link.v1.EndWrite
-	(*WriteResponse)(nil),         // 35: sluice.link.v1.WriteResponse
-	(*ReportRequest)(nil),         // 36: sluice.link.v1.ReportRequest
-	(*ReportResponse)(nil),        // 37: sluice.link.v1.ReportResponse
-	(*Skip)(nil),                  // 38: sluice.link.v1.Skip
-	(*Error)(nil),                 // 39: sluice.link.v1.Error
-	(*LiveCall)(nil),              // 40: sluice.link.v1.LiveCall
-	(*LiveTarget)(nil),            // 41: sluice.link.v1.LiveTarget
-	(*LiveControl)(nil),           // 42: sluice.link.v1.LiveControl
-	(*LiveReply)(nil),             // 43: sluice.link.v1.LiveReply
-	(*LiveHead)(nil),              // 44: sluice.link.v1.LiveHead
-	(*LiveEnd)(nil),               // 45: sluice.link.v1.LiveEnd
-	(*RelayRequest)(nil),          // 46: sluice.link.v1.RelayRequest
-	(*RelayQuestion)(nil),         // 47: sluice.link.v1.RelayQuestion
-	(*RelayCall)(nil),             // 48: sluice.link.v1.RelayCall
-	(*RelayResponse)(nil),         // 49: sluice.link.v1.RelayResponse
-	(*timestamppb.Timestamp)(nil), // 50: google.protobuf.Timestamp
+	(*Bundle)(nil),                // 13: sluice.link.v1.Bundle
+	(*Synced)(nil),                // 14: sluice.link.v1.Synced
+	(*Query)(nil),                 // 15: sluice.link.v1.Query
+	(*CopyWork)(nil),              // 16: sluice.link.v1.CopyWork
+	(*Condition)(nil),             // 17: sluice.link.v1.Condition
+	(*ReadOptions)(nil),           // 18: sluice.link.v1.ReadOptions
+	(*Search)(nil),                // 19: sluice.link.v1.Search
+	(*Sync)(nil),                  // 20: sluice.link.v1.Sync
+	(*Command)(nil),               // 21: sluice.link.v1.Command
+	(*TerminalSize)(nil),          // 22: sluice.link.v1.TerminalSize
+	(*Exit)(nil),                  // 23: sluice.link.v1.Exit
+	(*Shape)(nil),                 // 24: sluice.link.v1.Shape
+	(*Selection)(nil),             // 25: sluice.link.v1.Selection
+	(*Placement)(nil),             // 26: sluice.link.v1.Placement
+	(*Owner)(nil),                 // 27: sluice.link.v1.Owner
+	(*Seal)(nil),                  // 28: sluice.link.v1.Seal
+	(*Blob)(nil),                  // 29: sluice.link.v1.Blob
+	(*ReadRequest)(nil),           // 30: sluice.link.v1.ReadRequest
+	(*ReadResponse)(nil),          // 31: sluice.link.v1.ReadResponse
+	(*BeginRead)(nil),             // 32: sluice.link.v1.BeginRead
+	(*WriteRequest)(nil),          // 33: sluice.link.v1.WriteRequest
+	(*BeginWrite)(nil),            // 34: sluice.link.v1.BeginWrite
+	(*EndWrite)(nil),              // 35: sluice.link.v1.EndWrite
+	(*WriteResponse)(nil),         // 36: sluice.link.v1.WriteResponse
+	(*ReportRequest)(nil),         // 37: sluice.link.v1.ReportRequest
+	(*ReportResponse)(nil),        // 38: sluice.link.v1.ReportResponse
+	(*Skip)(nil),                  // 39: sluice.link.v1.Skip
+	(*Error)(nil),                 // 40: sluice.link.v1.Error
+	(*LiveCall)(nil),              // 41: sluice.link.v1.LiveCall
+	(*LiveTarget)(nil),            // 42: sluice.link.v1.LiveTarget
+	(*LiveControl)(nil),           // 43: sluice.link.v1.LiveControl
+	(*LiveReply)(nil),             // 44: sluice.link.v1.LiveReply
+	(*LiveHead)(nil),              // 45: sluice.link.v1.LiveHead
+	(*LiveEnd)(nil),               // 46: sluice.link.v1.LiveEnd
+	(*RelayRequest)(nil),          // 47: sluice.link.v1.RelayRequest
+	(*RelayQuestion)(nil),         // 48: sluice.link.v1.RelayQuestion
+	(*RelayCall)(nil),             // 49: sluice.link.v1.RelayCall
+	(*RelayResponse)(nil),         // 50: sluice.link.v1.RelayResponse
+	(*timestamppb.Timestamp)(nil), // 51: google.protobuf.Timestamp
 }
 var file_link_proto_depIdxs = []int32{
 	4,  // 0: sluice.link.v1.PullRequest.hello:type_name -> sluice.link.v1.Hello
 	7,  // 1: sluice.link.v1.PullRequest.accepted:type_name -> sluice.link.v1.Accepted
 	8,  // 2: sluice.link.v1.PullRequest.sandboxes:type_name -> sluice.link.v1.Sandboxes
-	43, // 3: sluice.link.v1.PullRequest.live_reply:type_name -> sluice.link.v1.LiveReply
+	44, // 3: sluice.link.v1.PullRequest.live_reply:type_name -> sluice.link.v1.LiveReply
 	6,  // 4: sluice.link.v1.PullRequest.names:type_name -> sluice.link.v1.Names
 	9,  // 5: sluice.link.v1.Sandboxes.sandboxes:type_name -> sluice.link.v1.Sandbox
-	39, // 6: sluice.link.v1.Sandboxes.error:type_name -> sluice.link.v1.Error
+	40, // 6: sluice.link.v1.Sandboxes.error:type_name -> sluice.link.v1.Error
 	11, // 7: sluice.link.v1.PullResponse.welcome:type_name -> sluice.link.v1.Welcome
 	12, // 8: sluice.link.v1.PullResponse.offer:type_name -> sluice.link.v1.Offer
-	13, // 9: sluice.link.v1.PullResponse.synced:type_name -> sluice.link.v1.Synced
-	14, // 10: sluice.link.v1.PullResponse.query:type_name -> sluice.link.v1.Query
-	40, // 11: sluice.link.v1.PullResponse.live_call:type_name -> sluice.link.v1.LiveCall
-	42, // 12: sluice.link.v1.PullResponse.live_control:type_name -> sluice.link.v1.LiveControl
+	14, // 9: sluice.link.v1.PullResponse.synced:type_name -> sluice.link.v1.Synced
+	15, // 10: sluice.link.v1.PullResponse.query:type_name -> sluice.link.v1.Query
+	41, // 11: sluice.link.v1.PullResponse.live_call:type_name -> sluice.link.v1.LiveCall
+	43, // 12: sluice.link.v1.PullResponse.live_control:type_name -> sluice.link.v1.LiveControl
 	5,  // 13: sluice.link.v1.PullResponse.watch_names:type_name -> sluice.link.v1.WatchNames
-	15, // 14: sluice.link.v1.Offer.work:type_name -> sluice.link.v1.CopyWork
+	16, // 14: sluice.link.v1.Offer.work:type_name -> sluice.link.v1.CopyWork
 	0,  // 15: sluice.link.v1.Offer.input:type_name -> sluice.link.v1.Input
-	28, // 16: sluice.link.v1.Offer.inline:type_name -> sluice.link.v1.Blob
-	50, // 17: sluice.link.v1.CopyWork.expires:type_name -> google.protobuf.Timestamp
-	23, // 18: sluice.link.v1.CopyWork.shape:type_name -> sluice.link.v1.Shape
-	24, // 19: sluice.link.v1.CopyWork.selection:type_name -> sluice.link.v1.Selection
-	25, // 20: sluice.link.v1.CopyWork.placement:type_name -> sluice.link.v1.Placement
-	20, // 21: sluice.link.v1.CopyWork.command:type_name -> sluice.link.v1.Command
-	19, // 22: sluice.link.v1.CopyWork.sync:type_name -> sluice.link.v1.Sync
-	16, // 23: sluice.link.v1.CopyWork.condition:type_name -> sluice.link.v1.Condition
-	17, // 24: sluice.link.v1.CopyWork.read:type_name -> sluice.link.v1.ReadOptions
-	18, // 25: sluice.link.v1.CopyWork.search:type_name -> sluice.link.v1.Search
-	21, // 26: sluice.link.v1.Command.terminal:type_name -> sluice.link.v1.TerminalSize
-	50, // 27: sluice.link.v1.Shape.mtime:type_name -> google.protobuf.Timestamp
-	26, // 28: sluice.link.v1.Placement.owner:type_name -> sluice.link.v1.Owner
-	27, // 29: sluice.link.v1.Blob.seal:type_name -> sluice.link.v1.Seal
-	23, // 30: sluice.link.v1.Blob.shape:type_name -> sluice.link.v1.Shape
-	31, // 31: sluice.link.v1.ReadResponse.begin:type_name -> sluice.link.v1.BeginRead
-	27, // 32: sluice.link.v1.ReadResponse.end:type_name -> sluice.link.v1.Seal
-	23, // 33: sluice.link.v1.BeginRead.shape:type_name -> sluice.link.v1.Shape
-	33, // 34: sluice.link.v1.WriteRequest.begin:type_name -> sluice.link.v1.BeginWrite
-	34, // 35: sluice.link.v1.WriteRequest.end:type_name -> sluice.link.v1.EndWrite
-	23, // 36: sluice.link.v1.BeginWrite.shape:type_name -> sluice.link.v1.Shape
-	27, // 37: sluice.link.v1.EndWrite.seal:type_name -> sluice.link.v1.Seal
-	38, // 38: sluice.link.v1.ReportRequest.skipped:type_name -> sluice.link.v1.Skip
-	39, // 39: sluice.link.v1.ReportRequest.error:type_name -> sluice.link.v1.Error
-	28, // 40: sluice.link.v1.ReportRequest.output:type_name -> sluice.link.v1.Blob
-	22, // 41: sluice.link.v1.ReportRequest.exit:type_name -> sluice.link.v1.Exit
-	15, // 42: sluice.link.v1.LiveCall.work:type_name -> sluice.link.v1.CopyWork
-	41, // 43: sluice.link.v1.LiveCall.target:type_name -> sluice.link.v1.LiveTarget
-	21, // 44: sluice.link.v1.LiveControl.resize:type_name -> sluice.link.v1.TerminalSize
-	44, // 45: sluice.link.v1.LiveReply.head:type_name -> sluice.link.v1.LiveHead
-	45, // 46: sluice.link.v1.LiveReply.end:type_name -> sluice.link.v1.LiveEnd
-	38, // 47: sluice.link.v1.LiveReply.skipped:type_name -> sluice.link.v1.Skip
-	23, // 48: sluice.link.v1.LiveHead.shape:type_name -> sluice.link.v1.Shape
-	39, // 49: sluice.link.v1.LiveEnd.error:type_name -> sluice.link.v1.Error
-	48, // 50: sluice.link.v1.RelayRequest.call:type_name -> sluice.link.v1.RelayCall
-	42, // 51: sluice.link.v1.RelayRequest.control:type_name -> sluice.link.v1.LiveControl
-	47, // 52: sluice.link.v1.RelayRequest.question:type_name -> sluice.link.v1.RelayQuestion
-	40, // 53: sluice.link.v1.RelayCall.call:type_name -> sluice.link.v1.LiveCall
-	43, // 54: sluice.link.v1.RelayResponse.reply:type_name -> sluice.link.v1.LiveReply
-	47, // 55: sluice.link.v1.RelayResponse.answer:type_name -> sluice.link.v1.RelayQuestion
-	1,  // 56: sluice.link.v1.LinkService.Enroll:input_type -> sluice.link.v1.EnrollRequest
-	3,  // 57: sluice.link.v1.LinkService.Pull:input_type -> sluice.link.v1.PullRequest
-	29, // 58: sluice.link.v1.LinkService.Read:input_type -> sluice.link.v1.ReadRequest
-	32, // 59: sluice.link.v1.LinkService.Write:input_type -> sluice.link.v1.WriteRequest
-	36, // 60: sluice.link.v1.LinkService.Report:input_type -> sluice.link.v1.ReportRequest
-	46, // 61: sluice.link.v1.LinkService.Relay:input_type -> sluice.link.v1.RelayRequest
-	2,  // 62: sluice.link.v1.LinkService.Enroll:output_type -> sluice.link.v1.EnrollResponse
-	10, // 63: sluice.link.v1.LinkService.Pull:output_type -> sluice.link.v1.PullResponse
-	30, // 64: sluice.link.v1.LinkService.Read:output_type -> sluice.link.v1.ReadResponse
-	35, // 65: sluice.link.v1.LinkService.Write:output_type -> sluice.link.v1.WriteResponse
-	37, // 66: sluice.link.v1.LinkService.Report:output_type -> sluice.link.v1.ReportResponse
-	49, // 67: sluice.link.v1.LinkService.Relay:output_type -> sluice.link.v1.RelayResponse
-	62, // [62:68] is the sub-list for method output_type
-	56, // [56:62] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	29, // 16: sluice.link.v1.Offer.inline:type_name -> sluice.link.v1.Blob
+	13, // 17: sluice.link.v1.Offer.bundle:type_name -> sluice.link.v1.Bundle
+	51, // 18: sluice.link.v1.Bundle.expires:type_name -> google.protobuf.Timestamp
+	51, // 19: sluice.link.v1.CopyWork.expires:type_name -> google.protobuf.Timestamp
+	24, // 20: sluice.link.v1.CopyWork.shape:type_name -> sluice.link.v1.Shape
+	25, // 21: sluice.link.v1.CopyWork.selection:type_name -> sluice.link.v1.Selection
+	26, // 22: sluice.link.v1.CopyWork.placement:type_name -> sluice.link.v1.Placement
+	21, // 23: sluice.link.v1.CopyWork.command:type_name -> sluice.link.v1.Command
+	20, // 24: sluice.link.v1.CopyWork.sync:type_name -> sluice.link.v1.Sync
+	17, // 25: sluice.link.v1.CopyWork.condition:type_name -> sluice.link.v1.Condition
+	18, // 26: sluice.link.v1.CopyWork.read:type_name -> sluice.link.v1.ReadOptions
+	19, // 27: sluice.link.v1.CopyWork.search:type_name -> sluice.link.v1.Search
+	22, // 28: sluice.link.v1.Command.terminal:type_name -> sluice.link.v1.TerminalSize
+	51, // 29: sluice.link.v1.Shape.mtime:type_name -> google.protobuf.Timestamp
+	27, // 30: sluice.link.v1.Placement.owner:type_name -> sluice.link.v1.Owner
+	28, // 31: sluice.link.v1.Blob.seal:type_name -> sluice.link.v1.Seal
+	24, // 32: sluice.link.v1.Blob.shape:type_name -> sluice.link.v1.Shape
+	32, // 33: sluice.link.v1.ReadResponse.begin:type_name -> sluice.link.v1.BeginRead
+	28, // 34: sluice.link.v1.ReadResponse.end:type_name -> sluice.link.v1.Seal
+	24, // 35: sluice.link.v1.BeginRead.shape:type_name -> sluice.link.v1.Shape
+	34, // 36: sluice.link.v1.WriteRequest.begin:type_name -> sluice.link.v1.BeginWrite
+	35, // 37: sluice.link.v1.WriteRequest.end:type_name -> sluice.link.v1.EndWrite
+	24, // 38: sluice.link.v1.BeginWrite.shape:type_name -> sluice.link.v1.Shape
+	28, // 39: sluice.link.v1.EndWrite.seal:type_name -> sluice.link.v1.Seal
+	39, // 40: sluice.link.v1.ReportRequest.skipped:type_name -> sluice.link.v1.Skip
+	40, // 41: sluice.link.v1.ReportRequest.error:type_name -> sluice.link.v1.Error
+	29, // 42: sluice.link.v1.ReportRequest.output:type_name -> sluice.link.v1.Blob
+	23, // 43: sluice.link.v1.ReportRequest.exit:type_name -> sluice.link.v1.Exit
+	16, // 44: sluice.link.v1.LiveCall.work:type_name -> sluice.link.v1.CopyWork
+	42, // 45: sluice.link.v1.LiveCall.target:type_name -> sluice.link.v1.LiveTarget
+	22, // 46: sluice.link.v1.LiveControl.resize:type_name -> sluice.link.v1.TerminalSize
+	45, // 47: sluice.link.v1.LiveReply.head:type_name -> sluice.link.v1.LiveHead
+	46, // 48: sluice.link.v1.LiveReply.end:type_name -> sluice.link.v1.LiveEnd
+	39, // 49: sluice.link.v1.LiveReply.skipped:type_name -> sluice.link.v1.Skip
+	24, // 50: sluice.link.v1.LiveHead.shape:type_name -> sluice.link.v1.Shape
+	40, // 51: sluice.link.v1.LiveEnd.error:type_name -> sluice.link.v1.Error
+	49, // 52: sluice.link.v1.RelayRequest.call:type_name -> sluice.link.v1.RelayCall
+	43, // 53: sluice.link.v1.RelayRequest.control:type_name -> sluice.link.v1.LiveControl
+	48, // 54: sluice.link.v1.RelayRequest.question:type_name -> sluice.link.v1.RelayQuestion
+	41, // 55: sluice.link.v1.RelayCall.call:type_name -> sluice.link.v1.LiveCall
+	44, // 56: sluice.link.v1.RelayResponse.reply:type_name -> sluice.link.v1.LiveReply
+	48, // 57: sluice.link.v1.RelayResponse.answer:type_name -> sluice.link.v1.RelayQuestion
+	1,  // 58: sluice.link.v1.LinkService.Enroll:input_type -> sluice.link.v1.EnrollRequest
+	3,  // 59: sluice.link.v1.LinkService.Pull:input_type -> sluice.link.v1.PullRequest
+	30, // 60: sluice.link.v1.LinkService.Read:input_type -> sluice.link.v1.ReadRequest
+	33, // 61: sluice.link.v1.LinkService.Write:input_type -> sluice.link.v1.WriteRequest
+	37, // 62: sluice.link.v1.LinkService.Report:input_type -> sluice.link.v1.ReportRequest
+	47, // 63: sluice.link.v1.LinkService.Relay:input_type -> sluice.link.v1.RelayRequest
+	2,  // 64: sluice.link.v1.LinkService.Enroll:output_type -> sluice.link.v1.EnrollResponse
+	10, // 65: sluice.link.v1.LinkService.Pull:output_type -> sluice.link.v1.PullResponse
+	31, // 66: sluice.link.v1.LinkService.Read:output_type -> sluice.link.v1.ReadResponse
+	36, // 67: sluice.link.v1.LinkService.Write:output_type -> sluice.link.v1.WriteResponse
+	38, // 68: sluice.link.v1.LinkService.Report:output_type -> sluice.link.v1.ReportResponse
+	50, // 69: sluice.link.v1.LinkService.Relay:output_type -> sluice.link.v1.RelayResponse
+	64, // [64:70] is the sub-list for method output_type
+	58, // [58:64] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_link_proto_init() }
@@ -4541,23 +4621,23 @@ func file_link_proto_init() {
 		(*PullResponse_LiveControl)(nil),
 		(*PullResponse_WatchNames)(nil),
 	}
-	file_link_proto_msgTypes[22].OneofWrappers = []any{}
-	file_link_proto_msgTypes[29].OneofWrappers = []any{
+	file_link_proto_msgTypes[23].OneofWrappers = []any{}
+	file_link_proto_msgTypes[30].OneofWrappers = []any{
 		(*ReadResponse_Data)(nil),
 		(*ReadResponse_Begin)(nil),
 		(*ReadResponse_End)(nil),
 	}
-	file_link_proto_msgTypes[31].OneofWrappers = []any{
+	file_link_proto_msgTypes[32].OneofWrappers = []any{
 		(*WriteRequest_Data)(nil),
 		(*WriteRequest_Begin)(nil),
 		(*WriteRequest_End)(nil),
 	}
-	file_link_proto_msgTypes[45].OneofWrappers = []any{
+	file_link_proto_msgTypes[46].OneofWrappers = []any{
 		(*RelayRequest_Call)(nil),
 		(*RelayRequest_Control)(nil),
 		(*RelayRequest_Question)(nil),
 	}
-	file_link_proto_msgTypes[48].OneofWrappers = []any{
+	file_link_proto_msgTypes[49].OneofWrappers = []any{
 		(*RelayResponse_Replica)(nil),
 		(*RelayResponse_Reply)(nil),
 		(*RelayResponse_Lost)(nil),
@@ -4569,7 +4649,7 @@ func file_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_link_proto_rawDesc), len(file_link_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   49,
+			NumMessages:   50,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
