@@ -117,6 +117,10 @@ func run(ctx context.Context, cfg Config, opts Options) error {
 		return err
 	}
 	defer a.queue.Close()
+	if err := a.openCache(); err != nil {
+		return err
+	}
+	defer a.runner.Cache.Close()
 	err = a.supervise(ctx, func(ctx context.Context) error { return a.serve(ctx, identity, token) })
 	a.health.ended(err)
 	a.publishStatus()
@@ -215,6 +219,7 @@ func (a *agent) serve(ctx context.Context, identity *enroll.Identity, token stri
 	}
 	a.tasks.Go(func() { identity.KeepFresh(ctx, a.noteRenewal) })
 	a.tasks.Go(func() { a.expire(ctx) })
+	a.tasks.Go(func() { a.runner.Cache.Maintain(ctx) })
 	err = a.stayLinked(ctx)
 	a.scheduler.Close()
 	a.log.Info("stopping")

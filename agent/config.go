@@ -32,10 +32,16 @@ type Config struct {
 	// NoProgress is how long a connection to the hub may stall. The default is 60 seconds.
 	NoProgress Duration `toml:"no_progress"`
 	// MaxOutputBytes is how much of each stream of a command is kept. The default is 64 MiB.
-	MaxOutputBytes Size          `toml:"max_output_bytes"`
-	Limits         Limits        `toml:"limits"`
-	Live           LiveLimits    `toml:"live"`
-	Commands       CommandLimits `toml:"commands"`
+	MaxOutputBytes Size `toml:"max_output_bytes"`
+	// CacheDir holds the bundles that the host has fetched. The default is the folder "cache" in StateDir.
+	CacheDir string `toml:"cache_dir"`
+	// CacheBytes bounds that cache, and 0 turns it off. If it is nil, the bound is 10 GiB or a tenth of the cache's
+	// filesystem, whichever is less.
+	CacheBytes *Size `toml:"cache_bytes"`
+
+	Limits   Limits        `toml:"limits"`
+	Live     LiveLimits    `toml:"live"`
+	Commands CommandLimits `toml:"commands"`
 
 	path string // the file that this config was read from
 }
@@ -99,6 +105,9 @@ func (c Config) prepare() (_ Config, _ *source.Set, err error) {
 		err = config.Invalid("slots and room", "they cannot be negative")
 	default:
 		c.Limits, err = c.Limits.WithDefaults()
+	}
+	if err == nil {
+		err = c.checkCache()
 	}
 	if err == nil {
 		c.Live, err = c.Live.withDefaults()

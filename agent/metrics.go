@@ -18,6 +18,7 @@ import (
 type meters struct {
 	*metrics.Registry
 	links, renewalFailures prometheus.Counter
+	cacheUses              *prometheus.CounterVec
 }
 
 func newMeters(a *agent) meters {
@@ -25,6 +26,7 @@ func newMeters(a *agent) meters {
 	m.links = m.Counter("links_total", "Times that the link to the hub came up.").WithLabelValues()
 	m.renewalFailures = m.Counter("certificate_renewal_failures_total", "Attempts to renew the certificate that failed.").
 		WithLabelValues()
+	m.cacheUses = m.Counter("cache_uses_total", "How the cache has served the copies of bundles.", "outcome")
 	m.Introduce(a.opts.Version, a.cfg.StateDir)
 	for _, g := range a.gauges() {
 		m.Gauge(g.name, g.help, nil, g.read)
@@ -60,6 +62,7 @@ func (a *agent) gauges() []gauge {
 			"Works that were accepted, and of which the hub has no report yet.",
 			func() float64 { return float64(a.status().OpenWorks) },
 		},
+		{"cache_bytes", "What the cached bundles take.", func() float64 { return float64(a.runner.Cache.Size()) }},
 		{"open_works_limit", "The setting room.", func() float64 { return float64(a.cfg.Room) }},
 		{"running_works", "Works that have a slot.", func() float64 { return float64(a.status().RunningWorks) }},
 		{"running_works_limit", "The setting slots.", func() float64 { return float64(a.cfg.Slots) }},

@@ -37,7 +37,7 @@ func (c Config) openSources() (*source.Set, error) {
 			sockets = append(sockets, s.Socket)
 		}
 	}
-	guard := source.NewGuard(c.StateDir, c.path, c.TokenFile).WithSockets(sockets)
+	guard := source.NewGuard(c.StateDir, c.CacheDir, c.path, c.TokenFile).WithSockets(sockets)
 	if err := guard.Err(); err != nil {
 		return nil, err
 	}

@@ -93,6 +93,7 @@ func (a *agent) run(ctx context.Context, run *sched.Run) (runner.Result, *runner
 		run.AcknowledgeNow() // its caller can start to read
 		return a.hub.sink(work.ID)(ctx, hold, shape)
 	}
+	task.Bundle = run.Bundle
 	if run.Inline != nil {
 		task.Input = run.Inline.Source
 	}

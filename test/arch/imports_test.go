@@ -25,11 +25,13 @@ var mayImport = map[string]string{
 	"queue":    "go.etcd.io/bbolt/ internal/durable",
 	"enroll":   "internal/crash internal/durable internal/link/ internal/secret",
 	"client": `internal/blob internal/config internal/edit internal/localfs internal/secret internal/tlsbatch
-		internal/tree/ internal/wire github.com/coder/websocket`,
+		internal/tree/ internal/wire github.com/coder/websocket golang.org/x/sync/`,
 
 	"agent": `agent/internal/ enroll guestfs queue internal/blob internal/config internal/crash
 		internal/durable internal/link/ internal/metrics internal/secret internal/tree
 		github.com/prometheus/client_golang/ go.uber.org/zap/ google.golang.org/grpc`,
+	"agent/internal/cache": `internal/blob internal/config internal/crash internal/durable internal/link internal/tree/
+		github.com/dustin/go-humanize/ go.uber.org/zap/ golang.org/x/sys/`,
 	"agent/internal/command": `agent/internal/container agent/internal/gvisor agent/internal/proc internal/crash
 		internal/signals golang.org/x/sys/`,
 	"agent/internal/cri": `agent/internal/container agent/internal/kubelet guestfs github.com/containerd/
@@ -48,7 +50,8 @@ var mayImport = map[string]string{
 		agent/internal/proc		guestfs internal/symlink`,
 	"agent/internal/proc":    "github.com/moby/sys/mountinfo golang.org/x/sys/",
 	"agent/internal/process": "agent/internal/permit golang.org/x/time/rate",
-	"agent/internal/runner": `agent/internal/command agent/internal/process agent/internal/source agent/internal/watch
+	"agent/internal/runner": `agent/internal/cache agent/internal/command agent/internal/process agent/internal/source
+		agent/internal/watch internal/link
 		guestfs internal/blob internal/config internal/crash internal/secret internal/symlink internal/tree/ internal/wire`,
 	"agent/internal/sched": "agent/internal/runner agent/internal/source internal/blob internal/link",
 	"agent/internal/source": `agent/internal/command agent/internal/container agent/internal/engine

@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 
+	"example.com/sluice/agent/internal/cache"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/crash"
@@ -59,8 +60,13 @@ func (r *run) stageAndPublish(
 ) error {
 	var staged *change.Staged
 	r.untidy = true
-	receiver := blob.Receiver{Source: r.Input, Policy: r.Policy}
-	digest, err := receiver.Receive(ctx, func(shape copywork.Shape, in io.Reader) (err error) {
+	input := cache.Request{
+		Bundle: r.Bundle,
+		Shape:  r.Work.Request.Shape,
+		Hub:    blob.Receiver{Source: r.Input, Policy: r.Policy},
+		Yield:  func(wait func() error) error { return r.yield(ctx, wait) },
+	}
+	digest, err := r.Cache.Receive(ctx, input, func(shape copywork.Shape, in io.Reader) (err error) {
 		staged, err = unpack(ctx, r, shape, in)
 		return err
 	})

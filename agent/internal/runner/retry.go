@@ -76,7 +76,11 @@ func retry(unattended bool, pause func(time.Duration) error, step func() error) 
 
 // pause sleeps without the run's slot, if the scheduler allows that.
 func (r *run) pause(ctx context.Context, delay time.Duration) error {
-	wait := func() error { return backoff.Sleep(ctx, delay) }
+	return r.yield(ctx, func() error { return backoff.Sleep(ctx, delay) })
+}
+
+// yield calls wait without the run's slot, if the scheduler allows that, and otherwise with it.
+func (r *run) yield(ctx context.Context, wait func() error) error {
 	if r.Turn != nil {
 		if yielded, err := r.Turn.Yield(ctx, wait); yielded {
 			return err

@@ -11,12 +11,14 @@ import (
 	"errors"
 	"time"
 
+	"example.com/sluice/agent/internal/cache"
 	"example.com/sluice/agent/internal/process"
 	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/agent/internal/watch"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/config"
+	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/tree"
 	"example.com/sluice/internal/tree/change"
@@ -36,6 +38,8 @@ type Runner struct {
 	Opener    secret.Opener
 	MaxOutput int64
 	Processes *process.Table
+	// Cache may be nil.
+	Cache *cache.Cache
 
 	fence                       copywork.Fence
 	stuck                       stuck
@@ -51,6 +55,8 @@ type Task struct {
 	Input   blob.Source
 	Output  blob.Sink
 	Journal Journal
+	// Bundle is set if the input is a bundle that may be cached.
+	Bundle link.Bundle
 	// Agent is the agent's own context. It ends with ErrStopped, even if the work's context has ended earlier.
 	Agent context.Context
 	// Turn is nil for Resume, which has its sandbox to itself, and for a live call, which has no slot.

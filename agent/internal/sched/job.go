@@ -27,6 +27,7 @@ type Job struct {
 	// These fields repeat the hub's latest offer. seq, the place in the hub's order, is 0 before the first offer.
 	seq       int64
 	input     link.Input
+	bundle    link.Bundle
 	staged    bool
 	skipGrace bool
 	// offered says that the current link has offered the work, so that seq is up to date.

@@ -7,6 +7,7 @@ import (
 	"example.com/sluice/agent/internal/runner"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/blob"
+	"example.com/sluice/internal/link"
 )
 
 // Run is one run of a job. Its fields hold what was true as the run started. It implements [runner.Turn].
@@ -15,6 +16,8 @@ type Run struct {
 	Work copywork.Work
 	// Inline is the work's input, if that came with the offer and was kept.
 	Inline *blob.Sealed
+	// Bundle is set if the work's input is a bundle that may be cached.
+	Bundle link.Bundle
 	// Staged says that the hub has told the caller that the work is staged, so the caller is not waiting.
 	Staged bool
 	// FastPath says that the queue counted this run as it accepted the work.
@@ -35,6 +38,7 @@ func (s *Scheduler) newRun(j *Job) *Run {
 		Job:          j,
 		Work:         j.work,
 		Inline:       j.inline,
+		Bundle:       j.bundle,
 		Staged:       j.staged,
 		FastPath:     j.fastPath,
 		StageInFence: j.stageInFence,

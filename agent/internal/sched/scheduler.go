@@ -173,6 +173,7 @@ func (s *Scheduler) Update(offer link.Offer, acknowledge func(copywork.Work)) {
 		}
 		j.seq = offer.Seq
 		j.input = offer.Input
+		j.bundle = offer.Bundle
 		j.staged = offer.Staged
 		j.skipGrace = offer.SkipGrace
 		j.offered = true

@@ -39,6 +39,7 @@ type Staged struct {
 	top           tree.Attr
 	meter         tree.Meter
 	floor         spaceFloor
+	unpacked      Unpacked   // nil unless the blob is one
 	sync          *syncState // nil for a copy
 }
 
@@ -73,6 +74,7 @@ func StageRequest(
 
 func (s *Staged) receive(ctx context.Context, dst copywork.Path, blob io.Reader) (*Staged, error) {
 	s.meter.Limits = s.v.Limits
+	s.unpacked, _ = blob.(Unpacked)
 	if err := s.locate(ctx, dst); err != nil {
 		return nil, s.v.Wrap("write", dst, err)
 	}
@@ -197,7 +199,7 @@ func (s *Staged) receiveFile(ctx context.Context, blob io.Reader) error {
 	if s.shape.Zstd {
 		from = io.TeeReader(content, digest)
 	}
-	size, err := s.writeContent(ctx, w, from, s.meter.AddBytes)
+	size, err := s.cloneOrWrite(ctx, w, from, s.meter.AddBytes)
 	if err == nil {
 		err = s.finishFile(w)
 	}
@@ -228,12 +230,12 @@ func (s *Staged) finishFile(w tree.Writer) error {
 }
 
 func (s *Staged) receiveTree(ctx context.Context, blob io.Reader) error {
-	a, err := codec.OpenArchive(blob)
+	entries, done, err := s.openEntries(blob)
 	if err != nil {
 		return err
 	}
-	defer a.Close()
-	u := &unpacker{Staged: s, archive: a}
+	defer done()
+	u := &unpacker{Staged: s, archive: entries}
 	first, err := u.firstEntry()
 	if err != nil {
 		return err

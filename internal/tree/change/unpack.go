@@ -17,7 +17,7 @@ import (
 // unpacker writes a tar's entries into a staging directory.
 type unpacker struct {
 	*Staged
-	archive *codec.Archive
+	archive Entries
 	cursor  cursor
 	links   mergedLinks
 	special map[copywork.Path]fs.FileMode
@@ -139,16 +139,13 @@ func (u *unpacker) unpackEntry(ctx context.Context, hdr *tar.Header) error {
 
 // checkLimits holds an entry to the limits before anything is made of it.
 func (u *unpacker) checkLimits(hdr *tar.Header) error {
-	// Header bytes beyond what two long paths need count as content. Otherwise a tar with huge headers would escape
-	// every limit.
-	const freeHeaderBytes = 16 << 10
 	name := strings.TrimSuffix(strings.TrimPrefix(hdr.Name, "./"), "/")
 	if err := u.meter.AddEntry(name); err != nil {
 		return err
 	}
 	err := u.meter.AddBytes(max(hdr.Size, 0)) // a link or directory may claim any size
 	if err == nil {
-		err = u.meter.AddBytes(max(u.archive.HeaderBytes-freeHeaderBytes, 0))
+		err = u.meter.AddBytes(u.archive.ExcessHeaderBytes())
 	}
 	if err != nil {
 		return copywork.AsError(err).Within("at " + name)
@@ -244,7 +241,7 @@ func (u *unpacker) createFile(ctx context.Context, dir tree.Dir, path copywork.P
 	if err != nil {
 		return err
 	}
-	size, err := u.writeContent(ctx, w, u.archive, func(int64) error { return nil }) // the header was metered
+	size, err := u.cloneOrWrite(ctx, w, u.archive, func(int64) error { return nil }) // the header was metered
 	if err != nil {
 		_ = w.Close()
 		return err

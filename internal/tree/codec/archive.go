@@ -46,8 +46,8 @@ type Archive struct {
 	limited *io.LimitedReader
 	headers *solarisHeaders
 	tar     *tar.Reader
-	// HeaderBytes is what the headers of the current entry took.
-	HeaderBytes int64
+	// headerBytes is what the headers of the current entry took.
+	headerBytes int64
 }
 
 // OpenArchive starts to read a tar, which may be plain, gzip or zstd.
@@ -98,13 +98,20 @@ func (a *Archive) Next() (*tar.Header, error) {
 	case a.limited.N == 0:
 		return nil, tooManyHeaderBytes()
 	case err == nil || errors.Is(err, tar.ErrInsecurePath): // names are checked later, and more strictly
-		a.HeaderBytes = maxBetweenEntries - a.limited.N
+		a.headerBytes = maxBetweenEntries - a.limited.N
 		a.limited.N = math.MaxInt64
 		return hdr, nil
 	case errors.Is(err, io.EOF) && !a.input.ended && a.input.err == nil:
 		return nil, a.drain()
 	}
 	return nil, a.explain(err)
+}
+
+// ExcessHeaderBytes returns how much more the current entry's headers took than two long paths need. That much must
+// count as content, or a tar with huge headers would escape every limit.
+func (a *Archive) ExcessHeaderBytes() int64 {
+	const freeHeaderBytes = 16 << 10
+	return max(a.headerBytes-freeHeaderBytes, 0)
 }
 
 // Read reads the current entry.
