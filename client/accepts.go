@@ -40,19 +40,19 @@ var restrictions = []restriction{
 	{
 		option:    "Delete",
 		isSet:     func(o Options) bool { return o.Delete },
-		refusedBy: "CopyIn Stage WriteArchive CopyOut Collect Fetch",
+		refusedBy: "CopyIn Stage WriteArchive CopyOut CopyBetween Collect Fetch",
 		remedy:    "Only a sync deletes what its source lacks. Use SyncIn or SyncOut, or Replace with a copy.",
 	},
 	{
 		option:    "Update",
 		isSet:     func(o Options) bool { return o.Update },
-		refusedBy: "CopyIn Stage WriteFile WriteArchive CopyOut Collect Fetch Move",
+		refusedBy: "CopyIn Stage WriteFile WriteArchive CopyOut CopyBetween Collect Fetch Move",
 		remedy:    "Only a sync compares times. Use SyncIn or SyncOut.",
 	},
 	{
 		option: "DryRun",
 		isSet:  func(o Options) bool { return o.DryRun },
-		refusedBy: "CopyIn Stage WriteFile WriteArchive CopyOut Collect ReadFile ReadArchive Fetch FetchTo " +
+		refusedBy: "CopyIn Stage WriteFile WriteArchive CopyOut CopyBetween Collect ReadFile ReadArchive Fetch FetchTo " +
 			"Remove Mkdir Move Exec",
 		remedy: "Only a sync has a dry run. Nothing was changed.",
 	},
@@ -65,7 +65,7 @@ var restrictions = []restriction{
 	{
 		option:    "Mode",
 		isSet:     func(o Options) bool { return o.Mode != nil },
-		refusedBy: "CopyIn Stage WriteArchive CopyOut Collect Fetch SyncIn SyncOut Mkdir",
+		refusedBy: "CopyIn Stage WriteArchive CopyOut CopyBetween Collect Fetch SyncIn SyncOut Mkdir",
 		remedy:    "Only WriteFile takes a mode. A copy keeps the modes of its source, and a new directory gets 0755.",
 	},
 	{
@@ -83,7 +83,7 @@ var restrictions = []restriction{
 	{
 		option: "Condition",
 		isSet:  func(o Options) bool { return !o.Condition.IsZero() },
-		refusedBy: "CopyIn Stage WriteArchive CopyOut Collect ReadFile ReadArchive Fetch FetchTo SyncIn SyncOut " +
+		refusedBy: "CopyIn Stage WriteArchive CopyOut CopyBetween Collect ReadFile ReadArchive Fetch FetchTo SyncIn SyncOut " +
 			"List Mkdir Move Exec",
 		remedy: "Only WriteFile and Remove take a Condition. Read has IfMatch.",
 	},
@@ -102,7 +102,7 @@ var restrictions = []restriction{
 }
 
 const (
-	takeNoListingOptions = "CopyIn Stage WriteFile WriteArchive CopyOut Collect ReadFile ReadArchive Fetch FetchTo " +
+	takeNoListingOptions = "CopyIn Stage WriteFile WriteArchive CopyOut CopyBetween Collect ReadFile ReadArchive Fetch FetchTo " +
 		"SyncIn SyncOut Remove Move"
 	takeNoPatterns = "WriteFile WriteArchive Remove Move"
 	patternsRemedy = "Patterns apply only where a copy, a sync or a listing reads its source. " +

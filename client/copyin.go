@@ -68,11 +68,13 @@ func (c *Client) copyIn(
 	} else {
 		sel.Format = copywork.FormatTar
 	}
-	u := &upload{
-		Client:     c,
-		submission: wire.Submission{Sandbox: dst.Sandbox, Request: req, Source: opts.sourceDigest(paths...)},
-		opts:       opts,
-	}
+	submission := wire.Submission{Sandbox: dst.Sandbox, Request: req, Source: opts.sourceDigest(paths...)}
+	return c.uploadSources(submission, sel, sources, opts).run(ctx)
+}
+
+// uploadSources returns the upload of local files and directories.
+func (c *Client) uploadSources(s wire.Submission, sel copywork.Selection, sources *localSources, opts Options) *upload {
+	u := &upload{Client: c, submission: s, opts: opts}
 	u.produce = func(ctx context.Context, w *blob.Writer, tally *copywork.Receipt) error {
 		src, err := pack.Open(ctx, sel, sources.items...)
 		if err != nil {
@@ -82,7 +84,7 @@ func (c *Client) copyIn(
 		w.Describe(src.Shape)
 		return src.Send(ctx, tree.Job{Receipt: tally, Progress: opts.counter(src.Shape.Size)}, w)
 	}
-	return u.run(ctx)
+	return u
 }
 
 // WriteFile copies r to the file dst. If r cannot seek, the upload can resume after a broken connection only if less
@@ -115,13 +117,13 @@ func (c *Client) write(
 		return copywork.Receipt{}, err
 	}
 	req := copywork.Request{Kind: copywork.KindIn, Path: to.Path, Placement: opts.placement(to.directory)}
+	return c.uploadStream(wire.Submission{Sandbox: dst.Sandbox, Request: req}, r, shape, opts).run(ctx)
+}
+
+// uploadStream returns the upload of the bytes in r.
+func (c *Client) uploadStream(s wire.Submission, r io.Reader, shape copywork.Shape, opts Options) *upload {
 	rewind := rewinder(r)
-	u := &upload{
-		Client:     c,
-		submission: wire.Submission{Sandbox: dst.Sandbox, Request: req},
-		opts:       opts,
-		once:       rewind == nil,
-	}
+	u := &upload{Client: c, submission: s, opts: opts, once: rewind == nil}
 	u.produce = func(ctx context.Context, w *blob.Writer, _ *copywork.Receipt) error {
 		w.Describe(shape)
 		if rewind == nil {
@@ -133,7 +135,7 @@ func (c *Client) write(
 		_, err := io.Copy(countingWriter{w, opts.counter(0)}, r)
 		return err
 	}
-	return u.run(ctx)
+	return u
 }
 
 // rewinder returns a function that seeks r back to its current position, or nil if r cannot seek.

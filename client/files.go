@@ -48,12 +48,8 @@ func (c *Client) edit(
 	if kind != copywork.KindMkdir && path.contents && !path.IsRoot() {
 		return copywork.Receipt{}, wire.ErrContents
 	}
-	r, _, err := c.submit(ctx, wire.Submission{Sandbox: subject.Sandbox, Request: copywork.Request{
+	return c.submitAndWait(ctx, wire.Submission{Sandbox: subject.Sandbox, Request: copywork.Request{
 		Kind: kind, Path: path.Path, To: to.Path, Recursive: opts.Recursive,
 		Selection: copywork.Selection{Directory: path.directory}, Placement: opts.placement(to.directory),
 	}}, opts)
-	if err != nil {
-		return r, err
-	}
-	return c.awaitReceipt(ctx, r)
 }

@@ -120,13 +120,22 @@ func (c *Client) submit(
 		err = copywork.AsError(contextError(ctx)).Within("the hub had not answered")
 	}
 	// A change whose request has all its bytes runs even without its client. Retrying it is safe only with an ID.
-	whole := s.Request.Kind.Writes() && (!s.Request.Kind.Uploads() || s.Inline != nil)
+	whole := s.Request.Kind.Writes() && (!s.Request.Kind.Uploads() || s.Inline != nil || s.FromBundle != "")
 	unanswered := abandoned || errors.Is(err, copywork.HubUnreachable) && opts.ID == ""
 	if unanswered && whole && sent.Load() {
 		err = causedBy(err, copywork.Errorf(copywork.OutcomeUnknown, "the work was sent, but no answer came: %v", err).
 			WithRemedy("`sluice work ls` shows whether the hub took it. With --id, a repeat is always safe."))
 	}
 	return copywork.Receipt{}, nil, err
+}
+
+// submitAndWait runs a work whose bytes, if it has any, do not pass through the client.
+func (c *Client) submitAndWait(ctx context.Context, s wire.Submission, opts Options) (copywork.Receipt, error) {
+	r, _, err := c.submit(ctx, s, opts)
+	if err != nil {
+		return r, err
+	}
+	return c.awaitReceipt(ctx, r)
 }
 
 // awaitReceipt waits for the receipt that a call promises. That is the staged receipt for a detached change, and

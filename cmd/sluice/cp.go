@@ -19,8 +19,9 @@ func cpCommand() *cobra.Command {
 	var f workFlags
 	cmd := &cobra.Command{
 		Use:   "cp SRC... DST",
-		Short: "Copy files and directories into or out of a sandbox",
-		Long: `Copy files and directories into or out of a sandbox. One side is SANDBOX:PATH.
+		Short: "Copy files and directories into, out of or between sandboxes",
+		Long: `Copy files and directories into, out of or between sandboxes. At least one side is
+SANDBOX:PATH. A copy between two sandboxes goes through the hub, not through this machine.
 
 A file or directory goes inside DST if that is a directory, and otherwise takes its
 name. "dir/." means the contents of dir. Missing parents are made. "-" is a tar on
@@ -29,6 +30,7 @@ symlink in a sandbox is followed, except with -L in the path that you typed.`,
 		Example: `  sluice cp report.pdf job-7:/inputs/
   sluice cp ./src/. job-7:/work --exclude .git --replace
   sluice cp job-7:/work ./results --include '**/*.xml'
+  sluice cp builder:/work/dist job-7:/inputs/
   git archive HEAD | sluice cp - job-7:/work
   sluice cp --detach job-7:/outputs`,
 		Args: cobra.MatchAll(
@@ -37,7 +39,10 @@ symlink in a sandbox is followed, except with -L in the path that you typed.`,
 		),
 		ValidArgsFunction: completeRemoteOrLocal,
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
-			if _, out := parseRemote(args[0]); out {
+			if isBetweenSandboxes(args) {
+				return copyBetween(cmd, c, args, &f)
+			}
+			if isRemote(args[0]) {
 				return copyOut(cmd, c, args, &f)
 			}
 			sources := args[:len(args)-1]
@@ -63,11 +68,22 @@ symlink in a sandbox is followed, except with -L in the path that you typed.`,
 var errPatternsOnStdin = copywork.Errorf(copywork.InvalidRequest, "patterns do not apply to a stream").
 	WithRemedy("Drop --include, --exclude, --exclude-from and --gitignore, and leave the entries out when you make the tar.")
 
+var errTarAtTerminal = errors.New("- stands for a tar, and a terminal is no place for one; redirect it")
+
+func isBetweenSandboxes(args []string) bool { return len(args) > 1 && allRemote(nil, args) == nil }
+
 func checkCopy(args []string, f *workFlags) error {
 	sources := args[:len(args)-1]
 	dst := args[len(args)-1]
 	out := isRemote(args[0])
+	between := isBetweenSandboxes(args)
 	switch {
+	case between && f.Keep > 0:
+		return errors.New("--keep applies only to a copy out")
+	case between && (!f.Replace || len(sources) == 1):
+		return nil
+	case f.Replace && len(args) > 2:
+		return errors.New("--replace takes one source")
 	case out && f.Detach && len(args) > 1:
 		return errors.New("a detached copy out takes one source and no destination; fetch it with `sluice work get`")
 	case out && f.Detach:
@@ -75,16 +91,16 @@ func checkCopy(args []string, f *workFlags) error {
 	case len(args) == 1:
 		return errors.New("DST is missing; the form is `sluice cp SRC... DST`, with one side as SANDBOX:PATH")
 	case isRemote(dst) == out || slices.ContainsFunc(sources, func(arg string) bool { return isRemote(arg) != out }):
-		return errors.New("either all sources or the destination must be SANDBOX:PATH, and the other side local; " +
-			"start a local name that has a colon with ./")
+		return errors.New(
+			"the sources must all be local or all be SANDBOX:PATH, and at least one side must be SANDBOX:PATH; " +
+				"start a local name that has a colon with ./",
+		)
 	case slices.Contains(args, "-") && len(args) > 2:
 		return errors.New("a copy with - takes one source")
-	case f.Replace && len(args) > 2:
-		return errors.New("--replace takes one source")
 	case f.Keep > 0 && !out:
 		return errors.New("--keep applies only to a copy out")
 	case dst == "-" && isTerminal(os.Stdout), args[0] == "-" && isTerminal(os.Stdin):
-		return errors.New("- stands for a tar, and a terminal is no place for one; redirect it")
+		return errTarAtTerminal
 	case dst == "-":
 		return f.checkNoLocalCopy()
 	}
@@ -153,9 +169,7 @@ func copyOut(cmd *cobra.Command, c *client.Client, args []string, f *workFlags) 
 	}
 	for i, source := range sources {
 		err := f.transfer(cmd, func(opts client.Options) (copywork.Receipt, error) {
-			if i > 0 && opts.ID != "" {
-				opts.ID += fmt.Sprintf("#%d", i)
-			}
+			opts.ID = idOfSource(opts.ID, i)
 			if dst == "-" {
 				return c.ReadArchive(cmd.Context(), mustRemote(source), &cancelableWriter{ctx: cmd.Context(), out: os.Stdout}, opts)
 			}
@@ -163,6 +177,39 @@ func copyOut(cmd *cobra.Command, c *client.Client, args []string, f *workFlags) 
 		})
 		if err != nil {
 			undo()
+			return err
+		}
+	}
+	return nil
+}
+
+// idOfSource returns the idempotency key for the copy of one of several sources.
+func idOfSource(id string, index int) string {
+	if index == 0 || id == "" {
+		return id
+	}
+	return fmt.Sprintf("%s#%d", id, index)
+}
+
+func copyBetween(cmd *cobra.Command, c *client.Client, args []string, f *workFlags) error {
+	sources := args[:len(args)-1]
+	dst := mustRemote(args[len(args)-1])
+	if err := checkSeveral(sources); err != nil {
+		return err
+	}
+	if len(sources) > 1 {
+		// The destination must exist first, or the first directory that is copied would take its name.
+		opts := client.Options{Owner: f.Owner, FollowLinks: f.FollowLinks, NoFsync: f.NoFsync}
+		if _, err := c.Mkdir(cmd.Context(), dst, opts); err != nil {
+			return err
+		}
+	}
+	for i, source := range sources {
+		err := f.transfer(cmd, func(opts client.Options) (copywork.Receipt, error) {
+			opts.ID = idOfSource(opts.ID, i)
+			return c.CopyBetween(cmd.Context(), mustRemote(source), dst, opts)
+		})
+		if err != nil {
 			return err
 		}
 	}

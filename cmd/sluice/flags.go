@@ -83,10 +83,17 @@ func (f *workFlags) addOwner(cmd *cobra.Command) {
 
 func (f *workFlags) addReceiver(cmd *cobra.Command) {
 	f.addOwner(cmd)
-	flags := cmd.Flags()
-	flags.BoolVar(&f.Strict, "strict", false, "fail instead of skipping anything")
-	flags.BoolVar(&f.NoFsync, "no-fsync", false, "waive durability against power loss")
-	flags.BoolVarP(&f.quiet, "quiet", "q", false, "print no progress and no summary")
+	f.addStrict(cmd)
+	f.addQuiet(cmd)
+	cmd.Flags().BoolVar(&f.NoFsync, "no-fsync", false, "waive durability against power loss")
+}
+
+func (f *workFlags) addStrict(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&f.Strict, "strict", false, "fail instead of skipping anything")
+}
+
+func (f *workFlags) addQuiet(cmd *cobra.Command) {
+	cmd.Flags().BoolVarP(&f.quiet, "quiet", "q", false, "print no progress and no summary")
 }
 
 func (f *workFlags) addLinks(cmd *cobra.Command) {
@@ -104,6 +111,16 @@ func (f *workFlags) addCopy(cmd *cobra.Command) {
 }
 
 func (f *workFlags) addSender(cmd *cobra.Command) {
+	f.addSelection(cmd)
+	f.addDetach(cmd)
+}
+
+func (f *workFlags) addDetach(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&f.Detach, "detach", false, "return once the bytes are safe on the hub, and print the work's id")
+}
+
+// addSelection adds the flags that say what is read from a source, and how it travels.
+func (f *workFlags) addSelection(cmd *cobra.Command) {
 	f.addID(cmd)
 	addFollowLinks(cmd, &f.FollowLinks)
 	flags := cmd.Flags()
@@ -112,7 +129,6 @@ func (f *workFlags) addSender(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.excludeFrom, "exclude-from", nil, "read patterns to exclude from this `FILE`")
 	addGitIgnore(cmd, &f.GitIgnore)
 	flags.BoolVar(&f.AllowEmpty, "allow-empty", false, "accept an --include that matches nothing")
-	flags.BoolVar(&f.Detach, "detach", false, "return once the bytes are safe on the hub, and print the work's id")
 	choiceFlag(
 		cmd,
 		&f.Compress,

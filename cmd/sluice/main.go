@@ -34,7 +34,7 @@ command did, and with 125 for a failure of their own. grep exits as GNU grep doe
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Copy:", []*cobra.Command{cpCommand(), syncCommand(), ticketCommand()}},
+		{"Copy:", []*cobra.Command{cpCommand(), syncCommand(), bundleCommand(), ticketCommand()}},
 		{"Job:", []*cobra.Command{stageCommand(), execCommand(), collectCommand(), mcpCommand()}},
 		{"Commands:", []*cobra.Command{psCommand(), logsCommand(), attachCommand(), killCommand()}},
 		{"Files:", []*cobra.Command{

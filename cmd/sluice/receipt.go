@@ -17,17 +17,8 @@ import (
 
 // transfer runs a copy with a progress bar, and prints how it went.
 func (f *workFlags) transfer(cmd *cobra.Command, run func(client.Options) (copywork.Receipt, error)) error {
-	if err := f.readPatterns(); err != nil {
-		return err
-	}
-	opts := f.Options
 	began := time.Now()
-	var bar progress
-	if !f.quiet && isTerminal(os.Stderr) {
-		opts.Progress = bar.update
-	}
-	r, err := run(opts)
-	bar.clear()
+	r, err := f.withProgress(run)
 	if err := conclude(cmd, r, err); err != nil || cli.JSON(cmd) {
 		return err
 	}
@@ -42,6 +33,20 @@ func (f *workFlags) transfer(cmd *cobra.Command, run func(client.Options) (copyw
 	return err
 }
 
+// withProgress calls run with the options that the flags give. At a terminal, it shows a progress bar meanwhile.
+func (f *workFlags) withProgress(run func(client.Options) (copywork.Receipt, error)) (copywork.Receipt, error) {
+	if err := f.readPatterns(); err != nil {
+		return copywork.Receipt{}, err
+	}
+	opts := f.Options
+	var bar progress
+	if !f.quiet && isTerminal(os.Stderr) {
+		opts.Progress = bar.update
+	}
+	defer bar.clear()
+	return run(opts)
+}
+
 func (f *workFlags) summary(r copywork.Receipt, took time.Duration) string {
 	copied := "Copied"
 	deleted := "deleted"
@@ -49,7 +54,7 @@ func (f *workFlags) summary(r copywork.Receipt, took time.Duration) string {
 	if f.DryRun {
 		copied, deleted = "Would copy", "delete"
 	}
-	if r.Kind.Uploads() {
+	if r.Kind.Writes() {
 		direction = "to"
 	}
 	text := fmt.Sprintf("%s %s %s %s", copied, amount(r), direction, subject(r))
@@ -68,10 +73,7 @@ func entries(n int64) string {
 
 // conclude warns of a work's skips and, with --json, prints its receipt. It returns err.
 func conclude(cmd *cobra.Command, r copywork.Receipt, err error) error {
-	warnOfSkips(r)
-	if r.Warning != "" {
-		fmt.Fprintln(os.Stderr, "sluice: warning: "+copywork.Printable(r.Warning))
-	}
+	warnOfReceipt(r)
 	if !cli.JSON(cmd) || r.ID == "" {
 		return err
 	}
@@ -79,6 +81,13 @@ func conclude(cmd *cobra.Command, r copywork.Receipt, err error) error {
 		r.Error = copywork.AsError(err) // The client has failed, although the work has not.
 	}
 	return errors.Join(cli.Shown(err), cli.PrintJSON(cmd.OutOrStdout(), r))
+}
+
+func warnOfReceipt(r copywork.Receipt) {
+	warnOfSkips(r)
+	if r.Warning != "" {
+		fmt.Fprintln(os.Stderr, "sluice: warning: "+copywork.Printable(r.Warning))
+	}
 }
 
 func warnOfSkips(r copywork.Receipt) {
@@ -90,7 +99,12 @@ func warnOfSkips(r copywork.Receipt) {
 	}
 }
 
-func subject(r copywork.Receipt) string { return copywork.Printable(r.Sandbox + ":" + r.Path) }
+func subject(r copywork.Receipt) string {
+	if r.Kind == copywork.KindBundle {
+		return copywork.Printable("the bundle " + r.ID)
+	}
+	return copywork.Printable(r.Sandbox + ":" + r.Path)
+}
 
 func amount(r copywork.Receipt) string {
 	return fmt.Sprintf("%s %s (%s)", humanize.Comma(r.Files), english.PluralWord(int(r.Files), "file", ""), size(r.Bytes))

@@ -48,7 +48,7 @@ func TestEveryCommandHasAnExampleAndCompletes(t *testing.T) {
 			leaves++
 			// Directive 0 is the shell's own completion of local files.
 			rig.Equal(t, "that "+name+" completes a local file first", strings.HasSuffix(offered, ":0\n"),
-				name == "sluice cp" || name == "sluice sync")
+				name == "sluice cp" || name == "sluice sync" || name == "sluice bundle create")
 		}
 		for _, sub := range below {
 			if sub[1] != "help" && sub[1] != "completion" {

@@ -96,7 +96,7 @@ func TestAFlagWithOneValueCannotBeGivenTwo(t *testing.T) {
 // transferFlags has every flag of the commands that transfer files. A new flag must be added here, and to the forms
 // below that cannot honour it.
 const transferFlags = "allow-empty checksum compress delete detach dir dry-run exclude exclude-from follow-links " +
-	"id include keep no-fsync owner quiet replace strict unsafe-links"
+	"gitignore id include keep no-fsync owner quiet replace strict unsafe-links update"
 
 func TestEachFormOfATransferRefusesTheFlagsThatItWouldIgnore(t *testing.T) {
 	t.Parallel()
@@ -107,6 +107,11 @@ func TestEachFormOfATransferRefusesTheFlagsThatItWouldIgnore(t *testing.T) {
 		{"cp", "box:/f f", "detach"},
 		{"cp", "box:/f -", "detach owner replace"},
 		{"cp", "--detach box:/f", "owner replace"},
+		{"cp", "box:/f other:/f", "keep"},
+		{"cp", "box:/f box:/g other:/d", "keep replace"},
+		{"bundle place", "b box:/d", ""},
+		{"bundle get", "b d", ""},
+		{"bundle get", "b -", "owner replace"},
 		{"sync", "d box:/d", ""},
 		{"sync", "--dry-run d box:/d", "detach"},
 		{"sync", "box:/d d", "detach id"},

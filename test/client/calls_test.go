@@ -83,6 +83,9 @@ var calls = map[string]call{
 	"CopyOut": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
 		return s.client.CopyOut(ctx, s.at("src/."), s.local+"/dst", o)
 	},
+	"CopyBetween": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
+		return s.client.CopyBetween(ctx, s.at("src/."), s.at("dst"), o)
+	},
 	"Collect": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
 		return s.client.Collect(ctx, s.at("src"), s.local+"/dst", o)
 	},

@@ -36,6 +36,7 @@ var verdicts = map[string]string{
 	"WriteFile":    "R   R   -   -   -   -   R   C   C   -   -   -   -   -   -   -   -   -   R   R   -   C   R",
 	"WriteArchive": "R   R   -   C   R   -   R   C   R   -   C   -   -   -   -   -   -   -   R   R   -   R   R",
 	"CopyOut":      "C   C   -   C   R   -   R   C   R   -   C   -   -   C   -   C   -   -   R   C   -   R   R",
+	"CopyBetween":  "C   C   -   C   R   -   R   C   R   -   C   -   -   -   -   -   -   -   R   C   -   R   R",
 	"Collect":      "C   C   -   C   R   -   R   C   R   -   C   -   -   -   -   C   -   -   R   C   -   R   R",
 	"ReadFile":     "C   C   -   -   -   -   R   -   -   -   -   -   -   -   -   R   -   -   R   R   -   R   -",
 	"ReadArchive":  "C   C   -   -   -   -   R   -   -   -   C   -   -   -   -   R   -   -   R   C   -   R   -",

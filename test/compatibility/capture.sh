@@ -19,7 +19,8 @@ await() { for _ in $(seq 300); do "$@" >/dev/null 2>&1 && return || sleep 0.1; d
 # About the longest that a setting can be: a sample lasts for eleven years.
 ages=100000h
 sluice-hub init --state-dir hub --host 127.0.0.1 --api-port 17443 --link-port 17444 >/dev/null
-printf '[limits]\nwork_timeout = "%s"\nreceipts = "%s"\nmax_ticket_ttl = "%s"\n' $ages $ages $ages >>hub/hub.toml
+printf '[limits]\nwork_timeout = "%s"\nreceipts = "%s"\nmax_ticket_ttl = "%s"\nbundle_ttl = "%s"\n' \
+	$ages $ages $ages $ages >>hub/hub.toml
 sluice-hub serve --state-dir hub 2>hub.log &
 daemons=$!
 await sluice provider ls
@@ -38,6 +39,10 @@ sluice cp -q --id sample --compress never small box:/small
 sluice cp -q large box:/large
 sluice cp --detach --keep $ages box:/small >"$out/small.work"
 sluice ticket get --ttl $ages --reusable box:/large >"$out/large.link"
+
+# A bundle in the spool, which is also in the agent's cache.
+sluice bundle create -q --compress never --name numbers large >"$out/bundle.id"
+sluice bundle place -q numbers box:/placed
 
 # The receipt of a live read. Asking for it makes the hub store it.
 api() { curl -fsS --cacert hub/ca/root.pem -H "Authorization: Bearer $key" "$@"; }

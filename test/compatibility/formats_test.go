@@ -104,6 +104,10 @@ func (s sample) knowsItsFleet(r *rig.Rig) {
 			t.Errorf("the receipt of the live read is %+v", got)
 		}
 	}
+	if s.has("bundle.id") {
+		rig.Contains(t, r.Sluice("bundle", "show", "numbers").OK().Stdout, s.read("bundle.id"))
+		rig.Equal(t, "the bundle is whole", r.Sluice("bundle", "get", "numbers", "-").OK().Stdout == largeContent(), true)
+	}
 	token, err := link.ParseJoinToken(s.read("token"))
 	testkit.Must(t, err)
 	token.Address = r.Link

@@ -64,6 +64,8 @@ var programs = []command{
 	cli("cp file BOX:PATH", asDestination),
 	cli("cp tree/. BOX:PATH", asDir),
 	cli("cp - BOX:PATH", asDir),
+	cli("cp BOX:PATH BOX:/copied", asFile),
+	cli("bundle place tree BOX:PATH", asDir),
 	cli("stage BOX file --dir PATH", asDir),
 	cli("collect BOX OUT --dir PATH", asSkip),
 	cli("ls -R BOX:PATH", asListed),
@@ -114,6 +116,7 @@ func start(t *testing.T) *fixture {
 	s.http.Timeout = testkit.Patience
 	testkit.WriteFile(t, s.Path("file"), "local")
 	testkit.WriteFile(t, s.Path("tree/dir/file"), "local")
+	s.Sluice("bundle", "create", "tree", "--name", "tree").OK()
 	return s
 }
 

@@ -57,6 +57,7 @@ func TestCluster(t *testing.T) {
 		"UnreachableReplicas":            w.unreachableReplicas,
 		"OnlyAReplicaMayRelay":           w.onlyAReplicaMayRelay,
 		"PoolsWorkAcrossReplicas":        w.poolsWorkAcrossReplicas,
+		"BundlesWorkAcrossReplicas":      w.bundlesWorkAcrossReplicas,
 		"SamplesOpenWhole":               w.samplesOpenWhole,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -28,6 +28,7 @@ func (w backends) migrationKeepsEverything(t *testing.T) {
 	testkit.WriteFile(t, filepath.Join(r.Box, "rotten"), content[:mib])
 	kept := r.Sluice("cp", "--detach", "--json", "--id", "once", "box:/result").OK().Receipt().ID
 	rotten := r.Sluice("cp", "--detach", "--json", "box:/rotten").OK().Receipt().ID
+	r.Sluice("bundle", "create", "box:/rotten", "--name", "bundled").OK()
 	ticket := single.ticket(client.TicketRequest{Direction: copywork.KindIn, Path: "/halves"})
 	single.want(
 		single.do("PUT "+ticket.Link, strings.NewReader(content[:5*mib]), "Sluice-Claim: mine", "Upload-Complete: ?0"),
@@ -49,7 +50,7 @@ func (w backends) migrationKeepsEverything(t *testing.T) {
 	<-halfway
 	first.Kill()
 	close(killed)
-	if moved := hubCommand(r, "migrate", r.HubDir).OK(); !strings.Contains(moved.Stdout, "3 blobs") ||
+	if moved := hubCommand(r, "migrate", r.HubDir).OK(); !strings.Contains(moved.Stdout, "4 blobs") ||
 		!strings.Contains(moved.Stderr, rotten) {
 		t.Errorf("it said %s%s", moved.Stdout, moved.Stderr)
 	}
@@ -66,6 +67,8 @@ func (w backends) migrationKeepsEverything(t *testing.T) {
 	if s.Sluice("work", "get", kept, "fetched").OK(); testkit.ReadFile(t, s.Path("fetched")) != content {
 		t.Error("the kept output has other bytes")
 	}
+	s.Sluice("bundle", "place", "bundled", "box:/placed").OK()
+	s.has("placed", content[:mib])
 	s.Sluice("work", "get", rotten, "spoiled").Fails(1, copywork.DigestMismatch)
 	if again := s.Sluice("cp", "--detach", "--json", "--id", "once", "box:/result").OK().Receipt().ID; again != kept {
 		t.Error("an idempotency key was forgotten")
@@ -91,6 +94,10 @@ func (w backends) aBackupRestoresAnywhere(t *testing.T) {
 	cfg.Key = hubCommand(s.Rig, "admin-key", s.Replicas[2].Dir).OK().Line()
 	before, err := s.Client(cfg).Mkdir(t.Context(), inBox("before"), client.Options{})
 	testkit.Must(t, err)
+	content := testkit.NoiseString(1, mib)
+	testkit.WriteFile(t, s.Path("file"), content)
+	_, err = s.Client(cfg).CreateBundle(t.Context(), s.Path("file"), client.BundleOptions{Name: "bundled"})
+	testkit.Must(t, err)
 	backup := s.Path("hub.tar")
 	hubCommand(s.Rig, "backup", s.Replicas[0].Dir, backup).OK()
 	for _, replica := range s.Replicas {
@@ -113,6 +120,10 @@ func (w backends) aBackupRestoresAnywhere(t *testing.T) {
 		_, workErr := c.Work(t.Context(), before.ID)
 		if _, err := c.Stat(t.Context(), inBox("before")); err != nil || workErr != nil {
 			t.Errorf("with the settings %q: %v, %v", settings, err, workErr)
+		}
+		var fetched strings.Builder
+		if _, err := c.FetchBundleTo(t.Context(), "bundled", &fetched); err != nil || fetched.String() != content {
+			t.Errorf("with the settings %q, the bundle has %d bytes: %v", settings, fetched.Len(), err)
 		}
 		s.Hub.Stop().OK()
 	}

@@ -122,6 +122,10 @@ func (w backends) samplesOpenWhole(t *testing.T) {
 			r.SluiceAs(noted("pool.key"), "stat", "--wait", "1ms", "box:/").
 				Fails(75, copywork.ProviderOffline, "host is offline")
 		}
+		if rig.Exists(filepath.Join(singleHubOf(sample.Name()), "bundle.id")) {
+			fetched := r.Sluice("bundle", "get", "numbers", "-").OK().Stdout
+			rig.Equal(t, "the bundle is whole", fetched == rig.Run(t, rig.Command("seq", nil, "15000")).OK().Stdout, true)
+		}
 		ticket, err := url.Parse(noted("large.link"))
 		testkit.Must(t, err)
 		resp, err := r.HTTP().Get(r.URL + ticket.RequestURI())
