@@ -18,7 +18,7 @@ func TestACopyBetweenSandboxes(t *testing.T) {
 	far := other.Sandbox("far")
 	other.Start()
 	near := s.Agent.Sandbox("near")
-	source := s.plantTree("tree")
+	source := s.plantTree()
 	s.Sluice("cp", "tree", "box@host:/").OK()
 
 	// between runs a copy through a proxy, and checks that the bytes have not passed through it.

@@ -49,7 +49,7 @@ func TestTheCacheEvictsTheLeastRecentlyUsed(t *testing.T) {
 
 func TestADamagedEntryIsFetchedAgain(t *testing.T) {
 	s := start(t, rig.Options{})
-	source := s.plantTree("tree")
+	source := s.plantTree()
 	id := s.create("tree")
 	s.Sluice("bundle", "place", id, "box:/first").OK()
 	data, index := s.entry(id)+"/data", s.entry(id)+"/index"
@@ -78,7 +78,7 @@ func TestADamagedEntryIsFetchedAgain(t *testing.T) {
 
 func TestAKillWhileTheCacheFillsLosesNothing(t *testing.T) {
 	s := start(t, rig.Options{Crashpoints: true})
-	source := s.plantTree("tree")
+	source := s.plantTree()
 	for _, step := range []string{"agent.cache.fetched", "agent.cache.filled", "tree.received", "agent.planned"} {
 		id := s.create("tree")
 		s.Arm(t, step)

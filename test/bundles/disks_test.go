@@ -48,7 +48,7 @@ func TestAGuestCannotChangeWhatItSharesWithTheCache(t *testing.T) {
 				disk := mountImage(t, filesystem)
 				testkit.Must(t, os.Mkdir(disk+"/sandboxes", 0o755))
 				s := startIn(t, rig.Options{AgentConfig: fmt.Sprintf("cache_dir = %q", disk+"/cache")}, disk+"/sandboxes")
-				source := s.plantTree("tree")
+				source := s.plantTree()
 				id, file := s.create("tree"), s.createFile(large)
 				s.Sluice("bundle", "place", id, "box:/vandal").OK()
 				s.placeFile(file, large)

@@ -49,9 +49,9 @@ func (s *fixture) configure(settings string) {
 	s.Agent.Configure(fmt.Sprintf("hub = %q\nmetrics_listen = %q\n%s", s.link.Addr, s.metrics, settings))
 }
 
-// plantTree makes a local tree with every kind of entry that a copy keeps, and returns its path.
-func (s *fixture) plantTree(name string) string {
-	root := s.Path(name)
+// plantTree makes the local directory "tree", with every kind of entry that a copy keeps, and returns its path.
+func (s *fixture) plantTree() string {
+	root := s.Path("tree")
 	treetest.Plant(
 		s.t,
 		root,

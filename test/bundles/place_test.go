@@ -17,7 +17,7 @@ import (
 
 func TestAHostFetchesABundleOnceForAllItsSandboxes(t *testing.T) {
 	s := start(t, rig.Options{})
-	source := s.plantTree("tree")
+	source := s.plantTree()
 	s.create("tree", "--name", "repo")
 	args := []string{"bundle", "place", "--json", "repo"}
 	var boxes []string

@@ -13,7 +13,7 @@ import (
 var movesToPath = regexp.MustCompile(`^(mv BOX:/other|POST move.*to=PATH)`)
 
 // mergesIntoPath matches the commands that merge a tree into their path.
-var mergesIntoPath = regexp.MustCompile(`^(cp tree/\. |cp - |PUT archive\?path)`)
+var mergesIntoPath = regexp.MustCompile(`^(cp tree/\. |cp - |bundle place |PUT archive\?path)`)
 
 // plainAnswer is what a command says of link-free paths. Through a link to such a path, it must say the same.
 type plainAnswer struct{ absent, directory copywork.Code }
