@@ -2,12 +2,14 @@ package change
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
 
 	"example.com/sluice/internal/tree"
 	"example.com/sluice/internal/tree/internal/buffer"
+	"example.com/sluice/internal/tree/internal/fsync"
 )
 
 const (
@@ -26,10 +28,12 @@ func (s *Staged) writeContent(
 	w tree.Writer,
 	r io.Reader,
 	checkSize func(int64) error,
-) (int64, error) {
+) (size int64, err error) {
 	buf := buffer.Get()
 	defer buffer.Put(buf)
-	var size, written int64 // written is where the last data ended
+	var syncing fsync.Background
+	defer func() { err = cmp.Or(err, syncing.Wait()) }()
+	var written int64 // where the last data ended
 	for {
 		n, readErr := buffer.Fill(r, buf[:])
 		if readErr != nil && !errors.Is(readErr, io.EOF) {
@@ -54,6 +58,9 @@ func (s *Staged) writeContent(
 		}
 		if size%writebackSize == 0 && !s.plan.NoSync {
 			w.StartSync()
+			if err := syncing.Start(w); err != nil {
+				return 0, err
+			}
 		}
 	}
 	if written < size {
