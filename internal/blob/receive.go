@@ -49,12 +49,17 @@ type Receiver struct {
 // If the sender starts over, consume fails and is called again.
 func (r Receiver) Receive(ctx context.Context, consume func(copywork.Shape, io.Reader) error) (string, error) {
 	for {
-		in := &reader{ctx: ctx, Receiver: r, digest: sha256.New()}
+		in := &reader{Receiver: r, digest: sha256.New()}
+		in.ctx, in.cancel = context.WithCancelCause(ctx)
 		err := r.Policy.Retry(ctx, in.connect)
 		if err == nil {
 			err = consume(in.stream.Shape, in)
 		}
 		in.disconnect()
+		in.cancel(nil)
+		if errors.Is(in.err, errInterrupted) {
+			in.err = nil
+		}
 		switch stale := errors.Is(in.err, ErrStale) || errors.Is(err, ErrStale); {
 		case stale && r.Once && in.offset > 0:
 			return "", copywork.Errorf(copywork.SourceChanged,
@@ -74,6 +79,7 @@ func (r Receiver) Receive(ctx context.Context, consume func(copywork.Shape, io.R
 type reader struct {
 	Receiver
 	ctx        context.Context
+	cancel     context.CancelCauseFunc
 	generation string
 	offset     int64
 	digest     hash.Hash
@@ -81,6 +87,12 @@ type reader struct {
 	watchdog   *connWatchdog
 	err        error
 }
+
+var errInterrupted = errors.New("the rest of the blob is not wanted")
+
+// Interrupt ends a Read that is under way in another goroutine, and fails every later Read. A consumer that reads
+// ahead needs that when it gives up, because it must not return while the blob is being read.
+func (r *reader) Interrupt() { r.cancel(errInterrupted) }
 
 func (r *reader) sum() string { return hex.EncodeToString(r.digest.Sum(nil)) }
 
@@ -114,6 +126,9 @@ func (r *reader) disconnect() {
 func (r *reader) Read(p []byte) (n int, err error) {
 	for n == 0 && r.err == nil && len(p) > 0 {
 		r.err = r.Policy.Retry(r.ctx, func() (err error) {
+			if errors.Is(context.Cause(r.ctx), errInterrupted) {
+				return errInterrupted
+			}
 			if r.stream == nil {
 				if err := r.connect(); err != nil {
 					return err

@@ -174,6 +174,15 @@ func (w *Writer) Write(p []byte) (int, error) {
 	return n, w.err
 }
 
+// AvailableBuffer returns an empty buffer with room for at least one byte, as [bufio.Writer.AvailableBuffer] does.
+// Bytes that are appended to it and passed to the next Write are not copied.
+func (w *Writer) AvailableBuffer() []byte {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	last := *w.room()
+	return last[len(last):]
+}
+
 // room returns the window's last chunk, after making sure that it has space. A full window reuses its oldest chunk.
 func (w *Writer) room() *[]byte {
 	switch n := len(w.window); {

@@ -26,7 +26,7 @@ func CopyContent(ctx context.Context, job Job, w io.Writer, file io.ReaderAt, si
 	buf := buffer.Get()
 	defer buffer.Put(buf)
 	for offset := int64(0); offset < size; {
-		part := buf[:min(buffer.Size, size-offset)]
+		part := bufferFor(w, buf[:min(buffer.Size, size-offset)])
 		if n, err := file.ReadAt(part, offset); n < len(part) {
 			if errors.Is(err, io.EOF) {
 				return ErrShrank
@@ -43,4 +43,18 @@ func CopyContent(ctx context.Context, job Job, w io.Writer, file io.ReaderAt, si
 		job.Advance(int64(len(part)))
 	}
 	return nil
+}
+
+// bufferFor returns a buffer for the next write to w that is no longer than own. It prefers the buffer that w would copy
+// the bytes into.
+func bufferFor(w io.Writer, own []byte) []byte {
+	buffered, ok := w.(interface{ AvailableBuffer() []byte })
+	if !ok {
+		return own
+	}
+	available := buffered.AvailableBuffer()
+	if cap(available) == 0 {
+		return own
+	}
+	return available[:min(cap(available), len(own))]
 }

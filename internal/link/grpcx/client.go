@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/experimental"
 )
 
 // The flow-control windows and the buffer size that both ends use.
@@ -29,6 +30,7 @@ func NewClient(
 		grpc.WithStaticConnWindowSize(connWindow),
 		grpc.WithReadBufferSize(0), // TLS has a read buffer already
 		grpc.WithWriteBufferSize(writeBufferSize),
+		experimental.WithBufferPool(framePool{}),
 		grpc.WithIdleTimeout(idleTimeout),
 	}
 	return grpc.NewClient(target, append(own, options...)...)

@@ -9,7 +9,7 @@
 // These were checked with google.golang.org/grpc v1.85.0. Each names the test that fails if an upgrade breaks it. A
 // test is in this package unless it is called end-to-end.
 //
-// About codecs and buffers (codec.go, fieldlimit.go):
+// About codecs and buffers (codec.go, fieldlimit.go, framepool.go):
 //
 //  1. A forced codec receives the very value that was given to SendMsg or RecvMsg, even if that value is not a protobuf
 //     message, and gRPC sends whatever buffers the codec returns. TestDataCrossesARealConnection.
@@ -46,6 +46,6 @@
 //     this is checked by the end-to-end tests TestMessagesThatNeverEndPinLittleMemory and
 //     TestWholeMessagesAreNotHeldAgainstAProvider. No test measures gRPC's own memory.
 //
-// The options ConnectionTimeout, WaitForHandlers and WithIdleTimeout are experimental too. They are used as documented,
-// so the compiler notices if one is removed.
+// The options BufferPool, ConnectionTimeout, WaitForHandlers and WithIdleTimeout are experimental too. They are used as
+// documented, so the compiler notices if one is removed.
 package grpcx

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/experimental"
 )
 
 // ServerConfig is the policy of a [Server]. Every field is required.
@@ -53,6 +54,7 @@ func NewServer(config ServerConfig, options ...grpc.ServerOption) *Server {
 		// TLS has a read buffer already, and beginCall relies on gRPC having none.
 		grpc.ReadBufferSize(0),
 		grpc.WriteBufferSize(writeBufferSize),
+		experimental.BufferPool(framePool{}),
 		grpc.WaitForHandlers(true),
 	}
 	return &Server{Server: grpc.NewServer(append(own, options...)...), handshakes: handshakes}

@@ -50,7 +50,8 @@ type Archive struct {
 	headerBytes int64
 }
 
-// OpenArchive starts to read a tar, which may be plain, gzip or zstd.
+// OpenArchive starts to read a tar, which may be plain, gzip or zstd. If blob can be interrupted, a compressed tar is
+// decoded ahead of its reader, until Close.
 func OpenArchive(blob io.Reader) (*Archive, error) {
 	content, err := detectFormat(blob)
 	if err != nil {
@@ -80,7 +81,11 @@ func detectFormat(blob io.Reader) (io.ReadCloser, error) {
 		if f.open == nil {
 			return nil, BadArchive("the archive is in %s format, which Sluice does not unpack", f.name)
 		}
-		return decode(r, f.name, f.open)
+		content, err := decode(r, f.name, f.open)
+		if source, ok := blob.(interruptible); ok && err == nil {
+			content = newReadAhead(content, source)
+		}
+		return content, err
 	}
 	return io.NopCloser(r), nil
 }
