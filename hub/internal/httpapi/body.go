@@ -98,11 +98,13 @@ func (c *call) readAll(limit int64) ([]byte, error) {
 	defer cancel()
 	r, stop := c.body.reader(ctx)
 	defer stop()
-	data, err := io.ReadAll(io.LimitReader(r, limit+1))
-	if err == nil && int64(len(data)) > limit {
+	// With room to spare, the buffer need not grow to find the end of the body.
+	data := bytes.NewBuffer(make([]byte, 0, max(c.r.ContentLength, 0)+bytes.MinRead))
+	size, err := data.ReadFrom(io.LimitReader(r, limit+1))
+	if err == nil && size > limit {
 		err = tooLarge
 	}
-	return data, err
+	return data.Bytes(), err
 }
 
 var errBodyMemory = copywork.Errorf(copywork.Busy,

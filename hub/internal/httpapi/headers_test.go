@@ -106,6 +106,13 @@ func TestAJSONFieldMayNotBeGivenTwice(t *testing.T) {
 		`{"a":1,"a":2}`:         false,
 		`{"a":1,"A":2}`:         false,
 		`{"b":[{"a":1,"a":2}]}`: false,
+		`{"a":{"b":1},"a":2}`:   false,
+		`{"a":1,"\u0061" :2}`:   false,
+		`{"a":"\\","a":"}"}`:    false,
+		`{"a":"\",\"a\":{"}`:    true,
+		`{"a":"a","b":["a"]}`:   true,
+		`{"a":1,"a":`:           true,
+		`}:"`:                   true,
 	} {
 		if err := checkFieldsAreUnique([]byte(body)); (err == nil) != valid {
 			t.Errorf("%s gives %v", body, err)

@@ -2,7 +2,6 @@ package httpapi
 
 import (
 	"bytes"
-	"encoding/json"
 	"net/http"
 	"slices"
 	"strings"
@@ -173,41 +172,4 @@ func (c *call) checkSmallBody(limit int64) error {
 func (c *call) replaceBody(data []byte) {
 	noDeadline := func(time.Time) error { return nil }
 	c.body = &body{r: bytes.NewReader(data), length: int64(len(data)), deadline: deadline{set: noDeadline}}
-}
-
-// checkFieldsAreUnique refuses an object that has a field twice. encoding/json, which matches
-// names in any case, would keep only the last. Malformed JSON is left for decode to explain.
-func checkFieldsAreUnique(data []byte) error {
-	if !json.Valid(data) { // This also bounds the depth.
-		return nil
-	}
-	dec := json.NewDecoder(bytes.NewReader(data))
-	dec.UseNumber() // A number that is too large for a float64 is no error here.
-	return checkNextValue(dec)
-}
-
-func checkNextValue(dec *json.Decoder) error {
-	opening, err := dec.Token()
-	if _, nested := opening.(json.Delim); err != nil || !nested {
-		return err
-	}
-	seen := map[string]bool{}
-	for dec.More() {
-		if opening == json.Delim('{') {
-			token, err := dec.Token()
-			if err != nil {
-				return err
-			}
-			name, _ := token.(string)
-			if seen[strings.ToLower(name)] {
-				return invalid("the JSON field %.40q is given more than once", name)
-			}
-			seen[strings.ToLower(name)] = true
-		}
-		if err := checkNextValue(dec); err != nil {
-			return err
-		}
-	}
-	_, err = dec.Token()
-	return err
 }

@@ -115,7 +115,9 @@ func (s *Store) Provider(ctx context.Context, name string) (Provider, error) {
 
 // ProviderByKey returns the provider that has this public key.
 func (s *Store) ProviderByKey(ctx context.Context, publicKey string) (Provider, error) {
-	return one[Provider](ctx, s, selectProviderByKey, publicKey)
+	return cached(s, cacheKey{query: "provider by key", subject: publicKey}, nil, func() (Provider, error) {
+		return one[Provider](ctx, s, selectProviderByKey, publicKey)
+	})
 }
 
 // Providers returns up to limit providers whose names sort after the given one.

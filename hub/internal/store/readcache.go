@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// readCache remembers the answers of the few queries that every live read makes, until the next transaction. Those
-// queries would otherwise be a quarter of what the hub spends on a stat.
+// readCache remembers the answers of the few queries that every request makes, until the next transaction that may
+// change them. Those queries would otherwise be a quarter of what the hub spends on a stat.
 //
 // Only a single hub uses it, since every change to its database passes through its own process. The one exception is
 // `sluice-hub admin-key`, which only adds a key, and the absence of a record is never remembered.
@@ -73,16 +73,20 @@ func (c *readCache) put(key cacheKey, answer any, version uint64) {
 // cached returns what query returns, or has returned since the last transaction. The caller must not modify it.
 // Only an answer that isSmall accepts is remembered. isSmall may be nil.
 func cached[T any](s *Store, key cacheKey, isSmall func(T) bool, query func() (T, error)) (T, error) {
-	if _, single := s.engine.(*sqliteEngine); !single {
+	return cachedIn(s, &s.readCache, key, isSmall, query)
+}
+
+func cachedIn[T any](s *Store, c *readCache, key cacheKey, isSmall func(T) bool, query func() (T, error)) (T, error) {
+	if !s.isSingle() {
 		return query()
 	}
-	known, version := s.readCache.get(key)
+	known, version := c.get(key)
 	if known != nil {
 		return known.(T), nil
 	}
 	answer, err := query()
 	if err == nil && (isSmall == nil || isSmall(answer)) {
-		s.readCache.put(key, answer, version)
+		c.put(key, answer, version)
 	}
 	return answer, err
 }

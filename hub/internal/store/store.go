@@ -60,11 +60,13 @@ func (unavailableError) Is(target error) bool { return target == error(ErrUnavai
 // Store is the hub's database.
 type Store struct {
 	engine
-	workCache workCache
-	readCache readCache
-	peers     *Peers
-	limits    *Limits // nil if there are none
-	usage     usage
+	workCache  workCache
+	latestWork latestWork
+	// readCache has the answers about keys and providers, and offerCache those about work, which changes far more often.
+	readCache, offerCache readCache
+	peers                 *Peers
+	limits                *Limits // nil if there are none
+	usage                 usage
 	// makeDueFailed says that a call of MakeDue has failed, and that RetryMakeDue has not yet repeated it.
 	makeDueFailed atomic.Bool
 	// lastFailure is when a transaction last failed with ErrUnavailable.
@@ -155,6 +157,14 @@ func (s *Store) AvailableSince() time.Time {
 // was made.
 func (s *Store) transact(ctx context.Context, do func(context.Context, transaction) error) error {
 	defer s.readCache.suspend()()
+	defer s.latestWork.clear()
+	return s.transactOnWork(ctx, do)
+}
+
+// transactOnWork is transact for a transaction that changes no key and no provider, and that passes the only work
+// which it changes to [Store.remember].
+func (s *Store) transactOnWork(ctx context.Context, do func(context.Context, transaction) error) error {
+	defer s.offerCache.suspend()()
 	err := s.atomically(context.WithoutCancel(ctx), do)
 	switch {
 	case errors.Is(err, ErrUnchanged):
@@ -163,6 +173,12 @@ func (s *Store) transact(ctx context.Context, do func(context.Context, transacti
 		s.lastFailure.Store(new(s.Now()))
 	}
 	return err
+}
+
+// isSingle reports whether every change to the database passes through this process, which is what the caches need.
+func (s *Store) isSingle() bool {
+	_, single := s.engine.(*sqliteEngine)
+	return single
 }
 
 // change runs one statement in a transaction of its own.

@@ -27,7 +27,8 @@ func (s *Store) AddWork(
 	checkLoad func(Load) error,
 ) (work.Work, error) {
 	var charged charge
-	err := s.transact(ctx, func(ctx context.Context, tx transaction) error {
+	committed := func() {}
+	err := s.transactOnWork(ctx, func(ctx context.Context, tx transaction) error {
 		earlier, err := idempotency.register(ctx, tx, w.ID)
 		if err == nil && earlier != "" {
 			w, err = s.work(ctx, tx, earlier)
@@ -60,12 +61,15 @@ func (s *Store) AddWork(
 			return err
 		}
 		charged = chargeOf(w)
+		committed = s.remember(w)
 		return insertWork(ctx, tx, w, record)
 	})
 	if err != nil {
 		s.usage.add(w.Key, charged.negated())
+		return w, err
 	}
-	return w, err
+	committed()
+	return w, nil
 }
 
 // LoadOf returns the load that w would join.
@@ -81,7 +85,8 @@ func loadOf(ctx context.Context, q querier, w work.Work) (load Load, err error) 
 // ChangeWork applies one transition to the stored work, atomically.
 func (s *Store) ChangeWork(ctx context.Context, id string, edit func(*work.Work) error) (w work.Work, err error) {
 	var growth charge
-	err = s.transact(ctx, func(ctx context.Context, tx transaction) (err error) {
+	committed := func() {}
+	err = s.transactOnWork(ctx, func(ctx context.Context, tx transaction) (err error) {
 		if w, err = s.work(ctx, tx, id); err != nil {
 			return err
 		}
@@ -94,12 +99,22 @@ func (s *Store) ChangeWork(ctx context.Context, id string, edit func(*work.Work)
 		}
 		err = s.updateWork(ctx, tx, &w)
 		growth = chargeOf(w).plus(chargeOf(before).negated())
+		committed = s.remember(w)
 		return err
 	})
 	if err == nil {
 		s.usage.add(w.Key, growth)
+		committed()
 	}
 	return w, err
+}
+
+// remember notes the record that a transaction is storing. The caller calls the result if the transaction commits.
+func (s *Store) remember(w work.Work) (committed func()) {
+	if !s.isSingle() {
+		return func() {}
+	}
+	return s.latestWork.write(w)
 }
 
 // lockOrder keeps other transactions from adding to a provider's order until this one commits. The provider's works
@@ -161,13 +176,17 @@ func (s *Store) work(ctx context.Context, q querier, id string) (work.Work, erro
 
 // Work returns the work with this id.
 func (s *Store) Work(ctx context.Context, id string) (work.Work, error) {
+	if w, found := s.latestWork.get(id); found {
+		return w, nil
+	}
 	return s.work(ctx, s, id)
 }
 
 // WorkToOffer returns a provider's open work after a place in the order.
 func (s *Store) WorkToOffer(ctx context.Context, provider string, afterSeq int64, limit int) ([]work.Work, error) {
 	isEmpty := func(page []work.Work) bool { return len(page) == 0 }
-	return cached(s, cacheKey{"work to offer", provider, afterSeq}, isEmpty, func() ([]work.Work, error) {
+	key := cacheKey{"work to offer", provider, afterSeq}
+	return cachedIn(s, &s.offerCache, key, isEmpty, func() ([]work.Work, error) {
 		return s.works(ctx, s, `SELECT record FROM work WHERE open = 1 AND provider = ? AND seq > ? ORDER BY seq`+limitClause,
 			provider, afterSeq, limit)
 	})

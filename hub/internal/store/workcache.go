@@ -36,7 +36,7 @@ func (m *workCache) encode(w work.Work) (string, error) {
 		return "", err
 	}
 	record := string(data)
-	w.Receipt.Skipped = slices.Clip(w.Receipt.Skipped) // so that appending copies it
+	w = asDecoded(w)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.young == nil {
@@ -66,10 +66,16 @@ func (m *workCache) decode(record []byte, w *work.Work) error {
 	} else {
 		*w = *known
 	}
-	// JSON writes no skips as an empty list. A work must read the same whether or not it is still remembered.
-	if len(w.Receipt.Skipped) == 0 {
-		w.Receipt.Skipped = nil
-	}
+	*w = asDecoded(*w)
 	w.RecordSize = int64(len(record))
 	return nil
+}
+
+// asDecoded makes a work read the same whether or not it is still remembered, and makes it safe to share.
+func asDecoded(w work.Work) work.Work {
+	w.Receipt.Skipped = slices.Clip(w.Receipt.Skipped) // so that appending copies it
+	if len(w.Receipt.Skipped) == 0 {
+		w.Receipt.Skipped = nil // JSON writes no skips as an empty list
+	}
+	return w
 }
