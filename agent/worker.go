@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -31,6 +32,8 @@ const (
 	// readMargin is how long the receipt of a read is kept. Repeating a read does no harm, so the receipt only has to
 	// answer an offer that crossed the report.
 	readMargin = time.Minute
+	// journalReceiptAfter is how long the hub may take to confirm a receipt that the queue does not have.
+	journalReceiptAfter = 200 * time.Millisecond
 )
 
 // work runs a job that the scheduler has started, and reports it.
@@ -48,9 +51,35 @@ func (a *agent) endRun(run *sched.Run, began time.Time, result runner.Result, ag
 		a.scheduler.Postpone(run.Job, *again)
 		return
 	}
-	a.scheduler.Finish(run.Job)
 	a.logEnd(run.Work, result.Receipt, zap.Duration("took", time.Since(began)))
+	if result.Unjournaled {
+		a.concludeUnjournaled(run, result)
+		return
+	}
+	a.scheduler.Finish(run.Job)
 	a.conclude(a.ctx, run.Work, result)
+}
+
+// concludeUnjournaled is conclude for a result that is not in the queue. The hub stores a receipt before it answers, so
+// the queue gets the receipt only if that answer is late. Until one of them has it, the job keeps its paths.
+func (a *agent) concludeUnjournaled(run *sched.Run, result runner.Result) {
+	a.scheduler.FreeSlot(run.Job)
+	var once sync.Once
+	finish := func(delivered bool) {
+		once.Do(func() {
+			if !delivered {
+				journal{a, run.Work, false}.Record(result)
+			}
+			a.scheduler.Finish(run.Job)
+		})
+	}
+	late := time.AfterFunc(journalReceiptAfter, func() { finish(false) })
+	delivered := a.deliverResult(a.ctx, run.Work, result)
+	late.Stop()
+	finish(delivered)
+	if delivered {
+		a.retireDelivered(a.ctx, run.Work, result)
+	}
 }
 
 func (a *agent) logAgain(work copywork.Work, again *runner.Again) {
@@ -87,7 +116,7 @@ func (a *agent) run(ctx context.Context, run *sched.Run) (runner.Result, *runner
 		Work: work, Run: record.Runs, Input: a.hub.source(work.ID), Journal: journal{a, work, run.Staged},
 		Agent: a.ctx, Turn: run, Backoff: run.RetryPolicy, StageInFence: run.StageInFence, Resolution: run.Resolution,
 		// A caller who is waiting would rather hear what is wrong. Staged work has no caller, and must be carried out.
-		Unattended: run.Staged,
+		Unattended: run.Staged, FastPath: run.FastPath,
 	}
 	task.Output = func(ctx context.Context, hold blob.Hold, shape copywork.Shape) (blob.Conn, int64, error) {
 		run.AcknowledgeNow() // its caller can start to read
@@ -125,12 +154,21 @@ func crashedTooOften(r queue.Record) bool { return r.Crashes() > maxCrashes }
 
 // conclude delivers a result, then retires its work.
 func (a *agent) conclude(ctx context.Context, work copywork.Work, result runner.Result) {
-	crash.At("agent.finished")
-	report := reportOf(work, result)
-	if !a.deliver(ctx, report) {
-		return
+	if a.deliverResult(ctx, work, result) {
+		a.retireDelivered(ctx, work, result)
 	}
+}
+
+// deliverResult returns false if the agent stopped before the hub had the result.
+func (a *agent) deliverResult(ctx context.Context, work copywork.Work, result runner.Result) bool {
+	crash.At("agent.finished")
+	return a.deliver(ctx, reportOf(work, result))
+}
+
+// retireDelivered tidies up after a work whose result the hub has, and retires it.
+func (a *agent) retireDelivered(ctx context.Context, work copywork.Work, result runner.Result) {
 	crash.At("agent.reported")
+	report := reportOf(work, result)
 	if result.Untidy && !a.tidy(ctx, work) {
 		return
 	}

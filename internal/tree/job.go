@@ -10,6 +10,9 @@ type Job struct {
 	Receipt *copywork.Receipt
 	// Progress, if set, is told of each run of file bytes.
 	Progress func(n int64)
+	// Unpromised says that the work will not be acknowledged before it has ended. If a power cut loses what it has
+	// staged, no promise is broken.
+	Unpromised bool
 }
 
 // Advance reports n more bytes of file content to Progress.

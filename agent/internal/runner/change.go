@@ -180,7 +180,13 @@ func (r *run) publish(c Commitment, restarted bool) error {
 		err = cmp.Or(r.gone(), asOutcomeUnknown(err, restarted || tries > 1))
 	}
 	crash.At("agent.published")
-	r.record(err)
+	if r.FastPath && !failed && c.Plan.IsOneRename() {
+		r.result.Receipt.End(nil)
+		r.result.Unjournaled = true
+		r.recorded = true
+	} else {
+		r.record(err)
+	}
 	crash.At("agent.recorded")
 	r.finish(c.Plan)
 	if failed || tries > 1 {
@@ -199,8 +205,8 @@ func asOutcomeUnknown(err error, resumed bool) error {
 		WithRemedy("The work will not run again. Look at the path to see whether it took effect.")
 }
 
-// finish removes what the plan has left behind. It runs only after the receipt is journaled, because until then the
-// staging name is the evidence of how far the work had come.
+// finish removes what the plan has left behind. It runs only after the receipt is journaled, because until then a
+// staging name that is still there is the evidence of how far the work had come.
 func (r *run) finish(plan change.Plan) {
 	done := r.result.Receipt.State == copywork.StateDone
 	err := r.retryCommitted(func() error { return change.Finish(r.volume, plan, done) })

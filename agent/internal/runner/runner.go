@@ -64,6 +64,8 @@ type Task struct {
 	// Backoff is shared by all the runs of the work. Unattended says that no caller is waiting for the work.
 	Backoff    *Backoff
 	Unattended bool
+	// FastPath says that the work's caller is waiting for its end, and has been promised nothing before that.
+	FastPath bool
 	// StageInFence is set once an earlier run has asked for it.
 	StageInFence bool
 	// Resolution is set once an earlier run has followed the request's links.
@@ -123,6 +125,10 @@ type Result struct {
 	Output  *blob.Sealed
 	// Untidy says that the work may have left staging names, which [Runner.Tidy] removes.
 	Untidy bool
+	// Unjournaled says that only the work's plan is in the journal. The sandbox shows that the plan was carried out,
+	// but only until its target changes again. So no later work may change the target before the hub has the receipt,
+	// or Journal.Record has been called.
+	Unjournaled bool
 }
 
 // run is a task in its sandbox. Once the task has a resolution, the request in its Work has the resolved paths.
@@ -136,7 +142,7 @@ type run struct {
 	sandbox   *source.Sandbox
 	volume    tree.Volume
 	result    Result
-	// committed says that a plan is journaled, and recorded that the result is.
+	// committed says that a plan is journaled, and recorded that the result is, or need not be.
 	committed, recorded bool
 	// untidy says that the sandbox may hold staging names of this work.
 	untidy bool
@@ -313,7 +319,7 @@ func (r *run) usesSandboxOwner() bool {
 // job resets the result, and returns the handle through which package tree fills in the receipt.
 func (r *run) job() tree.Job {
 	r.resetResult()
-	return tree.Job{ID: r.Work.ID, Receipt: &r.result.Receipt}
+	return tree.Job{ID: r.Work.ID, Receipt: &r.result.Receipt, Unpromised: r.FastPath}
 }
 
 func (r *run) record(err error) {

@@ -67,14 +67,15 @@ type Job struct {
 type phase int
 
 const (
-	waiting    phase = iota // for its input, for earlier work, or for a slot
-	binding                 // being bound to an incarnation and committed to the queue
-	recovering              // being finished by the agent, because it had committed before the last stop
-	backingOff              // waiting out the delay before its next run
-	running                 // in a run, with a slot
-	yielded                 // in a run that has given up its slot to wait for something
-	resuming                // in a run that has finished waiting, and needs a slot again
-	reporting               // ended, but the hub does not have the report yet
+	waiting     phase = iota // for its input, for earlier work, or for a slot
+	binding                  // being bound to an incarnation and committed to the queue
+	recovering               // being finished by the agent, because it had committed before the last stop
+	backingOff               // waiting out the delay before its next run
+	running                  // in a run, with a slot
+	yielded                  // in a run that has given up its slot to wait for something
+	resuming                 // in a run that has finished waiting, and needs a slot again
+	unjournaled              // ended, and has no slot, but keeps its paths until its receipt is safe
+	reporting                // ended, but the hub does not have the report yet
 )
 
 // IsFastPath reports whether an offered work is likely to start and end at once: all of its input is there, its

@@ -142,7 +142,7 @@ func (s *Scheduler) Lookup(id string) (state State, open int) {
 	switch j := s.jobs[id]; {
 	case j == nil:
 		state = Unknown
-	case j.phase == reporting:
+	case j.phase == unjournaled, j.phase == reporting:
 		state = Ended
 	default:
 		state = Active
@@ -225,6 +225,12 @@ func (s *Scheduler) Postpone(j *Job, rerun runner.Again) {
 			s.change(func() { j.phase = waiting })
 		})
 	})
+}
+
+// FreeSlot frees the slot of a job whose work has ended. Later work on the same paths still waits for
+// [Scheduler.Finish].
+func (s *Scheduler) FreeSlot(j *Job) {
+	s.change(func() { j.phase = unjournaled })
 }
 
 // Finish says that a job's work has ended. It frees the job's slot and its place in the order.

@@ -81,6 +81,10 @@ func (p Plan) renameEnds() (from, to location) {
 
 func (p Plan) merges() bool { return p.Action == actMerge || p.Action == actSync }
 
+// IsOneRename reports whether the plan does nothing but rename what is staged. Once that is done, a resumed Publish
+// changes nothing, and finds from the target's inode that it succeeded.
+func (p Plan) IsOneRename() bool { return p.Action == actPut && p.Top == nil }
+
 // sync makes a change to dir durable. Its error is never transient: the kernel drops what it could not write, so a
 // second fsync would succeed without having written it.
 func (p Plan) sync(dir tree.Dir) error {

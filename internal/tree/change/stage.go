@@ -281,7 +281,12 @@ func (s *Staged) syncTemp(part fsync.File) error {
 	return part.Sync()
 }
 
-// recordTempID makes the staging name durable and remembers its inode, by which
+// needsDurableName reports whether the staging name must be on disk before the copy is published. Only a plan that is
+// finished after a power cut needs that. A client never finishes one, and work that nobody was promised may instead end
+// as outcome_unknown.
+func (s *Staged) needsDurableName() bool { return s.isTree() || !s.v.Local && !s.job.Unpromised }
+
+// recordTempID makes the staging name durable, if need be, and remembers its inode, by which
 // Publish knows after a crash whether the rename happened.
 func (s *Staged) recordTempID() error {
 	info, err := s.anchor.Lstat(s.tempName())
@@ -289,7 +294,7 @@ func (s *Staged) recordTempID() error {
 		err == nil && (info.Mode.IsDir() != s.isTree() || info.Mode&^fs.ModeDir&fs.ModeType != 0) {
 		return tree.ErrDisturbed
 	}
-	if err == nil {
+	if err == nil && s.needsDurableName() {
 		err = s.syncTemp(s.anchor)
 	}
 	if err != nil {
