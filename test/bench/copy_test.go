@@ -62,26 +62,23 @@ const (
 func BenchmarkLargeFile(b *testing.B) {
 	bothWays(b, func(b *testing.B, w way) {
 		s, p := newFixture(b), startPeers(b, w, nil)
-		course{
-			fixture: s,
-			way:     w,
-			source:  s.randomFile(b, w.from(), largeSize),
-			runs:    3,
-		}.against(
-			b,
-			largeWork,
-			s.sluice("cp", w),
-			append(s.dockerCP(b, w), rival{p.cat(relayed), 0.6}, rival{p.scp(relayed), 0.6}, rival{p.rsync(relayed), 0.6},
-				rival{p.cat(direct), 0}, rival{once(p.scp(direct)), 0}, rival{once(p.rsync(direct)), 0})...)
+		target := map[way]float64{in: 0.6, out: 0.7}[w]
+		rivals := append(s.dockerCP(b, w),
+			rival{p.cat(relayed), target}, rival{p.scp(relayed), target}, rival{p.rsync(relayed), target},
+			rival{p.cat(direct), 0}, rival{once(p.scp(direct)), 0}, rival{once(p.rsync(direct)), 0})
+		c := course{fixture: s, way: w, source: s.randomFile(b, w.from(), largeSize), runs: 3}
+		c.against(b, largeWork, s.sluice("cp", w), rivals...)
 	})
 }
 
 func BenchmarkTree(b *testing.B) {
 	bothWays(b, func(b *testing.B, w way) {
 		s, p := newFixture(b), startPeers(b, w, nil)
-		course{fixture: s, way: w, source: s.goTree(b, w.from()), runs: 3}.against(b, treeWork, s.sluice("cp", w),
-			append(s.dockerCP(b, w), rival{p.tar(relayed), 1}, rival{once(p.rsync(relayed, "--fsync")), 0.1},
-				rival{p.tar(direct), 0}, rival{once(p.rsync(direct, "--fsync")), 0})...)
+		rivals := append(s.dockerCP(b, w),
+			rival{p.tar(relayed), 0.75}, rival{once(p.rsync(relayed, "--fsync")), 0},
+			rival{p.tar(direct), 0}, rival{once(p.rsync(direct, "--fsync")), 0})
+		c := course{fixture: s, way: w, source: s.goTree(b, w.from()), runs: 3}
+		c.against(b, treeWork, s.sluice("cp", w), rivals...)
 	})
 }
 

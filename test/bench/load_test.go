@@ -13,15 +13,39 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"example.com/sluice/client"
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/test/internal/rig"
 )
 
-// smallCopies writes 4 KiB files of its own into dir until ctx ends. It returns how long each
-// took, and a check of them all.
+// smallWork repeats a small call in dir until ctx ends. It returns how long each took, and a check of them all.
+type smallWork func(
+	s *fixture, ctx context.Context, b *testing.B, c *client.Client, dir string,
+) (times []time.Duration, check func())
+
+// smallReads is a smallWork that reads a file of 4 KiB. It begins a read every 10 ms at most. Otherwise the quick
+// reads would be so many that the percentile hid the slow ones.
+func (s *fixture) smallReads(
+	ctx context.Context,
+	b *testing.B,
+	c *client.Client,
+	dir string,
+) (times []time.Duration, check func()) {
+	path, content := filepath.Join(dir, "small"), testkit.NoiseString(1, smallSize)
+	err := os.WriteFile(path, []byte(content), 0o644)
+	for ticks := time.Tick(10 * time.Millisecond); err == nil && ctx.Err() == nil; <-ticks {
+		var got strings.Builder
+		began := time.Now()
+		_, err = c.Read(b.Context(), s.remote(path), &got, client.ReadOptions{})
+		times = append(times, time.Since(began))
+		if err == nil && got.String() != content {
+			err = fmt.Errorf("read %d of %s is wrong", len(times), path)
+		}
+	}
+	return times, func() { testkit.Must(b, err) }
+}
+
+// smallCopies is a smallWork that writes 4 KiB files of its own.
 func (s *fixture) smallCopies(
 	ctx context.Context,
 	b *testing.B,
@@ -91,41 +115,40 @@ func BenchmarkManyClients(b *testing.B) {
 	)
 }
 
-// BenchmarkBesideBulk times small copies for as long as a large one to or from another sandbox lasts.
-func BenchmarkBesideBulk(b *testing.B) {
+// besideBulk runs small for as long as a copy of 1 GiB lasts, and reports the times that small returns. small gets a
+// directory in another sandbox.
+func besideBulk(b *testing.B, what string, target bound, small smallWork) {
 	bothWays(b, func(b *testing.B, w way) {
 		s := newFixture(b)
 		source, dst := s.randomFile(b, w.from(), 1<<30), filepath.Join(s.scratch(b, w.to()), "bulk")
 		c, dir := s.Client(s.Config), s.Agent.Sandbox("other")
 		ctx, stop := context.WithCancel(b.Context())
-		var small sync.WaitGroup
-		defer small.Wait()
+		var running sync.WaitGroup
+		defer running.Wait()
 		defer stop()
 		var times []time.Duration
 		var check func()
 		syscall.Sync()
-		small.Go(func() { times, check = s.smallCopies(ctx, b, c, dir) })
+		running.Go(func() { times, check = small(s, ctx, b, c, dir) })
 		bulk := s.sluice("cp", w)
 		took := s.measure(func() { bulk.copy(source, dst) })
 		stop()
-		small.Wait()
+		running.Wait()
 		check()
 		verify(b, bulk, testkit.Snap(b, dst), testkit.Snap(b, source))
-		figure(
-			b,
-			fmt.Sprintf("p99 of %d small copies beside 1 GiB going %s", len(times), w),
-			percentile(times, 99),
-			"ms",
-			took.cpu,
-			atMost(100),
-		)
-		figureTable.add(
-			"Their median and their slowest",
-			number(percentile(times, 50))+" and "+number(percentile(times, 100))+" ms",
-			"",
-			"",
-		)
+		measure := fmt.Sprintf("p99 of %d %s beside 1 GiB going %s", len(times), what, w)
+		figure(b, measure, percentile(times, 99), "ms", took.cpu, target)
+		others := number(percentile(times, 50)) + " and " + number(percentile(times, 100)) + " ms"
+		figureTable.add("Their median and their slowest", others, "", "")
 	})
+}
+
+func BenchmarkBesideBulk(b *testing.B) {
+	besideBulk(b, "small copies", atMost(100), (*fixture).smallCopies)
+}
+
+func BenchmarkReadBesideBulk(b *testing.B) {
+	besideBulk(b, "small reads", atMost(50), (*fixture).smallReads)
 }
 
 // percentile is in milliseconds.
@@ -137,7 +160,7 @@ func percentile(times []time.Duration, p int) float64 {
 // BenchmarkDiskBesideBulk is the disk's own share of that, with no Sluice: as many syncs as a
 // small copy makes, beside 1 GiB that is written as a receiver would, and at its pace.
 func BenchmarkDiskBesideBulk(b *testing.B) {
-	const syncs, mib = 11, 1 << 20
+	const syncs, mib = 8, 1 << 20
 	create := func() *os.File {
 		f, err := os.Create(filepath.Join(testkit.TempDir(b), "file"))
 		testkit.Must(b, err)
@@ -152,7 +175,7 @@ func BenchmarkDiskBesideBulk(b *testing.B) {
 		for i, tick := 1, time.Tick(4*time.Millisecond); i <= 1024 && err == nil; i++ {
 			<-tick
 			if _, err = bulk.Write(noise); err == nil && i%8 == 0 {
-				err = unix.SyncFileRange(int(bulk.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
+				err = bulk.Sync()
 			}
 		}
 		written <- errors.Join(err, bulk.Sync())
@@ -169,7 +192,7 @@ func BenchmarkDiskBesideBulk(b *testing.B) {
 	testkit.Must(b, <-written)
 	b.ReportMetric(0, "ns/op")
 	figureTable.add(
-		"The disk alone, for 11 syncs beside 1 GiB: the median and the slowest",
+		fmt.Sprintf("The disk alone, for %d syncs beside 1 GiB: the median and the slowest", syncs),
 		number(percentile(times, 50))+" and "+number(percentile(times, 100))+" ms",
 		"",
 		"",
