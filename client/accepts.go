@@ -34,7 +34,7 @@ var restrictions = []restriction{
 	{
 		option:    "Replace",
 		isSet:     func(o Options) bool { return o.Replace },
-		refusedBy: "SyncIn SyncOut",
+		refusedBy: syncs,
 		remedy:    "Only a copy swaps a directory whole. Use Delete with a sync, or remove the directory first.",
 	},
 	{
@@ -65,7 +65,7 @@ var restrictions = []restriction{
 	{
 		option:    "Mode",
 		isSet:     func(o Options) bool { return o.Mode != nil },
-		refusedBy: "CopyIn Stage WriteArchive CopyOut CopyBetween Collect Fetch SyncIn SyncOut Mkdir",
+		refusedBy: "CopyIn Stage WriteArchive CopyOut CopyBetween Collect Fetch Mkdir " + syncs,
 		remedy:    "Only WriteFile takes a mode. A copy keeps the modes of its source, and a new directory gets 0755.",
 	},
 	{
@@ -83,9 +83,27 @@ var restrictions = []restriction{
 	{
 		option: "Condition",
 		isSet:  func(o Options) bool { return !o.Condition.IsZero() },
-		refusedBy: "CopyIn Stage WriteArchive CopyOut CopyBetween Collect ReadFile ReadArchive Fetch FetchTo SyncIn SyncOut " +
-			"List Mkdir Move Exec",
+		refusedBy: "CopyIn Stage WriteArchive CopyOut CopyBetween Collect ReadFile ReadArchive Fetch FetchTo " +
+			"List Mkdir Move Exec " + syncs,
 		remedy: "Only WriteFile and Remove take a Condition. Read has IfMatch.",
+	},
+	{
+		option:    "DryRun",
+		isSet:     func(o Options) bool { return o.DryRun },
+		refusedBy: watchedSyncs,
+		remedy:    watchedRemedy,
+	},
+	{
+		option:    "ID",
+		isSet:     func(o Options) bool { return o.ID != "" },
+		refusedBy: watchedSyncs,
+		remedy:    watchedRemedy,
+	},
+	{
+		option:    "Detach",
+		isSet:     func(o Options) bool { return o.Detach },
+		refusedBy: watchedSyncs,
+		remedy:    watchedRemedy,
 	},
 	{
 		option:    "ID",
@@ -102,8 +120,12 @@ var restrictions = []restriction{
 }
 
 const (
+	watchedSyncs  = "WatchSyncIn WatchSyncOut"
+	syncs         = "SyncIn SyncOut " + watchedSyncs
+	watchedRemedy = "A watched sync makes many works, and each depends on the one before. Use SyncIn or SyncOut."
+
 	takeNoListingOptions = "CopyIn Stage WriteFile WriteArchive CopyOut CopyBetween Collect ReadFile ReadArchive Fetch FetchTo " +
-		"SyncIn SyncOut Remove Move"
+		"Remove Move " + syncs
 	takeNoPatterns = "WriteFile WriteArchive Remove Move"
 	patternsRemedy = "Patterns apply only where a copy, a sync or a listing reads its source. " +
 		"Pass them to that call alone, or choose the entries yourself."

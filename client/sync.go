@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"runtime"
 
@@ -18,203 +19,182 @@ import (
 // SyncIn makes the contents of the guest's directory dst match those of the local
 // directory src, by the rules of sluice sync. The receipt counts what was sent and deleted.
 func (c *Client) SyncIn(ctx context.Context, src string, dst Remote, opts Options) (copywork.Receipt, error) {
-	if err := opts.check("SyncIn"); err != nil {
-		return copywork.Receipt{}, err
-	}
-	to, pathErr := dst.parse()
-	rules, rulesErr := opts.rules()
-	if err := cmp.Or(pathErr, rulesErr); err != nil {
-		return copywork.Receipt{}, err
-	}
-	sources, err := c.openSources([]string{src})
+	s, err := c.newSyncer("SyncIn", copywork.KindSyncIn, src, dst, opts)
 	if err != nil {
 		return copywork.Receipt{}, err
 	}
-	defer sources.close()
-	item := pack.Item{Volume: sources.items[0].Volume, Path: sources.items[0].Path}
-	sides, err := c.index(
-		ctx,
-		item.Volume,
-		indexRequest(item.Path, rules, true),
-		dst.Sandbox,
-		indexRequest(to.Path, rules, false),
-		opts.FollowLinks,
-	)
-	if err != nil {
-		return sides.conclude(copywork.KindSyncIn, nil, err)
-	}
-	diff, err := dirsync.Compare(sides.local, sides.guest, rules)
-	// With an ID or Detach, the caller needs a work to refer to, even if there is nothing to send.
-	if err != nil || opts.DryRun || diff.Empty() && opts.ID == "" && !opts.Detach {
-		return sides.conclude(copywork.KindSyncIn, diff, err)
-	}
-	u := &upload{
-		Client: c,
-		submission: wire.Submission{
-			Sandbox: sides.sandbox(),
-			Request: diff.RequestIn(to.Path, opts.placement(true)),
-			Source:  opts.sourceDigest(src),
-		},
-		opts: opts,
-	}
-	u.produce = func(ctx context.Context, w *blob.Writer, tally *copywork.Receipt) error {
-		transfer := diff.Transfer()
-		changes, err := transfer.Open(ctx, item)
-		if err != nil {
-			return err
-		}
-		defer changes.Close()
-		w.Describe(changes.Shape)
-		if err := changes.Send(ctx, tree.Job{Receipt: tally, Progress: opts.counter(changes.Shape.Size)}, w); err != nil {
-			return err
-		}
-		return transfer.AddSkips(tally)
-	}
-	return u.run(ctx)
+	return s.run(ctx, s.indexAll)
 }
 
 // SyncOut is SyncIn from a guest's directory to a local one. It takes neither an ID nor Detach,
 // since what it asks for depends on what the local directory holds at the time.
 func (c *Client) SyncOut(ctx context.Context, src Remote, dst string, opts Options) (copywork.Receipt, error) {
-	if err := opts.check("SyncOut"); err != nil {
-		return copywork.Receipt{}, err
-	}
-	from, pathErr := src.parse()
-	rules, rulesErr := opts.rules()
-	if err := cmp.Or(pathErr, rulesErr); err != nil {
-		return copywork.Receipt{}, err
-	}
-	rules.GuardLinks = !opts.UnsafeLinks
-	rules.Windows = runtime.GOOS == "windows"
-	target, err := c.openTarget(dst, opts)
+	s, err := c.newSyncer("SyncOut", copywork.KindSyncOut, dst, src, opts)
 	if err != nil {
 		return copywork.Receipt{}, err
 	}
-	defer target.Root.Close()
-	sides, err := c.index(
-		ctx,
-		target.Volume,
-		indexRequest(target.path, rules, false),
-		src.Sandbox,
-		indexRequest(from.Path, rules, true),
-		opts.FollowLinks,
-	)
+	return s.run(ctx, s.indexAll)
+}
+
+// syncer syncs one pair of directories in one direction.
+type syncer struct {
+	*Client
+	// kind is that of the work which carries the changes.
+	kind      copywork.Kind
+	localDir  string
+	remote    Remote
+	guestPath copywork.Path
+	opts      Options
+	rules     dirsync.Rules
+	// observer, if set, follows each listing of the local directory that is compared.
+	observer dirsync.Observer
+}
+
+func (c *Client) newSyncer(
+	method string,
+	kind copywork.Kind,
+	localDir string,
+	remote Remote,
+	opts Options,
+) (*syncer, error) {
+	guest, pathErr := remote.parse()
+	sel, selErr := opts.selection()
+	s := &syncer{Client: c, kind: kind, localDir: localDir, remote: remote, guestPath: guest.Path, opts: opts}
+	s.rules = dirsync.Rules{
+		Selection:  sel,
+		Sync:       copywork.Sync{Checksum: opts.Checksum, Delete: opts.Delete},
+		Update:     opts.Update,
+		DryRun:     opts.DryRun,
+		GuardLinks: !s.isIn() && !opts.UnsafeLinks,
+		Windows:    !s.isIn() && runtime.GOOS == "windows",
+	}
+	return s, cmp.Or(opts.check(method), pathErr, selErr)
+}
+
+func (s *syncer) isIn() bool { return s.kind == copywork.KindSyncIn }
+
+// openLocal opens the local side. The caller must close its Root.
+func (s *syncer) openLocal() (localTarget, error) {
+	if !s.isIn() {
+		return s.openTarget(s.localDir, s.opts)
+	}
+	sources, err := s.openSources([]string{s.localDir})
 	if err != nil {
-		return sides.conclude(copywork.KindSyncOut, nil, err)
+		return localTarget{}, err
 	}
-	diff, err := dirsync.Compare(sides.guest, sides.local, rules)
-	if err != nil || opts.DryRun || diff.Empty() {
-		return sides.conclude(copywork.KindSyncOut, diff, err)
+	return localTarget{Volume: sources.items[0].Volume, path: sources.items[0].Path}, nil
+}
+
+// run compares the two sides as index lists them, and carries the differences.
+func (s *syncer) run(
+	ctx context.Context,
+	index func(context.Context, localTarget) (indexes, error),
+) (copywork.Receipt, error) {
+	local, err := s.openLocal()
+	if err != nil {
+		return copywork.Receipt{}, err
 	}
+	defer local.Root.Close()
+	sides, err := index(ctx, local)
+	if err != nil {
+		return sides.conclude(s.kind, nil, err)
+	}
+	diff, err := dirsync.Compare(sides.src, sides.dst, s.rules)
+	// With an ID or Detach, the caller needs a work to refer to, even if there is nothing to send.
+	if err != nil || s.opts.DryRun || diff.Empty() && s.opts.ID == "" && !s.opts.Detach {
+		return sides.conclude(s.kind, diff, err)
+	}
+	if err := s.planDeltas(ctx, local, sides.sandbox(), diff); err != nil {
+		return sides.conclude(s.kind, nil, err)
+	}
+	transfer := s.transferOut
+	if s.isIn() {
+		transfer = s.transferIn
+	}
+	r, err := transfer(ctx, local, sides.sandbox(), diff)
+	// An old file has changed since its blocks were listed, or a list was false. Nothing was published.
+	if diff.HasDeltas() && errors.Is(err, copywork.SourceChanged) {
+		diff.DropDeltas()
+		return transfer(ctx, local, sides.sandbox(), diff)
+	}
+	return r, err
+}
+
+// planDeltas has both sides list the blocks of the files that have changed. Deltas only save time, so if that fails,
+// as it does with an older hub or agent, the files are sent whole. Only a failure that would also stop those is returned.
+func (s *syncer) planDeltas(ctx context.Context, local localTarget, sandbox string, diff *dirsync.Diff) error {
+	query, mayPay := diff.BlockQuery()
+	if !mayPay {
+		return nil
+	}
+	dst := copywork.Request{Sync: query}
+	src := dst
+	src.Sync.Checksum = true
+	blocks, err := s.index(ctx, local, sandbox, src, dst, nil)
+	if err == nil {
+		diff.PlanDeltas(blocks.src, blocks.dst)
+	}
+	if ctx.Err() != nil || errors.Is(err, copywork.HubUnreachable) || errors.Is(err, copywork.ProviderOffline) {
+		return err
+	}
+	return nil
+}
+
+func (s *syncer) transferIn(
+	ctx context.Context,
+	local localTarget,
+	sandbox string,
+	diff *dirsync.Diff,
+) (copywork.Receipt, error) {
+	u := &upload{
+		Client: s.Client,
+		submission: wire.Submission{
+			Sandbox: sandbox,
+			Request: diff.RequestIn(s.guestPath, s.opts.placement(true)),
+			Source:  s.opts.sourceDigest(s.localDir),
+		},
+		opts: s.opts,
+	}
+	u.produce = func(ctx context.Context, w *blob.Writer, tally *copywork.Receipt) error {
+		transfer := diff.Transfer()
+		changes, err := transfer.Open(ctx, pack.Item{Volume: local.Volume, Path: local.path})
+		if err != nil {
+			return err
+		}
+		defer changes.Close()
+		w.Describe(changes.Shape)
+		if err := changes.Send(ctx, tree.Job{Receipt: tally, Progress: s.opts.counter(changes.Shape.Size)}, w); err != nil {
+			return err
+		}
+		return transfer.AddSkips(tally)
+	}
+	r, err := u.run(ctx)
+	// Staged work promises that the hub has all its bytes, but a delta also needs the old file, which the guest may yet
+	// change. So the client stays until it knows that it need not send the files whole.
+	if err == nil && r.State == copywork.StateStaged && diff.HasDeltas() {
+		return s.Wait(ctx, r.ID)
+	}
+	return r, err
+}
+
+func (s *syncer) transferOut(
+	ctx context.Context,
+	local localTarget,
+	sandbox string,
+	diff *dirsync.Diff,
+) (copywork.Receipt, error) {
 	var transfer *dirsync.Transfer
 	stage := func(job tree.Job, shape copywork.Shape, in io.Reader) (*change.Staged, error) {
 		transfer = diff.Transfer()
-		job.Progress = opts.counter(diff.Receipt.Bytes)
-		return transfer.Stage(ctx, target.Volume, job, target.path, opts.placement(true), shape, in)
+		job.Progress = s.opts.counter(diff.Receipt.Bytes)
+		return transfer.Stage(ctx, local.Volume, job, local.path, s.opts.placement(true), shape, in)
 	}
-	return target.receive(ctx, stage, func(to consumer) (copywork.Receipt, error) {
-		r, err := c.submitAndRead(
-			ctx,
-			wire.Submission{Sandbox: sides.sandbox(), Request: diff.RequestOut(from.Path)},
-			Options{FollowLinks: opts.FollowLinks},
-			to,
-		)
+	return local.receive(ctx, stage, func(to consumer) (copywork.Receipt, error) {
+		submission := wire.Submission{Sandbox: sandbox, Request: diff.RequestOut(s.guestPath)}
+		r, err := s.submitAndRead(ctx, submission, Options{FollowLinks: s.opts.FollowLinks}, to)
 		if err != nil {
 			return r, err
 		}
 		return r, transfer.AddSkips(&r)
 	})
-}
-
-func (o Options) rules() (dirsync.Rules, error) {
-	sel, err := o.selection()
-	return dirsync.Rules{
-		Selection: sel,
-		Sync:      copywork.Sync{Checksum: o.Checksum, Delete: o.Delete},
-		Update:    o.Update,
-		DryRun:    o.DryRun,
-	}, err
-}
-
-// indexRequest returns the request to list one side of a sync. A destination may be missing, but a source may not.
-func indexRequest(path copywork.Path, rules dirsync.Rules, isSource bool) copywork.Request {
-	sel := copywork.Selection{
-		Include:   rules.Selection.Include,
-		Exclude:   rules.Selection.Exclude,
-		GitIgnore: rules.Selection.GitIgnore,
-		Directory: isSource,
-	}
-	return copywork.Request{
-		Kind:      copywork.KindIndex,
-		Path:      path,
-		Selection: sel,
-		Sync:      copywork.Sync{Checksum: rules.Sync.Checksum},
-	}
-}
-
-// indexes are the two sides of a sync, and the receipt of the work that made the guest's.
-type indexes struct {
-	local, guest *dirsync.Index
-	receipt      copywork.Receipt
-}
-
-// sandbox returns the NAME@PROVIDER that was indexed. The transfer must go there, even if a pool would find the name on
-// another provider by then.
-func (x indexes) sandbox() string { return x.receipt.Sandbox }
-
-// index lists both sides at once. The first to fail stops the other.
-func (c *Client) index(
-	ctx context.Context,
-	v tree.Volume,
-	local copywork.Request,
-	sandbox string,
-	guest copywork.Request,
-	followLinks bool,
-) (x indexes, err error) {
-	both, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	scanned := make(chan struct{})
-	go func() {
-		defer close(scanned)
-		var err error
-		if x.local, err = dirsync.Scan(both, v, local); err != nil {
-			stop(err)
-		}
-	}()
-	x.receipt, err = c.submitAndRead(
-		both,
-		wire.Submission{Sandbox: sandbox, Request: guest},
-		Options{FollowLinks: followLinks},
-		consumer{consume: func(shape copywork.Shape, in io.Reader) (err error) {
-			if x.guest, err = dirsync.ReadIndex(in, shape, c.limits); err != nil {
-				return copywork.AsError(err).Within("cannot read " + sandbox + ":" + guest.Path.String())
-			}
-			return nil
-		}},
-	)
-	if err != nil {
-		stop(err)
-	} else {
-		x.guest.Skipped = x.receipt.Skipped
-	}
-	<-scanned
-	return x, typed(ctx, context.Cause(both))
-}
-
-// conclude returns the receipt of a sync that ends after its index, without a transfer.
-func (x indexes) conclude(kind copywork.Kind, diff *dirsync.Diff, err error) (copywork.Receipt, error) {
-	var r copywork.Receipt
-	if x.receipt.ID == "" {
-		return r, err
-	}
-	if err == nil {
-		r = diff.Receipt
-	}
-	r.ID = x.receipt.ID
-	r.Kind = kind
-	r.Sandbox = x.receipt.Sandbox
-	r.Path = x.receipt.Path
-	r.CreatedAt = x.receipt.CreatedAt
-	r.End(err)
-	return r, r.Err()
 }

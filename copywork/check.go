@@ -28,8 +28,8 @@ func (r Request) Check() error {
 	case operation.HasInput() && !slices.Contains(operation.Input, op.Format(r.Shape.Format)):
 		const message = "the format of a copy is %s, not %q"
 		return Errorf(InvalidRequest, message, alternatives(operation.Input), r.Shape.Format)
-	case len(r.Sync.Wanted) > MaxWanted || len(r.Sync.Basis) > maxBasis:
-		const message = "a sync's wanted is limited to %d bytes, and its basis to %d"
+	case len(r.Sync.Wanted)+len(r.Sync.Only)+len(r.Sync.Ranges) > MaxWanted || len(r.Sync.Basis) > maxBasis:
+		const message = "a sync's wanted, only and ranges are limited to %d bytes together, and its basis to %d"
 		return Errorf(LimitExceeded, message, MaxWanted, maxBasis)
 	case max(len(r.Path.rel), len(r.To.rel)) >= maxPathBytes:
 		return Errorf(LimitExceeded, "a path is longer than the limit of %d bytes", maxPathBytes).

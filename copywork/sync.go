@@ -2,7 +2,7 @@ package copywork
 
 import "encoding/json"
 
-// MaxWanted bounds [Sync.Wanted], so that it fits in a request.
+// MaxWanted bounds [Sync.Wanted], [Sync.Only] and [Sync.Ranges] together, so that they fit in a request.
 const MaxWanted = 256 << 10
 
 const maxBasis = 128
@@ -19,6 +19,15 @@ type Sync struct {
 	Basis string `json:"basis,omitempty"`
 	// Wanted is a Bloom filter of the paths that a sync out is to send.
 	Wanted []byte `json:"wanted,omitempty"`
+	// Only, if set, is a Bloom filter that narrows an index to some paths and the directories that lead to them.
+	Only []byte `json:"only,omitempty"`
+	// BlockSize, if set, makes an index list the blocks of each file, which then have about this size.
+	BlockSize int64 `json:"block_size,omitempty"`
+	// Delta lets a sync into a sandbox build files from parts of the files that they replace. That reads the sandbox,
+	// so the caller's key must allow reading too.
+	Delta bool `json:"delta,omitempty"`
+	// Ranges names the files of which a sync out is to send only parts, and those parts.
+	Ranges []byte `json:"ranges,omitempty"`
 }
 
 // Action says what a sync does to one path.

@@ -135,7 +135,7 @@ func (d *Dir) Draft(name string) (*Writer, error) {
 
 func (d *Dir) create(name leaf, flags uint64, mode fs.FileMode) (fd int, err error) {
 	err = d.view.change(func() (err error) {
-		fd, err = d.resolve(name, unix.O_WRONLY|flags, uint64(mode.Perm()))
+		fd, err = d.resolve(name, unix.O_RDWR|flags, uint64(mode.Perm()))
 		return err
 	})
 	return fd, err
@@ -160,6 +160,15 @@ func (w *Writer) WriteAt(p []byte, offset int64) (int, error) {
 		err = io.ErrShortWrite
 	}
 	return n, w.describe("write", err)
+}
+
+// ReadAt implements [io.ReaderAt]. It reads back what has been written or cloned.
+func (w *Writer) ReadAt(p []byte, offset int64) (int, error) {
+	n, err := transfer(unix.Pread, w.fd, p, offset)
+	if err == nil && n < len(p) {
+		return n, io.EOF
+	}
+	return n, w.describe("read", err)
 }
 
 // Clone makes size bytes at offset share the blocks that from has at fromOffset, so that no data is copied. A later

@@ -45,6 +45,8 @@ func versionFor(req copywork.Request) int {
 	switch {
 	case req.Selection.GitIgnore && !slices.Contains(op.Of(req.Kind).Output, op.Entries):
 		return 3
+	case req.Sync.Delta || req.Sync.BlockSize != 0 || len(req.Sync.Only)+len(req.Sync.Ranges) > 0:
+		return 3
 	case req.FollowLinks || !req.Condition.IsZero() || filtersMore || commandNeedsVersion2(req):
 		return 2
 	}

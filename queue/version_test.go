@@ -44,6 +44,10 @@ func TestTheVersionIsRaisedOnlyWhileOpenWorkMayNeedIt(t *testing.T) {
 		hasVersion("1")
 	}
 	for id, req := range map[string]copywork.Request{
+		"delta":         {Sync: copywork.Sync{Delta: true}},
+		"ranges":        {Sync: copywork.Sync{Ranges: []byte{1}}},
+		"blocks":        {Sync: copywork.Sync{BlockSize: 1}},
+		"focus":         {Sync: copywork.Sync{Only: []byte{1}}},
 		"ignoring-copy": {Kind: copywork.KindOut, Selection: copywork.Selection{GitIgnore: true}},
 	} {
 		testkit.Must(t, q.AddBegun(copywork.Work{ID: id, Request: req}))

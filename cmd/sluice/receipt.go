@@ -35,19 +35,34 @@ func (f *workFlags) transfer(cmd *cobra.Command, run func(client.Options) (copyw
 
 // withProgress calls run with the options that the flags give. At a terminal, it shows a progress bar meanwhile.
 func (f *workFlags) withProgress(run func(client.Options) (copywork.Receipt, error)) (copywork.Receipt, error) {
-	if err := f.readPatterns(); err != nil {
-		return copywork.Receipt{}, err
-	}
-	opts := f.Options
 	var bar progress
-	if !f.quiet && isTerminal(os.Stderr) {
-		opts.Progress = bar.update
+	opts, err := f.options(&bar)
+	if err != nil {
+		return copywork.Receipt{}, err
 	}
 	defer bar.clear()
 	return run(opts)
 }
 
+// options returns the client's options for a copy that draws its progress on bar.
+func (f *workFlags) options(bar *progress) (client.Options, error) {
+	err := f.readPatterns()
+	opts := f.Options
+	if !f.quiet && isTerminal(os.Stderr) {
+		opts.Progress = bar.update
+	}
+	return opts, err
+}
+
 func (f *workFlags) summary(r copywork.Receipt, took time.Duration) string {
+	if f.DryRun {
+		return f.outcome(r) + "."
+	}
+	return fmt.Sprintf("%s in %s.", f.outcome(r), took.Round(time.Millisecond))
+}
+
+// outcome says what a copy or a sync has done.
+func (f *workFlags) outcome(r copywork.Receipt) string {
 	copied := "Copied"
 	deleted := "deleted"
 	direction := "from"
@@ -61,10 +76,7 @@ func (f *workFlags) summary(r copywork.Receipt, took time.Duration) string {
 	if f.Delete {
 		text += fmt.Sprintf(" and %s %s", deleted, entries(r.Deleted))
 	}
-	if f.DryRun {
-		return text + "."
-	}
-	return fmt.Sprintf("%s in %s.", text, took.Round(time.Millisecond))
+	return text
 }
 
 func entries(n int64) string {

@@ -5,16 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"example.com/sluice/client"
+	"example.com/sluice/cmd/internal/cli"
 	"example.com/sluice/copywork"
 )
 
 func syncCommand() *cobra.Command {
 	var f workFlags
+	var watch bool
 	cmd := &cobra.Command{
 		Use:   "sync SRC DST",
 		Short: "Make a directory's contents match another's, sending only what differs",
@@ -22,16 +26,23 @@ func syncCommand() *cobra.Command {
 
 An entry is sent if its type, size, mode or time differs. SRC never lands inside DST,
 with or without a slash at its end. Nothing changes until all that differs has arrived
-and is verified. --delete runs last, and spares what is excluded or skipped.`,
+and is verified. --delete runs last, and spares what is excluded or skipped.
+Of a large file that both sides have, only the changed blocks are sent.
+
+With --watch, it then syncs each change in SRC as it happens, until you interrupt it.`,
 		Example: `  sluice sync ./src job-7:/work --delete --exclude .git
-  sluice sync job-7:/outputs ./results
+  sluice sync job-7:/outputs ./results --update
+  sluice sync . job-7:/work --gitignore --delete --watch
   sluice sync ./src job-7:/work --delete --dry-run`,
 		Args: cobra.MatchAll(
 			cobra.ExactArgs(2),
-			func(_ *cobra.Command, args []string) error { return checkSync(args, &f) },
+			func(_ *cobra.Command, args []string) error { return checkSync(args, &f, watch) },
 		),
 		ValidArgsFunction: completeRemoteOrLocal,
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
+			if watch {
+				return watchSync(cmd, c, args, &f)
+			}
 			return f.transfer(cmd, func(opts client.Options) (copywork.Receipt, error) {
 				if src, out := parseRemote(args[0]); out {
 					return c.SyncOut(cmd.Context(), src, args[1], opts)
@@ -45,24 +56,72 @@ and is verified. --delete runs last, and spares what is excluded or skipped.`,
 	flags.BoolVar(&f.Checksum, "checksum", false, "compare files by SHA-256 in place of their times")
 	flags.BoolVarP(&f.Update, "update", "u", false, "keep a file in DST that is newer than the one in SRC")
 	flags.BoolVarP(&f.DryRun, "dry-run", "n", false, "list the changes, and make none")
+	flags.BoolVar(&watch, "watch", false, "go on, and sync each change in SRC as it happens")
 	f.addSender(cmd)
 	f.addReceiver(cmd)
 	f.addLinks(cmd)
 	return cmd
 }
 
-func checkSync(args []string, f *workFlags) error {
+func checkSync(args []string, f *workFlags, watch bool) error {
 	switch out := isRemote(args[0]); {
 	case slices.Contains(args, "-"):
 		return errors.New("a sync is between two directories; for a tar, use `sluice cp`")
 	case isRemote(args[1]) == out:
 		return errors.New("one side must be SANDBOX:PATH, and the other local; start a local name that has a colon with ./")
+	case watch && (f.DryRun || f.Detach || f.ID != ""):
+		return errors.New("--watch takes neither --dry-run, --detach nor --id")
 	case out && (f.Detach || f.ID != ""):
 		return errors.New("--detach and --id apply only to a sync into a sandbox")
 	case f.DryRun && f.Detach:
 		return errors.New("a dry run makes no work to detach")
 	}
 	return nil
+}
+
+// watchSync prints each round of a watched sync. An interrupt is how it is meant to end, so that is no failure once a
+// round has succeeded.
+func watchSync(cmd *cobra.Command, c *client.Client, args []string, f *workFlags) error {
+	var bar progress
+	opts, err := f.options(&bar)
+	if err != nil {
+		return err
+	}
+	begun := false
+	lastFailure := ""
+	report := func(r copywork.Receipt, failure error) error {
+		bar.clear()
+		bar = progress{}
+		if failure != nil {
+			if failure.Error() != lastFailure {
+				warn("%v [%s]; trying again", failure, copywork.AsError(failure).Code)
+			}
+			lastFailure = failure.Error()
+			return nil
+		}
+		lastFailure = ""
+		if err := conclude(cmd, r, nil); err != nil {
+			return err
+		}
+		if !f.quiet && !cli.JSON(cmd) {
+			fmt.Fprintf(os.Stderr, "%s %s.\n", time.Now().Format(time.TimeOnly), f.outcome(r))
+			if !begun {
+				fmt.Fprintln(os.Stderr, "Watching for changes. Press Ctrl-C to stop.")
+			}
+		}
+		begun = true
+		return nil
+	}
+	if src, out := parseRemote(args[0]); out {
+		err = c.WatchSyncOut(cmd.Context(), src, args[1], opts, report)
+	} else {
+		err = c.WatchSyncIn(cmd.Context(), args[0], mustRemote(args[1]), opts, report)
+	}
+	bar.clear()
+	if begun && cmd.Context().Err() != nil {
+		return nil
+	}
+	return err
 }
 
 func printChanges(w io.Writer, changes []copywork.Change) error {

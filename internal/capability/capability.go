@@ -43,8 +43,17 @@ var unlisted = Set{
 	},
 }
 
-// laterUses has, by operation, the options that an agent without the live path lists but ignores there.
-var laterUses = map[string][]op.Option{"list": {op.SelectInclude, op.SelectExclude}}
+// ignores reports whether the agent is one that lists an option, but does not yet apply it in this kind of work.
+func (s Set) ignores(kind string, option op.Option) bool {
+	switch kind {
+	case "list":
+		return !s.Live && (option == op.SelectInclude || option == op.SelectExclude)
+	case "out", "index", "sync_out":
+		// Agents learned to apply git's rules in copies when they learned deltas.
+		return option == op.SelectGitIgnore && !slices.Contains(s.Options, string(op.SyncDelta))
+	}
+	return false
+}
 
 // Known returns the part of the set that this version knows. The hub keeps no more of an agent's list than that,
 // so a hostile agent cannot fill the hub's memory with names.
@@ -78,8 +87,7 @@ func (s Set) Check(provider string, req copywork.Request) error {
 		return copywork.Errorf(copywork.Unsupported, message, provider, req.Kind).WithRemedy(remedy)
 	}
 	for option := range optionsOf(&req) {
-		ignored := !s.Live && slices.Contains(laterUses[string(req.Kind)], option)
-		if ignored || !slices.Contains(s.Options, string(option)) {
+		if s.ignores(string(req.Kind), option) || !slices.Contains(s.Options, string(option)) {
 			const message = "the agent of %s does not support request.%s"
 			return copywork.Errorf(copywork.Unsupported, message, provider, option).WithRemedy(remedy)
 		}

@@ -32,6 +32,16 @@ func TestAnAgentIsSentOnlyWhatItSupports(t *testing.T) {
 	}
 }
 
+func TestAnAgentThatAppliesGitsRulesOnlyInListingsGetsNoSuchCopy(t *testing.T) {
+	older := Set{Operations: []string{"list", "out"}, Options: []string{"selection.gitignore"}, Live: true}
+	for kind, refused := range map[copywork.Kind]bool{copywork.KindList: false, copywork.KindOut: true} {
+		err := older.Check("host", copywork.Request{Kind: kind, Selection: copywork.Selection{GitIgnore: true}})
+		if errors.Is(err, copywork.Unsupported) != refused {
+			t.Errorf("%s: %v", kind, err)
+		}
+	}
+}
+
 func TestTheHubKeepsOnlyTheNamesThatItKnows(t *testing.T) {
 	got := Set{Operations: []string{"teleport", "in", "in"}, Options: []string{"to", "warp"}}.Known()
 	if !slices.Equal(got.Operations, []string{"in"}) || !slices.Equal(got.Options, []string{"to"}) {

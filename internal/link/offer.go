@@ -189,15 +189,28 @@ func decodeSelection(in *linkpb.Selection) copywork.Selection {
 }
 
 func encodeSync(s copywork.Sync) *linkpb.Sync {
-	return &linkpb.Sync{Checksum: s.Checksum, Delete: s.Delete, Basis: s.Basis, Wanted: s.Wanted}
+	return &linkpb.Sync{
+		Checksum:  s.Checksum,
+		Delete:    s.Delete,
+		Basis:     s.Basis,
+		Wanted:    s.Wanted,
+		Only:      s.Only,
+		BlockSize: s.BlockSize,
+		Delta:     s.Delta,
+		Ranges:    s.Ranges,
+	}
 }
 
 func decodeSync(in *linkpb.Sync) copywork.Sync {
 	return copywork.Sync{
-		Checksum: in.GetChecksum(),
-		Delete:   in.GetDelete(),
-		Basis:    in.GetBasis(),
-		Wanted:   in.GetWanted(),
+		Checksum:  in.GetChecksum(),
+		Delete:    in.GetDelete(),
+		Basis:     in.GetBasis(),
+		Wanted:    in.GetWanted(),
+		Only:      in.GetOnly(),
+		BlockSize: in.GetBlockSize(),
+		Delta:     in.GetDelta(),
+		Ranges:    in.GetRanges(),
 	}
 }
 

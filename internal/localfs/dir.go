@@ -171,7 +171,7 @@ func (d *dir) Create(name string, mode fs.FileMode) (tree.Writer, error) {
 	if err := check(name); err != nil {
 		return nil, err
 	}
-	f, err := d.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL|nonblock, mode)
+	f, err := d.root.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL|nonblock, mode)
 	if err != nil {
 		return nil, refusal(err)
 	}

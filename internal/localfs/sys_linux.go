@@ -34,7 +34,7 @@ func (d *dir) unnamed(name string) *file {
 	if unix.Fstatfs(d.fd(), &st) != nil || uint32(st.Type) == zfsMagic {
 		return nil
 	}
-	fd, err := unix.Openat(d.fd(), ".", unix.O_WRONLY|unix.O_TMPFILE|unix.O_CLOEXEC, 0o600)
+	fd, err := unix.Openat(d.fd(), ".", unix.O_RDWR|unix.O_TMPFILE|unix.O_CLOEXEC, 0o600)
 	if err != nil {
 		return nil
 	}

@@ -45,4 +45,9 @@ const (
 	SyncDelete   Option = "sync.delete"
 	SyncBasis    Option = "sync.basis"
 	SyncWanted   Option = "sync.wanted"
+
+	SyncOnly      Option = "sync.only"
+	SyncBlockSize Option = "sync.block_size"
+	SyncDelta     Option = "sync.delta"
+	SyncRanges    Option = "sync.ranges"
 )

@@ -10,7 +10,9 @@ var (
 	}
 	receiveOptions = []Option{MaxBytes, Shape, PlacePrivate, PlaceOwner, PlaceStrict, FollowLinks}
 	walkOptions    = []Option{SelectDirectory, SelectInclude, SelectExclude, SelectMaxDepth, SelectGitIgnore, FollowLinks}
-	indexOptions   = []Option{SelectDirectory, SelectInclude, SelectExclude, SelectGitIgnore, SyncChecksum, FollowLinks}
+	indexOptions   = []Option{
+		SelectDirectory, SelectInclude, SelectExclude, SelectGitIgnore, SyncChecksum, SyncOnly, SyncBlockSize, FollowLinks,
+	}
 	// Released clients send a whole placement with every remove, mkdir and move, so all three accept one.
 	editOptions    = []Option{SelectDirectory, SelectStrict, PlaceReplace, PlaceOwner, PlaceStrict, FollowLinks}
 	commandOptions = []Option{FollowLinks, CommandUser, CommandGrace, CommandStdin}
@@ -162,7 +164,7 @@ var table = []Operation{
 		Permission:     MayWrite,
 		Effect:         ChangesFiles,
 		Input:          []Format{Tar},
-		Options:        slices.Concat(receiveOptions, []Option{SyncChecksum, SyncDelete, SyncBasis}),
+		Options:        slices.Concat(receiveOptions, []Option{SyncChecksum, SyncDelete, SyncBasis, SyncDelta}),
 		HoldsLaterWork: true,
 		Pool:           FilePool,
 		Fence:          Exclusive,
@@ -174,7 +176,7 @@ var table = []Operation{
 		Effect:            ReadsFiles,
 		Output:            []Format{File, Tar},
 		OutputCompression: CompressedIfAsked,
-		Options:           slices.Concat(sendOptions, []Option{SyncChecksum, SyncBasis, SyncWanted}),
+		Options:           slices.Concat(sendOptions, []Option{SyncChecksum, SyncBasis, SyncWanted, SyncRanges}),
 		Pool:              FilePool,
 		Fence:             Shared,
 		OnRevoke:          Cancel,

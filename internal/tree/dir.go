@@ -67,6 +67,7 @@ type Reader interface {
 // Writer is a new regular file.
 type Writer interface {
 	io.WriterAt
+	io.ReaderAt
 	io.Closer
 	// Clone makes size bytes at offset share the blocks that from has at fromOffset. Both offsets must be at the start
 	// of a block, and the range must be whole blocks unless it ends both files. The error is errors.ErrUnsupported if

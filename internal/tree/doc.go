@@ -8,6 +8,7 @@
 //   - pack turns files and trees into a blob.
 //   - change unpacks a blob under a staging name and publishes it. It also removes, moves and makes directories.
 //   - dirsync indexes and compares two directories, and carries the difference with pack and change.
+//   - delta describes a changed file by its difference from an older one.
 //   - listing describes a path or lists a directory.
 //   - codec compresses and decompresses blobs, and reads tars.
 package tree

@@ -24,8 +24,8 @@ var mayImport = map[string]string{
 	"guestfs":  "golang.org/x/sys/ internal/posixacl internal/reflink",
 	"queue":    "go.etcd.io/bbolt/ internal/durable",
 	"enroll":   "internal/crash internal/durable internal/link/ internal/secret",
-	"client": `internal/blob internal/config internal/edit internal/localfs internal/secret internal/tlsbatch
-		internal/tree/ internal/wire github.com/coder/websocket golang.org/x/sync/`,
+	"client": `internal/blob internal/config internal/edit internal/localfs internal/localwatch internal/secret
+		internal/tlsbatch internal/tree/ internal/wire github.com/coder/websocket golang.org/x/sync/`,
 
 	"agent": `agent/internal/ enroll guestfs queue internal/blob internal/config internal/crash
 		internal/durable internal/link/ internal/metrics internal/secret internal/tree
@@ -91,17 +91,18 @@ var mayImport = map[string]string{
 
 	"internal/tree": "internal/config internal/tree/internal/buffer",
 	"internal/tree/change": `internal/config internal/crash internal/symlink internal/tree internal/tree/codec
-		internal/tree/etag internal/tree/internal/ github.com/dustin/go-humanize/`,
+		internal/tree/delta internal/tree/etag internal/tree/internal/ github.com/dustin/go-humanize/`,
 	"internal/tree/codec": `internal/tree internal/tree/internal/ github.com/dustin/go-humanize/
 		github.com/klauspost/compress/`,
 	"internal/tree/dirsync": `internal/tree internal/tree/change internal/tree/codec internal/tree/pack
-		internal/tree/internal/ internal/tree/scope`,
+		internal/tree/delta internal/tree/internal/ internal/tree/scope`,
+	"internal/tree/delta":           "internal/tree github.com/PlakarKorp/go-cdc-chunkers/ github.com/zeebo/xxh3",
 	"internal/tree/etag":            "internal/tree",
 	"internal/tree/listing":         "internal/tree internal/tree/etag internal/tree/scope",
 	"internal/tree/scope":           "internal/tree internal/tree/internal/filter github.com/git-pkgs/gitignore",
 	"internal/tree/search":          "internal/tree internal/tree/scope",
 	"internal/tree/readfile":        "internal/tree internal/tree/etag internal/tree/internal/",
-	"internal/tree/pack":            "internal/tree internal/tree/codec internal/tree/internal/ internal/tree/scope",
+	"internal/tree/pack":            "internal/tree internal/tree/codec internal/tree/delta internal/tree/internal/ internal/tree/scope",
 	"internal/tree/internal/buffer": "",
 	"internal/tree/internal/filter": "github.com/moby/patternmatcher",
 	"internal/tree/internal/fsync":  "internal/tree",
@@ -119,6 +120,7 @@ var mayImport = map[string]string{
 	"internal/link/grpcx":  "internal/blob internal/tlsbatch google.golang.org/",
 	"internal/link/linkpb": "google.golang.org/",
 	"internal/localfs":     "internal/posixacl internal/reflink internal/tree golang.org/x/sys/",
+	"internal/localwatch":  "github.com/fsnotify/fsnotify",
 	"internal/metrics":     "github.com/prometheus/client_golang/ go.uber.org/zap/ golang.org/x/net/netutil",
 	"internal/op":          "",
 	"internal/posixacl":    "golang.org/x/sys/",

@@ -2,7 +2,9 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -66,6 +68,23 @@ func (s *callFixture) detachedCopy() string {
 
 type call func(context.Context, *callFixture, client.Options) (copywork.Receipt, error)
 
+// firstRound ends a watched sync after its first round.
+type firstRound struct{ receipt copywork.Receipt }
+
+var errEnough = errors.New("one round is enough")
+
+func (f *firstRound) report(r copywork.Receipt, err error) error {
+	f.receipt = r
+	return cmp.Or(err, errEnough)
+}
+
+func (f *firstRound) result(err error) (copywork.Receipt, error) {
+	if errors.Is(err, errEnough) {
+		err = nil
+	}
+	return f.receipt, err
+}
+
 // calls has every method of the client that takes Options.
 var calls = map[string]call{
 	"CopyIn": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
@@ -106,6 +125,14 @@ var calls = map[string]call{
 	},
 	"SyncOut": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
 		return s.client.SyncOut(ctx, s.at("src"), s.local+"/dst", o)
+	},
+	"WatchSyncIn": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
+		var first firstRound
+		return first.result(s.client.WatchSyncIn(ctx, s.local+"/src", s.at("dst"), o, first.report))
+	},
+	"WatchSyncOut": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
+		var first firstRound
+		return first.result(s.client.WatchSyncOut(ctx, s.at("src"), s.local+"/dst", o, first.report))
 	},
 	"List": func(ctx context.Context, s *callFixture, o client.Options) (copywork.Receipt, error) {
 		return s.client.List(ctx, s.at(""), o, func(e copywork.Entry) error {

@@ -44,6 +44,8 @@ var verdicts = map[string]string{
 	"FetchTo":      "R   R   -   -   -   -   R   -   -   -   C   -   -   -   -   -   -   -   R   R   -   R   -",
 	"SyncIn":       "C   C   -   R   C   -   C   C   R   -   C   -   -   -   -   -   -   -   R   C   -   R   -",
 	"SyncOut":      "C   C   -   R   C   -   C   C   R   -   C   -   -   C   R   R   -   -   R   C   -   R   -",
+	"WatchSyncIn":  "C   C   -   R   C   -   R   C   R   -   C   -   -   -   R   R   -   -   R   C   -   R   -",
+	"WatchSyncOut": "C   C   -   R   C   -   R   C   R   -   C   -   -   C   R   R   -   -   R   C   -   R   -",
 	"List":         "C   C   -   -   -   -   -   -   -   -   -   C   -   -   -   -   -   -   C   C   -   R   -",
 	"Remove":       "R   R   -   -   -   -   R   -   -   -   -   C   -   -   -   -   -   -   R   R   -   C   -",
 	"Mkdir":        "-   -   -   -   -   -   R   C   R   -   -   -   -   -   -   -   -   -   -   -   -   R   -",

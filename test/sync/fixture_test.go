@@ -12,6 +12,7 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/internal/tree/treetest"
+	"example.com/sluice/test/internal/proxy"
 	"example.com/sluice/test/internal/rig"
 )
 
@@ -26,6 +27,8 @@ type transfer struct {
 	rig.Workspace
 	in       bool
 	src, dst string
+	// hop, if set, is between the client and the hub.
+	hop *proxy.Proxy
 }
 
 func newTransfer(w rig.Workspace, in bool) transfer {
@@ -48,7 +51,11 @@ func (t transfer) command(flags ...string) *exec.Cmd {
 	if t.in {
 		ends = []string{t.src, t.Box + ":/dir"}
 	}
-	return t.Command(slices.Concat([]string{"sync"}, ends, flags)...)
+	cmd := t.Command(slices.Concat([]string{"sync"}, ends, flags)...)
+	if t.hop != nil {
+		cmd.Env = append(cmd.Env, "SLUICE_URL=https://"+t.hop.Addr)
+	}
+	return cmd
 }
 
 func (t transfer) run(flags ...string) rig.Result {

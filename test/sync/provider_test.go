@@ -22,8 +22,12 @@ import (
 // The index is written out here anew, which also holds version 1 of its format still.
 const file, link, dir, obstacle = 1, 2, 4, 6
 
-func record(kind, depth int64, name, text string) (out []byte) {
-	for _, n := range []int64{kind, depth, 0o755, 0, 1e9, 0, 0} {
+func record(kind, depth int64, name, text string) []byte {
+	return sizedRecord(kind, depth, 0, name, text)
+}
+
+func sizedRecord(kind, depth, size int64, name, text string) (out []byte) {
+	for _, n := range []int64{kind, depth, 0o755, size, 1e9, 0, 0} {
 		out = binary.AppendVarint(out, n)
 	}
 	for _, s := range []string{name, text} {
@@ -122,6 +126,8 @@ func TestALyingProvider(t *testing.T) {
 			lyingProvider{index: index(a), tar: tar(copywork.StagingPrefix+"doomed="+string(index(record(dir, 1, ".git", ""))),
 				"a=1")}, copywork.InvalidPath, "",
 		},
+		{"a delta that was not asked for", lyingProvider{index: index(record(file, 1, "f", "")), tar: deltaTar(t, nil)},
+			copywork.BadArchive, ""},
 		{"files that the index lacks", lyingProvider{index: index(a), tar: tar("a=1", "b=1", ".git/config=1")}, "",
 			".git/config=mine a=1"},
 		{

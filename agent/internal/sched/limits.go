@@ -44,7 +44,8 @@ const maxRequestBytes = 64 << 20
 // requestSize estimates the memory that a request takes. Its lists can be a thousand times as large as the rest.
 func requestSize(req copywork.Request) int {
 	const fixedSize, stringHeader = 1 << 10, 16
-	size := fixedSize + len(req.Path.String()) + len(req.To.String()) + len(req.Sync.Wanted)
+	size := fixedSize + len(req.Path.String()) + len(req.To.String())
+	size += len(req.Sync.Wanted) + len(req.Sync.Only) + len(req.Sync.Ranges)
 	texts := slices.Concat(req.Selection.Include, req.Selection.Exclude)
 	if req.Command != nil {
 		size += len(req.Command.SealedEnv) + len(req.Command.SealedStdin)

@@ -128,6 +128,12 @@ func (b *Broker) draft(ctx context.Context, key auth.Key, s Submission) (work.Wo
 	if err := key.RequireKind(s.Request.Kind); err != nil {
 		return work.Work{}, err
 	}
+	// A delta copies bytes out of the sandbox's files, and its outcome says whether they were what the caller guessed.
+	if s.Request.Sync.Delta {
+		if err := key.Require(wire.Permission(op.MayRead)); err != nil {
+			return work.Work{}, err
+		}
+	}
 	switch {
 	case s.Inline != nil && !s.Request.Kind.Uploads():
 		return work.Work{}, copywork.Errorf(copywork.InvalidRequest, "only a copy in takes bytes")
@@ -208,6 +214,7 @@ func fingerprint(w work.Work, s Submission) parameters {
 	selection.Compress = ""
 	selection.Measure = false
 	p.Request.Sync.Basis = "" // The first of two equal syncs may create the directory, which changes the basis.
+	p.Request.Sync.Delta = false
 	return p
 }
 

@@ -1695,6 +1695,10 @@ type Sync struct {
 	Delete        bool                   `protobuf:"varint,2,opt,name=delete,proto3" json:"delete,omitempty"`
 	Basis         string                 `protobuf:"bytes,3,opt,name=basis,proto3" json:"basis,omitempty"`
 	Wanted        []byte                 `protobuf:"bytes,4,opt,name=wanted,proto3" json:"wanted,omitempty"`
+	Only          []byte                 `protobuf:"bytes,5,opt,name=only,proto3" json:"only,omitempty"`
+	BlockSize     int64                  `protobuf:"varint,6,opt,name=block_size,json=blockSize,proto3" json:"block_size,omitempty"`
+	Delta         bool                   `protobuf:"varint,7,opt,name=delta,proto3" json:"delta,omitempty"`
+	Ranges        []byte                 `protobuf:"bytes,8,opt,name=ranges,proto3" json:"ranges,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1753,6 +1757,34 @@ func (x *Sync) GetBasis() string {
 func (x *Sync) GetWanted() []byte {
 	if x != nil {
 		return x.Wanted
+	}
+	return nil
+}
+
+func (x *Sync) GetOnly() []byte {
+	if x != nil {
+		return x.Only
+	}
+	return nil
+}
+
+func (x *Sync) GetBlockSize() int64 {
+	if x != nil {
+		return x.BlockSize
+	}
+	return 0
+}
+
+func (x *Sync) GetDelta() bool {
+	if x != nil {
+		return x.Delta
+	}
+	return false
+}
+
+func (x *Sync) GetRanges() []byte {
+	if x != nil {
+		return x.Ranges
 	}
 	return nil
 }
@@ -4248,12 +4280,17 @@ const file_link_proto_rawDesc = "" +
 	"ignoreCase\x12\x18\n" +
 	"\acontext\x18\x04 \x01(\x03R\acontext\x12\x1b\n" +
 	"\tmax_count\x18\x05 \x01(\x03R\bmaxCount\x12\x14\n" +
-	"\x05limit\x18\x06 \x01(\x03R\x05limit\"h\n" +
+	"\x05limit\x18\x06 \x01(\x03R\x05limit\"\xc9\x01\n" +
 	"\x04Sync\x12\x1a\n" +
 	"\bchecksum\x18\x01 \x01(\bR\bchecksum\x12\x16\n" +
 	"\x06delete\x18\x02 \x01(\bR\x06delete\x12\x14\n" +
 	"\x05basis\x18\x03 \x01(\tR\x05basis\x12\x16\n" +
-	"\x06wanted\x18\x04 \x01(\fR\x06wanted\"\xad\x02\n" +
+	"\x06wanted\x18\x04 \x01(\fR\x06wanted\x12\x12\n" +
+	"\x04only\x18\x05 \x01(\fR\x04only\x12\x1d\n" +
+	"\n" +
+	"block_size\x18\x06 \x01(\x03R\tblockSize\x12\x14\n" +
+	"\x05delta\x18\a \x01(\bR\x05delta\x12\x16\n" +
+	"\x06ranges\x18\b \x01(\fR\x06ranges\"\xad\x02\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\tR\x04args\x12\x1d\n" +
 	"\n" +

@@ -7,6 +7,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/delta"
 )
 
 // SyncOptions is what the receiver of a sync knows besides its blob.
@@ -19,6 +20,8 @@ type SyncOptions struct {
 	MayDelete bool
 	// Deletions is the list of what to delete, if the receiver has made that list itself.
 	Deletions []byte
+	// OpenDelta, if set, lets the tar hold deltas. It is given the content of each such entry.
+	OpenDelta func(rel string, content io.Reader) (*delta.Reader, error)
 }
 
 // syncState is the part of a Staged that only a sync has.
@@ -55,4 +58,9 @@ func StageSync(
 // accepts reports whether an entry of the tar is to be unpacked. A copy, whose syncState is nil, accepts all entries.
 func (y *syncState) accepts(path copywork.Path, hdr *tar.Header) bool {
 	return y == nil || y.Accept == nil || y.Accept(tree.Relative(path), hdr.Typeflag == tar.TypeDir)
+}
+
+// isDelta reports whether an entry of the tar is a delta that may be applied. A copy has none.
+func (y *syncState) isDelta(hdr *tar.Header) bool {
+	return y != nil && y.OpenDelta != nil && hdr.Typeflag == delta.TarType
 }

@@ -185,6 +185,9 @@ func (u *unpacker) create(ctx context.Context, path copywork.Path, hdr *tar.Head
 	if err != nil {
 		return err
 	}
+	if u.sync.isDelta(hdr) {
+		return u.createFromDelta(ctx, dir, path, hdr, attr)
+	}
 	switch hdr.Typeflag {
 	case tar.TypeDir, typeDumpDir:
 		return u.createDir(dir, path, attr)

@@ -4,8 +4,6 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"iter"
-
-	"example.com/sluice/copywork"
 )
 
 // bloomFilter is a set of paths with a bounded size. Its first byte is the number of probes, and the rest are its bits.
@@ -15,9 +13,9 @@ type bloomFilter []byte
 
 const maxProbes = 24
 
-func newBloomFilter(members int) bloomFilter {
+func newBloomFilter(members, maxBytes int) bloomFilter {
 	const bytesEach = 8
-	b := make(bloomFilter, min(1+bytesEach*(members+8), copywork.MaxWanted))
+	b := make(bloomFilter, min(1+bytesEach*(members+8), maxBytes))
 	// The best count is ln 2 times the bits for each member.
 	b[0] = byte(min(max(8*len(b)*7/10/max(members, 1), 1), maxProbes))
 	return b

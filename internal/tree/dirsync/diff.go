@@ -37,6 +37,9 @@ type Diff struct {
 	src, dst  *Index
 	wanted    int
 	deletions []byte // records; see pruner
+
+	candidates []candidate
+	deltas     map[string]plannedDelta
 }
 
 // decision is what a diff has decided to do with a node.
@@ -154,6 +157,7 @@ func (d *Diff) compareEntry(src, dst *node, rel string) error {
 		return nil
 	}
 	d.markWanted(src, dst, rel)
+	d.noteCandidate(src, dst, rel)
 	if dst != nil && dst.Kind.IsDir() {
 		return d.markObstacle(dst, rel)
 	}

@@ -2,20 +2,23 @@ package dirsync
 
 import (
 	"bytes"
+	"errors"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/delta"
 	"example.com/sluice/internal/tree/internal/record"
 )
 
 func TestBloomMissesNothing(t *testing.T) {
 	const strangers = 20_000
 	for members, mostMistaken := range map[int]int{0: 0, 100: 0, 30_000: 0, 200_000: strangers / 100} {
-		b := newBloomFilter(members)
+		b := newBloomFilter(members, copywork.MaxWanted)
 		for i := range members {
 			b.add(strconv.Itoa(i))
 		}
@@ -69,6 +72,20 @@ func TestDiffOnWindows(t *testing.T) {
 	}
 }
 
+func TestAnIndexHoldsABoundedNumberOfBlocks(t *testing.T) {
+	const perRecord = 1000
+	list := strings.Repeat(string(delta.Block{Size: 1}.Append(nil)), perRecord)
+	data := record.AppendExtendedTop(nil, record.Record{Kind: record.Dir})
+	data = record.Append(data, 1, record.Record{Kind: record.File, Name: "a"})
+	data = append(
+		data,
+		bytes.Repeat(record.Append(nil, 1, record.Record{Kind: record.Blocks, Text: list}), maxBlocks/perRecord+1)...)
+	limits, _ := tree.Limits{}.WithDefaults()
+	if _, err := buildIndex(bytes.NewReader(record.AppendEnd(data)), limits); !errors.Is(err, copywork.LimitExceeded) {
+		t.Errorf("the error is %v", err)
+	}
+}
+
 // FuzzIndex has a provider list anything. No part of a listing may pass for a whole one, and
 // what the client then deletes must be a list that it can read itself.
 func FuzzIndex(f *testing.F) {
@@ -87,6 +104,23 @@ func FuzzIndex(f *testing.F) {
 			),
 		),
 	)
+	extended := record.AppendExtendedTop(nil, record.Record{Kind: record.Dir})
+	for _, r := range []record.Record{
+		{Kind: record.Rule},
+		{Kind: record.Rule, Name: "src/", Text: "/src/b"},
+		{Kind: record.File, Name: "a", Size: 9},
+		{Kind: record.Blocks, Text: string(delta.Block{Size: 9}.Append(nil))},
+		{Kind: record.Digest, Text: "sum"},
+	} {
+		extended = record.Append(extended, 1, r)
+	}
+	f.Add(record.AppendEnd(extended))
+	rules := Rules{
+		Selection:  copywork.Selection{GitIgnore: true},
+		Sync:       copywork.Sync{Delete: true},
+		DryRun:     true,
+		GuardLinks: true,
+	}
 	limits, _ := tree.Limits{}.WithDefaults()
 	f.Fuzz(func(t *testing.T, data []byte) {
 		src, err := buildIndex(bytes.NewReader(data), limits)
@@ -98,7 +132,7 @@ func FuzzIndex(f *testing.F) {
 				t.Fatalf("its first %d bytes pass for an index", cut)
 			}
 		}
-		d, err := Compare(src, mustIndex(t, mine), Rules{Sync: copywork.Sync{Delete: true}, DryRun: true, GuardLinks: true})
+		d, err := Compare(src, mustIndex(t, mine), rules)
 		if err != nil {
 			return
 		}

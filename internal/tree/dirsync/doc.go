@@ -10,5 +10,8 @@
 //     to delete itself. So a provider neither learns what the client has nor chooses what the client deletes. The
 //     agent calls [OpenWanted], and the client calls [Transfer.Stage].
 //
+// If files have changed that both sides have, a further index of each side lists their blocks before the changes are
+// carried; see [Diff.BlockQuery] and package delta.
+//
 // In both directions, the receiver publishes the changes and the deletions with one plan. Start reading at [Compare].
 package dirsync

@@ -10,6 +10,7 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/tree"
 	"example.com/sluice/internal/tree/codec"
+	"example.com/sluice/internal/tree/delta"
 	"example.com/sluice/internal/tree/internal/record"
 	"example.com/sluice/internal/tree/scope"
 )
@@ -23,6 +24,8 @@ type Index struct {
 	timeResolution time.Duration
 	// Skipped lists the ignore files that could not be read.
 	Skipped []copywork.Skip
+	// blocks counts the blocks of all files.
+	blocks int
 }
 
 // resolutionOf returns the coarsest step of a real filesystem's clock that the time t fits: a second on ext3 and many
@@ -42,6 +45,8 @@ type node struct {
 	children []node // in order of name
 	// rules are the ignore rules that a directory of the source adds.
 	rules []scope.Rule
+	// content is set for a file whose blocks were listed.
+	content *delta.File
 }
 
 // Basis names the directory that was indexed, or is empty if there was none.
@@ -60,14 +65,22 @@ func ReadIndex(blob io.Reader, shape copywork.Shape, limits tree.Limits) (*Index
 	return buildIndex(plain, limits)
 }
 
-// Scan is WriteIndex and ReadIndex in one process.
-func Scan(ctx context.Context, v tree.Volume, req copywork.Request) (*Index, error) {
+// Observer follows a scan. Its paths are relative to the top.
+type Observer interface {
+	// Entering is called before a directory is listed. An error ends the scan.
+	Entering(rel string) error
+	// LeftOut is called for an entry that the patterns or git's rules leave out.
+	LeftOut(rel string)
+}
+
+// Scan is WriteIndex and ReadIndex in one process. observer may be nil.
+func Scan(ctx context.Context, v tree.Volume, req copywork.Request, observer Observer) (*Index, error) {
 	from, to := io.Pipe()
 	scanned := make(chan struct{})
 	var receipt copywork.Receipt
 	go func() {
 		defer close(scanned)
-		_ = to.CloseWithError(scan(ctx, v, tree.Job{Receipt: &receipt}, req, to))
+		_ = to.CloseWithError(scan(ctx, v, tree.Job{Receipt: &receipt}, req, observer, to))
 	}()
 	x, err := buildIndex(from, v.Limits)
 	_ = from.Close()
@@ -98,6 +111,9 @@ func (x *Index) read(r *record.Reader, parent *node, depth int) {
 			r.Fail(record.ErrMalformed)
 		case record.Rule:
 			parent.rules = append(parent.rules, scope.Rule{Lead: rec.Name, Pattern: rec.Text})
+			continue
+		case record.Blocks, record.Digest:
+			r.Fail(x.readContent(nodes, rec))
 			continue
 		}
 		x.matched = x.matched || rec.Kind.Selected()

@@ -11,6 +11,7 @@ import (
 	"example.com/sluice/internal/transient"
 	"example.com/sluice/internal/tree"
 	"example.com/sluice/internal/tree/codec"
+	"example.com/sluice/internal/tree/delta"
 	"example.com/sluice/internal/tree/internal/filter"
 	"example.com/sluice/internal/tree/internal/record"
 	"example.com/sluice/internal/tree/scope"
@@ -24,25 +25,38 @@ var IndexShape = copywork.Shape{Format: copywork.FormatIndex, Zstd: true}
 // has an index that says so, unless the selection demands a Directory.
 func WriteIndex(ctx context.Context, v tree.Volume, job tree.Job, req copywork.Request, w io.Writer) error {
 	enc := codec.NewCompressor(w, true)
-	if err := scan(ctx, v, job, req, enc); err != nil {
+	if err := scan(ctx, v, job, req, nil, enc); err != nil {
 		return err
 	}
 	return enc.Close()
 }
 
-func scan(ctx context.Context, v tree.Volume, job tree.Job, req copywork.Request, w io.Writer) error {
+func scan(
+	ctx context.Context,
+	v tree.Volume,
+	job tree.Job,
+	req copywork.Request,
+	observer Observer,
+	w io.Writer,
+) error {
 	f, err := filter.New(req.Selection)
 	if err != nil {
 		return err
 	}
 	s := scanner{
-		v:      v,
-		job:    job,
-		filter: f,
-		req:    req,
-		w:      w,
-		meter:  tree.Meter{Limits: v.Limits},
-		walker: tree.NewWalker(),
+		v:        v,
+		job:      job,
+		filter:   f,
+		req:      req,
+		w:        w,
+		meter:    tree.Meter{Limits: v.Limits},
+		walker:   tree.NewWalker(),
+		observer: observer,
+	}
+	if req.Sync.BlockSize != 0 {
+		if s.lister, err = delta.NewLister(req.Sync.BlockSize); err != nil {
+			return err
+		}
 	}
 	if err := s.scanTop(ctx); err != nil {
 		return v.Wrap("read", req.Path, err)
@@ -52,14 +66,18 @@ func scan(ctx context.Context, v tree.Volume, job tree.Job, req copywork.Request
 }
 
 type scanner struct {
-	v       tree.Volume
-	job     tree.Job
-	filter  filter.Filter
-	req     copywork.Request
-	meter   tree.Meter
-	walker  tree.Walker
-	w       io.Writer
-	pending []byte
+	v        tree.Volume
+	job      tree.Job
+	filter   filter.Filter
+	req      copywork.Request
+	meter    tree.Meter
+	walker   tree.Walker
+	w        io.Writer
+	pending  []byte
+	observer Observer
+	// lister is set if the index has blocks, and blocks counts them.
+	lister *delta.Lister
+	blocks int
 }
 
 func (s *scanner) scanTop(ctx context.Context) error {
@@ -88,12 +106,12 @@ func (s *scanner) scanTop(ctx context.Context) error {
 			return err
 		}
 		defer rules.Close()
-		return s.scanDir(ctx, level{dir: dir, rules: rules, depth: 1})
+		return s.scanDir(ctx, level{dir: dir, rules: rules, only: req.Sync.Only, depth: 1})
 	})
 }
 
 func (s *scanner) emit(depth int, r record.Record) (err error) {
-	if depth == 0 && s.listsRules() {
+	if depth == 0 && (s.listsRules() || s.lister != nil) {
 		s.pending = record.AppendExtendedTop(s.pending, r)
 	} else {
 		s.pending = record.Append(s.pending, depth, r)
@@ -109,12 +127,19 @@ func (s *scanner) emit(depth int, r record.Record) (err error) {
 type level struct {
 	dir   tree.Dir
 	rules *scope.Scope
+	// only is the focus on the directory's entries. It is empty if they are all listed.
+	only bloomFilter
 	// rel is the directory's path below the top, and depth is that of its entries.
 	rel   string
 	depth int
 }
 
 func (s *scanner) scanDir(ctx context.Context, in level) error {
+	if s.observer != nil {
+		if err := s.observer.Entering(in.rel); err != nil {
+			return err
+		}
+	}
 	if err := s.emitRules(in); err != nil {
 		return err
 	}
@@ -129,6 +154,10 @@ func (s *scanner) scanDir(ctx context.Context, in level) error {
 func (s *scanner) scanEntry(ctx context.Context, in level, name string) error {
 	dir := in.dir
 	rel := tree.Join(in.rel, name)
+	covered, only := narrow(in.only, rel)
+	if !covered {
+		return nil
+	}
 	if err := s.meter.AddEntry(rel); err != nil {
 		return err
 	}
@@ -140,13 +169,14 @@ func (s *scanner) scanEntry(ctx context.Context, in level, name string) error {
 	case rulesErr != nil:
 		return rulesErr
 	case ignored && !transient.Is(err):
-		return s.emit(in.depth, record.Record{Name: name, Kind: record.Excluded})
+		r = record.Record{Name: name, Kind: record.Excluded}
+		err = nil
 	case err != nil:
 	case r.Kind.IsDir():
 		if below, err = dir.OpenDir(name); err == nil {
 			defer below.Close()
 		}
-	case r.Kind == record.File && s.req.Sync.Checksum:
+	case r.Kind == record.File && s.req.Sync.Checksum && s.lister == nil:
 		err = s.digest(ctx, dir, rel, &r)
 	}
 	if err != nil {
@@ -159,15 +189,22 @@ func (s *scanner) scanEntry(ctx context.Context, in level, name string) error {
 			return why
 		}
 	}
-	if err := s.emit(in.depth, r); err != nil || !r.Kind.IsDir() {
+	switch err := s.emit(in.depth, r); {
+	case err != nil:
 		return err
+	case r.Kind == record.Excluded && s.observer != nil:
+		s.observer.LeftOut(rel)
+	case r.Kind == record.File && s.lister != nil:
+		return s.emitBlocks(ctx, in, rel, r)
+	case r.Kind.IsDir():
+		rules, err := in.rules.Enter(below, name)
+		if err != nil {
+			return err
+		}
+		defer rules.Close()
+		return s.scanDir(ctx, level{dir: below, rules: rules, only: only, rel: rel, depth: in.depth + 1})
 	}
-	rules, err := in.rules.Enter(below, name)
-	if err != nil {
-		return err
-	}
-	defer rules.Close()
-	return s.scanDir(ctx, level{dir: below, rules: rules, rel: rel, depth: in.depth + 1})
+	return nil
 }
 
 func (s *scanner) describe(dir tree.Dir, name, rel string) (record.Record, error) {

@@ -35,12 +35,14 @@ func (d *Diff) selection() copywork.Selection {
 func (d *Diff) RequestIn(path copywork.Path, p copywork.Placement) copywork.Request {
 	sync := d.rules.Sync
 	sync.Basis = d.dst.Basis()
+	sync.Delta = d.HasDeltas()
 	return copywork.Request{Kind: copywork.KindSyncIn, Path: path, Placement: p, Sync: sync}
 }
 
 // RequestOut returns the work that fetches the changes from the guest's directory at path.
 func (d *Diff) RequestOut(path copywork.Path) copywork.Request {
-	paths := newBloomFilter(d.wanted)
+	ranges := d.requestRanges()
+	paths := newBloomFilter(d.wanted, copywork.MaxWanted-len(ranges))
 	d.src.top.eachWanted("", func(_ *node, rel string) bool {
 		paths.add(rel)
 		return true
@@ -49,7 +51,7 @@ func (d *Diff) RequestOut(path copywork.Path) copywork.Request {
 		Kind:      copywork.KindSyncOut,
 		Path:      path,
 		Selection: d.selection(),
-		Sync:      copywork.Sync{Basis: d.src.Basis(), Wanted: paths},
+		Sync:      copywork.Sync{Basis: d.src.Basis(), Wanted: paths, Ranges: ranges},
 	}
 }
 
@@ -66,7 +68,7 @@ func (n *node) eachWanted(prefix string, visit func(n *node, rel string) bool) {
 
 // Open opens the changes of a sync in, which are in the directory item.
 func (t *Transfer) Open(ctx context.Context, item pack.Item) (*pack.Source, error) {
-	subset := pack.Subset{Pick: t.pick, Deletions: t.diff.deletions}
+	subset := pack.Subset{Pick: t.pick, Deletions: t.diff.deletions, Delta: t.diff.patchFor}
 	sel := t.diff.selection()
 	sel.GitIgnore = false // The index has applied the rules, and pick is exact.
 	s, err := openIndexed(ctx, sel, item, t.diff.src.Basis(), subset)
@@ -92,12 +94,16 @@ func OpenWanted(ctx context.Context, v tree.Volume, req copywork.Request) (*pack
 	req.Selection.Format = copywork.FormatTar
 	req.Selection.Directory = true
 	req.Selection.Measure = false
+	deltas, err := requestedRanges(req.Sync.Ranges)
+	if err != nil {
+		return nil, err
+	}
 	return openIndexed(
 		ctx,
 		req.Selection,
 		pack.Item{Volume: v, Path: req.Path},
 		req.Sync.Basis,
-		pack.Subset{Pick: bloomFilter(req.Sync.Wanted).has},
+		pack.Subset{Pick: bloomFilter(req.Sync.Wanted).has, Delta: deltas},
 	)
 }
 
@@ -148,6 +154,9 @@ func StageIn(
 	blob io.Reader,
 ) (*change.Staged, error) {
 	opts := change.SyncOptions{Basis: req.Sync.Basis, MayDelete: req.Sync.Delete}
+	if req.Sync.Delta {
+		opts.OpenDelta = readPatch
+	}
 	return change.StageSync(ctx, v, job, req.Path, req.Placement, shape, blob, opts)
 }
 
@@ -161,7 +170,12 @@ func (t *Transfer) Stage(
 	shape copywork.Shape,
 	blob io.Reader,
 ) (*change.Staged, error) {
-	opts := change.SyncOptions{Basis: t.diff.dst.Basis(), Accept: t.accept, Deletions: t.diff.deletions}
+	opts := change.SyncOptions{
+		Basis:     t.diff.dst.Basis(),
+		Accept:    t.accept,
+		Deletions: t.diff.deletions,
+		OpenDelta: t.diff.readRanges,
+	}
 	return change.StageSync(ctx, v, job, dst, p, shape, blob, opts)
 }
 

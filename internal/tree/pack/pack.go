@@ -255,10 +255,16 @@ func (p *packer) packFile(
 	if err := p.meter.AddBytes(info.Size); err != nil {
 		return copywork.AsError(err).Within("at " + hdr.Name)
 	}
+	delta := p.subset.deltaFor(rel, info, hdr)
 	if err := p.writeHeaders(hdr); err != nil {
 		return err
 	}
-	if err := tree.CopyContent(ctx, p.job, p.tar, file, info.Size); err != nil {
+	if delta != nil {
+		err = delta.Send(ctx, p.job, p.tar, file)
+	} else {
+		err = tree.CopyContent(ctx, p.job, p.tar, file, info.Size)
+	}
+	if err != nil {
 		return p.item.Volume.Explain(hdr.Name, err)
 	}
 	p.count(info.Size)

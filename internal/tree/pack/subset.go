@@ -3,8 +3,11 @@ package pack
 import (
 	"archive/tar"
 	"context"
+	"io"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/delta"
 	"example.com/sluice/internal/tree/internal/record"
 )
 
@@ -14,6 +17,27 @@ type Subset struct {
 	Pick func(rel string) bool
 	// Deletions, if set, is the list of what to delete. It becomes the first entry of the tar.
 	Deletions []byte
+	// Delta, if set, returns what is to be sent in place of the open file at rel, or nil to send the file whole.
+	Delta func(rel string, info tree.Info) Delta
+}
+
+// Delta is the content of a tar entry from which the receiver can rebuild a file.
+type Delta interface {
+	EncodedSize() int64
+	Send(ctx context.Context, job tree.Job, w io.Writer, file io.ReaderAt) error
+}
+
+// deltaFor returns nil if the file at rel is sent whole. Otherwise it turns hdr into the header of the delta.
+func (s Subset) deltaFor(rel string, info tree.Info, hdr *tar.Header) Delta {
+	if s.Delta == nil {
+		return nil
+	}
+	d := s.Delta(rel, info)
+	if d != nil {
+		hdr.Typeflag = delta.TarType
+		hdr.Size = d.EncodedSize()
+	}
+	return d
 }
 
 // OpenSubset is [Open] for a part of the directory item.

@@ -61,8 +61,11 @@ const (
 	BadName
 	// Rule is one of git's ignore rules in the directory above it. Name and Text are those of a scope.Rule.
 	Rule
+	// Blocks continues the list of blocks of the file before it, and Digest has that file's SHA-256. Both use only Text.
+	Blocks
+	Digest
 
-	lastKind = Rule
+	lastKind = Digest
 )
 
 // IsEntry reports whether the record describes a name in a directory.
