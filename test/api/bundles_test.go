@@ -63,6 +63,7 @@ func TestBundleRoutes(t *testing.T) {
 				"cannot make a bundle":  `{"sandbox":"box","request":{"kind":"stat","path":"/"},"bundle":{}}`,
 				"cannot place a bundle": `{"sandbox":"box","request":{"kind":"mkdir","path":"/d"},"from_bundle":"` + id + `"}`,
 				"neither a sandbox":     `{"sandbox":"box","request":{"kind":"bundle","shape":{"format":"tar"}}}`,
+				"placement.name":        `{"request":{"kind":"bundle","shape":{"format":"tar"},"placement":{"name":"n"}}}`,
 				"not keep":              `{"sandbox":"box","request":{"kind":"out","path":"/"},"bundle":{},"keep":"1h"}`,
 				"neither bytes nor":     `{"sandbox":"box","request":{"kind":"in","path":"/f"},"inline":{"content":""},"from_bundle":"` + id + `"}`,
 			} {

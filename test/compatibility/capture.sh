@@ -40,9 +40,8 @@ sluice cp -q large box:/large
 sluice cp --detach --keep $ages box:/small >"$out/small.work"
 sluice ticket get --ttl $ages --reusable box:/large >"$out/large.link"
 
-# A bundle in the spool, which is also in the agent's cache.
+# A bundle in the spool.
 sluice bundle create -q --compress never --name numbers large >"$out/bundle.id"
-sluice bundle place -q numbers box:/placed
 
 # The receipt of a live read. Asking for it makes the hub store it.
 api() { curl -fsS --cacert hub/ca/root.pem -H "Authorization: Bearer $key" "$@"; }

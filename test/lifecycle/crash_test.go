@@ -71,9 +71,9 @@ func TestEveryStepIsTried(t *testing.T) {
 			tried[step] = true
 		}
 	}
-	// These suites try the steps that need a sync, a container or an enrollment, each by its name.
+	// These suites try the steps that need a sync, a bundle, a container or an enrollment, each by its name.
 	var elsewhere strings.Builder
-	for _, suite := range []string{"sync", "containers", "fleet"} {
+	for _, suite := range []string{"sync", "bundles", "containers", "fleet"} {
 		files, _ := filepath.Glob(filepath.Join(rig.ModuleDir(), "test", suite, "*_test.go"))
 		for _, file := range files {
 			elsewhere.WriteString(testkit.ReadFile(t, file))

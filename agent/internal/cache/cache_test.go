@@ -2,6 +2,7 @@ package cache
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -150,5 +151,18 @@ func TestABombIsNotUnpackedBeyondTheLimit(t *testing.T) {
 	bomb := treetest.Tar(t, nil, "zeros="+strings.Repeat("\x00", int(c.limits.Bytes)+1))
 	if receive(t, c, requestFor(bomb, time.Now())) != "" || c.Size() != 0 {
 		t.Error("the cache took a bundle that is larger than max_bytes")
+	}
+}
+
+// testdata/1 has an entry as version 1 of the format stores it. A sample is never changed.
+func TestTheSampleEntryIsServedWithoutTheHub(t *testing.T) {
+	req := requestFor(treetest.Tar(t, nil, "dir/", "dir/a=A", "link->dir/a", "hard=>dir/a"), time.Now())
+	want := receive(t, open(t), req)
+	c := open(t)
+	testkit.Must(t, os.CopyFS(c.dir, os.DirFS("testdata/1")))
+	testkit.Must(t, c.load())
+	req.Hub.Source = func(context.Context, string, int64) (*blob.Stream, error) { return nil, copywork.Forbidden }
+	if got := receive(t, c, req); got != want || got == "" {
+		t.Errorf("the sample reads as\n%s", got)
 	}
 }

@@ -12,7 +12,6 @@ import (
 	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/hub/internal/work"
-	"example.com/sluice/internal/crash"
 	"example.com/sluice/internal/op"
 	"example.com/sluice/internal/wire"
 )
@@ -39,6 +38,8 @@ func (b *Broker) draftBundle(w *work.Work, s Submission) error {
 		return refuse("work of the kind %q cannot make a bundle", w.Request.Kind)
 	case hubOnly && (s.Sandbox != "" || !s.Request.Path.IsRoot()):
 		return refuse("work of the kind %q takes neither a sandbox nor a path", w.Request.Kind)
+	case s.Request.Shape.Format == copywork.FormatTar && !s.Request.Placement.Name.IsZero():
+		return refuse("a bundle of a tar holds a directory's contents, and takes no request.placement.name")
 	case s.Keep != 0:
 		return refuse("a bundle takes a ttl, not keep")
 	case ttl > b.Limits.MaxBundleTTL:
@@ -219,7 +220,6 @@ func (b *Broker) dropIfUnused(ctx context.Context, id string) error {
 	if err != nil || inUse {
 		return err
 	}
-	crash.At("hub.bundle.removed")
 	_, err = b.change(ctx, id, func(w *work.Work, _ time.Time) error { return work.DropBundle(w) })
 	return err
 }

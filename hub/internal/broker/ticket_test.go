@@ -72,6 +72,8 @@ func newTicketHub(t *testing.T) *ticketHub {
 			WorkTimeout:  ticketWorkTimeout,
 			NoProgress:   time.Minute,
 			Keep:         time.Hour,
+			BundleTTL:    ticketWorkTimeout,
+			MaxBundleTTL: ticketWorkTimeout,
 			Receipts:     ticketWorkTimeout,
 			BlobBytes:    1 << 20,
 			Tickets:      100,
