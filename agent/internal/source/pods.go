@@ -313,7 +313,10 @@ func (p *pods) check(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	containers := slices.DeleteFunc(list, func(found Listed) bool { return strings.Count(found.Name, "_") == 1 })
+	containers := slices.DeleteFunc(list, func(found Listed) bool {
+		name, _ := parsePodName(found.Name)
+		return name.container == ""
+	})
 	if err := tryFirstRunning(ctx, p, containers); err != nil {
 		return "", err
 	}
