@@ -3,6 +3,7 @@ package change
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -16,6 +17,7 @@ import (
 	"example.com/sluice/internal/tree/codec"
 	"example.com/sluice/internal/tree/delta"
 	"example.com/sluice/internal/tree/internal/buffer"
+	"example.com/sluice/internal/tree/internal/fsync"
 )
 
 // A file that arrives as a delta is rebuilt from the delta and from the old file at its destination. The old file is
@@ -108,6 +110,7 @@ type rebuilder struct {
 	finished chan int64
 	// unsynced is how much has been written since the disk was last told to start.
 	unsynced int64
+	syncing  fsync.Background
 }
 
 const (
@@ -145,7 +148,8 @@ func (b *rebuilder) rebuild(ctx context.Context) error {
 	}
 	close(b.finished)
 	<-hashed
-	if err := context.Cause(ctx); err != nil {
+	syncErr := b.syncing.Wait()
+	if err := cmp.Or(context.Cause(ctx), syncErr); err != nil {
 		return err
 	}
 	crash.At("tree.rebuilt")
@@ -242,11 +246,12 @@ func (b *rebuilder) writeData(part []byte) error {
 		}
 		b.unsynced += int64(end - start)
 	}
-	if b.unsynced >= writebackSize && !b.plan.NoSync {
-		b.unsynced = 0
-		b.w.StartSync()
+	if b.unsynced < writebackSize || b.plan.NoSync {
+		return nil
 	}
-	return nil
+	b.unsynced = 0
+	b.w.StartSync()
+	return b.syncing.Start(b.w)
 }
 
 func (b *rebuilder) advance(n int64) {

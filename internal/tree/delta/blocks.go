@@ -14,14 +14,14 @@ import (
 )
 
 const (
-	// MinBlock is the size of the shortest block, unless that is a file's last. No shorter file gets a delta.
-	MinBlock = minBlockSize / spread
+	// MinBlock is the least size of a block, unless that is a file's last. No shorter file gets a delta.
+	MinBlock = 4 << 10
 
 	// The average size of blocks is a power of two between these bounds.
 	minBlockSize = 16 << 10
 	maxBlockSize = 256 << 10
 	// spread is the factor by which a block may be shorter or longer than the average.
-	spread = 4
+	spread = 2
 
 	// algorithm decides where blocks end. Both sides must use the same one, or they find no block in common.
 	algorithm = "jc-v1.0.0"
@@ -56,8 +56,9 @@ func NewLister(blockSize int64) (*Lister, error) {
 		return nil, copywork.Errorf(copywork.InvalidRequest, message, minBlockSize, maxBlockSize, blockSize)
 	}
 	size := int(blockSize)
-	options := &chunkers.ChunkerOpts{MinSize: size / spread, NormalSize: size, MaxSize: size * spread}
-	chunker, err := chunkers.NewChunker(algorithm, nil, options)
+	// The library skips MinSize bytes unread, and then finds a cut after about the power of two below NormalSize.
+	options := &chunkers.ChunkerOpts{MinSize: size / spread, NormalSize: size - 1, MaxSize: size * spread}
+	chunker, err := chunkers.NewChunkerBuffer(algorithm, nil, options, make([]byte, 8*size))
 	return &Lister{chunker}, err
 }
 
