@@ -58,6 +58,7 @@ func (c *Client) WatchSyncOut(
 	if err != nil {
 		return err
 	}
+	s.rules.Matched = dirsync.Matched{}
 	w := &syncWatch{syncer: s, changes: newChangeSet()}
 	watching, stop := context.WithCancelCause(ctx)
 	var watcher sync.WaitGroup

@@ -118,7 +118,9 @@ func TestFalsePatchesFromAClient(t *testing.T) {
 type deltaLiar struct {
 	t              *testing.T
 	blocks, ranges []byte
-	current        atomic.Pointer[lyingProvider]
+	// transferFailure, if set, is how each sync_out ends.
+	transferFailure error
+	current         atomic.Pointer[lyingProvider]
 	// told has every request that the client has submitted.
 	told chan copywork.Request
 }
@@ -129,6 +131,13 @@ const blocksKind, digestKind = 12, 13
 var guestContent = strings.Repeat("g", largeSize)
 
 func (l *deltaLiar) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if strings.HasSuffix(r.URL.Path, "/watch") {
+		w.Header().Set("Content-Type", wire.JSONLines)
+		_ = json.NewEncoder(w).Encode(copywork.Event{Type: copywork.EventReady})
+		_ = http.NewResponseController(w).Flush()
+		<-r.Context().Done()
+		return
+	}
 	body, _ := io.ReadAll(r.Body)
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	var s wire.Submission
@@ -142,9 +151,35 @@ func (l *deltaLiar) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if s.Request.Sync.Ranges != nil {
 			answers.tar = l.ranges
 		}
+		if s.Request.Kind == copywork.KindSyncOut {
+			answers.failure = l.transferFailure
+		}
 		l.current.Store(answers)
 	}
 	l.current.Load().ServeHTTP(w, r)
+}
+
+// The provider fails each transfer in a way that is worth retrying, so as to be asked for another list.
+func TestAWatchedSyncLetsAProviderListBlocksOnceForEachLocalFile(t *testing.T) {
+	t.Parallel()
+	dst := testkit.TempDir(t)
+	testkit.WriteFile(t, dst+"/f", large)
+	liar := &deltaLiar{t: t, told: make(chan copywork.Request, 100)}
+	liar.transferFailure = copywork.Errorf(copywork.Busy, "guess again")
+	watch := rig.Launch(t, rig.Program(t, "sluice", rig.MockHub(t, liar), "sync", "box:/src", dst, "--watch"))
+	defer watch.Kill()
+	var transfers, lists int
+	testkit.Eventually(t, "three transfers have failed", func() bool {
+		for len(liar.told) > 0 {
+			if req := <-liar.told; req.Kind == copywork.KindSyncOut {
+				transfers++
+			} else if req.Sync.BlockSize != 0 {
+				lists++
+			}
+		}
+		return transfers >= 3
+	})
+	rig.Equal(t, "the lists that were asked for", lists, 1)
 }
 
 func TestFalseBlocksFromAProvider(t *testing.T) {

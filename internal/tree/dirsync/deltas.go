@@ -39,6 +39,21 @@ type plannedDelta struct {
 	patch *delta.Patch
 }
 
+// Matched remembers the files of a destination whose blocks have been matched against a list. A provider learns which
+// of the blocks that it lists the old file has, and can then fail the transfer. A sync that repeats must not let it
+// guess again and again, so it sends such a file whole until the file has been replaced.
+type Matched map[string]record.Record
+
+// addOnce remembers a file, and reports whether it was not remembered already. A nil Matched remembers nothing.
+func (m Matched) addOnce(rel string, file *node) bool {
+	if m == nil {
+		return true
+	}
+	earlier, found := m[rel]
+	m[rel] = file.Record
+	return !found || earlier.Inode != file.Inode || !earlier.ModTime.Equal(file.ModTime)
+}
+
 // noteCandidate remembers a file that is to replace dst, if a delta might pay.
 func (d *Diff) noteCandidate(src, dst *node, rel string) {
 	if dst == nil || src.Kind != record.File || dst.Kind != record.File {
@@ -46,7 +61,8 @@ func (d *Diff) noteCandidate(src, dst *node, rel string) {
 	}
 	smaller := min(src.Size, dst.Size)
 	larger := max(src.Size, dst.Size)
-	if smaller == larger && smaller >= delta.MinBlock || smaller >= max(minResizedFile, larger/maxSizeRatio) {
+	mayPay := smaller == larger && smaller >= delta.MinBlock || smaller >= max(minResizedFile, larger/maxSizeRatio)
+	if mayPay && d.rules.Matched.addOnce(rel, dst) {
 		d.candidates = append(d.candidates, candidate{rel, src.Size})
 	}
 }

@@ -25,6 +25,8 @@ type Rules struct {
 	// Windows says that the destination keeps only a read-only bit and tenths of a
 	// microsecond, and takes names that differ in case for one.
 	Windows bool
+	// Matched, if set, is shared by the comparisons of a sync out that repeats.
+	Matched Matched
 }
 
 // Diff is what makes a destination match a source.
