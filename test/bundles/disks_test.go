@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -17,35 +15,12 @@ import (
 	"example.com/sluice/test/internal/rig"
 )
 
-// mountImage mounts a new filesystem on a loop device.
-func mountImage(t *testing.T, filesystem string) string {
-	image, dir := filepath.Join(testkit.TempDir(t), "image"), testkit.TempDir(t)
-	testkit.WriteFile(t, image, "")
-	testkit.Must(t, os.Truncate(image, 320*mib)) // The file is sparse, and XFS refuses to be smaller.
-	rig.Run(t, exec.Command(testkit.NeedProgram(t, "mkfs."+filesystem), "-q", image)).OK()
-	if result := rig.Run(t, exec.Command("mount", "-o", "loop", image, dir)); result.Exit != 0 {
-		testkit.Lacks(t, "it needs a loop device and "+filesystem+": "+result.Stderr)
-	}
-	t.Cleanup(func() { _ = unix.Unmount(dir, unix.MNT_DETACH) })
-	return dir
-}
-
-func freeBytes(t *testing.T, dir string) int64 {
-	directory, err := os.Open(dir)
-	testkit.Must(t, err)
-	defer directory.Close()
-	testkit.Must(t, unix.Syncfs(int(directory.Fd())))
-	var stat unix.Statfs_t
-	testkit.Must(t, unix.Statfs(dir, &stat))
-	return int64(stat.Bfree) * stat.Frsize
-}
-
 func TestAGuestCannotChangeWhatItSharesWithTheCache(t *testing.T) {
 	for filesystem, clones := range map[string]bool{"xfs": true, "btrfs": true, "ext4": false} {
 		t.Run(filesystem, func(t *testing.T) {
 			t.Parallel()
 			testkit.InMountNamespace(t, func() {
-				disk := mountImage(t, filesystem)
+				disk := rig.MountImage(t, filesystem)
 				testkit.Must(t, os.Mkdir(disk+"/sandboxes", 0o755))
 				s := startIn(t, rig.Options{AgentConfig: fmt.Sprintf("cache_dir = %q", disk+"/cache")}, disk+"/sandboxes")
 				source := s.plantTree()
@@ -53,10 +28,10 @@ func TestAGuestCannotChangeWhatItSharesWithTheCache(t *testing.T) {
 				s.Sluice("bundle", "place", id, "box:/vandal").OK()
 				s.placeFile(file, large)
 
-				before := freeBytes(t, disk)
+				before := rig.FreeBytes(t, disk)
 				s.Sluice("bundle", "place", id, "box:/a", "box:/b").OK()
 				s.Sluice("bundle", "place", file, "box:/c", "box:/d").OK()
-				if used := before - freeBytes(t, disk); (used < mib) != clones {
+				if used := before - rig.FreeBytes(t, disk); (used < mib) != clones {
 					t.Errorf("four copies took %d bytes", used)
 				}
 

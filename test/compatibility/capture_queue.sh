@@ -1,9 +1,9 @@
 #!/bin/sh
-# Captures an agent's queue of version 2, which it has only while it holds a conditional or link-following work.
+# Captures an agent's queue of version 2 or 3, which it has only while it holds a work that needs that version.
 # It must run as root, to give a link to another user.
 #
 #   go build -tags crashpoints -o BIN/ ./cmd/...
-#   sh test/compatibility/capture_queue.sh BIN >test/compatibility/testdata/queue-2.db.gz
+#   sh test/compatibility/capture_queue.sh BIN 2 >test/compatibility/testdata/queue-2.db.gz
 set -eu
 PATH=$(cd "$1" && pwd):$PATH
 dir=$(mktemp -d)
@@ -23,12 +23,20 @@ printf 'state_dir = "%s/agent"\n[[source]]\ntype = "dir"\npath = "%s/sandboxes"\
 sluice-agent run --config agent.toml >agent.log 2>&1 &
 daemons="$daemons $!"
 
-# A conditional write through a user's link, which is about to be published.
-ln -s real sandboxes/box/link
-chown -h 1000 sandboxes/box/link sandboxes/box/real
 await sluice stat box:/
 touch crash/agent.planned
-echo new | sluice write --create --follow-links box:/link/file >write.log 2>&1 &
+if [ "$2" = 2 ]; then
+	# A conditional write through a user's link, which is about to be published.
+	ln -s real sandboxes/box/link
+	chown -h 1000 sandboxes/box/link sandboxes/box/real
+	echo new | sluice write --create --follow-links box:/link/file >write.log 2>&1 &
+else
+	# A sync whose one file has been rebuilt from a delta, and is about to be published.
+	mkdir tree
+	seq 100000 >sandboxes/box/real/file
+	seq 100001 >tree/file
+	sluice sync tree box:/real >sync.log 2>&1 &
+fi
 daemons="$daemons $!"
 await test -e crash/agent.planned.reached
 

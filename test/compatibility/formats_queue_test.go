@@ -11,9 +11,9 @@ import (
 	"example.com/sluice/test/internal/rig"
 )
 
-// queueOfVersion2 returns the sample that capture_queue.sh made.
-func queueOfVersion2(t *testing.T) string {
-	return rig.Run(t, rig.Command("gzip", nil, "-dc", "testdata/queue-2.db.gz")).OK().Stdout
+// queueOfVersion returns a sample that capture_queue.sh made.
+func queueOfVersion(t *testing.T, version string) string {
+	return rig.Run(t, rig.Command("gzip", nil, "-dc", "testdata/queue-"+version+".db.gz")).OK().Stdout
 }
 
 // queuedWork reads the one open work of the queue at path.
@@ -31,7 +31,7 @@ func queuedWork(t *testing.T, path string) queue.Record {
 func TestAQueueOfVersion2OpensWhole(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(testkit.TempDir(t), "queue.db")
-	testkit.WriteFile(t, path, queueOfVersion2(t))
+	testkit.WriteFile(t, path, queueOfVersion(t, "2"))
 	record := queuedWork(t, path)
 	if r := record.Work.Request; !r.FollowLinks || len(r.Condition.IfNoneMatch) != 1 || r.Path.String() != "/link/file" {
 		t.Errorf("the request is %+v", r)
@@ -46,4 +46,14 @@ func TestAQueueOfVersion2OpensWhole(t *testing.T) {
 	// The resolution's type is internal to the agent. A test in agent/internal/runner reads this same text.
 	const resolution = `{"path":"/real/file","user_links":[{"path":"/link","uid":1000}]}`
 	rig.Equal(t, "the resolution", string(record.Resolution), resolution)
+}
+
+func TestAQueueOfVersion3OpensWhole(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(testkit.TempDir(t), "queue.db")
+	testkit.WriteFile(t, path, queueOfVersion(t, "3"))
+	record := queuedWork(t, path)
+	if r := record.Work.Request; r.Kind != copywork.KindSyncIn || !r.Sync.Delta || record.Plan == nil {
+		t.Errorf("the request is %+v, and the plan is %s", r, record.Plan)
+	}
 }

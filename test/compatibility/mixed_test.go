@@ -83,6 +83,21 @@ func (s *fixture) syncs(host *rig.Agent) {
 	}
 	s.sluice("sync", "--delete", "--strict", "--exclude", "*.log", "box:/synced", "mirror").OK()
 	testkit.Same(t, testkit.Snap(t, s.Path("mirror")).Below(), testkit.Snap(t, s.Path("tree")).Below())
+
+	// Today's client asks for a delta here, and must send the file whole if the hub or the agent cannot make one.
+	testkit.WriteFile(t, s.Path("tree/large"), "inserted"+large)
+	s.sluice("sync", "tree", "box:/synced").OK()
+	s.sluice("sync", "box:/synced", "mirror").OK()
+	holds(t, s.Path("mirror/large"), "inserted"+large)
+	if s.cli.name != "today" {
+		return
+	}
+	s.sluice("sync", "--gitignore", "tree", "box:/synced").Fails(1, copywork.Unsupported)
+	watch := rig.Launch(t, s.command("sync", "--watch", "tree", "box:/synced"))
+	watch.AwaitLog("Watching")
+	testkit.WriteFile(t, s.Path("tree/watched"), "")
+	testkit.Eventually(t, "the new file arrives", func() bool { return rig.Exists(inBox(host, "synced/watched")) })
+	watch.Stop().OK()
 }
 
 func (s *fixture) edits(host *rig.Agent) {

@@ -35,9 +35,10 @@ func TestTheFirstReleaseOpensAQueueOnlyWithoutConditionalWork(t *testing.T) {
 	host.Stop().OK()
 
 	path := filepath.Join(host.StateDir, "queue.db")
-	testkit.WriteFile(t, path, queueOfVersion2(t))
 	s.UseDaemons(release.bin)
-	refusal := rig.Run(t, host.Command())
-	rig.Contains(t, refusal.Stderr, "has format version 2")
-	holds(t, path, queueOfVersion2(t))
+	for _, version := range []string{"2", "3"} {
+		testkit.WriteFile(t, path, queueOfVersion(t, version))
+		rig.Contains(t, rig.Run(t, host.Command()).Stderr, "has format version "+version)
+		holds(t, path, queueOfVersion(t, version))
+	}
 }

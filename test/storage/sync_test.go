@@ -2,6 +2,7 @@ package storage
 
 import (
 	"fmt"
+	"os"
 	"testing"
 
 	"example.com/sluice/internal/testkit"
@@ -31,6 +32,58 @@ func TestSyncSurvivesAPowerCut(t *testing.T) {
 		client.Wait().OK()
 		testkit.Same(t, contents(t, s.Box+"/tree"), contents(t, s.Path("v1")))
 	})
+}
+
+func TestADeltaSurvivesAPowerCut(t *testing.T) {
+	t.Parallel()
+	testkit.InMountNamespace(t, func() {
+		s := newFixture(t)
+		old := testkit.NoiseString(1, 1<<20)
+		for _, content := range []string{old, "inserted" + old} {
+			testkit.WriteFile(t, s.Path("tree/file"), content)
+			s.Sluice("sync", "tree", "box:/tree").OK()
+			s.Sluice("sync", "box:/tree", s.local+"/tree").OK()
+		}
+		s.cutPower()
+		for _, synced := range []string{s.Box + "/tree", s.local + "/tree"} {
+			testkit.Same(t, contents(t, synced), contents(t, s.Path("tree")))
+		}
+	})
+}
+
+func TestADeltaClonesWhatHasNotChanged(t *testing.T) {
+	for _, filesystem := range []string{"xfs", "btrfs"} {
+		t.Run(filesystem, func(t *testing.T) {
+			t.Parallel()
+			testkit.InMountNamespace(t, func() {
+				disk := rig.MountImage(t, filesystem)
+				testkit.Must(t, os.Mkdir(disk+"/sandboxes", 0o755))
+				r := rigOn(t, disk+"/sandboxes", rig.Options{})
+				sync := func(content string) {
+					testkit.WriteFile(t, r.Path("tree/file"), content)
+					r.Sluice("sync", "tree", "box:/tree").OK()
+					r.Sluice("sync", "box:/tree", disk+"/local").OK()
+					for _, synced := range []string{r.Box + "/tree", disk + "/local"} {
+						testkit.Same(t, contents(t, synced), contents(t, r.Path("tree")))
+					}
+				}
+				old := testkit.NoiseString(1, 4<<20+1)
+				sync(old)
+				// With these links the old files keep their blocks, so only what the new files do not share takes space.
+				testkit.Must(t, os.Link(r.Box+"/tree/file", disk+"/guest's"))
+				testkit.Must(t, os.Link(disk+"/local/file", disk+"/user's"))
+				before := rig.FreeBytes(t, disk)
+				sync(old[:1<<20] + "edit" + old[1<<20+4:])
+				if used := before - rig.FreeBytes(t, disk); used > 1<<20 {
+					t.Errorf("two new files took %d bytes", used)
+				}
+				sync("nothing can be cloned after this" + old)
+				for _, link := range []string{"/guest's", "/user's"} {
+					rig.Equal(t, "the old file is unchanged", testkit.ReadFile(t, disk+link) == old, true)
+				}
+			})
+		})
+	}
 }
 
 // A tree of so many files is synced with its whole filesystem.
