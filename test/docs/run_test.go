@@ -63,6 +63,23 @@ func TestTheTourOfCopyingRuns(t *testing.T) {
 	treetest.Holds(t, r.Path("results"), "a.xml=a", "result=42")
 }
 
+func TestTheTourOfSyncRuns(t *testing.T) {
+	r := rig.Start(t, rig.Options{})
+	job := r.Agent.Sandbox("job-7")
+	treetest.Plant(t, r.Dir, "src/.gitignore=*.log", "src/a.go=a", "src/a.log=a")
+	treetest.Plant(t, job, "outputs/result=42", "work/old.go=o", "work/kept.log=k")
+	printed := rig.Run(t, r.Script(manual.Block(t, "docs/sync.md", "--dry-run"))).OK().Stdout
+	rig.Equal(t, "the dry run", printed, "add    .gitignore\nadd    a.go\ndelete old.go\n")
+	treetest.Holds(t, job+"/work", ".gitignore=*.log", "a.go=a", "kept.log=k")
+	treetest.Holds(t, r.Path("results"), "result=42")
+
+	watch := rig.Launch(t, r.Script("exec "+manual.Block(t, "docs/sync.md", "--watch")))
+	watch.AwaitLog("Watching")
+	treetest.Plant(t, r.Dir, "src/b.go=b")
+	testkit.Eventually(t, "the new file arrives", func() bool { return rig.Exists(job + "/work/b.go") })
+	watch.Stop().OK()
+}
+
 func TestTheTourOfEditingRuns(t *testing.T) {
 	testkit.NeedProgram(t, "jq")
 	r := rig.Start(t, rig.Options{})
