@@ -7,6 +7,8 @@ import (
 	"errors"
 	"io"
 
+	"golang.org/x/sync/errgroup"
+
 	"example.com/sluice/internal/tree"
 	"example.com/sluice/internal/tree/internal/buffer"
 	"example.com/sluice/internal/tree/internal/fsync"
@@ -29,44 +31,73 @@ func (s *Staged) writeContent(
 	r io.Reader,
 	checkSize func(int64) error,
 ) (size int64, err error) {
-	buf := buffer.Get()
-	defer buffer.Put(buf)
-	var syncing fsync.Background
-	defer func() { err = cmp.Or(err, syncing.Wait()) }()
-	var written int64 // where the last data ended
+	filling, spare := buffer.Get(), buffer.Get()
+	defer buffer.Put(filling)
+	defer buffer.Put(spare)
+	file := &contentWriter{w: w, floor: &s.floor, durable: !s.plan.NoSync}
+	defer func() { err = cmp.Or(err, file.wait()) }()
 	for {
-		n, readErr := buffer.Fill(r, buf[:])
+		n, readErr := buffer.Fill(r, filling[:])
 		if readErr != nil && !errors.Is(readErr, io.EOF) {
 			return 0, readErr
 		}
-		if err := errors.Join(context.Cause(ctx), checkSize(int64(n))); err != nil {
+		if err := errors.Join(file.writing.Wait(), context.Cause(ctx), checkSize(int64(n))); err != nil {
 			return 0, err
-		}
-		for start, end := nextData(buf[:n], 0); start < n; start, end = nextData(buf[:n], end) {
-			if err := s.floor.reserve(int64(end - start)); err != nil {
-				return 0, err
-			}
-			if _, err := w.WriteAt(buf[start:end], size+int64(start)); err != nil {
-				return 0, err
-			}
-			written = size + int64(end)
 		}
 		size += int64(n)
 		s.job.Advance(int64(n))
+		data := filling[:n]
 		if readErr != nil {
-			break
+			return size, file.appendLast(data)
 		}
-		if size%writebackSize == 0 && !s.plan.NoSync {
-			w.StartSync()
-			if err := syncing.Start(w); err != nil {
-				return 0, err
-			}
+		file.writing.Go(func() error { return file.append(data) })
+		filling, spare = spare, filling
+	}
+}
+
+// contentWriter appends to a new file. A large file is received, written and synced by three goroutines at once.
+type contentWriter struct {
+	w       tree.Writer
+	floor   *spaceFloor
+	durable bool
+	// size counts the bytes so far, and written is where the last of them that are not a hole end.
+	size, written int64
+	// writing runs one call of append at a time.
+	writing errgroup.Group
+	syncing fsync.Background
+}
+
+func (c *contentWriter) append(p []byte) error {
+	if c.durable && c.size > 0 && c.size%writebackSize == 0 {
+		c.w.StartSync()
+		if err := c.syncing.Start(c.w); err != nil {
+			return err
 		}
 	}
-	if written < size {
-		return size, w.Truncate(size)
+	for start, end := nextData(p, 0); start < len(p); start, end = nextData(p, end) {
+		if err := c.floor.reserve(int64(end - start)); err != nil {
+			return err
+		}
+		if _, err := c.w.WriteAt(p[start:end], c.size+int64(start)); err != nil {
+			return err
+		}
+		c.written = c.size + int64(end)
 	}
-	return size, nil
+	c.size += int64(len(p))
+	return nil
+}
+
+func (c *contentWriter) appendLast(p []byte) error {
+	if err := c.append(p); err != nil || c.written == c.size {
+		return err
+	}
+	return c.w.Truncate(c.size)
+}
+
+// wait returns once nothing uses the file any more. It returns the first failure of a write, or else of a sync.
+func (c *contentWriter) wait() error {
+	writeErr := c.writing.Wait()
+	return cmp.Or(writeErr, c.syncing.Wait())
 }
 
 // nextData returns the first run of p, from offset on, that is not a hole.
