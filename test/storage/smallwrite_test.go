@@ -30,11 +30,14 @@ func TestASmallWriteTakesEffectOnceAcrossAPowerCut(t *testing.T) {
 			s.AwaitStep(t, step)
 			s.cutPower()
 			s.Release(step)
+			// Once the rename is durable, the guest leaves a mark that a second write would destroy.
 			want := step
 			if step == "agent.reported" {
-				want = "the guest's own"
 				testkit.Must(t, os.Remove(path))
-				testkit.WriteFile(t, path, want)
+			}
+			if step == "agent.finished" || step == "agent.reported" {
+				want = "the guest's own"
+				testkit.Must(t, os.WriteFile(path, []byte(want), 0o644))
 			}
 			s.restart()
 			write.Wait().OK()

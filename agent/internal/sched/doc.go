@@ -22,6 +22,7 @@
 //   - The last quarter is kept for sandboxes that have nothing running except unfinished uploads.
 //   - Among the works that may start, the one whose sandbox has the fewest running goes first.
 //   - A work that is backing off before a retry keeps its place in the order, but not its slot.
+//   - A work that has ended keeps its paths, but not its slot, until its receipt is in the queue or on the hub.
 //   - A run that has to wait midway yields its slot. Its files stay open, so there are at most as many such runs as
 //     slots, and at most a quarter of that number in one sandbox.
 //   - Commands mostly wait, so they have a pool of their own, with a limit for the host and one for each sandbox. An

@@ -247,6 +247,21 @@ func TestRecoveryHoldsItsSandboxAlone(t *testing.T) {
 	b.starts("a2")
 }
 
+func TestAnUnjournaledWorkKeepsItsPathButNoSlot(t *testing.T) {
+	b := newBench(t, 1)
+	for _, id := range []string{"a1", "a2"} {
+		b.add(&Job{work: copywork.Work{ID: id, Sandbox: "a", Request: copywork.Request{Kind: copywork.KindRemove}}})
+	}
+	b.offer(ready, "a1 a2 b1")
+	b.starts("a1")
+	b.FreeSlot(b.jobs["a1"])
+	b.starts("b1")
+	b.end("b1")
+	b.starts("")
+	b.end("a1")
+	b.starts("a2")
+}
+
 func TestPostponedWorkKeepsItsPlaceButNoSlot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBench(t, 1)
