@@ -24,7 +24,8 @@ const (
 // wholeTree is the path of the top, below which is everything.
 const wholeTree = ""
 
-// changeSet gathers the paths at or below which something has changed since the last round of a watched sync.
+// changeSet gathers the paths that have changed since the last round of a watched sync. As in a focus, a path that ends
+// in a slash stands for everything below it too.
 type changeSet struct {
 	// filled is signalled when the set gets its first path.
 	filled chan struct{}

@@ -105,10 +105,13 @@ func mayPass(err error, begun bool) bool {
 	}
 }
 
-func (w *syncWatch) noteChange(rel string) {
-	// New rules can bring anything in their directory into the sync.
-	if dir, name := path.Split(rel); name == ".gitignore" && w.opts.GitIgnore {
-		rel = strings.TrimSuffix(dir, "/")
+// noteChange takes an event. replaced says that the entry has come or gone, and was not only written to or touched.
+func (w *syncWatch) noteChange(rel string, replaced bool) {
+	switch dir, name := path.Split(rel); {
+	case name == ".gitignore" && w.opts.GitIgnore:
+		rel = dir // New rules can bring anything in their directory into the sync.
+	case replaced && rel != wholeTree:
+		rel += "/"
 	}
 	w.changes.add(rel)
 }
@@ -130,7 +133,8 @@ func (w *syncWatch) watchGuest(ctx context.Context) error {
 		err := w.Watch(ctx, w.remote, opts, func(event copywork.Event) error {
 			begun = true
 			delays = newRetryDelays()
-			w.noteChange(event.Path) // The events "ready" and "overflow" have the path of the whole tree.
+			// The events "ready" and "overflow" have the path of the whole tree.
+			w.noteChange(event.Path, event.Type != copywork.EventModified)
 			return nil
 		})
 		if !begun || !mayPass(err, begun) {
@@ -179,10 +183,10 @@ func (w *syncWatch) repeatRounds(ctx context.Context, report func(copywork.Recei
 	}
 }
 
-// round syncs what is at and below paths.
+// round syncs the paths that a changeSet has given.
 func (w *syncWatch) round(ctx context.Context, paths []string) (copywork.Receipt, error) {
 	if w.local != nil {
-		w.local.Forget(paths)
+		w.local.Forget(wholeSubtrees(paths))
 	}
 	return w.run(ctx, func(ctx context.Context, local localTarget) (indexes, error) {
 		x, enough, err := w.indexChanges(ctx, local, paths)
@@ -196,7 +200,17 @@ func (w *syncWatch) round(ctx context.Context, paths []string) (copywork.Receipt
 	})
 }
 
-// indexChanges lists only what is at and below paths, and reports whether comparing that is enough.
+// wholeSubtrees returns those of a changeSet's paths that stand for everything below them, without their slashes.
+func wholeSubtrees(paths []string) (tops []string) {
+	for _, rel := range paths {
+		if top, found := strings.CutSuffix(rel, "/"); found || rel == wholeTree {
+			tops = append(tops, top)
+		}
+	}
+	return tops
+}
+
+// indexChanges lists only paths, and reports whether comparing those is enough.
 func (w *syncWatch) indexChanges(
 	ctx context.Context,
 	local localTarget,

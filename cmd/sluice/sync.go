@@ -88,15 +88,19 @@ func watchSync(cmd *cobra.Command, c *client.Client, args []string, f *workFlags
 		return err
 	}
 	begun := false
-	lastFailure := ""
+	var lastFailure string
+	// An outage fails one round after another in the same way, which is worth only one warning.
+	warnOnce := func(failure error) {
+		if failure.Error() != lastFailure {
+			warn("%v [%s]; trying again", failure, copywork.AsError(failure).Code)
+		}
+		lastFailure = failure.Error()
+	}
 	report := func(r copywork.Receipt, failure error) error {
 		bar.clear()
 		bar = progress{}
 		if failure != nil {
-			if failure.Error() != lastFailure {
-				warn("%v [%s]; trying again", failure, copywork.AsError(failure).Code)
-			}
-			lastFailure = failure.Error()
+			warnOnce(failure)
 			return nil
 		}
 		lastFailure = ""
@@ -119,7 +123,7 @@ func watchSync(cmd *cobra.Command, c *client.Client, args []string, f *workFlags
 	}
 	bar.clear()
 	if begun && cmd.Context().Err() != nil {
-		return nil
+		return nil //nolint:nilerr // The user has ended the watch.
 	}
 	return err
 }

@@ -37,9 +37,9 @@ const (
 )
 
 // New returns a watcher of the directory top, which must be an absolute path without links. It calls changed, from a
-// goroutine of its own, with each path at or below which something has changed. If changes may have been missed, that
-// path is the top. The caller must Close the watcher.
-func New(top string, changed func(rel string)) (*Watcher, error) {
+// goroutine of its own, for each change. replaced says that the entry has come or gone, so that anything below it
+// may differ too. If changes may have been missed, the path is the top. The caller must Close the watcher.
+func New(top string, changed func(rel string, replaced bool)) (*Watcher, error) {
 	notify, err := fsnotify.NewWatcher()
 	if err != nil {
 		return nil, explain(top, err)
@@ -49,7 +49,7 @@ func New(top string, changed func(rel string)) (*Watcher, error) {
 	return w, nil
 }
 
-func (w *Watcher) relay(changed func(rel string)) {
+func (w *Watcher) relay(changed func(rel string, replaced bool)) {
 	defer close(w.ended)
 	for {
 		select {
@@ -58,13 +58,13 @@ func (w *Watcher) relay(changed func(rel string)) {
 				return
 			}
 			if rel := w.relative(event.Name); w.matters(rel, event.Op) {
-				changed(rel)
+				changed(rel, replaces(event.Op))
 			}
 		case _, open := <-w.notify.Errors:
 			if !open {
 				return
 			}
-			changed("") // The usual error is that the system's queue of events has overflowed.
+			changed("", true) // The usual error is that the system's queue of events has overflowed.
 		}
 	}
 }
@@ -77,6 +77,10 @@ func (w *Watcher) relative(name string) string {
 	return filepath.ToSlash(rel)
 }
 
+func replaces(op fsnotify.Op) bool {
+	return op.Has(fsnotify.Create | fsnotify.Remove | fsnotify.Rename)
+}
+
 // matters reports whether an event can change what the sync does.
 func (w *Watcher) matters(rel string, op fsnotify.Op) bool {
 	w.mu.Lock()
@@ -85,7 +89,7 @@ func (w *Watcher) matters(rel string, op fsnotify.Op) bool {
 	case watched:
 		return op != fsnotify.Write // Windows reports that for a directory, besides the event about its entry.
 	case leftOut:
-		return op&^(fsnotify.Write|fsnotify.Chmod) != 0 || path.Base(rel) == ".gitignore"
+		return replaces(op) || path.Base(rel) == ".gitignore"
 	}
 	return true
 }

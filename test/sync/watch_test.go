@@ -68,7 +68,7 @@ func TestWatch(t *testing.T) {
 		t.plant("a=1 d/b=1 e/c=1", "")
 		watch := t.watch("--delete")
 		t.write(t.dst+"/e/c", "the destination's own edit")
-		t.inSource("echo 2 >d/b")
+		t.inSource("touch e; echo 2 >d/b")
 		t.catchesUp(watch, "c")
 		rig.Equal(t, "the file that no event named", testkit.ReadFile(t, t.dst+"/e/c"), "the destination's own edit")
 

@@ -15,8 +15,8 @@ import (
 	"example.com/sluice/internal/tree"
 )
 
-func describe(t testing.TB, content string, blockSize int64) File {
-	lister, err := NewLister(blockSize)
+func describe(t testing.TB, content string) File {
+	lister, err := NewLister(minBlockSize)
 	testkit.Must(t, err)
 	sum := sha256.Sum256([]byte(content))
 	file := File{Size: int64(len(content)), SHA256: string(sum[:])}
@@ -39,10 +39,10 @@ func TestVersion1OfTheFormatsHoldsStill(t *testing.T) {
 	old := testkit.NoiseString(1, 300_000)
 	next := old[:150_000] + "inserted" + old[150_000:]
 	var list []byte
-	for _, block := range describe(t, old, minBlockSize).Blocks {
+	for _, block := range describe(t, old).Blocks {
 		list = block.Append(list)
 	}
-	patch := Match(describe(t, next, minBlockSize), describe(t, old, minBlockSize))
+	patch := Match(describe(t, next), describe(t, old))
 	for name, c := range map[string]struct{ got, want string }{
 		"the list's digest":  {fmt.Sprintf("%.8x", sha256.Sum256(list)), "2fb3aba19980c95c"},
 		"the patch's digest": {fmt.Sprintf("%.8x", sha256.Sum256(encode(t, patch, next))), "7461a4e74ae03a90"},
@@ -61,11 +61,11 @@ func TestAnInsertionCostsAFewBlocks(t *testing.T) {
 		fmt.Fprintf(&text, "%d,sample-%d,%d\n", i, i*7919%1000, i*i)
 	}
 	for _, old := range []string{testkit.NoiseString(1, 4<<20), text.String()} {
-		listed := describe(t, old, minBlockSize)
+		listed := describe(t, old)
 		var sent int64
 		for i := range insertions {
 			at := i * len(old) / insertions
-			sent += Match(describe(t, old[:at]+"x"+old[at:], minBlockSize), listed).Ranges().EncodedSize()
+			sent += Match(describe(t, old[:at]+"x"+old[at:]), listed).Ranges().EncodedSize()
 		}
 		if mean := sent / insertions; mean > 4*minBlockSize {
 			t.Errorf("an insertion in %.8q... costs %d bytes on average", old, mean)

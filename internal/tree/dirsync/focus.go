@@ -7,17 +7,16 @@ import (
 	"example.com/sluice/internal/tree"
 )
 
-// A focus narrows an index to some paths, all that is below them, and the directories that lead to them. It is a Bloom
-// filter in which those paths end in a slash, and the directories above them do not. A false positive only adds an
-// entry, and adds it on both sides.
+// A focus narrows an index to some paths and the directories that lead to them. It is a Bloom filter of all those. A
+// path that ends in a slash stands for its entry and everything below it. A false positive only adds entries, and adds
+// them on both sides.
 
 // Focus returns the value of [copywork.Sync.Only] for these paths, none of which is the top.
 func Focus(paths []string) []byte {
 	members := map[string]bool{}
 	for _, rel := range paths {
-		members[rel+"/"] = true
-		for dir := path.Dir(rel); dir != "." && dir != "/" && !members[dir]; dir = path.Dir(dir) {
-			members[dir] = true
+		for ; rel != "." && rel != "/" && !members[rel]; rel = path.Dir(rel) {
+			members[rel] = true
 		}
 	}
 	only := newBloomFilter(len(members), copywork.MaxWanted)
@@ -37,7 +36,8 @@ func narrow(only bloomFilter, rel string) (covered bool, below bloomFilter) {
 }
 
 // Unmatched returns the directories that two indexes with the focus only list in part, and that the other side does not
-// have as a directory. Such a directory must be listed whole before it can be made, replaced or deleted.
+// have as a directory. Such a directory must be listed whole before it can be made, replaced or deleted, so its path
+// ends in a slash.
 func Unmatched(only []byte, a, b *Index) []string {
 	return append(unmatched(only, &a.top, &b.top, ""), unmatched(only, &b.top, &a.top, "")...)
 }
@@ -52,7 +52,7 @@ func unmatched(only bloomFilter, dir, other *node, prefix string) (paths []strin
 		if namesake := other.child(child.Name); namesake != nil && namesake.Kind.IsDir() {
 			paths = append(paths, unmatched(only, child, namesake, rel)...)
 		} else {
-			paths = append(paths, rel)
+			paths = append(paths, rel+"/")
 		}
 	}
 	return paths
