@@ -22,7 +22,7 @@ type BundleOptions struct {
 	// TTL is how long the hub keeps the bundle. The default is the hub's bundle_ttl.
 	TTL time.Duration
 
-	// The other fields mean what they do in [Options]. FollowLinks matters only for a source in a sandbox.
+	// The other fields mean what they do in [Options]. Only a source in a sandbox takes FollowLinks.
 	Include, Exclude      []string
 	AllowEmpty, GitIgnore bool
 	Strict, FollowLinks   bool
@@ -35,24 +35,31 @@ func (o BundleOptions) request() *wire.BundleRequest {
 	return &wire.BundleRequest{Name: o.Name, TTL: Duration(o.TTL)}
 }
 
-// forUpload returns the options with which a local source is read.
-func (o BundleOptions) forUpload() Options {
+var errLocalLinks = copywork.Errorf(copywork.InvalidRequest, "links can be followed only in a sandbox").
+	WithRemedy("Leave the option out. A local source may itself be a link, and the links inside it are bundled as links.")
+
+// forCopy returns the options with which the source is read.
+func (o BundleOptions) forCopy() Options {
 	return Options{
-		Include:    o.Include,
-		Exclude:    o.Exclude,
-		AllowEmpty: o.AllowEmpty,
-		GitIgnore:  o.GitIgnore,
-		Strict:     o.Strict,
-		Compress:   o.Compress,
-		ID:         o.ID,
-		Progress:   o.Progress,
+		Include:     o.Include,
+		Exclude:     o.Exclude,
+		AllowEmpty:  o.AllowEmpty,
+		GitIgnore:   o.GitIgnore,
+		Strict:      o.Strict,
+		FollowLinks: o.FollowLinks,
+		Compress:    o.Compress,
+		ID:          o.ID,
+		Progress:    o.Progress,
 	}
 }
 
 // CreateBundle uploads a local file, or the contents of a local directory, as a bundle. The receipt's ID is the
 // bundle's id.
 func (c *Client) CreateBundle(ctx context.Context, src string, bundle BundleOptions) (copywork.Receipt, error) {
-	opts := bundle.forUpload()
+	if bundle.FollowLinks {
+		return copywork.Receipt{}, errLocalLinks
+	}
+	opts := bundle.forCopy()
 	sel, err := opts.selection()
 	if err != nil {
 		return copywork.Receipt{}, err
@@ -87,13 +94,16 @@ func (c *Client) CreateBundleFromArchive(
 	r io.Reader,
 	bundle BundleOptions,
 ) (copywork.Receipt, error) {
+	if bundle.FollowLinks {
+		return copywork.Receipt{}, errLocalLinks
+	}
 	if len(bundle.Include)+len(bundle.Exclude) > 0 || bundle.GitIgnore || bundle.Strict {
 		return copywork.Receipt{}, copywork.Errorf(copywork.InvalidRequest,
 			"a tar is bundled as it is, so patterns, git's rules and strictness do not apply to it").
 			WithRemedy("Leave the entries out when you make the tar.")
 	}
 	submission := wire.Submission{Request: copywork.Request{Kind: copywork.KindBundle}, Bundle: bundle.request()}
-	return c.uploadStream(submission, r, copywork.Shape{Format: copywork.FormatTar}, bundle.forUpload()).run(ctx)
+	return c.uploadStream(submission, r, copywork.Shape{Format: copywork.FormatTar}, bundle.forCopy()).run(ctx)
 }
 
 // CreateBundleFromSandbox is CreateBundle for a file or directory in a sandbox. The bytes go from the sandbox's host to
@@ -103,8 +113,7 @@ func (c *Client) CreateBundleFromSandbox(
 	src Remote,
 	bundle BundleOptions,
 ) (copywork.Receipt, error) {
-	opts := bundle.forUpload()
-	opts.FollowLinks = bundle.FollowLinks
+	opts := bundle.forCopy()
 	req, _, err := requestOut(src, opts)
 	if err != nil {
 		return copywork.Receipt{}, err

@@ -3,12 +3,12 @@ package hub
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"math"
 	"path"
 	"path/filepath"
 
+	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/spool"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/hub/internal/work"
@@ -29,12 +29,29 @@ func (c Config) backUpBundles(ctx context.Context, db *store.Store, scratch stri
 			if !w.HasBundle() {
 				return nil
 			}
-			if err := add(w); err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, spool.ErrGone) {
-				return fmt.Errorf("the bundle %s: %w", w.ID, err)
+			err := add(w)
+			if errors.Is(err, fs.ErrNotExist) || errors.Is(err, spool.ErrGone) {
+				err = checkRemoved(ctx, db, w.ID)
+			}
+			if err != nil {
+				return copywork.AsError(err).Within("cannot back up the bundle " + w.ID)
 			}
 			return ctx.Err()
 		})
 	})
+}
+
+// checkRemoved fails if the running hub still has a bundle whose bytes are missing.
+func checkRemoved(ctx context.Context, db *store.Store, id string) error {
+	w, err := db.Work(ctx, id)
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		return nil
+	case err == nil && w.HasBundle():
+		return copywork.Errorf(copywork.NotFound, "its bytes are missing from the spool").
+			WithRemedy("Remove it with `sluice bundle rm`, or back up with --without-bundles.")
+	}
+	return err
 }
 
 // bundleAdder returns a function that adds one bundle to the backup. A single hub's file never changes once it is

@@ -25,6 +25,8 @@ type Restored struct {
 	BackupMade time.Time `json:"backup_made"`
 	// FailedWork counts the work that was open then.
 	FailedWork int `json:"failed_work"`
+	// LostBundles counts the bundles whose bytes the backup did not have.
+	LostBundles int `json:"lost_bundles"`
 }
 
 // Restore makes a hub from a backup in stateDir, which must not hold a hub. It fails the work that was open and
@@ -47,8 +49,10 @@ func Restore(ctx context.Context, stateDir, file string) (r Restored, err error)
 		if err != nil {
 			return err
 		}
-		return withStore(ctx, draft, func(db *store.Store) (err error) {
-			r.FailedWork, err = broker.AfterRestore(ctx, db, hasBlob)
+		return withStore(ctx, draft, func(db *store.Store) error {
+			lost, err := broker.AfterRestore(ctx, db, hasBlob)
+			r.FailedWork = lost.Works
+			r.LostBundles = lost.Bundles
 			return err
 		})
 	})

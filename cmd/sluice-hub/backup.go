@@ -61,6 +61,9 @@ Keys and join tokens that were revoked or used up since then are live again: rep
 those revocations. Keys made since then are gone, and hosts that enrolled since must
 empty their state directories and enroll again.
 `, restored.BackupMade.Format(time.RFC3339))
+			if restored.LostBundles > 0 {
+				fmt.Fprintf(os.Stderr, "Bundles that were not in the backup, and now count as removed: %d.\n", restored.LostBundles)
+			}
 			return printResult(
 				cmd,
 				restored,

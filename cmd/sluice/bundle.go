@@ -114,6 +114,9 @@ and counts against the key's quota until it expires or is removed.`,
 			}
 			warnOfSkips(r)
 			b, err := c.Bundle(cmd.Context(), r.ID)
+			if gone := errors.Is(err, copywork.NotFound) || errors.Is(err, copywork.Expired); gone && f.ID != "" {
+				return copywork.AsError(err).WithRemedy("This --id stands for that bundle. Create another with a new --id.")
+			}
 			if err != nil {
 				return err
 			}

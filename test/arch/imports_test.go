@@ -31,7 +31,7 @@ var mayImport = map[string]string{
 		internal/durable internal/link/ internal/metrics internal/secret internal/tree
 		github.com/prometheus/client_golang/ go.uber.org/zap/ google.golang.org/grpc`,
 	"agent/internal/cache": `internal/blob internal/config internal/crash internal/durable internal/link internal/tree/
-		github.com/dustin/go-humanize/ go.uber.org/zap/ golang.org/x/sys/`,
+		go.uber.org/zap/ golang.org/x/sys/`,
 	"agent/internal/command": `agent/internal/container agent/internal/gvisor agent/internal/proc internal/crash
 		internal/signals golang.org/x/sys/`,
 	"agent/internal/cri": `agent/internal/container agent/internal/kubelet guestfs github.com/containerd/

@@ -120,28 +120,32 @@ func TestAStagedPlacementOutlivesItsBundleAndBothDaemons(t *testing.T) {
 
 func TestABackupHasTheBundles(t *testing.T) {
 	s := start(t, rig.Options{})
-	hub := func(args ...string) {
-		rig.Run(t, s.Daemon("sluice-hub", append(args, "--state-dir", s.HubDir)...)).OK()
+	hub := func(args ...string) rig.Result {
+		return rig.Run(t, s.Daemon("sluice-hub", append(args, "--state-dir", s.HubDir)...))
 	}
-	restore := func(backup string) {
+	restore := func(backup string) (warnings string) {
 		s.Hub.Stop().OK()
 		clientConfig := testkit.ReadFile(t, s.ClientConfigFile())
 		testkit.Must(t, os.RemoveAll(s.HubDir))
-		hub("restore", backup)
+		warnings = hub("restore", backup).OK().Stderr
 		testkit.WriteFile(t, s.ClientConfigFile(), clientConfig)
 		s.StartHub()
+		return warnings
 	}
 	s.createFile(large, "--name", "large")
 	s.createFile("small", "--name", "small")
-	hub("backup", s.Path("whole.tar"))
-	hub("backup", "--without-bundles", s.Path("lean.tar"))
+	hub("backup", s.Path("whole.tar")).OK()
+	hub("backup", "--without-bundles", s.Path("lean.tar")).OK()
 
 	restore(s.Path("whole.tar"))
 	s.placeFile("large", large)
 	s.placeFile("small", "small")
 
-	restore(s.Path("lean.tar"))
+	rig.Contains(t, restore(s.Path("lean.tar")), "count as removed: 1")
 	s.Sluice("bundle", "show", "large").Fails(1, copywork.NotFound)
 	s.placeFile("small", "small")
-	s.createFile(large, "--name", "large")
+
+	lost := s.createFile(large, "--name", "large")
+	testkit.Must(t, os.Remove(s.HubDir+"/spool/"+lost))
+	hub("backup", s.Path("third.tar")).Fails(1, copywork.NotFound, lost, "missing from the spool")
 }

@@ -116,12 +116,12 @@ func TestBundles(t *testing.T) {
 		first := w.Sluice("bundle", "place", "--json", "--id", "placed", "once", w.Box+":/f").OK().Stdout
 		w.Must(os.Remove(w.Guest + "/f"))
 		w.Sluice("bundle", "rm", id).OK()
-		rig.Equal(
-			w,
-			"the receipts",
-			w.Sluice("bundle", "place", "--json", "--id", "placed", id, w.Box+":/f").OK().Stdout,
-			first,
-		)
+		for _, reference := range []string{id, "once"} {
+			repeat := w.Sluice("bundle", "place", "--json", "--id", "placed", reference, w.Box+":/f")
+			rig.Equal(w, "the receipts", repeat.OK().Stdout, first)
+		}
+		w.Sluice("bundle", "place", "--id", "placed", "another", w.Box+":/f").Fails(1, copywork.NotFound)
+		w.Sluice("bundle", "create", "f", "--id", "made", "--name", "once").Fails(1, copywork.NotFound, "a new --id")
 		treetest.Holds(w, w.Guest)
 	})
 	s.InWorkspace("a name stands for one bundle until that is removed", func(w rig.Workspace) {
@@ -146,6 +146,7 @@ func TestBundles(t *testing.T) {
 		w.Sluice("bundle", "create", "f", "--ttl", "91d").Fails(1, copywork.LimitExceeded, "max_bundle_ttl")
 		w.Sluice("bundle", "create", "f", "--name", "").Fails(2, copywork.InvalidRequest, "--name")
 		w.Sluice("bundle", "create", "-", "--exclude", "a").Fails(1, copywork.InvalidRequest, "as it is")
+		w.Sluice("bundle", "create", "f", "-L").Fails(1, copywork.InvalidRequest, "only in a sandbox")
 		w.Sluice("bundle", "place", "free", "local").Fails(2, copywork.InvalidRequest, "SANDBOX:PATH")
 		copied := w.Sluice("cp", "--detach", w.Box+":/").OK().Line()
 		w.Sluice("bundle", "show", copied).Fails(1, copywork.NotFound, "no bundle")

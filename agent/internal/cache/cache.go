@@ -23,7 +23,7 @@ import (
 	"example.com/sluice/internal/tree"
 )
 
-// bypassTime is how long works bypass the cache for a bundle that it could not take.
+// bypassTime is how long works bypass the cache for a bundle that it could not take, but might take later.
 const bypassTime = time.Minute
 
 // Outcome says how the cache served one work.
@@ -108,7 +108,7 @@ func (c *Cache) serve(ctx context.Context, req Request, consume func(copywork.Sh
 		c.discardDamaged(e, err)
 	case errors.Is(err, copywork.NoSpace) && c.isTooFullFor(e):
 		// The cache may share its filesystem with the sandbox, and the entry must not be why the copy has no room.
-		c.bypass(e.id, err)
+		c.bypass(req.Bundle, err)
 		c.discard(e)
 		return "", errBypass
 	}
@@ -165,7 +165,7 @@ func (c *Cache) fetch(ctx context.Context, req Request, filled chan struct{}) (*
 	// A bundle that is malformed or too large is read again by its work, whose error then names the path at fault.
 	_, diskFailed := errors.AsType[diskError](err)
 	if diskFailed || errors.Is(err, copywork.BadArchive) || errors.Is(err, copywork.LimitExceeded) {
-		c.bypass(id, err)
+		c.bypass(req.Bundle, err)
 		err = errBypass
 	}
 	c.mu.Lock()
@@ -188,11 +188,19 @@ func (c *Cache) release(e *entry) {
 	e.users--
 }
 
-func (c *Cache) bypass(id string, why error) {
-	c.log.Warn("a bundle is not cached, so each copy reads it from the hub", zap.String("bundle", id), zap.Error(why))
+func (c *Cache) bypass(bundle link.Bundle, why error) {
+	c.log.Warn(
+		"a bundle is not cached, so each copy reads it from the hub",
+		zap.String("bundle", bundle.ID),
+		zap.Error(why),
+	)
+	until := time.Now().Add(bypassTime)
+	if errors.Is(why, errTooLarge) {
+		until = bundle.Expires // Another try would only evict the other entries again.
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.bypassed[id] = time.Now().Add(bypassTime)
+	c.bypassed[bundle.ID] = until
 }
 
 func (c *Cache) discardDamaged(e *entry, why error) {

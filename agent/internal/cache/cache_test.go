@@ -166,3 +166,12 @@ func TestTheSampleEntryIsServedWithoutTheHub(t *testing.T) {
 		t.Errorf("the sample reads as\n%s", got)
 	}
 }
+
+func TestABundleThatIsLargerThanTheCacheIsTriedOnlyOnce(t *testing.T) {
+	c := open(t)
+	c.capacity = 2 * cloneSize
+	req := requestFor(sample(t), time.Now().Add(24*time.Hour))
+	if receive(t, c, req) != "" || !c.bypassed[req.Bundle.ID].Equal(req.Bundle.Expires) {
+		t.Errorf("the cache holds %d bytes, and is bypassed until %s", c.Size(), c.bypassed[req.Bundle.ID])
+	}
+}

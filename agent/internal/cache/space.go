@@ -1,10 +1,10 @@
 package cache
 
 import (
+	"errors"
 	"fmt"
 	"os"
 
-	"github.com/dustin/go-humanize"
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 
@@ -31,9 +31,10 @@ func (c *Cache) diskRoom() (int64, error) {
 	return free - config.Floor(c.limits.FreeFloor, total), onDisk(err)
 }
 
-func (c *Cache) errOverCapacity() error {
-	return diskError{fmt.Errorf("it does not fit in the cache's %s (cache_bytes)", humanize.IBytes(uint64(c.capacity)))}
-}
+var (
+	errTooLarge = diskError{errors.New("it is larger than the cache (cache_bytes)")}
+	errInUse    = diskError{errors.New("it does not fit beside the bundles that are in use (cache_bytes)")}
+)
 
 func (c *Cache) errAtFloor() error {
 	return diskError{fmt.Errorf("the filesystem of %s has no room for it (min_free_bytes)", c.dir)}
@@ -55,8 +56,10 @@ func (c *Cache) checkFits(size int64) error {
 		}
 	}
 	switch {
+	case size > c.capacity:
+		return errTooLarge
 	case size > c.capacity-c.used+evictable:
-		return c.errOverCapacity()
+		return errInUse
 	case size > room+evictable:
 		return c.errAtFloor()
 	}
@@ -80,9 +83,12 @@ type reservation struct {
 // take makes room for n more bytes.
 func (r *reservation) take(n int64) error {
 	c := r.cache
+	if r.taken+n > c.capacity {
+		return errTooLarge
+	}
 	for !c.tryToAdd(n) {
 		if !c.evictOldest() {
-			return c.errOverCapacity()
+			return errInUse
 		}
 	}
 	r.taken += n

@@ -160,6 +160,9 @@ func (b *Broker) UseBundle(ctx context.Context, key auth.Key, s *Submission, ref
 		return copywork.Errorf(copywork.InvalidRequest, "a copy of a bundle takes neither bytes nor a shape")
 	}
 	source, err := b.findBundle(ctx, key, reference)
+	if errors.Is(err, copywork.NotFound) {
+		source, err = b.bundleOfFirstTry(ctx, key, s.Idempotency, reference)
+	}
 	if err != nil {
 		return err
 	}
@@ -169,6 +172,19 @@ func (b *Broker) UseBundle(ctx context.Context, key auth.Key, s *Submission, ref
 		s.Request.Placement.Name = source.BundleFilename()
 	}
 	return nil
+}
+
+// bundleOfFirstTry returns the bundle that was placed under an idempotency key, if it had this name at the time.
+func (b *Broker) bundleOfFirstTry(ctx context.Context, key auth.Key, idempotency, name string) (work.Work, error) {
+	first, err := b.firstTry(ctx, key, idempotency)
+	if err != nil || first.Input == nil {
+		return work.Work{}, cmp.Or(err, errNoBundle(name))
+	}
+	source, err := b.findBundle(ctx, key, first.Input.Bundle)
+	if err == nil && source.Bundle.Name != name {
+		return work.Work{}, errNoBundle(name)
+	}
+	return source, err
 }
 
 // enqueuePlacement is enqueue for a work that places the bundle of source.

@@ -1,7 +1,9 @@
 package broker
 
 import (
+	"context"
 	"errors"
+	"sync"
 	"testing"
 	"time"
 
@@ -65,5 +67,18 @@ func TestARemovalThatWasCutShortIsFinished(t *testing.T) {
 	testkit.Must(t, err)
 	h.wantKept(id)
 	h.sweepAfter(dropRetry)
+	h.wantEmptySpool()
+}
+
+func TestTheSweeperRemovesTheBundlesThatARevocationHasMissed(t *testing.T) {
+	h := newTicketHub(t)
+	h.makeBundle(wire.BundleRequest{})
+	_, err := h.Keys.Revoke(t.Context(), h.key.ID)
+	testkit.Must(t, err)
+	ctx, stop := context.WithCancel(t.Context())
+	var sweeping sync.WaitGroup
+	sweeping.Go(func() { h.Run(ctx) })
+	defer sweeping.Wait()
+	defer stop()
 	h.wantEmptySpool()
 }

@@ -43,3 +43,14 @@ func (b *Broker) endRevokedKeys(ctx context.Context) error {
 	b.endedKeys = ended
 	return err
 }
+
+// removeRevokedBundles is endRevokedKeys for the keys that have bundles, which need not have any open work.
+func (b *Broker) removeRevokedBundles(ctx context.Context) error {
+	keys, err := b.Store.KeysWithBundles(ctx)
+	for _, key := range keys {
+		if !key.Revoked.IsZero() {
+			err = errors.Join(err, b.EndKey(ctx, key.ID))
+		}
+	}
+	return err
+}

@@ -104,20 +104,20 @@ func (b *Broker) findEarlier(ctx context.Context, idempotencyKey *store.Idempote
 	return id, err
 }
 
-// providerOfFirstTry returns the provider of the work that an idempotency key was used for, or "" if there is none.
-func (b *Broker) providerOfFirstTry(ctx context.Context, key auth.Key, idempotency string) (string, error) {
+// firstTry returns the work that an idempotency key was used for, or the zero value if there is none.
+func (b *Broker) firstTry(ctx context.Context, key auth.Key, idempotency string) (work.Work, error) {
 	if idempotency == "" {
-		return "", nil
+		return work.Work{}, nil
 	}
 	id, err := b.Store.RecordUnder(ctx, key.ID, idempotency, b.Now())
 	if err != nil || id == "" {
-		return "", err
+		return work.Work{}, err
 	}
 	w, err := b.Store.Work(ctx, id)
 	if errors.Is(err, store.ErrNotFound) {
-		return "", nil // The record is no work, or has been forgotten. findEarlier refuses both.
+		return work.Work{}, nil // The record is no work, or has been forgotten. findEarlier refuses both.
 	}
-	return w.Provider, err
+	return w, err
 }
 
 // draft checks a submission and returns the work for it.
@@ -163,7 +163,10 @@ func (b *Broker) draft(ctx context.Context, key auth.Key, s Submission) (work.Wo
 	}
 	var err error
 	if w.Op().Paths != op.HubOnly {
-		firstTry := func(ctx context.Context) (string, error) { return b.providerOfFirstTry(ctx, key, s.Idempotency) }
+		firstTry := func(ctx context.Context) (string, error) {
+			first, err := b.firstTry(ctx, key, s.Idempotency)
+			return first.Provider, err
+		}
 		lookup := fleet.LookupOptions{Wait: w.Wait, FirstTry: firstTry}
 		w.Sandbox, w.Provider, err = b.Fleet.Resolve(ctx, key, s.Sandbox, lookup)
 	}

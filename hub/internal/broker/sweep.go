@@ -49,7 +49,7 @@ func (b *Broker) Run(ctx context.Context) {
 			b.callers.forgetBefore(now.Add(-b.Limits.NoProgress))
 			b.delivered.forgetBefore(now.Add(-2 * b.Limits.NoProgress))
 			err = errors.Join(err, b.Store.ForgetIdempotencyKeys(ctx, now), b.removeAbandoned(ctx), b.finishBans(ctx))
-			err = errors.Join(err, b.trimReceipts(ctx, true))
+			err = errors.Join(err, b.trimReceipts(ctx, true), b.removeRevokedBundles(ctx))
 		}
 		if err != nil {
 			logFailure.Do(func() { b.Log.Error("cannot sweep", zap.Error(err)) })

@@ -49,7 +49,8 @@ func (s *Store) checkNewBundle(ctx context.Context, tx transaction, w work.Work)
 		}
 		if len(ids) > 0 {
 			return copywork.Errorf(copywork.NameTaken, "this key's bundle %s already has the name %s", ids[0], name).
-				WithRemedy("A bundle never changes. Remove that one with `sluice bundle rm`, or choose another name.")
+				WithRemedy("Choose another name, or remove that bundle with `sluice bundle rm`. " +
+					"If it is still being made, end that with `sluice work cancel " + ids[0] + "`.")
 		}
 	}
 	if s.limits == nil {
@@ -97,4 +98,9 @@ func (s *Store) BundlesBefore(ctx context.Context, key, before string, limit int
 func (s *Store) BundleInUse(ctx context.Context, id string) (bool, error) {
 	ids, err := column[string](ctx, s, `SELECT id FROM placements WHERE bundle_id = ? LIMIT 1`, id)
 	return len(ids) > 0, err
+}
+
+// KeysWithBundles returns the keys that have a bundle or are making one.
+func (s *Store) KeysWithBundles(ctx context.Context) ([]Key, error) {
+	return all[Key](ctx, s, `SELECT record FROM keys WHERE EXISTS (SELECT 1 FROM bundles WHERE key_id = keys.id)`)
 }

@@ -204,7 +204,7 @@ func Release(w *Work) error {
 // so open work fails, and the work's blob and ticket are dropped.
 func Void(w *Work, now time.Time) {
 	if w.Open() {
-		why := copywork.Errorf(copywork.Expired, "the hub was restored from a backup, which has no blobs").
+		why := copywork.Errorf(copywork.Expired, "the hub was restored from a backup, which has no bytes of copies").
 			WithRemedy("Copy again.")
 		if w.Op().Writes() {
 			const message = "the hub was restored from a backup that was made before this work ended"
