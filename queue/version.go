@@ -42,8 +42,9 @@ func raiseVersion(tx *bolt.Tx, req copywork.Request) error {
 // versionFor returns the earliest version that can describe req.
 func versionFor(req copywork.Request) int {
 	filtersMore := req.Selection.MaxDepth != 0 || req.Selection.GitIgnore
+	isListing := slices.Contains(op.Of(req.Kind).Output, op.Entries)
 	switch {
-	case req.Selection.GitIgnore && !slices.Contains(op.Of(req.Kind).Output, op.Entries):
+	case req.Selection.GitIgnore && !isListing:
 		return 3
 	case req.Sync.Delta || req.Sync.BlockSize != 0 || len(req.Sync.Only)+len(req.Sync.Ranges) > 0:
 		return 3

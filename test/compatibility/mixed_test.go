@@ -93,6 +93,7 @@ func (s *fixture) syncs(host *rig.Agent) {
 		return
 	}
 	s.sluice("sync", "--gitignore", "tree", "box:/synced").Fails(1, copywork.Unsupported)
+	s.sluice("sync", "--watch", "box:/synced", "mirror").Fails(1, copywork.Unsupported)
 	watch := rig.Launch(t, s.command("sync", "--watch", "tree", "box:/synced"))
 	watch.AwaitLog("Watching")
 	testkit.WriteFile(t, s.Path("tree/watched"), "")
