@@ -17,7 +17,6 @@ import (
 	"example.com/sluice/internal/tree/codec"
 	"example.com/sluice/internal/tree/delta"
 	"example.com/sluice/internal/tree/internal/buffer"
-	"example.com/sluice/internal/tree/internal/fsync"
 )
 
 // A file that arrives as a delta is rebuilt from the delta and from the old file at its destination. The old file is
@@ -77,7 +76,8 @@ func (u *unpacker) fillDraft(
 	}
 	defer old.Close()
 	crash.At("tree.rebuilding")
-	b := &rebuilder{Staged: u.Staged, path: path, w: w, old: old, pieces: pieces, canClone: true}
+	file := &contentWriter{w: w, floor: &u.floor, durable: !u.plan.NoSync}
+	b := &rebuilder{job: u.job, path: path, file: file, old: old, pieces: pieces, canClone: true}
 	if err := b.rebuild(ctx); err != nil {
 		return err
 	}
@@ -98,19 +98,15 @@ func deltaMisfitError(path copywork.Path, why string) error {
 
 // rebuilder writes one new file from start to end.
 type rebuilder struct {
-	*Staged
+	job    tree.Job
 	path   copywork.Path
-	w      tree.Writer
+	file   *contentWriter
 	old    io.ReaderAt
 	pieces *delta.Reader
 	// canClone holds until the filesystem has refused a clone.
 	canClone bool
-	// size is how much of the file is finished. Each new size is sent to finished.
-	size     int64
+	// finished gets the file's size each time that it has grown.
 	finished chan int64
-	// unsynced is how much has been written since the disk was last told to start.
-	unsynced int64
-	syncing  fsync.Background
 }
 
 const (
@@ -124,7 +120,7 @@ const (
 // of a clone never pass through this process, and the old file may change right after it was cloned.
 func (b *rebuilder) rebuild(ctx context.Context) error {
 	// With its final size, the file can be read back even where it has holes.
-	if err := b.w.Truncate(b.pieces.Size); err != nil {
+	if err := b.file.w.Truncate(b.pieces.Size); err != nil {
 		return err
 	}
 	ctx, stop := context.WithCancelCause(ctx)
@@ -136,7 +132,7 @@ func (b *rebuilder) rebuild(ctx context.Context) error {
 		defer close(hashed)
 		var start int64
 		for end := range b.finished {
-			part := io.NewSectionReader(b.w, start, end-start)
+			part := io.NewSectionReader(b.file.w, start, end-start)
 			if err := tree.CopyContent(ctx, tree.Job{}, digest, part, part.Size()); err != nil {
 				stop(err)
 			}
@@ -148,7 +144,7 @@ func (b *rebuilder) rebuild(ctx context.Context) error {
 	}
 	close(b.finished)
 	<-hashed
-	syncErr := b.syncing.Wait()
+	syncErr := b.file.wait()
 	if err := cmp.Or(context.Cause(ctx), syncErr); err != nil {
 		return err
 	}
@@ -181,7 +177,7 @@ func (b *rebuilder) addPieces(ctx context.Context) error {
 
 // reuse adds bytes of the old file. It clones the whole blocks among them, if they are whole blocks in both files.
 func (b *rebuilder) reuse(ctx context.Context, from, size int64) error {
-	head := (cloneUnit - b.size%cloneUnit) % cloneUnit
+	head := (cloneUnit - b.file.size%cloneUnit) % cloneUnit
 	body := (size - head) / cloneUnit * cloneUnit
 	if !b.canClone || body <= 0 || (from+head)%cloneUnit != 0 {
 		return b.copyOld(ctx, from, size)
@@ -189,7 +185,7 @@ func (b *rebuilder) reuse(ctx context.Context, from, size int64) error {
 	if err := b.copyOld(ctx, from, head); err != nil {
 		return err
 	}
-	err := b.w.Clone(b.size, b.old, from+head, body)
+	err := b.file.w.Clone(b.file.size, b.old, from+head, body)
 	if errors.Is(err, errors.ErrUnsupported) {
 		b.canClone = false
 		return b.copyOld(ctx, from+head, size-head)
@@ -197,7 +193,8 @@ func (b *rebuilder) reuse(ctx context.Context, from, size int64) error {
 	if err != nil {
 		return err
 	}
-	b.advance(body)
+	b.file.size += body
+	b.finish(body)
 	return b.copyOld(ctx, from+head+body, size-head-body)
 }
 
@@ -216,46 +213,29 @@ func (b *rebuilder) copyOld(ctx context.Context, from, size int64) error {
 func (b *rebuilder) write(ctx context.Context, size int64, fill func([]byte) error) error {
 	buf := buffer.Get()
 	defer buffer.Put(buf)
-	for end := b.size + size; b.size < end; {
+	for end := b.file.size + size; b.file.size < end; {
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}
-		room := int64(buffer.Size)
-		if past := b.size % holeSize; past != 0 {
-			room = holeSize - past // The next part then starts where a hole can.
+		// Parts end where those of a whole file do, since the writer looks for holes and starts syncs at such offsets.
+		room := buffer.Size - b.file.size%buffer.Size
+		if past := b.file.size % holeSize; past != 0 {
+			room = holeSize - past
 		}
-		part := buf[:min(room, end-b.size)]
+		part := buf[:min(room, end-b.file.size)]
 		if err := fill(part); err != nil {
 			return err
 		}
-		if err := b.writeData(part); err != nil {
+		if err := b.file.append(part); err != nil {
 			return err
 		}
-		b.advance(int64(len(part)))
+		b.finish(int64(len(part)))
 	}
 	return nil
 }
 
-func (b *rebuilder) writeData(part []byte) error {
-	for start, end := nextData(part, 0); start < len(part); start, end = nextData(part, end) {
-		if err := b.floor.reserve(int64(end - start)); err != nil {
-			return err
-		}
-		if _, err := b.w.WriteAt(part[start:end], b.size+int64(start)); err != nil {
-			return err
-		}
-		b.unsynced += int64(end - start)
-	}
-	if b.unsynced < writebackSize || b.plan.NoSync {
-		return nil
-	}
-	b.unsynced = 0
-	b.w.StartSync()
-	return b.syncing.Start(b.w)
-}
-
-func (b *rebuilder) advance(n int64) {
-	b.size += n
+// finish passes on the n bytes that the file has just gained.
+func (b *rebuilder) finish(n int64) {
 	b.job.Advance(n)
-	b.finished <- b.size
+	b.finished <- b.file.size
 }
