@@ -91,7 +91,7 @@ var mayImport = map[string]string{
 
 	"internal/tree": "internal/config internal/tree/internal/buffer",
 	"internal/tree/change": `internal/config internal/crash internal/symlink internal/tree internal/tree/codec
-		internal/tree/delta internal/tree/etag internal/tree/internal/ github.com/dustin/go-humanize/ golang.org/x/sync/`,
+		internal/tree/delta internal/tree/etag internal/tree/internal/ github.com/dustin/go-humanize/`,
 	"internal/tree/codec": `internal/tree internal/tree/internal/ github.com/dustin/go-humanize/
 		github.com/klauspost/compress/`,
 	"internal/tree/dirsync": `internal/tree internal/tree/change internal/tree/codec internal/tree/pack

@@ -7,8 +7,6 @@ import (
 	"errors"
 	"io"
 
-	"golang.org/x/sync/errgroup"
-
 	"example.com/sluice/internal/tree"
 	"example.com/sluice/internal/tree/internal/buffer"
 	"example.com/sluice/internal/tree/internal/fsync"
@@ -31,44 +29,44 @@ func (s *Staged) writeContent(
 	r io.Reader,
 	checkSize func(int64) error,
 ) (size int64, err error) {
-	filling, spare := buffer.Get(), buffer.Get()
-	defer buffer.Put(filling)
-	defer buffer.Put(spare)
+	buf := buffer.Get()
+	defer buffer.Put(buf)
 	file := &contentWriter{w: w, floor: &s.floor, durable: !s.plan.NoSync}
 	defer func() { err = cmp.Or(err, file.wait()) }()
 	for {
-		n, readErr := buffer.Fill(r, filling[:])
+		n, readErr := buffer.Fill(r, buf[:])
 		if readErr != nil && !errors.Is(readErr, io.EOF) {
 			return 0, readErr
 		}
-		if err := errors.Join(file.writing.Wait(), context.Cause(ctx), checkSize(int64(n))); err != nil {
+		if err := errors.Join(context.Cause(ctx), checkSize(int64(n))); err != nil {
 			return 0, err
 		}
 		size += int64(n)
 		s.job.Advance(int64(n))
-		data := filling[:n]
 		if readErr != nil {
-			return size, file.appendLast(data)
+			return size, file.appendLast(buf[:n])
 		}
-		file.writing.Go(func() error { return file.append(data) })
-		filling, spare = spare, filling
+		if err := file.append(buf[:n]); err != nil {
+			return 0, err
+		}
 	}
 }
 
-// contentWriter appends to a new file. A large file is received, written and synced by three goroutines at once.
+// contentWriter appends to a new file, and syncs a large one in the background.
 type contentWriter struct {
 	w       tree.Writer
 	floor   *spaceFloor
 	durable bool
 	// size counts the bytes so far, and written is where the last of them that are not a hole end.
 	size, written int64
-	// writing runs one call of append at a time.
-	writing errgroup.Group
-	syncing fsync.Background
+	// unsynced counts the bytes that were written since the disk was last told to start.
+	unsynced int64
+	syncing  fsync.Background
 }
 
 func (c *contentWriter) append(p []byte) error {
-	if c.durable && c.size > 0 && c.size%writebackSize == 0 {
+	if c.durable && c.unsynced >= writebackSize {
+		c.unsynced = 0
 		c.w.StartSync()
 		if err := c.syncing.Start(c.w); err != nil {
 			return err
@@ -82,6 +80,7 @@ func (c *contentWriter) append(p []byte) error {
 			return err
 		}
 		c.written = c.size + int64(end)
+		c.unsynced += int64(end - start)
 	}
 	c.size += int64(len(p))
 	return nil
@@ -94,11 +93,8 @@ func (c *contentWriter) appendLast(p []byte) error {
 	return c.w.Truncate(c.size)
 }
 
-// wait returns once nothing uses the file any more. It returns the first failure of a write, or else of a sync.
-func (c *contentWriter) wait() error {
-	writeErr := c.writing.Wait()
-	return cmp.Or(writeErr, c.syncing.Wait())
-}
+// wait returns once nothing uses the file any more, with the failure of any sync in the background.
+func (c *contentWriter) wait() error { return c.syncing.Wait() }
 
 // nextData returns the first run of p, from offset on, that is not a hole.
 func nextData(p []byte, offset int) (start, end int) {
