@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
 import posixpath
-import random
-import time
 from base64 import b64encode
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
@@ -14,12 +11,12 @@ from functools import partial
 
 from . import _command as command
 from . import _decode as decode
-from . import _edit as edit
 from . import _encode as encode
 from ._decode import JSON
 from ._download import Progress, download, local_path
+from ._edit import edit
 from ._encode import Duration, Patterns, Query, StrPath
-from ._errors import SluiceError, error, invalid
+from ._errors import error, invalid
 from ._filter import Filter
 from ._hub import Hub, new_token
 from ._models import (
@@ -263,22 +260,7 @@ class AsyncSandbox:
         The text must occur exactly once, unless `replace_all` is set; otherwise the code is "conflict". Editors that
         work at once lose none of each other's changes. If all lines of the file end in CRLF, "\n" stands for CRLF.
         """
-        deadline = time.monotonic() + edit.TIMEOUT
-        while True:
-            try:
-                entry = await self.stat(path, follow_links=follow_links)
-                content = await self.read(path, length=edit.MAX_SIZE + 1, follow_links=follow_links)
-                return await self.write(
-                    path,
-                    edit.replace_text(content, old, new, replace_all),
-                    owner=(entry.uid, entry.gid),
-                    if_match=hashlib.sha256(content).hexdigest(),
-                    follow_links=follow_links,
-                )
-            except SluiceError as failure:
-                if failure.code not in ("precondition_failed", "source_changed") or time.monotonic() > deadline:
-                    raise
-            await self._hub.runtime.sleep(random.uniform(0, 0.05))
+        return await edit(self, self._hub.runtime, path, old, new, replace_all, follow_links)
 
     async def mkdir(self, path: StrPath, *, follow_links: bool = False) -> Receipt:
         """Make a directory and its missing parents. It is no error if the directory exists."""
