@@ -4,6 +4,7 @@ dependencies:
   - python=3.10
   - pip
   - hatchling
+  - backports.zstd
   - httpx=0.28
   - pathspec
   - tomli

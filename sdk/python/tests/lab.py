@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import stat
 import time
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ import httpx
 MIB = 1 << 20
 ODD_NAMES = ["a b", "a+b", "#1", "50%25", "q?x=1&y", "日本語", "привет", "مرحبا", "😀", "line\nbreak", "-rf", "a\\b"]
 NOT_UTF8 = os.fsdecode(b"caf\xe9")
+CONFIG = Path(os.environ["SLUICE_CONFIG"]).read_text()
+URL, KEY, CA = (re.search(f'^{name} = "(.*)"', CONFIG, re.M)[1].replace("\\n", "\n") for name in ("url", "key", "ca"))
 
 
 def ask(method, route, **arguments):

@@ -2,20 +2,15 @@ import asyncio
 import inspect
 import os
 import pickle
-import re
 import ssl
 import subprocess
 import sys
-from pathlib import Path
 
 import httpx
 import pytest
-from lab import MIB, Proxy, ask, plant, random_bytes, snapshot
+from lab import CA, KEY, MIB, URL, Proxy, ask, plant, random_bytes, snapshot
 
 import sluice
-
-CONFIG = Path(os.environ["SLUICE_CONFIG"]).read_text()
-URL, KEY, CA = (re.search(f'^{name} = "(.*)"', CONFIG, re.M)[1].replace("\\n", "\n") for name in ("url", "key", "ca"))
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import dataclass
 
 from . import _decode as decode
@@ -13,7 +13,7 @@ from ._attach import Attachment
 from ._decode import JSON
 from ._encode import Duration, StrPath
 from ._errors import SluiceError, error, invalid
-from ._hub import Hub, new_token
+from ._hub import Hub
 from ._models import Exit, Gap, Output, Receipt
 from ._source import Source
 
@@ -46,23 +46,9 @@ class Command:
         return work.submission(hub, sandbox, request, env=[f"{name}={value}" for name, value in env.items()])
 
 
-async def submit(hub: Hub, submission: JSON) -> Receipt:
-    headers = {"Idempotency-Key": new_token()}
-    try:
-        return decode.receipt(await hub.change("POST", "/v1/work", headers=headers, body=submission))
-    except Exception:
-        raise
-    except BaseException:
-        # The caller has been interrupted, and the command may have started. Only a repeat can learn which work it is.
-        with hub.runtime.shield(), suppress(SluiceError):
-            answer = await hub.call_once("POST", "/v1/work", None, headers, submission, timeout=2)
-            await work.clean_up(hub, work.route(answer["id"]))
-        raise
-
-
 async def start(hub: Hub, submission: JSON) -> Receipt:
     """Submit a process, and return once it has started."""
-    receipt = await submit(hub, submission)
+    receipt = await work.submit(hub, submission)
     async with work.canceling(hub, receipt.id):
         while receipt.state == "pending":
             receipt = await work.show(hub, receipt.id, "250ms")
@@ -72,7 +58,7 @@ async def start(hub: Hub, submission: JSON) -> Receipt:
 async def run(hub: Hub, sandbox: str, command: Command, stdin: Source | None) -> AsyncGenerator[Output | Exit, None]:
     """Yield the output of a command in the foreground, and last how it ended."""
     if stdin is None:
-        receipt = await submit(hub, command.submission(hub, sandbox, "exec", interactive=False))
+        receipt = await work.submit(hub, command.submission(hub, sandbox, "exec", interactive=False))
         pieces = output(hub, receipt.id, offset=0, follow=True)
     else:
         receipt = await start(hub, command.submission(hub, sandbox, "process", interactive=True))
@@ -98,7 +84,7 @@ async def run(hub: Hub, sandbox: str, command: Command, stdin: Source | None) ->
         if stdin is not None:
             await stdin.close()
     if receipt.bytes >= work.INLINE_SIZE:
-        await work.clean_up(hub, work.route(receipt.id) + "/content")
+        await work.release(hub, receipt.id)
     yield exit_of(receipt)
 
 

@@ -82,6 +82,22 @@ def receipt(value: JSON) -> models.Receipt:
     )
 
 
+def bundle(value: JSON) -> models.Bundle:
+    return models.Bundle(
+        id=value["id"],
+        name=value.get("name"),
+        key=value["key"],
+        format=value["format"],
+        filename=_path(value.get("filename", "")) or None,
+        size=value["size"],
+        sha256=value["sha256"],
+        source=value.get("source"),
+        temporary=value.get("temporary", False),
+        created_at=time(value["created_at"]),
+        expires_at=time(value["expires_at"]),
+    )
+
+
 def entry(value: JSON) -> models.Entry:
     return models.Entry(
         path=_exact(value, "path"),

@@ -6,8 +6,8 @@ import hashlib
 import os
 import posixpath
 from base64 import b64decode
-from collections.abc import Callable
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,14 +15,13 @@ from pathlib import Path
 import httpx
 
 from . import _decode as decode
-from . import _encode as encode
 from . import _work as work
 from ._decode import JSON
 from ._encode import StrPath
 from ._errors import SluiceError, error, invalid
 from ._hub import Hub, Retry, new_token
 from ._limits import MAX_LISTED_SKIPS, Tally
-from ._models import Receipt
+from ._models import Bundle, Receipt
 from ._refusal import Interruption, interruption, status_of
 from ._source import CHUNK_SIZE
 from ._staging import Staging
@@ -49,40 +48,51 @@ def check_digest(size: int, received: str, sent: str | None) -> None:
 
 
 async def download(
-    hub: Hub, sandbox: str, path: str, local: StrPath, selection: JSON, follow_links: bool, progress: Progress | None
+    hub: Hub, sandbox: str, path: str, request: JSON, local: StrPath, progress: Progress | None
 ) -> Receipt:
-    selection = {**selection, "directory": path.endswith("/"), "measure": progress is not None}
-    request = {"kind": "out", "path": encode.path_json(path), "selection": selection, "follow_links": follow_links}
-    runtime = hub.runtime
+    request["selection"]["measure"] = progress is not None
+    async with staging_for(hub, local) as staging:
+        receiver = Receiver(hub, staging, path, progress)
+        receipt = await receiver.receive(work.submission(hub, sandbox, request))
+        return await publish(hub, staging, receiver.shape, receipt, path, local, request["selection"]["strict"])
+
+
+@asynccontextmanager
+async def staging_for(hub: Hub, local: StrPath) -> AsyncIterator[Staging]:
     # This is not offloaded, so that a canceled task cannot leave the directory behind.
     staging = Staging(local_path(local), hub.config.limits)
     try:
-        receiver = _Receiver(hub, staging, path, progress)
-        receipt = await receiver.receive(work.submission(hub, sandbox, request))
-        shape = receiver.shape
-        mtime = decode.time(shape.get("mtime"))
-        if shape["format"] == "file":
-            await runtime.offload(partial(staging.finish_file, shape.get("mode", 0o644), mtime))
-            into_directory = os.fspath(local).endswith(("/", os.sep))
-            await runtime.offload(partial(staging.publish_file, posixpath.basename(path), into_directory))
-            return receipt
-        tally = Tally(hub.config.limits, selection["strict"])
-        await runtime.offload(partial(staging.finish_tree, shape.get("mode", 0o755), mtime, tally))
-        await runtime.offload(staging.publish_tree)
-        return replace(
-            receipt,
-            files=tally.files,
-            bytes=tally.bytes,
-            skipped=(*receipt.skipped, *tally.skipped)[:MAX_LISTED_SKIPS],
-            skipped_total=receipt.skipped_total + tally.skipped_total,
-        )
+        yield staging
     finally:
-        with runtime.shield():
-            await runtime.offload(staging.discard)
+        with hub.runtime.shield():
+            await hub.runtime.offload(staging.discard)
 
 
-class _Receiver:
-    """Receives the output of one work into a Staging."""
+async def publish(
+    hub: Hub, staging: Staging, shape: JSON, receipt: Receipt, path: str, local: StrPath, strict: bool
+) -> Receipt:
+    """Move a verified copy of `path` into place, and return its receipt with what the local side has skipped."""
+    runtime = hub.runtime
+    mtime = decode.time(shape.get("mtime"))
+    if shape["format"] == "file":
+        await runtime.offload(partial(staging.finish_file, shape.get("mode", 0o644), mtime))
+        into_directory = os.fspath(local).endswith(("/", os.sep))
+        await runtime.offload(partial(staging.publish_file, posixpath.basename(path), into_directory))
+        return receipt
+    tally = Tally(hub.config.limits, strict)
+    await runtime.offload(partial(staging.finish_tree, shape.get("mode", 0o755), mtime, tally))
+    await runtime.offload(staging.publish_tree)
+    return replace(
+        receipt,
+        files=tally.files,
+        bytes=tally.bytes,
+        skipped=(*receipt.skipped, *tally.skipped)[:MAX_LISTED_SKIPS],
+        skipped_total=receipt.skipped_total + tally.skipped_total,
+    )
+
+
+class Receiver:
+    """Receives the output of one work, or a bundle, into a Staging."""
 
     def __init__(self, hub: Hub, staging: Staging, path: str, progress: Progress | None) -> None:
         self._hub = hub
@@ -92,6 +102,7 @@ class _Receiver:
         self._generation: str | None = None
         self._digest = hashlib.sha256()
         self._size = 0
+        self._exact_size: int | None = None
         self.shape: JSON = {}
 
     async def receive(self, submission: JSON) -> Receipt:
@@ -108,12 +119,24 @@ class _Receiver:
                 receipt = await work.wait(self._hub, receipt)
         finally:
             if "output" not in answer:
-                await work.clean_up(self._hub, work.route(receipt.id) + "/content")
-        check_digest(self._size, self._digest.hexdigest(), receipt.sha256)
-        # A tar is larger than the files in it by its headers, and smaller by its hard links.
-        total = max(self._size, self.shape.get("size", 0))
-        self._progress(total, total)
+                await work.release(self._hub, receipt.id)
+        self._verify(receipt.sha256)
         return receipt
+
+    async def receive_bundle(self, bundle: Bundle) -> None:
+        """Return once all bytes of a bundle are there and verified. They stay on the hub, unlike a work's output."""
+        self._exact_size = bundle.size
+        await self._fetch(work.route(bundle.id) + "/content")
+        self._verify(bundle.sha256)
+
+    def _verify(self, sha256: str | None) -> None:
+        check_digest(self._size, self._digest.hexdigest(), sha256)
+        # A tar is larger than the files in it by its headers, and smaller by its hard links.
+        total = max(self._size, self._expected_size() or 0)
+        self._progress(total, total)
+
+    def _expected_size(self) -> int | None:
+        return self._exact_size or self.shape.get("size")
 
     async def _fetch(self, route: str) -> None:
         retry = Retry(self._hub)
@@ -165,7 +188,7 @@ class _Receiver:
         if self.shape["format"] == "file":
             self._check_size(self._size)
         await self._hub.runtime.offload(partial(self._store, b"".join(pieces)))
-        total = self.shape.get("size")
+        total = self._expected_size()
         self._progress(self._size, total and max(total, self._size))
 
     def _store(self, data: bytes) -> None:

@@ -17,15 +17,32 @@ from ._errors import invalid
 StrPath = str | os.PathLike[str]
 Duration = float | timedelta
 Patterns = str | Sequence[str]
+# The name of a sandbox, and a path in that sandbox.
+Remote = tuple[str, StrPath]
 Query = Mapping[str, str | int | Sequence[str] | None]
 
 _LABEL = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
 
 
-def sandbox_route(name: str) -> str:
+def sandbox_name(name: str) -> str:
     if not re.fullmatch(f"{_LABEL}(@{_LABEL})?", name):
         raise invalid(f"{name!r} is not a sandbox's name", "Give NAME or NAME@PROVIDER.")
-    return "/v1/sandboxes/" + name
+    return name
+
+
+def sandbox_route(name: str) -> str:
+    return "/v1/sandboxes/" + sandbox_name(name)
+
+
+def bundle_name(name: str) -> str:
+    if not isinstance(name, str) or not re.fullmatch(_LABEL, name):
+        remedy = "Give text that starts with a letter or a digit, and has only letters, digits, '_', '.' and '-'."
+        raise invalid(f"{name!r} is not a bundle's id or name", remedy)
+    return name
+
+
+def bundle_route(name: str) -> str:
+    return "/v1/bundles/" + bundle_name(name)
 
 
 def record_route(collection: str, id: str) -> str:
@@ -43,6 +60,12 @@ def guest_path(path: StrPath) -> str:
     return text
 
 
+def remote(given: Remote) -> tuple[str, str]:
+    if not (isinstance(given, (tuple, list)) and len(given) == 2 and isinstance(given[0], str)):
+        raise invalid(f"{given!r} is not a sandbox's name with a path", 'Give a pair, such as ("job-7", "/work").')
+    return sandbox_name(given[0]), guest_path(given[1])
+
+
 def path_json(path: str) -> str | JSON:
     """Return a path as a submission takes it, which is in base64 if it is not UTF-8."""
     try:
@@ -54,6 +77,47 @@ def path_json(path: str) -> str | JSON:
 
 def patterns(given: Patterns) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
+
+
+def request_in(path: StrPath, owner: tuple[int, int] | None, follow_links: bool) -> JSON:
+    """Return the request for a copy into a sandbox, without the shape of its bytes."""
+    text = guest_path(path)
+    placement = {"directory": text.endswith("/"), "owner": owner and {"uid": owner[0], "gid": owner[1]}}
+    return {"kind": "in", "path": path_json(text), "placement": placement, "follow_links": follow_links}
+
+
+def request_out(
+    path: StrPath,
+    *,
+    include: Patterns,
+    exclude: Patterns,
+    gitignore: bool,
+    allow_empty: bool,
+    strict: bool,
+    follow_links: bool,
+) -> JSON:
+    """Return the request for a copy out of a sandbox."""
+    text = guest_path(path)
+    selection = {
+        "directory": text.endswith("/"),
+        "include": patterns(include),
+        "exclude": patterns(exclude),
+        "gitignore": gitignore,
+        "allow_empty": allow_empty,
+        "strict": strict,
+    }
+    return {"kind": "out", "path": path_json(text), "selection": selection, "follow_links": follow_links}
+
+
+def idempotency_header(key: str | None, suffix: str = "") -> dict[str, str]:
+    """Return the header for a caller's own idempotency key, if there is one."""
+    if key is None:
+        return {}
+    # An unset variable must not make unrelated calls repeats of each other.
+    if not key:
+        raise invalid("the idempotency key is empty", "Give None if the call is not going to be repeated.")
+    # Not all text survives in a header.
+    return {"Idempotency-Key": quote(key + suffix, safe="", errors="surrogatepass")}
 
 
 def etag(given: str) -> str:

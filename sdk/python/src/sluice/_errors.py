@@ -41,7 +41,7 @@ class SluiceError(Exception):
 
 
 class NotFoundError(SluiceError, FileNotFoundError):
-    """There is no such path, work or key, or `include` matched nothing."""
+    """There is no such path, work, bundle or key, or `include` matched nothing."""
 
 
 class SandboxNotFoundError(SluiceError):
@@ -62,6 +62,13 @@ class DigestMismatchError(SluiceError):
 
 class UnavailableError(SluiceError):
     """The hub, the sandbox's host or its engine is down or busy. The call is worth repeating later."""
+
+
+class PlacementError(SluiceError):
+    """A bundle could not be placed in some of its destinations. The code is "partial", unless all failed alike."""
+
+    receipts: list[Receipt]
+    """The receipt of each destination, in the order in which they were given. That of a failed one has its `error`."""
 
 
 _CLASSES: dict[str, type[SluiceError]] = {

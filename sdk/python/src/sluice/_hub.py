@@ -38,6 +38,8 @@ class Hub:
         self.is_closed = False
         # The ids of the works that must be canceled if their calls are abandoned.
         self.open_works: set[str] = set()
+        # The ids of the bundles that must be removed if the copies that they carry are abandoned.
+        self.temporary_bundles: set[str] = set()
         self.has_answered = False
         # How long the hub may wait for a sandbox's host.
         self.wait = f"{config.wait:.3f}s"

@@ -68,6 +68,30 @@ class Receipt:
 
 
 @dataclass(frozen=True)
+class Bundle:
+    """A file or a tree that the hub keeps, so that it can be placed in many sandboxes."""
+
+    id: str
+    name: str | None
+    key: str
+    """The id of the API key that owns the bundle."""
+    format: str
+    """"file" or "tar"."""
+    filename: str | None
+    """The name that a file gets inside a directory."""
+    size: int
+    """The size of the bytes that the hub keeps, which may be compressed."""
+    sha256: str
+    """The digest of those bytes."""
+    source: str | None
+    """The sandbox and the path from which the bundle was made, unless it was uploaded."""
+    temporary: bool
+    """Whether the bundle only carries a copy between two sandboxes."""
+    created_at: datetime | None
+    expires_at: datetime | None
+
+
+@dataclass(frozen=True)
 class Entry:
     """A file, a directory or anything else that has a name in a sandbox."""
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ._decode import JSON
+from ._encode import path_json
 from ._errors import NotFoundError, error, local_errors
 from ._filter import Filter
 from ._limits import STAGING_PREFIX, Limits, Tally
@@ -40,6 +41,14 @@ class Packer:
         self.is_directory = stat.S_ISDIR(self._status.st_mode)
         if not self.is_directory and not stat.S_ISREG(self._status.st_mode):
             raise error("not_regular", f"{str(path)!r} is neither a file nor a directory", "Pass a stream to write().")
+
+    @property
+    def files_read(self) -> int:
+        return self._tally.files
+
+    def name_json(self) -> str | JSON | None:
+        """Return the name that a file gets inside a directory. Of a directory, only the contents are sent."""
+        return None if self.is_directory else path_json(self._name)
 
     def shape(self) -> JSON:
         return {

@@ -1,7 +1,7 @@
 """The few operations in which the blocking client and the asynchronous client differ.
 
 All other code is written once, as coroutines. Under BlockingRuntime every operation is done before it returns, so those
-coroutines never suspend, and `run` takes one to its end without an event loop or a thread.
+coroutines never suspend, and `run` takes one to its end without an event loop.
 """
 
 from __future__ import annotations
@@ -9,7 +9,8 @@ from __future__ import annotations
 import os
 import ssl
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol, TypeVar
 
@@ -18,6 +19,8 @@ import anyio.to_thread
 import httpx
 
 T = TypeVar("T")
+Item = TypeVar("Item")
+Stop = Callable[[], Awaitable[None]]
 Body = bytes | AsyncGenerator[bytes, None] | None
 
 
@@ -66,6 +69,14 @@ class Runtime(Protocol):
     async def offload(self, work: Callable[[], T]) -> T:
         """Call a function that may block. If the task is canceled, the function may go on for a while."""
 
+    async def map(
+        self, call: Callable[[Item], Awaitable[T]], items: Sequence[Item], at_once: int, stop: Stop
+    ) -> list[T]:
+        """Return the result of a call for each item, in order.
+
+        A canceled task cancels its calls. Ctrl-C cannot reach calls in other threads, so `stop` must make those end.
+        """
+
     async def sleep(self, seconds: float) -> None: ...
 
     def shield(self) -> AbstractContextManager[object]:
@@ -75,6 +86,8 @@ class Runtime(Protocol):
 
 
 _CONNECT_TIMEOUT = 10
+# After Ctrl-C, other threads get this many seconds to cancel their works, before the caller can close the client.
+_STOP_TIMEOUT = 3
 _SOCKET_READ_SIZE = 256 << 10
 
 
@@ -121,6 +134,23 @@ class BlockingRuntime:
     async def offload(self, work: Callable[[], T]) -> T:
         return work()
 
+    async def map(
+        self, call: Callable[[Item], Awaitable[T]], items: Sequence[Item], at_once: int, stop: Stop
+    ) -> list[T]:
+        pool = ThreadPoolExecutor(at_once)
+        futures = []
+        try:
+            for item in items:
+                futures.append(pool.submit(lambda item: run(call(item)), item))
+            return [future.result() for future in futures]
+        except BaseException:
+            begun = [future for future in futures if not future.cancel()]
+            await stop()
+            wait(begun, _STOP_TIMEOUT)
+            raise
+        finally:
+            pool.shutdown(wait=False)
+
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)  # noqa: ASYNC251 (No event loop runs this.)
 
@@ -156,6 +186,21 @@ class AsyncRuntime:
 
     async def offload(self, work: Callable[[], T]) -> T:
         return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
+
+    async def map(
+        self, call: Callable[[Item], Awaitable[T]], items: Sequence[Item], at_once: int, stop: Stop
+    ) -> list[T]:
+        results: dict[int, T] = {}
+        waiting = enumerate(items)
+
+        async def work_through() -> None:
+            for index, item in waiting:
+                results[index] = await call(item)
+
+        async with anyio.create_task_group() as workers:
+            for _ in range(at_once):
+                workers.start_soon(work_through)
+        return [results[index] for index in range(len(items))]
 
     async def sleep(self, seconds: float) -> None:
         await anyio.sleep(seconds)

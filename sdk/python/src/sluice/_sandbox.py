@@ -7,17 +7,17 @@ import posixpath
 from base64 import b64encode
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
-from functools import partial
 
+from . import _bundle as bundles
 from . import _command as command
 from . import _decode as decode
 from . import _encode as encode
+from . import _work as work
 from ._decode import JSON
-from ._download import Progress, download, local_path
+from ._download import Progress, download
 from ._edit import edit
 from ._encode import Duration, Patterns, Query, StrPath
-from ._errors import error, invalid
-from ._filter import Filter
+from ._errors import invalid
 from ._hub import Hub, new_token
 from ._models import (
     Chunk,
@@ -32,11 +32,11 @@ from ._models import (
     Skip,
     Ticket,
 )
-from ._pack import Packer
+from ._place import Placement, place_in_one
 from ._process import AsyncProcess
 from ._read import FileRead, span
-from ._source import Data, Source, offloaded, source_of
-from ._upload import Upload
+from ._source import Data, source_of
+from ._upload import Upload, open_local
 
 _log = logging.getLogger("sluice")
 
@@ -238,8 +238,8 @@ class AsyncSandbox:
         it must not exist; otherwise the error is a PreconditionFailedError.
         """
         source = source_of(data, self._hub.runtime)
-        request = _upload_request(path, {"format": "file", "mode": mode, "size": source.expected_size}, owner)
-        request["follow_links"] = follow_links
+        request = encode.request_in(path, owner, follow_links)
+        request["shape"] = {"format": "file", "mode": mode, "size": source.expected_size}
         if if_match is not None or create:
             request["condition"] = {
                 "if_match": None if if_match is None else [encode.etag(if_match)],
@@ -250,7 +250,7 @@ class AsyncSandbox:
             if progress is not None:
                 progress(source.size, source.size if source.ended else source.expected_size)
 
-        return await Upload(self._hub, self.name, request, source, on_sent).run()
+        return await Upload(self._hub, work.submission(self._hub, self.name, request), source, on_sent).run()
 
     async def edit(
         self, path: StrPath, old: str, new: str, *, replace_all: bool = False, follow_links: bool = False
@@ -300,28 +300,13 @@ class AsyncSandbox:
         lists what was skipped, such as a socket; with `strict`, that fails the copy. `progress` is called with the
         bytes that have been sent and their total.
         """
-        runtime = self._hub.runtime
-        source_path = local_path(local)
-        filter = Filter(encode.patterns(include), encode.patterns(exclude))
-        packer = await runtime.offload(partial(Packer, source_path, filter, self._hub.config.limits, strict))
-        if (include or not packer.is_directory) and not await runtime.offload(packer.selects_anything):
-            remedy = "Patterns are relative to the source, and **/ matches any depth."
-            raise error("not_found", f"the patterns select nothing of {str(source_path)!r}", remedy)
-        total = None if progress is None else await runtime.offload(packer.measure)
-        request = _upload_request(path, packer.shape(), owner)
-        request["follow_links"] = follow_links
-        request["placement"] |= {
-            "name": None if packer.is_directory else encode.path_json(source_path.name),
-            "replace": replace,
-            "strict": strict,
-        }
-
-        def on_sent() -> None:
-            if progress is not None:
-                progress(packer.bytes_read, total)
-
-        source = Source(partial(offloaded, runtime, packer.pieces), repeatable=True)
-        return await Upload(self._hub, self.name, request, source, on_sent, packer.skips).run()
+        hub = self._hub
+        packer = await open_local(hub, local, encode.patterns(include), encode.patterns(exclude), strict)
+        total = None if progress is None else await hub.runtime.offload(packer.measure)
+        request = encode.request_in(path, owner, follow_links)
+        request["shape"] = packer.shape()
+        request["placement"] |= {"name": packer.name_json(), "replace": replace, "strict": strict}
+        return await Upload.of_local(hub, work.submission(hub, self.name, request), packer, progress, total).run()
 
     async def download(
         self,
@@ -330,6 +315,7 @@ class AsyncSandbox:
         *,
         include: Patterns = (),
         exclude: Patterns = (),
+        gitignore: bool = False,
         allow_empty: bool = False,
         strict: bool = False,
         follow_links: bool = False,
@@ -341,14 +327,67 @@ class AsyncSandbox:
         lands inside `local` if that is a directory or ends in a slash. An `include` that matches nothing is an error,
         unless `allow_empty` is set. The receipt lists what was skipped, such as a link that leads out of the copy; with
         `strict`, that fails the copy. `progress` is called with the bytes that have arrived and their total, if known.
+        With `gitignore`, what git would ignore is left out.
         """
-        selection = {
-            "include": encode.patterns(include),
-            "exclude": encode.patterns(exclude),
-            "allow_empty": allow_empty,
-            "strict": strict,
-        }
-        return await download(self._hub, self.name, encode.guest_path(path), local, selection, follow_links, progress)
+        request = encode.request_out(
+            path,
+            include=include,
+            exclude=exclude,
+            gitignore=gitignore,
+            allow_empty=allow_empty,
+            strict=strict,
+            follow_links=follow_links,
+        )
+        return await download(self._hub, self.name, encode.guest_path(path), request, local, progress)
+
+    async def create_bundle(
+        self,
+        path: StrPath,
+        *,
+        name: str | None = None,
+        ttl: Duration | None = None,
+        include: Patterns = (),
+        exclude: Patterns = (),
+        gitignore: bool = False,
+        allow_empty: bool = False,
+        strict: bool = False,
+        follow_links: bool = False,
+        idempotency_key: str | None = None,
+    ) -> Receipt:
+        """Make a bundle of one file, or of the contents of a directory. The receipt's `id` is the bundle's.
+
+        The bytes go from the host to the hub, and do not pass through this process. `name`, `ttl` and `idempotency_key`
+        are those of `Client.create_bundle`, and the other arguments are those of `download`.
+        """
+        request = encode.request_out(
+            path,
+            include=include,
+            exclude=exclude,
+            gitignore=gitignore,
+            allow_empty=allow_empty,
+            strict=strict,
+            follow_links=follow_links,
+        )
+        settings = bundles.settings(name, ttl)
+        return await bundles.create_from_sandbox(self._hub, self.name, request, settings, idempotency_key)
+
+    async def place_bundle(
+        self,
+        bundle: str,
+        path: StrPath,
+        *,
+        replace: bool = False,
+        strict: bool = False,
+        owner: tuple[int, int] | None = None,
+        follow_links: bool = False,
+        idempotency_key: str | None = None,
+    ) -> Receipt:
+        """Copy the bundle that has this id or name into the sandbox, with the rules and the arguments of `upload`.
+
+        A later call with the same `idempotency_key` and `path` does not copy again if this one has succeeded.
+        """
+        placement = Placement(replace, strict, owner, follow_links, idempotency_key)
+        return await place_in_one(self._hub, bundle, self.name, encode.guest_path(path), placement)
 
     async def exec(
         self,
@@ -483,12 +522,6 @@ def _filters(max_depth: int | None, include: Patterns, exclude: Patterns, gitign
         "exclude": encode.patterns(exclude),
         "gitignore": gitignore,
     }
-
-
-def _upload_request(path: StrPath, shape: JSON, owner: tuple[int, int] | None) -> JSON:
-    text = encode.guest_path(path)
-    placement = {"directory": text.endswith("/"), "owner": owner and {"uid": owner[0], "gid": owner[1]}}
-    return {"kind": "in", "path": encode.path_json(text), "shape": shape, "placement": placement}
 
 
 def _report_skips(receipt: Receipt, on_skip: Callable[[Skip], object] | None) -> None:

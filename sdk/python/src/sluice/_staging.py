@@ -8,10 +8,11 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
+from ._decompress import Compression, compression_of_tar, decompressed
 from ._errors import SluiceError, error, local_errors
 from ._limits import STAGING_PREFIX, Limits, Tally
 from ._unpack import safe_directory_mode, unpack
@@ -63,6 +64,33 @@ class Staging:
         with self._using_disk():
             self._file.seek(0)
             self._file.truncate()
+
+    def decompress_file(self, name: str) -> int:
+        """Replace the received zstd stream by the file in it, and return that file's size."""
+        with self._using_disk():
+            self._decompress("zstd", file_name=name)
+            return self._file.tell()
+
+    def decompress_tar(self) -> None:
+        """Replace the received tar by a plain one, if it is compressed."""
+        with self._using_disk():
+            self._file.flush()
+            if compression := compression_of_tar(self._received):
+                self._decompress(compression, file_name=None)
+
+    def _decompress(self, compression: Compression, file_name: str | None) -> None:
+        self._await_flush()
+        self._file.close()
+        compressed = self._received.rename(self._directory / "compressed")
+        self._file = self._received.open("wb")
+        with closing(decompressed(compressed, compression)) as pieces:
+            for piece in pieces:
+                # The files in a tar are counted when it is unpacked. Until then, the floor of free space bounds it.
+                if file_name is not None and self._file.tell() + len(piece) > self._limits.max_bytes:
+                    raise self._limits.exceeded("max_bytes", file_name)
+                self._limits.check_room(self._directory, len(piece))
+                self._file.write(piece)
+        compressed.unlink()
 
     def finish_file(self, mode: int, mtime: datetime | None) -> None:
         with self._using_disk():

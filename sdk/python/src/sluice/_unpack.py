@@ -1,4 +1,4 @@
-"""Unpacks a tar that a sandbox has sent, and that may be hostile, into a new directory.
+"""Unpacks a tar from a sandbox or a bundle, which may be hostile, into a new directory.
 
 tarfile's safe mode does the work. That mode has been fooled by chains of symlinks more than once, so no symlink exists
 while it runs: the links are made last, and only those whose text cannot lead out of the tree.
@@ -19,10 +19,14 @@ from ._limits import Limits, Tally
 def unpack(archive: Path, into: Path, limits: Limits, tally: Tally) -> None:
     links: list[tarfile.TarInfo] = []
     try:
-        with tarfile.open(archive, "r:", encoding="utf-8") as tar:
+        with archive.open("rb") as file, tarfile.open(fileobj=file, mode="r:", encoding="utf-8") as tar:
             tar.extractall(into, _members(tar, into, limits, tally, links), filter=_safe_mode)
+            # tarfile takes a damaged or missing header for the end of the archive.
+            file.seek(tar.offset)
+            if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                raise tarfile.ReadError("it is cut short, or has a damaged header")
     except (tarfile.TarError, ValueError, OverflowError) as cause:
-        raise error("bad_archive", f"the sandbox's archive is damaged or unsafe: {cause}") from cause
+        raise error("bad_archive", f"the archive is damaged or unsafe: {cause}") from cause
     # Every link's parent must be a real directory before the first link exists.
     for link in links:
         (into / link.name).parent.mkdir(parents=True, exist_ok=True)
@@ -53,7 +57,7 @@ def _members(
         tar.members.clear()  # type: ignore[attr-defined]
         name = member.name
         if not _is_below(name):
-            raise error("bad_archive", f"the sandbox's archive has the name {name!r}, which leads outside it")
+            raise error("bad_archive", f"the archive has the name {name!r}, which leads outside it")
         if member.isdir():
             tally.add(name)
             yield member

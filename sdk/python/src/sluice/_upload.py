@@ -1,26 +1,40 @@
-"""Sends bytes into a sandbox as one work, and resumes after a cut."""
+"""Sends bytes into a sandbox or a bundle as one work, and resumes after a cut."""
 
 from __future__ import annotations
 
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from . import _decode as decode
 from . import _work as work
 from ._decode import JSON
+from ._download import Progress, local_path
+from ._encode import StrPath
 from ._errors import SluiceError, error
+from ._filter import Filter
 from ._hub import Hub, Retry, new_token
 from ._models import Receipt
+from ._pack import Packer
 from ._refusal import Interruption, status_of
-from ._source import Chunks, Source
+from ._source import Chunks, Source, offloaded
+
+
+async def open_local(hub: Hub, local: StrPath, include: list[str], exclude: list[str], strict: bool) -> Packer:
+    """Open a local file or directory for an upload, and fail if the patterns select nothing of it."""
+    path = local_path(local)
+    packer = await hub.runtime.offload(partial(Packer, path, Filter(include, exclude), hub.config.limits, strict))
+    if (include or not packer.is_directory) and not await hub.runtime.offload(packer.selects_anything):
+        remedy = "Patterns are relative to the source, and **/ matches any depth."
+        raise error("not_found", f"the patterns select nothing of {str(path)!r}", remedy)
+    return packer
 
 
 @dataclass
 class Upload:
     hub: Hub
-    sandbox: str
-    request: JSON
+    submission: JSON
     source: Source
     on_sent: Callable[[], None]
     """This is called each time that more of the source has been sent."""
@@ -28,13 +42,25 @@ class Upload:
     """This returns what the source has left out, once it has ended."""
     _claim: str = field(default_factory=new_token)
 
-    async def run(self) -> Receipt:
+    @classmethod
+    def of_local(
+        cls, hub: Hub, submission: JSON, packer: Packer, progress: Progress | None, total: int | None
+    ) -> Upload:
+        def on_sent() -> None:
+            if progress is not None:
+                progress(packer.bytes_read, total)
+
+        source = Source(partial(offloaded, hub.runtime, packer.pieces), repeatable=True)
+        return cls(hub, submission, source, on_sent, packer.skips)
+
+    async def run(self, headers: Mapping[str, str] | None = None) -> Receipt:
+        """Submit the work with the headers, which may have the caller's own idempotency key, and send its bytes."""
         try:
             start = await self._read_start()
             if len(start) < work.INLINE_SIZE:
-                receipt = await self._send_inline(start)
+                receipt = await self._send_inline(start, headers or {})
             else:
-                receipt = await self._send_in_steps()
+                receipt = await self._send_in_steps(headers or {})
         finally:
             await self.source.close()
         self.on_sent()
@@ -46,37 +72,34 @@ class Upload:
             start += chunk
         return start
 
-    async def _send_inline(self, content: bytes) -> Receipt:
+    async def _send_inline(self, content: bytes, headers: Mapping[str, str]) -> Receipt:
         inline = {"content": b64encode(content).decode(), "sha256": self.source.digest.hexdigest(), **self.skips()}
-        submission = work.submission(self.hub, self.sandbox, self.request, inline=inline)
-        receipt = decode.receipt(await self.hub.change("POST", "/v1/work", body=submission))
-        async with work.canceling(self.hub, receipt.id):
-            return await self._await_outcome(receipt)
+        answer = await self.hub.change("POST", "/v1/work", headers=headers, body=self.submission | {"inline": inline})
+        return await work.finish(self.hub, decode.receipt(answer))
 
-    async def _send_in_steps(self) -> Receipt:
+    async def _send_in_steps(self, headers: Mapping[str, str]) -> Receipt:
+        may_be_repeat = "Idempotency-Key" in headers
+        headers = {"Idempotency-Key": new_token(), **headers}
         # This submission changes nothing until it is sealed, so its outcome is never in doubt.
-        submission = work.submission(self.hub, self.sandbox, self.request)
-        answer = await self.hub.call("POST", "/v1/work", headers={"Idempotency-Key": new_token()}, body=submission)
+        answer = await self.hub.call("POST", "/v1/work", headers=headers, body=self.submission)
         receipt = work.checked(decode.receipt(answer))
         async with work.canceling(self.hub, receipt.id):
-            return await self._await_outcome(await self._send(receipt.id))
+            return await work.await_outcome(self.hub, await self._send(receipt.id, may_be_repeat))
 
-    async def _await_outcome(self, receipt: Receipt) -> Receipt:
-        try:
-            return await work.wait(self.hub, receipt)
-        except Interruption as cause:
-            raise _outcome_unknown(receipt.id, cause) from cause
-
-    async def _send(self, id: str) -> Receipt:
+    async def _send(self, id: str, may_be_repeat: bool) -> Receipt:
         """Send and seal all of the source. Each round asks the hub how far the upload has come."""
         route = work.route(id)
         retry = Retry(self.hub)
-        offset: int | None = 0
+        offset = None if may_be_repeat else 0
+        has_sent = False
+        # An earlier call with the same idempotency key may have begun an upload, which only that call can resume.
+        earlier_generation = None
         furthest = 0
         may_be_sealed = False
         while True:
             try:
                 if offset is not None:
+                    has_sent = True
                     await self._send_from(route, offset)
                 standing = await self._standing(route)
                 if standing is None:
@@ -85,6 +108,10 @@ class Upload:
                 if offset > furthest:
                     furthest = offset
                     retry.note_progress()
+                if not has_sent:
+                    earlier_generation = generation
+                if generation == earlier_generation:
+                    offset = 0
                 if self.source.ended and offset >= self.source.size:
                     may_be_sealed = True
                     return await self._seal(route, generation)
@@ -95,7 +122,7 @@ class Upload:
                     await retry.pause(failure)
                 except Interruption as cause:
                     if may_be_sealed:
-                        raise _outcome_unknown(id, cause) from cause
+                        raise work.outcome_unknown(id, cause) from cause
                     raise
 
     async def _send_from(self, route: str, offset: int) -> None:
@@ -131,11 +158,3 @@ class Upload:
     async def _seal(self, route: str, generation: str) -> Receipt:
         seal = {"generation": generation, "size": self.source.size, "sha256": self.source.digest.hexdigest()}
         return decode.receipt(await self.hub.call_once("POST", route + "/seal", body=seal | self.skips()))
-
-
-def _outcome_unknown(id: str, cause: Interruption) -> SluiceError:
-    return error(
-        "outcome_unknown",
-        f"all bytes were sent, but no receipt came: {cause.message}",
-        f"`sluice work wait {id}` tells whether the change took effect.",
-    )
