@@ -120,3 +120,10 @@ def test_a_link_or_a_directory_is_not_an_empty_file(filesystem, folder, root):
         filesystem.open(f"{folder['name']}/link")
     with pytest.raises(IsADirectoryError):
         filesystem.open(folder["name"])
+
+
+def test_a_copy_never_lands_on_its_own_source(filesystem, folder, root):
+    plant(root, {"dir/file": b"text"})
+    with pytest.raises(IsADirectoryError):
+        filesystem.mv([f"{folder['name']}/dir/file"], [f"{folder['name']}/dir"])
+    assert snapshot(root) == {"dir": None, "dir/file": b"text"}

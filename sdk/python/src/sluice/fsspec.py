@@ -206,19 +206,20 @@ class SluiceFileSystem(AbstractFileSystem):  # type: ignore[misc]
             box.write(rest, value, create=mode == "create", follow_links=self.follow_links)
 
     def cp_file(self, path1: str, path2: str, **kwargs: Any) -> None:
-        """Copy one file, within a sandbox or between two. The bytes pass through this process."""
-        source = self.info(path1)
-        if source["type"] == "directory":
+        """Copy one file, within a sandbox or between two. The bytes do not pass through this process."""
+        if self.isdir(path1):
             self.makedirs(path2, exist_ok=True)
             return
+        # The file would land inside that directory, possibly on itself.
+        if self.isdir(path2):
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path2)
         with _os_errors(path1):
             box, rest = self._split(path1)
             other, to = self._split(path2)
             # A move would go on to remove the only copy.
             if rest == to and _is_same_sandbox(box, other):
                 raise SameFileError(f"{path1!r} and {path2!r} are the same file")
-            content = box.read_stream(rest, follow_links=self.follow_links)
-            other.write(to, content, mode=source["mode"] & 0o777, follow_links=self.follow_links)
+            self.client.copy_between((box.name, rest), (other.name, to), follow_links=self.follow_links)
 
     def put_file(
         self, lpath: str, rpath: str, callback: Any = DEFAULT_CALLBACK, mode: str = "overwrite", **kwargs: Any
