@@ -1,9 +1,13 @@
+import * as bundles from "./bundle.js";
 import { type ClientOptions, loadConfig } from "./config.js";
 import { Connection } from "./connection.js";
+import { SOURCE_OPTIONS } from "./copy/download.js";
 import * as decode from "./decode.js";
 import * as encode from "./encode.js";
 import { beginCall, Hub, idempotent } from "./hub.js";
-import type { Key, NewKey, SandboxSummary } from "./models.js";
+import type { Bundle, Key, NewKey, SandboxSummary } from "./models.js";
+import type * as opt from "./options.js";
+import { copyBetween, PLACE_OPTIONS, placeInAll } from "./place.js";
 import { Process, type WaitOptions } from "./process.js";
 import { Sandbox } from "./sandbox.js";
 import { failure, invalid } from "./shared/errors.js";
@@ -60,6 +64,68 @@ export class Client implements AsyncDisposable {
     }
   }
 
+  /** Uploads one local file, or the contents of a local directory, as a bundle. The receipt's `id` is the bundle's. */
+  async createBundle(local: string, options: opt.LocalBundleOptions = {}): Promise<Receipt> {
+    const names = [...bundles.BUNDLE_OPTIONS, "include", "exclude", "strict", "progress"] as const;
+    return bundles.createFromDisk(beginCall(this.#connection, options, ...names), local, options);
+  }
+
+  /**
+   * Does `Sandbox.placeBundle` for each destination.
+   *
+   * Up to 16 copies run at once, and one failure does not stop the others. The receipts are in the order of the
+   * destinations. If any has failed, the call ends with a PlacementError that has all the receipts.
+   */
+  async placeBundle(
+    bundle: string,
+    destinations: readonly opt.Remote[],
+    options: opt.PlaceOptions = {},
+  ): Promise<Receipt[]> {
+    return placeInAll(beginCall(this.#connection, options, ...PLACE_OPTIONS), bundle, destinations, options);
+  }
+
+  /**
+   * Copies a bundle to the local disk, with the rules and the checks of `Sandbox.download`.
+   *
+   * The receipt's `sha256` and `progress` are about the bytes that the hub keeps, which may be compressed.
+   */
+  async fetchBundle(bundle: string, local: string, options: opt.FetchBundleOptions = {}): Promise<Receipt> {
+    return bundles.fetch(beginCall(this.#connection, options, "strict", "progress"), bundle, local, options);
+  }
+
+  /** Describes the bundle that has this id or name. */
+  async bundle(bundle: string, options: CallOptions = {}): Promise<Bundle> {
+    return bundles.show(beginCall(this.#connection, options), bundle);
+  }
+
+  /** Yields the bundles that the key may see, newest first. */
+  async *bundles(options: CallOptions = {}): AsyncGenerator<Bundle, void> {
+    const hub = beginCall(this.#connection, options);
+    for await (const page of hub.pages<decode.BundleJson>({ route: "/v1/bundles", query: { limit: 500 } })) {
+      yield* page.items.map(decode.bundle);
+    }
+  }
+
+  /** Removes a bundle, and returns what it was. Copies of it that are under way still take effect. */
+  async removeBundle(bundle: string, options: CallOptions = {}): Promise<Bundle> {
+    return bundles.remove(beginCall(this.#connection, options), bundle);
+  }
+
+  /**
+   * Copies one file, or the contents of a directory, from one sandbox to another.
+   *
+   * The bytes go through the hub, and not through this process. The source is read as by `Sandbox.download`, and the
+   * destination is written as by `Sandbox.upload`. The receipt is the destination's, with the skips of both sides.
+   */
+  async copyBetween(
+    source: opt.Remote,
+    destination: opt.Remote,
+    options: opt.CopyBetweenOptions = {},
+  ): Promise<Receipt> {
+    const hub = beginCall(this.#connection, options, ...SOURCE_OPTIONS, "replace", "owner");
+    return copyBetween(hub, encode.remote(source), encode.remote(destination), options);
+  }
+
   /** Returns how a work stands now. A work that has failed is not an error of this call. */
   async receipt(id: string, options: CallOptions = {}): Promise<Receipt> {
     return work.show(beginCall(this.#connection, options), id);
@@ -111,7 +177,9 @@ export class Client implements AsyncDisposable {
   /** Cancels the copies and the foreground commands that are still under way, and closes the connections. */
   async close(): Promise<void> {
     const hub = new Hub(this.#connection);
-    await Promise.all([...this.#connection.openWorks].map((id) => work.cleanUp(hub, work.route(id))));
+    await Promise.all([...this.#connection.openWorks].map((id) => work.abandon(hub, id)));
+    const temporary = [...this.#connection.temporaryBundles];
+    await Promise.all(temporary.map((id) => work.release(hub, id)));
     await this.#connection.close();
   }
 

@@ -93,12 +93,12 @@ export async function* run(hub: Hub, command: Command, stdin: Source | undefined
     // The command is still running if it failed to be read, was aborted, or its caller has left the loop.
     if (receipt === undefined) {
       await pieces.return?.();
-      await work.cleanUp(hub, work.route(id));
+      await work.abandon(hub, id);
     }
     hub.connection.openWorks.delete(id);
   }
   if (receipt.bytes >= work.INLINE_SIZE) {
-    await work.cleanUp(hub, `${work.route(id)}/content`);
+    await work.release(hub, id);
   }
   return exitOf(receipt);
 }

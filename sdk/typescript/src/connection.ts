@@ -21,6 +21,8 @@ export class Connection {
   readonly timeoutMs: number;
   /** The ids of the works that must be canceled if their calls are abandoned. */
   readonly openWorks = new Set<string>();
+  /** The ids of the bundles that must be removed if the copies that they carry are abandoned. */
+  readonly temporaryBundles = new Set<string>();
   hasAnswered = false;
   #isClosed = false;
 

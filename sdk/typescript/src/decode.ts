@@ -1,5 +1,15 @@
 /** Turns the hub's JSON into values. It passes over the fields that it does not know. */
-import type { Entry, Gap, Key, Output, SandboxDetails, SandboxSummary, SearchResult, Ticket } from "./models.js";
+import type {
+  Bundle,
+  Entry,
+  Gap,
+  Key,
+  Output,
+  SandboxDetails,
+  SandboxSummary,
+  SearchResult,
+  Ticket,
+} from "./models.js";
 import { exactText } from "./shared/names.js";
 import { decodeReceipt, decodeTime, type ReceiptJson } from "./shared/receipt.js";
 
@@ -110,6 +120,36 @@ export function sandboxSummary({ name, provider, source, incarnation, state, poo
 export function sandboxDetails(json: SandboxJson): SandboxDetails {
   const { uid, gid } = json.user ?? {};
   return { ...sandboxSummary(json), uid, gid, workdir: path(json.workdir), mounts: json.mounts.map(path) };
+}
+
+export interface BundleJson {
+  id: string;
+  name?: string;
+  key: string;
+  format: string;
+  filename?: PathJson;
+  size: number;
+  sha256: string;
+  source?: string;
+  temporary?: true;
+  created_at: string;
+  expires_at: string;
+}
+
+export function bundle(json: BundleJson): Bundle {
+  return {
+    id: json.id,
+    name: json.name,
+    key: json.key,
+    format: json.format,
+    filename: json.filename && path(json.filename),
+    size: json.size,
+    sha256: json.sha256,
+    source: json.source,
+    temporary: json.temporary ?? false,
+    createdAt: decodeTime(json.created_at),
+    expiresAt: decodeTime(json.expires_at),
+  };
 }
 
 export interface TicketJson extends Omit<Ticket, "expiresAt"> {

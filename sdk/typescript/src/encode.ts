@@ -1,5 +1,5 @@
 /** Turns a caller's arguments into what the hub takes. */
-import type { Owner, Patterns } from "./options.js";
+import type { Owner, Patterns, Remote } from "./options.js";
 import { invalid, quote } from "./shared/errors.js";
 import { isUnicode, toBytes } from "./shared/names.js";
 
@@ -10,11 +10,25 @@ function matches(text: unknown, pattern: RegExp): boolean {
   return typeof text === "string" && pattern.test(text);
 }
 
-export function sandboxRoute(name: string): string {
+function sandboxName(name: string): string {
   if (!matches(name, /^[A-Za-z0-9][\w.-]*(@[A-Za-z0-9][\w.-]*)?$/)) {
     throw invalid(`${quote(name)} is not a sandbox's name`, "Give NAME or NAME@PROVIDER.");
   }
-  return `/v1/sandboxes/${name}`;
+  return name;
+}
+
+export function sandboxRoute(name: string): string {
+  return `/v1/sandboxes/${sandboxName(name)}`;
+}
+
+export function bundleName(name: string): string {
+  if (!matches(name, /^[A-Za-z0-9][\w.-]*$/)) {
+    throw invalid(
+      `${quote(name)} is not a bundle's id or name`,
+      'Give a string that starts with a letter or a digit, and has only letters, digits, "_", "." and "-".',
+    );
+  }
+  return name;
 }
 
 export function recordRoute(collection: "work" | "keys", id: string): string {
@@ -31,6 +45,17 @@ export function guestPath(path: string): string {
     throw invalid("the path in the sandbox is empty, or is not a string", 'Give "/" for the top of the sandbox.');
   }
   return path;
+}
+
+export function remote(given: Remote): Remote {
+  const { sandbox, path } = Object(given) as Partial<Remote>;
+  if (typeof sandbox !== "string" || path === undefined) {
+    throw invalid(
+      "a source or a destination is not a sandbox's name with a path",
+      'Give an object, such as { sandbox: "job-7", path: "/work" }.',
+    );
+  }
+  return { sandbox: sandboxName(sandbox), path: guestPath(path) };
 }
 
 /** Returns the bytes that a name or a text stands for. */
@@ -72,6 +97,19 @@ export function ifMatchHeader(given: string | undefined): Record<string, string>
     return {};
   }
   return { "If-Match": given === "*" ? "*" : `"${etag(given)}"` };
+}
+
+/** Returns the header for a caller's own idempotency key, if there is one. */
+export function idempotencyHeader(key: string | undefined, suffix = ""): Record<string, string> {
+  if (key === undefined) {
+    return {};
+  }
+  // An unset variable must not make unrelated calls repeats of each other.
+  if (!matches(key, /./s)) {
+    throw invalid("the idempotency key is empty, or is not a string", "Leave it out if the call is not repeated.");
+  }
+  // Not all text survives in a header.
+  return { "Idempotency-Key": percentEncode(key + suffix) };
 }
 
 export function nanoseconds(ms: number | undefined): number | undefined {

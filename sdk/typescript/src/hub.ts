@@ -23,9 +23,9 @@ export function newToken(): string {
   return randomBytes(16).toString("hex");
 }
 
-/** Gives a request the key by which the hub recognises its repeats. */
+/** Gives a request the key by which the hub recognises its repeats, unless it has the caller's own. */
 export function idempotent(request: Request): Request {
-  return { ...request, headers: { ...request.headers, "Idempotency-Key": newToken() } };
+  return { ...request, headers: { "Idempotency-Key": newToken(), ...request.headers } };
 }
 
 /** Checks the options of a public call, which may have a signal besides the named ones, and starts that call. */

@@ -18,6 +18,7 @@ export {
   AccessError,
   DigestMismatchError,
   NotFoundError,
+  PlacementError,
   PreconditionFailedError,
   SandboxNotFoundError,
   SluiceError,

@@ -24,6 +24,28 @@ export interface Entry {
   sha256: string | undefined;
 }
 
+/** A file or a tree that the hub keeps, so that it can be placed in many sandboxes. */
+export interface Bundle {
+  id: string;
+  name: string | undefined;
+  /** The id of the API key that owns the bundle. */
+  key: string;
+  /** "file" or "tar". */
+  format: string;
+  /** The name that a file gets inside a directory. */
+  filename: string | undefined;
+  /** The size of the bytes that the hub keeps, which may be compressed. */
+  size: number;
+  /** The digest of those bytes. */
+  sha256: string;
+  /** The sandbox and the path from which the bundle was made, unless it was uploaded. */
+  source: string | undefined;
+  /** Whether the bundle only carries a copy between two sandboxes. */
+  temporary: boolean;
+  createdAt: Date | undefined;
+  expiresAt: Date | undefined;
+}
+
 /** A line that a search found. */
 export interface Match {
   /** The path relative to the searched directory. */

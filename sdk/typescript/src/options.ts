@@ -1,4 +1,4 @@
-/** The options of the calls on a sandbox. */
+/** The options of the calls on a sandbox or a bundle. */
 import type { CallOptions, Progress } from "./shared/options.js";
 import type { Skip } from "./shared/receipt.js";
 
@@ -96,25 +96,67 @@ export interface RemoveOptions extends PathOptions {
   ifMatch?: string;
 }
 
-interface CopyOptions extends PathOptions {
-  include?: Patterns;
-  exclude?: Patterns;
+/** The name of a sandbox, and a path in that sandbox. */
+export interface Remote {
+  sandbox: string;
+  path: string;
+}
+
+interface StrictOptions extends CallOptions {
   /** Fails the copy at the first entry that would be skipped. */
   strict?: boolean;
+}
+
+interface SelectionOptions extends StrictOptions {
+  include?: Patterns;
+  exclude?: Patterns;
+}
+
+interface ProgressOptions {
   progress?: Progress;
 }
 
-export interface UploadOptions extends CopyOptions {
+/** How a copy reads from a sandbox. */
+export interface SourceOptions extends PathOptions, SelectionOptions {
+  /** Leaves out what git would ignore. */
+  gitignore?: boolean;
+  /** Accepts an `include` that matches nothing. */
+  allowEmpty?: boolean;
+}
+
+/** How a copy writes to a sandbox. */
+interface DestinationOptions extends PathOptions, StrictOptions {
   /** Puts the directory in the place of the one that is there, instead of merging the two. */
   replace?: boolean;
   /** The default is the sandbox's user. */
   owner?: Owner;
 }
 
-export interface DownloadOptions extends CopyOptions {
-  /** Accepts an `include` that matches nothing. */
-  allowEmpty?: boolean;
+export interface UploadOptions extends SelectionOptions, DestinationOptions, ProgressOptions {}
+
+export interface DownloadOptions extends SourceOptions, ProgressOptions {}
+
+export interface CopyBetweenOptions extends SourceOptions, DestinationOptions {}
+
+export interface BundleOptions extends CallOptions {
+  /** It can be used wherever the bundle's id can. A key has one bundle of each name. */
+  name?: string;
+  /** How long the hub keeps the bundle. The default is the hub's, usually 7 days. */
+  ttlMs?: number;
+  /** A later call with the same key gives the same bundle, even if the files have changed. */
+  idempotencyKey?: string;
 }
+
+export interface LocalBundleOptions extends BundleOptions, SelectionOptions, ProgressOptions {}
+
+export interface SandboxBundleOptions extends BundleOptions, SourceOptions {}
+
+export interface PlaceOptions extends DestinationOptions {
+  /** A later call with the same key does not copy again to a destination where this one has succeeded. */
+  idempotencyKey?: string;
+}
+
+export interface FetchBundleOptions extends StrictOptions, ProgressOptions {}
 
 export interface CommandOptions extends CallOptions {
   /** The default is the sandbox's own working directory, to which this path may be relative. */

@@ -1,8 +1,9 @@
 import { posix } from "node:path";
 
+import { BUNDLE_OPTIONS, createFromSandbox } from "./bundle.js";
 import * as command from "./command.js";
 import type { Connection } from "./connection.js";
-import { download } from "./copy/download.js";
+import { download, SOURCE_OPTIONS } from "./copy/download.js";
 import { upload } from "./copy/upload.js";
 import * as decode from "./decode.js";
 import { edit } from "./edit.js";
@@ -21,6 +22,7 @@ import type {
   WatchEvent,
 } from "./models.js";
 import type * as opt from "./options.js";
+import { PLACE_OPTIONS, placeInOne } from "./place.js";
 import { Process } from "./process.js";
 import { FileRead } from "./read.js";
 import { destination, send } from "./send.js";
@@ -29,10 +31,11 @@ import { exactText } from "./shared/names.js";
 import { type CallOptions, checkOptions } from "./shared/options.js";
 import { decodeReceipt, type Exit, type Receipt, type ReceiptJson } from "./shared/receipt.js";
 import { Source } from "./source.js";
+import * as work from "./work.js";
 
 const FILTER_OPTIONS = ["followLinks", "maxDepth", "include", "exclude", "gitignore"] as const;
 const READ_OPTIONS = ["followLinks", "offset", "length", "lines", "tail", "ifMatch"] as const;
-const COPY_OPTIONS = ["followLinks", "include", "exclude", "strict", "progress"] as const;
+const UPLOAD_OPTIONS = ["followLinks", "include", "exclude", "strict", "progress", "replace", "owner"] as const;
 const COMMAND_OPTIONS = ["workdir", "env", "user", "timeoutMs", "graceMs"] as const;
 const TICKET_OPTIONS = ["followLinks", "archive", "ttlMs"] as const;
 
@@ -171,7 +174,8 @@ export class Sandbox {
       follow_links: followLinks,
       condition: ifMatch !== undefined || create ? condition : undefined,
     };
-    return send(hub, { sandbox: this.name, request, source, onSent: () => progress?.(source.size, source.total) });
+    const submission = work.submission(hub, this.name, request);
+    return send(hub, { submission, source, onSent: () => progress?.(source.size, source.total) });
   }
 
   /**
@@ -213,7 +217,7 @@ export class Sandbox {
    * inside `path` if that is a directory or ends in a slash. The receipt lists what was skipped, such as a socket.
    */
   async upload(local: string, path: string, options: opt.UploadOptions = {}): Promise<Receipt> {
-    const hub = beginCall(this.#connection, options, ...COPY_OPTIONS, "replace", "owner");
+    const hub = beginCall(this.#connection, options, ...UPLOAD_OPTIONS);
     return upload(hub, this.name, local, path, options);
   }
 
@@ -225,8 +229,24 @@ export class Sandbox {
    * leads out of the copy.
    */
   async download(path: string, local: string, options: opt.DownloadOptions = {}): Promise<Receipt> {
-    const hub = beginCall(this.#connection, options, ...COPY_OPTIONS, "allowEmpty");
+    const hub = beginCall(this.#connection, options, ...SOURCE_OPTIONS, "progress");
     return download(hub, this.name, path, local, options);
+  }
+
+  /**
+   * Makes a bundle of one file, or of the contents of a directory. The receipt's `id` is the bundle's.
+   *
+   * The bytes go from the host to the hub, and do not pass through this process.
+   */
+  async createBundle(path: string, options: opt.SandboxBundleOptions = {}): Promise<Receipt> {
+    const hub = beginCall(this.#connection, options, ...SOURCE_OPTIONS, ...BUNDLE_OPTIONS);
+    return createFromSandbox(hub, this.name, path, options);
+  }
+
+  /** Copies the bundle that has this id or name into the sandbox, with the rules of `upload`. */
+  async placeBundle(bundle: string, path: string, options: opt.PlaceOptions = {}): Promise<Receipt> {
+    const hub = beginCall(this.#connection, options, ...PLACE_OPTIONS);
+    return placeInOne(hub, bundle, { sandbox: this.name, path }, options);
   }
 
   /**

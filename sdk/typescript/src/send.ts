@@ -1,17 +1,17 @@
-/** Sends bytes into a sandbox as one work, and resumes after a cut. */
+/** Sends bytes into a sandbox or a bundle as one work, and resumes after a cut. */
 import * as encode from "./encode.js";
+import type { Request } from "./exchange.js";
 import { type Hub, idempotent, newToken, Retry } from "./hub.js";
 import type { Owner } from "./options.js";
 import { unlessAborted } from "./shared/backoff.js";
-import { failure, type SluiceError } from "./shared/errors.js";
 import { checked, decodeReceipt, type Receipt, type ReceiptJson } from "./shared/receipt.js";
 import { Interruption, statusOf } from "./shared/refusal.js";
 import type { Source } from "./source.js";
 import * as work from "./work.js";
 
 export interface Delivery {
-  sandbox: string;
-  request: object;
+  /** Its headers may have the caller's own idempotency key. */
+  submission: Request;
   source: Source;
   /** This is called each time that more of the source has been sent. */
   onSent(): void;
@@ -43,34 +43,17 @@ export async function send(hub: Hub, delivery: Delivery): Promise<Receipt> {
 }
 
 async function sendInline(hub: Hub, delivery: Delivery): Promise<Receipt> {
-  const { sandbox, request, source } = delivery;
+  const { submission, source } = delivery;
   const content = Buffer.from(await source.read(0)).toString("base64");
   const inline = { content, sha256: source.sha256(), ...delivery.skips?.() };
-  const receipt = await work.submit(hub, work.submission(hub, sandbox, request, { inline }));
-  return work.cancelingOnFailure(hub, receipt.id, () => awaitOutcome(hub, receipt));
+  return work.run(hub, { ...submission, json: { ...submission.json, inline } });
 }
 
 async function sendInSteps(hub: Hub, delivery: Delivery): Promise<Receipt> {
   // This submission changes nothing until it is sealed, so its outcome is never in doubt.
-  const submission = idempotent(work.submission(hub, delivery.sandbox, delivery.request));
-  const { id } = checked(decodeReceipt(await hub.call<ReceiptJson>(submission)));
+  const { id } = checked(decodeReceipt(await hub.call<ReceiptJson>(idempotent(delivery.submission))));
   const sender = new Sender(hub, id, delivery);
-  return work.cancelingOnFailure(hub, id, async () => awaitOutcome(hub, await sender.run()));
-}
-
-async function awaitOutcome(hub: Hub, receipt: Receipt): Promise<Receipt> {
-  try {
-    return await work.wait(hub, receipt);
-  } catch (error) {
-    throw error instanceof Interruption ? outcomeUnknown(receipt.id, error) : error;
-  }
-}
-
-function outcomeUnknown(id: string, cause: Interruption): SluiceError {
-  return failure("outcome_unknown", `all bytes were sent, but no receipt came: ${cause.message}`, {
-    remedy: `\`sluice work wait ${id}\` tells whether the change took effect.`,
-    cause,
-  });
+  return work.cancelingOnFailure(hub, id, async () => work.awaitOutcome(hub, await sender.run()));
 }
 
 /** Sends and seals the content of a work that has been submitted. */
@@ -90,14 +73,19 @@ class Sender {
 
   /** Each round sends what the hub lacks, and then asks the hub how far the upload has come. */
   async run(): Promise<Receipt> {
-    const { source } = this.#delivery;
+    const { source, submission } = this.#delivery;
     const retry = new Retry(this.#hub);
-    let offset: number | undefined = 0;
+    const mayBeRepeat = submission.headers?.["Idempotency-Key"] !== undefined;
+    let offset = mayBeRepeat ? undefined : 0;
+    let hasSent = false;
+    // An earlier call with the same idempotency key may have begun an upload, which only that call can resume.
+    let earlierGeneration: string | undefined;
     let furthest = 0;
     let mayBeSealed = false;
     for (;;) {
       try {
         if (offset !== undefined) {
+          hasSent = true;
           await this.#sendFrom(offset);
         }
         const standing = await this.#standing();
@@ -108,6 +96,12 @@ class Sender {
         if (offset > furthest) {
           furthest = offset;
           retry.noteProgress();
+        }
+        if (!hasSent) {
+          earlierGeneration = standing.generation;
+        }
+        if (standing.generation === earlierGeneration) {
+          offset = 0;
         }
         if (source.ended && offset >= source.size) {
           mayBeSealed = true;
@@ -120,7 +114,7 @@ class Sender {
         }
         offset = undefined;
         await retry.pause(error).catch((last: unknown) => {
-          throw last instanceof Interruption && mayBeSealed ? outcomeUnknown(this.#id, last) : last;
+          throw last instanceof Interruption && mayBeSealed ? work.outcomeUnknown(this.#id, last) : last;
         });
       }
     }

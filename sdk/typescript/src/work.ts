@@ -6,6 +6,7 @@ import { Hub } from "./hub.js";
 import { sleep } from "./shared/backoff.js";
 import { failure, SluiceError } from "./shared/errors.js";
 import { checked, decodeReceipt, type Receipt, type ReceiptJson } from "./shared/receipt.js";
+import { Interruption } from "./shared/refusal.js";
 
 /** The hub carries a blob under this size inside the work's own messages. */
 export const INLINE_SIZE = 64 << 10;
@@ -16,7 +17,7 @@ export function route(id: string): string {
   return recordRoute("work", id);
 }
 
-export function submission(hub: Hub, sandbox: string, request: object, fields: object = {}): Request {
+export function submission(hub: Hub, sandbox: string | undefined, request: object, fields: object = {}): Request {
   return { method: "POST", route: "/v1/work", json: { sandbox, request, wait: hub.wait, ...fields } };
 }
 
@@ -43,6 +44,32 @@ export async function submit(hub: Hub, request: Request): Promise<Receipt> {
   } finally {
     hub.signal?.removeEventListener("abort", abortLater);
   }
+}
+
+/** Submits a work that needs nothing more from its caller, waits for it, and cancels it if that caller gives up. */
+export async function run(hub: Hub, request: Request): Promise<Receipt> {
+  const receipt = await submit(hub, request);
+  return cancelingOnFailure(hub, receipt.id, () => awaitOutcome(hub, receipt));
+}
+
+export async function awaitOutcome(hub: Hub, receipt: Receipt): Promise<Receipt> {
+  try {
+    return await wait(hub, receipt);
+  } catch (error) {
+    throw error instanceof Interruption ? outcomeUnknown(receipt.id, error) : error;
+  }
+}
+
+export function outcomeUnknown(id: string, cause: Interruption): SluiceError {
+  return failure("outcome_unknown", `the hub has all that the work needs, but no receipt came: ${cause.message}`, {
+    remedy: `\`sluice work wait ${id}\` tells whether the change took effect.`,
+    cause,
+  });
+}
+
+/** Returns a receipt for something of which the hub has made no work. */
+export function localReceipt(kind: string, state: string): Receipt {
+  return decodeReceipt({ id: "", kind, state, sandbox: "", files: 0, bytes: 0, skipped: [], skipped_total: 0 });
 }
 
 /** Returns a work's receipt, once the work has ended or `waitMs` has passed. */
@@ -83,7 +110,7 @@ export async function cancelingOnFailure<T>(hub: Hub, id: string, steps: () => P
   } catch (error) {
     const hasEnded = error instanceof SluiceError && error.receipt?.id === id;
     if (!hasEnded) {
-      await cleanUp(hub, route(id));
+      await abandon(hub, id);
     }
     throw error;
   } finally {
@@ -91,7 +118,17 @@ export async function cancelingOnFailure<T>(hub: Hub, id: string, steps: () => P
   }
 }
 
-/** Cancels a work or drops its output, even after an abort. If this fails, the hub does the same after a while. */
-export async function cleanUp(hub: Hub, route: string): Promise<void> {
-  await new Hub(hub.connection).callOnce({ method: "DELETE", route, timeoutMs: 10_000 }).catch(() => undefined);
+/** Cancels a work in such a way that a call which repeats its idempotency key starts a new attempt. */
+export function abandon(hub: Hub, id: string): Promise<void> {
+  return cleanUp(hub, { route: route(id), headers: { "Sluice-Retry": "?1" } });
+}
+
+/** Drops a work's output, or the bundle that the work has made. */
+export function release(hub: Hub, id: string): Promise<void> {
+  return cleanUp(hub, { route: `${route(id)}/content` });
+}
+
+/** Makes one DELETE, even after an abort. If it fails, the hub does the same by itself after a while. */
+async function cleanUp(hub: Hub, request: Request): Promise<void> {
+  await new Hub(hub.connection).callOnce({ ...request, method: "DELETE", timeoutMs: 10_000 }).catch(() => undefined);
 }

@@ -11,15 +11,7 @@ import { inspect, promisify } from "node:util";
 
 import { AccessError, Client, type ClientOptions, NotFoundError, SandboxNotFoundError, UnavailableError } from "sluice";
 
-import { client, collect, CONFIG, container, fails, folder, plant, tempDir, through } from "./lab.js";
-
-function setting(name: string): string {
-  return JSON.parse(new RegExp(`^${name} = (".*")`, "m").exec(CONFIG)?.[1] ?? "") as string;
-}
-
-const HUB = setting("url");
-const KEY = setting("key");
-const CA = setting("ca");
+import { CA, client, collect, container, fails, folder, HUB, KEY, plant, tempDir, through } from "./lab.js";
 
 async function keyId(options?: ClientOptions): Promise<string> {
   await using own = new Client(options);

@@ -90,7 +90,12 @@ test("a tar that is damaged or contradicts itself is refused, or its skips are r
     ["a checksum is wrong", [Buffer.from("b"), file.subarray(1), end], "bad_archive"],
     ["a record is damaged", [pax("99 path=b\n"), file, end], "bad_archive"],
     ["a name has a NUL", [pax("12 path=b\0c\n"), file, end], "bad_archive"],
-    ["a name is in GNU's form", [entry({ path: "long", type: "NextFileHasLongPath" }, "b"), file, end], "bad_archive"],
+    [
+      "a name in GNU's form climbs",
+      [entry({ path: "x", type: "NextFileHasLongPath" }, "../b"), file, end],
+      "bad_archive",
+    ],
+    ["a file is sparse", [pax("22 GNU.sparse.major=1\n"), file, end], "bad_archive"],
     ["a name climbs between backslashes", [entry({ path: "a\\..\\b" }), end], "bad_archive"],
     ["a file is inside a file", [file, entry({ path: "a/b" }), end], "bad_archive"],
     ["a link is inside a file", [link("a/b", "c"), file, end], "bad_archive"],

@@ -29,6 +29,14 @@ export const ODD_NAMES = [
 export const NOT_UTF8 = "caf\udce9";
 export const CONFIG = fs.readFileSync(process.env.SLUICE_CONFIG ?? "", "utf8");
 
+function setting(name: string): string {
+  return JSON.parse(new RegExp(`^${name} = (".*")`, "m").exec(CONFIG)?.[1] ?? "") as string;
+}
+
+export const HUB = setting("url");
+export const KEY = setting("key");
+export const CA = setting("ca");
+
 export const client = new Client();
 
 const scratch = fs.realpathSync(fs.mkdtempSync(join(tmpdir(), "sluice-test-")));

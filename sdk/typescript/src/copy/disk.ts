@@ -24,7 +24,7 @@ const CODES_BY_ERRNO: Partial<Record<string, string>> = {
   EDQUOT: "no_space",
 };
 
-function isSystemError(error: unknown): error is Error & { code: string } {
+export function isSystemError(error: unknown): error is Error & { code: string } {
   return error instanceof Error && !(error instanceof SluiceError) && "syscall" in error && "code" in error;
 }
 

@@ -6,7 +6,8 @@ import { waitText } from "../connection.js";
 import * as encode from "../encode.js";
 import type { Exchange, Request } from "../exchange.js";
 import { type Hub, idempotent, Retry } from "../hub.js";
-import type { DownloadOptions } from "../options.js";
+import type { Bundle } from "../models.js";
+import type { DownloadOptions, SourceOptions } from "../options.js";
 import { checkDigest, hasCode } from "../shared/errors.js";
 import type { Progress } from "../shared/options.js";
 import { checked, decodeReceipt, decodeTime, type Receipt, type ReceiptJson } from "../shared/receipt.js";
@@ -20,9 +21,34 @@ const MAX_RESTARTS = 20;
 
 interface Shape {
   format?: string;
+  zstd?: boolean;
   mode?: number;
   mtime?: string;
   size?: number;
+}
+
+export const SOURCE_OPTIONS = ["followLinks", "include", "exclude", "gitignore", "allowEmpty", "strict"] as const;
+
+/** Returns the request for a copy out of a sandbox. `sending` says how the host is to send the bytes. */
+export function requestOut(
+  path: string,
+  options: SourceOptions,
+  sending: { compress?: "auto"; measure?: boolean },
+): object {
+  return {
+    kind: "out",
+    path: encode.pathJson(path),
+    follow_links: options.followLinks,
+    selection: {
+      include: encode.patterns(options.include),
+      exclude: encode.patterns(options.exclude),
+      gitignore: options.gitignore,
+      allow_empty: options.allowEmpty,
+      strict: options.strict,
+      directory: path.endsWith("/"),
+      ...sending,
+    },
+  };
 }
 
 export async function download(
@@ -32,24 +58,21 @@ export async function download(
   local: string,
   options: DownloadOptions,
 ): Promise<Receipt> {
-  const { limits } = hub.connection.config;
-  const request = {
-    kind: "out",
-    path: encode.pathJson(path),
-    follow_links: options.followLinks,
-    selection: {
-      include: encode.patterns(options.include),
-      exclude: encode.patterns(options.exclude),
-      allow_empty: options.allowEmpty,
-      strict: options.strict,
-      directory: path.endsWith("/"),
-      measure: options.progress !== undefined,
-    },
-  };
-  await using staging = await Staging.create(local, limits);
+  const request = requestOut(path, options, { measure: options.progress !== undefined });
+  await using staging = await Staging.create(local, hub.connection.config.limits);
   const receiver = new Receiver(hub, staging, path, options.progress);
   const receipt = await receiver.receive(work.submission(hub, sandbox, request));
-  const { format, mode, mtime } = receiver.shape;
+  return await publish(hub, staging, { shape: receiver.shape, receipt, path, local, strict: options.strict });
+}
+
+/** Moves a verified copy of `path` into place, and returns its receipt with what the local side has skipped. */
+export async function publish(
+  hub: Hub,
+  staging: Staging,
+  copy: { shape: Shape; receipt: Receipt; path: string; local: string; strict: boolean | undefined },
+): Promise<Receipt> {
+  const { receipt, path, local } = copy;
+  const { format, mode, mtime } = copy.shape;
   hub.signal?.throwIfAborted();
   if (format === "file") {
     const intoDirectory = local.endsWith("/") || local.endsWith(sep);
@@ -61,7 +84,7 @@ export async function download(
     });
     return receipt;
   }
-  const tally = new Tally(limits, options.strict);
+  const tally = new Tally(hub.connection.config.limits, copy.strict);
   await staging.publishTree(mode, tally, hub.signal);
   return {
     ...receipt,
@@ -72,8 +95,8 @@ export async function download(
   };
 }
 
-/** Receives the output of one work into a Staging. */
-class Receiver {
+/** Receives the output of one work, or a bundle, into a Staging. */
+export class Receiver {
   shape: Shape = {};
   readonly #hub: Hub;
   readonly #staging: Staging;
@@ -82,6 +105,7 @@ class Receiver {
   #generation: string | undefined;
   #hash = createHash("sha256");
   #size = 0;
+  #exactSize: number | undefined;
 
   constructor(hub: Hub, staging: Staging, path: string, progress: Progress | undefined) {
     this.#hub = hub;
@@ -108,16 +132,31 @@ class Receiver {
         }
         return work.wait(hub, submitted);
       });
-      checkDigest(this.#size, this.#hash.digest("hex"), receipt.sha256);
-      // A tar is larger than the files in it by its headers, and smaller by its hard links.
-      const total = Math.max(this.#size, this.shape.size ?? 0);
-      this.#progress?.(total, total);
+      this.#verify(receipt.sha256);
       return receipt;
     } finally {
       if (!answer.output) {
-        await work.cleanUp(hub, content);
+        await work.release(hub, submitted.id);
       }
     }
+  }
+
+  /** Returns once all bytes of a bundle are there and verified. They stay on the hub, unlike a work's output. */
+  async receiveBundle(bundle: Bundle): Promise<void> {
+    this.#exactSize = bundle.size;
+    await this.#fetch(`${work.route(bundle.id)}/content`);
+    this.#verify(bundle.sha256);
+  }
+
+  #verify(sha256: string | undefined): void {
+    checkDigest(this.#size, this.#hash.digest("hex"), sha256);
+    // A tar is larger than the files in it by its headers, and smaller by its hard links.
+    const total = Math.max(this.#size, this.#expectedSize ?? 0);
+    this.#progress?.(total, total);
+  }
+
+  get #expectedSize(): number | undefined {
+    return this.#exactSize ?? this.shape.size;
   }
 
   async #fetch(route: string): Promise<void> {
@@ -169,7 +208,7 @@ class Receiver {
     }
     this.#hash.update(data);
     await this.#staging.append(data);
-    this.#progress?.(this.#size, this.shape.size && Math.max(this.shape.size, this.#size));
+    this.#progress?.(this.#size, this.#expectedSize && Math.max(this.#expectedSize, this.#size));
   }
 
   #checkSize(size: number): void {

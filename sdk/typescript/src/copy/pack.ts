@@ -60,6 +60,15 @@ export class Packer {
     return this.#status.isDirectory();
   }
 
+  get filesRead(): number {
+    return this.#tally.files;
+  }
+
+  /** Returns the name that a file gets inside a directory. Of a directory, only the contents are sent. */
+  nameJson(): string | object | undefined {
+    return this.isDirectory ? undefined : encode.pathJson(this.name);
+  }
+
   shape(): object {
     const { mode, mtimeNs, size } = this.#status;
     return {

@@ -2,8 +2,9 @@
 import { chmod, type FileHandle, mkdir, mkdtemp, open, rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
 
+import { type Compression, compressionOfTar, decompressed } from "./decompress.js";
 import { onDisk, resolveLocal, STAGING_PREFIX } from "./disk.js";
-import { checkRoom, type Limits, type Tally } from "./limits.js";
+import { checkLimit, checkRoom, type Limits, type Tally } from "./limits.js";
 import { publishFile, publishTree, statusOf } from "./publish.js";
 import { unpack } from "./unpack.js";
 
@@ -15,7 +16,9 @@ const FLUSH_EVERY = 32 << 20;
 export class Staging implements AsyncDisposable {
   readonly #destination: string;
   readonly #directory: string;
-  readonly #file: FileHandle;
+  #file: FileHandle;
+  /** The name of that file in the directory. */
+  #fileName = "received";
   readonly #limits: Limits;
   /** One buffer is filled while the other is written. */
   #filling = Buffer.allocUnsafeSlow(WRITE_SIZE);
@@ -98,6 +101,46 @@ export class Staging implements AsyncDisposable {
     this.#position = 0;
   }
 
+  /** Replaces the received zstd stream by the file in it, and returns that file's size. */
+  async decompressFile(name: string, signal: AbortSignal | undefined): Promise<number> {
+    await this.#finishWrites();
+    return onDisk(() => this.#decompress("zstd", name, signal));
+  }
+
+  /** Replaces the received tar by a plain one, if it is compressed. */
+  async decompressTar(signal: AbortSignal | undefined): Promise<void> {
+    await this.#finishWrites();
+    await onDisk(async () => {
+      const compression = await compressionOfTar(this.#file);
+      if (compression) {
+        await this.#decompress(compression, undefined, signal);
+      }
+    });
+  }
+
+  async #decompress(
+    compression: Compression,
+    fileName: string | undefined,
+    signal: AbortSignal | undefined,
+  ): Promise<number> {
+    await using compressed = this.#file;
+    this.#fileName = "decompressed";
+    this.#file = await open(join(this.#directory, this.#fileName), "wx+");
+    this.#position = 0;
+    let size = 0;
+    for await (const piece of decompressed(compressed, compression)) {
+      signal?.throwIfAborted();
+      size += piece.length;
+      // The files in a tar are counted when it is unpacked. Until then, the floor of free space bounds it.
+      if (fileName !== undefined) {
+        checkLimit(this.#limits, "max_bytes", size, fileName);
+      }
+      await this.append(Buffer.from(piece.buffer, piece.byteOffset, piece.length));
+    }
+    await compressed.truncate();
+    return size;
+  }
+
   /** Publishes the bytes as a file. It is called `name` if the destination is a directory, or is to become one. */
   async publishFile(file: {
     name: string;
@@ -115,7 +158,7 @@ export class Staging implements AsyncDisposable {
       await this.#file.close();
       const isInside = file.intoDirectory || (await statusOf(this.#destination))?.isDirectory();
       await publishFile(
-        join(this.#directory, "received"),
+        join(this.#directory, this.#fileName),
         isInside ? join(this.#destination, file.name) : this.#destination,
       );
     });

@@ -1,5 +1,5 @@
 /**
- * Unpacks a tar that a sandbox has sent, and that may be hostile, into a new directory.
+ * Unpacks a tar from a sandbox or a bundle, which may be hostile, into a new directory.
  *
  * The tar library's safe mode writes the files and directories. That mode has been fooled by chains of symlinks more
  * than once, so no symlink exists while it runs: the links are made last, and only those whose text cannot lead out of

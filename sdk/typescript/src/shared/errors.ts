@@ -35,7 +35,7 @@ export class SluiceError extends Error {
   }
 }
 
-/** There is no such path, work or key, or `include` matched nothing. */
+/** There is no such path, work, bundle or key, or `include` matched nothing. */
 export class NotFoundError extends SluiceError {
   override name = "NotFoundError";
 }
@@ -63,6 +63,13 @@ export class DigestMismatchError extends SluiceError {
 /** The hub, the sandbox's host or its engine is down or busy. The call is worth repeating later. */
 export class UnavailableError extends SluiceError {
   override name = "UnavailableError";
+}
+
+/** A bundle could not be placed in some of its destinations. The code is "partial", unless all failed alike. */
+export class PlacementError extends SluiceError {
+  override name = "PlacementError";
+  /** The receipt of each destination, in the order in which they were given. That of a failed one has its `error`. */
+  receipts: Receipt[] = [];
 }
 
 const CLASSES = new Map([
