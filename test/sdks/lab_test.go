@@ -146,6 +146,13 @@ func (l *lab) runContainer(name string, request containerRequest) (sandbox, erro
 	return sandbox{Name: name}, nil
 }
 
+// makeExampleSandboxes makes the sandboxes that the examples in the docs name. Only job-7 runs commands.
+func (l *lab) makeExampleSandboxes() {
+	_, err := l.runContainer("job-7", containerRequest{Image: "busy", Workdir: "/work"})
+	testkit.Must(l.T, err)
+	testkit.Must(l.T, os.Mkdir(filepath.Join(l.Agent.Sandboxes, "job-8"), 0o755))
+}
+
 func (l *lab) restartHub(*http.Request) (struct{}, error) {
 	l.KillAndRestartHub()
 	testkit.Eventually(l.T, "the agent is online", func() bool {

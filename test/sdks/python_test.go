@@ -37,8 +37,7 @@ func TestPython(t *testing.T) {
 	testkit.WriteFile(t, l.Path("pyproject.toml"), testkit.ReadFile(t, source+"/pyproject.toml"))
 	l.runSuite(l.Dir, python, "-m", "pytest", "--quiet", "--durations", "5", "tests")
 
-	_, err := l.runContainer("job-7", containerRequest{Image: "busy", Workdir: "/work"})
-	testkit.Must(t, err)
+	l.makeExampleSandboxes()
 	run := func(t *testing.T, args ...string) rig.Result {
 		cmd := rig.Command(python, l.env(), args...)
 		cmd.Dir = l.Dir

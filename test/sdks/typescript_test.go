@@ -104,8 +104,7 @@ func TestTypeScript(t *testing.T) {
 	options := []string{"--test", "--test-reporter=spec", "--test-concurrency=1", "--test-timeout=180000"}
 	l.runSuite(dir, node, append(options, files...)...)
 
-	_, err := l.runContainer("job-7", containerRequest{Image: "busy", Workdir: "/work"})
-	testkit.Must(t, err)
+	l.makeExampleSandboxes()
 
 	t.Run("the example", func(t *testing.T) {
 		treetest.Plant(t, dir, "words.txt=b\na\n")
