@@ -42,6 +42,11 @@ func TestOnlyItsKeyCanUseABundle(t *testing.T) {
 	rig.Equal(t, "misses", s.uses("miss"), 2)
 	rig.Contains(t, s.Sluice("bundle", "ls").OK().Stdout, bundle.ID)
 
+	writer := s.NewKey("write,exec")
+	unreadable := s.SluiceAs(writer, "bundle", "create", "file").OK().Line()
+	s.SluiceAs(writer, "bundle", "get", unreadable, "fetched").Fails(1, copywork.Forbidden, "not read")
+	s.SluiceAs(writer, "bundle", "rm", unreadable).OK()
+
 	s.SluiceAs(owner, "bundle", "create", "box:/a", "--name", "copied").OK()
 	testkit.WriteFile(t, s.Path("small"), "small")
 	small := s.SluiceAs(owner, "bundle", "create", "small").OK().Line()

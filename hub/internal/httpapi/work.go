@@ -211,6 +211,10 @@ func (a *API) downloadContent(c *call, w work.Work, _ downloadContentRoute) erro
 	if c.invalid != nil {
 		return c.invalid
 	}
+	// This route also lets in a key that may only run commands, for the output of those commands.
+	if err := allowRead(c.key); err != nil && w.Bundle != nil {
+		return err
+	}
 	if offset >= 0 {
 		if hasHeader(c.r.Header, "Range") {
 			return invalid("give either the parameter offset or a Range")
