@@ -123,7 +123,7 @@ func TestPlacementAtTheEdges(t *testing.T) {
 	inWorkspace(r, "usage", func(s workspace) {
 		there := s.Box + ":/x"
 		for _, args := range [][]string{
-			{"cp", "a"}, {"cp", "a", "b"}, {"cp", there, there}, {"cp", "a", there, "b"}, {"cp", "-", "a", there},
+			{"cp", "a"}, {"cp", "a", "b"}, {"cp", "a", there, there}, {"cp", "a", there, "b"}, {"cp", "-", "a", there},
 			{"cp", "--replace", "a", "b", there}, {"cp", "--owner", "root", "a", there},
 			{"cp", "--compress", "gzip", "a", there},
 			{"cp", "--detach", there, "a"}, {"cp", "--keep", "1h", "a", there}, {"cp", "--owner", "1:1", there, "-"},
