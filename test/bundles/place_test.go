@@ -18,7 +18,7 @@ import (
 func TestAHostFetchesABundleOnceForAllItsSandboxes(t *testing.T) {
 	s := start(t, rig.Options{})
 	source := s.plantTree()
-	s.create("tree", "--name", "repo")
+	bundle := rig.Decode[client.Bundle](t, s.create("tree", "--name", "repo", "--json"))
 	args := []string{"bundle", "place", "--json", "repo"}
 	var boxes []string
 	for range 20 {
@@ -36,7 +36,7 @@ func TestAHostFetchesABundleOnceForAllItsSandboxes(t *testing.T) {
 		s.sameContents(dir+"/work", source)
 		r := receipts[i]
 		if r.State != copywork.StateDone || r.Sandbox != filepath.Base(dir)+"@host" || r.Files != direct.Files ||
-			r.Bytes != direct.Bytes || r.SHA256 != direct.SHA256 {
+			r.Bytes != direct.Bytes || r.SHA256 != bundle.SHA256 {
 			t.Errorf("the receipt of destination %d is %+v, and that of a copy is %+v", i, r, direct)
 		}
 	}

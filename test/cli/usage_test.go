@@ -96,7 +96,7 @@ func TestAFlagWithOneValueCannotBeGivenTwo(t *testing.T) {
 // transferFlags has every flag of the commands that transfer files. A new flag must be added here, and to the forms
 // below that cannot honour it.
 const transferFlags = "allow-empty checksum compress delete detach dir dry-run exclude exclude-from follow-links " +
-	"gitignore id include keep no-fsync owner quiet replace strict unsafe-links update"
+	"gitignore id include keep no-fsync owner quiet replace strict unsafe-links update watch"
 
 func TestEachFormOfATransferRefusesTheFlagsThatItWouldIgnore(t *testing.T) {
 	t.Parallel()
@@ -113,7 +113,8 @@ func TestEachFormOfATransferRefusesTheFlagsThatItWouldIgnore(t *testing.T) {
 		{"bundle get", "b d", ""},
 		{"bundle get", "b -", "owner replace"},
 		{"sync", "d box:/d", ""},
-		{"sync", "--dry-run d box:/d", "detach"},
+		{"sync", "--dry-run d box:/d", "detach watch"},
+		{"sync", "--watch d box:/d", "detach dry-run id"},
 		{"sync", "box:/d d", "detach id"},
 		{"stage", "box f", ""},
 		{"collect", "box d", "detach"},

@@ -53,7 +53,9 @@ func loseFirstAnswers(status int) interceptor {
 			hub.ServeHTTP(w, req)
 			return
 		}
-		hub.ServeHTTP(httptest.NewRecorder(), req)
+		if !strings.HasSuffix(req.URL.Path, "/watch") { // The answer to a watch has no end to wait for.
+			hub.ServeHTTP(httptest.NewRecorder(), req)
+		}
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(status)
 		_, _ = io.WriteString(w, `{"code":"GatewayError","message":"try again"}`)
