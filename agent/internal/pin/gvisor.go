@@ -39,7 +39,8 @@ func (c *Container) openGoferMount(ctx context.Context, m declaredMount) (*guest
 		return held.Mountpoint == m.path.String() && slices.Contains(strings.Split(held.Options, ","), "ro")
 	})
 	if isOverlaid {
-		return nil, errPrivate(m, "is under an overlay of gVisor's, which hides the guest's writes from the host", plainMountRemedy)
+		const why = "is under an overlay of gVisor's, which hides the guest's writes from the host"
+		return nil, errPrivate(m, why, plainMountRemedy)
 	}
 	dir, err := c.openRunningMount(ctx, m)
 	if dir == nil && err == nil {
