@@ -105,6 +105,11 @@ func (r *run) readWhole(ctx context.Context, read func() error) error {
 	if _, shallow := r.handler.depthOf(req); shallow || r.sandbox.IsContainer() {
 		return read()
 	}
+	// An index of some paths in a sync's destination need not be whole: what it misses is sent again, and that write
+	// fails if the sandbox has gone. A watched sync would otherwise wait out the changes of its own last round.
+	if len(req.Sync.Only) > 0 && !req.Selection.Directory {
+		return read()
+	}
 	root := r.volume.Root
 	watched := &watchedDir{Dir: root, changes: new(changes)}
 	r.volume.Root = watched
