@@ -46,17 +46,8 @@ func bundleCommand() *cobra.Command {
 
 var completeBundle = completeID((*client.Client).Bundles, func(b client.Bundle) string { return cmp.Or(b.Name, b.ID) })
 
-func onBundle(name, short string, run func(*cobra.Command, *client.Client, string) error) *cobra.Command {
-	return &cobra.Command{
-		Use:               name + " BUNDLE",
-		Short:             short,
-		Example:           "  sluice bundle " + name + " repo",
-		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: completeBundle,
-		RunE: withClient(
-			func(cmd *cobra.Command, c *client.Client, args []string) error { return run(cmd, c, args[0]) },
-		),
-	}
+func onBundle(verb, short string, act action) *cobra.Command {
+	return actionCommand(verb+" BUNDLE", short, "  sluice bundle "+verb+" repo", completeBundle, act)
 }
 
 func bundleType(b client.Bundle) string {

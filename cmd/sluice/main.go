@@ -61,6 +61,23 @@ func group(use, short, example string, commands ...*cobra.Command) *cobra.Comman
 	return cmd
 }
 
+// An action does something to the work, bundle or provider that has the given id or name.
+type action func(cmd *cobra.Command, c *client.Client, target string) error
+
+// actionCommand returns a command whose only argument is the target of act.
+func actionCommand(use, short, example string, complete cobra.CompletionFunc, act action) *cobra.Command {
+	return &cobra.Command{
+		Use:               use,
+		Short:             short,
+		Example:           example,
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: complete,
+		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
+			return act(cmd, c, args[0])
+		}),
+	}
+}
+
 func connect(cmd *cobra.Command) (*client.Client, error) {
 	cfg, err := client.LoadConfig("")
 	if err != nil {

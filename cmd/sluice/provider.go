@@ -55,25 +55,14 @@ func providerCommand() *cobra.Command {
 	)
 }
 
-type providerAction func(cmd *cobra.Command, c *client.Client, name string) error
-
-func onProvider(verb, short string, act providerAction) *cobra.Command {
-	return &cobra.Command{
-		Use:               verb + " NAME",
-		Short:             short,
-		Example:           "  sluice provider " + verb + " host-1",
-		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: completeProvider,
-		RunE: withClient(
-			func(cmd *cobra.Command, c *client.Client, args []string) error { return act(cmd, c, args[0]) },
-		),
-	}
+func onProvider(verb, short string, act action) *cobra.Command {
+	return actionCommand(verb+" NAME", short, "  sluice provider "+verb+" host-1", completeProvider, act)
 }
 
 func changeProvider(
 	done string,
 	change func(*client.Client, context.Context, string) (client.Provider, error),
-) providerAction {
+) action {
 	return func(cmd *cobra.Command, c *client.Client, name string) error {
 		p, err := change(c, cmd.Context(), name)
 		if err != nil {

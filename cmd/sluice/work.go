@@ -60,17 +60,8 @@ func workCommand() *cobra.Command {
 
 const exampleID = "06f9x3m2k8r4t7vq1c5hzb0ade"
 
-func onWork(name, short string, run func(*cobra.Command, *client.Client, string) error) *cobra.Command {
-	return &cobra.Command{
-		Use:               name + " ID",
-		Short:             short,
-		Example:           "  sluice work " + name + " " + exampleID,
-		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: completeWork,
-		RunE: withClient(
-			func(cmd *cobra.Command, c *client.Client, args []string) error { return run(cmd, c, args[0]) },
-		),
-	}
+func onWork(verb, short string, act action) *cobra.Command {
+	return actionCommand(verb+" ID", short, "  sluice work "+verb+" "+exampleID, completeWork, act)
 }
 
 func printReceipt(cmd *cobra.Command, r copywork.Receipt) error {
