@@ -56,6 +56,15 @@ type Receipt struct {
 	Exit      *Exit     `json:"exit,omitempty"`
 	Error     *Error    `json:"error,omitempty"`
 	CreatedAt time.Time `json:"created_at,omitzero"`
+
+	// Key is the id of the API key that submitted the work, and KeyName is that key's name.
+	Key     string `json:"key,omitempty"`
+	KeyName string `json:"key_name,omitempty"`
+	// RequestID is the label that the caller gave its request.
+	RequestID string `json:"request_id,omitempty"`
+	// Progress and WaitingFor are set only while the work is open, and only by the routes that show and list work.
+	Progress   *Progress `json:"progress,omitempty"`
+	WaitingFor *Wait     `json:"waiting_for,omitempty"`
 }
 
 // End makes the receipt final. The state is done if err is nil, and otherwise failed or canceled.

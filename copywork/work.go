@@ -59,6 +59,8 @@ type Work struct {
 	Queue   string    `json:"queue"`
 	Expires time.Time `json:"expires"`
 	Request Request   `json:"request"`
+	// RequestID is the caller's own label for the request that made the work. It only goes into logs and receipts.
+	RequestID string `json:"request_id,omitempty"`
 }
 
 // Request is what a caller asks of a sandbox.
@@ -87,6 +89,10 @@ type Request struct {
 	Condition   Condition `json:"condition,omitzero"`
 	Read        Read      `json:"read,omitzero"`
 	Search      Search    `json:"search,omitzero"`
+
+	// Within, unless it is empty, confines the work to these paths and what lies below them. The hub takes it from the
+	// caller's key, and the agent applies it to the paths that the request's links lead to.
+	Within []Path `json:"within,omitempty"`
 }
 
 // Format says what a blob holds.

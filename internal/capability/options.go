@@ -25,6 +25,7 @@ var options = []struct {
 	{op.Condition, func(r *request) bool { return !r.Condition.IsZero() }},
 	{op.Read, func(r *request) bool { return r.Read != copywork.Read{} }},
 	{op.Search, func(r *request) bool { return r.Search != copywork.Search{} }},
+	{op.Within, func(r *request) bool { return len(r.Within) > 0 }},
 	{op.SelectMaxDepth, func(r *request) bool { return r.Selection.MaxDepth != 0 }},
 	{op.SelectGitIgnore, func(r *request) bool { return r.Selection.GitIgnore }},
 	{op.SelectFormat, func(r *request) bool { return r.Selection.Format != "" }},

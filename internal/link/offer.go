@@ -87,6 +87,7 @@ func decodeWork(in *linkpb.CopyWork) (copywork.Work, error) {
 		Queue:       in.GetQueue(),
 		Expires:     in.GetExpires().AsTime(),
 		Request:     request,
+		RequestID:   copywork.Printable(in.GetRequestId()),
 	}
 	return work, errors.Join(
 		copywork.CheckLabel("work id", work.ID),
@@ -104,6 +105,7 @@ func encodeWork(work copywork.Work) *linkpb.CopyWork {
 		Incarnation: work.Incarnation,
 		Queue:       work.Queue,
 		Expires:     timestamppb.New(work.Expires),
+		RequestId:   work.RequestID,
 
 		Kind:      string(request.Kind),
 		Path:      []byte(request.Path.String()),
@@ -120,7 +122,26 @@ func encodeWork(work copywork.Work) *linkpb.CopyWork {
 		Condition:   &linkpb.Condition{IfMatch: request.Condition.IfMatch, IfNoneMatch: request.Condition.IfNoneMatch},
 		Read:        encodeRead(request.Read),
 		Search:      encodeSearch(request.Search),
+		Within:      encodePaths(request.Within),
 	}
+}
+
+func encodePaths(paths []copywork.Path) (out [][]byte) {
+	for _, path := range paths {
+		out = append(out, []byte(path.String()))
+	}
+	return out
+}
+
+func decodePaths(in [][]byte) (paths []copywork.Path, err error) {
+	for _, text := range in {
+		path, err := copywork.ParsePath(string(text))
+		if err != nil {
+			return nil, err
+		}
+		paths = append(paths, path)
+	}
+	return paths, nil
 }
 
 // decodeRequest returns as much of the request as it can, even with an error.
@@ -129,6 +150,7 @@ func decodeRequest(in *linkpb.CopyWork) (copywork.Request, error) {
 	to, toErr := copywork.ParsePath(string(in.GetTo()))
 	shape, shapeErr := DecodeShape(in.GetShape())
 	placement, placementErr := decodePlacement(in.GetPlacement())
+	within, withinErr := decodePaths(in.GetWithin())
 	request := copywork.Request{
 		Kind:      copywork.Kind(in.GetKind()),
 		Path:      path,
@@ -148,8 +170,9 @@ func decodeRequest(in *linkpb.CopyWork) (copywork.Request, error) {
 		},
 		Read:   decodeRead(in.GetRead()),
 		Search: decodeSearch(in.GetSearch()),
+		Within: within,
 	}
-	return request, errors.Join(pathErr, toErr, shapeErr, placementErr)
+	return request, errors.Join(pathErr, toErr, shapeErr, placementErr, withinErr)
 }
 
 func encodeSelection(s copywork.Selection) *linkpb.Selection {

@@ -18,6 +18,9 @@ const (
 	Read        Option = "read"
 	Search      Option = "search"
 
+	// Within is in no operation's row, because a caller cannot set it. The hub takes it from the caller's key.
+	Within Option = "within"
+
 	SelectFormat      Option = "selection.format"
 	SelectDirectory   Option = "selection.directory"
 	SelectNamed       Option = "selection.named"

@@ -15,6 +15,11 @@ var interruptHandler atomic.Pointer[func()]
 // DivertInterrupt makes the next SIGINT call handle, in a goroutine, instead of ending the command's context.
 func DivertInterrupt(handle func()) { interruptHandler.Store(&handle) }
 
+var survivesHangup atomic.Bool
+
+// SurviveHangup keeps SIGHUP from ending the command's context.
+func SurviveHangup() { survivesHangup.Store(true) }
+
 func untilSignal() context.Context {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
@@ -24,6 +29,9 @@ func untilSignal() context.Context {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	go func() {
 		for received := range signals {
+			if received == syscall.SIGHUP && survivesHangup.Load() {
+				continue
+			}
 			handle := interruptHandler.Swap(nil)
 			if received != os.Interrupt || handle == nil {
 				break

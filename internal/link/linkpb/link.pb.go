@@ -352,7 +352,9 @@ type Hello struct {
 	// The agent serves live calls.
 	Live bool `protobuf:"varint,8,opt,name=live,proto3" json:"live,omitempty"`
 	// The agent obeys WatchNames.
-	ReportsNames  bool `protobuf:"varint,9,opt,name=reports_names,json=reportsNames,proto3" json:"reports_names,omitempty"`
+	ReportsNames bool `protobuf:"varint,9,opt,name=reports_names,json=reportsNames,proto3" json:"reports_names,omitempty"`
+	// The agent answers a Query for works.
+	DescribesWork bool `protobuf:"varint,10,opt,name=describes_work,json=describesWork,proto3" json:"describes_work,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -446,6 +448,13 @@ func (x *Hello) GetLive() bool {
 func (x *Hello) GetReportsNames() bool {
 	if x != nil {
 		return x.ReportsNames
+	}
+	return false
+}
+
+func (x *Hello) GetDescribesWork() bool {
+	if x != nil {
+		return x.DescribesWork
 	}
 	return false
 }
@@ -616,10 +625,12 @@ func (x *Accepted) GetIncarnation() string {
 
 // Sandboxes answers a Query. The list is sorted by name.
 type Sandboxes struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Query         uint64                 `protobuf:"varint,1,opt,name=query,proto3" json:"query,omitempty"`
-	Sandboxes     []*Sandbox             `protobuf:"bytes,2,rep,name=sandboxes,proto3" json:"sandboxes,omitempty"`
-	Error         *Error                 `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Query     uint64                 `protobuf:"varint,1,opt,name=query,proto3" json:"query,omitempty"`
+	Sandboxes []*Sandbox             `protobuf:"bytes,2,rep,name=sandboxes,proto3" json:"sandboxes,omitempty"`
+	Error     *Error                 `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	// The answer to a Query for works. It leaves out those that the agent does not have.
+	Works         []*WorkStatus `protobuf:"bytes,4,rep,name=works,proto3" json:"works,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -675,6 +686,85 @@ func (x *Sandboxes) GetError() *Error {
 	return nil
 }
 
+func (x *Sandboxes) GetWorks() []*WorkStatus {
+	if x != nil {
+		return x.Works
+	}
+	return nil
+}
+
+// WorkStatus says how a work or a live call stands on its agent.
+type WorkStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Work  string                 `protobuf:"bytes,1,opt,name=work,proto3" json:"work,omitempty"`
+	// How many bytes of the work's input have reached the agent.
+	Received int64 `protobuf:"varint,2,opt,name=received,proto3" json:"received,omitempty"`
+	// A copywork.WaitReason, or empty if the work is not waiting.
+	WaitingFor string `protobuf:"bytes,3,opt,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
+	// The work that it waits for, if any.
+	WaitingForWork string `protobuf:"bytes,4,opt,name=waiting_for_work,json=waitingForWork,proto3" json:"waiting_for_work,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *WorkStatus) Reset() {
+	*x = WorkStatus{}
+	mi := &file_link_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WorkStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WorkStatus) ProtoMessage() {}
+
+func (x *WorkStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WorkStatus.ProtoReflect.Descriptor instead.
+func (*WorkStatus) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *WorkStatus) GetWork() string {
+	if x != nil {
+		return x.Work
+	}
+	return ""
+}
+
+func (x *WorkStatus) GetReceived() int64 {
+	if x != nil {
+		return x.Received
+	}
+	return 0
+}
+
+func (x *WorkStatus) GetWaitingFor() string {
+	if x != nil {
+		return x.WaitingFor
+	}
+	return ""
+}
+
+func (x *WorkStatus) GetWaitingForWork() string {
+	if x != nil {
+		return x.WaitingForWork
+	}
+	return ""
+}
+
 type Sandbox struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -690,7 +780,7 @@ type Sandbox struct {
 
 func (x *Sandbox) Reset() {
 	*x = Sandbox{}
-	mi := &file_link_proto_msgTypes[8]
+	mi := &file_link_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -702,7 +792,7 @@ func (x *Sandbox) String() string {
 func (*Sandbox) ProtoMessage() {}
 
 func (x *Sandbox) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[8]
+	mi := &file_link_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -715,7 +805,7 @@ func (x *Sandbox) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sandbox.ProtoReflect.Descriptor instead.
 func (*Sandbox) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{8}
+	return file_link_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Sandbox) GetName() string {
@@ -771,7 +861,7 @@ type PullResponse struct {
 
 func (x *PullResponse) Reset() {
 	*x = PullResponse{}
-	mi := &file_link_proto_msgTypes[9]
+	mi := &file_link_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -783,7 +873,7 @@ func (x *PullResponse) String() string {
 func (*PullResponse) ProtoMessage() {}
 
 func (x *PullResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[9]
+	mi := &file_link_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -796,7 +886,7 @@ func (x *PullResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PullResponse.ProtoReflect.Descriptor instead.
 func (*PullResponse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{9}
+	return file_link_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *PullResponse) GetMessage() isPullResponse_Message {
@@ -926,7 +1016,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_link_proto_msgTypes[10]
+	mi := &file_link_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -938,7 +1028,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[10]
+	mi := &file_link_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -951,7 +1041,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{10}
+	return file_link_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Welcome) GetProtocol() uint32 {
@@ -993,7 +1083,7 @@ type Offer struct {
 
 func (x *Offer) Reset() {
 	*x = Offer{}
-	mi := &file_link_proto_msgTypes[11]
+	mi := &file_link_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1005,7 +1095,7 @@ func (x *Offer) String() string {
 func (*Offer) ProtoMessage() {}
 
 func (x *Offer) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[11]
+	mi := &file_link_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1018,7 +1108,7 @@ func (x *Offer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer.ProtoReflect.Descriptor instead.
 func (*Offer) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{11}
+	return file_link_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Offer) GetWork() *CopyWork {
@@ -1097,7 +1187,7 @@ type Bundle struct {
 
 func (x *Bundle) Reset() {
 	*x = Bundle{}
-	mi := &file_link_proto_msgTypes[12]
+	mi := &file_link_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1109,7 +1199,7 @@ func (x *Bundle) String() string {
 func (*Bundle) ProtoMessage() {}
 
 func (x *Bundle) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[12]
+	mi := &file_link_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1122,7 +1212,7 @@ func (x *Bundle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bundle.ProtoReflect.Descriptor instead.
 func (*Bundle) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{12}
+	return file_link_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Bundle) GetId() string {
@@ -1156,7 +1246,7 @@ type Synced struct {
 
 func (x *Synced) Reset() {
 	*x = Synced{}
-	mi := &file_link_proto_msgTypes[13]
+	mi := &file_link_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1168,7 +1258,7 @@ func (x *Synced) String() string {
 func (*Synced) ProtoMessage() {}
 
 func (x *Synced) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[13]
+	mi := &file_link_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1181,23 +1271,24 @@ func (x *Synced) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Synced.ProtoReflect.Descriptor instead.
 func (*Synced) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{13}
+	return file_link_proto_rawDescGZIP(), []int{14}
 }
 
-// Query asks for one sandbox by name, or for a page of them.
+// Query asks for one sandbox by name, for a page of them, or for the status of some works.
 type Query struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	After         string                 `protobuf:"bytes,3,opt,name=after,proto3" json:"after,omitempty"`
 	Limit         uint32                 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
+	Works         []string               `protobuf:"bytes,5,rep,name=works,proto3" json:"works,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Query) Reset() {
 	*x = Query{}
-	mi := &file_link_proto_msgTypes[14]
+	mi := &file_link_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1209,7 +1300,7 @@ func (x *Query) String() string {
 func (*Query) ProtoMessage() {}
 
 func (x *Query) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[14]
+	mi := &file_link_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1222,7 +1313,7 @@ func (x *Query) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Query.ProtoReflect.Descriptor instead.
 func (*Query) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{14}
+	return file_link_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Query) GetId() uint64 {
@@ -1253,6 +1344,13 @@ func (x *Query) GetLimit() uint32 {
 	return 0
 }
 
+func (x *Query) GetWorks() []string {
+	if x != nil {
+		return x.Works
+	}
+	return nil
+}
+
 // CopyWork is a copywork.Work together with its Request. Package copywork
 // documents the fields, and those of the messages in them.
 type CopyWork struct {
@@ -1278,13 +1376,15 @@ type CopyWork struct {
 	Condition     *Condition   `protobuf:"bytes,22,opt,name=condition,proto3" json:"condition,omitempty"`
 	Read          *ReadOptions `protobuf:"bytes,23,opt,name=read,proto3" json:"read,omitempty"`
 	Search        *Search      `protobuf:"bytes,24,opt,name=search,proto3" json:"search,omitempty"`
+	Within        [][]byte     `protobuf:"bytes,25,rep,name=within,proto3" json:"within,omitempty"`
+	RequestId     string       `protobuf:"bytes,26,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CopyWork) Reset() {
 	*x = CopyWork{}
-	mi := &file_link_proto_msgTypes[15]
+	mi := &file_link_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1296,7 +1396,7 @@ func (x *CopyWork) String() string {
 func (*CopyWork) ProtoMessage() {}
 
 func (x *CopyWork) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[15]
+	mi := &file_link_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1309,7 +1409,7 @@ func (x *CopyWork) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyWork.ProtoReflect.Descriptor instead.
 func (*CopyWork) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{15}
+	return file_link_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CopyWork) GetId() string {
@@ -1445,6 +1545,20 @@ func (x *CopyWork) GetSearch() *Search {
 	return nil
 }
 
+func (x *CopyWork) GetWithin() [][]byte {
+	if x != nil {
+		return x.Within
+	}
+	return nil
+}
+
+func (x *CopyWork) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
 type Condition struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	IfMatch       []string               `protobuf:"bytes,1,rep,name=if_match,json=ifMatch,proto3" json:"if_match,omitempty"`
@@ -1455,7 +1569,7 @@ type Condition struct {
 
 func (x *Condition) Reset() {
 	*x = Condition{}
-	mi := &file_link_proto_msgTypes[16]
+	mi := &file_link_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1467,7 +1581,7 @@ func (x *Condition) String() string {
 func (*Condition) ProtoMessage() {}
 
 func (x *Condition) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[16]
+	mi := &file_link_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1480,7 +1594,7 @@ func (x *Condition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Condition.ProtoReflect.Descriptor instead.
 func (*Condition) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{16}
+	return file_link_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Condition) GetIfMatch() []string {
@@ -1514,7 +1628,7 @@ type ReadOptions struct {
 
 func (x *ReadOptions) Reset() {
 	*x = ReadOptions{}
-	mi := &file_link_proto_msgTypes[17]
+	mi := &file_link_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1526,7 +1640,7 @@ func (x *ReadOptions) String() string {
 func (*ReadOptions) ProtoMessage() {}
 
 func (x *ReadOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[17]
+	mi := &file_link_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1539,7 +1653,7 @@ func (x *ReadOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOptions.ProtoReflect.Descriptor instead.
 func (*ReadOptions) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{17}
+	return file_link_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ReadOptions) GetUnit() string {
@@ -1619,7 +1733,7 @@ type Search struct {
 
 func (x *Search) Reset() {
 	*x = Search{}
-	mi := &file_link_proto_msgTypes[18]
+	mi := &file_link_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1631,7 +1745,7 @@ func (x *Search) String() string {
 func (*Search) ProtoMessage() {}
 
 func (x *Search) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[18]
+	mi := &file_link_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1644,7 +1758,7 @@ func (x *Search) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Search.ProtoReflect.Descriptor instead.
 func (*Search) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{18}
+	return file_link_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Search) GetPattern() []byte {
@@ -1705,7 +1819,7 @@ type Sync struct {
 
 func (x *Sync) Reset() {
 	*x = Sync{}
-	mi := &file_link_proto_msgTypes[19]
+	mi := &file_link_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1717,7 +1831,7 @@ func (x *Sync) String() string {
 func (*Sync) ProtoMessage() {}
 
 func (x *Sync) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[19]
+	mi := &file_link_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1730,7 +1844,7 @@ func (x *Sync) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sync.ProtoReflect.Descriptor instead.
 func (*Sync) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{19}
+	return file_link_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Sync) GetChecksum() bool {
@@ -1805,7 +1919,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_link_proto_msgTypes[20]
+	mi := &file_link_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1817,7 +1931,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[20]
+	mi := &file_link_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1830,7 +1944,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{20}
+	return file_link_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Command) GetArgs() []string {
@@ -1899,7 +2013,7 @@ type TerminalSize struct {
 
 func (x *TerminalSize) Reset() {
 	*x = TerminalSize{}
-	mi := &file_link_proto_msgTypes[21]
+	mi := &file_link_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1911,7 +2025,7 @@ func (x *TerminalSize) String() string {
 func (*TerminalSize) ProtoMessage() {}
 
 func (x *TerminalSize) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[21]
+	mi := &file_link_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1924,7 +2038,7 @@ func (x *TerminalSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminalSize.ProtoReflect.Descriptor instead.
 func (*TerminalSize) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{21}
+	return file_link_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *TerminalSize) GetRows() uint32 {
@@ -1955,7 +2069,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_link_proto_msgTypes[22]
+	mi := &file_link_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1967,7 +2081,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[22]
+	mi := &file_link_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1980,7 +2094,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{22}
+	return file_link_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Exit) GetCode() uint32 {
@@ -2038,7 +2152,7 @@ type Shape struct {
 
 func (x *Shape) Reset() {
 	*x = Shape{}
-	mi := &file_link_proto_msgTypes[23]
+	mi := &file_link_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2050,7 +2164,7 @@ func (x *Shape) String() string {
 func (*Shape) ProtoMessage() {}
 
 func (x *Shape) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[23]
+	mi := &file_link_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2063,7 +2177,7 @@ func (x *Shape) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shape.ProtoReflect.Descriptor instead.
 func (*Shape) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{23}
+	return file_link_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Shape) GetFormat() string {
@@ -2122,7 +2236,7 @@ type Selection struct {
 
 func (x *Selection) Reset() {
 	*x = Selection{}
-	mi := &file_link_proto_msgTypes[24]
+	mi := &file_link_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2134,7 +2248,7 @@ func (x *Selection) String() string {
 func (*Selection) ProtoMessage() {}
 
 func (x *Selection) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[24]
+	mi := &file_link_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2147,7 +2261,7 @@ func (x *Selection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selection.ProtoReflect.Descriptor instead.
 func (*Selection) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{24}
+	return file_link_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Selection) GetFormat() string {
@@ -2256,7 +2370,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_link_proto_msgTypes[25]
+	mi := &file_link_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2268,7 +2382,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[25]
+	mi := &file_link_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2281,7 +2395,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{25}
+	return file_link_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Placement) GetName() []byte {
@@ -2343,7 +2457,7 @@ type Owner struct {
 
 func (x *Owner) Reset() {
 	*x = Owner{}
-	mi := &file_link_proto_msgTypes[26]
+	mi := &file_link_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2355,7 +2469,7 @@ func (x *Owner) String() string {
 func (*Owner) ProtoMessage() {}
 
 func (x *Owner) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[26]
+	mi := &file_link_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2368,7 +2482,7 @@ func (x *Owner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Owner.ProtoReflect.Descriptor instead.
 func (*Owner) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{26}
+	return file_link_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Owner) GetUid() uint32 {
@@ -2397,7 +2511,7 @@ type Seal struct {
 
 func (x *Seal) Reset() {
 	*x = Seal{}
-	mi := &file_link_proto_msgTypes[27]
+	mi := &file_link_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2409,7 +2523,7 @@ func (x *Seal) String() string {
 func (*Seal) ProtoMessage() {}
 
 func (x *Seal) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[27]
+	mi := &file_link_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2422,7 +2536,7 @@ func (x *Seal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seal.ProtoReflect.Descriptor instead.
 func (*Seal) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{27}
+	return file_link_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Seal) GetGeneration() string {
@@ -2458,7 +2572,7 @@ type Blob struct {
 
 func (x *Blob) Reset() {
 	*x = Blob{}
-	mi := &file_link_proto_msgTypes[28]
+	mi := &file_link_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2470,7 +2584,7 @@ func (x *Blob) String() string {
 func (*Blob) ProtoMessage() {}
 
 func (x *Blob) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[28]
+	mi := &file_link_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2483,7 +2597,7 @@ func (x *Blob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blob.ProtoReflect.Descriptor instead.
 func (*Blob) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{28}
+	return file_link_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Blob) GetSeal() *Seal {
@@ -2519,7 +2633,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_link_proto_msgTypes[29]
+	mi := &file_link_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2531,7 +2645,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[29]
+	mi := &file_link_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2544,7 +2658,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{29}
+	return file_link_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ReadRequest) GetWork() string {
@@ -2583,7 +2697,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_link_proto_msgTypes[30]
+	mi := &file_link_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2595,7 +2709,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[30]
+	mi := &file_link_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2608,7 +2722,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{30}
+	return file_link_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ReadResponse) GetMessage() isReadResponse_Message {
@@ -2677,7 +2791,7 @@ type BeginRead struct {
 
 func (x *BeginRead) Reset() {
 	*x = BeginRead{}
-	mi := &file_link_proto_msgTypes[31]
+	mi := &file_link_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2689,7 +2803,7 @@ func (x *BeginRead) String() string {
 func (*BeginRead) ProtoMessage() {}
 
 func (x *BeginRead) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[31]
+	mi := &file_link_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2702,7 +2816,7 @@ func (x *BeginRead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginRead.ProtoReflect.Descriptor instead.
 func (*BeginRead) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{31}
+	return file_link_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *BeginRead) GetGeneration() string {
@@ -2733,7 +2847,7 @@ type WriteRequest struct {
 
 func (x *WriteRequest) Reset() {
 	*x = WriteRequest{}
-	mi := &file_link_proto_msgTypes[32]
+	mi := &file_link_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2745,7 +2859,7 @@ func (x *WriteRequest) String() string {
 func (*WriteRequest) ProtoMessage() {}
 
 func (x *WriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[32]
+	mi := &file_link_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2758,7 +2872,7 @@ func (x *WriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest.ProtoReflect.Descriptor instead.
 func (*WriteRequest) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{32}
+	return file_link_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *WriteRequest) GetMessage() isWriteRequest_Message {
@@ -2833,7 +2947,7 @@ type BeginWrite struct {
 
 func (x *BeginWrite) Reset() {
 	*x = BeginWrite{}
-	mi := &file_link_proto_msgTypes[33]
+	mi := &file_link_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2845,7 +2959,7 @@ func (x *BeginWrite) String() string {
 func (*BeginWrite) ProtoMessage() {}
 
 func (x *BeginWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[33]
+	mi := &file_link_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2858,7 +2972,7 @@ func (x *BeginWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginWrite.ProtoReflect.Descriptor instead.
 func (*BeginWrite) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{33}
+	return file_link_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *BeginWrite) GetWork() string {
@@ -2905,7 +3019,7 @@ type EndWrite struct {
 
 func (x *EndWrite) Reset() {
 	*x = EndWrite{}
-	mi := &file_link_proto_msgTypes[34]
+	mi := &file_link_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2917,7 +3031,7 @@ func (x *EndWrite) String() string {
 func (*EndWrite) ProtoMessage() {}
 
 func (x *EndWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[34]
+	mi := &file_link_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2930,7 +3044,7 @@ func (x *EndWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndWrite.ProtoReflect.Descriptor instead.
 func (*EndWrite) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{34}
+	return file_link_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *EndWrite) GetSeal() *Seal {
@@ -2951,7 +3065,7 @@ type WriteResponse struct {
 
 func (x *WriteResponse) Reset() {
 	*x = WriteResponse{}
-	mi := &file_link_proto_msgTypes[35]
+	mi := &file_link_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2963,7 +3077,7 @@ func (x *WriteResponse) String() string {
 func (*WriteResponse) ProtoMessage() {}
 
 func (x *WriteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[35]
+	mi := &file_link_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2976,7 +3090,7 @@ func (x *WriteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteResponse.ProtoReflect.Descriptor instead.
 func (*WriteResponse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{35}
+	return file_link_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *WriteResponse) GetOffset() int64 {
@@ -3010,7 +3124,7 @@ type ReportRequest struct {
 
 func (x *ReportRequest) Reset() {
 	*x = ReportRequest{}
-	mi := &file_link_proto_msgTypes[36]
+	mi := &file_link_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3022,7 +3136,7 @@ func (x *ReportRequest) String() string {
 func (*ReportRequest) ProtoMessage() {}
 
 func (x *ReportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[36]
+	mi := &file_link_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3035,7 +3149,7 @@ func (x *ReportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportRequest.ProtoReflect.Descriptor instead.
 func (*ReportRequest) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{36}
+	return file_link_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ReportRequest) GetWork() string {
@@ -3144,7 +3258,7 @@ type ReportResponse struct {
 
 func (x *ReportResponse) Reset() {
 	*x = ReportResponse{}
-	mi := &file_link_proto_msgTypes[37]
+	mi := &file_link_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3156,7 +3270,7 @@ func (x *ReportResponse) String() string {
 func (*ReportResponse) ProtoMessage() {}
 
 func (x *ReportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[37]
+	mi := &file_link_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3169,7 +3283,7 @@ func (x *ReportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportResponse.ProtoReflect.Descriptor instead.
 func (*ReportResponse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{37}
+	return file_link_proto_rawDescGZIP(), []int{38}
 }
 
 type Skip struct {
@@ -3183,7 +3297,7 @@ type Skip struct {
 
 func (x *Skip) Reset() {
 	*x = Skip{}
-	mi := &file_link_proto_msgTypes[38]
+	mi := &file_link_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3195,7 +3309,7 @@ func (x *Skip) String() string {
 func (*Skip) ProtoMessage() {}
 
 func (x *Skip) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[38]
+	mi := &file_link_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3208,7 +3322,7 @@ func (x *Skip) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Skip.ProtoReflect.Descriptor instead.
 func (*Skip) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{38}
+	return file_link_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Skip) GetPath() []byte {
@@ -3244,7 +3358,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_link_proto_msgTypes[39]
+	mi := &file_link_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3256,7 +3370,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[39]
+	mi := &file_link_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3269,7 +3383,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{39}
+	return file_link_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Error) GetCode() string {
@@ -3309,7 +3423,7 @@ type LiveCall struct {
 
 func (x *LiveCall) Reset() {
 	*x = LiveCall{}
-	mi := &file_link_proto_msgTypes[40]
+	mi := &file_link_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3321,7 +3435,7 @@ func (x *LiveCall) String() string {
 func (*LiveCall) ProtoMessage() {}
 
 func (x *LiveCall) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[40]
+	mi := &file_link_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3334,7 +3448,7 @@ func (x *LiveCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveCall.ProtoReflect.Descriptor instead.
 func (*LiveCall) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{40}
+	return file_link_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *LiveCall) GetWork() *CopyWork {
@@ -3381,7 +3495,7 @@ type LiveTarget struct {
 
 func (x *LiveTarget) Reset() {
 	*x = LiveTarget{}
-	mi := &file_link_proto_msgTypes[41]
+	mi := &file_link_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3393,7 +3507,7 @@ func (x *LiveTarget) String() string {
 func (*LiveTarget) ProtoMessage() {}
 
 func (x *LiveTarget) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[41]
+	mi := &file_link_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3406,7 +3520,7 @@ func (x *LiveTarget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveTarget.ProtoReflect.Descriptor instead.
 func (*LiveTarget) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{41}
+	return file_link_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *LiveTarget) GetWork() string {
@@ -3474,7 +3588,7 @@ type LiveControl struct {
 
 func (x *LiveControl) Reset() {
 	*x = LiveControl{}
-	mi := &file_link_proto_msgTypes[42]
+	mi := &file_link_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3486,7 +3600,7 @@ func (x *LiveControl) String() string {
 func (*LiveControl) ProtoMessage() {}
 
 func (x *LiveControl) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[42]
+	mi := &file_link_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3499,7 +3613,7 @@ func (x *LiveControl) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveControl.ProtoReflect.Descriptor instead.
 func (*LiveControl) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{42}
+	return file_link_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *LiveControl) GetWork() string {
@@ -3570,7 +3684,7 @@ type LiveReply struct {
 
 func (x *LiveReply) Reset() {
 	*x = LiveReply{}
-	mi := &file_link_proto_msgTypes[43]
+	mi := &file_link_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3582,7 +3696,7 @@ func (x *LiveReply) String() string {
 func (*LiveReply) ProtoMessage() {}
 
 func (x *LiveReply) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[43]
+	mi := &file_link_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3595,7 +3709,7 @@ func (x *LiveReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveReply.ProtoReflect.Descriptor instead.
 func (*LiveReply) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{43}
+	return file_link_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *LiveReply) GetWork() string {
@@ -3656,7 +3770,7 @@ type LiveHead struct {
 
 func (x *LiveHead) Reset() {
 	*x = LiveHead{}
-	mi := &file_link_proto_msgTypes[44]
+	mi := &file_link_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3668,7 +3782,7 @@ func (x *LiveHead) String() string {
 func (*LiveHead) ProtoMessage() {}
 
 func (x *LiveHead) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[44]
+	mi := &file_link_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3681,7 +3795,7 @@ func (x *LiveHead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveHead.ProtoReflect.Descriptor instead.
 func (*LiveHead) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{44}
+	return file_link_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *LiveHead) GetShape() *Shape {
@@ -3748,7 +3862,7 @@ type LiveEnd struct {
 
 func (x *LiveEnd) Reset() {
 	*x = LiveEnd{}
-	mi := &file_link_proto_msgTypes[45]
+	mi := &file_link_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3760,7 +3874,7 @@ func (x *LiveEnd) String() string {
 func (*LiveEnd) ProtoMessage() {}
 
 func (x *LiveEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[45]
+	mi := &file_link_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3773,7 +3887,7 @@ func (x *LiveEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveEnd.ProtoReflect.Descriptor instead.
 func (*LiveEnd) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{45}
+	return file_link_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *LiveEnd) GetFiles() int64 {
@@ -3832,7 +3946,7 @@ type RelayRequest struct {
 
 func (x *RelayRequest) Reset() {
 	*x = RelayRequest{}
-	mi := &file_link_proto_msgTypes[46]
+	mi := &file_link_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3844,7 +3958,7 @@ func (x *RelayRequest) String() string {
 func (*RelayRequest) ProtoMessage() {}
 
 func (x *RelayRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[46]
+	mi := &file_link_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3857,7 +3971,7 @@ func (x *RelayRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RelayRequest.ProtoReflect.Descriptor instead.
 func (*RelayRequest) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{46}
+	return file_link_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *RelayRequest) GetMessage() isRelayRequest_Message {
@@ -3928,7 +4042,7 @@ type RelayQuestion struct {
 
 func (x *RelayQuestion) Reset() {
 	*x = RelayQuestion{}
-	mi := &file_link_proto_msgTypes[47]
+	mi := &file_link_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3940,7 +4054,7 @@ func (x *RelayQuestion) String() string {
 func (*RelayQuestion) ProtoMessage() {}
 
 func (x *RelayQuestion) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[47]
+	mi := &file_link_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3953,7 +4067,7 @@ func (x *RelayQuestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RelayQuestion.ProtoReflect.Descriptor instead.
 func (*RelayQuestion) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{47}
+	return file_link_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *RelayQuestion) GetId() string {
@@ -3983,7 +4097,7 @@ type RelayCall struct {
 
 func (x *RelayCall) Reset() {
 	*x = RelayCall{}
-	mi := &file_link_proto_msgTypes[48]
+	mi := &file_link_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3995,7 +4109,7 @@ func (x *RelayCall) String() string {
 func (*RelayCall) ProtoMessage() {}
 
 func (x *RelayCall) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[48]
+	mi := &file_link_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4008,7 +4122,7 @@ func (x *RelayCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RelayCall.ProtoReflect.Descriptor instead.
 func (*RelayCall) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{48}
+	return file_link_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *RelayCall) GetProvider() string {
@@ -4047,7 +4161,7 @@ type RelayResponse struct {
 
 func (x *RelayResponse) Reset() {
 	*x = RelayResponse{}
-	mi := &file_link_proto_msgTypes[49]
+	mi := &file_link_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4059,7 +4173,7 @@ func (x *RelayResponse) String() string {
 func (*RelayResponse) ProtoMessage() {}
 
 func (x *RelayResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[49]
+	mi := &file_link_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4072,7 +4186,7 @@ func (x *RelayResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RelayResponse.ProtoReflect.Descriptor instead.
 func (*RelayResponse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{49}
+	return file_link_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *RelayResponse) GetMessage() isRelayResponse_Message {
@@ -4169,7 +4283,7 @@ const file_link_proto_rawDesc = "" +
 	"\n" +
 	"live_reply\x18\x04 \x01(\v2\x19.sluice.link.v1.LiveReplyH\x00R\tliveReply\x12-\n" +
 	"\x05names\x18\x05 \x01(\v2\x15.sluice.link.v1.NamesH\x00R\x05namesB\t\n" +
-	"\amessage\"\xfb\x01\n" +
+	"\amessage\"\xa2\x02\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x14\n" +
@@ -4182,7 +4296,9 @@ const file_link_proto_rawDesc = "" +
 	"operations\x12\x18\n" +
 	"\aoptions\x18\a \x03(\tR\aoptions\x12\x12\n" +
 	"\x04live\x18\b \x01(\bR\x04live\x12#\n" +
-	"\rreports_names\x18\t \x01(\bR\freportsNames\"&\n" +
+	"\rreports_names\x18\t \x01(\bR\freportsNames\x12%\n" +
+	"\x0edescribes_work\x18\n" +
+	" \x01(\bR\rdescribesWork\"&\n" +
 	"\n" +
 	"WatchNames\x12\x18\n" +
 	"\aenabled\x18\x01 \x01(\bR\aenabled\"`\n" +
@@ -4192,11 +4308,19 @@ const file_link_proto_rawDesc = "" +
 	"\rsource_failed\x18\x03 \x01(\bR\fsourceFailed\"@\n" +
 	"\bAccepted\x12\x12\n" +
 	"\x04work\x18\x01 \x01(\tR\x04work\x12 \n" +
-	"\vincarnation\x18\x02 \x01(\tR\vincarnation\"\x85\x01\n" +
+	"\vincarnation\x18\x02 \x01(\tR\vincarnation\"\xb7\x01\n" +
 	"\tSandboxes\x12\x14\n" +
 	"\x05query\x18\x01 \x01(\x04R\x05query\x125\n" +
 	"\tsandboxes\x18\x02 \x03(\v2\x17.sluice.link.v1.SandboxR\tsandboxes\x12+\n" +
-	"\x05error\x18\x03 \x01(\v2\x15.sluice.link.v1.ErrorR\x05error\"\x81\x01\n" +
+	"\x05error\x18\x03 \x01(\v2\x15.sluice.link.v1.ErrorR\x05error\x120\n" +
+	"\x05works\x18\x04 \x03(\v2\x1a.sluice.link.v1.WorkStatusR\x05works\"\x87\x01\n" +
+	"\n" +
+	"WorkStatus\x12\x12\n" +
+	"\x04work\x18\x01 \x01(\tR\x04work\x12\x1a\n" +
+	"\breceived\x18\x02 \x01(\x03R\breceived\x12\x1f\n" +
+	"\vwaiting_for\x18\x03 \x01(\tR\n" +
+	"waitingFor\x12(\n" +
+	"\x10waiting_for_work\x18\x04 \x01(\tR\x0ewaitingForWork\"\x81\x01\n" +
 	"\aSandbox\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\tR\vincarnation\x12\x16\n" +
@@ -4233,12 +4357,13 @@ const file_link_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06sha256\x18\x02 \x01(\tR\x06sha256\x124\n" +
 	"\aexpires\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\"\b\n" +
-	"\x06Synced\"W\n" +
+	"\x06Synced\"m\n" +
 	"\x05Query\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
 	"\x05after\x18\x03 \x01(\tR\x05after\x12\x14\n" +
-	"\x05limit\x18\x04 \x01(\rR\x05limit\"\xce\x05\n" +
+	"\x05limit\x18\x04 \x01(\rR\x05limit\x12\x14\n" +
+	"\x05works\x18\x05 \x03(\tR\x05works\"\x85\x06\n" +
 	"\bCopyWork\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\asandbox\x18\x02 \x01(\tR\asandbox\x12 \n" +
@@ -4259,7 +4384,10 @@ const file_link_proto_rawDesc = "" +
 	"\ffollow_links\x18\x15 \x01(\bR\vfollowLinks\x127\n" +
 	"\tcondition\x18\x16 \x01(\v2\x19.sluice.link.v1.ConditionR\tcondition\x12/\n" +
 	"\x04read\x18\x17 \x01(\v2\x1b.sluice.link.v1.ReadOptionsR\x04read\x12.\n" +
-	"\x06search\x18\x18 \x01(\v2\x16.sluice.link.v1.SearchR\x06search\"J\n" +
+	"\x06search\x18\x18 \x01(\v2\x16.sluice.link.v1.SearchR\x06search\x12\x16\n" +
+	"\x06within\x18\x19 \x03(\fR\x06within\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x1a \x01(\tR\trequestId\"J\n" +
 	"\tCondition\x12\x19\n" +
 	"\bif_match\x18\x01 \x03(\tR\aifMatch\x12\"\n" +
 	"\rif_none_match\x18\x02 \x03(\tR\vifNoneMatch\"\xe6\x01\n" +
@@ -4504,7 +4632,7 @@ func file_link_proto_rawDescGZIP() []byte {
 }
 
 var file_link_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_link_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
+var file_link_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
 var file_link_proto_goTypes = []any{
 	(Input)(0),                    // 0: sluice.link.v1.Input
 	(*EnrollRequest)(nil),         // 1: sluice.link.v1.EnrollRequest
@@ -4515,126 +4643,128 @@ var file_link_proto_goTypes = []any{
 	(*Names)(nil),                 // 6: sluice.link.v1.Names
 	(*Accepted)(nil),              // 7: sluice.link.v1.Accepted
 	(*Sandboxes)(nil),             // 8: sluice.link.v1.Sandboxes
-	(*Sandbox)(nil),               // 9: sluice.link.v1.Sandbox
-	(*PullResponse)(nil),          // 10: sluice.link.v1.PullResponse
-	(*Welcome)(nil),               // 11: sluice.link.v1.Welcome
-	(*Offer)(nil),                 // 12: sluice.link.v1.Offer
-	(*Bundle)(nil),                // 13: sluice.link.v1.Bundle
-	(*Synced)(nil),                // 14: sluice.link.v1.Synced
-	(*Query)(nil),                 // 15: sluice.link.v1.Query
-	(*CopyWork)(nil),              // 16: sluice.link.v1.CopyWork
-	(*Condition)(nil),             // 17: sluice.link.v1.Condition
-	(*ReadOptions)(nil),           // 18: sluice.link.v1.ReadOptions
-	(*Search)(nil),                // 19: sluice.link.v1.Search
-	(*Sync)(nil),                  // 20: sluice.link.v1.Sync
-	(*Command)(nil),               // 21: sluice.link.v1.Command
-	(*TerminalSize)(nil),          // 22: sluice.link.v1.TerminalSize
-	(*Exit)(nil),                  // 23: sluice.link.v1.Exit
-	(*Shape)(nil),                 // 24: sluice.link.v1.Shape
-	(*Selection)(nil),             // 25: sluice.link.v1.Selection
-	(*Placement)(nil),             // 26: sluice.link.v1.Placement
-	(*Owner)(nil),                 // 27: sluice.link.v1.Owner
-	(*Seal)(nil),                  // 28: sluice.link.v1.Seal
-	(*Blob)(nil),                  // 29: sluice.link.v1.Blob
-	(*ReadRequest)(nil),           // 30: sluice.link.v1.ReadRequest
-	(*ReadResponse)(nil),          // 31: sluice.link.v1.ReadResponse
-	(*BeginRead)(nil),             // 32: sluice.link.v1.BeginRead
-	(*WriteRequest)(nil),          // 33: sluice.link.v1.WriteRequest
-	(*BeginWrite)(nil),            // 34: sluice.link.v1.BeginWrite
-	(*EndWrite)(nil),              // 35: sluice.link.v1.EndWrite
-	(*WriteResponse)(nil),         // 36: sluice.link.v1.WriteResponse
-	(*ReportRequest)(nil),         // 37: sluice.link.v1.ReportRequest
-	(*ReportResponse)(nil),        // 38: sluice.link.v1.ReportResponse
-	(*Skip)(nil),                  // 39: sluice.link.v1.Skip
-	(*Error)(nil),                 // 40: sluice.link.v1.Error
-	(*LiveCall)(nil),              // 41: sluice.link.v1.LiveCall
-	(*LiveTarget)(nil),            // 42: sluice.link.v1.LiveTarget
-	(*LiveControl)(nil),           // 43: sluice.link.v1.LiveControl
-	(*LiveReply)(nil),             // 44: sluice.link.v1.LiveReply
-	(*LiveHead)(nil),              // 45: sluice.link.v1.LiveHead
-	(*LiveEnd)(nil),               // 46: sluice.link.v1.LiveEnd
-	(*RelayRequest)(nil),          // 47: sluice.link.v1.RelayRequest
-	(*RelayQuestion)(nil),         // 48: sluice.link.v1.RelayQuestion
-	(*RelayCall)(nil),             // 49: sluice.link.v1.RelayCall
-	(*RelayResponse)(nil),         // 50: sluice.link.v1.RelayResponse
-	(*timestamppb.Timestamp)(nil), // 51: google.protobuf.Timestamp
+	(*WorkStatus)(nil),            // 9: sluice.link.v1.WorkStatus
+	(*Sandbox)(nil),               // 10: sluice.link.v1.Sandbox
+	(*PullResponse)(nil),          // 11: sluice.link.v1.PullResponse
+	(*Welcome)(nil),               // 12: sluice.link.v1.Welcome
+	(*Offer)(nil),                 // 13: sluice.link.v1.Offer
+	(*Bundle)(nil),                // 14: sluice.link.v1.Bundle
+	(*Synced)(nil),                // 15: sluice.link.v1.Synced
+	(*Query)(nil),                 // 16: sluice.link.v1.Query
+	(*CopyWork)(nil),              // 17: sluice.link.v1.CopyWork
+	(*Condition)(nil),             // 18: sluice.link.v1.Condition
+	(*ReadOptions)(nil),           // 19: sluice.link.v1.ReadOptions
+	(*Search)(nil),                // 20: sluice.link.v1.Search
+	(*Sync)(nil),                  // 21: sluice.link.v1.Sync
+	(*Command)(nil),               // 22: sluice.link.v1.Command
+	(*TerminalSize)(nil),          // 23: sluice.link.v1.TerminalSize
+	(*Exit)(nil),                  // 24: sluice.link.v1.Exit
+	(*Shape)(nil),                 // 25: sluice.link.v1.Shape
+	(*Selection)(nil),             // 26: sluice.link.v1.Selection
+	(*Placement)(nil),             // 27: sluice.link.v1.Placement
+	(*Owner)(nil),                 // 28: sluice.link.v1.Owner
+	(*Seal)(nil),                  // 29: sluice.link.v1.Seal
+	(*Blob)(nil),                  // 30: sluice.link.v1.Blob
+	(*ReadRequest)(nil),           // 31: sluice.link.v1.ReadRequest
+	(*ReadResponse)(nil),          // 32: sluice.link.v1.ReadResponse
+	(*BeginRead)(nil),             // 33: sluice.link.v1.BeginRead
+	(*WriteRequest)(nil),          // 34: sluice.link.v1.WriteRequest
+	(*BeginWrite)(nil),            // 35: sluice.link.v1.BeginWrite
+	(*EndWrite)(nil),              // 36: sluice.link.v1.EndWrite
+	(*WriteResponse)(nil),         // 37: sluice.link.v1.WriteResponse
+	(*ReportRequest)(nil),         // 38: sluice.link.v1.ReportRequest
+	(*ReportResponse)(nil),        // 39: sluice.link.v1.ReportResponse
+	(*Skip)(nil),                  // 40: sluice.link.v1.Skip
+	(*Error)(nil),                 // 41: sluice.link.v1.Error
+	(*LiveCall)(nil),              // 42: sluice.link.v1.LiveCall
+	(*LiveTarget)(nil),            // 43: sluice.link.v1.LiveTarget
+	(*LiveControl)(nil),           // 44: sluice.link.v1.LiveControl
+	(*LiveReply)(nil),             // 45: sluice.link.v1.LiveReply
+	(*LiveHead)(nil),              // 46: sluice.link.v1.LiveHead
+	(*LiveEnd)(nil),               // 47: sluice.link.v1.LiveEnd
+	(*RelayRequest)(nil),          // 48: sluice.link.v1.RelayRequest
+	(*RelayQuestion)(nil),         // 49: sluice.link.v1.RelayQuestion
+	(*RelayCall)(nil),             // 50: sluice.link.v1.RelayCall
+	(*RelayResponse)(nil),         // 51: sluice.link.v1.RelayResponse
+	(*timestamppb.Timestamp)(nil), // 52: google.protobuf.Timestamp
 }
 var file_link_proto_depIdxs = []int32{
 	4,  // 0: sluice.link.v1.PullRequest.hello:type_name -> sluice.link.v1.Hello
 	7,  // 1: sluice.link.v1.PullRequest.accepted:type_name -> sluice.link.v1.Accepted
 	8,  // 2: sluice.link.v1.PullRequest.sandboxes:type_name -> sluice.link.v1.Sandboxes
-	44, // 3: sluice.link.v1.PullRequest.live_reply:type_name -> sluice.link.v1.LiveReply
+	45, // 3: sluice.link.v1.PullRequest.live_reply:type_name -> sluice.link.v1.LiveReply
 	6,  // 4: sluice.link.v1.PullRequest.names:type_name -> sluice.link.v1.Names
-	9,  // 5: sluice.link.v1.Sandboxes.sandboxes:type_name -> sluice.link.v1.Sandbox
-	40, // 6: sluice.link.v1.Sandboxes.error:type_name -> sluice.link.v1.Error
-	11, // 7: sluice.link.v1.PullResponse.welcome:type_name -> sluice.link.v1.Welcome
-	12, // 8: sluice.link.v1.PullResponse.offer:type_name -> sluice.link.v1.Offer
-	14, // 9: sluice.link.v1.PullResponse.synced:type_name -> sluice.link.v1.Synced
-	15, // 10: sluice.link.v1.PullResponse.query:type_name -> sluice.link.v1.Query
-	41, // 11: sluice.link.v1.PullResponse.live_call:type_name -> sluice.link.v1.LiveCall
-	43, // 12: sluice.link.v1.PullResponse.live_control:type_name -> sluice.link.v1.LiveControl
-	5,  // 13: sluice.link.v1.PullResponse.watch_names:type_name -> sluice.link.v1.WatchNames
-	16, // 14: sluice.link.v1.Offer.work:type_name -> sluice.link.v1.CopyWork
-	0,  // 15: sluice.link.v1.Offer.input:type_name -> sluice.link.v1.Input
-	29, // 16: sluice.link.v1.Offer.inline:type_name -> sluice.link.v1.Blob
-	13, // 17: sluice.link.v1.Offer.bundle:type_name -> sluice.link.v1.Bundle
-	51, // 18: sluice.link.v1.Bundle.expires:type_name -> google.protobuf.Timestamp
-	51, // 19: sluice.link.v1.CopyWork.expires:type_name -> google.protobuf.Timestamp
-	24, // 20: sluice.link.v1.CopyWork.shape:type_name -> sluice.link.v1.Shape
-	25, // 21: sluice.link.v1.CopyWork.selection:type_name -> sluice.link.v1.Selection
-	26, // 22: sluice.link.v1.CopyWork.placement:type_name -> sluice.link.v1.Placement
-	21, // 23: sluice.link.v1.CopyWork.command:type_name -> sluice.link.v1.Command
-	20, // 24: sluice.link.v1.CopyWork.sync:type_name -> sluice.link.v1.Sync
-	17, // 25: sluice.link.v1.CopyWork.condition:type_name -> sluice.link.v1.Condition
-	18, // 26: sluice.link.v1.CopyWork.read:type_name -> sluice.link.v1.ReadOptions
-	19, // 27: sluice.link.v1.CopyWork.search:type_name -> sluice.link.v1.Search
-	22, // 28: sluice.link.v1.Command.terminal:type_name -> sluice.link.v1.TerminalSize
-	51, // 29: sluice.link.v1.Shape.mtime:type_name -> google.protobuf.Timestamp
-	27, // 30: sluice.link.v1.Placement.owner:type_name -> sluice.link.v1.Owner
-	28, // 31: sluice.link.v1.Blob.seal:type_name -> sluice.link.v1.Seal
-	24, // 32: sluice.link.v1.Blob.shape:type_name -> sluice.link.v1.Shape
-	32, // 33: sluice.link.v1.ReadResponse.begin:type_name -> sluice.link.v1.BeginRead
-	28, // 34: sluice.link.v1.ReadResponse.end:type_name -> sluice.link.v1.Seal
-	24, // 35: sluice.link.v1.BeginRead.shape:type_name -> sluice.link.v1.Shape
-	34, // 36: sluice.link.v1.WriteRequest.begin:type_name -> sluice.link.v1.BeginWrite
-	35, // 37: sluice.link.v1.WriteRequest.end:type_name -> sluice.link.v1.EndWrite
-	24, // 38: sluice.link.v1.BeginWrite.shape:type_name -> sluice.link.v1.Shape
-	28, // 39: sluice.link.v1.EndWrite.seal:type_name -> sluice.link.v1.Seal
-	39, // 40: sluice.link.v1.ReportRequest.skipped:type_name -> sluice.link.v1.Skip
-	40, // 41: sluice.link.v1.ReportRequest.error:type_name -> sluice.link.v1.Error
-	29, // 42: sluice.link.v1.ReportRequest.output:type_name -> sluice.link.v1.Blob
-	23, // 43: sluice.link.v1.ReportRequest.exit:type_name -> sluice.link.v1.Exit
-	16, // 44: sluice.link.v1.LiveCall.work:type_name -> sluice.link.v1.CopyWork
-	42, // 45: sluice.link.v1.LiveCall.target:type_name -> sluice.link.v1.LiveTarget
-	22, // 46: sluice.link.v1.LiveControl.resize:type_name -> sluice.link.v1.TerminalSize
-	45, // 47: sluice.link.v1.LiveReply.head:type_name -> sluice.link.v1.LiveHead
-	46, // 48: sluice.link.v1.LiveReply.end:type_name -> sluice.link.v1.LiveEnd
-	39, // 49: sluice.link.v1.LiveReply.skipped:type_name -> sluice.link.v1.Skip
-	24, // 50: sluice.link.v1.LiveHead.shape:type_name -> sluice.link.v1.Shape
-	40, // 51: sluice.link.v1.LiveEnd.error:type_name -> sluice.link.v1.Error
-	49, // 52: sluice.link.v1.RelayRequest.call:type_name -> sluice.link.v1.RelayCall
-	43, // 53: sluice.link.v1.RelayRequest.control:type_name -> sluice.link.v1.LiveControl
-	48, // 54: sluice.link.v1.RelayRequest.question:type_name -> sluice.link.v1.RelayQuestion
-	41, // 55: sluice.link.v1.RelayCall.call:type_name -> sluice.link.v1.LiveCall
-	44, // 56: sluice.link.v1.RelayResponse.reply:type_name -> sluice.link.v1.LiveReply
-	48, // 57: sluice.link.v1.RelayResponse.answer:type_name -> sluice.link.v1.RelayQuestion
-	1,  // 58: sluice.link.v1.LinkService.Enroll:input_type -> sluice.link.v1.EnrollRequest
-	3,  // 59: sluice.link.v1.LinkService.Pull:input_type -> sluice.link.v1.PullRequest
-	30, // 60: sluice.link.v1.LinkService.Read:input_type -> sluice.link.v1.ReadRequest
-	33, // 61: sluice.link.v1.LinkService.Write:input_type -> sluice.link.v1.WriteRequest
-	37, // 62: sluice.link.v1.LinkService.Report:input_type -> sluice.link.v1.ReportRequest
-	47, // 63: sluice.link.v1.LinkService.Relay:input_type -> sluice.link.v1.RelayRequest
-	2,  // 64: sluice.link.v1.LinkService.Enroll:output_type -> sluice.link.v1.EnrollResponse
-	10, // 65: sluice.link.v1.LinkService.Pull:output_type -> sluice.link.v1.PullResponse
-	31, // 66: sluice.link.v1.LinkService.Read:output_type -> sluice.link.v1.ReadResponse
-	36, // 67: sluice.link.v1.LinkService.Write:output_type -> sluice.link.v1.WriteResponse
-	38, // 68: sluice.link.v1.LinkService.Report:output_type -> sluice.link.v1.ReportResponse
-	50, // 69: sluice.link.v1.LinkService.Relay:output_type -> sluice.link.v1.RelayResponse
-	64, // [64:70] is the sub-list for method output_type
-	58, // [58:64] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	10, // 5: sluice.link.v1.Sandboxes.sandboxes:type_name -> sluice.link.v1.Sandbox
+	41, // 6: sluice.link.v1.Sandboxes.error:type_name -> sluice.link.v1.Error
+	9,  // 7: sluice.link.v1.Sandboxes.works:type_name -> sluice.link.v1.WorkStatus
+	12, // 8: sluice.link.v1.PullResponse.welcome:type_name -> sluice.link.v1.Welcome
+	13, // 9: sluice.link.v1.PullResponse.offer:type_name -> sluice.link.v1.Offer
+	15, // 10: sluice.link.v1.PullResponse.synced:type_name -> sluice.link.v1.Synced
+	16, // 11: sluice.link.v1.PullResponse.query:type_name -> sluice.link.v1.Query
+	42, // 12: sluice.link.v1.PullResponse.live_call:type_name -> sluice.link.v1.LiveCall
+	44, // 13: sluice.link.v1.PullResponse.live_control:type_name -> sluice.link.v1.LiveControl
+	5,  // 14: sluice.link.v1.PullResponse.watch_names:type_name -> sluice.link.v1.WatchNames
+	17, // 15: sluice.link.v1.Offer.work:type_name -> sluice.link.v1.CopyWork
+	0,  // 16: sluice.link.v1.Offer.input:type_name -> sluice.link.v1.Input
+	30, // 17: sluice.link.v1.Offer.inline:type_name -> sluice.link.v1.Blob
+	14, // 18: sluice.link.v1.Offer.bundle:type_name -> sluice.link.v1.Bundle
+	52, // 19: sluice.link.v1.Bundle.expires:type_name -> google.protobuf.Timestamp
+	52, // 20: sluice.link.v1.CopyWork.expires:type_name -> google.protobuf.Timestamp
+	25, // 21: sluice.link.v1.CopyWork.shape:type_name -> sluice.link.v1.Shape
+	26, // 22: sluice.link.v1.CopyWork.selection:type_name -> sluice.link.v1.Selection
+	27, // 23: sluice.link.v1.CopyWork.placement:type_name -> sluice.link.v1.Placement
+	22, // 24: sluice.link.v1.CopyWork.command:type_name -> sluice.link.v1.Command
+	21, // 25: sluice.link.v1.CopyWork.sync:type_name -> sluice.link.v1.Sync
+	18, // 26: sluice.link.v1.CopyWork.condition:type_name -> sluice.link.v1.Condition
+	19, // 27: sluice.link.v1.CopyWork.read:type_name -> sluice.link.v1.ReadOptions
+	20, // 28: sluice.link.v1.CopyWork.search:type_name -> sluice.link.v1.Search
+	23, // 29: sluice.link.v1.Command.terminal:type_name -> sluice.link.v1.TerminalSize
+	52, // 30: sluice.link.v1.Shape.mtime:type_name -> google.protobuf.Timestamp
+	28, // 31: sluice.link.v1.Placement.owner:type_name -> sluice.link.v1.Owner
+	29, // 32: sluice.link.v1.Blob.seal:type_name -> sluice.link.v1.Seal
+	25, // 33: sluice.link.v1.Blob.shape:type_name -> sluice.link.v1.Shape
+	33, // 34: sluice.link.v1.ReadResponse.begin:type_name -> sluice.link.v1.BeginRead
+	29, // 35: sluice.link.v1.ReadResponse.end:type_name -> sluice.link.v1.Seal
+	25, // 36: sluice.link.v1.BeginRead.shape:type_name -> sluice.link.v1.Shape
+	35, // 37: sluice.link.v1.WriteRequest.begin:type_name -> sluice.link.v1.BeginWrite
+	36, // 38: sluice.link.v1.WriteRequest.end:type_name -> sluice.link.v1.EndWrite
+	25, // 39: sluice.link.v1.BeginWrite.shape:type_name -> sluice.link.v1.Shape
+	29, // 40: sluice.link.v1.EndWrite.seal:type_name -> sluice.link.v1.Seal
+	40, // 41: sluice.link.v1.ReportRequest.skipped:type_name -> sluice.link.v1.Skip
+	41, // 42: sluice.link.v1.ReportRequest.error:type_name -> sluice.link.v1.Error
+	30, // 43: sluice.link.v1.ReportRequest.output:type_name -> sluice.link.v1.Blob
+	24, // 44: sluice.link.v1.ReportRequest.exit:type_name -> sluice.link.v1.Exit
+	17, // 45: sluice.link.v1.LiveCall.work:type_name -> sluice.link.v1.CopyWork
+	43, // 46: sluice.link.v1.LiveCall.target:type_name -> sluice.link.v1.LiveTarget
+	23, // 47: sluice.link.v1.LiveControl.resize:type_name -> sluice.link.v1.TerminalSize
+	46, // 48: sluice.link.v1.LiveReply.head:type_name -> sluice.link.v1.LiveHead
+	47, // 49: sluice.link.v1.LiveReply.end:type_name -> sluice.link.v1.LiveEnd
+	40, // 50: sluice.link.v1.LiveReply.skipped:type_name -> sluice.link.v1.Skip
+	25, // 51: sluice.link.v1.LiveHead.shape:type_name -> sluice.link.v1.Shape
+	41, // 52: sluice.link.v1.LiveEnd.error:type_name -> sluice.link.v1.Error
+	50, // 53: sluice.link.v1.RelayRequest.call:type_name -> sluice.link.v1.RelayCall
+	44, // 54: sluice.link.v1.RelayRequest.control:type_name -> sluice.link.v1.LiveControl
+	49, // 55: sluice.link.v1.RelayRequest.question:type_name -> sluice.link.v1.RelayQuestion
+	42, // 56: sluice.link.v1.RelayCall.call:type_name -> sluice.link.v1.LiveCall
+	45, // 57: sluice.link.v1.RelayResponse.reply:type_name -> sluice.link.v1.LiveReply
+	49, // 58: sluice.link.v1.RelayResponse.answer:type_name -> sluice.link.v1.RelayQuestion
+	1,  // 59: sluice.link.v1.LinkService.Enroll:input_type -> sluice.link.v1.EnrollRequest
+	3,  // 60: sluice.link.v1.LinkService.Pull:input_type -> sluice.link.v1.PullRequest
+	31, // 61: sluice.link.v1.LinkService.Read:input_type -> sluice.link.v1.ReadRequest
+	34, // 62: sluice.link.v1.LinkService.Write:input_type -> sluice.link.v1.WriteRequest
+	38, // 63: sluice.link.v1.LinkService.Report:input_type -> sluice.link.v1.ReportRequest
+	48, // 64: sluice.link.v1.LinkService.Relay:input_type -> sluice.link.v1.RelayRequest
+	2,  // 65: sluice.link.v1.LinkService.Enroll:output_type -> sluice.link.v1.EnrollResponse
+	11, // 66: sluice.link.v1.LinkService.Pull:output_type -> sluice.link.v1.PullResponse
+	32, // 67: sluice.link.v1.LinkService.Read:output_type -> sluice.link.v1.ReadResponse
+	37, // 68: sluice.link.v1.LinkService.Write:output_type -> sluice.link.v1.WriteResponse
+	39, // 69: sluice.link.v1.LinkService.Report:output_type -> sluice.link.v1.ReportResponse
+	51, // 70: sluice.link.v1.LinkService.Relay:output_type -> sluice.link.v1.RelayResponse
+	65, // [65:71] is the sub-list for method output_type
+	59, // [59:65] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_link_proto_init() }
@@ -4649,7 +4779,7 @@ func file_link_proto_init() {
 		(*PullRequest_LiveReply)(nil),
 		(*PullRequest_Names)(nil),
 	}
-	file_link_proto_msgTypes[9].OneofWrappers = []any{
+	file_link_proto_msgTypes[10].OneofWrappers = []any{
 		(*PullResponse_Welcome)(nil),
 		(*PullResponse_Offer)(nil),
 		(*PullResponse_Synced)(nil),
@@ -4658,23 +4788,23 @@ func file_link_proto_init() {
 		(*PullResponse_LiveControl)(nil),
 		(*PullResponse_WatchNames)(nil),
 	}
-	file_link_proto_msgTypes[23].OneofWrappers = []any{}
-	file_link_proto_msgTypes[30].OneofWrappers = []any{
+	file_link_proto_msgTypes[24].OneofWrappers = []any{}
+	file_link_proto_msgTypes[31].OneofWrappers = []any{
 		(*ReadResponse_Data)(nil),
 		(*ReadResponse_Begin)(nil),
 		(*ReadResponse_End)(nil),
 	}
-	file_link_proto_msgTypes[32].OneofWrappers = []any{
+	file_link_proto_msgTypes[33].OneofWrappers = []any{
 		(*WriteRequest_Data)(nil),
 		(*WriteRequest_Begin)(nil),
 		(*WriteRequest_End)(nil),
 	}
-	file_link_proto_msgTypes[46].OneofWrappers = []any{
+	file_link_proto_msgTypes[47].OneofWrappers = []any{
 		(*RelayRequest_Call)(nil),
 		(*RelayRequest_Control)(nil),
 		(*RelayRequest_Question)(nil),
 	}
-	file_link_proto_msgTypes[49].OneofWrappers = []any{
+	file_link_proto_msgTypes[50].OneofWrappers = []any{
 		(*RelayResponse_Replica)(nil),
 		(*RelayResponse_Reply)(nil),
 		(*RelayResponse_Lost)(nil),
@@ -4686,7 +4816,7 @@ func file_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_link_proto_rawDesc), len(file_link_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   50,
+			NumMessages:   51,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
