@@ -2,8 +2,8 @@
 PREFIX ?= /usr/local
 # Only bash expands the ~ in an argument such as PREFIX=~/.local.
 override PREFIX := $(PREFIX:~/%=$(HOME)/%)
-COMMIT := $(shell git describe --always --dirty --abbrev=12 2>/dev/null)
-BUILD  := CGO_ENABLED=0 go build -trimpath -tags nobadger,nomysql,nopgx -ldflags '-X example.com/sluice/cmd/internal/cli.commit=$(COMMIT)'
+STAMP  := $(shell . packaging/version.sh && echo "$$VERSION")
+BUILD  := CGO_ENABLED=0 go build -trimpath -tags nobadger,nomysql,nopgx -ldflags '-X example.com/sluice/cmd/internal/cli.version=$(STAMP)'
 TOOLS  ?= $(CURDIR)/bin/tools
 PYTHON := $(abspath $(TOOLS))/python/bin/python
 # More flags for go test, such as -race or -v.

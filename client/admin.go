@@ -4,6 +4,7 @@ import (
 	"context"
 	"iter"
 	"net/http"
+	"net/url"
 	"unicode/utf8"
 
 	"example.com/sluice/copywork"
@@ -15,26 +16,12 @@ type (
 	TicketRequest = wire.TicketRequest
 	// Ticket is the right to one transfer.
 	Ticket = wire.Ticket
-	// KeyRequest says what a new key allows, where, and for how long.
-	KeyRequest = wire.KeyRequest
-	// Key describes an API key.
-	Key = wire.Key
-	// Permission is something that a key allows.
-	Permission = wire.Permission
 	// TokenRequest says how often a new join token can be used, and for how long.
 	TokenRequest = wire.TokenRequest
 	// Token describes a join token.
 	Token = wire.Token
 	// Sandbox describes a sandbox of a provider that is online.
 	Sandbox = wire.Sandbox
-)
-
-// What a key can allow. Admin includes the others.
-const (
-	Read  = wire.Read
-	Write = wire.Write
-	Exec  = wire.Exec
-	Admin = wire.Admin
 )
 
 // CreateTicket makes the right to one transfer, for someone who has no key.
@@ -55,26 +42,6 @@ func (c *Client) Sandboxes(ctx context.Context) iter.Seq2[Sandbox, error] {
 	return pages[Sandbox](ctx, c, "/v1/sandboxes")
 }
 
-// CreateKey makes an API key. Its Secret is given only now.
-func (c *Client) CreateKey(ctx context.Context, req KeyRequest) (Key, error) {
-	return call[Key](ctx, c, post("/v1/keys", req))
-}
-
-// WhoAmI describes the client's own key, without its secret. Any key may ask.
-func (c *Client) WhoAmI(ctx context.Context) (Key, error) {
-	return call[Key](ctx, c, request{method: http.MethodGet, path: "/v1/whoami"})
-}
-
-// Keys yields the API keys.
-func (c *Client) Keys(ctx context.Context) iter.Seq2[Key, error] {
-	return pages[Key](ctx, c, "/v1/keys")
-}
-
-// RevokeKey ends a key, its tickets and its live transfers.
-func (c *Client) RevokeKey(ctx context.Context, id string) (Key, error) {
-	return revoke[Key](ctx, c, "/v1/keys/", id)
-}
-
 // CreateToken makes a join token. Its Secret is given only now.
 func (c *Client) CreateToken(ctx context.Context, req TokenRequest) (Token, error) {
 	return call[Token](ctx, c, post("/v1/tokens", req))
@@ -87,15 +54,22 @@ func (c *Client) Tokens(ctx context.Context) iter.Seq2[Token, error] {
 
 // RevokeToken keeps a join token from being used again.
 func (c *Client) RevokeToken(ctx context.Context, id string) (Token, error) {
-	return revoke[Token](ctx, c, "/v1/tokens/", id)
+	return revoke[Token](ctx, c, "/v1/tokens/", id, nil)
 }
 
-func revoke[T any](ctx context.Context, c *Client, path, id string) (record T, err error) {
+func revoke[T any](ctx context.Context, c *Client, path, id string, query url.Values) (record T, err error) {
+	if err := checkID(id); err != nil {
+		return record, err
+	}
+	return call[T](ctx, c, request{method: http.MethodDelete, path: path + id, query: query})
+}
+
+// checkID keeps a secret that was given by mistake from reaching a URL or an error.
+func checkID(id string) error {
 	const idLength = 26
-	// A secret given by mistake must reach neither a URL nor an error.
 	if len(id) > idLength || copywork.CheckLabel("id", id) != nil {
-		return record, copywork.Errorf(copywork.InvalidRequest, "that is not an id").
+		return copywork.Errorf(copywork.InvalidRequest, "that is not an id").
 			WithRemedy("Give the id that `ls` shows, not the secret.")
 	}
-	return call[T](ctx, c, request{method: http.MethodDelete, path: path + id})
+	return nil
 }

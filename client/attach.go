@@ -154,10 +154,8 @@ func (s *attachSession) dial(ctx context.Context, inputOffset int64) (*websocket
 	}
 	var under *tlsbatch.Conn
 	trace := &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { under = tlsbatch.Under(got.Conn) }}
-	options := &websocket.DialOptions{
-		HTTPClient: s.http,
-		HTTPHeader: http.Header{"Authorization": {"Bearer " + s.key.Reveal()}},
-	}
+	options := &websocket.DialOptions{HTTPClient: s.http, HTTPHeader: http.Header{}}
+	s.identify(ctx, options.HTTPHeader)
 	traced := httptrace.WithClientTrace(ctx, trace)
 	target := s.url + s.path + "?" + query.Encode()
 	conn, resp, err := websocket.Dial(traced, target, options) //nolint:bodyclose // The library closes it.

@@ -41,6 +41,19 @@ type Client struct {
 
 // New checks cfg and returns a client. It does not contact the hub.
 func New(cfg Config) (*Client, error) {
+	c, err := newClient(cfg)
+	if err != nil {
+		return nil, err
+	}
+	if c.key == "" || c.key.Reveal() != copywork.Printable(c.key.Reveal()) {
+		return nil, copywork.Errorf(copywork.Unauthenticated, "no key is set, or it has a line break in it").
+			WithRemedy("Set key in client.toml, or SLUICE_KEY.")
+	}
+	return c, nil
+}
+
+// newClient is New without the need for a key.
+func newClient(cfg Config) (*Client, error) {
 	const defaultWait = 30 * time.Second
 	c := &Client{
 		url:  strings.TrimRight(strings.TrimSpace(cfg.URL), "/"),
@@ -52,10 +65,6 @@ func New(cfg Config) (*Client, error) {
 		return nil, copywork.Errorf(copywork.InvalidRequest,
 			"the hub's URL must look like https://HOST:PORT; there is no plaintext mode").
 			WithRemedy("Set url in client.toml, or SLUICE_URL.")
-	}
-	if c.key == "" || c.key.Reveal() != copywork.Printable(c.key.Reveal()) {
-		return nil, copywork.Errorf(copywork.Unauthenticated, "no key is set, or it has a line break in it").
-			WithRemedy("Set key in client.toml, or SLUICE_KEY.")
 	}
 	if cfg.Wait != nil {
 		c.wait = *cfg.Wait

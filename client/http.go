@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"io"
 	"maps"
 	"net/http"
@@ -104,7 +105,8 @@ func callOnce[T any](ctx context.Context, c *Client, r request) (reply T, err er
 	return reply, nil
 }
 
-// do makes one request. Any answer but a success is an error.
+// do makes one request. Any answer but a success is an error. If the key's rate limit refuses the request, do waits as
+// the hub asks and makes it again, unless its body was a stream.
 func (c *Client) do(ctx context.Context, r request, header http.Header, body io.Reader) (*http.Response, error) {
 	target := c.url + r.path
 	if len(r.query) > 0 {
@@ -116,7 +118,35 @@ func (c *Client) do(ctx context.Context, r request, header http.Header, body io.
 	}
 	req.Header = header
 	maps.Copy(req.Header, r.header)
-	req.Header.Set("Authorization", "Bearer "+c.key.Reveal())
+	c.identify(ctx, req.Header)
+	isRepeatable := !r.optional && (body == nil || req.GetBody != nil)
+	for began := time.Now(); ; {
+		resp, err := c.send(r, req)
+		limited, isLimited := errors.AsType[rateLimited](err)
+		if !isLimited {
+			return resp, err
+		}
+		if !isRepeatable || ctx.Err() != nil || time.Since(began) > c.policy.Stall/2 {
+			return nil, limited.error
+		}
+		req = req.Clone(ctx)
+		if body != nil {
+			req.Body, _ = req.GetBody() // It cannot fail for bytes in memory.
+		}
+	}
+}
+
+// identify adds the client's key, and the request id of ctx.
+func (c *Client) identify(ctx context.Context, header http.Header) {
+	if c.key != "" {
+		header.Set("Authorization", "Bearer "+c.key.Reveal())
+	}
+	if id, _ := ctx.Value(requestIDKey{}).(string); id != "" {
+		header.Set(wire.HeaderRequestID, id)
+	}
+}
+
+func (c *Client) send(r request, req *http.Request) (*http.Response, error) {
 	resp, err := c.http.Do(req)
 	if err != nil {
 		return nil, c.unreachable(err)
@@ -125,5 +155,5 @@ func (c *Client) do(ctx context.Context, r request, header http.Header, body io.
 		return resp, nil
 	}
 	defer resp.Body.Close()
-	return nil, c.refusal(ctx, r, resp)
+	return nil, c.refusal(req.Context(), r, resp)
 }

@@ -15,13 +15,25 @@ import (
 type (
 	// Provider describes an enrolled host.
 	Provider = wire.Provider
-	// ProviderState is "online", "offline", "draining" or "revoked".
+	// ProviderState is "online", "offline", "draining", "cordoned", "held" or "revoked".
 	ProviderState = wire.ProviderState
+	// ProviderFilter chooses providers. A field that is zero chooses all.
+	ProviderFilter = wire.ProviderFilter
 )
 
 // Providers yields the enrolled hosts.
 func (c *Client) Providers(ctx context.Context) iter.Seq2[Provider, error] {
 	return pages[Provider](ctx, c, "/v1/providers")
+}
+
+// FindProviders yields the enrolled hosts that a filter chooses.
+func (c *Client) FindProviders(ctx context.Context, filter ProviderFilter) iter.Seq2[Provider, error] {
+	return pagesWith[Provider](ctx, c, "/v1/providers", filterQuery(map[string]string{
+		"name":       filter.Name,
+		"state":      string(filter.State),
+		"pool":       filter.Pool,
+		"older_than": filter.OlderThan,
+	}))
 }
 
 // Provider describes one enrolled host.
@@ -65,6 +77,22 @@ func (c *Client) AwaitDrained(ctx context.Context, name string) (Provider, error
 // UndrainProvider gives a provider work again.
 func (c *Client) UndrainProvider(ctx context.Context, name string) (Provider, error) {
 	return c.onProvider(ctx, http.MethodPost, name, "/undrain")
+}
+
+// CordonProvider stops new changes and commands from going to a provider. Its sandboxes can still be read, so that their
+// outputs can be collected.
+func (c *Client) CordonProvider(ctx context.Context, name string) (Provider, error) {
+	return c.onProvider(ctx, http.MethodPost, name, "/cordon")
+}
+
+// UncordonProvider gives a provider changes and commands again.
+func (c *Client) UncordonProvider(ctx context.Context, name string) (Provider, error) {
+	return c.onProvider(ctx, http.MethodPost, name, "/uncordon")
+}
+
+// AdmitProvider lets a provider link that has been held since the hub was restored.
+func (c *Client) AdmitProvider(ctx context.Context, name string) (Provider, error) {
+	return c.onProvider(ctx, http.MethodPost, name, "/admit")
 }
 
 // RevokeProvider bans a host's identity: its link and transfers are cut, its open

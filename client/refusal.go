@@ -26,6 +26,11 @@ import (
 // errNeedsNoBytes says that a work needs no more of its caller's bytes. Its receipt says why.
 var errNeedsNoBytes = errors.New("the work needs no more bytes")
 
+// rateLimited is the error for a request that the key's rate limit has refused. The hub has done nothing for it.
+type rateLimited struct{ error }
+
+func (e rateLimited) Unwrap() error { return e.error }
+
 func (c *Client) unreachable(err error) error {
 	if urlErr, ok := errors.AsType[*url.Error](err); ok {
 		err = urlErr.Err
@@ -59,6 +64,11 @@ func (c *Client) refusal(ctx context.Context, r request, resp *http.Response) er
 		return blob.ErrStale
 	case resp.StatusCode == http.StatusRequestTimeout, wrongOffset:
 		return c.unreachable(errors.New("the request was interrupted, and has to be sent again"))
+	case isProblem && hasCode && problem.RetryAfter > 0:
+		if !r.optional {
+			c.waitAsAsked(ctx, resp.Header.Get("Retry-After"))
+		}
+		return rateLimited{errFromHub(problem.Code, problem.Detail, problem.Remedy)}
 	case isProblem && hasCode:
 		return c.hubRefusal(r, resp.StatusCode, problem)
 	case isProblem && r.method == http.MethodHead && !isTransientStatus(resp.StatusCode):

@@ -1,12 +1,12 @@
 package copywork
 
 // Progress counts the bytes of an open work on each of its two hops. They are counted as they travel, so after any
-// compression.
+// compression. A count is nil if the hub cannot tell it, as when the provider is offline.
 type Progress struct {
 	// ClientBytes have passed between the caller and the hub.
-	ClientBytes int64 `json:"client_bytes"`
+	ClientBytes *int64 `json:"client_bytes,omitempty"`
 	// HostBytes have passed between the hub and the provider.
-	HostBytes int64 `json:"host_bytes"`
+	HostBytes *int64 `json:"host_bytes,omitempty"`
 	// TotalBytes is how many must pass on each hop, or 0 if that is not known yet.
 	TotalBytes int64 `json:"total_bytes,omitempty"`
 }

@@ -2,14 +2,18 @@ package hub
 
 import (
 	"cmp"
+	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"go.uber.org/zap"
 	"gopkg.in/natefinch/lumberjack.v2"
 
 	"example.com/sluice/hub/internal/disk"
+	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/config"
 	"example.com/sluice/internal/transient"
 )
@@ -19,6 +23,17 @@ const (
 	minAuditBytes     = 10 << 20
 	defaultAuditBytes = 10 << 30
 )
+
+// auditRetention needs a config that has been prepared.
+func (c Config) auditRetention() store.AuditRetention {
+	// By default, one key's records of one class take at most about a sixteenth of a single hub's disk.
+	const defaultCount, diskPerRecord = 1_000_000, 16 << 10
+	count := defaultCount
+	if space, err := disk.Measure(c.StateDir, nil); err == nil && space.Total > 0 && !c.isReplica() {
+		count = int(min(space.Total/diskPerRecord+1, defaultCount))
+	}
+	return store.AuditRetention{Age: time.Duration(c.Limits.AuditRetention), Count: cmp.Or(c.Limits.MaxAuditRecords, count)}
+}
 
 // auditToStdout is the value of audit_log that leaves the log to whatever collects the hub's output.
 const auditToStdout = "/dev/stdout"
@@ -43,10 +58,13 @@ type auditStream struct{ io.Writer }
 func (auditStream) roomForRefusal() error { return nil }
 func (auditStream) Close() error          { return nil }
 
-// auditFile is the audit log's file. It rotates at a tenth of its limit, and never fills its disk.
+// auditFile is the audit log's file. It rotates at a tenth of its limit, and never fills its disk. Only one goroutine
+// may write to it at a time.
 type auditFile struct {
 	file  *lumberjack.Logger
 	floor *Size
+	// opened describes the file that had the log's name at the last write.
+	opened fs.FileInfo
 }
 
 func (c Config) openAuditFile(log *zap.Logger) (*auditFile, error) {
@@ -91,7 +109,23 @@ func (a *auditFile) Write(line []byte) (int, error) {
 	if err := a.room(2); err != nil {
 		return 0, err
 	}
+	a.followName()
 	return a.file.Write(line)
+}
+
+// followName makes the next line go to the file that has the log's name now, if logrotate or an operator has moved or
+// deleted the file that is open.
+func (a *auditFile) followName() {
+	name := a.file.Filename
+	current, err := os.Stat(name)
+	if errors.Is(err, fs.ErrNotExist) && touch(name) == nil {
+		current, err = os.Stat(name)
+	}
+	if err != nil || os.SameFile(current, a.opened) || !current.Mode().IsRegular() {
+		return
+	}
+	a.opened = current
+	_ = a.file.Close() // Every line was written without a buffer. The next write opens the file again, to append.
 }
 
 // room returns an error if the log's disk has less free space than its floor divided by divisor.

@@ -11,7 +11,7 @@ import (
 	"example.com/sluice/internal/link"
 )
 
-// This file has what an operator can do to a hub's CA. Each function needs only the hub's disk, and works while the
+// This file has what an operator can do to a hub's CA. Each function needs only the hub's disk and store, and works while the
 // hub runs. Keys, certificates and requests are passed as PEM text.
 
 // CAStatus describes a hub's own CA.
@@ -53,13 +53,19 @@ func ShowCA(stateDir string) (CAStatus, error) {
 // RotateCA gives a hub a new intermediate that lasts for ttl, or a year if that is 0.
 // rootKey may be "" if the key is on the hub; it is not stored.
 func RotateCA(stateDir, rootKey string, ttl time.Duration) error {
-	return ca.Rotate(filepath.Join(stateDir, caDir), rootKey, cmp.Or(ttl, ca.IntermediateLife))
+	return auditedCAChange(stateDir, "ca rotated", func(dir string) error {
+		return ca.Rotate(dir, rootKey, cmp.Or(ttl, ca.IntermediateLife))
+	})
 }
 
 // RequestIntermediate begins a rotation in which the root's key never comes to the
 // hub. It returns a request for [SignIntermediate].
-func RequestIntermediate(stateDir string) (string, error) {
-	return ca.Request(filepath.Join(stateDir, caDir))
+func RequestIntermediate(stateDir string) (request string, err error) {
+	err = auditedCAChange(stateDir, "ca rotation requested", func(dir string) (err error) {
+		request, err = ca.Request(dir)
+		return err
+	})
+	return request, err
 }
 
 // SignIntermediate returns a certificate for [AcceptIntermediate]. It needs no hub.
@@ -69,7 +75,7 @@ func SignIntermediate(root, rootKey, request string, ttl time.Duration) (string,
 
 // AcceptIntermediate ends the rotation that [RequestIntermediate] began.
 func AcceptIntermediate(stateDir, certificate string) error {
-	return ca.Accept(filepath.Join(stateDir, caDir), certificate)
+	return auditedCAChange(stateDir, "ca rotated", func(dir string) error { return ca.Accept(dir, certificate) })
 }
 
 // CheckCA checks that the CA which cfg names can sign a host's certificate. It discards the certificate.

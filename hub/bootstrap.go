@@ -115,7 +115,7 @@ func (c Config) adoptCredentials(ctx context.Context, in bootstrapFiles) error {
 	switch {
 	case err != nil:
 		return err
-	case !key.Hash.Matches(in.adminKey):
+	case !key.Hash.Matches(in.adminKey) && key.Rotated.IsZero(): // After a rotation, the file has an old secret.
 		return config.Invalid("admin.key", "the hub has another key with the id %s; give the new key a new id", key.ID)
 	case in.joinToken.Secret == "":
 		return nil

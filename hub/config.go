@@ -34,6 +34,12 @@ type Config struct {
 	TLSCert     string   `toml:"tls_cert"`
 	TLSKey      string   `toml:"tls_key"`
 	CORSOrigins []string `toml:"cors_origins"`
+	// TrustedProxies lists the addresses or networks of the proxies whose X-Forwarded-For header is believed.
+	TrustedProxies []string `toml:"trusted_proxies"`
+	// MaxKeyTTL is the longest life of a key that is made through the API. By default there is no limit.
+	MaxKeyTTL Duration `toml:"max_key_ttl"`
+	// OIDC has the rules by which an OIDC token is exchanged for a key. The first that matches applies.
+	OIDC []OIDCRule `toml:"oidc"`
 	// MetricsListen is where Prometheus metrics are served, over plain HTTP. By default they are not served.
 	MetricsListen string `toml:"metrics_listen"`
 	// AuditLog is the audit log's file, or "/dev/stdout". The default is audit.log in StateDir.
@@ -81,6 +87,11 @@ type Limits struct {
 	MaxTicketTransfers int `toml:"max_ticket_transfers"`
 	// MaxLiveReceipts is how many receipts of live reads each key keeps: 100,000.
 	MaxLiveReceipts int `toml:"max_live_receipts"`
+	// AuditRetention is how long the store keeps an audit record: 90 days.
+	AuditRetention Duration `toml:"audit_retention"`
+	// MaxAuditRecords is how many records of changes each key keeps, and how many of reads and of refusals: a million
+	// of each, or fewer if the disk of a single hub is small.
+	MaxAuditRecords int `toml:"max_audit_records"`
 	// MinFreeBytes is 256 MiB or a twentieth of the spool's filesystem if nil. Other filesystems keep that default.
 	MinFreeBytes *Size `toml:"min_free_bytes"`
 }
@@ -98,9 +109,10 @@ const (
 	clientFile = "client.toml"
 	storeFile  = "hub.db"
 	// migratedFile is the store of a single hub that has moved.
-	migratedFile = "hub.db.migrated"
-	caDir        = "ca"
-	spoolDir     = "spool"
+	migratedFile    = "hub.db.migrated"
+	caDir           = "ca"
+	spoolDir        = "spool"
+	defaultAuditLog = "audit.log"
 )
 
 // LoadConfig reads the file at path, or if that is "" the one in stateDir.
@@ -115,8 +127,11 @@ func LoadConfig(stateDir, path string) (Config, error) {
 	if err := config.Load(path, &cfg); err != nil {
 		return cfg, err
 	}
-	for _, file := range []*string{&cfg.TLSCert, &cfg.TLSKey, &cfg.AuditLog, &cfg.StepCA.Root, &cfg.StepCA.Key,
-		&cfg.StepCA.PasswordFile} {
+	files := []*string{&cfg.TLSCert, &cfg.TLSKey, &cfg.AuditLog, &cfg.StepCA.Root, &cfg.StepCA.Key, &cfg.StepCA.PasswordFile}
+	for i := range cfg.OIDC {
+		files = append(files, &cfg.OIDC[i].CAFile, &cfg.OIDC[i].TokenFile)
+	}
+	for _, file := range files {
 		if *file != "" && !filepath.IsAbs(*file) {
 			*file = filepath.Join(filepath.Dir(path), *file)
 		}
@@ -124,6 +139,9 @@ func LoadConfig(stateDir, path string) (Config, error) {
 	checked, err := cfg.prepare()
 	if err == nil && cfg.TLSCert != "" {
 		_, err = loadCertificate(checked.TLSCert, checked.TLSKey)
+	}
+	if err == nil {
+		_, err = checked.reloadable()
 	}
 	return cfg, cmp.Or(err, cfg.checkStepCA(), cfg.requireHub())
 }
@@ -156,6 +174,7 @@ func (c Config) prepare() (_ Config, err error) {
 	l.Receipts = cmp.Or(l.Receipts, day)
 	l.MaxBlobBytes = cmp.Or(l.MaxBlobBytes, 260<<30)
 	l.QuotaBytes = cmp.Or(l.QuotaBytes, 1<<40)
+	l.AuditRetention = cmp.Or(l.AuditRetention, 90*day)
 	l.MaxTickets = cmp.Or(l.MaxTickets, 10_000)
 	l.MaxLiveReceipts = cmp.Or(l.MaxLiveReceipts, 100_000)
 	l.MaxTicketTransfers = cmp.Or(l.MaxTicketTransfers, 256)
@@ -163,7 +182,7 @@ func (c Config) prepare() (_ Config, err error) {
 		return c, err
 	}
 	l.EphemeralTTL = cmp.Or(l.EphemeralTTL, Duration(30*time.Minute))
-	c.AuditLog = cmp.Or(c.AuditLog, c.path("audit.log"))
+	c.AuditLog = cmp.Or(c.AuditLog, c.path(defaultAuditLog))
 	c.Store = strings.TrimSpace(c.Store)
 	c.Spool = strings.TrimSpace(c.Spool)
 	c.S3Endpoint = strings.TrimSpace(c.S3Endpoint)

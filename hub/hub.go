@@ -17,6 +17,7 @@ import (
 	"example.com/sluice/hub/internal/broker"
 	"example.com/sluice/hub/internal/cluster"
 	"example.com/sluice/hub/internal/fleet"
+	"example.com/sluice/hub/internal/history"
 	"example.com/sluice/hub/internal/httpapi"
 	"example.com/sluice/hub/internal/linkapi"
 	"example.com/sluice/hub/internal/monitor"
@@ -36,6 +37,9 @@ type Options struct {
 	// Alive, if set, is called every second after Ready, unless the hub is stuck. It suits a watchdog, because neither
 	// the store nor a peer can delay it.
 	Alive func()
+	// Reload, if set, delivers new configs. The hub applies the settings that can change while it runs, and logs which
+	// of the others differ.
+	Reload <-chan Config
 }
 
 // Addresses says where a running hub is reached.
@@ -54,6 +58,10 @@ func Run(ctx context.Context, cfg Config, opts Options) error {
 		opts.Log = zap.NewNop()
 	}
 	if err := cfg.requireHub(); err != nil {
+		return err
+	}
+	settings, err := newLiveSettings(cfg)
+	if err != nil {
 		return err
 	}
 	unlock, err := durable.Lock(cfg.StateDir, "hub") // Two hubs would delete each other's blobs.
@@ -82,7 +90,7 @@ func Run(ctx context.Context, cfg Config, opts Options) error {
 		return err
 	}
 	defer linkListener.Close()
-	return serve(ctx, cfg, opts, db, replicas, apiListener, linkListener)
+	return serve(ctx, cfg, settings, opts, db, replicas, apiListener, linkListener)
 }
 
 // listen listens on address, and replaces it by the actual address, which differs if its port was 0.
@@ -102,6 +110,7 @@ func listen(ctx context.Context, key string, address *string) (net.Listener, err
 func serve(
 	ctx context.Context,
 	cfg Config,
+	settings *liveSettings,
 	opts Options,
 	db *store.Store,
 	replicas cluster.Cluster,
@@ -118,28 +127,28 @@ func serve(
 	if err := errors.Join(apiErr, linkErr, spoolErr); err != nil {
 		return err
 	}
-	audit, err := cfg.openAuditLog(opts.Log)
+	auditLog, err := cfg.openAuditLog(opts.Log)
 	if err != nil {
 		return err
 	}
-	defer audit.Close()
-	events := monitor.New(opts.Log, audit)
-	events.LimitRefusals(audit.roomForRefusal)
+	defer auditLog.Close()
+	events := monitor.New(opts.Log, auditLog, db)
+	events.LimitRefusals(auditLog.roomForRefusal)
 	db.Limit(store.Limits{
 		Quota:     int64(cfg.Limits.QuotaBytes),
 		Bundles:   cfg.Limits.MaxBundles,
 		FreeFloor: cfg.floorOf(cfg.StateDir),
 	})
 	replicas.RegisterRelay(cfg.relayConfig(authority.CA, opts.Log))
-	providers := fleet.New(db, replicas, authority.CA, at.Link, db.Now)
-	keys := auth.New(db, replicas, db.Now)
+	providers := fleet.New(db, replicas, authority.CA, at.Link, opts.Version, db.Now)
+	keys := auth.New(db, replicas, db.Now, settings.keys)
 	work, err := broker.New(ctx, broker.Parts{
 		Store:   db,
 		Cluster: replicas,
 		Spool:   blobs,
 		Fleet:   providers,
 		Keys:    keys,
-		Limits:  cfg.Limits.forBroker(),
+		Limits:  settings.broker,
 		Now:     db.Now,
 		Log:     opts.Log,
 		Monitor: events,
@@ -148,14 +157,15 @@ func serve(
 		return err
 	}
 	api := &httpapi.API{
-		Broker:      work,
-		Fleet:       providers,
-		Keys:        keys,
-		PublicURL:   at.URL,
-		CORSOrigins: cfg.CORSOrigins,
-		Drain:       time.Duration(cfg.Drain),
-		Log:         opts.Log,
-		Monitor:     events,
+		Broker:    work,
+		Fleet:     providers,
+		Keys:      keys,
+		PublicURL: at.URL,
+		History:   &history.History{Store: db, Cluster: replicas, Keys: keys, Monitor: events},
+		Settings:  settings.api,
+		Drain:     time.Duration(cfg.Drain),
+		Log:       opts.Log,
+		Monitor:   events,
 	}
 	linkServer := linkapi.NewServer(linkapi.Options{
 		Broker: work, Fleet: providers, Cluster: replicas, Roots: authority.Pool(), Certificate: linkCertificate,
@@ -184,22 +194,29 @@ func serve(
 		linkServer.Stop() // GracefulStop would wait for ever on the control streams
 		return nil
 	})
-	group.Go(func() error {
-		work.Run(running)
-		return nil
-	})
-	group.Go(func() error {
-		db.Maintain(running, func(err error) { opts.Log.Warn("cannot maintain the store; trying again", zap.Error(err)) })
-		return nil
-	})
+	maintenanceFailed := func(err error) { opts.Log.Warn("cannot maintain the store; trying again", zap.Error(err)) }
+	for _, task := range []func(){
+		func() { work.Run(running) },
+		func() { db.Maintain(running, maintenanceFailed) },
+		func() { keys.Run(running, maintenanceFailed) },
+		func() { events.KeepStoring(running) },
+		func() { events.KeepTrimming(running, settings.audit) },
+		func() { settings.keepReloading(running, opts.Reload, opts.Log, events) },
+	} {
+		group.Go(func() error {
+			task()
+			return nil
+		})
+	}
 	opts.Log.Info("serving", zap.String("url", at.URL), zap.String("link", at.Link), zap.String("version", opts.Version))
 	go watchdog(running, providers, opts.Alive)
 	if opts.Ready != nil {
 		opts.Ready(at)
 	}
 	err = group.Wait()
-	if err := work.StoreReceipts(context.WithoutCancel(ctx)); err != nil {
-		opts.Log.Warn("cannot store the receipts of the last live reads", zap.Error(err))
+	stopped := context.WithoutCancel(ctx)
+	if err := errors.Join(work.StoreReceipts(stopped), events.StoreRecords(stopped), keys.StoreUses(stopped)); err != nil {
+		opts.Log.Warn("cannot store the receipts and the audit records of the last live reads", zap.Error(err))
 	}
 	if ctx.Err() == nil {
 		return err

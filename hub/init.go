@@ -10,10 +10,11 @@ import (
 	"path/filepath"
 	"strconv"
 
+	"go.uber.org/zap"
+
 	"example.com/sluice/copywork"
-	"example.com/sluice/hub/internal/auth"
+	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/ca"
-	"example.com/sluice/hub/internal/cluster"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/durable"
 	"example.com/sluice/internal/wire"
@@ -120,6 +121,7 @@ link_listen = %q
 # tls_cert = "/etc/ssl/hub/fullchain.pem"     # a public certificate for the API
 # tls_key = "/etc/ssl/hub/key.pem"
 # cors_origins = ["https://app.example.com"]  # pages that may use tickets
+# trusted_proxies = ["10.0.0.0/8"]            # proxies whose X-Forwarded-For is believed
 # metrics_listen = "127.0.0.1:7445"           # for Prometheus
 `
 
@@ -131,13 +133,17 @@ func AdminKey(ctx context.Context, stateDir string) (string, error) {
 		return "", err
 	}
 	defer db.Close()
+	auditCommands(db, stateDir)
 	return addAdminKey(ctx, db)
 }
 
+// addAdminKey makes a key that never expires, whatever max_key_ttl says.
 func addAdminKey(ctx context.Context, db *store.Store) (secret string, err error) {
-	key, err := auth.New(db, cluster.Single(), db.Now).
-		Create(ctx, auth.Operator, wire.KeyRequest{Name: "admin", Allow: []wire.Permission{wire.Admin}}, "")
-	return key.Secret, err
+	key := store.Key{Credential: store.Credential{Created: db.Now()}, Name: "admin", Allow: []string{string(wire.Admin)}}
+	_, token, err := db.Keys().Issue(ctx, key, store.IdempotencyKey{}, func(made store.Key) *audit.Record {
+		return audit.New(ctx, "admin key created", zap.String("id", made.ID), operatorField())
+	})
+	return token.Reveal(), err
 }
 
 // commandConfig returns the config with which a command opens a hub's store. It reads hub.toml only if the hub is a

@@ -12,6 +12,8 @@ import (
 
 // watch adds the gauges that are read from the hub's parts.
 func (c Config) watch(ctx context.Context, m *monitor.Monitor, providers *fleet.Fleet, version string) {
-	m.WatchFleet(func() ([]wire.Provider, error) { return providers.Providers(ctx, auth.Operator, "", math.MaxInt) })
+	m.WatchFleet(func() ([]wire.Provider, error) {
+		return providers.Providers(ctx, auth.Operator, wire.ProviderFilter{}, "", math.MaxInt)
+	})
 	m.Introduce(version, c.StateDir)
 }

@@ -11,7 +11,10 @@ import (
 	"path/filepath"
 	"time"
 
+	"go.uber.org/zap"
+
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/broker"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/durable"
@@ -20,18 +23,30 @@ import (
 
 // Restored describes a hub that Restore has made.
 type Restored struct {
-	// BackupMade is the moment that the hub has gone back to. Keys and tokens that
-	// were revoked after it are live again.
+	// BackupMade is the moment that the hub has gone back to. Keys, tokens and hosts that
+	// were revoked after it are trusted again.
 	BackupMade time.Time `json:"backup_made"`
 	// FailedWork counts the work that was open then.
 	FailedWork int `json:"failed_work"`
 	// LostBundles counts the bundles whose bytes the backup did not have.
 	LostBundles int `json:"lost_bundles"`
+	// HeldProviders counts the hosts that cannot link until they are admitted.
+	HeldProviders int `json:"held_providers"`
 }
 
 // Restore makes a hub from a backup in stateDir, which must not hold a hub. It fails the work that was open and
 // invalidates all tickets, so that nothing is done twice.
-func Restore(ctx context.Context, stateDir, file string) (r Restored, err error) {
+func Restore(ctx context.Context, stateDir, file string) (Restored, error) {
+	return restore(ctx, stateDir, file, false)
+}
+
+// RestoreHoldingLinks is [Restore], but lets no host link until an operator has admitted it. A host that was revoked
+// after the backup can then be revoked again before it gets any work.
+func RestoreHoldingLinks(ctx context.Context, stateDir, file string) (Restored, error) {
+	return restore(ctx, stateDir, file, true)
+}
+
+func restore(ctx context.Context, stateDir, file string, holdLinks bool) (r Restored, err error) {
 	// The first pass only verifies, so that a damaged backup leaves no files behind.
 	_, err = readBackup(file, func(_ string, fill func(io.Writer) error) error { return fill(io.Discard) })
 	if err != nil {
@@ -50,10 +65,20 @@ func Restore(ctx context.Context, stateDir, file string) (r Restored, err error)
 			return err
 		}
 		return withStore(ctx, draft, func(db *store.Store) error {
+			auditCommands(db, stateDir)
 			lost, err := broker.AfterRestore(ctx, db, hasBlob)
 			r.FailedWork = lost.Works
 			r.LostBundles = lost.Bundles
-			return err
+			if err == nil && holdLinks {
+				r.HeldProviders, err = db.HoldProviders(ctx)
+			}
+			if err != nil {
+				return err
+			}
+			return db.Audit(ctx, audit.New(ctx, "hub restored",
+				zap.Time("backup_made", r.BackupMade),
+				zap.Int("held_providers", r.HeldProviders),
+				operatorField()))
 		})
 	})
 	return r, err

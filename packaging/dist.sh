@@ -25,7 +25,7 @@ mkdir -p "$DIST" "$work/out" "$work/share/man" "$work/share/completions"
 
 # build TAG DIR PACKAGES
 build() {
-	go build -trimpath -tags "nobadger,nomysql,nopgx,$1" -ldflags "-s -w -X example.com/sluice/cmd/internal/cli.commit=$VERSION" -o "$2/" "$3"
+	go build -trimpath -tags "nobadger,nomysql,nopgx,$1" -ldflags "-s -w -X example.com/sluice/cmd/internal/cli.version=$VERSION" -o "$2/" "$3"
 }
 
 # The programs write their own manuals and completions, in a build for this machine.

@@ -17,7 +17,7 @@ mkdir -p "$DIST"
 
 for arch in $ARCHS; do
 	CGO_ENABLED=0 GOOS=linux GOARCH=$arch go build -trimpath -tags nobadger,nomysql,nopgx \
-		-ldflags "-s -w -X example.com/sluice/cmd/internal/cli.commit=$VERSION" \
+		-ldflags "-s -w -X example.com/sluice/cmd/internal/cli.version=$VERSION" \
 		-o "$work/$arch/" ./cmd/sluice-hub ./cmd/sluice-agent
 done
 

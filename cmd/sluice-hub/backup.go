@@ -44,23 +44,36 @@ progress.`,
 
 func restoreCommand() *cobra.Command {
 	var stateDir string
+	var holdLinks bool
 	cmd := &cobra.Command{
 		Use:   "restore --state-dir DIR FILE",
 		Short: "Make a hub in an empty directory from a backup",
 		Long: `Make a hub in an empty directory from a backup. Hosts, keys and bundles from before the
-backup work as they did. Work that was open is failed, and tickets are void.`,
+backup work as they did, even those that were revoked since. Work that was open is
+failed, and tickets are void.`,
 		Example: "  sluice-hub restore --state-dir /var/lib/sluice-hub /backups/hub.tar",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			restored, err := hub.Restore(cmd.Context(), stateDir, args[0])
+			restore := hub.Restore
+			if holdLinks {
+				restore = hub.RestoreHoldingLinks
+			}
+			restored, err := restore(cmd.Context(), stateDir, args[0])
 			if err != nil {
 				return err
 			}
 			fmt.Fprintf(os.Stderr, `sluice-hub: warning: the hub is back at %s.
-Keys and join tokens that were revoked or used up since then are live again: repeat
-those revocations. Keys made since then are gone, and hosts that enrolled since must
-empty their state directories and enroll again.
+Hosts that were revoked, removed or replaced since then are trusted again. Keys and join
+tokens that were revoked or used up are live again, and a rotated key has its old secret.
+Repeat those changes; the old hub's audit log lists them. Keys made since then are gone,
+and hosts that enrolled since must empty their state directories and enroll again.
 `, restored.BackupMade.Format(time.RFC3339))
+			if holdLinks {
+				const held = "Hosts that cannot link until `sluice provider admit` has let them: %d.\n"
+				fmt.Fprintf(os.Stderr, held, restored.HeldProviders)
+			} else {
+				fmt.Fprintln(os.Stderr, "Hosts link as soon as the hub starts. To look at them first, restore with --hold-links.")
+			}
 			if restored.LostBundles > 0 {
 				fmt.Fprintf(os.Stderr, "Bundles that were not in the backup, and now count as removed: %d.\n", restored.LostBundles)
 			}
@@ -72,6 +85,7 @@ empty their state directories and enroll again.
 		},
 	}
 	stateDirFlag(cmd, &stateDir)
+	cmd.Flags().BoolVar(&holdLinks, "hold-links", false, "let no host link until \"sluice provider admit\" has let it")
 	return cmd
 }
 

@@ -170,7 +170,7 @@ func caCheckCommand() *cobra.Command {
 		},
 	}
 	stateDirFlag(cmd, &stateDir)
-	cmd.Flags().StringVar(&path, "config", "", "the hub.toml to read (default: the one in the state directory)")
+	configFlag(cmd, &path)
 	return cmd
 }
 

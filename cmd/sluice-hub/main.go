@@ -20,7 +20,7 @@ import (
 
 func main() {
 	root := &cobra.Command{Use: "sluice-hub", Short: "Run a Sluice hub"}
-	root.AddCommand(initCommand(), serveCommand(), devCommand(), backupCommand(), restoreCommand(), adminKeyCommand(),
+	root.AddCommand(initCommand(), serveCommand(), checkCommand(), devCommand(), backupCommand(), restoreCommand(), adminKeyCommand(),
 		migrateCommand(), caCommand())
 	daemon.Main(root)
 }
@@ -29,6 +29,10 @@ func stateDirFlag(cmd *cobra.Command, dir *string) {
 	cmd.Flags().StringVar(dir, "state-dir", "", "the directory of the hub's CA, store and spool")
 	cli.Require(cmd, "state-dir")
 	cmd.PreRunE = refuseEmptyPaths
+}
+
+func configFlag(cmd *cobra.Command, path *string) {
+	cmd.Flags().StringVar(path, "config", "", "the hub.toml to read (default: the one in the state directory)")
 }
 
 // refuseEmptyPaths refuses a flag that names a file but was given no text, as by a shell variable that is not set.
@@ -108,13 +112,17 @@ Then use its first admin key, and make a token with which a host can enroll:
 func serveCommand() *cobra.Command {
 	var stateDir, path, bootstrapDir string
 	cmd := &cobra.Command{
-		Use:     "serve --state-dir DIR",
-		Short:   "Serve the API and the link until stopped",
+		Use:   "serve --state-dir DIR",
+		Short: "Serve the API and the link until stopped",
+		Long: `Serve the API and the link until SIGTERM or SIGINT. SIGHUP makes the hub read its config
+again. It applies what it can, logs which changes need a restart, and keeps the old
+config if the new one is bad.`,
 		Example: "  sluice-hub serve --state-dir /var/lib/sluice-hub",
 		Args:    cobra.NoArgs,
 	}
 	logger := daemon.LogFlag(cmd, zap.InfoLevel)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		daemon.CatchHangup()
 		if bootstrapDir != "" {
 			if path != "" {
 				return cli.Usage("--bootstrap takes hub.toml from its directory, so it cannot go with --config")
@@ -127,18 +135,45 @@ func serveCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		ready := func(hub.Addresses) { daemon.Ready(cmd.Context()) }
-		err = hub.Run(
-			cmd.Context(),
-			cfg,
-			hub.Options{Log: logger(), Version: cli.Version(), Ready: ready, Alive: daemon.Watchdog()},
-		)
+		log := logger()
+		err = hub.Run(cmd.Context(), cfg, hub.Options{
+			Log:     log,
+			Version: cli.Version(),
+			Ready:   func(hub.Addresses) { daemon.Ready(cmd.Context()) },
+			Alive:   daemon.Watchdog(),
+			Reload:  daemon.Reloads(cmd.Context(), log, func() (hub.Config, error) { return hub.LoadConfig(stateDir, path) }),
+		})
 		return markPermanent(err)
 	}
 	stateDirFlag(cmd, &stateDir)
-	cmd.Flags().StringVar(&path, "config", "", "the hub.toml to read (default: the one in the state directory)")
+	configFlag(cmd, &path)
 	cmd.Flags().StringVar(&bootstrapDir, "bootstrap", "",
 		"a directory with hub.toml, a root and credentials, from which the hub is made unless it exists")
+	return cmd
+}
+
+func checkCommand() *cobra.Command {
+	var stateDir, path string
+	cmd := &cobra.Command{
+		Use:   "check --state-dir DIR",
+		Short: "Check hub.toml, the files that it names, and the CA",
+		Long: `Check hub.toml, the files that it names, and the CA, as a start or a reload would. It
+changes nothing and contacts nobody, so it can run beside the hub. It exits 78 if the
+config is bad.`,
+		Example: "  sluice-hub check --state-dir /var/lib/sluice-hub",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if _, err := loadConfig(stateDir, path); err != nil {
+				return err
+			}
+			if _, err := hub.ShowCA(stateDir); err != nil {
+				return markPermanent(err)
+			}
+			return printResult(cmd, map[string]bool{"valid": true}, "The config is valid.")
+		},
+	}
+	stateDirFlag(cmd, &stateDir)
+	configFlag(cmd, &path)
 	return cmd
 }
 

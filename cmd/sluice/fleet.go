@@ -2,16 +2,12 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"example.com/sluice/client"
-	"example.com/sluice/cmd/internal/cli"
 )
 
 func listCommand(parent, short string, run func(*cobra.Command, *client.Client) error) *cobra.Command {
@@ -75,98 +71,16 @@ func tokenCommand() *cobra.Command {
 				},
 			)
 		}),
-		revokeCommand("token", "Keep a join token from being used again", (*client.Client).RevokeToken,
-			completeID((*client.Client).Tokens, func(t client.Token) string { return t.ID })))
+		actionCommand("revoke ID", "Keep a join token from being used again", "  sluice token revoke "+exampleID,
+			completeID((*client.Client).Tokens, func(t client.Token) string { return t.ID }), revokeToken))
 }
 
-func keyCommand() *cobra.Command {
-	var req client.KeyRequest
-	var allow []string
-	permissions := []string{"read", "write", "exec", "admin"}
-	create := &cobra.Command{
-		Use:     "create --allow LIST",
-		Short:   "Make an API key, and print it",
-		Example: "  sluice key create --allow read,write --sandbox 'job-*' --ttl 24h",
-		Args: cobra.MatchAll(cobra.NoArgs, noneEmpty("sandbox", "ttl"), func(*cobra.Command, []string) error {
-			for _, word := range allow {
-				word = strings.TrimSpace(word)
-				if !slices.Contains(permissions, word) {
-					return fmt.Errorf("--allow takes %s, not %q", strings.Join(permissions, ", "), word)
-				}
-				req.Allow = append(req.Allow, client.Permission(word))
-			}
-			return nil
-		}),
-		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
-			key, err := c.CreateKey(cmd.Context(), req)
-			if err != nil {
-				return err
-			}
-			return printLine(cmd, key, key.Secret)
-		}),
+func revokeToken(cmd *cobra.Command, c *client.Client, id string) error {
+	token, err := c.RevokeToken(cmd.Context(), id)
+	if err != nil {
+		return err
 	}
-	flags := create.Flags()
-	flags.StringSliceVar(&allow, "allow", nil, "a `LIST` of read, write, exec and admin; admin includes the others")
-	flags.StringVar(
-		&req.Sandbox,
-		"sandbox",
-		"",
-		"limit it to the sandboxes that match this `GLOB`, NAME, NAME@PROVIDER or NAME@POOL",
-	)
-	flags.StringVar(&req.Name, "name", "", "a note on whose key it is")
-	flags.Var((*durationFlag)(&req.TTL), "ttl", "how long it lasts (default: until revoked)")
-	cli.Require(create, "allow")
-	_ = create.RegisterFlagCompletionFunc("allow", cobra.FixedCompletions(permissions, cobra.ShellCompDirectiveNoFileComp))
-	return group("key", "Manage API keys", create.Example, create,
-		listCommand("key", "List the API keys", func(cmd *cobra.Command, c *client.Client) error {
-			return printAll(cmd, c.Keys(cmd.Context()), "ID STATE ALLOW SANDBOX EXPIRES NAME", keyRow)
-		}),
-		revokeCommand("key", "End a key, its tickets and its live transfers", (*client.Client).RevokeKey,
-			completeID((*client.Client).Keys, func(k client.Key) string { return k.ID })))
-}
-
-func whoamiCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:               "whoami",
-		Short:             "Show what this key allows, in which sandboxes, and until when",
-		Example:           "  sluice whoami\n  sluice whoami --json",
-		Args:              cobra.NoArgs,
-		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
-			key, err := c.WhoAmI(cmd.Context())
-			if err != nil {
-				return err
-			}
-			return printOne(cmd, key, [][2]string{
-				{"id", key.ID},
-				{"name", key.Name},
-				{"allow", joinPermissions(key.Allow)},
-				{"sandbox", cmp.Or(key.Sandbox, "*")},
-				{"created", when(key.CreatedAt)},
-				{"expires", when(key.ExpiresAt)},
-			}...)
-		}),
-	}
-}
-
-func joinPermissions(permissions []client.Permission) string {
-	words := make([]string, len(permissions))
-	for i, p := range permissions {
-		words[i] = string(p)
-	}
-	return strings.Join(words, ",")
-}
-
-func keyRow(k client.Key) []string {
-	return []string{
-		k.ID,
-		credentialState(k.RevokedAt, k.ExpiresAt),
-		joinPermissions(k.Allow),
-		cmp.Or(k.Sandbox, "*"),
-		when(k.ExpiresAt),
-		cmp.Or(k.Name, "-"),
-	}
+	return printLine(cmd, token, "Revoked token "+id+".")
 }
 
 func credentialState(revoked, expires time.Time) string {
@@ -177,25 +91,4 @@ func credentialState(revoked, expires time.Time) string {
 		return "expired"
 	}
 	return "live"
-}
-
-func revokeCommand[T any](
-	parent, short string,
-	revoke func(*client.Client, context.Context, string) (T, error),
-	complete cobra.CompletionFunc,
-) *cobra.Command {
-	return &cobra.Command{
-		Use:               "revoke ID",
-		Short:             short,
-		Example:           "  sluice " + parent + " revoke " + exampleID,
-		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: complete,
-		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
-			record, err := revoke(c, cmd.Context(), args[0])
-			if err != nil {
-				return err
-			}
-			return printLine(cmd, record, "Revoked "+parent+" "+args[0]+".")
-		}),
-	}
 }

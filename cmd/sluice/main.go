@@ -2,12 +2,17 @@
 package main
 
 import (
+	"cmp"
+	"crypto/rand"
+	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"example.com/sluice/client"
 	"example.com/sluice/cmd/internal/cli"
+	"example.com/sluice/copywork"
 )
 
 func main() { cli.Main(rootCommand()) }
@@ -30,6 +35,7 @@ command did, and with 125 for a failure of their own. grep exits as GNU grep doe
 	}
 	wait := client.Duration(30 * time.Second)
 	root.PersistentFlags().Var((*durationFlag)(&wait), "wait", "how long to wait for an offline provider")
+	root.PersistentFlags().String("request-id", "", "an `ID` for the logs of both daemons (default: $SLUICE_REQUEST_ID, or random)")
 	groups := []struct {
 		title    string
 		commands []*cobra.Command
@@ -42,8 +48,9 @@ command did, and with 125 for a failure of their own. grep exits as GNU grep doe
 			writeCommand(), rmCommand(), mkdirCommand(), mvCommand(),
 		}},
 		{"Fleet:", []*cobra.Command{
-			workCommand(), sandboxCommand(), providerCommand(), tokenCommand(), keyCommand(), whoamiCommand(),
+			workCommand(), sandboxCommand(), providerCommand(), tokenCommand(), auditCommand(), usageCommand(),
 		}},
+		{"Access:", []*cobra.Command{keyCommand(), whoamiCommand(), loginCommand()}},
 	}
 	for _, g := range groups {
 		root.AddGroup(&cobra.Group{ID: g.title, Title: g.title})
@@ -98,6 +105,22 @@ func withClient(run func(*cobra.Command, *client.Client, []string) error) func(*
 		if err != nil {
 			return err
 		}
+		requestID, err := requestIDOf(cmd)
+		if err != nil {
+			return err
+		}
+		cmd.SetContext(client.WithRequestID(cmd.Context(), requestID))
+		defer observeWork(cmd, c, requestID, args)()
 		return run(cmd, c, args)
 	}
+}
+
+// requestIDOf returns the id that all requests of this command carry.
+func requestIDOf(cmd *cobra.Command) (string, error) {
+	const maxBytes, randomBytes = 128, 16
+	id := strings.TrimSpace(cmp.Or(cmd.Flag("request-id").Value.String(), os.Getenv("SLUICE_REQUEST_ID")))
+	if len(id) > maxBytes || id != copywork.Printable(id) {
+		return "", cli.Usage("a request id has at most %d bytes, and only printable characters", maxBytes)
+	}
+	return cmp.Or(id, strings.ToLower(rand.Text()[:randomBytes])), nil
 }

@@ -24,6 +24,7 @@ server, and grep and run_command. It offers only the tools that its key allows.`
 		Example:           "  sluice mcp --sandbox job-7",
 		Args:              cobra.MatchAll(cobra.NoArgs, noneEmpty("sandbox")),
 		ValidArgsFunction: cobra.NoFileCompletions,
+		Annotations:       map[string]string{observedWork: noWork},
 		PreRun: func(cmd *cobra.Command, _ []string) {
 			// Stdout belongs to the protocol, so even the JSON of an error goes to stderr.
 			cmd.SetOut(os.Stderr)

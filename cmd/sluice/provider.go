@@ -3,13 +3,18 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"example.com/sluice/client"
 	"example.com/sluice/cmd/internal/cli"
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/wire"
 )
 
 var completeProvider = completeID((*client.Client).Providers, func(p client.Provider) string { return p.Name })
@@ -19,28 +24,16 @@ func providerCommand() *cobra.Command {
 		"provider",
 		"Manage enrolled hosts",
 		"  sluice provider ls\n  sluice provider drain --wait host-1",
-		listCommand("provider", "List the enrolled hosts", func(cmd *cobra.Command, c *client.Client) error {
-			return printAll(
-				cmd,
-				c.Providers(cmd.Context()),
-				"NAME STATE SEEN VERSION EXPIRES QUEUE POOL",
-				func(p client.Provider) []string {
-					return []string{
-						p.Name,
-						string(p.State),
-						lastSeen(p),
-						cmp.Or(p.Version, "-"),
-						when(p.CertificateExpiresAt),
-						strconv.Itoa(p.QueueDepth),
-						cmp.Or(p.Pool, "-"),
-					}
-				},
-			)
-		}),
+		providerListCommand(),
 		onProvider("show", "Describe one host", showProvider),
 		setProviderCommand(),
+		onProvider("cordon", "Give a host no new changes or commands, but let its outputs be collected",
+			changeProvider("Cordoned", (*client.Client).CordonProvider)),
+		onProvider("uncordon", "Give a host changes and commands again",
+			changeProvider("Uncordoned", (*client.Client).UncordonProvider)),
 		drainCommand(),
 		onProvider("undrain", "Give a host work again", changeProvider("Undrained", (*client.Client).UndrainProvider)),
+		admitCommand(),
 		onProvider(
 			"revoke",
 			"Ban a host: cut it off, and fail its open work",
@@ -53,6 +46,35 @@ func providerCommand() *cobra.Command {
 			return printLine(cmd, map[string]string{"name": name, "state": "removed"}, "Removed provider "+name+".")
 		}),
 	)
+}
+
+func providerListCommand() *cobra.Command {
+	var filter client.ProviderFilter
+	cmd := listCommand("provider", "List the enrolled hosts", func(cmd *cobra.Command, c *client.Client) error {
+		const heading = "NAME STATE SEEN VERSION EXPIRES QUEUE POOL HUB"
+		return printAll(cmd, c.FindProviders(cmd.Context(), filter), heading, func(p client.Provider) []string {
+			return []string{
+				p.Name,
+				string(p.State),
+				lastSeen(p),
+				cmp.Or(p.Version, "-"),
+				when(p.CertificateExpiresAt),
+				strconv.Itoa(p.QueueDepth),
+				cmp.Or(p.Pool, "-"),
+				cmp.Or(p.HubVersion, "-"),
+			}
+		})
+	})
+	cmd.Long = "List the enrolled hosts. VERSION is that of a host's agent, and HUB that of the hub."
+	cmd.Example = "  sluice provider ls --state offline\n  sluice provider ls --older-than hub --json"
+	cmd.Args = cobra.MatchAll(cobra.NoArgs, noneEmpty("name", "state", "pool", "older-than"))
+	flags := cmd.Flags()
+	flags.StringVar(&filter.Name, "name", "", "only those whose names match this `GLOB`")
+	flags.StringVar((*string)(&filter.State), "state", "",
+		"only those in this `STATE`: online, offline, draining, cordoned, held or revoked")
+	flags.StringVar(&filter.Pool, "pool", "", "only those in this `POOL`")
+	flags.StringVar(&filter.OlderThan, "older-than", "", "only those whose agent is older than this `VERSION`, or than hub")
+	return cmd
 }
 
 func onProvider(verb, short string, act action) *cobra.Command {
@@ -94,10 +116,11 @@ func setProviderCommand() *cobra.Command {
 
 func drainCommand() *cobra.Command {
 	var wait bool
+	var timeout durationFlag
 	cmd := onProvider("drain", "Give a host no new work", func(cmd *cobra.Command, c *client.Client, name string) error {
 		p, err := c.DrainProvider(cmd.Context(), name)
-		if err == nil && wait {
-			p, err = c.AwaitDrained(cmd.Context(), name)
+		if err == nil && (wait || timeout > 0) {
+			p, err = awaitDrained(cmd.Context(), c, p, time.Duration(timeout))
 		}
 		if err != nil {
 			return err
@@ -107,7 +130,75 @@ func drainCommand() *cobra.Command {
 		}
 		return printLine(cmd, p, "Drained provider "+name+".")
 	})
+	cmd.Args = cobra.MatchAll(cmd.Args, noneEmpty("timeout"))
 	cmd.Flags().BoolVar(&wait, "wait", false, "return once its open work has ended")
+	cmd.Flags().Var(&timeout, "timeout", "wait at most this long, and then fail; the host goes on draining")
+	return cmd
+}
+
+// awaitDrained has no timeout if that is 0.
+func awaitDrained(ctx context.Context, c *client.Client, p client.Provider, timeout time.Duration) (client.Provider, error) {
+	listOpenWork := "`sluice work ls --open --provider " + p.Name + "` lists it."
+	notice := time.AfterFunc(noticeAfter, func() {
+		bar.printAbove("sluice: waiting for the open work of " + p.Name + " to end. " + listOpenWork)
+	})
+	defer notice.Stop()
+	waiting := ctx
+	if timeout > 0 {
+		var cancel context.CancelFunc
+		waiting, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
+	drained, err := c.AwaitDrained(waiting, p.Name)
+	if err == nil || waiting.Err() == nil || ctx.Err() != nil {
+		return drained, err
+	}
+	if drained, err = c.Provider(ctx, p.Name); err != nil || drained.QueueDepth == 0 {
+		return drained, err
+	}
+	const message = "the provider %s still has %s after %s, and goes on draining"
+	return drained, copywork.Errorf(copywork.Timeout, message, p.Name, english.Plural(drained.QueueDepth, "open work", ""), timeout).
+		WithRemedy("Wait again, or cancel that work. " + listOpenWork)
+}
+
+func admitCommand() *cobra.Command {
+	var all bool
+	cmd := &cobra.Command{
+		Use:   "admit [NAME...]",
+		Short: "Let hosts link that have been held since a restore",
+		Long: `Let hosts link that have been held since "sluice-hub restore --hold-links". First revoke
+those that were revoked after the backup was made.`,
+		Example: "  sluice provider admit host-1\n  sluice provider admit --all",
+		Args: func(_ *cobra.Command, names []string) error {
+			if all == (len(names) > 0) {
+				return errors.New("give either the names of providers, or --all")
+			}
+			return nil
+		},
+		ValidArgsFunction: completeProvider,
+		RunE: withClient(func(cmd *cobra.Command, c *client.Client, names []string) error {
+			ctx := cmd.Context()
+			if all {
+				for p, err := range c.FindProviders(ctx, client.ProviderFilter{State: wire.Held}) {
+					if err != nil {
+						return err
+					}
+					names = append(names, p.Name)
+				}
+			}
+			admitted := func(yield func(client.Provider, error) bool) {
+				for _, name := range names {
+					if !yield(c.AdmitProvider(ctx, name)) {
+						return
+					}
+				}
+			}
+			return printAll(cmd, admitted, "", func(p client.Provider) []string {
+				return []string{"Admitted provider " + p.Name + "."}
+			})
+		}),
+	}
+	cmd.Flags().BoolVar(&all, "all", false, "admit every host that is held")
 	return cmd
 }
 
@@ -132,6 +223,8 @@ func showProvider(cmd *cobra.Command, c *client.Client, name string) error {
 		{"last seen", lastSeen(p)},
 		{"address", p.Address},
 		{"version", p.Version},
+		{"hub version", p.HubVersion},
+		{"cordoned", yesNo(p.Cordoned)},
 		{"certificate expires", when(p.CertificateExpiresAt)},
 		{"queue depth", strconv.Itoa(p.QueueDepth)},
 		{"enrolled", when(p.EnrolledAt)},

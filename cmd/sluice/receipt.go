@@ -35,17 +35,19 @@ func (f *workFlags) transfer(cmd *cobra.Command, run func(client.Options) (copyw
 
 // withProgress calls run with the options that the flags give. At a terminal, it shows a progress bar meanwhile.
 func (f *workFlags) withProgress(run func(client.Options) (copywork.Receipt, error)) (copywork.Receipt, error) {
-	var bar progress
-	opts, err := f.options(&bar)
+	opts, err := f.options()
 	if err != nil {
 		return copywork.Receipt{}, err
+	}
+	if opts.Progress != nil {
+		bar.start()
 	}
 	defer bar.clear()
 	return run(opts)
 }
 
-// options returns the client's options for a copy that draws its progress on bar.
-func (f *workFlags) options(bar *progress) (client.Options, error) {
+// options returns the client's options for a copy that draws its progress at a terminal.
+func (f *workFlags) options() (client.Options, error) {
 	err := f.readPatterns()
 	opts := f.Options
 	if !f.quiet && isTerminal(os.Stderr) {

@@ -82,8 +82,7 @@ func checkSync(args []string, f *workFlags, watch bool) error {
 // watchSync prints each round of a watched sync. An interrupt is how it is meant to end, so that is no failure once a
 // round has succeeded.
 func watchSync(cmd *cobra.Command, c *client.Client, args []string, f *workFlags) error {
-	var bar progress
-	opts, err := f.options(&bar)
+	opts, err := f.options()
 	if err != nil {
 		return err
 	}
@@ -98,7 +97,6 @@ func watchSync(cmd *cobra.Command, c *client.Client, args []string, f *workFlags
 	}
 	report := func(r copywork.Receipt, failure error) error {
 		bar.clear()
-		bar = progress{}
 		if failure != nil {
 			warnOnce(failure)
 			return nil

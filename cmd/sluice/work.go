@@ -27,22 +27,7 @@ func workCommand() *cobra.Command {
 			}
 			return printReceipt(cmd, r)
 		}),
-		onWork(
-			"wait",
-			"Wait for a work to end, and exit as it did",
-			func(cmd *cobra.Command, c *client.Client, id string) error {
-				r, err := c.Wait(cmd.Context(), id)
-				if err != nil || cli.JSON(cmd) {
-					err = conclude(cmd, r, err)
-				} else {
-					err = printReceipt(cmd, r)
-				}
-				if err == nil && r.Exit != nil {
-					return cli.Status(r.Exit.Code)
-				}
-				return err
-			},
-		),
+		workWaitCommand(),
 		onWork(
 			"cancel",
 			"Ask that a work end; the receipt says whether that came in time",
@@ -56,6 +41,24 @@ func workCommand() *cobra.Command {
 		),
 		workGetCommand(),
 	)
+}
+
+func workWaitCommand() *cobra.Command {
+	wait := func(cmd *cobra.Command, c *client.Client, id string) error {
+		r, err := c.Wait(cmd.Context(), id)
+		if err != nil || cli.JSON(cmd) {
+			err = conclude(cmd, r, err)
+		} else {
+			err = printReceipt(cmd, r)
+		}
+		if err == nil && r.Exit != nil {
+			return cli.Status(r.Exit.Code)
+		}
+		return err
+	}
+	cmd := onWork("wait", "Wait for a work to end, and exit as it did", wait)
+	cmd.Annotations = map[string]string{observedWork: firstArgument}
+	return cmd
 }
 
 const exampleID = "06f9x3m2k8r4t7vq1c5hzb0ade"
@@ -89,40 +92,16 @@ func printReceipt(cmd *cobra.Command, r copywork.Receipt) error {
 		{"state", string(r.State)},
 		{"path", subject(r)},
 		{"command", commandLine(r.Command)},
+		{"key", keyLabel(r.Key, r.KeyName)},
+		{"request id", r.RequestID},
 		{"created", when(r.CreatedAt)},
+		{"progress", describeProgress(r)},
+		{"waiting for", waitingFor(r)},
 		{"amount", copied},
 		{"sha256", r.SHA256},
 		{"exit", exit},
 		{"error", failure},
 	}...)
-}
-
-func workListCommand() *cobra.Command {
-	var limit uint
-	cmd := listCommand("work", "List this key's work, newest first", func(cmd *cobra.Command, c *client.Client) error {
-		newest := func(yield func(copywork.Receipt, error) bool) {
-			var n uint
-			for r, err := range c.Works(cmd.Context()) {
-				n++
-				if !yield(r, err) || n == limit {
-					return
-				}
-			}
-		}
-		return printAll(cmd, newest, "ID KIND STATE FILES SIZE CREATED PATH", func(r copywork.Receipt) []string {
-			return []string{
-				r.ID,
-				string(r.Kind),
-				string(r.State),
-				strconv.FormatInt(r.Files, 10),
-				size(r.Bytes),
-				when(r.CreatedAt),
-				subject(r),
-			}
-		})
-	})
-	cmd.Flags().UintVarP(&limit, "limit", "n", 0, "list only this many (default: all)")
-	return cmd
 }
 
 func workGetCommand() *cobra.Command {

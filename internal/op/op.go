@@ -15,6 +15,7 @@ type Operation struct {
 	OtherPermission Permission
 	Effect          Effect
 	Paths           Paths
+	Reach           Reach
 	// Input lists the formats that the caller may upload. It is empty if the operation takes no input.
 	Input []Format
 	// Output lists the formats that the agent may send back. It is empty if the receipt is the whole answer.
@@ -77,6 +78,20 @@ const (
 	Live
 	// HubOnly work is stored on the hub like durable work, but no agent is told about it.
 	HubOnly
+)
+
+// Reach says how much of a sandbox an operation may read or change, starting at the request's path.
+type Reach int
+
+const (
+	// WholeTree is the path and everything below it.
+	WholeTree Reach = iota
+	// EntriesUnlessRecursive is the path and the entries directly in it, unless the request is recursive.
+	EntriesUnlessRecursive
+	// PathAlone is the path, without anything below it.
+	PathAlone
+	// NoPath is for an operation that takes no path.
+	NoPath
 )
 
 // Format is the value of a copywork.Format.

@@ -47,6 +47,7 @@ var table = []Operation{
 	},
 	{
 		Name:        "bundle",
+		Reach:       NoPath,
 		Permission:  MayWrite,
 		Effect:      StoresInput,
 		Paths:       HubOnly,
@@ -57,6 +58,7 @@ var table = []Operation{
 	},
 	{
 		Name:       "stat",
+		Reach:      PathAlone,
 		Permission: MayRead,
 		Effect:     ReadsFiles,
 		Output:     []Format{Entries},
@@ -68,6 +70,7 @@ var table = []Operation{
 	},
 	{
 		Name:       "list",
+		Reach:      EntriesUnlessRecursive,
 		Permission: MayRead,
 		Effect:     ReadsFiles,
 		Output:     []Format{Entries},
@@ -89,6 +92,7 @@ var table = []Operation{
 	},
 	{
 		Name:           "mkdir",
+		Reach:          PathAlone,
 		Permission:     MayWrite,
 		Effect:         ChangesFiles,
 		Options:        editOptions,
@@ -131,6 +135,7 @@ var table = []Operation{
 	},
 	{
 		Name:       "attach",
+		Reach:      NoPath,
 		Permission: MayExec,
 		Effect:     ControlsCommand,
 		Paths:      Live,
@@ -141,6 +146,7 @@ var table = []Operation{
 	},
 	{
 		Name:       "signal",
+		Reach:      NoPath,
 		Permission: MayExec,
 		Effect:     ControlsCommand,
 		Paths:      Live,
@@ -205,6 +211,7 @@ var table = []Operation{
 	},
 	{
 		Name:       "inspect",
+		Reach:      NoPath,
 		Permission: MayRead,
 		// A caller that runs commands needs to learn the sandbox's working directory.
 		OtherPermission: MayExec,

@@ -25,6 +25,7 @@ const (
 	HeaderComplete    = "Upload-Complete"
 	HeaderDigest      = "Repr-Digest"
 	HeaderIdempotency = "Idempotency-Key"
+	HeaderRequestID   = "X-Request-Id"
 )
 
 // Headers returns the name of every header above.
@@ -32,6 +33,7 @@ func Headers() []string {
 	return []string{
 		HeaderWork, HeaderClaim, HeaderAttempt, HeaderSource, HeaderRetry, HeaderShape, HeaderGeneration,
 		HeaderProvider, HeaderSpan, HeaderOffset, HeaderLength, HeaderComplete, HeaderDigest, HeaderIdempotency,
+		HeaderRequestID,
 	}
 }
 
@@ -44,6 +46,9 @@ type Problem struct {
 	Code      copywork.Code `json:"code"`
 	Retryable bool          `json:"retryable"`
 	Remedy    string        `json:"remedy,omitempty"`
+	// RetryAfter is set if the key's rate limit has refused the request. Nothing was done, and the request can be
+	// repeated after this many seconds.
+	RetryAfter int `json:"retry_after,omitempty"`
 	// Receipt is there if the problem is that a work failed.
 	Receipt *copywork.Receipt `json:"receipt,omitempty"`
 }
@@ -135,109 +140,6 @@ type Ticket struct {
 	Work      string    `json:"work"`
 	ExpiresAt time.Time `json:"expires_at"`
 }
-
-// Permission is something that a key allows.
-type Permission string
-
-// The permissions. Admin includes the others.
-const (
-	Read  Permission = "read"
-	Write Permission = "write"
-	Exec  Permission = "exec"
-	Admin Permission = "admin"
-)
-
-// KeyRequest is the body of POST /v1/keys.
-type KeyRequest struct {
-	Name    string          `json:"name,omitempty"`
-	Allow   []Permission    `json:"allow"`
-	Sandbox string          `json:"sandbox,omitempty"`
-	TTL     config.Duration `json:"ttl,omitempty"`
-}
-
-// Key describes an API key.
-type Key struct {
-	ID    string       `json:"id"`
-	Name  string       `json:"name,omitempty"`
-	Allow []Permission `json:"allow"`
-	// Sandbox is a glob on NAME, or on NAME@PROVIDER. It may also end in @POOL. Empty means all.
-	Sandbox   string    `json:"sandbox,omitempty"`
-	CreatedAt time.Time `json:"created_at"`
-	ExpiresAt time.Time `json:"expires_at,omitzero"`
-	RevokedAt time.Time `json:"revoked_at,omitzero"`
-	// Secret is given once, when the key is made.
-	Secret string `json:"key,omitempty"`
-}
-
-// TokenRequest is the body of POST /v1/tokens.
-type TokenRequest struct {
-	Uses int             `json:"uses,omitempty"`
-	TTL  config.Duration `json:"ttl,omitempty"`
-	// Replace names a provider. The host that uses the token takes its name, and
-	// the old host is cut off.
-	Replace string `json:"replace,omitempty"`
-	// Ephemeral providers are removed once they have been offline for a while.
-	Ephemeral bool `json:"ephemeral,omitempty"`
-	// Pool is the pool that its hosts join. Without it, a host that replaces a provider stays in that provider's pool.
-	Pool string `json:"pool,omitempty"`
-}
-
-// Token describes a join token.
-type Token struct {
-	ID        string    `json:"id"`
-	Uses      int       `json:"uses"`
-	Used      int       `json:"used"`
-	Replace   string    `json:"replace,omitempty"`
-	Ephemeral bool      `json:"ephemeral,omitempty"`
-	Pool      string    `json:"pool,omitempty"`
-	CreatedAt time.Time `json:"created_at"`
-	ExpiresAt time.Time `json:"expires_at,omitzero"`
-	RevokedAt time.Time `json:"revoked_at,omitzero"`
-	// Secret is given once, when the token is made.
-	Secret string `json:"token,omitempty"`
-}
-
-// Provider describes an enrolled host.
-type Provider struct {
-	Name       string    `json:"name"`
-	Online     bool      `json:"online"`
-	Version    string    `json:"version,omitempty"`
-	EnrolledAt time.Time `json:"enrolled_at"`
-	// SeenAt is when its link last came up or went down.
-	SeenAt time.Time     `json:"seen_at,omitzero"`
-	State  ProviderState `json:"state"`
-	// Address is where its link last came from.
-	Address string `json:"address,omitempty"`
-	// Token is the id of the join token that it used.
-	Token                string    `json:"token,omitempty"`
-	Ephemeral            bool      `json:"ephemeral,omitempty"`
-	CertificateExpiresAt time.Time `json:"certificate_expires_at,omitzero"`
-	// QueueDepth counts the works that it has been given and that have not ended.
-	QueueDepth int `json:"queue_depth"`
-	// ClashedAt is when a second host last tried to link with its identity, from ClashAddress.
-	ClashedAt    time.Time `json:"clashed_at,omitzero"`
-	ClashAddress string    `json:"clash_address,omitempty"`
-	// Pool is the pool that it is in, if any. PoolWarning says why the pool may not find some of its sandboxes.
-	Pool        string `json:"pool,omitempty"`
-	PoolWarning string `json:"pool_warning,omitempty"`
-}
-
-// ProviderChange is the body of PATCH /v1/providers/{name}.
-type ProviderChange struct {
-	// Pool is the provider's new pool, or "" for none.
-	Pool *string `json:"pool"`
-}
-
-// ProviderState says whether a provider is given work.
-type ProviderState string
-
-// The states of a provider. One that is draining may be online or not.
-const (
-	Online   ProviderState = "online"
-	Offline  ProviderState = "offline"
-	Draining ProviderState = "draining"
-	Revoked  ProviderState = "revoked"
-)
 
 // Sandbox describes a sandbox of a provider that is online.
 type Sandbox struct {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime/debug"
 	"strconv"
 	"strings"
 
@@ -24,20 +23,6 @@ const (
 	exitBadConfig  = 78
 	exitNotRelayed = 125
 )
-
-// commit is set by the Makefile.
-var commit string
-
-// Version names the commit that this binary was built from.
-func Version() string {
-	if commit != "" {
-		return commit
-	}
-	if info, ok := debug.ReadBuildInfo(); ok {
-		return info.Main.Version // a pseudo-version ends in the commit
-	}
-	return "unknown"
-}
 
 // exit is an error with its own exit code.
 type exit struct {

@@ -1,36 +1,70 @@
-// Package auth issues API keys, checks them, and ends what a key is doing when
-// it is revoked or expires.
+// Package auth issues API keys, checks them, and ends what a key is doing when it is revoked or expires.
+//
+// auth.go checks a key, and key.go and glob.go say what it may do. create.go makes keys, and manage.go lists, rotates
+// and revokes them. view.go says whose work and audit records a key sees, and ratelimit.go how often it may ask.
 package auth
 
 import (
 	"context"
 	"errors"
-	"slices"
+	"strings"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/cluster"
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/internal/backoff"
 	"example.com/sluice/internal/secret"
-	"example.com/sluice/internal/wire"
 )
 
 // Keys is the hub's API keys.
 type Keys struct {
-	store    *store.Store
-	cluster  cluster.Cluster
-	now      func() time.Time
+	store   *store.Store
+	cluster cluster.Cluster
+	now     func() time.Time
+	policy  func() Policy
+	// sessions holds the running requests. See credentialOf.
 	sessions Sessions
+	uses     uses
+	// requests applies each account's rate limit, and logins bounds how fast a subject gets keys.
+	requests, logins limiters
 }
 
-// New returns the keys that s stores.
-func New(s *store.Store, c cluster.Cluster, now func() time.Time) *Keys {
-	k := &Keys{store: s, cluster: c, now: now}
-	c.RegisterKeys(cluster.KeyHooks{
-		InUse:   k.sessions.Credentials,
-		Revoked: func(id string) { k.sessions.Cancel(id, errRevoked) },
-	})
+// Policy has the hub's settings for new keys.
+type Policy struct {
+	// MaxTTL is the longest life that a key may be given, or 0 for no limit.
+	MaxTTL time.Duration
+	// Quota is the hub's quota for a key that has none of its own.
+	Quota int64
+}
+
+// New returns the keys that s stores. policy returns the settings that are in force.
+func New(s *store.Store, c cluster.Cluster, now func() time.Time, policy func() Policy) *Keys {
+	k := &Keys{store: s, cluster: c, now: now, policy: policy}
+	c.RegisterKeys(cluster.KeyHooks{Review: k.endInvalidRequests})
 	return k
+}
+
+// Run stores when each key was last used, and forgets what has expired, until ctx ends. It passes failures to onError,
+// at most once a minute.
+func (k *Keys) Run(ctx context.Context, onError func(error)) {
+	report := rate.Sometimes{Interval: time.Minute}
+	tidied := time.Now()
+	for backoff.Sleep(ctx, time.Second) == nil {
+		err := k.StoreUses(ctx)
+		if time.Since(tidied) > time.Minute {
+			tidied = time.Now()
+			k.uses.forgetOld(k.now())
+			k.requests.forgetIdle()
+			k.logins.forgetIdle()
+			err = errors.Join(err, k.store.ForgetExchangedKeys(ctx, k.now()))
+		}
+		if err != nil {
+			report.Do(func() { onError(err) })
+		}
+	}
 }
 
 const keyRemedy = "Check key in client.toml, or SLUICE_KEY. An admin makes keys with `sluice key create`."
@@ -41,6 +75,8 @@ var (
 	errBadKey  = copywork.Errorf(copywork.Unauthenticated, "the hub does not know this key").WithRemedy(keyRemedy)
 	errRevoked = copywork.Errorf(copywork.Unauthenticated, "the key has been revoked").WithRemedy(keyRemedy)
 	errExpired = copywork.Errorf(copywork.Unauthenticated, "the key has expired").WithRemedy(keyRemedy)
+	errRotated = copywork.Errorf(copywork.Unauthenticated, "the key has been rotated, and this is its old secret").
+			WithRemedy("Use the secret that `sluice key rotate` printed.")
 )
 
 // Grant is a key's permission to act for the length of one request.
@@ -52,127 +88,86 @@ type Grant struct {
 	End func()
 }
 
-// Authenticate checks a presented key.
+// Authenticate checks a presented key. If it refuses a key whose secret was once right, the grant has only that Key, for
+// the audit log.
 func (k *Keys) Authenticate(ctx context.Context, token secret.Token) (Grant, error) {
 	if token == "" {
 		return Grant{}, errNoKey
 	}
-	return k.grant(ctx, token.ID(secret.Key), func(key store.Key) bool { return key.Hash.Matches(token) })
+	return k.grant(ctx, token.ID(secret.Key), token)
 }
 
 // OnBehalfOf returns a grant for the key that issued a ticket. The key's secret was checked at that time.
-func (k *Keys) OnBehalfOf(ctx context.Context, id string) (Grant, error) {
-	return k.grant(ctx, id, func(store.Key) bool { return true })
-}
+func (k *Keys) OnBehalfOf(ctx context.Context, id string) (Grant, error) { return k.grant(ctx, id, "") }
 
-func (k *Keys) grant(ctx context.Context, id string, proven func(store.Key) bool) (Grant, error) {
-	ctx, end := k.sessions.Begin(ctx, id)
-	key, err := k.store.Keys().Get(ctx, id)
-	switch now := k.now(); {
-	case errors.Is(err, store.ErrNotFound), err == nil && !proven(key):
+// grant checks no secret if token is "".
+func (k *Keys) grant(ctx context.Context, id string, token secret.Token) (Grant, error) {
+	var hash secret.Hash
+	if token != "" {
+		hash = token.Hash()
+	}
+	ctx, end := k.sessions.Begin(ctx, credentialOf(id, hash))
+	record, err := k.store.Keys().Get(ctx, id)
+	key := Key{record}
+	isCurrent := token == "" || key.Hash.Matches(token)
+	if errors.Is(err, store.ErrNotFound) || err == nil && !isCurrent && !key.PreviousHash.Matches(token) {
 		err = errBadKey
-	case err != nil:
-	case !key.Revoked.IsZero():
-		err = errRevoked
-	case !key.Live(now):
-		err = errExpired
-	case key.Expires.IsZero():
-		return Grant{Key{key}, ctx, end}, nil
-	default:
-		ctx, cancel := context.WithTimeoutCause(ctx, key.Expires.Sub(now), errExpired)
-		return Grant{Key{key}, ctx, func() {
-			cancel()
-			end()
-		}}, nil
 	}
-	end()
-	return Grant{}, err
-}
-
-// Operator stands for someone with access to the hub's disk, who may make any key.
-var Operator = Key{store.Key{Allow: []string{string(wire.Admin)}}}
-
-// Create makes a key. The new key cannot reach more sandboxes than its maker, or expire later.
-func (k *Keys) Create(ctx context.Context, maker Key, req wire.KeyRequest, idempotency string) (wire.Key, error) {
+	if err != nil {
+		end()
+		return Grant{}, err
+	}
 	now := k.now()
-	key, err := newKey(maker, req, now)
-	if err != nil {
-		return wire.Key{}, err
-	}
-	// An admin with a glob can only pass that glob on, and must not learn the names of pools.
-	if maker.IsFleetAdmin() {
-		pools, err := k.store.Pools(ctx)
-		if err != nil {
-			return wire.Key{}, err
-		}
-		if err := checkNoPoolByWildcard(Key{key}, pools); err != nil {
-			return wire.Key{}, err
-		}
-	}
-	idempotencyKey, err := store.NewIdempotencyKey(maker.ID, idempotency, now, struct{ Key wire.KeyRequest }{req})
-	if err != nil {
-		return wire.Key{}, err
-	}
-	key, token, err := k.store.Keys().Issue(ctx, key, idempotencyKey)
-	if err != nil {
-		return wire.Key{}, err
-	}
-	out := Key{key}.Describe()
-	out.Secret = token.Reveal()
-	return out, nil
-}
-
-func newKey(maker Key, req wire.KeyRequest, now time.Time) (store.Key, error) {
-	const maxName = 200
-	key := store.Key{
-		Credential: store.Credential{Created: now, Expires: maker.Expires},
-		Name:       req.Name,
-		Sandbox:    req.Sandbox,
-	}
-	known := []wire.Permission{wire.Read, wire.Write, wire.Exec, wire.Admin}
-	for _, p := range known {
-		if slices.Contains(req.Allow, p) {
-			key.Allow = append(key.Allow, string(p))
-		}
-	}
-	if end := now.Add(time.Duration(req.TTL)); req.TTL > 0 && maker.Live(end) {
-		key.Expires = end
+	expires, why := key.Expires, errExpired
+	if !isCurrent && key.Live(key.PreviousExpires) {
+		expires, why = key.PreviousExpires, errRotated
 	}
 	switch {
-	case len(req.Allow) == 0 || slices.ContainsFunc(req.Allow,
-		func(p wire.Permission) bool { return !slices.Contains(known, p) }):
-		return key, copywork.Errorf(copywork.InvalidRequest, "allow takes one or more of read, write, exec and admin, not %q",
-			req.Allow)
-	case len(req.Name) > maxName:
-		return key, copywork.Errorf(copywork.InvalidRequest, "the name is longer than the limit of %d bytes", maxName)
-	case !maker.IsFleetAdmin() && req.Sandbox != maker.Sandbox:
-		return key, copywork.Errorf(copywork.Forbidden, "this key can make keys only for its own sandboxes, %s",
-			maker.Sandbox).
-			WithRemedy("Give the same glob.")
+	case !key.Revoked.IsZero():
+		end()
+		return Grant{Key: key}, errRevoked
+	case !expires.IsZero() && !now.Before(expires):
+		end()
+		return Grant{Key: key}, why
 	}
-	return key, checkGlob(req.Sandbox)
+	k.uses.note(id, now)
+	if expires.IsZero() {
+		return Grant{key, ctx, end}, nil
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, expires.Sub(now), why)
+	return Grant{key, ctx, func() {
+		cancel()
+		end()
+	}}, nil
 }
 
-// List returns up to limit keys whose ids sort after the given one.
-func (k *Keys) List(ctx context.Context, after string, limit int) ([]wire.Key, error) {
-	keys, err := k.store.Keys().List(ctx, after, limit)
-	out := make([]wire.Key, len(keys))
-	for i, key := range keys {
-		out[i] = Key{key}.Describe()
-	}
-	return out, err
-}
+// credentialOf names a request's key together with the secret that it has shown, so that a rotation can end the
+// requests of the old secret alone. The hash is nil for a ticket, which outlasts a rotation.
+func credentialOf(id string, hash secret.Hash) string { return id + " " + string(hash) }
 
-// Revoke ends a key and every request that is running under it.
-func (k *Keys) Revoke(ctx context.Context, id string) (wire.Key, error) {
-	key, err := k.store.Keys().Revoke(ctx, id, k.now())
-	if errors.Is(err, store.ErrNotFound) {
-		err = copywork.Errorf(copywork.NotFound, "there is no key with this id").WithRemedy("`sluice key ls` lists the ids.")
+// endInvalidRequests ends the running requests whose key has been revoked, or no longer accepts their secret. load is
+// given the ids of the keys in use, and returns those that are to be checked.
+func (k *Keys) endInvalidRequests(load func(ids []string) ([]store.Key, error)) error {
+	// The requests are taken first, so that none of them has a secret which is newer than what the store says.
+	credentials := k.sessions.Credentials()
+	ids := make([]string, len(credentials))
+	for i, credential := range credentials {
+		ids[i], _, _ = strings.Cut(credential, " ")
 	}
-	if err != nil {
-		return wire.Key{}, err
+	records, err := load(ids)
+	keys := make(map[string]Key, len(records))
+	for _, record := range records {
+		keys[record.ID] = Key{record}
 	}
-	k.sessions.Cancel(id, errRevoked)
-	k.cluster.Publish(store.Revoked, "")
-	return Key{key}.Describe(), nil
+	for _, credential := range credentials {
+		id, hash, _ := strings.Cut(credential, " ")
+		switch key, found := keys[id]; {
+		case !found:
+		case !key.Revoked.IsZero():
+			k.sessions.Cancel(credential, errRevoked)
+		case hash != "" && !key.Rotated.IsZero() && !key.accepts(secret.Hash(hash), k.now()):
+			k.sessions.Cancel(credential, errRotated)
+		}
+	}
+	return err
 }

@@ -19,8 +19,9 @@ import (
 // fixture is a set of keys in a real store, with a clock that the test moves.
 type fixture struct {
 	*Keys
-	t     *testing.T
-	clock time.Time
+	t      *testing.T
+	clock  time.Time
+	policy Policy
 }
 
 func newFixture(t *testing.T) *fixture {
@@ -28,7 +29,7 @@ func newFixture(t *testing.T) *fixture {
 	testkit.Must(t, err)
 	t.Cleanup(func() { _ = db.Close() })
 	f := &fixture{t: t, clock: time.Now().UTC()}
-	f.Keys = New(db, cluster.Single(), func() time.Time { return f.clock })
+	f.Keys = New(db, cluster.Single(), func() time.Time { return f.clock }, func() Policy { return f.policy })
 	return f
 }
 
@@ -57,7 +58,7 @@ func TestOnlyTheRightSecretOfALiveKeyAuthenticates(t *testing.T) {
 	live := f.create(Operator, reader)
 	revoked := f.create(Operator, reader)
 	expired := f.create(Operator, wire.KeyRequest{Allow: admin, TTL: config.Duration(time.Hour)})
-	_, err := f.Revoke(t.Context(), revoked.ID)
+	_, err := f.Revoke(t.Context(), Operator, revoked.ID, false)
 	testkit.Must(t, err)
 	f.clock = f.clock.Add(time.Hour)
 
@@ -85,7 +86,7 @@ func TestRevokingAKeyEndsOnlyItsOwnRequests(t *testing.T) {
 	key := f.create(Operator, reader)
 	own := f.signIn(key)
 	other := f.signIn(f.create(Operator, reader))
-	_, err := f.Revoke(t.Context(), key.ID)
+	_, err := f.Revoke(t.Context(), Operator, key.ID, false)
 	testkit.Must(t, err)
 	if cause := context.Cause(own.Context); !errors.Is(cause, copywork.Unauthenticated) {
 		t.Errorf("the revoked key's request has the cause %v", cause)
@@ -124,12 +125,12 @@ func TestAGlobLimitsBothTheNameAndTheProvider(t *testing.T) {
 		{"job-*@eu-?", "job-7", "us-1", false},
 	} {
 		key := Key{store.Key{Sandbox: c.glob}}
-		if got := key.SeesName(c.sandbox) && key.SeesProvider(store.Provider{Name: c.provider}); got != c.want {
+		if got := key.Sandboxes().Match(c.sandbox, store.Provider{Name: c.provider}); got != c.want {
 			t.Errorf("%q sees %s@%s: %t, want %t", c.glob, c.sandbox, c.provider, got, c.want)
 		}
 	}
 	for _, glob := range []string{"[", "@host", "job@", "a b", "a/b", "a@b@c"} {
-		if err := checkGlob(glob); !errors.Is(err, copywork.InvalidRequest) {
+		if err := CheckGlob(glob); !errors.Is(err, copywork.InvalidRequest) {
 			t.Errorf("the glob %q gives %v", glob, err)
 		}
 	}

@@ -1,14 +1,16 @@
 package auth
 
 import (
-	"cmp"
-	"path"
+	"bytes"
 	"slices"
 	"strings"
+	"time"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/op"
+	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/wire"
 )
 
@@ -25,8 +27,11 @@ func (k Key) Label() string {
 
 // Allows reports whether the key has a permission. Admin includes the others.
 func (k Key) Allows(p wire.Permission) bool {
-	return slices.Contains(k.Allow, string(p)) || slices.Contains(k.Allow, string(wire.Admin))
+	return k.lists(p) || k.lists(wire.Admin)
 }
+
+// lists reports whether the key was given a permission by name.
+func (k Key) lists(p wire.Permission) bool { return slices.Contains(k.Allow, string(p)) }
 
 // Require is Allows as an error.
 func (k Key) Require(p wire.Permission) error {
@@ -39,7 +44,7 @@ func (k Key) Require(p wire.Permission) error {
 
 // IsFleetAdmin reports whether the key is an admin key that is not limited to some sandboxes.
 func (k Key) IsFleetAdmin() bool {
-	return k.Allows(wire.Admin) && (k.Sandbox == "" || k.Sandbox == "*")
+	return k.Allows(wire.Admin) && k.Sandboxes().MatchAll()
 }
 
 // RequireFleetAdmin is IsFleetAdmin as an error.
@@ -48,7 +53,7 @@ func (k Key) RequireFleetAdmin() error {
 		return err
 	}
 	return copywork.Errorf(copywork.Forbidden,
-		"this key is limited to the sandboxes %s, and the request concerns the whole fleet", k.Sandbox).
+		"this key is limited to the sandboxes %s, and the request concerns the whole fleet", k.Sandboxes()).
 		WithRemedy("Use an admin key that has no --sandbox.")
 }
 
@@ -61,82 +66,46 @@ func (k Key) RequireKind(kind copywork.Kind) error {
 	return k.Require(wire.Permission(row.Permission))
 }
 
-func splitGlob(glob string) (sandbox, provider string) {
-	sandbox, provider, _ = strings.Cut(glob, "@")
-	return cmp.Or(sandbox, "*"), cmp.Or(provider, "*")
-}
+// Sandboxes returns the globs that the key is limited to.
+func (k Key) Sandboxes() Globs { return k.Globs() }
 
-func match(glob, name string) bool {
-	ok, _ := path.Match(glob, name) // checkGlob refused any malformed glob when the key was made.
-	return ok
-}
+// Account names who is charged for what the key does.
+func (k Key) Account() string { return work.Account(k.ID, k.Subject) }
 
-// SeesName reports whether the key may touch sandboxes of this name.
-func (k Key) SeesName(sandbox string) bool {
-	glob, _ := splitGlob(k.Sandbox)
-	return match(glob, sandbox)
-}
-
-// SeesProvider reports whether the key may touch sandboxes of this provider.
-//
-// A glob matches a pool only by its exact name. Hosts choose their own names, so a host outside the pool could take
-// a name that fits a wildcard. It cannot take the pool's name.
-func (k Key) SeesProvider(p store.Provider) bool {
-	_, glob := splitGlob(k.Sandbox)
-	return match(glob, p.Name) || glob == p.Pool
-}
-
-// Only returns the name of the one provider or pool that the key is limited to, or "" if its glob has no such name.
-func (k Key) Only() string {
-	_, glob := splitGlob(k.Sandbox)
-	if strings.ContainsAny(glob, "*?[") {
-		return ""
-	}
-	return glob
-}
-
-// checkNoPoolByWildcard refuses a glob whose wildcards seem to be meant for one of the pools.
-func checkNoPoolByWildcard(k Key, pools []string) error {
-	_, glob := splitGlob(k.Sandbox)
-	if glob == "*" || k.Only() != "" {
-		return nil
-	}
-	for _, pool := range pools {
-		if match(glob, pool) {
-			const message = "the glob %s fits the pool %s, but a wildcard after the @ matches only the names of providers"
-			return copywork.Errorf(copywork.InvalidRequest, message, k.Sandbox, pool).
-				WithRemedy("End the glob in @" + pool + ", or write one that fits no pool's name.")
-		}
-	}
-	return nil
-}
-
-func checkGlob(glob string) error {
-	sandbox, provider := splitGlob(glob)
-	_, nameErr := path.Match(sandbox, "")
-	_, providerErr := path.Match(provider, "")
-	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-*?[]^"
-	wellFormed := nameErr == nil && providerErr == nil && strings.Trim(sandbox+provider, allowed) == ""
-	hasEmptyPart := strings.HasPrefix(glob, "@") || strings.HasSuffix(glob, "@")
-	if !wellFormed || hasEmptyPart || len(glob) > 512 {
-		return copywork.Errorf(copywork.InvalidRequest, "%q is not a sandbox glob", glob).
-			WithRemedy("Write one such as 'job-*' or 'job-*@host-1'.")
-	}
-	return nil
+// accepts reports whether the key has a secret with this hash at the given time.
+func (k Key) accepts(hash secret.Hash, now time.Time) bool {
+	return bytes.Equal(hash, k.Hash) || bytes.Equal(hash, k.PreviousHash) && now.Before(k.PreviousExpires)
 }
 
 // Describe returns what may be shown of the key.
 func (k Key) Describe() wire.Key {
 	out := wire.Key{
-		ID:        k.ID,
-		Name:      k.Name,
-		Sandbox:   k.Sandbox,
-		CreatedAt: k.Created,
-		ExpiresAt: k.Expires,
-		RevokedAt: k.Revoked,
+		ID:          k.ID,
+		Name:        k.Name,
+		Sandbox:     strings.Join(k.Globs(), ","),
+		Sandboxes:   k.Globs(),
+		RateLimit:   k.RateLimit,
+		QuotaBytes:  k.Quota,
+		CreatedAt:   k.Created,
+		CreatedBy:   k.Creator,
+		Subject:     k.Subject,
+		ExpiresAt:   k.Expires,
+		RevokedAt:   k.Revoked,
+		UsedAt:      k.Used,
+		RotatedAt:   k.Rotated,
+		GraceEndsAt: k.PreviousExpires,
 	}
 	for _, p := range k.Allow {
 		out.Allow = append(out.Allow, wire.Permission(p))
 	}
+	for _, path := range k.Paths {
+		out.Paths = append(out.Paths, path.String())
+	}
+	return out
+}
+
+func (k Key) describeWith(token secret.Token) wire.Key {
+	out := k.Describe()
+	out.Secret = token.Reveal()
 	return out
 }

@@ -6,15 +6,16 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"slices"
-	"strings"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/cluster"
 	"example.com/sluice/hub/internal/fleet"
@@ -53,7 +54,8 @@ type Parts struct {
 	Spool   spool.Spool
 	Fleet   *fleet.Fleet
 	Keys    *auth.Keys
-	Limits  Limits
+	// Limits returns the limits that are in force. NoProgress must not change.
+	Limits  func() Limits
 	Now     func() time.Time
 	Log     *zap.Logger
 	Monitor *monitor.Monitor
@@ -66,6 +68,8 @@ type Broker struct {
 	callers   callerTracker
 	delivered deliveries
 	live      *liveRecords
+	// unstored has the requests that wait for their provider to come online. They are works only in lists.
+	unstored sync.Map
 	// endedKeys has the latest Seq of each revoked key whose work the sweeper has ended. The sweeper, which alone uses
 	// it, ends a key's work again only if that Seq has changed.
 	endedKeys map[string]int64
@@ -83,7 +87,7 @@ func New(ctx context.Context, parts Parts) (*Broker, error) {
 		CallerSubjects: callerSubjects,
 		LocalVisits:    b.callers.changes,
 		MergeVisits:    b.callers.merge,
-		VisitRetention: b.Limits.NoProgress,
+		VisitRetention: b.Limits().NoProgress,
 	})
 	if err := b.Spool.Recover(ctx, b.Store); err != nil {
 		return nil, err
@@ -117,13 +121,28 @@ func (b *Broker) load(ctx context.Context, id string, visible func(work.Work) bo
 
 func anyWork(work.Work) bool { return true }
 
-// Work returns one of a key's works. An admin of the whole fleet sees all.
+// Work returns a work that key may read the output of, cancel or signal: its own, or that of a key which it manages.
 func (b *Broker) Work(ctx context.Context, key auth.Key, id string) (work.Work, error) {
-	visible := func(w work.Work) bool { return w.Key == key.ID || key.IsFleetAdmin() }
+	return b.find(ctx, id, func(w work.Work) (bool, error) { return b.Keys.Manages(ctx, key, w.Key) })
+}
+
+// Observe returns a work whose receipt key may see.
+func (b *Broker) Observe(ctx context.Context, key auth.Key, id string) (work.Work, error) {
+	return b.find(ctx, id, func(w work.Work) (bool, error) { return b.Keys.SeesWork(ctx, key, w) })
+}
+
+// find waits for a receipt that may be on its way from another replica. It waits just as long for a work that is not
+// visible, so that the two cannot be told apart.
+func (b *Broker) find(ctx context.Context, id string, isVisible func(work.Work) (bool, error)) (work.Work, error) {
 	deadline := time.Now().Add(b.Cluster.ReceiptLag())
 	delays := backoff.Backoff{Min: receiptDelay / 4, Max: receiptDelay}
 	for {
-		w, err := b.load(ctx, id, visible)
+		var lookupErr error
+		w, err := b.load(ctx, id, func(w work.Work) (visible bool) {
+			visible, lookupErr = isVisible(w)
+			return visible
+		})
+		err = cmp.Or(lookupErr, err)
 		if !errors.Is(err, errNoWork) || !time.Now().Before(deadline) {
 			return w, err
 		}
@@ -133,52 +152,13 @@ func (b *Broker) Work(ctx context.Context, key auth.Key, id string) (work.Work, 
 	}
 }
 
-// ownerFilter returns the id of the key whose work key can see, or "" if it sees all.
-func ownerFilter(key auth.Key) string {
-	if key.IsFleetAdmin() {
-		return ""
-	}
-	return key.ID
-}
-
-// Receipts returns up to limit of the works that key sees, newest first.
-func (b *Broker) Receipts(ctx context.Context, key auth.Key, before string, limit int) ([]copywork.Receipt, error) {
-	owner := ownerFilter(key)
-	var receipts []copywork.Receipt
-	for _, w := range b.live.openBefore(owner, before) {
-		receipts = append(receipts, w.CurrentReceipt())
-	}
-	_ = b.StoreReceipts(ctx) // A store that takes no writes can still list what it has.
-	stored, err := b.storedReceipts(ctx, owner, before, limit)
-	// A live read that has just ended is in both lists. The stored receipt comes first, and is the one that stays.
-	receipts = slices.Concat(stored, receipts)
-	slices.SortStableFunc(receipts, func(a, b copywork.Receipt) int { return strings.Compare(b.ID, a.ID) })
-	receipts = slices.CompactFunc(receipts, func(a, b copywork.Receipt) bool { return a.ID == b.ID })
-	return receipts[:min(len(receipts), limit)], err
-}
-
-func (b *Broker) storedReceipts(ctx context.Context, owner, before string, limit int) ([]copywork.Receipt, error) {
-	var receipts []copywork.Receipt
-	for len(receipts) < limit {
-		page, err := b.Store.WorkBefore(ctx, owner, before, min(pageSize, limit-len(receipts)))
-		if err != nil || len(page) == 0 {
-			return receipts, err
-		}
-		for _, w := range page {
-			r := w.CurrentReceipt()
-			r.Skipped = nil // a list gives only their total
-			receipts = append(receipts, r)
-			before = w.ID
-		}
-	}
-	return receipts, nil
-}
-
-// change applies a transition in the store, and then tells everything outside the store that depends on the work.
+// change applies a transition in the store, together with any audit records, and then tells everything outside the
+// store that depends on the work.
 func (b *Broker) change(
 	ctx context.Context,
 	id string,
 	transition func(w *work.Work, now time.Time) error,
+	records ...*audit.Record,
 ) (work.Work, error) {
 	var before work.Work
 	w, err := b.Store.ChangeWork(ctx, id, func(w *work.Work) error {
@@ -189,7 +169,7 @@ func (b *Broker) change(
 		}
 		w.Due = b.nextDue(*w, now)
 		return nil
-	})
+	}, records...)
 	if errors.Is(err, store.ErrNotFound) {
 		err = errNoWork
 	}
@@ -207,9 +187,6 @@ func (b *Broker) change(
 		b.Fleet.Notify(w.Provider, id)
 	case w.Seq != before.Seq:
 		b.Fleet.Notify(w.Provider, "")
-	}
-	if w.IsStartedProcess() && !before.Accepted {
-		b.Monitor.ProcessStarted(w)
 	}
 	if before.Open() && !w.Open() {
 		b.Monitor.WorkEnded(w)

@@ -42,9 +42,9 @@ func (b *Broker) draftBundle(w *work.Work, s Submission) error {
 		return refuse("a bundle of a tar holds a directory's contents, and takes no request.placement.name")
 	case s.Keep != 0:
 		return refuse("a bundle takes a ttl, not keep")
-	case ttl > b.Limits.MaxBundleTTL:
+	case ttl > b.Limits().MaxBundleTTL:
 		return copywork.Errorf(copywork.LimitExceeded, "a bundle's ttl is limited to %s (max_bundle_ttl)",
-			b.Limits.MaxBundleTTL).WithRemedy("Ask for less, or raise max_bundle_ttl under [limits] in hub.toml.")
+			b.Limits().MaxBundleTTL).WithRemedy("Ask for less, or raise max_bundle_ttl under [limits] in hub.toml.")
 	}
 	if asked.Name != "" {
 		if err := copywork.CheckLabel("bundle name", asked.Name); err != nil {
@@ -52,16 +52,16 @@ func (b *Broker) draftBundle(w *work.Work, s Submission) error {
 		}
 	}
 	w.Bundle = &work.Bundle{Name: asked.Name, Temporary: asked.Temporary}
-	w.Keep = cmp.Or(ttl, b.Limits.BundleTTL)
+	w.Keep = cmp.Or(ttl, b.Limits().BundleTTL)
 	if asked.Temporary {
-		w.Keep = cmp.Or(ttl, min(b.Limits.Keep, b.Limits.BundleTTL))
+		w.Keep = cmp.Or(ttl, min(b.Limits().Keep, b.Limits().BundleTTL))
 	}
 	return nil
 }
 
 // addOnHub stores the upload of a bundle. If its bytes came with the request, the work is stored as done.
 func (b *Broker) addOnHub(ctx context.Context, w work.Work, key store.IdempotencyKey) (string, error) {
-	work.AssignHub(&w, w.Created.Add(b.Limits.WorkTimeout))
+	work.AssignHub(&w, w.Created.Add(b.Limits().WorkTimeout))
 	if w.Blob != nil {
 		work.FinishOnHub(&w, w.Created)
 	}
@@ -134,9 +134,13 @@ func (b *Broker) Bundle(ctx context.Context, key auth.Key, reference string) (wo
 
 // Bundles returns up to limit of the bundles that the key sees, newest first.
 func (b *Broker) Bundles(ctx context.Context, key auth.Key, before string, limit int) ([]wire.Bundle, error) {
+	owner := key.ID
+	if key.IsFleetAdmin() {
+		owner = ""
+	}
 	var bundles []wire.Bundle
 	for len(bundles) < limit {
-		page, err := b.Store.BundlesBefore(ctx, ownerFilter(key), before, min(pageSize, limit-len(bundles)))
+		page, err := b.Store.BundlesBefore(ctx, owner, before, min(pageSize, limit-len(bundles)))
 		if err != nil || len(page) == 0 {
 			return bundles, err
 		}

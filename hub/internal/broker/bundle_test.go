@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/testkit"
@@ -40,7 +41,7 @@ func TestABundleIsKeptForItsTimeToLive(t *testing.T) {
 		h.wantKept(id)
 		h.sweepAfter(time.Second)
 		h.wantEmptySpool()
-		h.sweepAfter(h.Limits.Receipts - time.Second)
+		h.sweepAfter(h.Limits().Receipts - time.Second)
 		if _, err := h.Bundle(t.Context(), h.key, id); !errors.Is(err, copywork.Expired) {
 			t.Errorf("the bundle %+v gives %v", asked, err)
 		}
@@ -50,7 +51,7 @@ func TestABundleIsKeptForItsTimeToLive(t *testing.T) {
 func TestAnAbandonedUploadGivesUpItsBytesAndItsName(t *testing.T) {
 	h := newTicketHub(t)
 	h.startBundle(wire.BundleRequest{Name: "name"})
-	h.sweepAfter(h.Limits.NoProgress)
+	h.sweepAfter(h.Limits().NoProgress)
 	h.wantEmptySpool()
 	h.makeBundle(wire.BundleRequest{Name: "name"})
 }
@@ -73,7 +74,7 @@ func TestARemovalThatWasCutShortIsFinished(t *testing.T) {
 func TestTheSweeperRemovesTheBundlesThatARevocationHasMissed(t *testing.T) {
 	h := newTicketHub(t)
 	h.makeBundle(wire.BundleRequest{})
-	_, err := h.Keys.Revoke(t.Context(), h.key.ID)
+	_, err := h.Keys.Revoke(t.Context(), auth.Operator, h.key.ID, false)
 	testkit.Must(t, err)
 	ctx, stop := context.WithCancel(t.Context())
 	var sweeping sync.WaitGroup

@@ -28,6 +28,8 @@ type visit struct {
 	// elsewhere says that another replica had a caller at the latest poll. seen is when any other last had one.
 	elsewhere bool
 	seen      time.Time
+	// sent is how far this replica has sent the work's output, or nil if it has not begun to.
+	sent *int64
 }
 
 func (a *callerTracker) visit(id string) *visit {
@@ -63,6 +65,23 @@ func (a *callerTracker) count(id string) int {
 		return v.present
 	}
 	return 0
+}
+
+func (a *callerTracker) noteSent(id string, offset int64) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if v := a.visits[id]; v != nil {
+		v.sent = &offset
+	}
+}
+
+func (a *callerTracker) sent(id string) *int64 {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if v := a.visits[id]; v != nil {
+		return v.sent
+	}
+	return nil
 }
 
 // lastSeen returns when a work last had a caller, which is now if it has one. A restart of the hub counts as a visit,

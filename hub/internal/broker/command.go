@@ -52,7 +52,7 @@ func (b *Broker) Commands(
 	if err != nil {
 		return nil, err
 	}
-	link, err := b.Fleet.Await(ctx, provider, wait)
+	link, err := b.Fleet.Await(ctx, provider, false, wait)
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func (b *Broker) Commands(
 	}
 	var receipts []copywork.Receipt
 	for len(receipts) < limit {
-		page, err := b.Store.SpooledOf(ctx, provider, ownerFilter(key), after, pageSize)
+		page, err := b.Store.SpooledOf(ctx, provider, key.Managed(), after, pageSize)
 		if err != nil {
 			return nil, err
 		}
@@ -85,7 +85,7 @@ func (b *Broker) Commands(
 
 // Detach moves a process to the background.
 func (b *Broker) Detach(ctx context.Context, id string) (work.Work, error) {
-	return b.change(ctx, id, func(w *work.Work, _ time.Time) error { return work.Detach(w, b.Limits.Keep) })
+	return b.change(ctx, id, func(w *work.Work, _ time.Time) error { return work.Detach(w, b.Limits().Keep) })
 }
 
 // CommandCall says who acts on which command.

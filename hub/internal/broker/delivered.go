@@ -28,8 +28,8 @@ type deliveries struct {
 }
 
 type delivery struct {
-	work, key string
-	at        time.Time
+	work, account string
+	at            time.Time
 }
 
 // note records that w is being handed to its caller. It skips an output that the caller asked the hub to keep.
@@ -42,7 +42,7 @@ func (d *deliveries) note(w work.Work, now time.Time) {
 	if d.byWork == nil {
 		d.byWork = map[string]delivery{}
 	}
-	d.byWork[w.ID] = delivery{w.ID, w.Key, now}
+	d.byWork[w.ID] = delivery{w.ID, w.Account(), now}
 }
 
 func (d *deliveries) forget(work string) {
@@ -58,12 +58,12 @@ func (d *deliveries) forgetBefore(t time.Time) {
 	maps.DeleteFunc(d.byWork, func(_ string, entry delivery) bool { return entry.at.Before(t) })
 }
 
-// oldestFirst returns a key's deliveries, or those of all keys if key is "".
-func (d *deliveries) oldestFirst(key string) []delivery {
+// oldestFirst returns an account's deliveries, or those of all if account is "".
+func (d *deliveries) oldestFirst(account string) []delivery {
 	d.mu.Lock()
 	list := slices.Collect(maps.Values(d.byWork))
 	d.mu.Unlock()
-	list = slices.DeleteFunc(list, func(entry delivery) bool { return key != "" && entry.key != key })
+	list = slices.DeleteFunc(list, func(entry delivery) bool { return account != "" && entry.account != account })
 	slices.SortFunc(list, func(a, b delivery) int { return a.at.Compare(b.at) })
 	return list
 }
@@ -81,7 +81,7 @@ func (b *Broker) addWork(
 		if !refused {
 			return stored, err
 		}
-		released, err := b.releaseDelivered(ctx, refusal.Key)
+		released, err := b.releaseDelivered(ctx, refusal.Account)
 		if err != nil {
 			return work.Work{}, err
 		}
@@ -91,11 +91,11 @@ func (b *Broker) addWork(
 	}
 }
 
-// releaseDelivered releases a key's oldest delivered outputs, or those of any key if key is "", and reports whether
+// releaseDelivered releases an account's oldest delivered outputs, or anyone's if account is "", and reports whether
 // there were any. It waits out their deliveryGrace, which slows a caller down to what its quota can hold.
-func (b *Broker) releaseDelivered(ctx context.Context, key string) (released bool, err error) {
+func (b *Broker) releaseDelivered(ctx context.Context, account string) (released bool, err error) {
 	const batch = 32 // they share a commit
-	list := slices.DeleteFunc(b.delivered.oldestFirst(key), func(d delivery) bool { return b.callers.count(d.work) > 0 })
+	list := slices.DeleteFunc(b.delivered.oldestFirst(account), func(d delivery) bool { return b.callers.count(d.work) > 0 })
 	list = list[:min(len(list), batch)]
 	var releases errgroup.Group
 	for _, d := range list {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/secret"
@@ -54,7 +55,7 @@ func (m *model) runSweeper() {
 func TestARevocationThatWasCutShortIsFinished(t *testing.T) {
 	m := newModel(t, 0, nil)
 	command, change := m.addStaged(copywork.KindExec), m.addStaged(copywork.KindMkdir)
-	_, err := m.hub.Keys.Revoke(m.ctx(), m.key.ID)
+	_, err := m.hub.Keys.Revoke(m.ctx(), auth.Operator, m.key.ID, false)
 	testkit.Must(t, err)
 	m.crashHub()
 	if m.stored(command).Cancel == nil {
@@ -75,7 +76,7 @@ func TestTheCommandOfAnExpiredKeyGoesOn(t *testing.T) {
 	shortLived := m.key.Key
 	shortLived.Expires = m.now().Add(time.Minute)
 	var err error
-	m.key.Key, _, err = m.db.Keys().Issue(m.ctx(), shortLived, store.IdempotencyKey{})
+	m.key.Key, _, err = m.db.Keys().Issue(m.ctx(), shortLived, store.IdempotencyKey{}, describeKey)
 	testkit.Must(t, err)
 	command := m.addStaged(copywork.KindExec)
 	m.clock = m.clock.Add(2 * time.Minute)

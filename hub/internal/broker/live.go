@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/budget"
 	"example.com/sluice/hub/internal/cluster"
@@ -54,9 +55,9 @@ type LiveRead struct {
 	window  window
 	// unwatch, if set, stops the watch that ends an endless read when its key no longer sees the provider.
 	unwatch func()
-	// data has arrived, and has not been returned yet. received counts all data.
-	data     []byte
-	received int64
+	// data has arrived, and has not been returned yet.
+	data   []byte
+	counts liveCounts
 	// isBulk says that a command's output has once come about as fast as the initial credit allows.
 	isBulk bool
 	// err is what Next returns after the last data.
@@ -77,7 +78,7 @@ func (b *Broker) OpenLive(
 		return r, err
 	}
 	if request.Endless {
-		if err := r.endWhenUnseen(key, w.Provider); err != nil {
+		if err := r.endWhenUnseen(key, w); err != nil {
 			return r, err
 		}
 	}
@@ -97,17 +98,17 @@ func (b *Broker) OpenLive(
 	}
 	if r.Work.Open() {
 		work.AnswerLive(&r.Work)
-		b.live.show(r.Work, r.cancel)
+		b.live.show(r.Work, r)
 	}
 	if request.Endless {
-		b.Monitor.StreamOpened(r.Work)
+		b.Monitor.Record(audit.StreamOpened(r.Work))
 	}
 	return r, nil
 }
 
 // endWhenUnseen cancels the read if its provider leaves the pool that its key is limited to.
-func (r *LiveRead) endWhenUnseen(key auth.Key, provider string) error {
-	seen, end, err := r.broker.Fleet.WhileSeen(r.ctx, key, provider)
+func (r *LiveRead) endWhenUnseen(key auth.Key, w work.Work) error {
+	seen, end, err := r.broker.Fleet.WhileSeen(r.ctx, key, w.Sandbox, w.Provider)
 	if err != nil {
 		return err
 	}
@@ -127,13 +128,13 @@ func (r *LiveRead) call(w *work.Work) (first live.Reply, err error) {
 	wait := w.Wait
 	delays := backoff.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
 	for attempt := 1; ; attempt++ {
-		link, err := b.Fleet.Await(r.ctx, w.Provider, wait)
+		link, err := b.awaitLink(r.ctx, *w, wait)
 		if err != nil {
 			return first, err
 		}
 		call := live.Call{Work: w.Work, MaxEntries: r.request.MaxEntries, Target: r.request.Target}
 		if r.stream, err = link.Call(r.ctx, call); err == nil {
-			b.live.show(*w, r.cancel)
+			b.live.show(*w, r)
 			first, err = r.stream.Receive(r.ctx)
 		}
 		if !errors.Is(err, copywork.ProviderOffline) || attempt == maxAttempts {
@@ -156,7 +157,7 @@ func (r *LiveRead) orFallback(err error) error {
 	_, noPath := errors.AsType[cluster.NoLivePath](err)
 	tooLong := r.request.MaxEntries > 0 && errors.Is(err, copywork.LimitExceeded)
 	// A listing is passed on only once it is whole, and any other output as it comes.
-	passedOn := r.received > 0 && r.request.MaxEntries == 0
+	passedOn := r.counts.received.Load() > 0 && r.request.MaxEntries == 0
 	if r.request.HasFallback && !passedOn && (noPath || tooLong || errors.Is(err, copywork.Busy)) {
 		return ErrUseDurablePath
 	}
@@ -167,6 +168,7 @@ func (r *LiveRead) orFallback(err error) error {
 func (r *LiveRead) take(reply live.Reply, err error) {
 	if reply.Head != nil {
 		r.Head = *reply.Head
+		r.counts.total.Store(r.Head.Length)
 	}
 	if err == nil {
 		err = r.check(reply)
@@ -181,7 +183,7 @@ func (r *LiveRead) take(reply live.Reply, err error) {
 	}
 	if err == nil {
 		r.data = reply.Data
-		r.received += int64(len(reply.Data))
+		r.counts.received.Add(int64(len(reply.Data)))
 		r.isBulk = r.isBulk || r.request.Target.Work != "" && len(reply.Data) >= live.InitialCredit/2
 	}
 }
@@ -196,7 +198,7 @@ func (r *LiveRead) check(reply live.Reply) error {
 		(!r.Head.Partial || req.Read.Span != copywork.Span{}) &&
 		(!r.Head.NotModified || len(req.Condition.IfNoneMatch) > 0)
 	if length, known := r.Length(); known {
-		total := r.received + int64(len(reply.Data))
+		total := r.counts.received.Load() + int64(len(reply.Data))
 		// The last byte comes with a receipt of success, so a caller who has all the bytes can rely on them.
 		succeeded := reply.End != nil && reply.End.Error == nil
 		fits = fits && total <= length && (total == length) == succeeded
@@ -233,6 +235,7 @@ func (r *LiveRead) Next(ctx context.Context) ([]byte, error) {
 	}
 	if data := r.data; len(data) > 0 {
 		r.data = nil
+		r.counts.passedOn.Add(int64(len(data)))
 		return data, nil
 	}
 	return nil, r.err
@@ -242,12 +245,12 @@ func (r *LiveRead) Next(ctx context.Context) ([]byte, error) {
 func (r *LiveRead) grant() {
 	want := int64(maxWindow)
 	if length, known := r.Length(); known {
-		want = min(want, length-r.received)
+		want = min(want, length-r.counts.received.Load())
 	}
 	if !r.request.Endless || r.isBulk {
 		r.window.grow(budget.Owner(r.ctx), want)
 	}
-	if credit := r.window.creditAfter(r.received); credit > 0 {
+	if credit := r.window.creditAfter(r.counts.received.Load()); credit > 0 {
 		r.stream.Grant(credit)
 	}
 }
@@ -275,6 +278,7 @@ func (r *LiveRead) end(receipt copywork.Receipt, last error) {
 	work.EndLive(&r.Work, receipt, now)
 	r.Work.Due = b.nextDue(r.Work, now)
 	b.Monitor.WorkEnded(r.Work)
+	b.Monitor.Record(audit.WorkEnded(r.Work))
 	if queued := b.live.end(r.Work); !queued {
 		b.receiptsLost(errors.New("too many are waiting for the store"))
 	}

@@ -16,6 +16,7 @@ import (
 	"go.uber.org/zap"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/cluster"
 	"example.com/sluice/hub/internal/fleet"
@@ -81,7 +82,7 @@ func newModel(t *testing.T, seed uint64, seen map[string]int) *model {
 	m.db, err = store.Open(t.Context(), filepath.Join(m.dir, "hub.db"))
 	testkit.Must(t, err)
 	t.Cleanup(func() { _ = m.db.Close() })
-	m.key.Key, _, err = m.db.Keys().Issue(t.Context(), auth.Operator.Key, store.IdempotencyKey{})
+	m.key.Key, _, err = m.db.Keys().Issue(t.Context(), auth.Operator.Key, store.IdempotencyKey{}, describeKey)
 	testkit.Must(t, err)
 	_, err = m.db.Enroll(t.Context(), store.Provider{Name: modelProvider}, "", func(store.Token) error { return nil })
 	testkit.Must(t, err)
@@ -101,12 +102,12 @@ func (m *model) crashHub() {
 		Store:   m.db,
 		Cluster: cluster.Single(),
 		Spool:   blobs,
-		Fleet:   fleet.New(m.db, cluster.Single(), nil, "", m.now),
-		Keys:    auth.New(m.db, cluster.Single(), m.now),
-		Limits:  modelLimits,
+		Fleet:   fleet.New(m.db, cluster.Single(), nil, "", "", m.now),
+		Keys:    auth.New(m.db, cluster.Single(), m.now, noPolicy),
+		Limits:  func() Limits { return modelLimits },
 		Now:     m.now,
 		Log:     zap.NewNop(),
-		Monitor: monitor.New(zap.NewNop(), io.Discard),
+		Monitor: monitor.New(zap.NewNop(), io.Discard, m.db),
 	})
 	testkit.Must(m.t, err)
 	m.feeder = nil
@@ -378,7 +379,7 @@ func TestModelOfWorkAndTickets(t *testing.T) {
 			for range 4 {
 				m.pass(25 * time.Hour)
 			}
-			left, err := m.db.WorkBefore(m.ctx(), "", "", 1)
+			left, err := m.db.WorkBefore(m.ctx(), store.WorkQuery{}, "", 1)
 			files, _ := os.ReadDir(filepath.Join(m.dir, "spool"))
 			if err != nil || len(left)+len(files) > 0 {
 				t.Errorf("after four days there are still %+v and %v (%v)", left, files, err)
@@ -391,3 +392,7 @@ func TestModelOfWorkAndTickets(t *testing.T) {
 		}
 	}
 }
+
+func describeKey(store.Key) *audit.Record { return audit.New(context.Background(), "key created") }
+
+func noPolicy() auth.Policy { return auth.Policy{} }

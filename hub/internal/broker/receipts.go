@@ -46,6 +46,7 @@ type liveRecords struct {
 type openRead struct {
 	work   work.Work
 	cancel context.CancelCauseFunc
+	counts *liveCounts
 }
 
 func newLiveRecords() *liveRecords {
@@ -58,10 +59,10 @@ func newLiveRecords() *liveRecords {
 }
 
 // show makes an open read visible, or replaces its record.
-func (l *liveRecords) show(w work.Work, cancel context.CancelCauseFunc) {
+func (l *liveRecords) show(w work.Work, r *LiveRead) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.open[w.ID] = openRead{w, cancel}
+	l.open[w.ID] = openRead{w, r.cancel, &r.counts}
 }
 
 func (l *liveRecords) findOpen(id string) (read openRead, found bool) {
@@ -71,14 +72,11 @@ func (l *liveRecords) findOpen(id string) (read openRead, found bool) {
 	return read, found
 }
 
-// openBefore returns the open reads of a key whose ids sort below before. "" stands for any key, and for no bound.
-func (l *liveRecords) openBefore(key, before string) (reads []work.Work) {
+func (l *liveRecords) openReads() (reads []work.Work) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for id, read := range l.open {
-		if (key == "" || key == read.work.Key) && (before == "" || id < before) {
-			reads = append(reads, read.work)
-		}
+	for _, read := range l.open {
+		reads = append(reads, read.work)
 	}
 	return reads
 }
@@ -200,12 +198,12 @@ func (b *Broker) keepStoringReceipts(ctx context.Context) {
 // trimReceipts holds each key to its limit on live receipts. Finding a key's oldest receipts takes time, so unless
 // all is set, it waits until a key has added a tenth of its limit.
 func (b *Broker) trimReceipts(ctx context.Context, all bool) (err error) {
-	least := b.Limits.LiveReceipts / 10
+	least := b.Limits().LiveReceipts / 10
 	if all {
 		least = 0
 	}
 	for _, key := range b.live.takeUntrimmed(least) {
-		err = errors.Join(err, b.Store.TrimLiveReceipts(ctx, key, b.Limits.LiveReceipts))
+		err = errors.Join(err, b.Store.TrimLiveReceipts(ctx, key, b.Limits().LiveReceipts))
 	}
 	return err
 }

@@ -16,7 +16,7 @@ type Losses struct{ Works, Bundles int }
 func AfterRestore(ctx context.Context, s *store.Store, hasBlob func(id string) bool) (lost Losses, err error) {
 	now := s.Now()
 	for before := ""; ; {
-		page, err := s.WorkBefore(ctx, "", before, pageSize)
+		page, err := s.WorkBefore(ctx, store.WorkQuery{}, before, pageSize)
 		if err != nil || len(page) == 0 {
 			return lost, err
 		}

@@ -22,8 +22,8 @@ func (b *Broker) RemoveProvider(ctx context.Context, name string) error {
 	return b.ban(ctx, name, true)
 }
 
-func (b *Broker) ban(ctx context.Context, name string, remove bool) error {
-	p, err := b.Fleet.Revoke(ctx, name, remove)
+func (b *Broker) ban(ctx context.Context, name string, remove bool, auditFields ...zap.Field) error {
+	p, err := b.Fleet.Revoke(ctx, name, remove, auditFields...)
 	if err != nil {
 		return err
 	}
@@ -67,12 +67,11 @@ func (b *Broker) finishBans(ctx context.Context) error {
 
 // removeAbandoned removes the ephemeral providers whose time is up.
 func (b *Broker) removeAbandoned(ctx context.Context) error {
-	abandoned, err := b.Fleet.Abandoned(ctx, b.Limits.EphemeralTTL)
+	abandoned, err := b.Fleet.Abandoned(ctx, b.Limits().EphemeralTTL)
 	for _, p := range abandoned {
-		if err := b.RemoveProvider(ctx, p.Name); err != nil {
+		if err := b.ban(ctx, p.Name, true, zap.Bool("ephemeral", true)); err != nil {
 			return err
 		}
-		b.Monitor.Event("provider removed", zap.String("provider", p.Name), zap.Bool("ephemeral", true))
 	}
 	return err
 }

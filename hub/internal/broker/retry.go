@@ -48,7 +48,7 @@ func (b *Broker) afterDiskError(w work.Work, failed *spool.DiskError) error {
 		b.Log.Warn("the spool has failed; the agent will try again", zap.String("work", w.ID), zap.Error(failed))
 	}
 	switch {
-	case w.Detached || failed.Lasted < min(diskTimeout, b.Limits.NoProgress):
+	case w.Detached || failed.Lasted < min(diskTimeout, b.Limits().NoProgress):
 		return withCode(copywork.HubUnreachable, failed)
 	case errors.Is(failed, copywork.HubUnreachable):
 		return withCode(copywork.Busy, failed)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/fleet"
 	"example.com/sluice/hub/internal/store"
@@ -137,17 +138,25 @@ func (b *Broker) draft(ctx context.Context, key auth.Key, s Submission) (work.Wo
 	switch {
 	case s.Inline != nil && !s.Request.Kind.Uploads():
 		return work.Work{}, copywork.Errorf(copywork.InvalidRequest, "only a copy in takes bytes")
-	case s.Inline != nil && s.Inline.Size > b.Limits.BlobBytes:
+	case s.Inline != nil && s.Inline.Size > b.Limits().BlobBytes:
 		return work.Work{}, b.tooLarge()
-	case s.Keep > b.Limits.WorkTimeout:
+	case s.Keep > b.Limits().WorkTimeout:
 		return work.Work{}, copywork.Errorf(copywork.InvalidRequest, "keep is limited to %s (work_timeout)",
-			b.Limits.WorkTimeout)
+			b.Limits().WorkTimeout)
+	}
+	if err := confine(&s.Request, key); err != nil {
+		return work.Work{}, err
 	}
 	id := secret.NewID()
+	caller := audit.ActorOf(ctx)
 	w := work.Work{
-		Work:     copywork.Work{ID: id, Request: s.Request},
+		Work:     copywork.Work{ID: id, Request: s.Request, RequestID: caller.RequestID},
 		Key:      key.ID,
-		Wait:     min(s.Wait, b.Limits.WorkTimeout),
+		KeyName:  key.Name,
+		From:     caller.From,
+		Subject:  key.Subject,
+		Quota:    key.Quota,
+		Wait:     min(s.Wait, b.Limits().WorkTimeout),
 		Keep:     s.Keep,
 		Detached: s.Detach,
 		Blob:     s.Inline,
@@ -155,7 +164,7 @@ func (b *Broker) draft(ctx context.Context, key auth.Key, s Submission) (work.Wo
 		Ticket: work.Ticket{Hash: secret.Mint(secret.Ticket, id).Hash()},
 	}
 	if s.Detach {
-		w.Keep = cmp.Or(s.Keep, b.Limits.Keep)
+		w.Keep = cmp.Or(s.Keep, b.Limits().Keep)
 	}
 	w.Receipt.AddSkips(s.Skips.SkippedTotal, s.Skips.Skipped...)
 	if err := b.draftBundle(&w, s); err != nil {
@@ -172,6 +181,19 @@ func (b *Broker) draft(ctx context.Context, key auth.Key, s Submission) (work.Wo
 	}
 	w.Created = b.Now()
 	return w, err
+}
+
+// confine limits a request to its key's paths. The agent enforces that, since only it knows where links lead. A request
+// that follows none can be refused here already.
+func confine(req *copywork.Request, key auth.Key) error {
+	if op.Of(req.Kind).Reach == op.NoPath {
+		return nil
+	}
+	req.Within = key.Paths
+	if req.FollowLinks {
+		return nil
+	}
+	return req.CheckWithin()
 }
 
 // parameters holds what two requests must share to count as the same request. It leaves out what only describes how
@@ -239,7 +261,7 @@ func (b *Broker) create(ctx context.Context, w work.Work, s Submission, key stor
 
 // enqueue stores w for its provider, once that is online.
 func (b *Broker) enqueue(ctx context.Context, w work.Work, idempotencyKey store.IdempotencyKey) (id string, err error) {
-	link, err := b.Fleet.Await(ctx, w.Provider, w.Wait)
+	link, err := b.awaitLink(ctx, w, w.Wait)
 	if err != nil {
 		return "", err
 	}
@@ -249,7 +271,7 @@ func (b *Broker) enqueue(ctx context.Context, w work.Work, idempotencyKey store.
 	if err := sealCommand(&w, link); err != nil {
 		return "", err
 	}
-	work.AssignQueue(&w, link.Queue, b.Now().Add(b.Limits.WorkTimeout))
+	work.AssignQueue(&w, link.Queue, b.Now().Add(b.Limits().WorkTimeout))
 	if w, err = b.add(ctx, w, idempotencyKey, func(load store.Load) error { return hasRoom(link, w, load) }); err != nil {
 		return "", err
 	}

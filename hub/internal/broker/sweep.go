@@ -44,10 +44,10 @@ func (b *Broker) Run(ctx context.Context) {
 			keysChecked = time.Now()
 			err = errors.Join(err, b.endRevokedKeys(ctx))
 		}
-		if now := b.Now(); now.Sub(tidied) > min(time.Minute, b.Limits.EphemeralTTL/2) {
+		if now := b.Now(); now.Sub(tidied) > min(time.Minute, b.Limits().EphemeralTTL/2) {
 			tidied = now
-			b.callers.forgetBefore(now.Add(-b.Limits.NoProgress))
-			b.delivered.forgetBefore(now.Add(-2 * b.Limits.NoProgress))
+			b.callers.forgetBefore(now.Add(-b.Limits().NoProgress))
+			b.delivered.forgetBefore(now.Add(-2 * b.Limits().NoProgress))
 			err = errors.Join(err, b.Store.ForgetIdempotencyKeys(ctx, now), b.removeAbandoned(ctx), b.finishBans(ctx))
 			err = errors.Join(err, b.trimReceipts(ctx, true), b.removeRevokedBundles(ctx))
 		}
@@ -122,12 +122,12 @@ func (b *Broker) deadlines(w work.Work, now time.Time) (list []deadline) {
 	}
 	if w.Phase() != work.Unclaimed && !w.IsStartedProcess() {
 		const message = "it did not end within %s (work_timeout)"
-		add(w.Expires, givingUp(copywork.Errorf(copywork.Expired, message, b.Limits.WorkTimeout)))
+		add(w.Expires, givingUp(copywork.Errorf(copywork.Expired, message, b.Limits().WorkTimeout)))
 	}
 	if (w.NeedsProvider() || w.IsStartedProcess()) && !b.online(w) {
 		wait := max(w.Wait, minOutage)
 		if !w.NeedsProvider() {
-			wait = b.Limits.WorkTimeout // Nothing else would end a background process whose host is gone for good.
+			wait = b.Limits().WorkTimeout // Nothing else would end a background process whose host is gone for good.
 		}
 		offlineSince := latest(b.Fleet.Presence(w.Provider).Since, b.Store.AvailableSince())
 		add(offlineSince.Add(wait), givingUp(cmp.Or(w.Cancel, fleet.Offline(w.Provider, wait))))
@@ -135,7 +135,7 @@ func (b *Broker) deadlines(w work.Work, now time.Time) (list []deadline) {
 	switch {
 	case w.Cancel != nil:
 	case w.NeedsCaller():
-		add(latest(b.callerGone(w), b.Store.AvailableSince().Add(b.Limits.NoProgress)), b.abandon)
+		add(latest(b.callerGone(w), b.Store.AvailableSince().Add(b.Limits().NoProgress)), b.abandon)
 	case w.Ticket.Issued && !w.MayHaveTakenEffect():
 		why := copywork.Errorf(copywork.Expired, "its ticket expired before the transfer was finished")
 		add(b.keepUntil(w, now), canceling(why))
@@ -145,14 +145,14 @@ func (b *Broker) deadlines(w work.Work, now time.Time) (list []deadline) {
 
 // abandon cancels a work whose caller has not come back.
 func (b *Broker) abandon(w *work.Work, now time.Time) error {
-	why := copywork.Errorf(copywork.Canceled, "its client was gone for %s (no_progress)", b.Limits.NoProgress)
+	why := copywork.Errorf(copywork.Canceled, "its client was gone for %s (no_progress)", b.Limits().NoProgress)
 	return work.Abandon(w, why, b.online(*w), now)
 }
 
 // callerGone returns when a work counts as abandoned, unless a caller comes back first.
 func (b *Broker) callerGone(w work.Work) time.Time {
 	seen, _ := b.callers.lastSeen(w.ID)
-	return latest(seen, w.Created).Add(b.Limits.NoProgress)
+	return latest(seen, w.Created).Add(b.Limits().NoProgress)
 }
 
 // keepUntil returns until when someone may still ask for a work's bytes.
@@ -161,7 +161,7 @@ func (b *Broker) keepUntil(w work.Work, now time.Time) time.Time {
 	subject := bearerOf(w.ID)
 	if !w.Ticket.Issued {
 		if w.Keep == 0 {
-			return latest(b.callerGone(w), w.Ended.Add(b.Limits.NoProgress))
+			return latest(b.callerGone(w), w.Ended.Add(b.Limits().NoProgress))
 		}
 		until = w.Ended.Add(w.Keep)
 		subject = w.ID
@@ -183,16 +183,16 @@ func latest(a, b time.Time) time.Time {
 func (b *Broker) nextDue(w work.Work, now time.Time) time.Time {
 	list := b.deadlines(w, now)
 	if w.Open() && len(list) == 0 {
-		return now.Add(b.Limits.WorkTimeout) // A background process has no deadline while its provider is online.
+		return now.Add(b.Limits().WorkTimeout) // A background process has no deadline while its provider is online.
 	}
 	if b.renews(w) {
 		list = append(list, deadline{at: latest(w.Ticket.Expires.Add(-w.Ticket.TTL*3/4), now.Add(sweepEvery))})
 	}
 	if len(list) == 0 && w.MadeBundle() {
-		return w.BundleExpires().Add(b.Limits.Receipts) // Until then, a caller can be told what became of the bundle.
+		return w.BundleExpires().Add(b.Limits().Receipts) // Until then, a caller can be told what became of the bundle.
 	}
 	if len(list) == 0 {
-		return latest(w.Ended.Add(b.Limits.Receipts), w.Ticket.Expires)
+		return latest(w.Ended.Add(b.Limits().Receipts), w.Ticket.Expires)
 	}
 	due := list[0].at
 	for _, d := range list {

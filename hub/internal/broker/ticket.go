@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/fleet"
 	"example.com/sluice/hub/internal/store"
@@ -86,8 +87,8 @@ func (b *Broker) draftTicket(
 	t.Issued = true
 	t.Reusable = req.Reusable
 	t.Filename = req.Filename
-	t.TTL = cmp.Or(time.Duration(req.TTL), b.Limits.TicketTTL)
-	t.Expires = w.Created.Add(t.TTL + w.Wait + b.Limits.NoProgress) // until the token is minted
+	t.TTL = cmp.Or(time.Duration(req.TTL), b.Limits().TicketTTL)
+	t.Expires = w.Created.Add(t.TTL + w.Wait + b.Limits().NoProgress) // until the token is minted
 	return w, err
 }
 
@@ -111,8 +112,8 @@ func (b *Broker) ticketRequest(req wire.TicketRequest) (r copywork.Request, err 
 		return invalid("max_bytes must be positive; leave it out for no limit")
 	case len(req.Filename) > maxFilename:
 		return invalid("filename is longer than the limit of %d bytes", maxFilename)
-	case time.Duration(req.TTL) > b.Limits.MaxTicketTTL:
-		return invalid("ttl is beyond the limit of %s (max_ticket_ttl)", b.Limits.MaxTicketTTL)
+	case time.Duration(req.TTL) > b.Limits().MaxTicketTTL:
+		return invalid("ttl is beyond the limit of %s (max_ticket_ttl)", b.Limits().MaxTicketTTL)
 	}
 	r.Kind = req.Direction
 	if req.MaxBytes != nil {
@@ -143,7 +144,7 @@ func (b *Broker) startTicket(
 	if w.Op().HasOutput() {
 		return b.startDownload(ctx, w, idempotencyKey)
 	}
-	link, err := b.Fleet.Await(ctx, w.Provider, w.Wait)
+	link, err := b.awaitLink(ctx, w, w.Wait)
 	if err != nil {
 		return "", err
 	}
@@ -154,7 +155,7 @@ func (b *Broker) startTicket(
 		return "", err
 	}
 	w, err = b.add(ctx, w, idempotencyKey, func(load store.Load) error {
-		if load.Unclaimed < b.Limits.Tickets {
+		if load.Unclaimed < b.Limits().Tickets {
 			return nil
 		}
 		const message = "the sandbox %s has %d upload tickets that nobody has used, which is the limit (max_tickets)"
@@ -209,6 +210,8 @@ func bearerOf(id string) string { return "ticket " + id }
 // Pass is a ticket that has been checked.
 type Pass struct {
 	Work work.Work
+	// Key is the key that issued the ticket.
+	Key auth.Key
 	// Context ends if the key that issued the ticket is revoked or expires, or no longer sees an upload's provider.
 	Context context.Context
 	// End must be called when the request is over.
@@ -236,10 +239,10 @@ func (b *Broker) Inspect(ctx context.Context, bearer Bearer) (*Pass, error) {
 		return nil, err
 	}
 	if w.Op().HasOutput() {
-		return &Pass{w, grant.Context, grant.End, bearer}, nil
+		return &Pass{w, grant.Key, grant.Context, grant.End, bearer}, nil
 	}
 	// An upload has yet to reach its provider, which may have left the pool that the key is limited to.
-	seen, endSeen, err := b.Fleet.WhileSeen(grant.Context, grant.Key, w.Provider)
+	seen, endSeen, err := b.Fleet.WhileSeen(grant.Context, grant.Key, w.Sandbox, w.Provider)
 	if err != nil {
 		grant.End()
 		return nil, err
@@ -252,7 +255,7 @@ func (b *Broker) Inspect(ctx context.Context, bearer Bearer) (*Pass, error) {
 		end()
 		return nil, ErrNoTicket
 	}
-	return &Pass{w, seen, end, bearer}, nil
+	return &Pass{w, grant.Key, seen, end, bearer}, nil
 }
 
 // Claim uses a ticket, in one atomic step. For an upload it first waits for the provider, so that an outage does not
@@ -269,16 +272,16 @@ func (b *Broker) Claim(p *Pass) (err error) {
 		if !b.mayUseTicket(*w, p.bearer, now) {
 			return ErrNoTicket
 		}
-		if b.callers.count(bearerOf(w.ID)) >= b.Limits.Bearers {
+		if b.callers.count(bearerOf(w.ID)) >= b.Limits().Bearers {
 			const message = "the ticket has %d transfers under way, which is the limit (max_ticket_transfers)"
-			return copywork.Errorf(copywork.Busy, message, b.Limits.Bearers).WithRemedy("Try again shortly.")
+			return copywork.Errorf(copywork.Busy, message, b.Limits().Bearers).WithRemedy("Try again shortly.")
 		}
 		leave = b.callers.arrive(bearerOf(w.ID))
 		if w.Phase() == work.Unclaimed {
-			work.AssignQueue(w, link.Queue, now.Add(b.Limits.WorkTimeout))
+			work.AssignQueue(w, link.Queue, now.Add(b.Limits().WorkTimeout))
 		}
 		return work.Claim(w, p.bearer.Claim, now)
-	})
+	}, audit.OfWork(p.Context, "ticket used", p.Work))
 	if leave != nil {
 		end := p.End
 		p.End = func() {
@@ -294,7 +297,7 @@ func (b *Broker) Claim(p *Pass) (err error) {
 }
 
 func (b *Broker) roomFor(ctx context.Context, w work.Work) (*fleet.Link, error) {
-	link, err := b.Fleet.Await(ctx, w.Provider, w.Wait)
+	link, err := b.awaitLink(ctx, w, w.Wait)
 	if err != nil {
 		return nil, err
 	}

@@ -61,11 +61,11 @@ func newTicketHub(t *testing.T) *ticketHub {
 		Store:   db,
 		Cluster: cluster.Single(),
 		Spool:   blobs,
-		Fleet:   fleet.New(db, cluster.Single(), nil, "", now),
-		Keys:    auth.New(db, cluster.Single(), now),
+		Fleet:   fleet.New(db, cluster.Single(), nil, "", "", now),
+		Keys:    auth.New(db, cluster.Single(), now, noPolicy),
 		Now:     now,
 		Log:     zap.NewNop(),
-		Monitor: monitor.New(zap.NewNop(), io.Discard),
+		Monitor: monitor.New(zap.NewNop(), io.Discard, db),
 		Limits: Limits{
 			TicketTTL:    ticketTTL,
 			MaxTicketTTL: time.Hour,
@@ -382,7 +382,7 @@ func TestTicketThatIsNeverClaimedIsSwept(t *testing.T) {
 	if err := h.ended(up.ID).Receipt.Err(); !errors.Is(err, copywork.Expired) {
 		t.Errorf("the upload ended with %v", err)
 	}
-	h.sweepAfter(h.Limits.Receipts)
+	h.sweepAfter(h.Limits().Receipts)
 	if left, err := h.Receipts(t.Context(), h.key, "", 10); err != nil || len(left) > 0 {
 		t.Errorf("the store still has %v (%v)", left, err)
 	}

@@ -69,11 +69,10 @@ type Cluster interface {
 	NewOfferTracker() OfferTracker
 }
 
-// KeyHooks lets the cluster end the requests of an API key that another replica has revoked.
+// KeyHooks lets the cluster end the requests of an API key that another replica has revoked or rotated.
 type KeyHooks struct {
-	// InUse returns the ids of the keys that have requests running on this hub.
-	InUse   func() []string
-	Revoked func(id string)
+	// Review checks the running requests against their keys, which it reads with load.
+	Review func(load func(ids []string) ([]store.Key, error)) error
 }
 
 // FleetHooks lets the cluster keep the fleet in step with the other replicas.
@@ -152,11 +151,13 @@ type NoLivePath struct{ Why *copywork.Error }
 func (e NoLivePath) Error() string { return e.Why.Error() }
 func (e NoLivePath) Unwrap() error { return e.Why }
 
-// Query asks an agent for one sandbox by name, or for a page of sandboxes. Replicas exchange its JSON.
+// Query asks an agent for one sandbox by name, for a page of sandboxes, or for the status of some works.
+// Replicas exchange its JSON.
 type Query struct {
 	ID          uint64
 	Name, After string
 	Limit       int
+	Works       []string `json:",omitempty"`
 	// Urgent says that a caller's request waits for the answer, and that the other replica can answer through the relay.
 	Urgent bool `json:"-"`
 }
@@ -165,8 +166,9 @@ type Query struct {
 type Answer struct {
 	Sandboxes []wire.Sandbox
 	// User is the user of a container that was asked for by name.
-	User string `json:",omitempty"`
-	Err  *copywork.Error
+	User  string            `json:",omitempty"`
+	Works []link.WorkStatus `json:",omitempty"`
+	Err   *copywork.Error
 }
 
 // OfferTracker makes up for lost notifications about the work that one agent has open.

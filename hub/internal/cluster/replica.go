@@ -69,6 +69,9 @@ func (r *replica) Publish(topic store.Topic, subject string) { r.peers.Publish(t
 // CheckRequest matters during a rolling upgrade. A replica of the first release that offers a work, or only updates its
 // record, drops the options that it does not know. A conditional write would then become an unconditional one.
 func (r *replica) CheckRequest(ctx context.Context, req copywork.Request) error {
+	if len(req.Within) > 0 {
+		return r.CheckFormat(ctx, store.FormatTeams, "a key that is limited to paths")
+	}
 	var firstRelease capability.Set
 	if firstRelease.Check("", req) == nil {
 		return nil
@@ -87,11 +90,7 @@ func (r *replica) CheckFormat(ctx context.Context, format int, feature string) e
 
 func (r *replica) RegisterKeys(keys KeyHooks) {
 	r.peers.Every("cut off revoked keys", store.Poll, func(ctx context.Context) error {
-		revoked, err := r.peers.RevokedKeys(ctx, keys.InUse())
-		for _, id := range revoked {
-			keys.Revoked(id)
-		}
-		return err
+		return keys.Review(func(ids []string) ([]store.Key, error) { return r.peers.Keys(ctx, ids) })
 	}, store.Revoked)
 }
 

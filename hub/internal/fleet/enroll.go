@@ -10,7 +10,10 @@ import (
 	"errors"
 	"time"
 
+	"go.uber.org/zap"
+
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/ca"
 	"example.com/sluice/hub/internal/store"
@@ -55,7 +58,13 @@ func (f *Fleet) CreateToken(
 		Replace:   req.Replace,
 		Ephemeral: req.Ephemeral,
 		Pool:      req.Pool,
-	}, idempotencyKey)
+	}, idempotencyKey, func(token store.Token) *audit.Record {
+		return audit.New(ctx, "join token created",
+			zap.String("id", token.ID),
+			zap.Int("uses", token.Uses),
+			audit.Text("replace", token.Replace),
+			audit.Text("pool", token.Pool))
+	})
 	if err != nil {
 		return wire.Token{}, err
 	}
@@ -92,7 +101,7 @@ func describeToken(t store.Token) wire.Token {
 
 // Tokens returns up to limit join tokens whose ids sort after the given one.
 func (f *Fleet) Tokens(ctx context.Context, after string, limit int) ([]wire.Token, error) {
-	tokens, err := f.store.Tokens().List(ctx, after, limit)
+	tokens, err := f.store.TokensAfter(ctx, after, limit)
 	out := make([]wire.Token, len(tokens))
 	for i, t := range tokens {
 		out[i] = describeToken(t)
@@ -102,7 +111,7 @@ func (f *Fleet) Tokens(ctx context.Context, after string, limit int) ([]wire.Tok
 
 // RevokeToken keeps a join token from being used again. Hosts that have already joined are not affected.
 func (f *Fleet) RevokeToken(ctx context.Context, id string) (wire.Token, error) {
-	token, err := f.store.Tokens().Revoke(ctx, id, f.now())
+	token, err := f.store.RevokeToken(ctx, id, f.now(), audit.New(ctx, "join token revoked", zap.String("id", id)))
 	if errors.Is(err, store.ErrNotFound) {
 		err = copywork.Errorf(copywork.NotFound, "there is no join token with this id").
 			WithRemedy("`sluice token ls` lists the ids.")
@@ -119,8 +128,8 @@ func keyDigest(subjectPublicKeyInfo []byte) string {
 type Enrollment struct {
 	Provider store.Provider
 	Chain    [][]byte
-	// Joined says that the key was new. Replaced says that it took over the name of another provider.
-	Joined, Replaced bool
+	// Joined says that the key was new.
+	Joined bool
 }
 
 // Enroll issues a certificate for the key in a certificate request. A key that the hub knows keeps its name, and needs
@@ -144,7 +153,7 @@ func (f *Fleet) Enroll(
 		err = cmp.Or(trusted(e.Provider), f.recoverable(e.Provider))
 	}
 	if err == nil {
-		e.Chain, err = f.certify(ctx, e.Provider, csr)
+		e.Chain, err = f.certify(ctx, e, csr)
 	}
 	return e, err
 }
@@ -158,7 +167,8 @@ func (f *Fleet) recoverable(p store.Provider) error {
 		WithRemedy("Enroll it again, with a token from `sluice token create --replace " + p.Name + "`.")
 }
 
-func (f *Fleet) certify(ctx context.Context, p store.Provider, csr *x509.CertificateRequest) ([][]byte, error) {
+func (f *Fleet) certify(ctx context.Context, e Enrollment, csr *x509.CertificateRequest) ([][]byte, error) {
+	p := e.Provider
 	chain, err := f.ca.SignProvider(ctx, csr, p.Name)
 	if err != nil {
 		return nil, err
@@ -167,6 +177,12 @@ func (f *Fleet) certify(ctx context.Context, p store.Provider, csr *x509.Certifi
 	if err != nil {
 		return nil, err
 	}
+	var records []*audit.Record
+	if !e.Joined { // The record of an enrollment stands for its first certificate too.
+		renewal := audit.OfProvider(ctx, "certificate renewed", p.Name)
+		renewal.Class = audit.Routine
+		records = append(records, renewal)
+	}
 	_, err = f.change(ctx, p.Name, func(now *store.Provider) error {
 		if now.PublicKey != p.PublicKey {
 			return errUnknownKey
@@ -174,7 +190,7 @@ func (f *Fleet) certify(ctx context.Context, p store.Provider, csr *x509.Certifi
 		now.Certified = f.now()
 		now.Expires = leaf.NotAfter
 		return trusted(*now)
-	})
+	}, records...)
 	return chain, err
 }
 
@@ -246,11 +262,10 @@ func (f *Fleet) join(ctx context.Context, token secret.Token, name, publicKey st
 	if err != nil {
 		return Enrollment{}, err
 	}
-	replaced := old.PublicKey != "" && old.PublicKey != publicKey
-	if replaced {
+	if old.PublicKey != "" && old.PublicKey != publicKey {
 		f.endCalls(old.PublicKey, errUnknownKey)
 	}
-	return Enrollment{Provider: p, Joined: true, Replaced: replaced}, nil
+	return Enrollment{Provider: p, Joined: true}, nil
 }
 
 var errUnknownKey = copywork.Errorf(copywork.Unauthenticated, "the client certificate belongs to no enrolled provider").
@@ -273,6 +288,9 @@ func (f *Fleet) Authenticate(
 	}
 	if err == nil {
 		err = trusted(p)
+	}
+	if err == nil && p.Held {
+		err = errHeld(p.Name)
 	}
 	if err != nil {
 		end()

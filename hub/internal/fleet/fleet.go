@@ -23,6 +23,7 @@ type Fleet struct {
 	cluster cluster.Cluster
 	ca      *ca.CA
 	address string // the link's address, as hosts dial it
+	version string // the hub's
 	now     func() time.Time
 	started time.Time
 	// sessions holds the running calls on the link, by their provider's public key.
@@ -36,13 +37,14 @@ type Fleet struct {
 	presence map[string]*Presence
 }
 
-// New returns the fleet that s stores. address goes into join tokens.
-func New(s *store.Store, c cluster.Cluster, authority *ca.CA, address string, now func() time.Time) *Fleet {
+// New returns the fleet that s stores. address goes into join tokens, and version is the hub's.
+func New(s *store.Store, c cluster.Cluster, authority *ca.CA, address, version string, now func() time.Time) *Fleet {
 	f := &Fleet{
 		store:    s,
 		cluster:  c,
 		ca:       authority,
 		address:  address,
+		version:  version,
 		now:      now,
 		started:  now(),
 		presence: map[string]*Presence{},

@@ -38,7 +38,7 @@ func newFixture(t *testing.T) *fixture {
 	authority, err := ca.Open(dir, time.Hour)
 	testkit.Must(t, err)
 	f := &fixture{t: t, clock: time.Now().UTC()}
-	f.Fleet = New(db, cluster.Single(), authority, "127.0.0.1:7444", func() time.Time { return f.clock })
+	f.Fleet = New(db, cluster.Single(), authority, "127.0.0.1:7444", "1.0.0", func() time.Time { return f.clock })
 	return f
 }
 
@@ -155,16 +155,16 @@ func TestASandboxNameNeedsAProviderOnlyIfTheKeySeesSeveral(t *testing.T) {
 func TestADrainingProviderTakesNoWorkAlthoughItIsOnline(t *testing.T) {
 	f := newFixture(t)
 	f.enrolled("host", wire.TokenRequest{})
-	_, err := f.Await(t.Context(), "host", 0)
+	_, err := f.Await(t.Context(), "host", false, 0)
 	wantCode(t, "an offline provider", err, copywork.ProviderOffline)
 
 	attached, detach, err := f.Attach(t.Context(), "host", Hello{})
 	testkit.Must(t, err)
 	defer detach()
-	if got, err := f.Await(t.Context(), "host", 0); got != attached {
+	if got, err := f.Await(t.Context(), "host", false, 0); got != attached {
 		t.Errorf("an online provider gives another link, or %v", err)
 	}
 	testkit.Must(t, f.Drain(t.Context(), "host", true))
-	_, err = f.Await(t.Context(), "host", 0)
+	_, err = f.Await(t.Context(), "host", false, 0)
 	wantCode(t, "a draining provider", err, copywork.ProviderOffline)
 }

@@ -7,6 +7,7 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/cluster"
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/live"
 	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/wire"
@@ -15,7 +16,7 @@ import (
 type (
 	// Hello is what an agent says about itself, and the address that it calls from.
 	Hello = store.Hello
-	// Query asks an agent for one sandbox by name, or for a page of sandboxes.
+	// Query asks an agent for one sandbox by name, for a page of sandboxes, or for the status of some works.
 	Query = cluster.Query
 	// Answer is an agent's reply to a Query.
 	Answer = cluster.Answer
@@ -152,4 +153,15 @@ func (l *Link) listSandboxes(
 	}
 	const message = "the provider %s has more than the limit of %d sandboxes"
 	return nil, copywork.Errorf(copywork.LimitExceeded, message, l.Provider, pageSize*maxPages)
+}
+
+// Statuses asks the agent how some of its works stand, and returns the answers by id. The agent must be one that
+// describes work.
+func (l *Link) Statuses(ctx context.Context, ids []string) (map[string]link.WorkStatus, error) {
+	answer, err := l.roundTrip(ctx, Query{Works: ids, Urgent: true})
+	statuses := make(map[string]link.WorkStatus, len(answer.Works))
+	for _, status := range answer.Works {
+		statuses[status.ID] = status
+	}
+	return statuses, err
 }

@@ -28,8 +28,9 @@ const (
 // lookup finds which provider of a pool has a sandbox. It asks only the providers that have reported the name, and
 // disregards every provider that the key does not see.
 type lookup struct {
-	fleet         *Fleet
-	key           auth.Key
+	fleet *Fleet
+	// globs has those of the key's globs that match the sandbox's name.
+	globs         auth.Globs
 	pool, sandbox string
 }
 
@@ -92,7 +93,7 @@ func (l lookup) checkFirstTry(ctx context.Context, provider string) error {
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return err
 	}
-	if p.Pool == l.pool && l.key.SeesProvider(p) {
+	if p.Pool == l.pool && l.globs.MatchProvider(p) {
 		return nil
 	}
 	const message = "this idempotency key was used for work on a provider that is not in the pool %s now"
@@ -100,7 +101,9 @@ func (l lookup) checkFirstTry(ctx context.Context, provider string) error {
 		WithRemedy("`sluice work ls` shows how that work ended. For new work, use a new --id (over HTTP, Idempotency-Key).")
 }
 
-func (l lookup) disregards(p store.Provider) bool { return trusted(p) != nil || !l.key.SeesProvider(p) }
+func (l lookup) disregards(p store.Provider) bool {
+	return trusted(p) != nil || !l.globs.MatchProvider(p)
+}
 
 // askHinted asks the providers that have reported the name, all at once, and returns their names by verdict.
 func (l lookup) askHinted(ctx context.Context) (map[verdict][]string, error) {

@@ -5,7 +5,10 @@ import (
 	"errors"
 	"strings"
 
+	"go.uber.org/zap"
+
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/store"
 )
@@ -50,7 +53,7 @@ func (f *Fleet) SetPool(ctx context.Context, provider, pool string) error {
 			p.PoolWarning = ""
 		}
 		return nil
-	})
+	}, audit.OfProvider(ctx, "provider pool set", provider, zap.String("pool", pool)))
 	if err != nil {
 		return err
 	}
@@ -83,16 +86,28 @@ func (f *Fleet) eachInPool(ctx context.Context, pool string, visit func(store.Pr
 	}
 }
 
-// WhileSeen returns a context that ends, with the code forbidden, if the key sees a provider through its pool and the
-// provider leaves that pool. If it has left already, so has the context. The caller must call end, unless it gets an
-// error.
+// WhileSeen returns a context that ends, with the code forbidden, if the key sees a sandbox through its provider's pool
+// and the provider leaves that pool. If it has left already, so has the context. The caller must call end, unless it
+// gets an error.
 func (f *Fleet) WhileSeen(
-	ctx context.Context, key auth.Key, provider string,
+	ctx context.Context, key auth.Key, sandbox, provider string,
 ) (_ context.Context, end func(), err error) {
-	if pool := key.Only(); pool != "" && pool != provider {
-		return f.whileInPool(ctx, provider, pool)
+	globs, _ := key.Sandboxes().ForName(sandbox)
+	if globs.MatchProvider(store.Provider{Name: provider}) {
+		return ctx, func() {}, nil
 	}
-	return ctx, func() {}, nil
+	pool := globs.Only()
+	if pool == "" {
+		if pool, err = f.PoolOf(ctx, provider); err != nil {
+			return nil, nil, err
+		}
+	}
+	if !globs.MatchProvider(store.Provider{Name: provider, Pool: pool}) {
+		unseen, cancel := context.WithCancelCause(ctx)
+		cancel(outOfReach(globs, sandbox+"@"+provider))
+		return unseen, func() {}, nil
+	}
+	return f.whileInPool(ctx, provider, pool)
 }
 
 // whileInPool returns a context that lasts as long as a provider is in the given pool, which may be "" for none.

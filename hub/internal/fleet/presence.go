@@ -92,8 +92,9 @@ func (f *Fleet) forgetIfOffline(provider string) (forgotten bool) {
 	return true
 }
 
-// Await returns a provider's link for new work. It waits up to wait for the provider to come online.
-func (f *Fleet) Await(ctx context.Context, provider string, wait time.Duration) (*Link, error) {
+// Await returns a provider's link for new work, of which writes says whether it may change a sandbox. It waits up to
+// wait for the provider to come online.
+func (f *Fleet) Await(ctx context.Context, provider string, writes bool, wait time.Duration) (*Link, error) {
 	if f.Presence(provider).Link == nil {
 		if err := f.Refresh(ctx, provider); err != nil {
 			return nil, err
@@ -103,7 +104,7 @@ func (f *Fleet) Await(ctx context.Context, provider string, wait time.Duration) 
 	defer timer.Stop()
 	for {
 		presence := f.Presence(provider)
-		if err := f.takesWork(ctx, provider); err != nil {
+		if err := f.takesWork(ctx, provider, writes); err != nil {
 			return nil, err
 		}
 		if presence.Link != nil {

@@ -31,72 +31,73 @@ func (f *Fleet) Resolve(
 	if err == nil && qualified {
 		err = copywork.CheckLabel("provider name", suffix)
 	}
+	globs, seesName := key.Sandboxes().ForName(sandbox)
 	var in scope
 	switch {
 	case err != nil:
-	case !key.SeesName(sandbox):
-		err = outOfReach(key, name)
+	case !seesName:
+		err = outOfReach(key.Sandboxes(), name)
 	case qualified:
-		in, err = f.namedScope(ctx, key, sandbox, suffix)
+		in, err = f.namedScope(ctx, globs, sandbox, suffix)
 	default:
-		in, err = f.onlyScope(ctx, key, sandbox)
+		in, err = f.onlyScope(ctx, globs, sandbox)
 	}
 	if err != nil || in.pool == "" {
 		return sandbox, in.provider, err
 	}
-	provider, err = lookup{fleet: f, key: key, pool: in.pool, sandbox: sandbox}.run(ctx, opts)
+	provider, err = lookup{fleet: f, globs: globs, pool: in.pool, sandbox: sandbox}.run(ctx, opts)
 	return sandbox, provider, err
 }
 
-func outOfReach(key auth.Key, name string) error {
+func outOfReach(globs auth.Globs, name string) error {
 	const message = "this key is limited to the sandboxes %s, and %s is not one"
-	return copywork.Errorf(copywork.Forbidden, message, key.Sandbox, name).
+	return copywork.Errorf(copywork.Forbidden, message, globs, name).
 		WithRemedy("Use a key whose --sandbox matches it.")
 }
 
 // namedScope returns the provider or pool that follows a sandbox's @. If the key does not see it, the error is the same
 // whether or not it exists.
-func (f *Fleet) namedScope(ctx context.Context, key auth.Key, sandbox, name string) (scope, error) {
+func (f *Fleet) namedScope(ctx context.Context, globs auth.Globs, sandbox, name string) (scope, error) {
 	p, err := f.store.Provider(ctx, name)
 	switch {
-	case err == nil && key.SeesProvider(p):
+	case err == nil && globs.MatchProvider(p):
 		return scope{provider: name}, nil
 	case err == nil:
-		return scope{}, outOfReach(key, sandbox+"@"+name)
+		return scope{}, outOfReach(globs, sandbox+"@"+name)
 	case !errors.Is(err, store.ErrNotFound):
 		return scope{}, err
 	}
-	seen, err := f.seesPool(ctx, key, name)
+	seen, err := f.seesPool(ctx, globs, name)
 	switch {
 	case err != nil:
 		return scope{}, err
 	case seen:
 		return scope{pool: name}, nil
-	case key.SeesProvider(store.Provider{Name: name}):
+	case globs.MatchProvider(store.Provider{Name: name}):
 		return scope{}, noProvider(copywork.SandboxNotFound, name)
 	}
-	return scope{}, outOfReach(key, sandbox+"@"+name)
+	return scope{}, outOfReach(globs, sandbox+"@"+name)
 }
 
 // seesPool reports whether a pool has this name, and the key sees all or some of its providers.
-func (f *Fleet) seesPool(ctx context.Context, key auth.Key, name string) (seen bool, err error) {
+func (f *Fleet) seesPool(ctx context.Context, globs auth.Globs, name string) (seen bool, err error) {
 	exists, err := f.store.IsPool(ctx, name)
 	if err != nil || !exists {
 		return false, err
 	}
-	if key.SeesProvider(store.Provider{Pool: name}) {
+	if globs.MatchProvider(store.Provider{Pool: name}) {
 		return true, nil
 	}
 	err = f.eachInPool(ctx, name, func(p store.Provider) (more bool) {
-		seen = key.SeesProvider(p)
+		seen = globs.MatchProvider(p)
 		return !seen
 	})
 	return seen, err
 }
 
 // onlyScope returns the scope of a bare name, which is the one provider or the one pool that the key sees.
-func (f *Fleet) onlyScope(ctx context.Context, key auth.Key, sandbox string) (scope, error) {
-	seen, err := f.twoScopes(ctx, key)
+func (f *Fleet) onlyScope(ctx context.Context, globs auth.Globs, sandbox string) (scope, error) {
+	seen, err := f.twoScopes(ctx, globs)
 	switch {
 	case err != nil:
 		return scope{}, err
@@ -121,8 +122,8 @@ func (s scope) String() string {
 
 // twoScopes returns up to two of the pools, and of the providers outside pools, that a key sees. A revoked provider does
 // not count. It skips the rest of a pool once it has seen one of its providers, so a pool's size costs nothing.
-func (f *Fleet) twoScopes(ctx context.Context, key auth.Key) (seen []scope, err error) {
-	if name := key.Only(); name != "" {
+func (f *Fleet) twoScopes(ctx context.Context, globs auth.Globs) (seen []scope, err error) {
+	if name := globs.Only(); name != "" {
 		return f.scopeCalled(ctx, name)
 	}
 	const afterAllNames = "~"
@@ -135,7 +136,7 @@ func (f *Fleet) twoScopes(ctx context.Context, key auth.Key) (seen []scope, err 
 			}
 			after = p
 			switch {
-			case trusted(p) != nil || !key.SeesProvider(p):
+			case trusted(p) != nil || !globs.MatchProvider(p):
 			case p.Pool == "":
 				seen = append(seen, scope{provider: p.Name})
 			default:

@@ -59,7 +59,7 @@ func (f *Fleet) Sandboxes(
 		ctx,
 		"",
 		math.MaxInt,
-		func(p store.Provider) bool { return p.Name >= from.provider && key.SeesProvider(p) },
+		func(p store.Provider) bool { return p.Name >= from.provider && key.Sandboxes().MatchProvider(p) },
 	)
 	if err != nil {
 		return page, err
@@ -109,7 +109,8 @@ func (f *Fleet) askAll(
 		go func() {
 			ctx, cancel := context.WithTimeoutCause(ctx, listTimeout, silent)
 			defer cancel()
-			l.found, l.err = link.listSandboxes(ctx, l.from.sandbox, limit, key.SeesName)
+			isSeen := func(name string) bool { return key.Sandboxes().Match(name, p) }
+			l.found, l.err = link.listSandboxes(ctx, l.from.sandbox, limit, isSeen)
 			for i := range l.found {
 				l.found[i].Pool = p.Pool
 			}

@@ -5,10 +5,15 @@
 package httpapi
 
 import (
+	"example.com/sluice/hub/internal/audit"
+	"example.com/sluice/hub/internal/history"
+	"example.com/sluice/hub/internal/login"
+
 	_ "embed"
 	"errors"
 	"maps"
 	"net/http"
+	"net/netip"
 	"path"
 	"slices"
 	"strings"
@@ -27,16 +32,26 @@ import (
 
 // API holds what the routes need in order to serve requests.
 type API struct {
-	Broker *broker.Broker
-	Fleet  *fleet.Fleet
-	Keys   *auth.Keys
+	Broker  *broker.Broker
+	Fleet   *fleet.Fleet
+	Keys    *auth.Keys
+	History *history.History
+	// Settings returns the settings that are in force.
+	Settings func() Settings
 	// PublicURL starts the URL of every ticket.
-	PublicURL   string
-	CORSOrigins []string
+	PublicURL string
 	// Drain is how long running requests may continue after the hub has begun to shut down.
 	Drain   time.Duration
 	Log     *zap.Logger
 	Monitor *monitor.Monitor
+}
+
+// Settings has what can change while the API serves.
+type Settings struct {
+	CORSOrigins []string
+	// TrustedProxies has the addresses whose X-Forwarded-For header is believed.
+	TrustedProxies []netip.Prefix
+	Login          login.Rules
 }
 
 // route is one method on one path. routes.gen.go has one for each operation in openapi.json.
@@ -79,8 +94,9 @@ func (a *API) handler() http.Handler {
 
 func (a *API) serve(methods map[string]route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		c := newCall(w, r, a.Broker.Limits.NoProgress)
+		c := newCall(w, r, a.Broker.Limits().NoProgress)
 		defer c.conn().slot.Idle()
+		c.identify(a.Settings().TrustedProxies)
 		a.finish(c, a.dispatch(c, methods))
 	}
 }
@@ -93,12 +109,13 @@ func (a *API) dispatch(c *call, methods map[string]route) error {
 	}
 	if r.authorize != nil {
 		grant, err := a.Keys.Authenticate(c.ctx, c.bearer())
+		c.actAs(grant.Key) // The record of a refusal names a key that is revoked or has expired.
 		if err != nil {
 			return err
 		}
 		defer grant.End()
 		c.key = grant.Key
-		if c.ctx, err = c.chargeTo(grant.Context, c.key.ID); err != nil {
+		if err := a.admit(grant.Context, c, grant.Key); err != nil {
 			return err
 		}
 		if err := r.authorize(c.key); err != nil {
@@ -144,7 +161,8 @@ func (a *API) finish(c *call, err error) {
 		zap.String("method", c.r.Method),
 		zap.String("route", c.r.Pattern),
 		zap.Int("status", c.status),
-		zap.String("key", c.key.ID),
+		zap.String("key", c.actor.Key),
+		audit.Text("request_id", c.actor.RequestID),
 		zap.String("work", c.w.Header().Get(wire.HeaderWork)),
 		zap.Error(err),
 	)

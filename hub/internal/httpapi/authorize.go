@@ -7,10 +7,11 @@ import (
 
 // Each function here is one value of x-sluice-allow in openapi.json. For example, "any-key" is allowAnyKey.
 
-func allowRead(k auth.Key) error  { return k.Require(wire.Read) }
-func allowWrite(k auth.Key) error { return k.Require(wire.Write) }
-func allowExec(k auth.Key) error  { return k.Require(wire.Exec) }
-func allowAdmin(k auth.Key) error { return k.Require(wire.Admin) }
+func allowRead(k auth.Key) error    { return k.Require(wire.Read) }
+func allowWrite(k auth.Key) error   { return k.Require(wire.Write) }
+func allowExec(k auth.Key) error    { return k.Require(wire.Exec) }
+func allowAdmin(k auth.Key) error   { return k.Require(wire.Admin) }
+func allowObserve(k auth.Key) error { return k.Require(wire.Observe) }
 
 // allowFleetAdmin allows an admin key that is not limited to some sandboxes.
 func allowFleetAdmin(k auth.Key) error { return k.RequireFleetAdmin() }

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"net/http"
 
-	"go.uber.org/zap"
-
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/broker"
 	"example.com/sluice/hub/internal/work"
@@ -115,16 +113,9 @@ func (a *API) downloadBundle(c *call, _ downloadBundleRoute) error {
 	})
 }
 
-// auditFetch records that a caller reads a bundle. It does nothing for any other output.
-func (a *API) auditFetch(c *call, w work.Work) {
-	if w.HasBundle() {
-		a.audit(c, "bundle fetched", zap.String("bundle", w.ID))
-	}
-}
-
 func (a *API) removeBundle(c *call, _ removeBundleRoute) error {
 	return a.withBundle(c, func(w work.Work) error {
-		if err := a.release(c, w); err != nil {
+		if err := a.Broker.Release(c.ctx, w.ID); err != nil {
 			return err
 		}
 		return reply(c, http.StatusOK, w.DescribeBundle())

@@ -10,17 +10,20 @@ import (
 	"sync/atomic"
 	"time"
 
+	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/internal/wire"
 )
 
 // call is one request and its answer.
 type call struct {
-	w    http.ResponseWriter
-	r    *http.Request
-	ctx  context.Context
-	key  auth.Key
-	body *body
+	w   http.ResponseWriter
+	r   *http.Request
+	ctx context.Context
+	key auth.Key
+	// actor is who the call's audit records name.
+	actor audit.Actor
+	body  *body
 	// digests checks the body. An upload's handler writes the body to it, and calls verify.
 	digests *bodyDigests
 	// json is the body as it was written, on a route that takes JSON.

@@ -42,6 +42,9 @@ func (a *API) withAttachment(c *call, w work.Work, target live.Target, use func(
 	if err != nil {
 		return err
 	}
+	if target.Output != live.NoOutput && (!w.Open() || !w.Op().Attachable) { // Any other attachment is a work of its own.
+		a.auditFetch(c, w)
+	}
 	err = use(attachment)
 	attachment.Close(c.whyStopped(err))
 	return err

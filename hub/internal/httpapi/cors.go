@@ -42,7 +42,8 @@ func (a *API) allowOrigin(c *call) {
 	h := c.w.Header()
 	origin := c.r.Header.Get("Origin")
 	h.Add("Vary", "Origin")
-	if origin != "" && (slices.Contains(a.CORSOrigins, origin) || slices.Contains(a.CORSOrigins, "*")) {
+	allowed := a.Settings().CORSOrigins
+	if origin != "" && (slices.Contains(allowed, origin) || slices.Contains(allowed, "*")) {
 		h.Set(allowOriginHeader, origin)
 		h.Set("Access-Control-Expose-Headers", corsResponseHeaders)
 	}

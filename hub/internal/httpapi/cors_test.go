@@ -18,7 +18,7 @@ func TestCORSCoversEveryHeaderOfTheAPI(t *testing.T) {
 	request := httptest.NewRequest(http.MethodOptions, "/v1/work", nil)
 	request.Header.Set("Origin", "https://app.example.com")
 	c := newCall(recorder, request, testkit.Patience)
-	(&API{CORSOrigins: []string{"*"}}).allowOrigin(c)
+	(&API{Settings: func() Settings { return Settings{CORSOrigins: []string{"*"}} }}).allowOrigin(c)
 	testkit.Must(t, preflight(c, "GET"))
 	has := func(list, name string) {
 		t.Helper()

@@ -153,6 +153,8 @@ func (a *API) stream(c *call, w work.Work, generation string, offset, length int
 		if err := c.writeAndFlush(data); err != nil {
 			return err
 		}
+		offset += int64(len(data))
+		a.Broker.NoteSent(w.ID, offset)
 		length -= int64(len(data))
 		if length == 0 {
 			return nil

@@ -58,7 +58,7 @@ func (a *API) putFile(c *call, _ putFileRoute) error {
 
 // fileShape describes a body that is one file.
 func (c *call) fileShape() copywork.Shape {
-	return copywork.Shape{Format: copywork.FormatFile, Mode: c.mode(), ModTime: c.mtime(), Size: max(c.r.ContentLength, 0)}
+	return copywork.Shape{Format: copywork.FormatFile, Mode: c.mode(), ModTime: c.time(paramMtime), Size: max(c.r.ContentLength, 0)}
 }
 
 func (a *API) putArchive(c *call, _ putArchiveRoute) error {
@@ -111,7 +111,7 @@ func (a *API) submitBody(c *call, s broker.Submission, answer answerFunc) error 
 // timeout of its own, because interrupting the body has already ended the request's context.
 func (a *API) answerOvertaken(c *call, w work.Work, answer answerFunc) error {
 	var cancel context.CancelFunc
-	c.ctx, cancel = context.WithTimeoutCause(context.WithoutCancel(c.ctx), a.Broker.Limits.NoProgress, blob.ErrStale)
+	c.ctx, cancel = context.WithTimeoutCause(context.WithoutCancel(c.ctx), a.Broker.Limits().NoProgress, blob.ErrStale)
 	defer cancel()
 	return answer(c, w, true)
 }

@@ -3,17 +3,22 @@ package httpapi
 import (
 	"net/http"
 
-	"go.uber.org/zap"
-
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/broker"
-	"example.com/sluice/hub/internal/monitor"
 	"example.com/sluice/internal/wire"
 )
 
-// servePage answers with one page. It fetches one extra item, to find out whether there is a next page.
+// servePage is servePageOf with the usual bound on a page.
 func servePage[T any](c *call, cursorOf func(T) string, fetch func(cursor string, limit int) ([]T, error)) error {
-	limit := c.limit(100, 1000)
+	return servePageOf(c, 1000, cursorOf, fetch)
+}
+
+// servePageOf answers with one page of up to most items. It fetches one extra item, to find out whether there is a next
+// page.
+func servePageOf[T any](
+	c *call, most int, cursorOf func(T) string, fetch func(cursor string, limit int) ([]T, error),
+) error {
+	limit := c.limit(100, most)
 	if c.invalid != nil {
 		return c.invalid
 	}
@@ -63,16 +68,6 @@ func (a *API) listTokens(c *call, _ listTokensRoute) error {
 	})
 }
 
-func (a *API) listKeys(c *call, _ listKeysRoute) error {
-	return servePage(c, func(k wire.Key) string { return k.ID }, func(cursor string, limit int) ([]wire.Key, error) {
-		return a.Keys.List(c.ctx, cursor, limit)
-	})
-}
-
-func (a *API) whoAmI(c *call, _ whoAmIRoute) error {
-	return reply(c, http.StatusOK, c.key.Describe())
-}
-
 func (a *API) createToken(c *call, _ createTokenRoute) error {
 	req, err := decode[wire.TokenRequest](c)
 	if err != nil {
@@ -82,14 +77,6 @@ func (a *API) createToken(c *call, _ createTokenRoute) error {
 	if err != nil {
 		return err
 	}
-	a.audit(
-		c,
-		"join token created",
-		zap.String("id", token.ID),
-		zap.Int("uses", token.Uses),
-		monitor.Text("replace", token.Replace),
-		monitor.Text("pool", token.Pool),
-	)
 	return reply(c, http.StatusCreated, token)
 }
 
@@ -98,31 +85,5 @@ func (a *API) revokeToken(c *call, _ revokeTokenRoute) error {
 	if err != nil {
 		return err
 	}
-	a.audit(c, "join token revoked", zap.String("id", token.ID))
 	return reply(c, http.StatusOK, token)
-}
-
-func (a *API) createKey(c *call, _ createKeyRoute) error {
-	req, err := decode[wire.KeyRequest](c)
-	if err != nil {
-		return err
-	}
-	key, err := a.Keys.Create(c.ctx, c.key, req, c.idempotency())
-	if err != nil {
-		return err
-	}
-	a.audit(c, "key created", zap.String("id", key.ID), zap.Any("allow", key.Allow), monitor.Text("sandbox", key.Sandbox))
-	return reply(c, http.StatusCreated, key)
-}
-
-func (a *API) revokeKey(c *call, _ revokeKeyRoute) error {
-	key, err := a.Keys.Revoke(c.ctx, c.r.PathValue(paramID))
-	if err != nil {
-		return err
-	}
-	a.audit(c, "key revoked", zap.String("id", key.ID))
-	if err := a.Broker.EndKey(c.ctx, key.ID); err != nil {
-		return err
-	}
-	return reply(c, http.StatusOK, key)
 }

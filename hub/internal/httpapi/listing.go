@@ -83,7 +83,7 @@ func (a *API) list(c *call, _ listRoute) error {
 	if !errors.Is(err, broker.ErrUseDurablePath) {
 		return err
 	}
-	s := broker.Submission{Request: req, Keep: min(listingKeep, a.Broker.Limits.WorkTimeout)}
+	s := broker.Submission{Request: req, Keep: min(listingKeep, a.Broker.Limits().WorkTimeout)}
 	return a.run(c, s, func(w work.Work) error { return answer(w, 0) })
 }
 

@@ -65,7 +65,7 @@ func TestDocumentHasEveryFieldOfEveryRequest(t *testing.T) {
 	schemas := loadDocument(t).Components.Schemas
 	for _, body := range []any{
 		wire.TicketRequest{}, wire.KeyRequest{}, wire.TokenRequest{}, wire.Submission{}, wire.Inline{}, wire.Seal{},
-		wire.Bundle{}, wire.BundleRequest{},
+		wire.Bundle{}, wire.BundleRequest{}, wire.Rotation{}, wire.Login{}, wire.Key{}, wire.Usage{}, wire.Provider{},
 		wire.ExecRequest{}, wire.SignalRequest{}, wire.ProviderChange{}, wire.AttachControl{}, wire.AttachEvent{},
 		copywork.Request{}, copywork.Shape{}, copywork.Selection{}, copywork.Placement{}, copywork.Sync{},
 	} {

@@ -2,11 +2,13 @@ package httpapi
 
 import (
 	"errors"
+	"math"
 	"net/http"
 	"slices"
 	"strconv"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/broker"
 	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/blob"
@@ -61,6 +63,8 @@ type failure struct {
 	cause   *copywork.Error
 	status  int
 	receipt *copywork.Receipt
+	// retryAfter, in seconds, is set if a rate limit has refused the request.
+	retryAfter int
 }
 
 func (f failure) Error() string { return f.cause.Error() }
@@ -86,6 +90,13 @@ func (c *call) classify(err error) failure {
 		c.w.Header().Set(wire.HeaderOffset, strconv.FormatInt(wrong.Have, 10))
 		return failure{
 			cause: copywork.Errorf(copywork.Conflict, "%v", wrong).WithRemedy("Go on from there, with that Upload-Offset."),
+		}
+	}
+	if limited, ok := errors.AsType[*auth.RateLimited](err); ok {
+		return failure{
+			cause:      copywork.AsError(c.overBudget(limited.Cause)),
+			status:     http.StatusTooManyRequests,
+			retryAfter: max(int(math.Ceil(limited.RetryAfter.Seconds())), 1),
 		}
 	}
 	switch {
@@ -123,14 +134,15 @@ func problemOf(f failure) wire.Problem {
 		f.status = statusOf(f.cause.Code)
 	}
 	return wire.Problem{
-		Type:      "about:blank",
-		Title:     http.StatusText(f.status),
-		Status:    f.status,
-		Detail:    f.cause.Message,
-		Code:      f.cause.Code,
-		Retryable: f.cause.Code.Retryable(),
-		Remedy:    f.cause.Remedy,
-		Receipt:   f.receipt,
+		Type:       "about:blank",
+		Title:      http.StatusText(f.status),
+		Status:     f.status,
+		Detail:     f.cause.Message,
+		Code:       f.cause.Code,
+		Retryable:  f.cause.Code.Retryable(),
+		Remedy:     f.cause.Remedy,
+		RetryAfter: f.retryAfter,
+		Receipt:    f.receipt,
 	}
 }
 
@@ -142,7 +154,7 @@ func (c *call) problem(err error) {
 		c.w.Header().Set("WWW-Authenticate", "Bearer")
 	}
 	if p.Retryable {
-		c.w.Header().Set("Retry-After", "1")
+		c.w.Header().Set("Retry-After", strconv.Itoa(max(p.RetryAfter, 1)))
 	}
 	_ = replyAs(c, p.Status, problemType, p) // If this fails, the caller has gone.
 }

@@ -1,19 +1,24 @@
 package httpapi
 
 import (
+	"context"
 	"net/http"
-
-	"go.uber.org/zap"
 
 	"example.com/sluice/internal/wire"
 )
 
 func (a *API) listProviders(c *call, _ listProvidersRoute) error {
+	filter := wire.ProviderFilter{
+		Name:      c.filter(paramName),
+		State:     wire.ProviderState(c.filter(paramState)),
+		Pool:      c.filter(paramPool),
+		OlderThan: c.filter(paramOlderThan),
+	}
 	return servePage(
 		c,
 		func(p wire.Provider) string { return p.Name },
 		func(cursor string, limit int) ([]wire.Provider, error) {
-			return a.Fleet.Providers(c.ctx, c.key, cursor, limit)
+			return a.Fleet.Providers(c.ctx, c.key, filter, cursor, limit)
 		},
 	)
 }
@@ -34,27 +39,40 @@ func (a *API) changeProvider(c *call, _ changeProviderRoute) error {
 	if change.Pool == nil {
 		return invalid(`pool is missing; give the name of a pool, or "" for none`)
 	}
-	err = a.Fleet.SetPool(c.ctx, c.r.PathValue(paramName), *change.Pool)
-	return a.providerChanged(c, "provider pool set", err, zap.String("pool", *change.Pool))
+	return a.actOnProvider(c, func(ctx context.Context, name string) error {
+		return a.Fleet.SetPool(ctx, name, *change.Pool)
+	})
 }
 
 func (a *API) drainProvider(c *call, _ drainProviderRoute) error {
-	return a.providerChanged(c, "provider drained", a.Fleet.Drain(c.ctx, c.r.PathValue(paramName), true))
+	return a.actOnProvider(c, a.Fleet.Drain)
 }
 
 func (a *API) undrainProvider(c *call, _ undrainProviderRoute) error {
-	return a.providerChanged(c, "provider undrained", a.Fleet.Drain(c.ctx, c.r.PathValue(paramName), false))
+	return a.actOnProvider(c, a.Fleet.Undrain)
+}
+
+func (a *API) cordonProvider(c *call, _ cordonProviderRoute) error {
+	return a.actOnProvider(c, a.Fleet.Cordon)
+}
+
+func (a *API) uncordonProvider(c *call, _ uncordonProviderRoute) error {
+	return a.actOnProvider(c, a.Fleet.Uncordon)
+}
+
+func (a *API) admitProvider(c *call, _ admitProviderRoute) error {
+	return a.actOnProvider(c, a.Fleet.Admit)
 }
 
 func (a *API) revokeProvider(c *call, _ revokeProviderRoute) error {
-	return a.providerChanged(c, "provider revoked", a.Broker.RevokeProvider(c.ctx, c.r.PathValue(paramName)))
+	return a.actOnProvider(c, a.Broker.RevokeProvider)
 }
 
-func (a *API) providerChanged(c *call, event string, err error, fields ...zap.Field) error {
-	if err != nil {
+// actOnProvider calls act for the provider in the URL, and answers with that provider as it is afterwards.
+func (a *API) actOnProvider(c *call, act func(ctx context.Context, name string) error) error {
+	if err := act(c.ctx, c.r.PathValue(paramName)); err != nil {
 		return err
 	}
-	a.audit(c, event, append(fields, zap.String("provider", c.r.PathValue(paramName)))...)
 	return a.showProvider(c, showProviderRoute{})
 }
 
@@ -62,7 +80,6 @@ func (a *API) removeProvider(c *call, _ removeProviderRoute) error {
 	if err := a.Broker.RemoveProvider(c.ctx, c.r.PathValue(paramName)); err != nil {
 		return err
 	}
-	a.audit(c, "provider removed", zap.String("provider", c.r.PathValue(paramName)))
 	c.start(http.StatusNoContent)
 	return nil
 }

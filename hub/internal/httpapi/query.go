@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"cmp"
+	"errors"
 	"io/fs"
 	"math"
 	"net/url"
@@ -12,6 +13,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/config"
+	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/wire"
 )
 
@@ -96,14 +98,29 @@ func (c *call) mode() *fs.FileMode {
 	})
 }
 
-func (c *call) mtime() time.Time {
-	return param(
-		c,
-		paramMtime,
-		time.Time{},
-		"an RFC 3339 time",
-		func(s string) (time.Time, error) { return time.Parse(time.RFC3339, s) },
-	)
+func (c *call) time(name string) time.Time {
+	return param(c, name, time.Time{}, "an RFC 3339 time", func(s string) (time.Time, error) {
+		return time.Parse(time.RFC3339, s)
+	})
+}
+
+// filter reads a parameter that narrows a list. It cannot be empty, because an unset variable must not choose all.
+func (c *call) filter(name string) string {
+	return param(c, name, "", "some text", func(s string) (string, error) {
+		if s == "" {
+			return "", errors.New("it is empty")
+		}
+		return s, nil
+	})
+}
+
+// keyID reads the parameter key. Its error does not quote the value, which may be a secret that was given by mistake.
+func (c *call) keyID() string {
+	id := c.filter(paramKey)
+	if secret.Token(id).ID(secret.Key) != "" {
+		c.invalid = cmp.Or[error](c.invalid, invalid("the parameter key takes a key's id, not its secret"))
+	}
+	return id
 }
 
 func (c *call) owner() *copywork.Owner {

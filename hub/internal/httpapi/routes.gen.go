@@ -11,6 +11,7 @@ type handlers interface {
 	healthStatus(*call, healthStatusRoute) error
 	ready(*call, readyRoute) error
 	readyStatus(*call, readyStatusRoute) error
+	listAudit(*call, listAuditRoute) error
 	listBundles(*call, listBundlesRoute) error
 	uploadBundle(*call, uploadBundleRoute) error
 	removeBundle(*call, removeBundleRoute) error
@@ -20,13 +21,18 @@ type handlers interface {
 	listKeys(*call, listKeysRoute) error
 	createKey(*call, createKeyRoute) error
 	revokeKey(*call, revokeKeyRoute) error
+	rotateKey(*call, rotateKeyRoute) error
+	login(*call, loginRoute) error
 	openAPI(*call, openAPIRoute) error
 	listProviders(*call, listProvidersRoute) error
 	removeProvider(*call, removeProviderRoute) error
 	showProvider(*call, showProviderRoute) error
 	changeProvider(*call, changeProviderRoute) error
+	admitProvider(*call, admitProviderRoute) error
+	cordonProvider(*call, cordonProviderRoute) error
 	drainProvider(*call, drainProviderRoute) error
 	revokeProvider(*call, revokeProviderRoute) error
+	uncordonProvider(*call, uncordonProviderRoute) error
 	undrainProvider(*call, undrainProviderRoute) error
 	listSandboxes(*call, listSandboxesRoute) error
 	showSandbox(*call, showSandboxRoute) error
@@ -53,6 +59,7 @@ type handlers interface {
 	listTokens(*call, listTokensRoute) error
 	createToken(*call, createTokenRoute) error
 	revokeToken(*call, revokeTokenRoute) error
+	listUsage(*call, listUsageRoute) error
 	whoAmI(*call, whoAmIRoute) error
 	listWork(*call, listWorkRoute) error
 	submit(*call, submitRoute) error
@@ -83,6 +90,8 @@ type (
 	readyRoute struct{}
 	// readyStatusRoute marks the handler of HEAD /readyz.
 	readyStatusRoute struct{}
+	// listAuditRoute marks the handler of GET /v1/audit.
+	listAuditRoute struct{}
 	// listBundlesRoute marks the handler of GET /v1/bundles.
 	listBundlesRoute struct{}
 	// uploadBundleRoute marks the handler of POST /v1/bundles.
@@ -101,6 +110,10 @@ type (
 	createKeyRoute struct{}
 	// revokeKeyRoute marks the handler of DELETE /v1/keys/{id}.
 	revokeKeyRoute struct{}
+	// rotateKeyRoute marks the handler of POST /v1/keys/{id}/rotate.
+	rotateKeyRoute struct{}
+	// loginRoute marks the handler of POST /v1/login.
+	loginRoute struct{}
 	// openAPIRoute marks the handler of GET /v1/openapi.json.
 	openAPIRoute struct{}
 	// listProvidersRoute marks the handler of GET /v1/providers.
@@ -111,10 +124,16 @@ type (
 	showProviderRoute struct{}
 	// changeProviderRoute marks the handler of PATCH /v1/providers/{name}.
 	changeProviderRoute struct{}
+	// admitProviderRoute marks the handler of POST /v1/providers/{name}/admit.
+	admitProviderRoute struct{}
+	// cordonProviderRoute marks the handler of POST /v1/providers/{name}/cordon.
+	cordonProviderRoute struct{}
 	// drainProviderRoute marks the handler of POST /v1/providers/{name}/drain.
 	drainProviderRoute struct{}
 	// revokeProviderRoute marks the handler of POST /v1/providers/{name}/revoke.
 	revokeProviderRoute struct{}
+	// uncordonProviderRoute marks the handler of POST /v1/providers/{name}/uncordon.
+	uncordonProviderRoute struct{}
 	// undrainProviderRoute marks the handler of POST /v1/providers/{name}/undrain.
 	undrainProviderRoute struct{}
 	// listSandboxesRoute marks the handler of GET /v1/sandboxes.
@@ -167,6 +186,8 @@ type (
 	createTokenRoute struct{}
 	// revokeTokenRoute marks the handler of DELETE /v1/tokens/{id}.
 	revokeTokenRoute struct{}
+	// listUsageRoute marks the handler of GET /v1/usage.
+	listUsageRoute struct{}
 	// whoAmIRoute marks the handler of GET /v1/whoami.
 	whoAmIRoute struct{}
 	// listWorkRoute marks the handler of GET /v1/work.
@@ -205,6 +226,12 @@ type (
 const (
 	paramLimit        = "limit"
 	paramCursor       = "cursor"
+	paramPath         = "path"
+	paramSandbox      = "sandbox"
+	paramKey          = "key"
+	paramEvent        = "event"
+	paramSince        = "since"
+	paramUntil        = "until"
 	paramName         = "name"
 	paramTTL          = "ttl"
 	paramFilename     = "filename"
@@ -216,11 +243,13 @@ const (
 	paramNoFsync      = "no_fsync"
 	paramDetach       = "detach"
 	paramReplace      = "replace"
-	paramPath         = "path"
 	paramWait         = "wait"
 	paramFollowLinks  = "follow_links"
-	paramSandbox      = "sandbox"
+	paramCascade      = "cascade"
 	paramID           = "id"
+	paramState        = "state"
+	paramPool         = "pool"
+	paramOlderThan    = "older_than"
 	paramInclude      = "include"
 	paramExclude      = "exclude"
 	paramGitignore    = "gitignore"
@@ -241,6 +270,11 @@ const (
 	paramMaxCount     = "max_count"
 	paramDigest       = "digest"
 	paramToken        = "token"
+	paramBy           = "by"
+	paramOpen         = "open"
+	paramKind         = "kind"
+	paramProvider     = "provider"
+	paramRequestID    = "request_id"
 	paramClient       = "client"
 	paramOffset       = "offset"
 	paramInputOffset  = "input_offset"
@@ -564,7 +598,7 @@ func routes(h handlers) []route {
 			pattern:   "/v1/work",
 			authorize: allowAnyKey,
 			takes: inputs{
-				params: []string{paramLimit, paramCursor},
+				params: []string{paramLimit, paramCursor, paramOpen, paramState, paramKind, paramSandbox, paramProvider, paramKey, paramRequestID},
 			},
 			serve: func(c *call) error { return h.listWork(c, listWorkRoute{}) },
 		},
@@ -746,9 +780,9 @@ func routes(h handlers) []route {
 			operation: "listProviders",
 			method:    "GET",
 			pattern:   "/v1/providers",
-			authorize: allowAdmin,
+			authorize: allowObserve,
 			takes: inputs{
-				params: []string{paramLimit, paramCursor},
+				params: []string{paramLimit, paramCursor, paramName, paramState, paramPool, paramOlderThan},
 			},
 			serve: func(c *call) error { return h.listProviders(c, listProvidersRoute{}) },
 		},
@@ -764,7 +798,7 @@ func routes(h handlers) []route {
 			operation: "showProvider",
 			method:    "GET",
 			pattern:   "/v1/providers/{name}",
-			authorize: allowAdmin,
+			authorize: allowObserve,
 			takes:     inputs{},
 			serve:     func(c *call) error { return h.showProvider(c, showProviderRoute{}) },
 		},
@@ -793,6 +827,30 @@ func routes(h handlers) []route {
 			authorize: allowFleetAdmin,
 			takes:     inputs{},
 			serve:     func(c *call) error { return h.undrainProvider(c, undrainProviderRoute{}) },
+		},
+		{
+			operation: "cordonProvider",
+			method:    "POST",
+			pattern:   "/v1/providers/{name}/cordon",
+			authorize: allowFleetAdmin,
+			takes:     inputs{},
+			serve:     func(c *call) error { return h.cordonProvider(c, cordonProviderRoute{}) },
+		},
+		{
+			operation: "uncordonProvider",
+			method:    "POST",
+			pattern:   "/v1/providers/{name}/uncordon",
+			authorize: allowFleetAdmin,
+			takes:     inputs{},
+			serve:     func(c *call) error { return h.uncordonProvider(c, uncordonProviderRoute{}) },
+		},
+		{
+			operation: "admitProvider",
+			method:    "POST",
+			pattern:   "/v1/providers/{name}/admit",
+			authorize: allowFleetAdmin,
+			takes:     inputs{},
+			serve:     func(c *call) error { return h.admitProvider(c, admitProviderRoute{}) },
 		},
 		{
 			operation: "revokeProvider",
@@ -843,7 +901,7 @@ func routes(h handlers) []route {
 			operation: "listKeys",
 			method:    "GET",
 			pattern:   "/v1/keys",
-			authorize: allowFleetAdmin,
+			authorize: allowAdmin,
 			takes: inputs{
 				params: []string{paramLimit, paramCursor},
 			},
@@ -864,9 +922,51 @@ func routes(h handlers) []route {
 			operation: "revokeKey",
 			method:    "DELETE",
 			pattern:   "/v1/keys/{id}",
-			authorize: allowFleetAdmin,
-			takes:     inputs{},
-			serve:     func(c *call) error { return h.revokeKey(c, revokeKeyRoute{}) },
+			authorize: allowAdmin,
+			takes: inputs{
+				params: []string{paramCascade},
+			},
+			serve: func(c *call) error { return h.revokeKey(c, revokeKeyRoute{}) },
+		},
+		{
+			operation: "rotateKey",
+			method:    "POST",
+			pattern:   "/v1/keys/{id}/rotate",
+			authorize: allowAdmin,
+			takes: inputs{
+				headers:   []string{"Idempotency-Key"},
+				jsonLimit: defaultJSONLimit,
+			},
+			serve: func(c *call) error { return h.rotateKey(c, rotateKeyRoute{}) },
+		},
+		{
+			operation: "login",
+			method:    "POST",
+			pattern:   "/v1/login",
+			takes: inputs{
+				jsonLimit: defaultJSONLimit,
+			},
+			serve: func(c *call) error { return h.login(c, loginRoute{}) },
+		},
+		{
+			operation: "listAudit",
+			method:    "GET",
+			pattern:   "/v1/audit",
+			authorize: allowObserve,
+			takes: inputs{
+				params: []string{paramLimit, paramCursor, paramPath, paramSandbox, paramKey, paramEvent, paramSince, paramUntil},
+			},
+			serve: func(c *call) error { return h.listAudit(c, listAuditRoute{}) },
+		},
+		{
+			operation: "listUsage",
+			method:    "GET",
+			pattern:   "/v1/usage",
+			authorize: allowObserve,
+			takes: inputs{
+				params: []string{paramLimit, paramCursor, paramBy, paramSandbox, paramKey, paramSince, paramUntil},
+			},
+			serve: func(c *call) error { return h.listUsage(c, listUsageRoute{}) },
 		},
 	}
 }

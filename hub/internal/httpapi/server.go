@@ -16,6 +16,8 @@ import (
 	"go.uber.org/zap"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/audit"
+	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/budget"
 	"example.com/sluice/internal/tlsbatch"
 )
@@ -102,13 +104,17 @@ type connKey struct{}
 
 func (c *call) conn() *watchedConn { return c.r.Context().Value(connKey{}).(*watchedConn) }
 
-// chargeTo counts the request against the share of a key, and refuses it beyond that share. It returns ctx with
-// the key as the owner of the request's buffers. Until then the connection may be closed to make room for another.
-func (c *call) chargeTo(ctx context.Context, keyID string) (context.Context, error) {
-	owner := "the key " + keyID
+// admit counts the request against a key's share of the hub and its rate limit, and refuses it beyond either. From then
+// on the call runs under ctx, on behalf of that key. Until then the connection may be closed to make room for another.
+func (a *API) admit(ctx context.Context, c *call, key auth.Key) error {
+	account := key.Account()
 	slot := c.conn().slot
 	slot.Authenticated()
-	return budget.WithOwner(ctx, owner), c.overBudget(slot.PinRequest(owner))
+	c.ctx = audit.WithActor(budget.WithOwner(ctx, account), c.actor)
+	if err := slot.PinRequest(account); err != nil {
+		return c.overBudget(err)
+	}
+	return a.Keys.Throttle(ctx, key)
 }
 
 // overBudget returns the error for a request that one of the hub's budgets has refused with err, which may be nil.

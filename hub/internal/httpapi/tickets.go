@@ -5,11 +5,8 @@ import (
 	"net/http"
 	"net/url"
 
-	"go.uber.org/zap"
-
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/broker"
-	"example.com/sluice/hub/internal/monitor"
 	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/wire"
 )
@@ -38,14 +35,6 @@ func (a *API) createTicket(c *call, _ createTicketRoute) error {
 	if !c.key.Live(t.ExpiresAt) {
 		t.ExpiresAt = c.key.Expires.UTC()
 	}
-	a.audit(
-		c,
-		"ticket issued",
-		zap.String("work", w.ID),
-		zap.String("kind", string(w.Request.Kind)),
-		monitor.Text("sandbox", w.Sandbox+"@"+w.Provider),
-		monitor.Text("path", w.Request.Path.String()),
-	)
 	return reply(c, http.StatusCreated, t)
 }
 
@@ -61,13 +50,14 @@ func (a *API) withTicket(c *call, kind copywork.Kind, serve func(*broker.Pass) e
 		return err
 	}
 	defer func() { pass.End() }() // Claim replaces pass.End, so it must be read late.
-	if pass.Context, err = c.chargeTo(pass.Context, pass.Work.Key); err != nil {
+	c.actAs(pass.Key)
+	if err := a.admit(pass.Context, c, pass.Key); err != nil {
 		return err
 	}
+	pass.Context = c.ctx
 	if kind != "" && kind != pass.Work.Request.Kind {
 		return broker.ErrNoTicket
 	}
-	c.ctx = pass.Context
 	c.w.Header().Set(wire.HeaderWork, pass.Work.ID)
 	return serve(pass)
 }
@@ -94,7 +84,7 @@ func (a *API) uploadByTicket(c *call, _ uploadByTicketRoute) error {
 		if !pass.Work.Ticket.Claimed && *up.Offset > 0 {
 			return broker.OffsetError{}
 		}
-		if err := a.claim(c, pass); err != nil {
+		if err := a.Broker.Claim(pass); err != nil {
 			return err
 		}
 		return a.receive(c, pass.Work, up, a.answerWithReceipt)
@@ -112,17 +102,9 @@ func (a *API) downloadByTicket(c *call, _ downloadByTicketRoute) error {
 				return err
 			}
 		}
-		if err := a.claim(c, pass); err != nil {
+		if err := a.Broker.Claim(pass); err != nil {
 			return err
 		}
 		return a.download(c, pass.Work, true)
 	})
-}
-
-func (a *API) claim(c *call, pass *broker.Pass) error {
-	err := a.Broker.Claim(pass)
-	if err == nil {
-		a.Monitor.Event("ticket used", zap.String("work", pass.Work.ID), c.from())
-	}
-	return err
 }

@@ -8,8 +8,6 @@ import (
 	"net/http"
 	"time"
 
-	"go.uber.org/zap"
-
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/broker"
 	"example.com/sluice/hub/internal/work"
@@ -79,7 +77,11 @@ func (a *API) submit(c *call, _ submitRoute) error {
 // withWork finds the work in the URL, if the key may see it, and counts as the work's caller while serve runs.
 func (a *API) withWork(serve func(*call, work.Work) error) func(*call) error {
 	return func(c *call) error {
-		w, err := a.Broker.Work(c.ctx, c.key, c.r.PathValue(paramID))
+		find := a.Broker.Work
+		if c.r.Method == http.MethodGet && c.r.Pattern == workPath { // An observer gets the receipt, and nothing else.
+			find = a.Broker.Observe
+		}
+		w, err := find(c.ctx, c.key, c.r.PathValue(paramID))
 		if err != nil {
 			return err
 		}
@@ -90,11 +92,20 @@ func (a *API) withWork(serve func(*call, work.Work) error) func(*call) error {
 }
 
 func (a *API) listWork(c *call, _ listWorkRoute) error {
+	filter := wire.WorkFilter{
+		Open:      c.flag(paramOpen),
+		State:     copywork.State(c.filter(paramState)),
+		Kind:      copywork.Kind(c.filter(paramKind)),
+		Sandbox:   c.filter(paramSandbox),
+		Provider:  c.filter(paramProvider),
+		Key:       c.keyID(),
+		RequestID: c.filter(paramRequestID),
+	}
 	return servePage(
 		c,
 		func(r copywork.Receipt) string { return r.ID },
 		func(cursor string, limit int) ([]copywork.Receipt, error) {
-			return a.Broker.Receipts(c.ctx, c.key, cursor, limit)
+			return a.Broker.Receipts(c.ctx, c.key, filter, cursor, limit)
 		},
 	)
 }
@@ -108,7 +119,7 @@ func (a *API) showWork(c *call, w work.Work, _ showWorkRoute) error {
 	if err != nil {
 		return err
 	}
-	return reply(c, http.StatusOK, w.CurrentReceipt())
+	return reply(c, http.StatusOK, a.Broker.Describe(c.ctx, w)[0])
 }
 
 // cancelWork answers 202 if the agent has not decided yet.
@@ -228,6 +239,8 @@ func (a *API) downloadContent(c *call, w work.Work, _ downloadContentRoute) erro
 	r, err := a.Broker.ReadOutput(ctx, w, generation, max(offset, 0))
 	if err == nil {
 		r.Close()
+	}
+	if err == nil || errors.Is(err, blob.ErrNotYet) && offset < 0 {
 		a.auditFetch(c, w)
 	}
 	switch {
@@ -246,18 +259,9 @@ func (a *API) downloadContent(c *call, w work.Work, _ downloadContentRoute) erro
 }
 
 func (a *API) releaseContent(c *call, w work.Work, _ releaseContentRoute) error {
-	if err := a.release(c, w); err != nil {
+	if err := a.Broker.Release(c.ctx, w.ID); err != nil {
 		return err
 	}
 	c.start(http.StatusNoContent)
 	return nil
-}
-
-// release drops a work's output, or removes its bundle.
-func (a *API) release(c *call, w work.Work) error {
-	err := a.Broker.Release(c.ctx, w.ID)
-	if err == nil && w.HasBundle() {
-		a.audit(c, "bundle removed", zap.String("bundle", w.ID))
-	}
-	return err
 }

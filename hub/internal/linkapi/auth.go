@@ -5,11 +5,11 @@ import (
 	"net"
 	"path"
 
-	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/peer"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/broker"
 	"example.com/sluice/hub/internal/budget"
 	"example.com/sluice/hub/internal/monitor"
@@ -128,12 +128,19 @@ func addressOf(ctx context.Context) (host string) {
 	return host
 }
 
+// withActor returns a context whose audit records have the caller's address.
+func withActor(ctx context.Context) context.Context {
+	return audit.WithActor(ctx, audit.Actor{From: addressOf(ctx)})
+}
+
 // refuse records that a call is refused, and returns reason.
 func (s *service) refuse(ctx context.Context, provider string, reason error) error {
 	method, _ := grpc.Method(ctx)
-	s.Monitor.Refused(monitor.Link, reason,
-		zap.String("route", path.Base(method)),
-		monitor.Text("provider", provider),
-		zap.String("from", addressOf(ctx)))
+	s.Monitor.Refused(withActor(ctx), monitor.Refusal{
+		Port:     monitor.Link,
+		Route:    path.Base(method),
+		Why:      reason,
+		Provider: provider,
+	})
 	return reason
 }

@@ -4,11 +4,8 @@ import (
 	"cmp"
 	"context"
 
-	"go.uber.org/zap"
-
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/fleet"
-	"example.com/sluice/hub/internal/monitor"
 	"example.com/sluice/internal/crash"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/link/grpcx"
@@ -43,7 +40,6 @@ func (s *service) Enroll(ctx context.Context, req *linkpb.EnrollRequest) (*linkp
 		return nil, s.refuse(ctx, cmp.Or(enrollment.Provider.Name, requestedName), err)
 	}
 	crash.At("hub.certified")
-	s.auditEnrollment(ctx, enrollment)
 	return &linkpb.EnrollResponse{Provider: enrollment.Provider.Name, Chain: enrollment.Chain}, nil
 }
 
@@ -61,25 +57,11 @@ func (s *service) issueCertificate(ctx context.Context, req *linkpb.EnrollReques
 	if err := s.issuance.check(key); err != nil {
 		return fleet.Enrollment{}, err
 	}
-	enrollment, err := s.Fleet.Enroll(ctx, link.JoinSecret(req.GetToken()), req.GetName(), req.GetCsr())
+	enrollment, err := s.Fleet.Enroll(withActor(ctx), link.JoinSecret(req.GetToken()), req.GetName(), req.GetCsr())
 	if err == nil {
 		s.issuance.record(key)
 	}
 	return enrollment, err
-}
-
-func (s *service) auditEnrollment(ctx context.Context, enrollment fleet.Enrollment) {
-	provider := zap.String("provider", enrollment.Provider.Name)
-	from := zap.String("from", addressOf(ctx))
-	if !enrollment.Joined {
-		s.Monitor.Event("certificate renewed", provider, from)
-		return
-	}
-	s.Monitor.Event("provider enrolled", provider, from,
-		zap.String("token", enrollment.Provider.Token),
-		monitor.Text("pool", enrollment.Provider.Pool),
-		zap.Bool("replaced", enrollment.Replaced),
-		zap.String("public_key", enrollment.Provider.PublicKey))
 }
 
 // greet answers [link.Greet]. If the caller has shown a certificate, the answer names the certificate's provider.

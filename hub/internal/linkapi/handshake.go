@@ -7,9 +7,8 @@ import (
 	"net"
 	"runtime"
 
-	"go.uber.org/zap"
-
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/budget"
 	"example.com/sluice/hub/internal/cluster"
 	"example.com/sluice/hub/internal/fleet"
@@ -113,7 +112,8 @@ func (h *handshake) Complete(chains [][]*x509.Certificate) (grpcx.Meter, error) 
 
 func (h *handshake) meterProvider(provider string, cert *x509.Certificate) (grpcx.Meter, error) {
 	recordRefusal := func(reason error) {
-		h.limits.monitor.Refused(monitor.Link, reason, zap.String("provider", provider), zap.String("from", h.address))
+		caller := audit.WithActor(context.Background(), audit.Actor{From: h.address})
+		h.limits.monitor.Refused(caller, monitor.Refusal{Port: monitor.Link, Why: reason, Provider: provider})
 	}
 	if err := h.slot.PinLink(); err != nil {
 		recordRefusal(err)

@@ -72,11 +72,12 @@ func receiveHello(stream linkpb.LinkService_PullServer) (fleet.Hello, error) {
 		return fleet.Hello{}, err
 	}
 	hello := fleet.Hello{
-		Version:      copywork.Printable(truncate(in.GetVersion(), maxVersionSize)),
-		Queue:        in.GetQueue(),
-		Room:         int(min(in.GetRoom(), maxRoom)),
-		Supports:     capability.Set{Operations: in.GetOperations(), Options: in.GetOptions(), Live: in.GetLive()}.Known(),
-		ReportsNames: in.GetReportsNames(),
+		Version:       copywork.Printable(truncate(in.GetVersion(), maxVersionSize)),
+		Queue:         in.GetQueue(),
+		Room:          int(min(in.GetRoom(), maxRoom)),
+		Supports:      capability.Set{Operations: in.GetOperations(), Options: in.GetOptions(), Live: in.GetLive()}.Known(),
+		ReportsNames:  in.GetReportsNames(),
+		DescribesWork: in.GetDescribesWork(),
 	}
 	if key := in.GetSealingKey(); len(key) == encryptionKeySize {
 		hello.SealingKey = key
@@ -131,6 +132,9 @@ func decodeAnswer(provider string, in *linkpb.Sandboxes) fleet.Answer {
 		return fleet.Answer{Err: err}
 	}
 	var answer fleet.Answer
+	for _, status := range in.GetWorks() {
+		answer.Works = append(answer.Works, link.DecodeWorkStatus(status))
+	}
 	for _, sandbox := range in.GetSandboxes() {
 		if !isWellFormed(sandbox) {
 			continue
@@ -171,7 +175,7 @@ func (c controlStream) Synced() error {
 }
 
 func (c controlStream) Ask(q fleet.Query) error {
-	query := &linkpb.Query{Id: q.ID, Name: q.Name, After: q.After, Limit: uint32(q.Limit)}
+	query := &linkpb.Query{Id: q.ID, Name: q.Name, After: q.After, Limit: uint32(q.Limit), Works: q.Works}
 	return c.stream.Send(&linkpb.PullResponse{Message: &linkpb.PullResponse_Query{Query: query}})
 }
 

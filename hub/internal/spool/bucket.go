@@ -126,7 +126,7 @@ func (b *Bucket) change(ctx context.Context, id string, edit func(*store.Blob) e
 
 func (b *Bucket) explain(err error) error {
 	if over, ok := errors.AsType[store.OverQuota](err); ok {
-		return b.limits.overQuota(over.Owner)
+		return b.limits.overQuota(over.Owner, over.OwnQuota)
 	}
 	if errors.Is(err, store.ErrNotFound) {
 		return ErrGone

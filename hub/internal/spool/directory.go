@@ -70,10 +70,11 @@ func (s *Directory) Ping(context.Context) error {
 func (s *Directory) Add(w work.Work) { s.add(w) }
 
 func (s *Directory) add(w work.Work) *file {
+	owner, quota := w.BlobOwner()
 	b := &file{
 		spool:   s,
 		path:    filepath.Join(s.dir, w.ID),
-		account: account{owner: w.BlobOwner()},
+		account: account{owner: owner, quota: quota},
 		changed: make(chan struct{}),
 	}
 	s.mu.Lock()

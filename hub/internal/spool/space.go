@@ -1,6 +1,7 @@
 package spool
 
 import (
+	"cmp"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -35,6 +36,8 @@ type usage struct {
 // account is one blob's entry in a ledger. The blob's lock guards it.
 type account struct {
 	owner string
+	// quota is the owner's own quota, or 0 if it has the hub's.
+	quota int64
 	usage
 	// output says that an agent writes the blob. Its length is not charged to the quota ahead of its bytes.
 	output bool
@@ -82,7 +85,7 @@ func (l *ledger) announce(a *account, length int64) error {
 	defer l.mu.Unlock()
 	switch {
 	case !a.output && length > max(l.quotaLeft(a), 0):
-		return l.limits.overQuota(a.owner)
+		return l.limits.overQuota(a.owner, a.quota)
 	case room.bytes == 0:
 		return room.exceeded()
 	case length > room.bytes:
@@ -137,7 +140,7 @@ func (l *ledger) charge(a *account, cost, size, length int64) error {
 	others := l.reserved - a.reserved
 	switch {
 	case cost > a.announced && cost-a.announced > l.quotaLeft(a):
-		return l.limits.overQuota(a.owner)
+		return l.limits.overQuota(a.owner, a.quota)
 	case cost > room.bytes, a.oversized && !mayFit(next.stored, size, remaining, room.bytes-cost):
 		return room.exceeded()
 	case cost > a.reserved && cost > room.bytes-others:
@@ -162,7 +165,7 @@ func mayFit(stored, size, remaining, room int64) bool {
 
 func (l *ledger) quotaLeft(a *account) int64 {
 	used := l.owners[a.owner]
-	return l.limits.Quota - used.stored - used.announced
+	return cmp.Or(a.quota, l.limits.Quota) - used.stored - used.announced
 }
 
 // set changes what a blob counts for, without asking the limits.

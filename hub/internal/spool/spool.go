@@ -57,9 +57,14 @@ type Limits struct {
 	FreeFloor *config.Size
 }
 
-func (l Limits) overQuota(owner string) error {
-	return copywork.Errorf(copywork.LimitExceeded,
-		"%s would have more than its limit of %d bytes in the hub's spool (quota_bytes)", owner, l.Quota).
+// overQuota takes the owner's own quota, or 0 if it has the hub's.
+func (l Limits) overQuota(owner string, ownQuota int64) error {
+	const message = "%s would have more than its limit of %d bytes in the hub's spool (%s)"
+	if ownQuota != 0 {
+		return copywork.Errorf(copywork.LimitExceeded, message, owner, ownQuota, "the key's own quota").
+			WithRemedy("Wait for its copies to end, remove some of its bundles, or use a key with a larger --quota.")
+	}
+	return copywork.Errorf(copywork.LimitExceeded, message, owner, l.Quota, "quota_bytes").
 		WithRemedy("Wait for its other copies to finish, or raise quota_bytes under [limits] in hub.toml.")
 }
 

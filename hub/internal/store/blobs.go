@@ -1,11 +1,13 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/blob"
 )
 
@@ -60,10 +62,10 @@ func (s *Store) Blob(ctx context.Context, id string) (Blob, error) {
 
 // blob reads the work before the blob's record. If the work says that the blob is sealed, the record therefore has
 // all of its bytes.
-func (s *Store) blob(ctx context.Context, q querier, id string) (b Blob, owner string, err error) {
-	w, err := first(s.works(ctx, q, `SELECT record FROM work WHERE id = ? AND spooled = 1`+q.forUpdate(), id))
+func (s *Store) blob(ctx context.Context, q querier, id string) (b Blob, w work.Work, err error) {
+	w, err = first(s.works(ctx, q, `SELECT record FROM work WHERE id = ? AND spooled = 1`+q.forUpdate(), id))
 	if err != nil {
-		return b, "", err
+		return b, w, err
 	}
 	b, err = one[Blob](ctx, q, `SELECT record FROM blobs WHERE id = ?`+q.forUpdate(), id)
 	if errors.Is(err, ErrNotFound) {
@@ -71,29 +73,39 @@ func (s *Store) blob(ctx context.Context, q querier, id string) (b Blob, owner s
 		_, err = first(column[string](ctx, q, `SELECT id FROM work WHERE id = ? AND spooled = 1`, id))
 	}
 	b.Sealed = w.Blob
-	return b, w.BlobOwner(), err
+	return b, w, err
 }
 
 // OverQuota says that a change would take an owner over its quota.
-type OverQuota struct{ Owner string }
+type OverQuota struct {
+	Owner string
+	// OwnQuota is the owner's own quota, or 0 if it has the hub's.
+	OwnQuota int64
+}
 
 func (e OverQuota) Error() string { return e.Owner + " is over its quota" }
 
-// ChangeBlob edits a work's blob atomically, and keeps its owner within a quota. If the edit sets a new Folder, the
+// ChangeBlob edits a work's blob atomically, and keeps its owner within its own quota, or else the given one.
+// If the edit sets a new Folder, the
 // segments of the old folder are dropped.
 func (s *Store) ChangeBlob(ctx context.Context, id string, quota int64, edit func(*Blob) error) (b Blob, err error) {
 	err = s.transact(ctx, func(ctx context.Context, tx transaction) error {
-		before, owner, err := s.blob(ctx, tx, id)
+		before, w, err := s.blob(ctx, tx, id)
 		if err != nil {
 			return err
 		}
+		owner, ownQuota := w.BlobOwner()
 		b = before
 		if err := edit(&b); err != nil {
 			return err
 		}
 		if b.Charged > before.Charged {
-			if err := checkQuota(ctx, tx, id, owner, quota-b.Charged); err != nil {
+			others, err := chargedToOwner(ctx, tx, owner, id)
+			if err != nil {
 				return err
+			}
+			if others > cmp.Or(ownQuota, quota)-b.Charged {
+				return OverQuota{owner, ownQuota}
 			}
 		}
 		if b.Folder != before.Folder {
@@ -119,18 +131,15 @@ func (s *Store) ChangeBlob(ctx context.Context, id string, quota int64, edit fun
 	return b, err
 }
 
-// checkQuota refuses if an owner's other blobs take more than room.
-func checkQuota(ctx context.Context, tx transaction, id, owner string, room int64) error {
+// chargedToOwner returns what an owner's blobs take, apart from one. It keeps the others from growing until the
+// transaction ends.
+func chargedToOwner(ctx context.Context, tx transaction, owner, exceptID string) (used int64, err error) {
 	if err := tx.lock(ctx, "quota "+owner); err != nil {
-		return err
+		return 0, err
 	}
-	var used int64
-	err := tx.query(ctx, into(&used), `SELECT coalesce(sum(charged), 0)::bigint FROM blobs JOIN work USING (id)
-		WHERE owner = ? AND id <> ? AND spooled = 1`, owner, id)
-	if err == nil && used > room {
-		return OverQuota{owner}
-	}
-	return err
+	err = tx.query(ctx, into(&used), `SELECT coalesce(sum(charged), 0)::bigint FROM blobs JOIN work USING (id)
+		WHERE owner = ? AND id <> ? AND spooled = 1`, owner, exceptID)
+	return used, err
 }
 
 // Segments returns, in order, up to limit of a folder's segments from an offset on.

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/testkit"
@@ -187,7 +189,7 @@ func repeatsMakeOneWork(t *testing.T, stores [2]*Store) {
 func aRepeatExpires(t *testing.T, stores [2]*Store) {
 	issue := func(at time.Time) (Key, secret.Token) {
 		repeat, _ := NewIdempotencyKey("key", "label", at, "the request")
-		key, token, err := stores[0].Keys().Issue(t.Context(), Key{}, repeat)
+		key, token, err := stores[0].Keys().Issue(t.Context(), Key{}, repeat, described)
 		testkit.Must(t, err)
 		return key, token
 	}
@@ -215,7 +217,7 @@ func enroll(t *testing.T, s *Store, tokenID, name, key string) error {
 }
 
 func newToken(t *testing.T, s *Store, uses int) string {
-	token, _, err := s.Tokens().Issue(t.Context(), Token{Uses: uses}, IdempotencyKey{})
+	token, _, err := s.Tokens().Issue(t.Context(), Token{Uses: uses}, IdempotencyKey{}, described)
 	testkit.Must(t, err)
 	return token.ID
 }
@@ -274,14 +276,14 @@ func listsSortByBytes(t *testing.T, stores [2]*Store) {
 
 func anyTextIsKeptOrMatchesNothing(t *testing.T, stores [2]*Store) {
 	const odd = "a\x00'); ?1 $1 \\ 😀"
-	key, _, err := stores[0].Keys().Issue(t.Context(), Key{Name: odd}, IdempotencyKey{})
+	key, _, err := stores[0].Keys().Issue(t.Context(), Key{Name: odd}, IdempotencyKey{}, described)
 	testkit.Must(t, err)
 	if key, err = stores[1].Keys().Get(t.Context(), key.ID); err != nil || key.Name != odd {
 		t.Errorf("the name came back as %q: %v", key.Name, err)
 	}
 	for _, id := range []string{odd, "\xff", key.ID + "\x00", ""} {
 		_, getErr := stores[0].Keys().Get(t.Context(), id)
-		_, revokeErr := stores[0].Keys().Revoke(t.Context(), id, epoch)
+		_, revokeErr := stores[0].RevokeKeys(t.Context(), Owners{Key: id}, epoch, described)
 		if _, listErr := stores[0].Keys().
 			List(t.Context(), id, 1); !errors.Is(getErr, ErrNotFound) || !errors.Is(revokeErr, ErrNotFound) ||
 			listErr != nil {
@@ -317,16 +319,18 @@ func workIsFoundByEachOfItsQualities(t *testing.T, stores [2]*Store) {
 	var spooled []work.Work
 	err := s.EachSpooled(ctx, func(w work.Work) error { spooled = append(spooled, w); return nil })
 	expect("spooled", "a")(spooled, err)
-	expect("all", "cba")(s.WorkBefore(ctx, "", "", 9))
-	expect("a key's", "a")(s.WorkBefore(ctx, "key", "c", 9))
+	expect("all", "cba")(s.WorkBefore(ctx, WorkQuery{}, "", 9))
+	expect("a key's", "a")(s.WorkBefore(ctx, WorkQuery{Owners: Owners{Key: "key"}}, "c", 9))
 	expect("due", "c")(s.WorkDue(ctx, epoch.Add(-time.Minute), 9))
 	testkit.Must(t, s.MakeDue(ctx, "elsewhere"))
 	expect("made due", "bc")(s.WorkDue(ctx, epoch.Add(-time.Minute), 9))
 	testkit.Must(t, s.ForgetWork(ctx, []string{"c", "a"}))
-	expect("not forgotten", "ba")(s.WorkBefore(ctx, "", "", 9))
+	expect("not forgotten", "ba")(s.WorkBefore(ctx, WorkQuery{}, "", 9))
 	for key, want := range map[string]int{"": 2, "other": 1, "nobody": 0} {
 		if ids, err := s.WorkUnfinished(ctx, key); err != nil || len(ids) != want {
 			t.Errorf("unfinished of %q: %v, %v", key, ids, err)
 		}
 	}
 }
+
+func described[T any](T) *audit.Record { return audit.New(context.Background(), "credential changed") }

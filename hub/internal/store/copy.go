@@ -69,7 +69,8 @@ func (s *Store) Import(ctx context.Context, from *Store) error {
 
 // tables lists the tables that both engines have, with their columns.
 var tables = map[string]string{
-	"keys":       "id, record",
+	"keys":       "id, creator, subject, used, disposable, record",
+	"audit":      auditColumns,
 	"tokens":     "id, record",
 	"providers":  "id, public_key, pool, record",
 	"pools":      "id",
@@ -117,7 +118,7 @@ func (s *Store) fillTable(ctx context.Context, from *sql.Tx, table, columns stri
 		if len(values) == 0 {
 			return nil
 		}
-		tuples := slices.Repeat([]string{"(?" + strings.Repeat(", ?", width-1) + ")"}, len(values)/width)
+		tuples := slices.Repeat([]string{placeholders(width)}, len(values)/width)
 		defer func() { values = nil }()
 		return s.change(ctx, `INSERT INTO `+table+` (`+columns+`) VALUES `+strings.Join(tuples, ", "), values...)
 	}

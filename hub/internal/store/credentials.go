@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/internal/secret"
 )
 
@@ -23,14 +24,6 @@ func (c Credential) Live(now time.Time) bool {
 
 func (c *Credential) credential() *Credential { return c }
 
-// Key is an API key.
-type Key struct {
-	Credential
-	Name    string   `json:"name,omitempty"`
-	Allow   []string `json:"allow"`
-	Sandbox string   `json:"sandbox,omitempty"`
-}
-
 // Token is a join token.
 type Token struct {
 	Credential
@@ -43,9 +36,13 @@ type Token struct {
 	Pool string `json:"pool,omitempty"`
 }
 
+func (*Token) issued(context.Context, transaction) error { return nil }
+
 type credentialed[T any] interface {
 	*T
 	credential() *Credential
+	// issued completes the transaction that has stored a new credential.
+	issued(context.Context, transaction) error
 }
 
 // Credentials is the table of keys, or of join tokens.
@@ -63,9 +60,11 @@ func (s *Store) Tokens() Credentials[Token, *Token] {
 	return Credentials[Token, *Token]{s, "tokens", secret.Join}
 }
 
-// Issue stores record under a new id and mints its secret. If the idempotency key was used before, Issue gives the
-// earlier record a new secret instead, which invalidates the old secret.
-func (c Credentials[T, P]) Issue(ctx context.Context, record T, idempotency IdempotencyKey) (T, secret.Token, error) {
+// Issue stores record under a new id, together with the audit record that describe returns, and mints its secret. If
+// the idempotency key was used before, Issue gives the earlier record a new secret instead, which invalidates the old.
+func (c Credentials[T, P]) Issue(
+	ctx context.Context, record T, idempotency IdempotencyKey, describe func(T) *audit.Record,
+) (T, secret.Token, error) {
 	var token secret.Token
 	base := P(&record).credential()
 	base.ID = secret.NewID()
@@ -81,7 +80,13 @@ func (c Credentials[T, P]) Issue(ctx context.Context, record T, idempotency Idem
 		}
 		token = secret.Mint(c.kind, base.ID)
 		base.Hash = token.Hash()
-		return c.put(ctx, tx, record)
+		if err := c.put(ctx, tx, record); err != nil {
+			return err
+		}
+		if err := P(&record).issued(ctx, tx); err != nil {
+			return err
+		}
+		return tx.audit(ctx, describe(record))
 	})
 	return record, token, err
 }
@@ -113,23 +118,34 @@ func (c Credentials[T, P]) Get(ctx context.Context, id string) (T, error) {
 	)
 }
 
-// List returns up to limit records whose ids sort after the given one.
-func (c Credentials[T, P]) List(ctx context.Context, after string, limit int) ([]T, error) {
-	return all[T](ctx, c.store, `SELECT record FROM `+c.table+` WHERE id > ? ORDER BY id`+limitClause, after, limit)
+// TokensAfter returns up to limit join tokens whose ids sort after the given one.
+func (s *Store) TokensAfter(ctx context.Context, after string, limit int) ([]Token, error) {
+	return all[Token](ctx, s, `SELECT record FROM tokens WHERE id > ? ORDER BY id`+limitClause, after, limit)
 }
 
-// Revoke marks a record as revoked, unless it is already.
-func (c Credentials[T, P]) Revoke(ctx context.Context, id string, now time.Time) (record T, err error) {
-	err = c.store.transact(ctx, func(ctx context.Context, tx transaction) (err error) {
-		if record, err = c.get(ctx, tx, id); err != nil {
-			return err
-		}
-		if base := P(&record).credential(); base.Revoked.IsZero() {
-			base.Revoked = now
-		}
-		return c.put(ctx, tx, record)
+// RevokeToken marks a join token as revoked, unless it is already.
+func (s *Store) RevokeToken(ctx context.Context, id string, now time.Time, record *audit.Record) (t Token, err error) {
+	err = s.transact(ctx, func(ctx context.Context, tx transaction) (err error) {
+		t, err = s.Tokens().revoke(ctx, tx, id, now, record)
+		return err
 	})
-	return record, err
+	return t, err
+}
+
+// revoke changes and records nothing if the credential is revoked already.
+func (c Credentials[T, P]) revoke(
+	ctx context.Context, tx transaction, id string, now time.Time, record *audit.Record,
+) (T, error) {
+	found, err := c.get(ctx, tx, id)
+	base := P(&found).credential()
+	if err != nil || !base.Revoked.IsZero() {
+		return found, err
+	}
+	base.Revoked = now
+	if err := c.put(ctx, tx, found); err != nil {
+		return found, err
+	}
+	return found, tx.audit(ctx, record)
 }
 
 func (c Credentials[T, P]) get(ctx context.Context, q querier, id string) (T, error) {

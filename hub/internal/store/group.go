@@ -32,7 +32,7 @@ type group struct {
 
 // atomically returns only once the group has ended, even if do failed or changed nothing, because do may have read
 // what an earlier member wrote and has not yet committed.
-func (c *groupCommit) atomically(ctx context.Context, do func(context.Context, transaction) error) error {
+func (c *groupCommit) atomically(ctx context.Context, do func(context.Context, writer) error) error {
 	g, err := c.takeTurn(ctx, do)
 	if g == nil {
 		return err
@@ -43,7 +43,7 @@ func (c *groupCommit) atomically(ctx context.Context, do func(context.Context, t
 
 var errPanicked = errors.New("the transaction panicked")
 
-func (c *groupCommit) takeTurn(ctx context.Context, do func(context.Context, transaction) error) (g *group, err error) {
+func (c *groupCommit) takeTurn(ctx context.Context, do func(context.Context, writer) error) (g *group, err error) {
 	c.waiting.Add(1)
 	c.turn.Lock()
 	defer c.turn.Unlock()

@@ -30,9 +30,9 @@ func (s *Store) Limit(limits Limits) { s.limits = &limits }
 
 // Refusal is the error for a record that does not fit within the limits.
 type Refusal struct {
-	// Key is the key that has used up its share, or "" if the disk has no room for anyone.
-	Key   string
-	cause *copywork.Error
+	// Account is the account that has used up its share, or "" if the disk has no room for anyone.
+	Account string
+	cause   *copywork.Error
 }
 
 func (r Refusal) Error() string { return r.cause.Error() }
@@ -66,15 +66,15 @@ func chargeOf(w work.Work) charge {
 
 // ledger adds up charges.
 type ledger struct {
-	byKey    map[string]charge
-	reserved int64 // for all keys
+	byAccount map[string]charge
+	reserved  int64 // for all accounts
 }
 
-func (l *ledger) add(key string, c charge) {
-	if l.byKey == nil {
-		l.byKey = map[string]charge{}
+func (l *ledger) add(account string, c charge) {
+	if l.byAccount == nil {
+		l.byAccount = map[string]charge{}
 	}
-	l.byKey[key] = l.byKey[key].plus(c)
+	l.byAccount[account] = l.byAccount[account].plus(c)
 	l.reserved += c.reserved
 }
 
@@ -87,15 +87,15 @@ type usage struct {
 	recent  ledger // the changes since the latest measurement began
 }
 
-func (u *usage) add(key string, c charge) {
+func (u *usage) add(account string, c charge) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.addLocked(key, c)
+	u.addLocked(account, c)
 }
 
-func (u *usage) addLocked(key string, c charge) {
-	u.current.add(key, c)
-	u.recent.add(key, c)
+func (u *usage) addLocked(account string, c charge) {
+	u.current.add(account, c)
+	u.recent.add(account, c)
 }
 
 // capacity is what an engine's disk allows.
@@ -122,10 +122,12 @@ func (s *Store) checkRoom(ctx context.Context, tx transaction, size int64) error
 	return err
 }
 
-// reserve charges a key for a new work, or returns a [Refusal].
-func (s *Store) reserve(ctx context.Context, tx transaction, key string, c charge) error {
+// reserve charges a new work to its account, or returns a [Refusal].
+func (s *Store) reserve(ctx context.Context, tx transaction, w work.Work) error {
+	account := w.Account()
+	c := chargeOf(w)
 	if s.limits == nil {
-		s.usage.add(key, c)
+		s.usage.add(account, c)
 		return nil
 	}
 	free, err := s.capacity(ctx, tx, s.limits)
@@ -133,31 +135,34 @@ func (s *Store) reserve(ctx context.Context, tx transaction, key string, c charg
 		return err
 	}
 	share, limit := s.limits.Quota, "quota_bytes"
+	if w.Quota != 0 {
+		share, limit = w.Quota, "the key's own quota"
+	}
 	if free.share < share {
 		share, limit = free.share, "a quarter of the disk"
 	}
 	s.usage.mu.Lock()
 	defer s.usage.mu.Unlock()
-	used := s.usage.current.byKey[key]
+	used := s.usage.current.byAccount[account]
 	need := c.stored + c.reserved
 	switch {
 	case need > free.room:
 		return Refusal{cause: free.space.AtFloor("store")}
 	case used.stored >= share:
-		return Refusal{key, copywork.Errorf(copywork.LimitExceeded,
-			"the open works and small copies of the key %s take its limit of %d bytes in the hub's store (%s)",
-			key, share, limit).
+		return Refusal{account, copywork.Errorf(copywork.LimitExceeded,
+			"the open works and small copies of %s take its limit of %d bytes in the hub's store (%s)",
+			account, share, limit).
 			WithRemedy("Wait for its works to end and its kept outputs to expire, or raise that limit.")}
 	case used.stored+used.reserved >= share:
-		return Refusal{key, copywork.Errorf(copywork.Busy,
-			"the outputs of the open works of the key %s may take its limit of %d bytes in the hub's store (%s)",
-			key, share, limit).WithRemedy("Try again when some have ended.")}
+		return Refusal{account, copywork.Errorf(copywork.Busy,
+			"the outputs of the open works of %s may take its limit of %d bytes in the hub's store (%s)",
+			account, share, limit).WithRemedy("Try again when some have ended.")}
 	case need+max(s.usage.current.reserved, 0) > free.room:
 		return Refusal{cause: copywork.Errorf(copywork.Busy,
 			"the room that the hub's store has left is reserved for the outputs of open works (min_free_bytes)").
 			WithRemedy("Try again when some have ended.")}
 	}
-	s.usage.addLocked(key, c)
+	s.usage.addLocked(account, c)
 	return nil
 }
 
@@ -173,12 +178,13 @@ func (s *Store) measure(ctx context.Context) error {
 	defer func() { _ = snapshot.Rollback() }() // it only read
 	var measured ledger
 	err = eachRow(ctx, snapshot, func(rows *sql.Rows) error {
-		var key string
+		var key, subject string
 		var works, bytes int64
-		err := rows.Scan(&key, &works, &bytes)
-		measured.add(key, charge{stored: bytes + works*rowOverhead})
+		err := rows.Scan(&key, &subject, &works, &bytes)
+		measured.add(work.Account(key, subject), charge{stored: bytes + works*rowOverhead})
 		return err
-	}, `SELECT key_id, count(*), CAST(sum(octet_length(record)) AS BIGINT) FROM work
+	}, `SELECT key_id, coalesce((SELECT subject FROM keys WHERE keys.id = key_id), ''),
+		count(*), CAST(sum(octet_length(record)) AS BIGINT) FROM work
 		WHERE open = 1 OR record LIKE '%"content":"%' GROUP BY key_id`)
 	if err != nil {
 		return err
@@ -190,7 +196,7 @@ func (s *Store) measure(ctx context.Context) error {
 			return err
 		}
 		err := s.workCache.decode(record, &w)
-		measured.add(w.Key, charge{reserved: chargeOf(w).reserved})
+		measured.add(w.Account(), charge{reserved: chargeOf(w).reserved})
 		return err
 	}, `SELECT record FROM work WHERE open = 1 AND seq > 0 AND spooled = 1`)
 	if err != nil {
@@ -198,8 +204,8 @@ func (s *Store) measure(ctx context.Context) error {
 	}
 	s.usage.mu.Lock()
 	defer s.usage.mu.Unlock()
-	for key, c := range s.usage.recent.byKey {
-		measured.add(key, c)
+	for account, c := range s.usage.recent.byAccount {
+		measured.add(account, c)
 	}
 	s.usage.current = measured
 	return nil

@@ -34,6 +34,8 @@ type Hello struct {
 	Supports capability.Set `json:"supports,omitzero"`
 	// ReportsNames says that the agent can report the names of its sandboxes.
 	ReportsNames bool `json:"reports_names,omitempty"`
+	// DescribesWork says that the agent can tell how its works stand.
+	DescribesWork bool `json:"describes_work,omitempty"`
 }
 
 const linkColumns = ` provider, replica, id, hello, version `

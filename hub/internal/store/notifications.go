@@ -20,7 +20,7 @@ const (
 	LinkChanged     Topic = "link"     // a Link, in JSON
 	Asked           Topic = "asked"    // the replica that has a question to take
 	Answered        Topic = "answered" // the question's id
-	Revoked         Topic = "revoked"  // empty; some key or provider has been revoked
+	Revoked         Topic = "revoked"  // empty; some key or provider has been revoked, or a key rotated
 	ProviderRemoved Topic = "removed"  // the provider's name
 	PoolChanged     Topic = "pool"     // empty; some provider has joined or left a pool
 )

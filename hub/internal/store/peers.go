@@ -21,13 +21,14 @@ const (
 
 // replicaFormat is the version of the tables whose records this replica understands in full. A replica goes on running
 // when a newer one upgrades the tables, so each notes its version with its lease.
-const replicaFormat = FormatBundles
+const replicaFormat = FormatTeams
 
 // These are the versions of the tables that added something which an older replica would drop from a record.
 const (
 	FormatOptions = 3
 	FormatPools   = 4
 	FormatBundles = 5
+	FormatTeams   = 6
 )
 
 // Peers connects one replica to the others. It carries all but live calls, through PostgreSQL.
@@ -198,16 +199,9 @@ func (p *Peers) Run(ctx context.Context, onError func(error)) {
 	_ = p.store.change(ctx, `UPDATE replicas SET expires = now() WHERE id = ?`, p.ID)
 }
 
-// RevokedKeys returns those of the given API keys that have been revoked.
-func (p *Peers) RevokedKeys(ctx context.Context, ids []string) ([]string, error) {
-	keys, err := all[Key](ctx, p.store, `SELECT record FROM keys WHERE id = ANY(?)`, ids)
-	var revoked []string
-	for _, key := range keys {
-		if !key.Revoked.IsZero() {
-			revoked = append(revoked, key.ID)
-		}
-	}
-	return revoked, err
+// Keys returns the API keys that have the given ids.
+func (p *Peers) Keys(ctx context.Context, ids []string) ([]Key, error) {
+	return all[Key](ctx, p.store, `SELECT record FROM keys WHERE id = ANY(?)`, ids)
 }
 
 // DistrustedKeys returns those of the given public keys that belong to a revoked provider, or to no provider.

@@ -42,7 +42,7 @@ func (e *countingEngine) atomically(ctx context.Context, do func(context.Context
 }
 
 func hintsAreWrittenOnlyWhenNew(t *testing.T, stores [2]*Store) {
-	token, _, err := stores[0].Tokens().Issue(t.Context(), Token{Uses: 1, Pool: "pool"}, IdempotencyKey{})
+	token, _, err := stores[0].Tokens().Issue(t.Context(), Token{Uses: 1, Pool: "pool"}, IdempotencyKey{}, described)
 	testkit.Must(t, err)
 	testkit.Must(t, enroll(t, stores[0], token.ID, "host", "key"))
 	counting := &countingEngine{engine: stores[0].engine}

@@ -85,7 +85,7 @@ func OpenPostgres(ctx context.Context, address string) (*Store, error) {
 	if err := e.upgrade(ctx); err != nil {
 		return nil, errors.Join(explainOpening(err), e.Close())
 	}
-	return &Store{engine: e}, nil
+	return newStore(e), nil
 }
 
 // setUpSession overrides the server's defaults, which may have been chosen for other programs. It makes commits
@@ -155,7 +155,7 @@ func (e *postgresEngine) query(ctx context.Context, scan func(*sql.Rows) error, 
 
 // atomically cannot tell whether a commit whose answer is lost took effect. Its
 // caller gets ErrUnavailable, and every transition may be repeated.
-func (e *postgresEngine) atomically(ctx context.Context, do func(context.Context, transaction) error) error {
+func (e *postgresEngine) atomically(ctx context.Context, do func(context.Context, writer) error) error {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	tx, err := e.pool.BeginTx(ctx, nil)
@@ -180,6 +180,19 @@ func (e *postgresEngine) snapshot(ctx context.Context) (*sql.Tx, error) {
 		return nil, errors.Join(e.explain(err), tx.Rollback())
 	}
 	return tx, nil
+}
+
+func (e *postgresEngine) search(ctx context.Context, scan func(*sql.Rows) error, statement string, args ...any) error {
+	tx, err := e.snapshot(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }() // it only read
+	// The best plan depends on how common the values are, so no plan may be reused for other values.
+	if _, err := tx.ExecContext(ctx, `SET LOCAL plan_cache_mode = force_custom_plan`); err != nil {
+		return e.explain(err)
+	}
+	return postgresTx{e, tx}.query(ctx, scan, statement, args...)
 }
 
 type postgresTx struct {

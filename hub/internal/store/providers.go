@@ -6,8 +6,12 @@ import (
 	"database/sql"
 	"encoding/json"
 	"errors"
+	"slices"
 	"time"
 
+	"go.uber.org/zap"
+
+	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/work"
 )
 
@@ -29,6 +33,10 @@ type Provider struct {
 	// Drained is when the provider stopped being given work, and Revoked is when it stopped being trusted.
 	Drained time.Time `json:"drained,omitzero"`
 	Revoked time.Time `json:"revoked,omitzero"`
+	// Cordoned is when the provider stopped being given changes and commands.
+	Cordoned time.Time `json:"cordoned,omitzero"`
+	// Held says that the provider came back with a backup, and may not link until an operator has admitted it.
+	Held bool `json:"held,omitempty"`
 	// Removing says that it was revoked in order to be removed, which happens once its work has ended.
 	Removing bool `json:"removing,omitempty"`
 	// Clashed is when a second host last connected with the same key, from ClashAddress.
@@ -90,6 +98,14 @@ func (s *Store) Enroll(
 		if err := tx.exec(ctx, `DELETE FROM hints WHERE provider = ?`, p.Name); err != nil {
 			return err
 		}
+		err = tx.audit(ctx, audit.OfProvider(ctx, "provider enrolled", p.Name,
+			zap.String("token", p.Token),
+			audit.Text("pool", p.Pool),
+			zap.Bool("replaced", replaced.PublicKey != ""),
+			zap.String("public_key", p.PublicKey)))
+		if err != nil {
+			return err
+		}
 		token.Used++
 		if err := s.Tokens().put(ctx, tx, token); err != nil {
 			return err
@@ -128,8 +144,10 @@ func (s *Store) Providers(ctx context.Context, after string, limit int) ([]Provi
 	})
 }
 
-// ChangeProvider edits a provider's record, unless edit fails.
-func (s *Store) ChangeProvider(ctx context.Context, name string, edit func(*Provider) error) (p Provider, err error) {
+// ChangeProvider edits a provider's record and stores the given audit records, unless edit fails.
+func (s *Store) ChangeProvider(
+	ctx context.Context, name string, edit func(*Provider) error, records ...*audit.Record,
+) (p Provider, err error) {
 	err = s.transact(ctx, func(ctx context.Context, tx transaction) (err error) {
 		if p, err = one[Provider](ctx, tx, selectProvider+tx.forUpdate(), name); err != nil {
 			return err
@@ -137,9 +155,31 @@ func (s *Store) ChangeProvider(ctx context.Context, name string, edit func(*Prov
 		if err := edit(&p); err != nil {
 			return err
 		}
+		if err := tx.audit(ctx, records...); err != nil {
+			return err
+		}
 		return put(ctx, tx, p, `UPDATE providers SET record = ?, pool = ? WHERE id = ?`, p.Pool, name)
 	})
 	return p, err
+}
+
+// HoldProviders marks every provider that is not revoked as held, and returns how many those are.
+func (s *Store) HoldProviders(ctx context.Context) (held int, err error) {
+	err = s.transact(ctx, func(ctx context.Context, tx transaction) error {
+		providers, err := all[Provider](ctx, tx, `SELECT record FROM providers`+tx.forUpdate())
+		if err != nil {
+			return err
+		}
+		for _, p := range slices.DeleteFunc(providers, func(p Provider) bool { return !p.Revoked.IsZero() }) {
+			p.Held = true
+			if err := put(ctx, tx, p, `UPDATE providers SET record = ? WHERE id = ?`, p.Name); err != nil {
+				return err
+			}
+			held++
+		}
+		return nil
+	})
+	return held, err
 }
 
 // RemoveProvider forgets the provider that has this public key, and frees its name.

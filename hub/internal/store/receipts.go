@@ -3,8 +3,6 @@ package store
 import (
 	"context"
 	"encoding/json"
-	"slices"
-	"strings"
 
 	"example.com/sluice/hub/internal/work"
 )
@@ -12,8 +10,6 @@ import (
 // AddLiveReceipts stores live reads that have ended. If the disk is at its floor, the error is a [Refusal].
 // It is safe to repeat.
 func (s *Store) AddLiveReceipts(ctx context.Context, reads []work.Work) error {
-	// Each statement is a round trip to PostgreSQL, and both engines keep a prepared statement for each count of rows.
-	const rowsPerStatement = 32
 	rows := make([][]any, len(reads))
 	var size int64
 	for i, w := range reads {
@@ -21,22 +17,14 @@ func (s *Store) AddLiveReceipts(ctx context.Context, reads []work.Work) error {
 		if err != nil {
 			return err
 		}
-		rows[i] = []any{string(record), w.ID, w.Key, w.Provider, w.Sandbox, w.Due.UnixMilli()}
+		rows[i] = []any{string(record), w.ID, w.Key, w.Provider, w.Sandbox, w.Due.UnixMilli(), w.Seq, 0, 0}
 		size += int64(len(record)) + rowOverhead
 	}
-	return s.transact(ctx, func(ctx context.Context, tx transaction) error {
+	return s.transactOnWork(ctx, func(ctx context.Context, tx transaction) error {
 		if err := s.checkRoom(ctx, tx, size); err != nil {
 			return err
 		}
-		for chunk := range slices.Chunk(rows, rowsPerStatement) {
-			tuples := slices.Repeat([]string{`(?, ?, ?, ?, ?, ?, -2, 0, 0)`}, len(chunk))
-			err := tx.exec(ctx, `INSERT INTO work (record, id, key_id, provider, sandbox, due, seq, open, spooled)
-				VALUES `+strings.Join(tuples, ", ")+` ON CONFLICT (id) DO NOTHING`, slices.Concat(chunk...)...)
-			if err != nil {
-				return err
-			}
-		}
-		return nil
+		return insertUnlessPresent(ctx, tx, `work (record, id, key_id, provider, sandbox, due, seq, open, spooled)`, rows)
 	})
 }
 

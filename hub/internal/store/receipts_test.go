@@ -28,7 +28,7 @@ func liveReads(key string, count int) (reads []work.Work) {
 
 func holdsExactly(t *testing.T, s *Store, key string, want []work.Work) {
 	t.Helper()
-	got, err := s.WorkBefore(t.Context(), key, "", len(want)+1)
+	got, err := s.WorkBefore(t.Context(), WorkQuery{Owners: Owners{Key: key}}, "", len(want)+1)
 	testkit.Must(t, err)
 	slices.Reverse(got)
 	same := func(a, b work.Work) bool { return a.ID == b.ID && a.Receipt.Bytes == b.Receipt.Bytes }

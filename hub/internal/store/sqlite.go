@@ -77,7 +77,7 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	if err != nil {
 		return nil, errors.Join(explainSQLite(err), e.Close())
 	}
-	return &Store{engine: e}, nil
+	return newStore(e), nil
 }
 
 // createPrivate makes the database's file if there is none, since SQLite would make it readable by all. It never opens
@@ -143,6 +143,10 @@ func (e *sqliteEngine) snapshot(ctx context.Context) (*sql.Tx, error) {
 	// A transaction that is canceled would cost its connection.
 	tx, err := e.readers.BeginTx(context.WithoutCancel(ctx), &sql.TxOptions{ReadOnly: true})
 	return tx, explainSQLite(err)
+}
+
+func (e *sqliteEngine) search(ctx context.Context, scan func(*sql.Rows) error, statement string, args ...any) error {
+	return e.statements.query(ctx, scan, statement, args...)
 }
 
 // statements runs each statement on a pool, and compiles it only once.

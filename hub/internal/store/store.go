@@ -13,12 +13,15 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/pressly/goose/v3"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/work"
 )
 
@@ -67,19 +70,32 @@ type Store struct {
 	peers                 *Peers
 	limits                *Limits // nil if there are none
 	usage                 usage
+	// onAudit is the function that OnAudit was given, or nil.
+	onAudit func(*audit.Record)
+	// untrimmed counts the audit records that were added since the oldest of their group were last deleted.
+	untrimmed auditCounts
+	// searches bounds the queries that may read a whole table, so that they leave connections for the others.
+	searches chan struct{}
 	// makeDueFailed says that a call of MakeDue has failed, and that RetryMakeDue has not yet repeated it.
 	makeDueFailed atomic.Bool
 	// lastFailure is when a transaction last failed with ErrUnavailable.
 	lastFailure atomic.Pointer[time.Time]
 }
 
+func newStore(e engine) *Store {
+	const maxSearches = 3
+	return &Store{engine: e, searches: make(chan struct{}, maxSearches)}
+}
+
 // engine is what differs between the databases.
 type engine interface {
 	querier
 	// atomically calls do once inside a transaction, and commits unless do fails.
-	atomically(ctx context.Context, do func(context.Context, transaction) error) error
+	atomically(ctx context.Context, do func(context.Context, writer) error) error
 	// snapshot begins a read-only transaction that has no timeout, and sees the database as it was at one moment.
 	snapshot(ctx context.Context) (*sql.Tx, error)
+	// search is query for a statement that may read a whole table. It has no timeout, but may end when ctx does.
+	search(ctx context.Context, scan func(*sql.Rows) error, statement string, args ...any) error
 	// capacity says how much the database may grow under some limits, which may be nil.
 	capacity(ctx context.Context, tx transaction, limits *Limits) (capacity, error)
 	ping(ctx context.Context) error
@@ -97,8 +113,14 @@ type querier interface {
 	forUpdate() string
 }
 
-// transaction is a querier that can also write.
-type transaction interface {
+// transaction is an engine's transaction, together with the audit records that it has stored.
+type transaction struct {
+	writer
+	audited *[]*audit.Record
+}
+
+// writer is a querier that can also write.
+type writer interface {
 	querier
 	exec(ctx context.Context, statement string, args ...any) error
 	// lock waits for other transactions that have locked the same subject. It guards what a row lock cannot: a count,
@@ -165,8 +187,13 @@ func (s *Store) transact(ctx context.Context, do func(context.Context, transacti
 // which it changes to [Store.remember].
 func (s *Store) transactOnWork(ctx context.Context, do func(context.Context, transaction) error) error {
 	defer s.offerCache.suspend()()
-	err := s.atomically(context.WithoutCancel(ctx), do)
+	var audited []*audit.Record
+	err := s.atomically(context.WithoutCancel(ctx), func(ctx context.Context, w writer) error {
+		return do(ctx, transaction{w, &audited})
+	})
 	switch {
+	case err == nil:
+		s.auditCommitted(audited)
 	case errors.Is(err, ErrUnchanged):
 		return nil
 	case errors.Is(err, ErrUnavailable):
@@ -263,6 +290,25 @@ func put[T any](ctx context.Context, tx transaction, record T, statement string,
 		return err
 	}
 	return tx.exec(ctx, statement, append([]any{string(data)}, args...)...)
+}
+
+// rowsPerStatement bounds a statement that takes a list. Each statement is a round trip to PostgreSQL, and both engines
+// keep a prepared statement for each length of the list.
+const rowsPerStatement = 32
+
+// placeholders returns a list of parameters, such as "(?, ?)".
+func placeholders(count int) string { return "(?" + strings.Repeat(", ?", count-1) + ")" }
+
+// insertUnlessPresent inserts those of the rows whose primary keys are new. target is a table with a list of columns.
+func insertUnlessPresent(ctx context.Context, tx transaction, target string, rows [][]any) error {
+	for chunk := range slices.Chunk(rows, rowsPerStatement) {
+		tuples := strings.Join(slices.Repeat([]string{placeholders(len(chunk[0]))}, len(chunk)), ", ")
+		err := tx.exec(ctx, `INSERT INTO `+target+` VALUES `+tuples+` ON CONFLICT DO NOTHING`, slices.Concat(chunk...)...)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // flag returns a boolean as the integer that both engines store.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/work"
 )
 
@@ -57,15 +58,18 @@ func (s *Store) AddWork(
 		if err != nil {
 			return err
 		}
-		if err := s.reserve(ctx, tx, w.Key, chargeOf(w)); err != nil {
+		if err := s.reserve(ctx, tx, w); err != nil {
 			return err
 		}
 		charged = chargeOf(w)
 		committed = s.remember(w)
+		if err := tx.audit(ctx, audit.OfTransition(ctx, work.Work{}, w)...); err != nil {
+			return err
+		}
 		return insertWork(ctx, tx, w, record)
 	})
 	if err != nil {
-		s.usage.add(w.Key, charged.negated())
+		s.usage.add(w.Account(), charged.negated())
 		return w, err
 	}
 	committed()
@@ -82,8 +86,11 @@ func loadOf(ctx context.Context, q querier, w work.Work) (load Load, err error) 
 	return load, err
 }
 
-// ChangeWork applies one transition to the stored work, atomically.
-func (s *Store) ChangeWork(ctx context.Context, id string, edit func(*work.Work) error) (w work.Work, err error) {
+// ChangeWork applies one transition to the stored work, atomically. It stores the audit records that follow from the
+// transition, and any that it is given.
+func (s *Store) ChangeWork(
+	ctx context.Context, id string, edit func(*work.Work) error, records ...*audit.Record,
+) (w work.Work, err error) {
 	var growth charge
 	committed := func() {}
 	err = s.transactOnWork(ctx, func(ctx context.Context, tx transaction) (err error) {
@@ -97,13 +104,16 @@ func (s *Store) ChangeWork(ctx context.Context, id string, edit func(*work.Work)
 		if err := unindexBundle(ctx, tx, before, w); err != nil {
 			return err
 		}
+		if err := tx.audit(ctx, append(audit.OfTransition(ctx, before, w), records...)...); err != nil {
+			return err
+		}
 		err = s.updateWork(ctx, tx, &w)
 		growth = chargeOf(w).plus(chargeOf(before).negated())
 		committed = s.remember(w)
 		return err
 	})
 	if err == nil {
-		s.usage.add(w.Key, growth)
+		s.usage.add(w.Account(), growth)
 		committed()
 	}
 	return w, err
@@ -214,10 +224,13 @@ func (s *Store) EachSpooled(ctx context.Context, do func(work.Work) error) error
 }
 
 // SpooledOf returns a provider's work that may have a blob in the spool, in order of id, starting after the given id.
-// That includes all of its open commands. If key is "", it returns the work of all keys.
-func (s *Store) SpooledOf(ctx context.Context, provider, key, after string, limit int) ([]work.Work, error) {
-	const query = `SELECT record FROM work WHERE spooled = 1 AND id > ? AND provider = ? AND ? IN ('', key_id) ORDER BY id`
-	return s.works(ctx, s, query+limitClause, after, provider, key, limit)
+// That includes all of its open commands.
+func (s *Store) SpooledOf(
+	ctx context.Context, provider string, owners Owners, after string, limit int,
+) ([]work.Work, error) {
+	// The expression keeps SQLite from using work_by_key, and so from visiting every receipt.
+	where := conditions{}.and(`spooled = 1 AND id > ? AND provider = ?`, after, provider).ownedBy(`key_id || ''`, owners)
+	return s.works(ctx, s, `SELECT record FROM work`+where.String()+` ORDER BY id`+limitClause, append(where.args, limit)...)
 }
 
 // WorkUnfinished returns the ids of a key's work that is open, has a blob in the spool, or has a bundle. If key is "", it
@@ -226,19 +239,6 @@ func (s *Store) WorkUnfinished(ctx context.Context, key string) ([]string, error
 	return column[string](ctx, s, `SELECT id FROM work WHERE open = 1 AND ?1 IN ('', key_id)
 		UNION SELECT id FROM work WHERE spooled = 1 AND ?1 IN ('', key_id)
 		UNION SELECT id FROM bundles WHERE ?1 IN ('', key_id)`, key)
-}
-
-// WorkBefore returns a key's work, newest first, starting below the id before. If key is "", it returns the work of
-// all keys. If before is "", it starts at the newest work.
-func (s *Store) WorkBefore(ctx context.Context, key, before string, limit int) ([]work.Work, error) {
-	if before == "" {
-		before = "~"
-	}
-	if key == "" {
-		return s.works(ctx, s, `SELECT record FROM work WHERE id < ? ORDER BY id DESC`+limitClause, before, limit)
-	}
-	return s.works(ctx, s, `SELECT record FROM work WHERE key_id = ? AND id < ? ORDER BY id DESC`+limitClause, key, before,
-		limit)
 }
 
 // MakeDue makes the sweeper look at a provider's open work in its next pass. If provider is "", that applies to all

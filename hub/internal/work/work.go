@@ -20,6 +20,13 @@ type Work struct {
 	Key      string    `json:"key"`
 	Provider string    `json:"provider"`
 	Created  time.Time `json:"created"`
+	// KeyName is the name of that key, and From is the address of its caller.
+	KeyName string `json:"key_name,omitempty"`
+	From    string `json:"from,omitempty"`
+	// Subject is set if the key was given for an OIDC token. All keys of one subject share a quota.
+	Subject string `json:"subject,omitempty"`
+	// Quota, unless it is 0, takes the place of the hub's quota for the key.
+	Quota int64 `json:"quota,omitempty"`
 	// Wait is how long the work waits for a provider that is offline.
 	Wait time.Duration `json:"wait"`
 	// Keep is how long the output, or the bundle, stays after the work has ended.
@@ -107,12 +114,24 @@ func (w Work) BlobID() string {
 // BlobIsDurable reports whether the work's blob must be on the hub's disk before anyone is told that it is whole.
 func (w Work) BlobIsDurable() bool { return w.Detached || w.Bundle != nil }
 
-// BlobOwner names whose quota the work's blob counts against. That is the blob's writer, or the key that owns a bundle.
-func (w Work) BlobOwner() string {
-	if w.Op().HasInput() || w.Bundle != nil {
-		return "the key " + w.Key
+// Account names who is charged for what a key does: the key itself, or else the OIDC subject that it was given to.
+func Account(key, subject string) string {
+	if subject != "" {
+		return "the subject " + subject
 	}
-	return "the provider " + w.Provider
+	return "the key " + key
+}
+
+// Account names who is charged for the work.
+func (w Work) Account() string { return Account(w.Key, w.Subject) }
+
+// BlobOwner names whose quota the work's blob counts against, and returns that quota unless it is the hub's. The owner
+// is the blob's writer, or the key that owns a bundle.
+func (w Work) BlobOwner() (owner string, quota int64) {
+	if w.Op().HasInput() || w.Bundle != nil {
+		return w.Account(), w.Quota
+	}
+	return "the provider " + w.Provider, 0
 }
 
 // CurrentReceipt returns the receipt that a caller is shown, whether or not the work has ended.
@@ -122,6 +141,9 @@ func (w Work) CurrentReceipt() copywork.Receipt {
 	receipt.Kind = w.Request.Kind
 	receipt.Sandbox = w.Sandbox + "@" + w.Provider
 	receipt.CreatedAt = w.Created
+	if !w.Ticket.Issued { // The bearer of a ticket must not learn whose it is.
+		w.Attribute(&receipt)
+	}
 	// Only a change can land somewhere other than the requested path. A client names its local files after the
 	// path of a read, so that path is never taken from the provider.
 	if receipt.Path == "" || !w.Op().Writes() {
@@ -153,6 +175,13 @@ func (w Work) CurrentReceipt() copywork.Receipt {
 		// The stored receipt has the final state.
 	}
 	return receipt
+}
+
+// Attribute says in a receipt whose work it is.
+func (w Work) Attribute(receipt *copywork.Receipt) {
+	receipt.Key = w.Key
+	receipt.KeyName = w.KeyName
+	receipt.RequestID = w.RequestID
 }
 
 // describeCommand returns nil unless the work runs a command.

@@ -1,0 +1,299 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+
+	"example.com/sluice/client"
+	"example.com/sluice/cmd/internal/cli"
+	"example.com/sluice/copywork"
+	"example.com/sluice/internal/config"
+	"example.com/sluice/internal/wire"
+)
+
+var completeKey = completeID((*client.Client).Keys, func(k client.Key) string { return k.ID })
+
+func keyCommand() *cobra.Command {
+	create := keyCreateCommand()
+	list := listCommand("key", "List the API keys", func(cmd *cobra.Command, c *client.Client) error {
+		return printAll(cmd, c.Keys(cmd.Context()), "ID STATE ALLOW SANDBOX EXPIRES USED CREATOR PATHS NAME", keyRow)
+	})
+	return group("key", "Manage API keys", create.Example, create, list, keyRotateCommand(), keyRevokeCommand())
+}
+
+func keyCreateCommand() *cobra.Command {
+	var req client.KeyRequest
+	var allow, permissions []string
+	for _, permission := range wire.Permissions() {
+		permissions = append(permissions, string(permission))
+	}
+	checkFlags := func(*cobra.Command, []string) error {
+		for _, word := range allow {
+			word = strings.TrimSpace(word)
+			if !slices.Contains(permissions, word) {
+				return fmt.Errorf("--allow takes %s, not %q", strings.Join(permissions, ", "), word)
+			}
+			req.Allow = append(req.Allow, client.Permission(word))
+		}
+		// An unset shell variable must not make a key without the limit.
+		for name, values := range map[string][]string{"sandbox": req.Sandboxes, "path": req.Paths} {
+			if slices.Contains(values, "") {
+				return fmt.Errorf("--%s cannot be empty; give it a value, or leave it out", name)
+			}
+		}
+		if math.IsNaN(req.RateLimit) || math.IsInf(req.RateLimit, 0) {
+			return errors.New("--rate takes a number of requests a second")
+		}
+		return nil
+	}
+	cmd := &cobra.Command{
+		Use:   "create --allow LIST",
+		Short: "Make an API key, and print it",
+		Long: `Make an API key, and print it. The new key can do nothing that this one cannot, and
+expires no later. observe shows the fleet, work and audit records, and no file. admin
+includes the other permissions. A key with --path can have neither exec nor admin.`,
+		Example: `  sluice key create --allow read,write --sandbox 'job-*' --ttl 24h
+  sluice key create --allow read --sandbox 'ci-*' --sandbox 'test-*' --path /outputs`,
+		Args:              cobra.MatchAll(cobra.NoArgs, noneEmpty("ttl", "rate", "quota"), checkFlags),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
+			if len(req.Sandboxes) == 1 { // An earlier hub knows only this field.
+				req.Sandbox = req.Sandboxes[0]
+				req.Sandboxes = nil
+			}
+			key, err := c.CreateKey(cmd.Context(), req)
+			if err != nil {
+				return err
+			}
+			return printLine(cmd, key, key.Secret)
+		}),
+	}
+	flags := cmd.Flags()
+	flags.StringSliceVar(&allow, "allow", nil, "a `LIST` of read, write, exec, observe and admin")
+	flags.StringArrayVar(&req.Sandboxes, "sandbox", nil,
+		"limit it to the sandboxes that match a `GLOB`: NAME, NAME@PROVIDER or NAME@POOL")
+	flags.StringArrayVar(&req.Paths, "path", nil, "limit it to a `PATH` and what lies below it")
+	flags.StringVar(&req.Name, "name", "", "a note on whose key it is")
+	flags.Var((*durationFlag)(&req.TTL), "ttl", "how long it lasts (default: until revoked, or the hub's max_key_ttl)")
+	flags.Float64Var(&req.RateLimit, "rate", 0, "limit it to `N` requests a second (default: this key's limit, if any)")
+	flags.Var((*sizeFlag)(&req.QuotaBytes), "quota", "how much it may keep on the hub (default: this key's quota)")
+	cli.Require(cmd, "allow")
+	_ = cmd.RegisterFlagCompletionFunc("allow", cobra.FixedCompletions(permissions, cobra.ShellCompDirectiveNoFileComp))
+	return cmd
+}
+
+func keyRotateCommand() *cobra.Command {
+	grace := durationFlag(wire.DefaultGrace)
+	rotate := func(cmd *cobra.Command, c *client.Client, id string) error {
+		key, err := c.RotateKey(cmd.Context(), id, time.Duration(grace))
+		if err != nil {
+			return err
+		}
+		if grace > 0 && isTerminal(os.Stderr) {
+			fmt.Fprintf(os.Stderr, "The old secret works until %s.\n", when(key.GraceEndsAt))
+		}
+		return printLine(cmd, key, key.Secret)
+	}
+	cmd := actionCommand("rotate ID", "Give a key a new secret, and print it",
+		"  sluice key rotate "+exampleID+" --grace 10m", completeKey, rotate)
+	cmd.Long = `Give a key a new secret, and print it. The key keeps its id, work, bundles, tickets and
+idempotency keys. If the old secret has leaked, give --grace 0.`
+	cmd.Flags().Var(&grace, "grace", "how long the old secret still works")
+	return cmd
+}
+
+func keyRevokeCommand() *cobra.Command {
+	var cascade, yes bool
+	act := func(cmd *cobra.Command, c *client.Client, id string) error {
+		if !yes && isTerminal(os.Stdin) {
+			if err := confirmIfLastAdmin(cmd.Context(), c, id, cascade); err != nil {
+				return err
+			}
+		}
+		revoke := c.RevokeKey
+		if cascade {
+			revoke = c.RevokeKeyAndDescendants
+		}
+		key, err := revoke(cmd.Context(), id)
+		if err != nil {
+			return err
+		}
+		if count := len(key.AlsoRevoked); count > 0 {
+			return printLine(cmd, key, fmt.Sprintf("Revoked key %s, and %s made from it.", id, english.Plural(count, "key", "")))
+		}
+		return printLine(cmd, key, "Revoked key "+id+".")
+	}
+	cmd := actionCommand("revoke ID", "End a key, its tickets and its live transfers",
+		"  sluice key revoke "+exampleID, completeKey, act)
+	cmd.Flags().BoolVar(&cascade, "cascade", false, "also revoke the keys that were made from it")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "at a terminal, do not ask before revoking the last admin key")
+	return cmd
+}
+
+// confirmIfLastAdmin asks the user before a revocation that would leave the hub without an admin of the whole fleet.
+func confirmIfLastAdmin(ctx context.Context, c *client.Client, id string, cascade bool) error {
+	creators := map[string]string{}
+	var admins []string
+	for key, err := range c.Keys(ctx) {
+		if err != nil {
+			return err
+		}
+		creators[key.ID] = key.CreatedBy
+		reachesAll := key.Sandbox == "" || key.Sandbox == "*" || slices.Contains(key.Sandboxes, "*")
+		if slices.Contains(key.Allow, client.Admin) && reachesAll && credentialState(key.RevokedAt, key.ExpiresAt) == "live" {
+			admins = append(admins, key.ID)
+		}
+	}
+	survives := func(admin string) bool {
+		for cascade && admin != id && creators[admin] != "" {
+			admin = creators[admin]
+		}
+		return admin != id
+	}
+	if len(admins) == 0 || slices.ContainsFunc(admins, survives) {
+		return nil
+	}
+	fmt.Fprint(os.Stderr, "This revokes the last admin key. Only `sluice-hub admin-key`, on the hub, can then make another.\n"+
+		"Revoke it? [y/N] ")
+	answer := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(os.Stdin).ReadString('\n') // No answer is a no.
+		answer <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case word := <-answer:
+		if word == "y" || word == "yes" {
+			return nil
+		}
+	case <-ctx.Done():
+	}
+	return copywork.Errorf(copywork.Canceled, "the key was not revoked")
+}
+
+func whoamiCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "whoami",
+		Short:             "Show what this key allows, in which sandboxes, and until when",
+		Example:           "  sluice whoami\n  sluice whoami --json",
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
+			key, err := c.WhoAmI(cmd.Context())
+			if err != nil {
+				return err
+			}
+			var rateLimit, quota string
+			if key.RateLimit > 0 {
+				rateLimit = fmt.Sprintf("%g requests a second", key.RateLimit)
+			}
+			if key.QuotaBytes > 0 {
+				quota = size(key.QuotaBytes)
+			}
+			return printOne(cmd, key, [][2]string{
+				{"id", key.ID},
+				{"name", key.Name},
+				{"allow", joinPermissions(key.Allow)},
+				{"sandbox", cmp.Or(key.Sandbox, "*")},
+				{"paths", strings.Join(key.Paths, ",")},
+				{"rate limit", rateLimit},
+				{"quota", quota},
+				{"subject", key.Subject},
+				{"creator", key.CreatedBy},
+				{"created", when(key.CreatedAt)},
+				{"expires", when(key.ExpiresAt)},
+			}...)
+		}),
+	}
+}
+
+func loginCommand() *cobra.Command {
+	var tokenFile string
+	cmd := &cobra.Command{
+		Use:   "login --token-file FILE",
+		Short: "Exchange an OIDC token for a short-lived key, and print it",
+		Long: `Exchange the OIDC token of a CI job or a pod for a short-lived key, and print it. An
+[[oidc]] rule in hub.toml says what the key allows. This command needs the hub's URL and
+CA, but no key, and it stores nothing.`,
+		Example:           `  SLUICE_KEY="$(sluice login --token-file /var/run/secrets/sluice/token)"`,
+		Args:              cobra.MatchAll(cobra.NoArgs, noneEmpty("token-file")),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			token, tokenErr := readToken(tokenFile)
+			cfg, configErr := client.LoadConfig("")
+			requestID, idErr := requestIDOf(cmd)
+			if err := cmp.Or(tokenErr, configErr, idErr); err != nil {
+				return err
+			}
+			key, err := client.Login(client.WithRequestID(cmd.Context(), requestID), cfg, token)
+			if err != nil {
+				return err
+			}
+			return printLine(cmd, key, key.Secret)
+		},
+	}
+	cmd.Flags().StringVar(&tokenFile, "token-file", "", "the `FILE` that has the token, or - for stdin")
+	cli.Require(cmd, "token-file")
+	return cmd
+}
+
+func readToken(file string) (token string, err error) {
+	if file == "-" {
+		token, err = config.ReadText(os.Stdin)
+	} else {
+		token, err = config.ReadFile(file)
+	}
+	token = strings.TrimSpace(token)
+	switch {
+	case err != nil && strings.HasPrefix(file, "eyJ"): // Every JWT starts so, and the error would quote it.
+		return "", cli.Usage("--token-file takes the name of a file, not the token itself")
+	case err == nil && token == "":
+		return "", copywork.Errorf(copywork.InvalidRequest, "the token's file is empty").
+			WithRemedy("Check the step that was to write it.")
+	}
+	return token, err
+}
+
+func joinPermissions(permissions []client.Permission) string {
+	words := make([]string, len(permissions))
+	for i, p := range permissions {
+		words[i] = string(p)
+	}
+	return strings.Join(words, ",")
+}
+
+// keyLabel names a key by its id, and by any name that it has.
+func keyLabel(id, name string) string {
+	if name == "" {
+		return id
+	}
+	return id + " (" + name + ")"
+}
+
+func keyRow(k client.Key) []string {
+	creator := cmp.Or(k.CreatedBy, "-")
+	if k.Subject != "" {
+		creator = "oidc"
+	}
+	return []string{
+		k.ID,
+		credentialState(k.RevokedAt, k.ExpiresAt),
+		joinPermissions(k.Allow),
+		cmp.Or(k.Sandbox, "*"),
+		when(k.ExpiresAt),
+		when(k.UsedAt),
+		creator,
+		cmp.Or(strings.Join(k.Paths, ","), "/"),
+		cmp.Or(k.Name, "-"),
+	}
+}
