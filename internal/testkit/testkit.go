@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 )
@@ -93,6 +94,25 @@ func WriteFile(t testing.TB, path, content string) {
 	t.Helper()
 	Must(t, os.MkdirAll(filepath.Dir(path), 0o755))
 	Must(t, os.WriteFile(path, []byte(content), 0o644))
+}
+
+// WriteInChild has another process write content to each path, and makes the missing parents. Use it for a file that
+// will be watched or run. If this process wrote the file, a child that another test starts meanwhile would inherit the
+// descriptor and close it late, which sets off a watch or fails an exec with ETXTBSY. Holding syscall.ForkLock does not
+// prevent that, because Go probes for pidfds with a clone that ignores the lock.
+func WriteInChild(t testing.TB, content string, mode fs.FileMode, paths ...string) {
+	t.Helper()
+	for _, path := range paths {
+		Must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	}
+	tee := exec.Command("tee", paths...)
+	tee.Stdin = strings.NewReader(content)
+	if out, err := tee.CombinedOutput(); err != nil {
+		t.Fatalf("%q: %v\n%s", tee.Args, err, out)
+	}
+	for _, path := range paths {
+		Must(t, os.Chmod(path, mode))
+	}
 }
 
 // ReadFile returns a file's content.

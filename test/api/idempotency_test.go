@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"strings"
-	"syscall"
 	"testing"
 	"testing/iotest"
 
@@ -39,9 +38,7 @@ func TestAFailureWorthRetryingIsRetriedUnderItsKey(t *testing.T) {
 	t.Parallel()
 	c := start(t, rig.Options{}).admin(t)
 	// A guest's lease on a file makes it busy.
-	syscall.ForkLock.RLock() // a child that had the file open would stand in the lease's way
-	c.put("leased", "x")
-	syscall.ForkLock.RUnlock()
+	testkit.WriteInChild(t, "x", 0o644, c.Box+"/leased") // A descriptor that is closed late would prevent the lease.
 	file, err := os.OpenFile(c.Box+"/leased", os.O_RDWR, 0)
 	testkit.Must(t, err)
 	defer file.Close()

@@ -33,9 +33,7 @@ func dockerRuntimes() string {
 // wrapRunsc writes a script that starts runsc with further flags.
 func wrapRunsc(t *testing.T, path, flags string) {
 	script := fmt.Sprintf("#!/bin/sh\nexec %s %s %s \"$@\"", testkit.NeedProgram(t, "runsc"), runscFlags, flags)
-	source := testkit.TempDir(t) + "/script"
-	testkit.WriteFile(t, source, script)
-	rig.Run(t, rig.Command("install", nil, "-D", source, path)).OK()
+	testkit.WriteInChild(t, script, 0o755, path)
 }
 
 // runUnderGVisor starts a container, on an engine that calls gVisor's runtime by a path or by the name "runsc".

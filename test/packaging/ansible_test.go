@@ -4,7 +4,6 @@ package packaging
 
 import (
 	"encoding/json"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -31,7 +30,7 @@ func (m *machine) play(t *testing.T, v vars, flags ...string) rig.Result {
 	t.Helper()
 	dir, enter := testkit.TempDir(t), strings.Join(m.enter(), " ")
 	script := func(name, text string) string {
-		testkit.Must(t, os.WriteFile(filepath.Join(dir, name), []byte("#!/bin/sh\n"+text+"\n"), 0o755))
+		testkit.WriteInChild(t, "#!/bin/sh\n"+text+"\n", 0o755, filepath.Join(dir, name))
 		return filepath.Join(dir, name)
 	}
 	v.Dist, v.Client = m.shared, script("sluice", "exec "+enter+` sluice "$@"`)

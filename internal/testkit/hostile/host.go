@@ -11,7 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -38,16 +37,16 @@ type Host struct {
 // NewHost makes a host on the filesystem of [testkit.TempDir].
 func NewHost(t testing.TB) *Host {
 	t.Helper()
-	defer holdForks()()
 	fd, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
 	testkit.Must(t, err)
 	h := &Host{Dir: testkit.TempDir(t), shared: testkit.TempDir(t), inotify: fd, watched: map[int32]string{}}
 	t.Cleanup(func() { _ = unix.Close(fd) })
 	dirs := []string{h.Dir, h.Dir + "/dir", h.Dir + "/dir/dir", h.Dir + "/dir/dir/dir"}
+	var canaries []string
 	for _, dir := range dirs {
-		testkit.WriteFile(t, dir+"/file", Secret)
-		testkit.WriteFile(t, dir+"/"+Secret, Secret)
+		canaries = append(canaries, dir+"/file", dir+"/"+Secret)
 	}
+	testkit.WriteInChild(t, Secret, 0o644, canaries...)
 	for _, dir := range dirs {
 		h.watch(t, dir, unix.IN_ALL_EVENTS)
 	}
@@ -56,15 +55,8 @@ func NewHost(t testing.TB) *Host {
 	return h
 }
 
-// holdForks keeps a process that another test starts from inheriting a descriptor
-// for a moment. Its late close would set off a watch, or stand in a lease's way.
-func holdForks() (release func()) {
-	syscall.ForkLock.RLock()
-	return syscall.ForkLock.RUnlock
-}
-
 func (h *Host) share(t testing.TB) {
-	testkit.WriteFile(t, h.shared+"/file", "shared with the guest")
+	testkit.WriteInChild(t, "shared with the guest", 0o644, h.shared+"/file")
 	h.watch(t, h.shared+"/file", unix.IN_MODIFY|unix.IN_CLOSE_WRITE)
 	testkit.Must(t, os.Symlink("file", h.shared+"/link"))
 	h.pins = [2]int{pin(t, h.shared+"/file"), pin(t, h.shared+"/link")}

@@ -100,17 +100,17 @@ func shared(name string) planter {
 	return func(_ testing.TB, h *Host, path string) error { return os.Link(h.shared+"/"+name, path) }
 }
 
-// lease never lets go: a Go program ignores the signal that asks it to.
+// lease never lets go: a Go program ignores the signal that asks it to. It opens the file only once, because a
+// child that another test starts could keep an earlier descriptor open, and the kernel would then refuse the lease.
 func lease(t testing.TB, _ *Host, path string) error {
-	defer holdForks()()
-	if err := os.WriteFile(path, []byte("leased"), 0o644); err != nil {
-		return err
-	}
-	file, err := os.Open(path)
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o644)
 	if err != nil {
 		return err
 	}
 	t.Cleanup(func() { _ = file.Close() })
+	if _, err := file.WriteString("leased"); err != nil {
+		return err
+	}
 	if _, err := unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_WRLCK); err != nil {
 		return fmt.Errorf("F_SETLEASE: %w", err)
 	}
