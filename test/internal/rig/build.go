@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -22,8 +23,10 @@ var ModuleDir = sync.OnceValue(func() string {
 })
 
 var (
-	shipped     = sync.OnceValues(func() (string, error) { return build("") })
-	crashpoints = sync.OnceValues(func() (string, error) { return build("crashpoints") })
+	shipped     = sync.OnceValues(func() (string, error) { return build("", "./cmd/...") })
+	crashpoints = sync.OnceValues(func() (string, error) {
+		return build("crashpoints", "./cmd/sluice-hub", "./cmd/sluice-agent")
+	})
 )
 
 // Bin returns the directory of the three binaries, built as they are shipped.
@@ -54,10 +57,11 @@ func init() {
 	}
 }
 
-// build builds the binaries into a folder of bin/ that all test packages share, unless this run of the tests
+// build builds programs into a folder of bin/ that all test packages share, unless this run of the tests
 // has done so already. With $RIG_RACE set, the binaries have the race detector.
-func build(tags string) (string, error) {
-	args := []string{"build", "-tags", "nobadger,nomysql,nopgx," + tags}
+func build(tags string, programs ...string) (string, error) {
+	// Like the shipped binaries, these have no symbols for a debugger, which take over a third of the time to link.
+	args := []string{"build", "-ldflags=-s -w", "-tags", "nobadger,nomysql,nopgx," + tags}
 	dir := filepath.Join(ModuleDir(), "bin", "test"+tags)
 	cgo := "0"
 	if os.Getenv("RIG_RACE") != "" {
@@ -84,7 +88,7 @@ func build(tags string) (string, error) {
 	if builtBy, _ := os.ReadFile(stamp); run != "" && string(builtBy) == run {
 		return dir, nil
 	}
-	cmd := exec.Command("go", append(args, "-o", dir+"/", "./cmd/...")...)
+	cmd := exec.Command("go", slices.Concat(args, []string{"-o", dir + "/"}, programs)...)
 	cmd.Dir = ModuleDir()
 	cmd.Env = append(os.Environ(), "CGO_ENABLED="+cgo)
 	if out, err := cmd.CombinedOutput(); err != nil {
