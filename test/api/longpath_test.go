@@ -9,6 +9,7 @@ import (
 )
 
 func TestAWorkWhosePathNoReceiptCouldHoldIsRefused(t *testing.T) {
+	t.Parallel()
 	c := start(t, rig.Options{}).admin(t)
 	long := strings.Repeat("/long", 14_000)
 	for _, request := range []string{

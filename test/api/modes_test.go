@@ -19,6 +19,7 @@ func modeOf(t *testing.T, path string) fs.FileMode {
 }
 
 func TestAnUploadWithoutAModeKeepsThatOfTheFile(t *testing.T) {
+	t.Parallel()
 	h := start(t, rig.Options{Crashpoints: true})
 	c := h.admin(t)
 	path := filepath.Join(h.Box, "file")

@@ -19,6 +19,7 @@ import (
 	"syscall"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"example.com/sluice/internal/testkit"
@@ -29,32 +30,34 @@ import (
 func TestThePackages(t *testing.T) {
 	testkit.NeedRoot(t)
 	testkit.NeedProgram(t, "systemd-nspawn")
+	var making errgroup.Group
+	defer func() { _ = making.Wait() }() // A failure below must not leave debootstrap running.
+	tree := debian(t, &making)
 	dist := testkit.TempDir(t)
+	makeDist := manual.Block(t, "docs/installing.md", "make dist")
 	for _, version := range []string{first, second} {
-		outside(
-			t,
-			"DIST="+dist+" "+manual.Adapt(
-				t,
-				manual.Block(t, "docs/installing.md", "make dist"),
-				first,
-				version,
-				"amd64",
-				runtime.GOARCH,
-			),
-		)
+		outside(t, "DIST="+dist+" "+manual.Adapt(t, makeDist, first, version, "amd64", runtime.GOARCH))
 	}
-	t.Run("a host from install to removal", func(t *testing.T) { liveAsAHost(t, boot(t, dist)) })
-	t.Run("an operator follows the manual", func(t *testing.T) { operator{boot(t, dist)}.follow(t) })
+	testkit.Must(t, making.Wait())
+
+	t.Run("a host from install to removal", func(t *testing.T) {
+		t.Parallel()
+		liveAsAHost(t, boot(t, tree, dist))
+	})
+	t.Run("an operator follows the manual", func(t *testing.T) {
+		t.Parallel()
+		operator{boot(t, tree, dist)}.follow(t)
+	})
 }
 
-// debian returns a tree to boot. It is made once, and kept in bin/.
-func debian(t *testing.T) string {
+// debian returns the path of a tree to boot, which is whole once making has ended. It is made once, and kept in bin/.
+func debian(t *testing.T, making *errgroup.Group) string {
 	const script = "testdata/debian.sh"
 	// The underscore keeps the go command out of it.
 	tree := filepath.Join(rig.ModuleDir(), "bin", "_debian-"+testkit.Digest(t, script)[:8])
 	if _, err := os.Stat(tree); err != nil {
 		testkit.NeedProgram(t, "debootstrap")
-		run(t, exec.Command("unshare", "--mount", "sh", script, tree))
+		making.Go(func() error { return try(exec.Command("unshare", "--mount", "sh", script, tree)) })
 	}
 	return tree
 }
@@ -62,9 +65,15 @@ func debian(t *testing.T) string {
 // run is for a command that may take minutes on a cold machine.
 func run(t *testing.T, cmd *exec.Cmd) {
 	t.Helper()
+	testkit.Must(t, try(cmd))
+}
+
+// try runs a command. Its error includes what the command printed.
+func try(cmd *exec.Cmd) error {
 	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%q: %v\n%s", cmd.Args, err, out)
+		return fmt.Errorf("%q: %w\n%s", cmd.Args, err, out)
 	}
+	return nil
 }
 
 // machine is a booted copy of the tree.
@@ -74,9 +83,9 @@ type machine struct {
 	init   int
 }
 
-// boot starts a machine whose /shared is a copy of dist.
-func boot(t *testing.T, dist string) *machine {
-	tree, scratch, cgroup := debian(t), testkit.TempDir(t), newCgroup(t)
+// boot starts a machine from tree, whose /shared is a copy of dist.
+func boot(t *testing.T, tree, dist string) *machine {
+	scratch, cgroup := testkit.TempDir(t), newCgroup(t)
 	m := &machine{shared: filepath.Join(scratch, "shared")}
 	testkit.Must(t, os.CopyFS(m.shared, os.DirFS(dist)))
 	console := rig.Launch(

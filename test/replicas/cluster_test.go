@@ -31,6 +31,7 @@ func (w backends) engines() rig.Engines {
 }
 
 func TestCluster(t *testing.T) {
+	t.Parallel()
 	rig.Bin(t)
 	w := backends{servers.StartPostgres(t), servers.StartS3(t)}
 	for name, test := range map[string]func(*testing.T){

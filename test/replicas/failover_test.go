@@ -82,6 +82,7 @@ func (f failover) writesReachTheStandby() {
 }
 
 func TestReplicasFollowAFailover(t *testing.T) {
+	t.Parallel()
 	s3 := servers.StartS3(t)
 	t.Run("TheOldPrimaryTurnsReadOnly", func(t *testing.T) {
 		t.Parallel()
@@ -121,6 +122,7 @@ func TestReplicasFollowAFailover(t *testing.T) {
 
 // In a rig's cluster, a provider links to one replica and the admin reaches the others.
 func TestARevokedKeysCommandIsCanceledAcrossReplicas(t *testing.T) {
+	t.Parallel()
 	const test = "TestOnlyARevokedKeysCommandsAreCanceled"
 	engines := rig.Engines{Postgres: servers.StartPostgres(t).Address, S3: servers.StartS3(t).Address}
 	cmd := exec.Command("go", "test", "-count=1", "-v", "-run", "^"+test+"$", "./test/link")

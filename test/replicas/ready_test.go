@@ -17,6 +17,7 @@ import (
 )
 
 func TestReplicasAreReadyWithoutTheBucketButNotWithoutTheDatabase(t *testing.T) {
+	t.Parallel()
 	rig.Bin(t)
 	postgres, s3 := servers.StartPostgres(t), servers.StartS3(t)
 	var down atomic.Bool
