@@ -32,10 +32,15 @@ images: $(TOOLS)/mkimage
 demo: build
 	@sh scripts/demo.sh bin
 
+# These suites take longest, or mostly wait. They start before the other end-to-end suites, which keep every core busy
+# until the end.
+EARLY_SUITES := $(addprefix ./test/,lifecycle api fleet daemons link storage live)
 # Go's test cache cannot see that the binaries under test have changed.
 # With one RIG_RUN, the packages share a single build of those binaries.
+# One package more than there are cores fills the time in which tests wait.
 test:
-	RIG_RUN="$$$$-$$(date +%s)" go test -count=1 $(TESTFLAGS) ./...
+	RIG_RUN="$$$$-$$(date +%s)" go test -count=1 -p $$(($$(nproc) + 1)) $(TESTFLAGS) \
+		$$(go list ./... | grep -v /test/) $(EARLY_SUITES) ./...
 
 # It needs root, debootstrap, systemd-nspawn, Ansible and what test-cluster needs, and keeps a Debian tree in bin/.
 test-systemd: $(TOOLS)/nfpm
@@ -60,7 +65,7 @@ bin/kubernetes:
 
 # It needs PostgreSQL, and SeaweedFS's weed. Its tests mostly wait for leases, so many run at once.
 test-cluster:
-	go test -count=1 -tags cluster -parallel 6 -timeout 20m $(TESTFLAGS) ./hub/internal/store ./hub/internal/spool ./test/replicas
+	go test -count=1 -tags cluster -parallel 6 -timeout 20m $(TESTFLAGS) ./test/replicas ./hub/internal/store ./hub/internal/spool
 
 test-stepca: $(TOOLS)/step-ca
 	PATH="$(abspath $(TOOLS)):$$PATH" go test -count=1 -tags stepca -run StepCA $(TESTFLAGS) ./test/fleet
@@ -96,12 +101,12 @@ RACE_TESTS := ATreeAndAFileGoInAndComeBack TheReceiverReadsWhileTheSenderWrites 
 	TheLinkAdmitsOnlyEnrolledProviders TheHubDecidesWhatACertificateSays Enrolling \
 	AJoinTokenAdmitsNoMoreThanItsCount CertificatesRenew EachMistakeGetsItsCodeAndARemedy \
 	DaemonsRefuseBadSetups DevPrintsCommandsThatWorkAsPasted ProgressIsShownOnlyAtATerminal Commands \
-	EveryCommandHasAnExampleAndCompletes ASignalEndsACommandThatNobodyReads
+	EveryCommandHasAnExampleAndCompletes ASignalEndsACommandThatNobodyReads \
+	Storm OverlappingWorkSeesWholeVersions BlackholedUploadIsEvicted EvictedWriterIsNotSpliced
 race-binaries:
 	RIG_RACE=1 go test -count=1 $(TESTFLAGS) ./test/api ./test/live
 	RIG_RACE=1 go test -count=1 $(TESTFLAGS) -run '^Test($(subst $() ,|,$(strip $(RACE_TESTS))))$$' \
-		./test/cli ./test/copy ./test/daemons ./test/fleet
-	RIG_RACE=1 go test -count=1 $(TESTFLAGS) -run 'Storm|Overlapping|Evicted' ./test/lifecycle
+		./test/fleet ./test/cli ./test/lifecycle ./test/daemons ./test/copy
 
 soak:
 	go test -count=1 -tags soak -run Soak -p 1 -timeout 2h -v $(TESTFLAGS) ./...
@@ -137,7 +142,7 @@ clean:
 	rm -rf bin dist
 
 # Each target builds the tools that it needs. This one builds them all ahead of time.
-tools: $(TOOLS)/golangci-lint $(GENERATORS) $(TOOLS)/nfpm $(TOOLS)/step-ca $(TOOLS)/mkimage
+tools: $(TOOLS)/nfpm $(TOOLS)/golangci-lint $(GENERATORS) $(TOOLS)/step-ca $(TOOLS)/mkimage
 
 $(PYTHON): sdk/python/environment.yml
 	rm -rf "$(TOOLS)/python"
