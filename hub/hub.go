@@ -68,7 +68,7 @@ func Run(ctx context.Context, cfg Config, opts Options) error {
 	defer db.Close()
 	replicas := cluster.Single()
 	if cfg.isReplica() {
-		if replicas, err = cluster.Join(ctx, db); err != nil {
+		if replicas, err = cluster.Join(ctx, db, opts.Log); err != nil {
 			return err
 		}
 	}
@@ -172,7 +172,8 @@ func serve(
 		if err != nil {
 			return err
 		}
-		cfg.watch(ctx, events, providers, opts.Version)
+		cfg.watch(work.Parts, apiCertificate, opts.Version)
+		apiListener = events.Traffic(monitor.API).Listener(apiListener)
 		authority.watch(events)
 		group.Go(func() error { return events.Serve(running, listener, opts.Log) })
 	}

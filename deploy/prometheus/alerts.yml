@@ -8,6 +8,33 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The hub cannot be scraped. See `journalctl -u sluice-hub`.
+      - alert: SluiceStoreUnreachable
+        expr: sluice_hub_store_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The hub's store does not answer, so requests fail. Check the database, and the hub's log.
+      - alert: SluiceSpoolUnreachable
+        expr: sluice_hub_spool_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The hub's spool does not answer, so large copies fail. Check the bucket or the disk, and the hub's log.
+      - alert: SluiceSpoolFilling
+        expr: sluice_hub_spool_room_bytes <= sluice_hub_spool_used_bytes / 4
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The spool has taken four fifths of the space that it may use. See `sluice work ls` and `sluice bundle ls`.
+      # Replicas all report the same bytes in flight, and each sends its own share.
+      - alert: SluiceTransfersBackedUp
+        expr: |
+          max by (job) (sluice_hub_in_flight_bytes) > 2^30
+            > sum by (job) (increase(sluice_hub_network_bytes_total{direction="sent"}[1h]))
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Open transfers hold more bytes on the hub than it has sent in an hour. See `sluice work ls`.
       - alert: SluiceProvidersOffline
         expr: |
           sum by (instance) (sluice_hub_providers{state="offline"})
@@ -33,6 +60,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A certificate of the CA expires within 14 days. See `sluice-hub ca --help`.
+      - alert: SluiceTLSCertExpiring
+        expr: sluice_hub_tls_cert_expiry_timestamp_seconds - time() < 7 * 86400
+        labels: {severity: critical}
+        annotations:
+          summary: The certificate in tls_cert expires within 7 days. Renew the file; the hub needs no restart.
       # Other codes are mostly a caller's or a guest's doing.
       - alert: SluiceWorkFailing
         expr: sum by (instance, code) (increase(sluice_hub_work_failures_total{code=~"internal|outcome_unknown|partial|digest_mismatch"}[15m])) > 0

@@ -12,6 +12,58 @@ tests:
         eval_time: 8m
         exp_samples:
           - {value: 1, labels: 'ALERTS{alertname="SluiceHubDown",alertstate="firing",severity="critical",job="sluice-hub",instance="hub"}'}
+  - name: SluiceStoreUnreachable
+    interval: 1m
+    input_series:
+      - {series: 'sluice_hub_store_up{job="sluice-hub",instance="good"}', values: 1x4 0 1x5}
+      - {series: 'sluice_hub_store_up{job="sluice-hub",instance="bad"}', values: 1x4 0x5}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertname="SluiceStoreUnreachable",alertstate="firing"}', eval_time: 5m}
+      - expr: 'ALERTS{alertname="SluiceStoreUnreachable",alertstate="firing"}'
+        eval_time: 7m
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertname="SluiceStoreUnreachable",alertstate="firing",severity="critical",job="sluice-hub",instance="bad"}'}
+  - name: SluiceSpoolUnreachable
+    interval: 1m
+    input_series:
+      - {series: 'sluice_hub_spool_up{job="sluice-hub",instance="good"}', values: 1x4 0 1x5}
+      - {series: 'sluice_hub_spool_up{job="sluice-hub",instance="bad"}', values: 1x4 0x5}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertname="SluiceSpoolUnreachable",alertstate="firing"}', eval_time: 5m}
+      - expr: 'ALERTS{alertname="SluiceSpoolUnreachable",alertstate="firing"}'
+        eval_time: 7m
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertname="SluiceSpoolUnreachable",alertstate="firing",severity="critical",job="sluice-hub",instance="bad"}'}
+  - name: SluiceSpoolFilling
+    interval: 1m
+    input_series:
+      - {series: 'sluice_hub_spool_used_bytes{job="sluice-hub",instance="filled"}', values: 70x19 90x20}
+      - {series: 'sluice_hub_spool_room_bytes{job="sluice-hub",instance="filled"}', values: 30x19 10x20}
+      - {series: 'sluice_hub_spool_used_bytes{job="sluice-hub",instance="at-floor"}', values: 0x40}
+      - {series: 'sluice_hub_spool_room_bytes{job="sluice-hub",instance="at-floor"}', values: 100x19 0x20}
+      - {series: 'sluice_hub_spool_used_bytes{job="sluice-hub",instance="bucket"}', values: 900x40}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertname="SluiceSpoolFilling",alertstate="firing"}', eval_time: 25m}
+      - expr: 'ALERTS{alertname="SluiceSpoolFilling",alertstate="firing"}'
+        eval_time: 31m
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertname="SluiceSpoolFilling",alertstate="firing",severity="warning",job="sluice-hub",instance="filled"}'}
+          - {value: 1, labels: 'ALERTS{alertname="SluiceSpoolFilling",alertstate="firing",severity="warning",job="sluice-hub",instance="at-floor"}'}
+  # At first little is in flight. From 60m two replicas together send enough, and from 180m they send nothing.
+  - name: SluiceTransfersBackedUp
+    interval: 1m
+    input_series:
+      - {series: 'sluice_hub_in_flight_bytes{job="sluice-hub",instance="a"}', values: 1e6x59 9e9x200}
+      - {series: 'sluice_hub_in_flight_bytes{job="sluice-hub",instance="b"}', values: 1e6x59 9e9x200}
+      - {series: 'sluice_hub_network_bytes_total{job="sluice-hub",instance="a",door="link",direction="sent"}', values: 0x59 6e9+1e8x120 18e9x80}
+      - {series: 'sluice_hub_network_bytes_total{job="sluice-hub",instance="b",door="link",direction="sent"}', values: 0x59 6e9+1e8x120 18e9x80}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertname="SluiceTransfersBackedUp",alertstate="firing"}', eval_time: 55m}
+      - {expr: 'ALERTS{alertname="SluiceTransfersBackedUp",alertstate="firing"}', eval_time: 175m}
+      - expr: 'ALERTS{alertname="SluiceTransfersBackedUp",alertstate="firing"}'
+        eval_time: 240m
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertname="SluiceTransfersBackedUp",alertstate="firing",severity="warning",job="sluice-hub"}'}
   - name: SluiceProvidersOffline
     interval: 1m
     input_series:
@@ -55,6 +107,16 @@ tests:
         eval_time: 11m
         exp_samples:
           - {value: 1, labels: 'ALERTS{alertname="SluiceCAExpiring",alertstate="firing",severity="critical",job="sluice-hub",instance="hub",certificate="intermediate"}'}
+  - name: SluiceTLSCertExpiring
+    interval: 1m
+    input_series:
+      - {series: 'sluice_hub_tls_cert_expiry_timestamp_seconds{job="sluice-hub",instance="hub"}', values: 605400x20}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertname="SluiceTLSCertExpiring",alertstate="firing"}', eval_time: 9m}
+      - expr: 'ALERTS{alertname="SluiceTLSCertExpiring",alertstate="firing"}'
+        eval_time: 11m
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertname="SluiceTLSCertExpiring",alertstate="firing",severity="critical",job="sluice-hub",instance="hub"}'}
   - name: SluiceWorkFailing
     interval: 1m
     input_series:

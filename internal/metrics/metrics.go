@@ -48,6 +48,16 @@ func (r *Registry) Counter(name, help string, labels ...string) *prometheus.Coun
 	return promauto.With(r).NewCounterVec(prometheus.CounterOpts{Name: r.prefix + name, Help: help}, labels)
 }
 
+// FixedCounter adds one series of a counter. Other series may be added under the same name.
+func (r *Registry) FixedCounter(name, help string, labels map[string]string) prometheus.Counter {
+	return promauto.With(r).NewCounter(prometheus.CounterOpts{Name: r.prefix + name, Help: help, ConstLabels: labels})
+}
+
+// Desc describes a metric without labels, for a collector of the daemon's own.
+func (r *Registry) Desc(name, help string) *prometheus.Desc {
+	return prometheus.NewDesc(r.prefix+name, help, nil, nil)
+}
+
 // Gauge adds a value that is read at each scrape.
 func (r *Registry) Gauge(name, help string, labels map[string]string, read func() float64) {
 	opts := prometheus.GaugeOpts{Name: r.prefix + name, Help: help, ConstLabels: labels}

@@ -203,7 +203,7 @@ type Provider struct {
 	Online     bool      `json:"online"`
 	Version    string    `json:"version,omitempty"`
 	EnrolledAt time.Time `json:"enrolled_at"`
-	// SeenAt is when its link last came up or went down.
+	// SeenAt is when the hub last received bytes from it if it is offline, and otherwise when its link came up.
 	SeenAt time.Time     `json:"seen_at,omitzero"`
 	State  ProviderState `json:"state"`
 	// Address is where its link last came from.

@@ -69,7 +69,7 @@ var mayImport = map[string]string{
 	"hub/internal/budget": "",
 	"hub/internal/ca":     `internal/config internal/durable github.com/smallstep/certificates/ go.step.sm/crypto/`,
 	"hub/internal/cluster": `hub/internal/relay hub/internal/store hub/internal/wake hub/internal/work internal/link
-		internal/secret internal/wire`,
+		internal/secret internal/wire go.uber.org/zap/`,
 	"hub/internal/disk": "internal/config",
 	"hub/internal/fleet": `hub/internal/auth hub/internal/ca hub/internal/cluster hub/internal/store internal/link
 		internal/secret internal/wire golang.org/x/time/rate`,
@@ -79,8 +79,9 @@ var mayImport = map[string]string{
 	"hub/internal/linkapi": `hub/internal/broker hub/internal/budget hub/internal/ca hub/internal/cluster
 		hub/internal/fleet hub/internal/monitor hub/internal/spool internal/blob internal/crash internal/link/ internal/wire
 		go.uber.org/zap/ golang.org/x/sync/ golang.org/x/time/rate google.golang.org/grpc/`,
-	"hub/internal/monitor": "hub/internal/work internal/metrics internal/wire github.com/prometheus/client_golang/ go.uber.org/zap/",
-	"hub/internal/relay":   "internal/link/ google.golang.org/grpc/",
+	"hub/internal/monitor": `hub/internal/work internal/metrics internal/wire github.com/prometheus/client_golang/
+		go.uber.org/zap/ golang.org/x/sync/`,
+	"hub/internal/relay": "internal/link/ google.golang.org/grpc/",
 	"hub/internal/spool": `hub/internal/budget hub/internal/store hub/internal/wake hub/internal/work internal/blob
 		internal/config internal/durable github.com/minio/minio-go/ golang.org/x/sync/
 		golang.org/x/sys/`,

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/testkit"
@@ -86,8 +87,11 @@ func TestTheAlertsPassTheirTestsAndNameOnlyWhatIsServed(t *testing.T) {
 	stranger := w.Command("provider", "ls")
 	stranger.Env = append(stranger.Env, "SLUICE_KEY=wrong")
 	rig.Run(t, stranger).Fails(1, copywork.Unauthenticated)
+	withCertificate := "127.0.0.1:" + testkit.FreePort(t)
+	settings := rig.WriteCertificate(t, testkit.TempDir(t), time.Now().Add(time.Hour))
+	rig.Start(t, rig.Options{NoAgent: true, HubConfig: settings + fmt.Sprintf("metrics_listen = %q", withCertificate)})
 	served := ""
-	for _, address := range []string{w.hub, w.agent} {
+	for _, address := range []string{w.hub, w.agent, withCertificate} {
 		text, lint := rig.Scrape(t, address), rig.Command(promtool, nil, "check", "metrics")
 		served, lint.Stdin = served+text, strings.NewReader(text)
 		rig.Run(t, lint).OK()

@@ -110,7 +110,7 @@ func TestRevokeCutsTheLinkAndFailsStagedWork(t *testing.T) {
 	staged := r.Sluice("cp", "--json", "--detach", "f", "box:/f").OK().Receipt()
 	r.Agent.Pause()
 	r.Sluice("provider", "revoke", "host").OK()
-	r.Hub.AwaitLog(`"provider offline","provider":"host","error":"the provider host was revoked`)
+	r.Hub.AwaitLog(`"provider offline","provider":"host","cause":"the provider host was revoked`)
 	r.Sluice("work", "wait", staged.ID).Fails(1, copywork.OutcomeUnknown, "revoked")
 }
 

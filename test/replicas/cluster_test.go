@@ -47,6 +47,8 @@ func TestCluster(t *testing.T) {
 		"ARollingRestartFailsNoCopy":     w.aRollingRestartFailsNoCopy,
 		"TheDatabaseCrashes":             w.theDatabaseCrashes,
 		"TheDatabaseHangs":               w.theDatabaseHangs,
+		"PrometheusSeesTheDatabaseStop":  w.prometheusSeesTheDatabaseStop,
+		"AScrapeOutlivesHungEngines":     w.aScrapeOutlivesHungEngines,
 		"TheBucketFails":                 w.theBucketFails,
 		"MigrationKeepsEverything":       w.migrationKeepsEverything,
 		"ABackupRestoresAnywhere":        w.aBackupRestoresAnywhere,

@@ -73,6 +73,7 @@ func (w backends) aDeadReplicasHostsGoOffline(t *testing.T) {
 	s.Replicas[0].Kill()
 	s.want(reading(), 503, "provider_offline")
 	s.want(s.do("GET "+s.Replicas[2].URL+"/v1/providers/host", nil), 200, `"offline"`)
+	s.Replicas[2].AwaitLog(`"provider offline","provider":"host","cause":"the replica that had its link`)
 	s.Agent.Signal(syscall.SIGCONT)
 	s.awaitService()
 }

@@ -42,7 +42,7 @@ type model struct {
 
 	hub    *Broker
 	feeder *feeder // nil while the provider is offline
-	detach func()
+	detach func(lastContact time.Time)
 
 	queue    int                   // which queue the agent has
 	offers   map[string]link.Offer // the agent's open work
@@ -114,7 +114,7 @@ func (m *model) crashHub() {
 
 func (m *model) disconnect() {
 	if m.feeder != nil {
-		m.detach()
+		m.detach(m.hub.Now())
 		m.hub.Unlinked(m.ctx(), modelProvider)
 		m.feeder = nil
 	}

@@ -80,7 +80,9 @@ func (r *replica) checkLeases(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if wentOffline := r.setExpired(expired); wentOffline {
+	wentOffline := r.setExpired(expired)
+	r.logLostProviders()
+	if wentOffline {
 		// The work of those providers now gets a deadline for their return.
 		return r.db.MakeDue(ctx, "")
 	}

@@ -5,6 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"go.uber.org/zap"
+
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/relay"
 	"example.com/sluice/hub/internal/store"
@@ -16,6 +18,7 @@ import (
 type replica struct {
 	db     *store.Store
 	peers  *store.Peers
+	log    *zap.Logger
 	fleet  FleetHooks
 	broker BrokerHooks
 	relay  RelayConfig
@@ -32,19 +35,22 @@ type replica struct {
 	routes map[string]*remoteLink
 	// expired lists, in sorted order, the replicas whose leases have run out. Their links do not count.
 	expired []string
+	// loggedExpired is what expired was when the lost providers were last logged.
+	loggedExpired []string
 	// pendingDetaches has this replica's links that have ended, but that the store may still list.
 	// It maps a link's id to its provider.
 	pendingDetaches map[string]string
 }
 
 // Join makes this process one of the replicas that share db, which must be on PostgreSQL.
-func Join(ctx context.Context, db *store.Store) (Cluster, error) {
+func Join(ctx context.Context, db *store.Store, log *zap.Logger) (Cluster, error) {
 	if err := db.Join(ctx); err != nil {
 		return nil, err
 	}
 	return &replica{
 		db:              db,
 		peers:           db.Peers(),
+		log:             log,
 		links:           map[string]store.Link{},
 		routes:          map[string]*remoteLink{},
 		pendingDetaches: map[string]string{},

@@ -2,26 +2,32 @@ package fleet
 
 import (
 	"context"
+	"time"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/cluster"
 	"example.com/sluice/hub/internal/store"
 )
 
-// Attach puts a provider online until detach is called.
+// cloneTimeout is how long a provider's old link has to answer before a new link replaces it.
+const cloneTimeout = 3 * time.Second
+
+// Attach puts a provider online until detach is called with the time at which the hub last heard from it.
 //
 // The hub is often the last to learn that a connection is dead, so if the provider still has a link, Attach probes
 // that link. If an agent answers, two hosts share one identity. The first host keeps the identity, and the second gets
 // the error [copywork.NameTaken].
-func (f *Fleet) Attach(ctx context.Context, provider string, hello Hello) (link *Link, detach func(), err error) {
+func (f *Fleet) Attach(
+	ctx context.Context, provider string, hello Hello,
+) (link *Link, detach func(lastContact time.Time), err error) {
 	for link == nil {
 		link, err = f.tryAttach(ctx, provider, hello)
 		if err != nil {
 			return nil, nil, err
 		}
 	}
-	f.recordSeen(ctx, provider, hello)
-	return link, func() { f.detach(ctx, link) }, nil
+	f.recordSeen(ctx, provider, hello, f.now())
+	return link, func(lastContact time.Time) { f.detach(ctx, link, lastContact) }, nil
 }
 
 // tryAttach returns neither a link nor an error if the provider's link has changed meanwhile.
@@ -31,7 +37,7 @@ func (f *Fleet) tryAttach(ctx context.Context, provider string, hello Hello) (*L
 		return nil, err
 	}
 	old := f.Presence(provider).Link
-	if old != nil && old.alive(ctx) {
+	if old != nil && old.Ping(ctx, cloneTimeout) {
 		return nil, f.refuseClone(ctx, provider, old.Address, hello.Address)
 	}
 	if ctx.Err() != nil {
@@ -50,20 +56,20 @@ func (f *Fleet) tryAttach(ctx context.Context, provider string, hello Hello) (*L
 	return link, nil
 }
 
-func (f *Fleet) detach(ctx context.Context, link *Link) {
+func (f *Fleet) detach(ctx context.Context, link *Link, lastContact time.Time) {
 	link.cancel(nil)
 	if wasCurrent := f.compareAndSwapLink(link.Provider, link, nil); !wasCurrent {
 		return
 	}
 	if recorded := f.cluster.DetachLink(ctx, link.Provider, link.id); recorded {
-		f.recordSeen(ctx, link.Provider, link.Hello)
+		f.recordSeen(ctx, link.Provider, link.Hello, lastContact)
 	}
 }
 
 // recordSeen ignores errors, because a store that cannot record the time must not keep a provider offline.
-func (f *Fleet) recordSeen(ctx context.Context, provider string, hello Hello) {
+func (f *Fleet) recordSeen(ctx context.Context, provider string, hello Hello, seen time.Time) {
 	_, _ = f.store.ChangeProvider(ctx, provider, func(p *store.Provider) error {
-		p.Seen = f.now()
+		p.Seen = seen
 		p.Version = hello.Version
 		p.Address = hello.Address
 		return nil

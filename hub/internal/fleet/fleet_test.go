@@ -160,7 +160,7 @@ func TestADrainingProviderTakesNoWorkAlthoughItIsOnline(t *testing.T) {
 
 	attached, detach, err := f.Attach(t.Context(), "host", Hello{})
 	testkit.Must(t, err)
-	defer detach()
+	defer detach(time.Now())
 	if got, err := f.Await(t.Context(), "host", 0); got != attached {
 		t.Errorf("an online provider gives another link, or %v", err)
 	}

@@ -105,10 +105,9 @@ func (l *Link) querySandboxes(ctx context.Context, query Query) ([]wire.Sandbox,
 	return answer.Sandboxes, err
 }
 
-// alive reports whether an agent answers on this link. It asks for a name that no sandbox can have,
+// Ping reports whether an agent answers on this link in time. It asks for a name that no sandbox can have,
 // which the agent refuses without looking at its disk.
-func (l *Link) alive(ctx context.Context) bool {
-	const timeout = 3 * time.Second
+func (l *Link) Ping(ctx context.Context, timeout time.Duration) bool {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	_, err := l.roundTrip(ctx, Query{Name: "?"})

@@ -50,6 +50,9 @@ type account struct {
 	conns  int
 	expiry *time.Timer // set while conns is 0
 
+	// lastContact is when any of the connections last received bytes.
+	lastContact grpcx.Timestamp
+
 	openCalls     atomic.Int64
 	openWrites    atomic.Int64
 	bufferedBytes atomic.Int64

@@ -24,6 +24,7 @@ type connLimiter struct {
 	fleet   *fleet.Fleet
 	cluster cluster.Cluster
 	monitor *monitor.Monitor
+	traffic monitor.Traffic
 
 	preAuth  *preAuthLimiter
 	accounts accountTable
@@ -36,6 +37,7 @@ func newConnLimiter(opts Options) *connLimiter {
 		fleet:   opts.Fleet,
 		cluster: opts.Cluster,
 		monitor: opts.Monitor,
+		traffic: opts.Monitor.Traffic(monitor.Link),
 		preAuth: newPreAuthLimiter(),
 		// Handshakes get half of the cores. The other half is left for the providers that are connected already.
 		handshakeCPU: make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2)),
@@ -82,7 +84,7 @@ func (h *handshake) Begin() (net.Conn, error) {
 		return nil, errTooManyPending
 	}
 	h.releasePreAuth = release
-	h.throttled = &throttledConn{Conn: h.raw, cpu: h.limits.handshakeCPU}
+	h.throttled = &throttledConn{Conn: h.limits.traffic.Conn(h.raw), cpu: h.limits.handshakeCPU}
 	return h.throttled, nil
 }
 

@@ -62,6 +62,9 @@ func (m *connMeter) FrameRead(frame grpcx.Frame) {
 }
 
 func (m *connMeter) BytesRead(n int) error {
+	if n > 0 {
+		m.account.lastContact.SetNow()
+	}
 	cost := m.readCost
 	m.readCost = 0
 	m.totalBytes += n

@@ -11,6 +11,7 @@ import (
 	"example.com/sluice/hub/internal/fleet"
 	"example.com/sluice/internal/capability"
 	"example.com/sluice/internal/link"
+	"example.com/sluice/internal/link/grpcx"
 	"example.com/sluice/internal/link/linkpb"
 	"example.com/sluice/internal/live"
 	"example.com/sluice/internal/wire"
@@ -45,6 +46,7 @@ func (s *service) Pull(stream linkpb.LinkService_PullServer) error {
 		s.Log.Warn("cannot store the names of sandboxes; trying again", zap.String("provider", provider), zap.Error(err))
 	})
 	go func() { stop(s.receiveLoop(attached, stream, stop)) }()
+	watchSilence(ctx, attached, stop)
 	err = runUntilDone(ctx, func() error {
 		control := controlStream{stream: stream}
 		if err := control.welcome(s.Version); err != nil {
@@ -52,9 +54,12 @@ func (s *service) Pull(stream linkpb.LinkService_PullServer) error {
 		}
 		return s.Broker.Feed(attached, control)
 	})
-	detach()
+	cause, level := offlineCause(grpcx.StateOf(ctx), err)
+	lastContact := s.Broker.Now().Add(-accountOf(ctx).lastContact.Since())
+	detach(lastContact)
 	s.Broker.Unlinked(ctx, provider)
-	s.Log.Info("provider offline", zap.String("provider", provider), zap.Error(err))
+	s.Log.Log(level, "provider offline",
+		zap.String("provider", provider), zap.String("cause", cause), zap.Time("last_contact", lastContact))
 	return err
 }
 

@@ -91,9 +91,8 @@ func NewServer(opts Options) *Server {
 		grpc.UnaryInterceptor(s.interceptUnary),
 		grpc.StreamInterceptor(s.interceptStream),
 		grpc.KeepaliveParams(keepalive.ServerParameters{
-			// The hub pings only if the agent's ping is late.
-			Time:    link.Keepalive * 4 / 3,
-			Timeout: link.Keepalive,
+			Time:    pingAfter,
+			Timeout: pingTimeout,
 			// A connection is replaced early enough for new calls to show the renewed certificate.
 			MaxConnectionAge: opts.CertificateTTL / 6,
 		}),

@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"context"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -8,12 +9,13 @@ import (
 	"example.com/sluice/internal/wire"
 )
 
-// WatchFleet adds gauges on the providers, which list returns at each scrape.
-func (m *Monitor) WatchFleet(list func() ([]wire.Provider, error)) {
-	m.MustRegister(fleetGauges(list))
+// WatchFleet adds gauges on the providers, which list returns at each scrape. A scrape lacks the gauges if list fails
+// or is late.
+func (m *Monitor) WatchFleet(list func(context.Context) ([]wire.Provider, error)) {
+	m.MustRegister(&fleetGauges{providers: probe[[]wire.Provider]{read: list}})
 }
 
-type fleetGauges func() ([]wire.Provider, error)
+type fleetGauges struct{ providers probe[[]wire.Provider] }
 
 var (
 	providersGauge = prometheus.NewDesc("sluice_hub_providers", "Providers that have enrolled.", []string{"state"}, nil)
@@ -38,16 +40,15 @@ var (
 	)
 )
 
-func (fleetGauges) Describe(out chan<- *prometheus.Desc) {
+func (*fleetGauges) Describe(out chan<- *prometheus.Desc) {
 	for _, gauge := range []*prometheus.Desc{providersGauge, clashesGauge, openGauge, deepestGauge, expiryGauge} {
 		out <- gauge
 	}
 }
 
-func (list fleetGauges) Collect(out chan<- prometheus.Metric) {
-	providers, err := list()
+func (g *fleetGauges) Collect(out chan<- prometheus.Metric) {
+	providers, err := g.providers.get()
 	if err != nil {
-		out <- prometheus.NewInvalidMetric(providersGauge, err)
 		return
 	}
 	set := func(gauge *prometheus.Desc, value int64, labels ...string) {

@@ -22,6 +22,9 @@ type Spool interface {
 	Recover(ctx context.Context, db *store.Store) error
 	// Ping reports whether the spool answers.
 	Ping(ctx context.Context) error
+	// Used returns the size of all blobs, and InFlight that of the blobs whose works have not ended.
+	Used(ctx context.Context) (bytes int64, err error)
+	InFlight(ctx context.Context, db *store.Store) (bytes int64, err error)
 
 	// Add makes room for the blob of a work that is about to be stored.
 	Add(w work.Work)

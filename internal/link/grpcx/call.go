@@ -26,6 +26,9 @@ type call struct {
 	// repliedOrEnded is set by the call's first reply or by its end, whichever comes first. So a Send that outlives
 	// the handler is not reported as a first reply.
 	repliedOrEnded atomic.Bool
+	// canceled says that the client has reset the stream.
+	canceled       atomic.Bool
+	serverStopping *atomic.Bool
 }
 
 type callKey struct{}
@@ -34,15 +37,18 @@ func callOf(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
 
 // beginCall is the server's tap handle. It runs in the connection's reading goroutine, right after a stream's headers
 // have been read. gRPC has no read buffer here, so that stream is the newest that the connection has seen.
-func beginCall(ctx context.Context, info *tap.Info) (context.Context, error) {
+func (s *Server) beginCall(ctx context.Context, info *tap.Info) (context.Context, error) {
 	client, _ := peer.FromContext(ctx)
 	auth := client.AuthInfo.(authInfo)
-	return context.WithValue(ctx, callKey{}, &call{
-		conn:        auth.conn,
-		stream:      auth.conn.lastOpened,
-		method:      info.FullMethodName,
-		certificate: verifiedLeaf(auth.TLSInfo),
-	}), nil
+	begun := &call{
+		conn:           auth.conn,
+		stream:         auth.conn.lastOpened,
+		method:         info.FullMethodName,
+		certificate:    verifiedLeaf(auth.TLSInfo),
+		serverStopping: &s.stopping,
+	}
+	auth.conn.addCall(begun)
+	return context.WithValue(ctx, callKey{}, begun), nil
 }
 
 // statsHandler passes the events of each call to the call's connection and meter.

@@ -3,6 +3,7 @@ package grpcx
 import (
 	"net"
 	"sync"
+	"sync/atomic"
 )
 
 // MeteredConn is the server's end of an HTTP/2 connection. It reports the open calls and their buffered bytes to a
@@ -20,10 +21,17 @@ type MeteredConn struct {
 
 	outgoing frameScanner // gRPC makes one write at a time
 
+	// These are for [StateOf].
+	lastRead      Timestamp
+	clientLeaving atomic.Bool
+	failure       atomic.Pointer[error]
+
 	mu sync.Mutex
 	// buffered has, for each open stream, the bytes that have arrived and that no handler has received as a message.
 	// It is nil once the connection is closed.
 	buffered map[uint32]int
+	// calls has the call of each open stream.
+	calls map[uint32]*call
 }
 
 // NewMeteredConn wraps a decrypted connection from which nothing has been read yet.
@@ -33,11 +41,16 @@ func NewMeteredConn(conn net.Conn, meter Meter) *MeteredConn {
 		meter:    meter,
 		incoming: frameScanner{skip: prefaceSize},
 		buffered: map[uint32]int{},
+		calls:    map[uint32]*call{},
 	}
 }
 
 func (c *MeteredConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
+	if n > 0 {
+		c.lastRead.SetNow()
+	}
+	c.noteFailure(err)
 	c.incoming.scan(p[:n], c.frameRead)
 	if refusal := c.meter.BytesRead(n); refusal != nil {
 		return 0, refusal
@@ -53,7 +66,10 @@ func (c *MeteredConn) frameRead(header frameHeader) {
 		c.lastOpened = header.stream
 		c.openStream(header.stream)
 	case header.kind == resetFrame:
+		c.noteCanceled(header.stream)
 		c.closeStream(header.stream)
+	case header.kind == goAwayFrame:
+		c.clientLeaving.Store(true)
 	case header.kind == dataFrame:
 		isOpen := c.addBuffered(header.stream, header.size)
 		if isOpen {
@@ -65,7 +81,9 @@ func (c *MeteredConn) frameRead(header frameHeader) {
 
 func (c *MeteredConn) Write(p []byte) (int, error) {
 	c.outgoing.scan(p, c.frameWritten)
-	return c.Conn.Write(p)
+	n, err := c.Conn.Write(p)
+	c.noteFailure(err)
+	return n, err
 }
 
 func (c *MeteredConn) frameWritten(header frameHeader) {
@@ -83,6 +101,23 @@ func (c *MeteredConn) openStream(stream uint32) {
 	}
 	c.mu.Unlock()
 	c.closeIfOverLimit()
+}
+
+// addCall ties a call to its stream, until the stream closes.
+func (c *MeteredConn) addCall(added *call) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if _, isOpen := c.buffered[added.stream]; isOpen {
+		c.calls[added.stream] = added
+	}
+}
+
+func (c *MeteredConn) noteCanceled(stream uint32) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if canceled := c.calls[stream]; canceled != nil {
+		canceled.canceled.Store(true)
+	}
 }
 
 // addBuffered adds n, which may be negative, to the bytes of a stream. It ignores a stream that is not open.
@@ -105,6 +140,7 @@ func (c *MeteredConn) closeStream(stream uint32) {
 	defer c.mu.Unlock()
 	if n, isOpen := c.buffered[stream]; isOpen {
 		delete(c.buffered, stream)
+		delete(c.calls, stream)
 		c.meter.AddUsage(-1, -n)
 	}
 }
@@ -114,6 +150,7 @@ func (c *MeteredConn) closeIfOverLimit() {
 	if overLimit == nil {
 		return
 	}
+	c.noteFailure(overLimit)
 	first := c.stopMetering(overLimit)
 	if first {
 		_ = c.Conn.Close()

@@ -10,6 +10,7 @@ const (
 	dataFrame    = 0
 	headersFrame = 1
 	resetFrame   = 3
+	goAwayFrame  = 7
 
 	endStreamFlag = 1
 	reservedBit   = 1 << 31 // of a stream id

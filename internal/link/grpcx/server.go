@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -38,15 +39,17 @@ type Handshake interface {
 type Server struct {
 	*grpc.Server
 	handshakes *handshakeTable
+	stopping   atomic.Bool
 }
 
 // NewServer returns a server on which services can be registered. The options are added to the package's own.
 func NewServer(config ServerConfig, options ...grpc.ServerOption) *Server {
 	handshakes := &handshakeTable{create: config.Accepted}
+	s := &Server{handshakes: handshakes}
 	own := []grpc.ServerOption{
 		grpc.Creds(serverCreds{TransportCredentials: newBatchingCreds(config.TLS), handshakes: handshakes}),
 		grpc.ConnectionTimeout(config.HandshakeTimeout),
-		grpc.InTapHandle(beginCall),
+		grpc.InTapHandle(s.beginCall),
 		grpc.StatsHandler(statsHandler{}),
 		grpc.ForceServerCodecV2(fieldLimitCodec{CodecV2: newDataCodec(), limit: config.FieldLimit}),
 		grpc.StaticStreamWindowSize(StreamWindow),
@@ -57,7 +60,14 @@ func NewServer(config ServerConfig, options ...grpc.ServerOption) *Server {
 		experimental.BufferPool(framePool{}),
 		grpc.WaitForHandlers(true),
 	}
-	return &Server{Server: grpc.NewServer(append(own, options...)...), handshakes: handshakes}
+	s.Server = grpc.NewServer(append(own, options...)...)
+	return s
+}
+
+// Stop closes the listener and all connections, and waits for the handlers to return.
+func (s *Server) Stop() {
+	s.stopping.Store(true)
+	s.Server.Stop()
 }
 
 // Serve serves the connections of listener until Stop is called.
