@@ -51,7 +51,7 @@
 //  14. A client sends RST_STREAM when it cancels a call, and GOAWAY before it closes a connection. The server cancels a
 //     call's context only after it has read that frame, or after a read has failed. TestTheStateSaysWhatEndedACall.
 //  15. The server stops pinging a connection that has reached MaxConnectionAge, so the hub watches its control streams
-//     itself. The end-to-end test TestASilentHostIsLost passes either way.
+//     itself. The end-to-end test TestASilentHostIsLost covers that. No test fails if gRPC begins to ping there.
 //
 // The options BufferPool, ConnectionTimeout, WaitForHandlers and WithIdleTimeout are experimental too. They are used as
 // documented, so the compiler notices if one is removed.
