@@ -66,7 +66,8 @@ func newTicketHub(t *testing.T) *ticketHub {
 		Now:     now,
 		Log:     zap.NewNop(),
 		Monitor: monitor.New(zap.NewNop(), io.Discard, db),
-		Limits: Limits{
+		Limits: func() Limits {
+return Limits{
 			TicketTTL:    ticketTTL,
 			MaxTicketTTL: time.Hour,
 			WorkTimeout:  ticketWorkTimeout,
@@ -78,7 +79,8 @@ func newTicketHub(t *testing.T) *ticketHub {
 			BlobBytes:    1 << 20,
 			Tickets:      100,
 			Bearers:      100,
-		},
+		}
+},
 	})
 	testkit.Must(t, err)
 	h.useKey(0)

@@ -160,11 +160,11 @@ func TestADrainingProviderTakesNoWorkAlthoughItIsOnline(t *testing.T) {
 
 	attached, detach, err := f.Attach(t.Context(), "host", Hello{})
 	testkit.Must(t, err)
-	defer detach()
+	defer detach(time.Now())
 	if got, err := f.Await(t.Context(), "host", false, 0); got != attached {
 		t.Errorf("an online provider gives another link, or %v", err)
 	}
-	testkit.Must(t, f.Drain(t.Context(), "host", true))
+	testkit.Must(t, f.Drain(t.Context(), "host"))
 	_, err = f.Await(t.Context(), "host", false, 0)
 	wantCode(t, "a draining provider", err, copywork.ProviderOffline)
 }

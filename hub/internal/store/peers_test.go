@@ -35,7 +35,13 @@ func TestRevocationsAreFoundHoweverTheRecordIsSpelled(t *testing.T) {
 	asked := append(slices.Collect(maps.Keys(fields)), "unknown")
 	revoked := []string{"revoked-compact", "revoked-escaped", "revoked-spaced"}
 
-	got, err := s.Peers().RevokedKeys(ctx, asked)
+	keys, err := s.Peers().Keys(ctx, asked)
+	var got []string
+	for _, key := range keys {
+		if !key.Revoked.IsZero() {
+			got = append(got, key.ID)
+		}
+	}
 	slices.Sort(got)
 	if err != nil || !slices.Equal(got, revoked) {
 		t.Errorf("the revoked API keys are %q (%v), want %q", got, err, revoked)
