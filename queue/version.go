@@ -17,9 +17,11 @@ import (
 // until it next has no open work. At any other time the earlier agent can still open it.
 //
 // Version 3 does the same for git's rules in a copy or sync, and for the fields of a sync that sends only changed blocks.
+//
+// Version 4 does the same for a key's path limits. An earlier agent would let the work's links lead anywhere.
 const (
 	firstVersion  = 1
-	latestVersion = 3
+	latestVersion = 4
 )
 
 func setVersion(tx *bolt.Tx, version int) error {
@@ -44,6 +46,8 @@ func versionFor(req copywork.Request) int {
 	filtersMore := req.Selection.MaxDepth != 0 || req.Selection.GitIgnore
 	isListing := slices.Contains(op.Of(req.Kind).Output, op.Entries)
 	switch {
+	case len(req.Within) > 0:
+		return 4
 	case req.Selection.GitIgnore && !isListing:
 		return 3
 	case req.Sync.Delta || req.Sync.BlockSize != 0 || len(req.Sync.Only)+len(req.Sync.Ranges) > 0:

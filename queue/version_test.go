@@ -57,4 +57,9 @@ func TestTheVersionIsRaisedOnlyWhileOpenWorkMayNeedIt(t *testing.T) {
 		testkit.Must(t, q.Retire("links-"+id, nil, time.Now()))
 		hasVersion("1")
 	}
+	limited := copywork.Request{Within: []copywork.Path{{}}, Sync: copywork.Sync{Delta: true}}
+	testkit.Must(t, q.Add(copywork.Work{ID: "limited", Request: limited}, nil))
+	hasVersion("4")
+	testkit.Must(t, q.Retire("limited", nil, time.Now()))
+	hasVersion("1")
 }

@@ -63,6 +63,9 @@ func (r *run) serve(ctx context.Context, task LiveTask) error {
 		return errNoHandler(task.Work.Request.Kind)
 	}
 	if r.handler.opensNoSandbox {
+		if err := r.checkWithin(); err != nil {
+			return err
+		}
 		return r.handler.live(ctx, r, task)
 	}
 	return r.inSandbox(func() error {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"strings"
 	"sync"
@@ -16,6 +17,7 @@ import (
 
 // userLink is a followed symlink that a user other than the guest's root owns.
 type userLink struct {
+	// Path is zero for a link outside the request's path limits, which no error may describe.
 	Path copywork.Path `json:"path"`
 	UID  uint32        `json:"uid"`
 	// Ambiguous says that UID also stands for every user whom the guest's namespace does not map. The link's owner is
@@ -27,6 +29,14 @@ type userLink struct {
 const overflowUID = 65534
 
 func (l userLink) owns(info tree.Info) bool { return info.UID == l.UID && !l.Ambiguous }
+
+// describe starts a sentence about the link's owner.
+func (l userLink) describe() string {
+	if l.Path.IsRoot() {
+		return "a symlink on the way belongs to a user"
+	}
+	return fmt.Sprintf("the symlink %s belongs to user %d,", l.Path, l.UID)
+}
 
 // These are the permission bits of one class of users.
 const (
@@ -90,8 +100,7 @@ func (o *ownerRule) addTree(path copywork.Path) {
 func (o *ownerRule) require(verb, at string, allows func(userLink) bool) error {
 	for _, link := range o.links {
 		if !allows(link) {
-			const message = "the symlink %s belongs to user %d, who may not %s %s"
-			return copywork.Errorf(copywork.PermissionDenied, message, link.Path, link.UID, verb, at).
+			return copywork.Errorf(copywork.PermissionDenied, "%s who may not %s %s", link.describe(), verb, at).
 				WithRemedy("A link that root does not own leads only where its owner could go. " +
 					"If you mean that place, name its real path.")
 		}

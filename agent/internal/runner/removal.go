@@ -208,7 +208,7 @@ func (r *run) sample(ctx context.Context) (treeSample, error) {
 	switch {
 	case err != nil:
 	case s.whole:
-		err = s.add(ctx, r.volume.Root, 0)
+		err = s.add(ctx, allMounts(r.sandbox), 0) // Path limits would hide the rest of the removal.
 	default:
 		err = s.add(ctx, dir, 0)
 	}

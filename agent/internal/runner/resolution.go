@@ -37,7 +37,10 @@ func (t Task) isUnresolved() bool { return t.Work.Request.FollowLinks && t.Resol
 func (r *run) resolve() error {
 	res, err := r.findResolution()
 	if err != nil {
-		return cmp.Or(r.gone(), err)
+		return cmp.Or(r.gone(), r.conceal(err))
+	}
+	if err := r.checkResolution(res); err != nil {
+		return err
 	}
 	if Stages(r.Work.Request.Kind) {
 		if err := r.Journal.Resolve(*res); err != nil {
@@ -89,8 +92,9 @@ func (r *run) followLinks() (*Resolution, error) {
 	volume := tree.Volume{Root: allMounts(r.sandbox), Prefix: r.sandbox.Name + ":", Limits: r.Limits}
 	req := r.Work.Request
 	res, err := resolveRequest(volume, req, r.handler.keepsLastName)
-	if err != nil && req.Selection.BestEffort && !transient.Is(err) {
+	if err != nil && req.Selection.BestEffort && len(req.Within) == 0 && !transient.Is(err) {
 		// A guest's loop must not make such a read fail. The read meets the first link, and lists it as skipped.
+		// Under path limits, that would tell a loop outside them from anything else there.
 		return &Resolution{Path: req.Path}, nil
 	}
 	return res, err

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
+	"strings"
 	"syscall"
 
 	"example.com/sluice/copywork"
@@ -19,7 +20,7 @@ const maxLookups = 1024
 // at the end of the request's path is the subject of the work, and is not followed.
 func resolveRequest(v tree.Volume, req copywork.Request, keepsLastName bool) (*Resolution, error) {
 	const doing = "follow the links in"
-	r := &resolver{volume: v}
+	r := &resolver{volume: v, within: req.Within}
 	follow := r.follow
 	if keepsLastName {
 		follow = r.followParents
@@ -44,6 +45,9 @@ type resolver struct {
 	// or below, and the work then creates that path or explains the obstacle. It cannot leave again through "..".
 	deadEnd    copywork.Path
 	whyDeadEnd error
+	// within has the request's path limits. backtracked says that a link inside them has ".." after a name.
+	within      []copywork.Path
+	backtracked bool
 }
 
 // follow follows every link in path.
@@ -72,6 +76,10 @@ func (r *resolver) followDestination(path copywork.Path) (copywork.Path, error) 
 	resolved, err := trial.follow(path)
 	if transient.Is(err) {
 		return path, err
+	}
+	// Whether something outside the path limits is a directory must not decide the outcome. The move is refused.
+	if len(r.within) > 0 && (err != nil || !isWithin(r.within, resolved)) {
+		return resolved, err
 	}
 	// What is closed to the work may be a directory. The move goes there, and is refused with the reason.
 	isClosed := errors.Is(trial.whyDeadEnd, copywork.MountBoundary) || errors.Is(trial.whyDeadEnd, fs.ErrPermission)
@@ -102,13 +110,37 @@ func (r *resolver) readlink(path copywork.Path) (string, error) {
 	if err := tree.CheckPath(r.volume.Limits, path.String()); err != nil {
 		return "", err
 	}
+	// A caller who may write can make a link such as "/secret/../allowed", which works only if /secret is a directory.
+	if r.backtracked && !isVisible(r.within, path) {
+		return "", copywork.Errorf(copywork.Forbidden, "they lead through a place outside the key's paths")
+	}
 	target, err := r.lookUp(path)
+	if isWithin(r.within, path) && backtracks(target) {
+		r.backtracked = true
+	}
 	if err == nil || transient.Is(err) {
 		return target, err
 	}
 	r.deadEnd = path
 	r.whyDeadEnd = err
 	return "", nil
+}
+
+// backtracks reports whether the text of a link has ".." after a name.
+func backtracks(target string) bool {
+	descended := false
+	for part := range strings.SplitSeq(target, "/") {
+		switch part {
+		case "", ".":
+		case "..":
+			if descended {
+				return true
+			}
+		default:
+			descended = true
+		}
+	}
+	return false
 }
 
 // lookUp returns the text of a link, or "" for a directory. It fails for anything else, and for a path that the owners

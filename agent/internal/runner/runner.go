@@ -135,8 +135,9 @@ type Result struct {
 type run struct {
 	Task
 	*Runner
-	// typedPath is the request's path as the caller gave it.
-	typedPath copywork.Path
+	// typedPath and typedTo are the request's paths as the caller gave them.
+	typedPath, typedTo copywork.Path
+
 	ownerRule *ownerRule
 	handler   handler
 	sandbox   *source.Sandbox
@@ -151,7 +152,7 @@ type run struct {
 func (r *Runner) start(task Task) *run {
 	req := task.Work.Request
 	task.Work.Request = task.Resolution.Apply(req)
-	started := &run{Task: task, Runner: r, typedPath: req.Path, handler: handlers[req.Kind]}
+	started := &run{Task: task, Runner: r, typedPath: req.Path, typedTo: req.To, handler: handlers[req.Kind]}
 	started.result = started.newResult()
 	return started
 }
@@ -211,7 +212,13 @@ func (r *Runner) Run(ctx context.Context, task Task) (Result, *Again) {
 
 // inSandbox opens the sandbox and calls do. It opens the sandbox even for a canceled work, which must be cleaned up.
 func (r *run) inSandbox(do func() error) (err error) {
+	if err := r.checkWithin(); err != nil {
+		return err
+	}
 	if r.sandbox, err = r.openSandbox(r.reach()); err != nil {
+		if r.Work.Request.CheckWithin() != nil {
+			return r.conceal(err) // Whether a container can be opened depends on the mounts at the path.
+		}
 		return err
 	}
 	defer func() { r.sandbox.Close() }() // resolve may open it anew
@@ -242,14 +249,14 @@ func (r *run) makeVolume() error {
 		addsEntries:   r.handler.addsEntries,
 	}
 	r.ownerRule = newOwnerRule(r.handler, req, r.Resolution)
-	root, err := r.ownerRule.restrict(rootFor(r.sandbox, access))
+	root, err := r.ownerRule.restrict(r.limit(rootFor(r.sandbox, access)))
 	if err != nil {
 		return copywork.AsError(err).Within("cannot look at " + r.sandbox.Name + ":/")
 	}
 	owner := r.sandbox.OwnerAt(access.reach[0])
 	r.volume = tree.Volume{Root: root, Prefix: r.sandbox.Name + ":", Owner: &owner, Limits: r.Limits}
 	if req.Kind.Writes() && len(r.sandbox.Mounts) > 0 {
-		r.volume.AllMounts = allMounts(r.sandbox)
+		r.volume.AllMounts = r.limit(allMounts(r.sandbox))
 	}
 	if asked := config.Size(req.MaxBytes); asked > 0 {
 		r.volume.Limits.Bytes = min(r.Limits.Bytes, asked)

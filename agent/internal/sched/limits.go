@@ -51,6 +51,9 @@ func requestSize(req copywork.Request) int {
 		size += len(req.Command.SealedEnv) + len(req.Command.SealedStdin)
 		texts = append(texts, req.Command.Args...)
 	}
+	for _, prefix := range req.Within {
+		texts = append(texts, prefix.String())
+	}
 	for _, text := range texts {
 		size += stringHeader + len(text)
 	}

@@ -58,6 +58,10 @@ func checkNotLinkToDirectory(v tree.Volume, dst copywork.Path, there tree.Entry)
 	if transient.Is(err) {
 		return err
 	}
+	if errors.Is(err, copywork.Forbidden) { // The link leads to a place that the volume hides, which may be a directory.
+		return v.SymlinkError(v.Show(dst), there.LinkTarget).
+			WithRemedy("Nothing was changed. To replace the link, remove it first.")
+	}
 	if err != nil {
 		return nil //nolint:nilerr // the link leads to no directory of the sandbox
 	}
