@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"example.com/sluice/agent/internal/progress"
 	"example.com/sluice/agent/internal/runner"
 	"example.com/sluice/agent/internal/sched"
 	"example.com/sluice/copywork"
@@ -46,7 +47,7 @@ func (a *agent) takeOffer(ctx context.Context, hub *control, in *linkpb.Offer) e
 	}
 	a.scheduler.Update(offer, hub.acknowledge)
 	a.tasks.Go(func() {
-		if work, err := a.accept(ctx, offer); err == nil {
+		if work, err := a.accept(ctx, offer, j.Progress()); err == nil {
 			crash.At("agent.accepted")
 			a.scheduler.Bound(j, work)
 		} else if ctx.Err() == nil { // If the agent is stopping, the hub offers the work again after the next start.
@@ -96,15 +97,13 @@ func (a *agent) checkOffer(offer link.Offer, open int) error {
 }
 
 // accept binds a new work to its sandbox's incarnation, and commits the work to the queue.
-func (a *agent) accept(ctx context.Context, offer link.Offer) (copywork.Work, error) {
+func (a *agent) accept(ctx context.Context, offer link.Offer, tracker *progress.Tracker) (copywork.Work, error) {
 	work := offer.Work
-	err := a.lookUp(ctx, work.Sandbox, func() (err error) {
-		work.Incarnation, err = a.runner.Sources.Bind(ctx, work.Sandbox, offer.Work.Incarnation)
-		return err
-	})
+	incarnation, err := a.bind(ctx, work.Sandbox, work.Incarnation, tracker)
 	if err != nil {
-		return offer.Work, err
+		return work, err
 	}
+	work.Incarnation = incarnation
 	crash.At("agent.offered")
 	repeated := false
 	err = runner.Retry(ctx, false, func() (err error) {
@@ -127,7 +126,7 @@ func (a *agent) accept(ctx context.Context, offer link.Offer) (copywork.Work, er
 // report is not accepted after all. If the queue cannot be written, the scheduler remembers the refusal until the hub
 // has the report.
 func (a *agent) refuse(ctx context.Context, work copywork.Work, why error) {
-	a.log.Info("refused work", zap.String("work", work.ID), zap.String("sandbox", work.Sandbox), zap.Error(why))
+	a.log.Info("refused work", workField(work), zap.String("sandbox", work.Sandbox), zap.Error(why))
 	report := reportOf(work, failure(work, why))
 	_ = a.retire(work, report)
 	a.deliver(ctx, report)

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"example.com/sluice/agent/internal/progress"
 	"example.com/sluice/copywork"
 	"example.com/sluice/enroll"
 	"example.com/sluice/internal/blob"
@@ -73,9 +74,12 @@ func transferError(err error) error {
 	return err
 }
 
-// source returns a function that opens a work's input on the hub.
-func (h *hub) source(work string) blob.Source {
+// source returns a function that opens a work's input on the hub. The work counts as waiting for the link from its first
+// attempt to connect until the hub answers one.
+func (h *hub) source(work string, tracker *progress.Tracker) blob.Source {
 	return func(ctx context.Context, generation string, offset int64) (*blob.Stream, error) {
+		tracker.SetReceived(offset)
+		tracker.BeginWait(progress.Link)
 		req := &linkpb.ReadRequest{Work: work, Generation: generation, Offset: offset}
 		stream, err := h.bulk.Read(ctx, req, grpc.WaitForReady(true))
 		if err != nil {
@@ -85,6 +89,7 @@ func (h *hub) source(work string) blob.Source {
 		if err != nil {
 			return nil, transferError(err)
 		}
+		tracker.EndWait(progress.Link)
 		begin := first.GetBegin()
 		if begin == nil { // a heartbeat
 			return nil, blob.ErrNotYet
@@ -93,7 +98,7 @@ func (h *hub) source(work string) blob.Source {
 		if err != nil {
 			return nil, err
 		}
-		body := &download{stream: stream}
+		body := &download{stream: stream, received: offset, tracker: tracker}
 		return &blob.Stream{
 			Generation: begin.GetGeneration(),
 			Shape:      shape,
@@ -108,6 +113,9 @@ type download struct {
 	stream linkpb.LinkService_ReadClient
 	data   *grpcx.DataReader // the unread part of the latest message
 	seal   *linkpb.Seal      // set by the last message
+	// received is the offset in the blob after the latest message.
+	received int64
+	tracker  *progress.Tracker
 }
 
 func (d *download) Read(p []byte) (int, error) {
@@ -120,6 +128,10 @@ func (d *download) Read(p []byte) (int, error) {
 		}
 		d.data = received.Data()
 		d.seal = message.GetEnd()
+		if d.seal == nil {
+			d.received += int64(d.data.Remaining())
+			d.tracker.SetReceived(d.received)
+		}
 	}
 	switch {
 	case d.seal != nil:
@@ -130,9 +142,10 @@ func (d *download) Read(p []byte) (int, error) {
 	return d.data.Read(p)
 }
 
-// sink returns a function that takes the hold on a work's output on the hub.
-func (h *hub) sink(work string) blob.Sink {
+// sink returns a function that takes the hold on a work's output on the hub. It tells tracker what source does.
+func (h *hub) sink(work string, tracker *progress.Tracker) blob.Sink {
 	return func(ctx context.Context, hold blob.Hold, shape copywork.Shape) (blob.Conn, int64, error) {
+		tracker.BeginWait(progress.Link)
 		stream, err := h.bulk.Write(ctx, grpc.WaitForReady(true))
 		if err != nil {
 			return nil, 0, transferError(err)
@@ -146,6 +159,9 @@ func (h *hub) sink(work string) blob.Sink {
 		}
 		conn := upload{stream: stream}
 		offset, err := conn.roundTrip(&linkpb.WriteRequest{Message: &linkpb.WriteRequest_Begin{Begin: begin}})
+		if !errors.Is(err, copywork.HubUnreachable) {
+			tracker.EndWait(progress.Link)
+		}
 		return conn, offset, err
 	}
 }

@@ -64,7 +64,7 @@ func (j journal) Amend(c runner.Commitment) {
 		err = runner.Retry(j.agent.ctx, j.unattended, func() error { return j.agent.queue.SavePlan(j.work.ID, data) })
 	}
 	if err != nil {
-		j.agent.log.Warn("cannot journal the state of a process", zap.String("work", j.work.ID), zap.Error(err))
+		j.agent.log.Warn("cannot journal the state of a process", workField(j.work), zap.Error(err))
 	}
 }
 
@@ -77,14 +77,14 @@ func (j journal) Record(result runner.Result) {
 		err = runner.Retry(j.agent.ctx, j.unattended, func() error { return j.agent.queue.SaveReport(j.work.ID, data) })
 	}
 	if err != nil {
-		j.agent.log.Error("cannot journal a receipt", zap.String("work", j.work.ID), zap.Error(err))
+		j.agent.log.Error("cannot journal a receipt", workField(j.work), zap.Error(err))
 	}
 }
 
 func (j journal) DropPlan() {
 	err := runner.Retry(j.agent.ctx, j.unattended, func() error { return j.agent.queue.SavePlan(j.work.ID, nil) })
 	if err != nil {
-		j.agent.log.Warn("cannot journal that a plan is carried out", zap.String("work", j.work.ID), zap.Error(err))
+		j.agent.log.Warn("cannot journal that a plan is carried out", workField(j.work), zap.Error(err))
 	}
 }
 

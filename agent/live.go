@@ -8,6 +8,7 @@ import (
 
 	"example.com/sluice/agent/internal/livecall"
 	"example.com/sluice/agent/internal/permit"
+	"example.com/sluice/agent/internal/progress"
 	"example.com/sluice/agent/internal/runner"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/link"
@@ -59,7 +60,7 @@ func (a *agent) takeCall(calls *livecall.Table, in *linkpb.LiveCall) {
 	request, err := link.DecodeCall(in)
 	call, refusal := calls.Open(request.Work.ID, in.GetCredit())
 	if err := errors.Join(err, refusal); err != nil {
-		go call.End(failure(request.Work, err).Receipt)
+		go a.endCall(call, request.Work, failure(request.Work, err).Receipt)
 		return
 	}
 	go a.serveCall(call, request)
@@ -67,14 +68,15 @@ func (a *agent) takeCall(calls *livecall.Table, in *linkpb.LiveCall) {
 
 func (a *agent) serveCall(call *livecall.Call, request live.Call) {
 	ctx := call.Context()
-	release, err := a.admit(ctx, &request.Work)
+	release, err := a.admit(ctx, &request.Work, call.Progress())
 	if err != nil {
-		call.End(failure(request.Work, err).Receipt)
+		a.endCall(call, request.Work, failure(request.Work, err).Receipt)
 		return
 	}
 	defer func() { release() }()
 	isStream := false
-	receipt := a.runner.Serve(ctx, runner.LiveTask{Call: request, Output: call, BecomeStream: func() error {
+	task := runner.LiveTask{Call: request, Output: call, Progress: call.Progress()}
+	task.BecomeStream = func() error {
 		if isStream {
 			return nil
 		}
@@ -86,28 +88,32 @@ func (a *agent) serveCall(call *livecall.Call, request live.Call) {
 		release = releaseStream
 		isStream = true
 		return nil
-	}})
+	}
+	receipt := a.runner.Serve(ctx, task)
 	a.metrics.CountWork(request.Work.Request.Kind, receipt)
+	a.endCall(call, request.Work, receipt)
+}
+
+func (a *agent) endCall(call *livecall.Call, work copywork.Work, receipt copywork.Receipt) {
 	if entry := a.log.Check(zap.DebugLevel, "live call ended"); entry != nil {
-		entry.Write(workFields(request.Work, receipt)...)
+		entry.Write(endFields(work, receipt)...)
 	}
 	call.End(receipt)
 }
 
 // admit binds a live call to its sandbox's incarnation, and waits until the call may open that sandbox.
-func (a *agent) admit(ctx context.Context, work *copywork.Work) (release func(), err error) {
+func (a *agent) admit(ctx context.Context, work *copywork.Work, tracker *progress.Tracker) (release func(), err error) {
 	if op.Of(work.Request.Kind).Effect == op.ControlsCommand {
 		return func() {}, nil // The call opens no sandbox, and package process has limits of its own.
 	}
-	err = a.lookUp(ctx, work.Sandbox, func() (err error) {
-		work.Incarnation, err = a.runner.Sources.Bind(ctx, work.Sandbox, "")
-		return err
-	})
+	work.Incarnation, err = a.bind(ctx, work.Sandbox, "", tracker)
 	if err != nil {
 		return nil, err
 	}
-	if err := a.scheduler.AwaitStaged(ctx, *work); err != nil {
+	if err := a.scheduler.AwaitStaged(ctx, *work, tracker); err != nil {
 		return nil, err
 	}
+	tracker.BeginWait(progress.Slot)
+	defer tracker.EndWait(progress.Slot)
 	return a.live.brief.Acquire(ctx, work.Incarnation)
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"example.com/sluice/agent/internal/permit"
+	"example.com/sluice/agent/internal/progress"
 	"example.com/sluice/agent/internal/runner"
 )
 
@@ -25,6 +26,18 @@ func newLookups() lookups { return lookups{permit.NewPool(maxLookups, maxSandbox
 // lookUp calls find, which opens the sandbox or lists all, for a caller who waits.
 func (a *agent) lookUp(ctx context.Context, sandbox string, find func() error) error {
 	return runner.Retry(ctx, false, func() error { return a.lookups.do(ctx, sandbox, find) })
+}
+
+// bind returns the incarnation that a new work or live call is for. If want is set, bind checks that it still exists.
+func (a *agent) bind(ctx context.Context, sandbox, want string, tracker *progress.Tracker) (string, error) {
+	tracker.BeginWait(progress.Engine)
+	defer tracker.EndWait(progress.Engine)
+	var incarnation string
+	err := a.lookUp(ctx, sandbox, func() (err error) {
+		incarnation, err = a.runner.Sources.Bind(ctx, sandbox, want)
+		return err
+	})
+	return incarnation, err
 }
 
 // do waits for a permit and calls lookup.

@@ -8,8 +8,10 @@ import (
 
 	"go.uber.org/zap"
 
+	"example.com/sluice/agent/internal/progress"
 	"example.com/sluice/agent/internal/runner"
 	"example.com/sluice/agent/internal/sched"
+	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/queue"
@@ -73,11 +75,12 @@ func (a *agent) adopt(u unfinished) {
 		// The count keeps this run's output apart from any that an earlier run had begun to send.
 		record, err := a.begin(run)
 		if err != nil {
-			a.log.Warn("cannot journal a run", zap.String("work", u.work.ID), zap.Error(err))
+			a.log.Warn("cannot journal a run", workField(u.work), zap.Error(err))
 		}
+		tracker := run.Job.Progress()
 		result, again := finish(ctx, runner.Task{
-			Work: u.work, Run: record.Runs, Output: a.hub.sink(u.work.ID), Journal: journal{a, u.work, true},
-			Agent: a.ctx, Turn: run,
+			Work: u.work, Run: record.Runs, Output: a.hub.sink(u.work.ID, tracker), Journal: journal{a, u.work, true},
+			Agent: a.ctx, Turn: run, Progress: tracker,
 		})
 		a.endRun(run, u.commitment.Process.Command.Created, result, again)
 	})
@@ -98,9 +101,15 @@ func readRecord(record queue.Record) (u unfinished, err error) {
 // resumeAll finishes one sandbox's works. It calls yield when it is done, and whenever it has to wait for a retry.
 func (a *agent) resumeAll(ctx context.Context, works []unfinished, yield func()) {
 	defer yield()
-	for _, u := range works {
+	for i, u := range works {
+		for _, later := range works[i+1:] {
+			later.job.Progress().BeginWaitForWork(u.work.ID)
+		}
 		result, again := a.resume(ctx, u)
 		for again != nil {
+			if source.Unreachable(again.Cause) {
+				u.job.Progress().BeginWait(progress.Engine)
+			}
 			yield()
 			if ctx.Err() != nil {
 				return
@@ -119,6 +128,7 @@ func (a *agent) resumeAll(ctx context.Context, works []unfinished, yield func())
 }
 
 func (a *agent) resume(ctx context.Context, u unfinished) (runner.Result, *runner.Again) {
+	u.job.Progress().EndAllWaits()
 	var recorded *runner.Result
 	if u.report != nil {
 		recorded = &runner.Result{Receipt: u.report.Receipt, Output: u.report.Output}
@@ -134,7 +144,7 @@ func (a *agent) resume(ctx context.Context, u unfinished) (runner.Result, *runne
 	}
 	task := runner.Task{
 		Work: u.work, Journal: journal{a, u.work, true}, Agent: ctx, Resolution: u.resolution,
-		Backoff: u.backoff, Unattended: time.Now().Before(u.work.Expires),
+		Backoff: u.backoff, Unattended: time.Now().Before(u.work.Expires), Progress: u.job.Progress(),
 	}
 	result, again := a.runner.Resume(task, *u.commitment, recorded)
 	if beginErr == nil {

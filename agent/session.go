@@ -91,7 +91,7 @@ func (a *agent) session(agentCtx context.Context) (wasUp bool, err error) {
 	hub.send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Hello{Hello: &linkpb.Hello{
 		Protocol: link.Protocol, Version: a.opts.Version, Queue: a.queue.ID(), Room: uint32(a.cfg.Room),
 		SealingKey: a.runner.Opener.PublicKey(), Operations: supports.Operations, Options: supports.Options,
-		Live: supports.Live, ReportsNames: true,
+		Live: supports.Live, ReportsNames: true, DescribesWork: true,
 	}}})
 	calls := livecall.NewTable(ctx, hub.reply)
 	stopReporting := func() {}
@@ -124,7 +124,8 @@ func (a *agent) session(agentCtx context.Context) (wasUp bool, err error) {
 			}
 		case *linkpb.PullResponse_Query:
 			a.tasks.Go(func() {
-				hub.send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Sandboxes{Sandboxes: a.answer(ctx, m.Query)}})
+				reply := a.answer(ctx, calls, m.Query)
+				hub.send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Sandboxes{Sandboxes: reply}})
 			})
 		}
 	}
@@ -143,7 +144,10 @@ func (a *agent) linked() {
 // queryTimeout ends a query for which the hub has stopped waiting, so that none pile up.
 const queryTimeout = 30 * time.Second
 
-func (a *agent) answer(ctx context.Context, q *linkpb.Query) *linkpb.Sandboxes {
+func (a *agent) answer(ctx context.Context, calls *livecall.Table, q *linkpb.Query) *linkpb.Sandboxes {
+	if len(q.GetWorks()) > 0 {
+		return a.describeWorks(calls, q)
+	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	var list []source.Listed

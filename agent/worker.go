@@ -84,14 +84,14 @@ func (a *agent) concludeUnjournaled(run *sched.Run, result runner.Result) {
 
 func (a *agent) logAgain(work copywork.Work, again *runner.Again) {
 	if again != nil && transient.Is(again.Cause) {
-		a.log.Warn("work will be tried again", zap.String("work", work.ID), zap.Error(again.Cause))
+		a.log.Warn("work will be tried again", workField(work), zap.Error(again.Cause))
 	}
 }
 
 // countStop journals that a run has ended without a crash.
 func (a *agent) countStop(work copywork.Work) {
 	if err := runner.Retry(a.ctx, true, func() error { return a.queue.Stop(work.ID) }); err != nil {
-		a.log.Warn("cannot journal a stop", zap.String("work", work.ID), zap.Error(err))
+		a.log.Warn("cannot journal a stop", workField(work), zap.Error(err))
 	}
 }
 
@@ -112,15 +112,16 @@ func (a *agent) run(ctx context.Context, run *sched.Run) (runner.Result, *runner
 	}
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
+	tracker := run.Job.Progress()
 	task := runner.Task{
-		Work: work, Run: record.Runs, Input: a.hub.source(work.ID), Journal: journal{a, work, run.Staged},
+		Work: work, Run: record.Runs, Input: a.hub.source(work.ID, tracker), Journal: journal{a, work, run.Staged},
 		Agent: a.ctx, Turn: run, Backoff: run.RetryPolicy, StageInFence: run.StageInFence, Resolution: run.Resolution,
 		// A caller who is waiting would rather hear what is wrong. Staged work has no caller, and must be carried out.
-		Unattended: run.Staged, FastPath: run.FastPath,
+		Unattended: run.Staged, FastPath: run.FastPath, Progress: tracker,
 	}
 	task.Output = func(ctx context.Context, hold blob.Hold, shape copywork.Shape) (blob.Conn, int64, error) {
 		run.AcknowledgeNow() // its caller can start to read
-		return a.hub.sink(work.ID)(ctx, hold, shape)
+		return a.hub.sink(work.ID, tracker)(ctx, hold, shape)
 	}
 	task.Bundle = run.Bundle
 	if run.Inline != nil {
@@ -199,7 +200,7 @@ func (a *agent) tidy(ctx context.Context, work copywork.Work) bool {
 	}
 	if err != nil && !errors.Is(err, copywork.SandboxNotFound) {
 		a.log.Warn("a staging name may stay in the sandbox",
-			zap.String("work", work.ID), zap.String("sandbox", work.Sandbox), zap.Error(err))
+			workField(work), zap.String("sandbox", work.Sandbox), zap.Error(err))
 	}
 	return true
 }
@@ -250,23 +251,7 @@ func (a *agent) deliver(ctx context.Context, report link.Report) bool {
 
 func (a *agent) logEnd(work copywork.Work, r copywork.Receipt, extra zap.Field) {
 	a.metrics.CountWork(work.Request.Kind, r)
-	a.log.Info("work ended", append(workFields(work, r), extra)...)
-}
-
-func workFields(work copywork.Work, r copywork.Receipt) []zap.Field {
-	fields := []zap.Field{
-		zap.String("work", work.ID),
-		zap.String("kind", string(work.Request.Kind)),
-		zap.String("sandbox", work.Sandbox),
-		zap.String("path", copywork.Printable(r.Path)),
-		zap.String("state", string(r.State)),
-		zap.Int64("files", r.Files),
-		zap.Int64("bytes", r.Bytes),
-	}
-	if r.Error != nil {
-		fields = append(fields, zap.String("code", string(r.Error.Code)), zap.String("error", r.Error.Message))
-	}
-	return fields
+	a.log.Info("work ended", append(endFields(work, r), extra)...)
 }
 
 func reportOf(work copywork.Work, r runner.Result) link.Report {

@@ -23,6 +23,22 @@ type pathLock struct {
 	// depth is how many levels below its paths the lock covers.
 	depth int
 	ended chan struct{}
+	// work is the id of the work that has asked for the lock, if that is known.
+	work string
+}
+
+// fenceTrace is the value that [WithFenceTrace] puts into a context.
+type fenceTrace struct {
+	work     string
+	waitsFor func(other string)
+}
+
+type fenceTraceKey struct{}
+
+// WithFenceTrace returns a context under which a [Fence] takes locks in the name of a work. Each time that such a lock
+// has to wait, the fence calls waitsFor with the work that is ahead of it, or with "" if that lock has no name.
+func WithFenceTrace(ctx context.Context, work string, waitsFor func(other string)) context.Context {
+	return context.WithValue(ctx, fenceTraceKey{}, fenceTrace{work: work, waitsFor: waitsFor})
 }
 
 func (lock *pathLock) excludes(other *pathLock) bool {
@@ -59,11 +75,16 @@ func (f *Fence) BeginWrite(ctx context.Context, sandbox string, paths ...Path) (
 }
 
 func (f *Fence) begin(ctx context.Context, sandbox string, lock *pathLock) (func(), error) {
+	trace, _ := ctx.Value(fenceTraceKey{}).(fenceTrace)
+	lock.work = trace.work
 	lock.ended = make(chan struct{})
 	end := func() { f.leave(sandbox, lock) }
 	for _, earlier := range f.join(sandbox, lock) {
 		if !lock.excludes(earlier) {
 			continue
+		}
+		if trace.waitsFor != nil {
+			trace.waitsFor(earlier.work)
 		}
 		select {
 		case <-earlier.ended:

@@ -33,7 +33,7 @@ var mayImport = map[string]string{
 	"agent/internal/cache": `internal/blob internal/config internal/crash internal/durable internal/link internal/tree/
 		go.uber.org/zap/ golang.org/x/sys/`,
 	"agent/internal/command": `agent/internal/container agent/internal/gvisor agent/internal/proc internal/crash
-		internal/signals golang.org/x/sys/`,
+		agent/internal/progress internal/signals golang.org/x/sys/`,
 	"agent/internal/cri": `agent/internal/container agent/internal/kubelet guestfs github.com/containerd/
 		google.golang.org/grpc/ google.golang.org/protobuf/ k8s.io/cri-api/`,
 	"agent/internal/gvisor":    "agent/internal/container agent/internal/proc golang.org/x/sys/",
@@ -43,7 +43,8 @@ var mayImport = map[string]string{
 		github.com/dustin/go-humanize/ golang.org/x/sys/`,
 	"agent/internal/engine":   "agent/internal/container agent/internal/owner guestfs",
 	"agent/internal/guard":    "guestfs github.com/pelletier/go-toml/",
-	"agent/internal/livecall": "",
+	"agent/internal/livecall": "agent/internal/progress",
+	"agent/internal/progress": "",
 	"agent/internal/permit":   "",
 	"agent/internal/owner":    "agent/internal/container agent/internal/proc guestfs",
 	"agent/internal/pin": `agent/internal/container agent/internal/guard agent/internal/gvisor agent/internal/owner
@@ -51,9 +52,9 @@ var mayImport = map[string]string{
 	"agent/internal/proc":    "github.com/moby/sys/mountinfo golang.org/x/sys/",
 	"agent/internal/process": "agent/internal/permit golang.org/x/time/rate",
 	"agent/internal/runner": `agent/internal/cache agent/internal/command agent/internal/process agent/internal/source
-		agent/internal/watch internal/link
+		agent/internal/progress agent/internal/watch internal/link
 		guestfs internal/blob internal/config internal/crash internal/secret internal/symlink internal/tree/ internal/wire`,
-	"agent/internal/sched": "agent/internal/runner agent/internal/source internal/blob internal/link",
+	"agent/internal/sched": "agent/internal/progress agent/internal/runner agent/internal/source internal/blob internal/link",
 	"agent/internal/source": `agent/internal/command agent/internal/container agent/internal/engine
 		agent/internal/cri agent/internal/guard agent/internal/gvisor agent/internal/kubelet agent/internal/pin
 		agent/internal/proc guestfs`,

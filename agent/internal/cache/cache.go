@@ -49,23 +49,33 @@ type Cache struct {
 	// mu guards the fields below, and those of each entry that say so. It is never held across I/O.
 	mu      sync.Mutex
 	entries map[string]*entry // by bundle id
-	// filling has a channel for each bundle that is being fetched, which is closed when the fetch ends.
-	filling map[string]chan struct{}
+	// filling has the bundles that are being fetched.
+	filling map[string]fetching
 	// bypassed says until when each bundle that the cache could not take is read from the hub.
 	bypassed map[string]time.Time
 	// used counts the bytes of all entries, including those that are being written.
 	used int64
 }
 
+// fetching is a fetch of a bundle that is under way.
+type fetching struct {
+	// work is the id of the work that fetches. It is empty if an old entry is being removed instead.
+	work string
+	// done is closed when the fetch ends.
+	done chan struct{}
+}
+
 // Request is a work's need for its input.
 type Request struct {
+	// Work is the id of the work.
+	Work string
 	// Bundle is zero if the input is not a bundle that may be cached.
 	Bundle link.Bundle
 	Shape  copywork.Shape
 	// Hub reads the input from the hub.
 	Hub blob.Receiver
-	// Yield calls wait, which blocks while another work fetches the same bundle.
-	Yield func(wait func() error) error
+	// Yield calls wait, which blocks while the work with the id fetcher fetches the same bundle.
+	Yield func(fetcher string, wait func() error) error
 }
 
 // errBypass says that a work must read its input from the hub.
@@ -122,15 +132,15 @@ func (c *Cache) acquire(ctx context.Context, req Request) (*entry, error) {
 	for {
 		c.mu.Lock()
 		e := c.entries[id]
-		filled, isFilling := c.filling[id]
+		fill, isFilling := c.filling[id]
 		isBypassed := time.Now().Before(c.bypassed[id])
 		switch {
 		case e != nil:
 			e.users++
 			e.lastUse = time.Now()
 		case !isFilling && !isBypassed:
-			filled = make(chan struct{})
-			c.filling[id] = filled
+			fill = fetching{work: req.Work, done: make(chan struct{})}
+			c.filling[id] = fill
 		}
 		c.mu.Unlock()
 
@@ -141,9 +151,9 @@ func (c *Cache) acquire(ctx context.Context, req Request) (*entry, error) {
 		case isBypassed:
 			return nil, errBypass
 		case !isFilling:
-			return c.fetch(ctx, req, filled)
+			return c.fetch(ctx, req, fill.done)
 		}
-		if err := req.Yield(func() error { return await(ctx, filled) }); err != nil {
+		if err := req.Yield(fill.work, func() error { return await(ctx, fill.done) }); err != nil {
 			return nil, err
 		}
 	}

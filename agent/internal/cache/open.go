@@ -46,7 +46,7 @@ func Open(cfg Config) (*Cache, error) {
 		log:      cfg.Log,
 		count:    cfg.Count,
 		entries:  map[string]*entry{},
-		filling:  map[string]chan struct{}{},
+		filling:  map[string]fetching{},
 		bypassed: map[string]time.Time{},
 	}
 	if cfg.Bytes != nil {

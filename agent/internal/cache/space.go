@@ -171,7 +171,7 @@ func (c *Cache) discard(e *entry) bool {
 func (c *Cache) forget(e *entry) (remove func()) {
 	removed := make(chan struct{})
 	delete(c.entries, e.id)
-	c.filling[e.id] = removed
+	c.filling[e.id] = fetching{done: removed}
 	c.used -= e.Bytes
 	return func() {
 		c.removeDir(e.dir)

@@ -18,6 +18,7 @@ import (
 	"example.com/sluice/agent/internal/container"
 	"example.com/sluice/agent/internal/gvisor"
 	"example.com/sluice/agent/internal/proc"
+	"example.com/sluice/agent/internal/progress"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/crash"
 	"example.com/sluice/internal/transient"
@@ -53,6 +54,9 @@ type Record struct {
 
 // Command is one run of a command. Run must be called once, and the other methods may be called meanwhile.
 type Command struct {
+	// Progress, if it is set before Run, is told while the engine is being asked to start the command.
+	Progress *progress.Tracker
+
 	Record Record
 
 	target Target
@@ -202,7 +206,9 @@ func (c *Command) follow(ctx context.Context, stdout, stderr io.Writer) {
 		c.adopted.awaitExit(ctx)
 		return
 	}
+	c.Progress.BeginWait(progress.Engine)
 	c.stream, c.outputErr = c.exec.Start(ctx)
+	c.Progress.EndWait(progress.Engine)
 	close(c.connected)
 	if c.outputErr != nil {
 		return

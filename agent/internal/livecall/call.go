@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 
+	"example.com/sluice/agent/internal/progress"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/live"
 )
@@ -17,6 +18,8 @@ type Call struct {
 	work   string
 	ctx    context.Context
 	cancel context.CancelCauseFunc
+
+	progress progress.Tracker
 
 	// head and held have not been sent yet, and started says that something has.
 	head    *live.Head
@@ -32,6 +35,9 @@ type Call struct {
 
 // Context returns a context that ends when the hub cancels the call, or the control stream ends.
 func (c *Call) Context() context.Context { return c.ctx }
+
+// Progress returns the record of what the call waits for.
+func (c *Call) Progress() *progress.Tracker { return &c.progress }
 
 // Begin implements [live.Output].
 func (c *Call) Begin(head live.Head) { c.head = &head }
@@ -107,10 +113,12 @@ func (c *Call) takeCredit(want int) (int, error) {
 		if n > 0 || want == 0 {
 			return int(n), nil
 		}
+		c.progress.BeginWait(progress.Caller)
 		select {
 		case <-c.granted:
 		case <-c.ctx.Done():
 		}
+		c.progress.EndWait(progress.Caller)
 	}
 	return 0, context.Cause(c.ctx)
 }

@@ -44,12 +44,16 @@ func (t *Table) Open(work string, credit int64) (*Call, error) {
 	return c, nil
 }
 
+// Find returns the open call of a work, or nil.
+func (t *Table) Find(work string) *Call {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.calls[work]
+}
+
 // Control applies a message from the hub. The call may have ended already.
 func (t *Table) Control(control live.Control) {
-	t.mu.Lock()
-	c := t.calls[control.Work]
-	t.mu.Unlock()
-	switch {
+	switch c := t.Find(control.Work); {
 	case c == nil:
 	case control.Cancel:
 		c.cancel(errCanceled)

@@ -5,6 +5,7 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/streams"
@@ -24,6 +25,8 @@ const (
 type Buffer struct {
 	maxChunks int
 	borrow    func() (release func())
+	// blocked counts the writers that are waiting for output to be acknowledged.
+	blocked atomic.Int32
 
 	mu     sync.Mutex
 	chunks []chunk
@@ -62,7 +65,9 @@ func (w streamWriter) Write(p []byte) (int, error) {
 	for rest := p; len(rest) > 0; {
 		n, full := w.buffer.add(w.kind, rest)
 		if full != nil {
+			w.buffer.blocked.Add(1)
 			<-full
+			w.buffer.blocked.Add(-1)
 		}
 		rest = rest[n:]
 	}

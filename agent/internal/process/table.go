@@ -135,6 +135,12 @@ func (t *Table) find(work string) (*Process, error) {
 	return nil, errNotRunning
 }
 
+// WaitsForReader reports whether the command of a work is held back because its caller has not read its output.
+func (t *Table) WaitsForReader(work string) bool {
+	p, err := t.find(work)
+	return err == nil && p.Output.blocked.Load() > 0
+}
+
 // Signal sends the target's signal, unless its client has sent one before.
 func (t *Table) Signal(ctx context.Context, target live.Target) error {
 	p, err := t.find(target.Work)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"example.com/sluice/agent/internal/command"
+	"example.com/sluice/agent/internal/progress"
 	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/backoff"
@@ -63,8 +64,12 @@ func (s *supervision) superviseAdopted(ctx context.Context) {
 // reopenSandbox waits for an engine that is down, as it may be when the host has just started.
 func (s *supervision) reopenSandbox(ctx context.Context) (err error) {
 	delays := backoff.Backoff{Min: 50 * time.Millisecond, Max: 5 * time.Second}
+	defer s.Progress.EndWait(progress.Engine)
 	for {
 		s.sandbox, err = s.openSandbox(nil)
+		if source.Unreachable(err) {
+			s.Progress.BeginWait(progress.Engine)
+		}
 		mayPass := source.Unreachable(err) || transient.Is(err) || errors.Is(err, copywork.Busy) ||
 			errors.Is(err, copywork.Timeout)
 		if !mayPass || delays.Wait(ctx) != nil {

@@ -61,10 +61,15 @@ func (r *run) stageAndPublish(
 	var staged *change.Staged
 	r.untidy = true
 	input := cache.Request{
+		Work:   r.Work.ID,
 		Bundle: r.Bundle,
 		Shape:  r.Work.Request.Shape,
 		Hub:    blob.Receiver{Source: r.Input, Policy: r.Policy},
-		Yield:  func(wait func() error) error { return r.yield(ctx, wait) },
+		Yield: func(fetcher string, wait func() error) error {
+			r.Progress.BeginWaitForWork(fetcher)
+			defer r.Progress.EndWaitForWork()
+			return r.yield(ctx, wait)
+		},
 	}
 	digest, err := r.Cache.Receive(ctx, input, func(shape copywork.Shape, in io.Reader) (err error) {
 		staged, err = unpack(ctx, r, shape, in)

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"time"
 
+	"example.com/sluice/agent/internal/command"
+	"example.com/sluice/agent/internal/progress"
 	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/backoff"
@@ -80,10 +82,11 @@ func (r *run) checkWorkdir(ctx context.Context) error {
 
 // runCommand runs a command, and seals its output however it ends. The output may be the only record of what it did.
 func (r *run) runCommand(ctx context.Context, cmd copywork.Command) error {
-	created, err := r.sandbox.CreateCommand(ctx, r.Work.Request.Path, cmd, r.skipsGrace)
+	created, err := r.createCommand(ctx, cmd)
 	if err != nil {
 		return err
 	}
+	created.Progress = r.Progress
 	listed := r.Processes.Add(r.Work, false)
 	defer listed.Remove()
 	listed.Connect(created)
@@ -119,6 +122,13 @@ func (r *run) runCommand(ctx context.Context, cmd copywork.Command) error {
 		runErr = whyEnded(ctx)
 	}
 	return r.keepOutput(output, sendErr, runErr)
+}
+
+// createCommand has the engine prepare the work's command.
+func (r *run) createCommand(ctx context.Context, cmd copywork.Command) (*command.Command, error) {
+	r.Progress.BeginWait(progress.Engine)
+	defer r.Progress.EndWait(progress.Engine)
+	return r.sandbox.CreateCommand(ctx, r.Work.Request.Path, cmd, r.skipsGrace)
 }
 
 // skipsGrace reports whether a command that is being ended has no time for its grace.

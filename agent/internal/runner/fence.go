@@ -54,21 +54,25 @@ func (r *run) beginRead(ctx context.Context) (end func(), err error) {
 
 // enterFence calls begin, and gives up the run's slot if that has to wait.
 func (r *run) enterFence(ctx context.Context, begin func(context.Context) (func(), error)) (end func(), err error) {
+	ctx = copywork.WithFenceTrace(ctx, r.Work.ID, r.Progress.BeginWaitForWork)
 	if r.Turn == nil {
+		defer r.Progress.EndWaitForWork()
 		return begin(ctx)
 	}
 	// Given a context that has ended, the fence lets the run in only if it need not wait.
 	ended, cancel := context.WithCancel(ctx)
 	cancel()
 	if end, err = begin(ended); err == nil {
+		r.Progress.EndWaitForWork()
 		return end, nil
 	}
 	yielded, err := r.Turn.Yield(ctx, func() (err error) {
+		defer r.Progress.EndWaitForWork()
 		end, err = begin(ctx)
 		return err
 	})
 	if !yielded {
-		return nil, errNotItsTurn
+		return nil, errNotItsTurn // The work goes on waiting for the other one until its next run.
 	}
 	return end, err
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"example.com/sluice/agent/internal/process"
+	"example.com/sluice/agent/internal/progress"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/backoff"
 	"example.com/sluice/internal/live"
@@ -31,6 +32,8 @@ type LiveTask struct {
 	// BecomeStream is called before a step that may take long, or wait for a slow caller. It fails if there are too
 	// many such calls.
 	BecomeStream func() error
+	// Progress is told what the call waits for. It may be nil.
+	Progress *progress.Tracker
 }
 
 // LiveOutput is a live call's output.
@@ -48,7 +51,7 @@ type liveFunc func(context.Context, *run, LiveTask) error
 func (r *Runner) Serve(ctx context.Context, task LiveTask) copywork.Receipt {
 	var policy Backoff
 	for {
-		run := r.start(Task{Work: task.Work, Agent: ctx})
+		run := r.start(Task{Work: task.Work, Agent: ctx, Progress: task.Progress})
 		err := run.serve(ctx, task)
 		delay, again := policy.Next(err, false)
 		if !again || !task.Output.Rewind() || backoff.Sleep(ctx, delay) != nil {
@@ -145,7 +148,7 @@ func (r *run) whileThere(ctx context.Context, send func(context.Context) error) 
 	var verifier sync.WaitGroup
 	verifier.Go(func() {
 		for backoff.Sleep(sending, verifyEvery) == nil {
-			err := r.stillThere()
+			err := r.sandbox.Verify(r.Agent) // The stream goes on meanwhile, so it is not waiting for the engine.
 			if isGone(err) || errors.Is(err, copywork.SourceChanged) {
 				stop(err)
 			}

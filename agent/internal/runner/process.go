@@ -6,6 +6,7 @@ import (
 
 	"example.com/sluice/agent/internal/command"
 	"example.com/sluice/agent/internal/process"
+	"example.com/sluice/agent/internal/progress"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/crash"
@@ -45,7 +46,7 @@ func (r *run) startProcess(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	created, err := r.sandbox.CreateCommand(ctx, r.Work.Request.Path, cmd, r.skipsGrace)
+	created, err := r.createCommand(ctx, cmd)
 	if err != nil {
 		return err
 	}
@@ -91,7 +92,10 @@ func (s *supervision) supervise(ctx context.Context, cmd *command.Command) {
 	if s.plan.Background {
 		output.AllowDropping()
 	}
-	if process, started := cmd.AwaitStart(ctx); started {
+	s.Progress.BeginWait(progress.Engine)
+	process, started := cmd.AwaitStart(ctx)
+	s.Progress.EndWait(progress.Engine)
+	if started {
 		wasUnknown := s.plan.Command.Process == command.ProcessID{}
 		if wasUnknown {
 			s.plan.Command.Process = process

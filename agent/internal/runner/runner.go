@@ -13,6 +13,7 @@ import (
 
 	"example.com/sluice/agent/internal/cache"
 	"example.com/sluice/agent/internal/process"
+	"example.com/sluice/agent/internal/progress"
 	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/agent/internal/watch"
 	"example.com/sluice/copywork"
@@ -70,6 +71,8 @@ type Task struct {
 	StageInFence bool
 	// Resolution is set once an earlier run has followed the request's links.
 	Resolution *Resolution
+	// Progress is told what the run waits for. It may be nil.
+	Progress *progress.Tracker
 }
 
 // Again says that a run has recorded nothing, and that its work is to be run again.
@@ -237,6 +240,8 @@ func (r *run) openSandbox(paths []copywork.Path) (*source.Sandbox, error) {
 	if r.handler.opensWholeSandbox {
 		paths = nil
 	}
+	r.Progress.BeginWait(progress.Engine)
+	defer r.Progress.EndWait(progress.Engine)
 	return r.Sources.Open(r.Agent, r.Work.Sandbox, r.Work.Incarnation, paths...)
 }
 
@@ -265,7 +270,11 @@ func (r *run) makeVolume() error {
 }
 
 // stillThere fails if what the work has pinned has stopped being its sandbox.
-func (r *run) stillThere() error { return r.sandbox.Verify(r.Agent) }
+func (r *run) stillThere() error {
+	r.Progress.BeginWait(progress.Engine)
+	defer r.Progress.EndWait(progress.Engine)
+	return r.sandbox.Verify(r.Agent)
+}
 
 // gone returns an error only if the sandbox is known to have been removed, replaced or stopped.
 func (r *run) gone() error {

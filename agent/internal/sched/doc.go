@@ -3,6 +3,7 @@
 //
 // Start reading at scheduler.go, which has the events. job.go has the phases of a job, pick.go chooses the next job,
 // conflict.go orders the jobs that use the same paths, and run.go is what a running job may ask for.
+// status.go says what a job waits for.
 //
 // # Order
 //

@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"example.com/sluice/agent/internal/progress"
 	"example.com/sluice/agent/internal/runner"
 	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/copywork"
@@ -61,6 +62,8 @@ type Job struct {
 	resumed chan struct{}
 	// retryPolicy is used by one run at a time, without the lock.
 	retryPolicy *runner.Backoff
+	// progress needs no lock either.
+	progress progress.Tracker
 }
 
 // phase is where a job is in its life. A new work goes from binding through waiting and running to reporting.
@@ -90,6 +93,9 @@ func IsFastPath(offer link.Offer) bool {
 // but an earlier agent may have written its incarnation differently, so the key is the name.
 func (j *Job) SandboxKey() string { return cmp.Or(j.sharedKey, j.work.Sandbox) }
 
+// Progress returns the record of what the job's binding or its run waits for.
+func (j *Job) Progress() *progress.Tracker { return &j.progress }
+
 func (j *Job) setWork(work copywork.Work) {
 	j.work = work
 	j.operation = op.Of(work.Request.Kind)
@@ -100,6 +106,12 @@ func (j *Job) setWork(work copywork.Work) {
 
 // mayAcknowledge holds back the acknowledgement of a process until it has started.
 func (j *Job) mayAcknowledge() bool { return !j.operation.Attachable || j.started }
+
+// lacksInput reports whether the hub has too little of the job's input for a run to start.
+func (j *Job) lacksInput() bool {
+	needsWholeInput := j.stageInFence || j.quarantined
+	return j.input == link.InputWaiting || needsWholeInput && j.input != link.InputReady
+}
 
 func (j *Job) inCommandPool() bool { return j.operation.Pool == op.CommandPool }
 

@@ -1,9 +1,6 @@
 package sched
 
 import (
-	"cmp"
-	"math"
-
 	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/internal/link"
 )
@@ -41,10 +38,10 @@ type load struct {
 	uploads, commands, cleanups       int
 	uploadsIn, commandsIn, cleanupsIn map[string]int
 
-	quarantinedRunning bool
-	inHeadStart        bool
-	// firstStaged is the lowest seq among each sandbox's unfinished staged works.
-	firstStaged map[string]int64
+	// Each of these is a running job of that kind, or nil.
+	quarantinedRunning, inHeadStart *Job
+	// firstStaged has the earliest of each sandbox's unfinished staged works.
+	firstStaged map[string]*Job
 	// binding and recovering list the jobs in those phases.
 	binding, recovering []*Job
 }
@@ -55,12 +52,14 @@ func (s *Scheduler) measure() load {
 		uploadsIn:   map[string]int{},
 		commandsIn:  map[string]int{},
 		cleanupsIn:  map[string]int{},
-		firstStaged: map[string]int64{},
+		firstStaged: map[string]*Job{},
 	}
 	for _, j := range s.jobs {
 		if j.staged && j.phase != reporting {
 			sandbox := j.SandboxKey()
-			l.firstStaged[sandbox] = min(j.seq, cmp.Or(l.firstStaged[sandbox], math.MaxInt64))
+			if first := l.firstStaged[sandbox]; first == nil || j.seq < first.seq {
+				l.firstStaged[sandbox] = j
+			}
 		}
 		switch j.phase {
 		case binding:
@@ -75,8 +74,12 @@ func (s *Scheduler) measure() load {
 }
 
 func (l *load) countRunning(j *Job) {
-	l.quarantinedRunning = l.quarantinedRunning || j.quarantined
-	l.inHeadStart = l.inHeadStart || j.inHeadStart
+	if j.quarantined {
+		l.quarantinedRunning = j
+	}
+	if j.inHeadStart {
+		l.inHeadStart = j
+	}
 	switch sandbox := j.SandboxKey(); {
 	case j.cleanupOnly:
 		l.cleanups++
@@ -138,35 +141,31 @@ func (l load) prefers(j, other *Job) bool {
 }
 
 // mayStart applies every rule except those on slots and on paths.
-func (l load) mayStart(j *Job) bool {
-	needsWholeInput := j.stageInFence || j.quarantined
-	switch {
-	case !j.offered, j.input == link.InputWaiting:
-		return false
-	case needsWholeInput && j.input != link.InputReady:
-		return false
-	case l.inHeadStart, j.quarantined && l.quarantinedRunning:
-		return false
-	}
-	return !l.waitsForSandbox(j)
-}
+func (l load) mayStart(j *Job) bool { return j.offered && !j.lacksInput() && l.heldUpBy(j) == nil }
 
-// waitsForSandbox reports whether j is behind a job that holds up its whole sandbox.
-func (l load) waitsForSandbox(j *Job) bool {
-	if first, found := l.firstStaged[j.SandboxKey()]; found && first < j.seq {
-		return true
+// heldUpBy returns a job that keeps j from starting whatever their paths are, or nil. That is a quarantined job, or one
+// that holds up j's whole sandbox.
+func (l load) heldUpBy(j *Job) *Job {
+	if l.inHeadStart != nil {
+		return l.inHeadStart
+	}
+	if j.quarantined && l.quarantinedRunning != nil {
+		return l.quarantinedRunning
+	}
+	if first := l.firstStaged[j.SandboxKey()]; first != nil && first.seq < j.seq {
+		return first
 	}
 	for _, unbound := range l.binding {
 		if unbound.seq < j.seq && j.mayShareSandbox(unbound) {
-			return true
+			return unbound
 		}
 	}
 	for _, other := range l.recovering {
 		if other.SandboxKey() == j.SandboxKey() {
-			return true
+			return other
 		}
 	}
-	return false
+	return nil
 }
 
 // mayShareSandbox reports whether a job that is still being bound can turn out to be for j's sandbox.

@@ -5,7 +5,9 @@ import (
 	"sync"
 	"time"
 
+	"example.com/sluice/agent/internal/progress"
 	"example.com/sluice/agent/internal/runner"
+	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/link"
 )
@@ -65,6 +67,7 @@ func (s *Scheduler) start(j *Job) {
 	ctx, cancel := context.WithCancelCause(s.ctx)
 	j.cancel = cancel
 	j.phase = running
+	j.progress.EndAllWaits()
 	j.cleanupOnly = j.abortCause != nil
 	j.paths = pathUse{fenced: !j.cleanupOnly && !j.isUnresolved() && j.startsInFence()}
 	if j.cleanupOnly {
@@ -111,6 +114,9 @@ func (s *Scheduler) add(j *Job) *Job {
 	defer s.mu.Unlock()
 	if len(s.jobs) >= maxInlineInputs {
 		j.inline = nil
+	}
+	if j.inline != nil {
+		j.progress.SetReceived(j.inline.Size)
 	}
 	j.setWork(j.work)
 	j.finished = make(chan struct{})
@@ -217,6 +223,10 @@ func (s *Scheduler) Postpone(j *Job, rerun runner.Again) {
 		j.cancel(nil)
 		fireNow(j.ackTimer)
 		j.phase = backingOff
+		j.progress.EndWait(progress.Link)
+		if source.Unreachable(rerun.Cause) {
+			j.progress.BeginWait(progress.Engine)
+		}
 		j.fastPath = false
 		j.paths.fenced = false
 		j.paths.targets = nil
