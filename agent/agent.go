@@ -13,6 +13,7 @@ import (
 	"errors"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -24,7 +25,6 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/enroll"
 	"example.com/sluice/guestfs"
-	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/durable"
 	"example.com/sluice/queue"
 )
@@ -43,10 +43,16 @@ type Options struct {
 	Alive func()
 	// Online, if set, is called each time the link comes up.
 	Online func()
+	// Reload, if set, delivers new versions of the config. The agent applies the sources and the limits that can change
+	// while it runs, and logs which other settings need a restart. It logs and ignores a config that fails [Config.Check].
+	Reload <-chan Config
 }
 
 type agent struct {
+	// cfg is the config with which the agent started, fitted to the limit on open files. Its reloadable settings may be
+	// out of date. current has those as they are now, and is not fitted.
 	cfg       Config
+	current   *atomic.Pointer[Config]
 	opts      Options
 	log       *zap.Logger
 	queue     *queue.Queue
@@ -58,7 +64,7 @@ type agent struct {
 	lookups lookups
 	live    livePermits
 	health  *health
-	names   nameReporter
+	names   *nameReporter
 	metrics meters
 	// reenrollAfter is the earliest time for the next attempt to enroll again. Only stayLinked uses it.
 	reenrollAfter time.Time
@@ -75,19 +81,22 @@ func Run(ctx context.Context, cfg Config, opts Options) error {
 	if opts.Ready != nil {
 		opts.Ready = sync.OnceFunc(opts.Ready)
 	}
+	var current atomic.Pointer[Config]
+	current.Store(&cfg)
 	for {
-		if err := run(ctx, cfg, opts); !errors.Is(err, errReenrolled) {
+		if err := run(ctx, &current, opts); !errors.Is(err, errReenrolled) {
 			return err
 		}
 	}
 }
 
-// run serves under one identity.
-func run(ctx context.Context, cfg Config, opts Options) error {
-	cfg, sources, err := cfg.prepare()
+// run serves under one identity. It keeps current up to date, so that a reload outlasts that identity.
+func run(ctx context.Context, current *atomic.Pointer[Config], opts Options) error {
+	cfg, sources, err := current.Load().prepare()
 	if err != nil {
 		return err
 	}
+	current.Store(&cfg)
 	if err := cfg.checkStart(); err != nil {
 		return err
 	}
@@ -95,23 +104,23 @@ func run(ctx context.Context, cfg Config, opts Options) error {
 	if err != nil {
 		return err
 	}
-	a := &agent{cfg: cfg, opts: opts, log: opts.Log, health: newHealth(opts.Version), lookups: newLookups()}
+	a := &agent{
+		cfg:     cfg,
+		current: current,
+		opts:    opts,
+		log:     opts.Log,
+		health:  newHealth(opts.Version),
+		lookups: newLookups(),
+		names:   newNameReporter(),
+	}
 	if a.log == nil {
 		a.log = zap.NewNop()
 	}
 	a.fitToFileLimit()
 	a.live = newLivePermits(a.cfg.Live.MaxStreams)
 	a.metrics = newMeters(a)
-	// An agent waits for its hub as long as the work lasts.
-	policy := blob.Policy{Stall: time.Duration(cfg.NoProgress), Outage: 1<<63 - 1}
-	a.runner = &runner.Runner{
-		Sources:   sources,
-		Limits:    cfg.Limits,
-		Live:      cfg.Live.forRunner(),
-		Policy:    policy,
-		MaxOutput: int64(cfg.MaxOutputBytes),
-		Processes: process.NewTable(a.cfg.Commands.forTable(a.cfg.Slots)),
-	}
+	a.runner = &runner.Runner{Processes: process.NewTable(a.cfg.Commands.forTable(a.cfg.Slots))}
+	a.runner.Configure(cfg.settings(sources))
 	// The queue's lock also keeps two agents from enrolling at once.
 	if err := runner.Retry(ctx, false, a.openQueue); err != nil {
 		return err
@@ -179,6 +188,7 @@ func (a *agent) supervise(outer context.Context, serve func(context.Context) err
 	if metrics != nil {
 		watchers.Go(func() { a.serveMetrics(watching, metrics) })
 	}
+	a.tasks.Go(func() { a.takeReloads(ctx) })
 	err = serve(ctx)
 	stop(runner.ErrStopped)
 	a.tasks.Wait()

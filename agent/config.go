@@ -88,6 +88,22 @@ func LoadConfig(path string) (Config, error) {
 	return cfg, err
 }
 
+// Check returns what would keep an agent from starting with this config, or from reloading it. It looks at the host's
+// folders, but contacts neither the hub nor a container engine.
+func (c Config) Check() error {
+	_, err := c.checked()
+	return err
+}
+
+// checked returns the config with its defaults, if it passes Check.
+func (c Config) checked() (Config, error) {
+	c, _, err := c.prepare()
+	if err != nil {
+		return c, err
+	}
+	return c, c.checkStart()
+}
+
 // prepare fills in the defaults and opens the sources.
 func (c Config) prepare() (_ Config, _ *source.Set, err error) {
 	c.Slots = cmp.Or(c.Slots, 32)

@@ -34,7 +34,7 @@ func (a *agent) bind(ctx context.Context, sandbox, want string, tracker *progres
 	defer tracker.EndWait(progress.Engine)
 	var incarnation string
 	err := a.lookUp(ctx, sandbox, func() (err error) {
-		incarnation, err = a.runner.Sources.Bind(ctx, sandbox, want)
+		incarnation, err = a.sources().Bind(ctx, sandbox, want)
 		return err
 	})
 	return incarnation, err

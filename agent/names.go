@@ -3,6 +3,7 @@ package agent
 import (
 	"bytes"
 	"context"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -27,11 +28,38 @@ const (
 	firstListTimeout = 500 * time.Millisecond
 )
 
-// nameReporter is the state that lasts from one link to the next. The zero value is ready to use.
+// nameReporter is the state that lasts from one link to the next.
 type nameReporter struct {
 	// running is held by the one call of reportNames that may use sources.
 	running sync.Mutex
 	sources []*namedSource
+	// reloaded has a value if the sources in the config may differ from those above.
+	reloaded chan struct{}
+}
+
+func newNameReporter() *nameReporter { return &nameReporter{reloaded: make(chan struct{}, 1)} }
+
+// noteNewSources makes the reporter take its sources from the config again.
+func (r *nameReporter) noteNewSources() {
+	select {
+	case r.reloaded <- struct{}{}:
+	default:
+	}
+}
+
+// setSources replaces the sources by those of cfg. A source that has not changed keeps its names.
+func (r *nameReporter) setSources(cfg Config) {
+	earlier := r.sources
+	r.sources = nil
+	for _, s := range cfg.Sources {
+		named := &namedSource{config: cfg}
+		named.config.Sources = []Source{s}
+		isSame := func(other *namedSource) bool { return reflect.DeepEqual(other.config.Sources[0], s) }
+		if i := slices.IndexFunc(earlier, isSame); i >= 0 {
+			named = earlier[i]
+		}
+		r.sources = append(r.sources, named)
+	}
 }
 
 // namedSource is one source, with the names that it had when it last answered.
@@ -54,20 +82,24 @@ func (a *agent) startReporting(ctx context.Context, hub *control) (stop func()) 
 }
 
 func (a *agent) reportNames(ctx context.Context, hub *control) {
-	r := &a.names
+	r := a.names
 	r.running.Lock()
 	defer r.running.Unlock()
-	for _, s := range a.cfg.Sources[len(r.sources):] {
-		config := a.cfg
-		config.Sources = []Source{s}
-		r.sources = append(r.sources, &namedSource{config: config})
+	for ctx.Err() == nil {
+		r.setSources(*a.current.Load())
+		r.reportUntilReload(ctx, a.log, hub)
 	}
+}
 
+// reportUntilReload polls the sources and reports their names, until ctx ends or the sources are replaced.
+func (r *nameReporter) reportUntilReload(ctx context.Context, log *zap.Logger, hub *control) {
 	var polling sync.WaitGroup
 	defer polling.Wait()
+	ctx, stopPolling := context.WithCancel(ctx)
+	defer stopPolling()
 	listed := make(chan *namedSource)
 	for _, s := range r.sources {
-		polling.Go(func() { s.poll(ctx, a.log, listed) })
+		polling.Go(func() { s.poll(ctx, log, listed) })
 	}
 	// A report without the names of some source would make the hub drop them, only to add them a moment later.
 	awaited := slices.Clone(r.sources)
@@ -79,6 +111,8 @@ func (a *agent) reportNames(ctx context.Context, hub *control) {
 			awaited = slices.DeleteFunc(awaited, func(other *namedSource) bool { return other == s })
 		case <-firstTimeout:
 			awaited = nil
+		case <-r.reloaded:
+			return
 		case <-ctx.Done():
 			return
 		}

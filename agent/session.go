@@ -173,13 +173,13 @@ func (a *agent) answer(ctx context.Context, calls *livecall.Table, q *linkpb.Que
 func (a *agent) findSandboxes(ctx context.Context, q *linkpb.Query) ([]source.Listed, error) {
 	const maxPage = 1000
 	if q.GetName() != "" {
-		found, err := a.runner.Sources.Describe(ctx, q.GetName())
+		found, err := a.sources().Describe(ctx, q.GetName())
 		if err != nil {
 			return nil, err
 		}
 		return []source.Listed{found}, nil
 	}
-	list, err := a.runner.Sources.List(ctx, q.GetAfter(), int(min(q.GetLimit(), maxPage)))
+	list, err := a.sources().List(ctx, q.GetAfter(), int(min(q.GetLimit(), maxPage)))
 	if source.Unreachable(err) && !transient.Is(err) {
 		a.log.Warn("the listing lacks the containers of one engine", zap.Error(err))
 		return list, nil

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"example.com/sluice/agent/internal/guard"
 	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/config"
@@ -24,7 +25,15 @@ var sourceKeys = map[string][]string{
 
 func (s Source) servesContainers() bool { return s.Type == "docker" || s.Type == "cri" }
 
-func (c Config) openSources() (*source.Set, error) {
+func (c Config) openSources() (*source.Set, error) { return c.fillSet(source.NewSet) }
+
+// reopenSources is openSources for an agent that has served the set earlier until now.
+func (c Config) reopenSources(earlier *source.Set) (*source.Set, error) {
+	return c.fillSet(earlier.Successor)
+}
+
+// fillSet checks the sources, and adds them to the set that newSet makes.
+func (c Config) fillSet(newSet func(*guard.Guard) *source.Set) (*source.Set, error) {
 	var sockets []string
 	for _, s := range c.Sources {
 		if err := s.checkKeys(); err != nil {
@@ -37,11 +46,11 @@ func (c Config) openSources() (*source.Set, error) {
 			sockets = append(sockets, s.Socket)
 		}
 	}
-	guard := source.NewGuard(c.StateDir, c.CacheDir, c.path, c.TokenFile).WithSockets(sockets)
-	if err := guard.Err(); err != nil {
+	hostGuard := source.NewGuard(c.StateDir, c.CacheDir, c.path, c.TokenFile).WithSockets(sockets)
+	if err := hostGuard.Err(); err != nil {
 		return nil, err
 	}
-	set := source.NewSet(guard)
+	set := newSet(hostGuard)
 	for _, s := range c.Sources {
 		if err := s.addTo(set, c.StateDir); err != nil {
 			return nil, err

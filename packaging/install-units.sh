@@ -12,6 +12,7 @@ install -d "$lib/systemd/system" "$lib/sysusers.d"
 for program in sluice-agent sluice-hub; do
 	awk -v program="$program" '
 		sub("^ExecStart=/usr/local/bin/" program, "") { $0 = "ExecStart=\"" ENVIRON["BIN"] "/" program "\"" $0 }
+		sub("^ExecReload=/usr/local/bin/" program, "") { $0 = "ExecReload=\"" ENVIRON["BIN"] "/" program "\"" $0 }
 		{ print }
 	' "systemd/$program.service" >"$lib/systemd/system/$program.service"
 	chmod 644 "$lib/systemd/system/$program.service"

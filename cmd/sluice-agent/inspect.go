@@ -20,6 +20,30 @@ func configFlag(cmd *cobra.Command) *string {
 	return cmd.Flags().String("config", "/etc/sluice/agent.toml", "the agent.toml to read")
 }
 
+func checkCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "check",
+		Short: "Check a config before a reload or a restart",
+		Long: `Check a config before a reload or a restart. It changes nothing, and contacts neither the
+hub nor a container engine; "sluice-agent doctor" tries those too. It prints nothing if the
+config is good, and otherwise exits 78.`,
+		Example: "  sudo sluice-agent check --config ./new.toml",
+		Args:    cobra.NoArgs,
+	}
+	path := configFlag(cmd)
+	cmd.RunE = func(*cobra.Command, []string) error {
+		cfg, err := loadConfig(*path)
+		if err == nil {
+			err = cfg.Check()
+		}
+		if err != nil {
+			return cli.BadConfig(err)
+		}
+		return nil
+	}
+	return cmd
+}
+
 func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",

@@ -17,7 +17,7 @@ import (
 
 func main() {
 	root := &cobra.Command{Use: "sluice-agent", Short: "Serve this host's sandboxes to a Sluice hub"}
-	root.AddCommand(enrollCommand(), runCommand(), statusCommand(), doctorCommand())
+	root.AddCommand(enrollCommand(), runCommand(), checkCommand(), statusCommand(), doctorCommand())
 	daemon.Main(root)
 }
 

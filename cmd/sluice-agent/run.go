@@ -38,6 +38,10 @@ func runCommand() *cobra.Command {
 		Long: `Dial the hub and run its work until SIGTERM or SIGINT. The agent reconnects by itself,
 and listens on nothing unless the config has metrics_listen.
 
+SIGHUP, which "systemctl reload sluice-agent" sends, reloads the sources and most limits.
+The link stays up, and running work goes on. The log names any changed setting that needs
+a restart. If the new config is bad, the agent logs why and keeps the old one.
+
 A host that has not enrolled does so first, with the token in the config's token_file
 or else in the systemd credential sluice.token, and waits for the hub if it must.
 It exits 78 if its config or its token is bad, or if it has neither identity nor token.`,
@@ -46,7 +50,13 @@ It exits 78 if its config or its token is bad, or if it has neither identity nor
 	}
 	logger := daemon.LogFlag(cmd, zap.InfoLevel)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		cfg, err := agent.LoadConfig(path)
+		daemon.CatchHangup()
+		load := func() (agent.Config, error) {
+			cfg, err := loadConfig(path)
+			cfg.Name = cmp.Or(name, cfg.Name)
+			return cfg, err
+		}
+		cfg, err := load()
 		if err != nil {
 			return cli.BadConfig(err)
 		}
@@ -54,21 +64,28 @@ It exits 78 if its config or its token is bad, or if it has neither identity nor
 			if err := copywork.CheckLabel("provider name", name); err != nil {
 				return cli.BadConfig(copywork.AsError(err).Within("--name"))
 			}
-			cfg.Name = name
-		}
-		if cfg.TokenFile == "" {
-			cfg.TokenFile = tokenCredential()
 		}
 		// A staged entry must be readable from the moment that it is made, or a watcher in the guest may die of it.
 		// The agent's own files get explicit, private modes.
 		syscall.Umask(0o022)
 		limitMemory(cfg)
-		ready := func() { daemon.Ready(cmd.Context()) }
-		err = agent.Run(
-			cmd.Context(),
-			cfg,
-			agent.Options{Log: logger(), Version: cli.Version(), Ready: ready, Alive: daemon.Watchdog()},
-		)
+		log := logger()
+		reloads := daemon.Reloads(cmd.Context(), log, func() (agent.Config, error) {
+			next, err := load()
+			if err == nil && runsCommands(next) {
+				// Of the settings that the limit depends on, only the sources can change. Commands outlive their source, so
+				// the limit is never lowered.
+				limitMemory(agent.Config{Slots: cfg.Slots, Commands: cfg.Commands, Sources: next.Sources})
+			}
+			return next, err
+		})
+		err = agent.Run(cmd.Context(), cfg, agent.Options{
+			Log:     log,
+			Version: cli.Version(),
+			Ready:   func() { daemon.Ready(cmd.Context()) },
+			Alive:   daemon.Watchdog(),
+			Reload:  reloads,
+		})
 		if err != nil && slices.Contains(permanentFailures, copywork.AsError(err).Code) {
 			return cli.BadConfig(err)
 		}
@@ -85,12 +102,25 @@ It exits 78 if its config or its token is bad, or if it has neither identity nor
 func limitMemory(cfg agent.Config) {
 	const defaultSlots, perSlot, defaultBuffers = 32, 13 << 20, 256 << 20
 	limit := int64(max(cfg.Slots, defaultSlots)) * perSlot
-	if slices.ContainsFunc(cfg.Sources, func(s agent.Source) bool { return s.Exec }) {
+	if runsCommands(cfg) {
 		limit += int64(cmp.Or(cfg.Commands.TotalBufferBytes, defaultBuffers))
 	}
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(limit)
 	}
+}
+
+func runsCommands(cfg agent.Config) bool {
+	return slices.ContainsFunc(cfg.Sources, func(s agent.Source) bool { return s.Exec })
+}
+
+// loadConfig reads the config as a running agent sees it.
+func loadConfig(path string) (agent.Config, error) {
+	cfg, err := agent.LoadConfig(path)
+	if cfg.TokenFile == "" {
+		cfg.TokenFile = tokenCredential()
+	}
+	return cfg, err
 }
 
 // tokenCredential returns the file in which systemd has passed a join token, or "".

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -41,7 +42,7 @@ const (
 type Cache struct {
 	dir      string
 	capacity int64
-	limits   tree.Limits
+	limits   atomic.Pointer[tree.Limits]
 	log      *zap.Logger
 	count    func(Outcome)
 	unlock   func()
@@ -232,6 +233,13 @@ func onDisk(err error) error {
 		return err
 	}
 	return diskError{err}
+}
+
+// SetLimits replaces the Limits of the cache's config. The cache may be nil.
+func (c *Cache) SetLimits(limits tree.Limits) {
+	if c != nil {
+		c.limits.Store(&limits)
+	}
 }
 
 // Size returns how many bytes the cache holds. The cache may be nil.

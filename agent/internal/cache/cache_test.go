@@ -148,7 +148,7 @@ func TestAnEntryGoesWhenItsBundleExpires(t *testing.T) {
 
 func TestABombIsNotUnpackedBeyondTheLimit(t *testing.T) {
 	c := open(t)
-	bomb := treetest.Tar(t, nil, "zeros="+strings.Repeat("\x00", int(c.limits.Bytes)+1))
+	bomb := treetest.Tar(t, nil, "zeros="+strings.Repeat("\x00", int(c.limits.Load().Bytes)+1))
 	if receive(t, c, requestFor(bomb, time.Now())) != "" || c.Size() != 0 {
 		t.Error("the cache took a bundle that is larger than max_bytes")
 	}

@@ -86,7 +86,7 @@ func (c *Cache) newWriter() (*writer, error) {
 		cache: c,
 		entry: &entry{dir: dir, manifest: manifest{Version: formatVersion}},
 		room:  reservation{cache: c},
-		meter: tree.Meter{Limits: c.limits},
+		meter: tree.Meter{Limits: *c.limits.Load()},
 		buf:   make([]byte, holeSize),
 	}
 	w.records = bufio.NewWriterSize(writerFunc(w.appendToIndex), holeSize)

@@ -42,13 +42,13 @@ func Open(cfg Config) (*Cache, error) {
 	c := &Cache{
 		dir:      cfg.Dir,
 		capacity: min(10<<30, total/10),
-		limits:   cfg.Limits,
 		log:      cfg.Log,
 		count:    cfg.Count,
 		entries:  map[string]*entry{},
 		filling:  map[string]fetching{},
 		bypassed: map[string]time.Time{},
 	}
+	c.SetLimits(cfg.Limits)
 	if cfg.Bytes != nil {
 		c.capacity = int64(*cfg.Bytes)
 	}

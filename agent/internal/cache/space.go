@@ -28,7 +28,7 @@ func diskSpace(dir string) (free, total int64, err error) {
 // diskRoom returns how many bytes the filesystem has free above its floor, which may be negative.
 func (c *Cache) diskRoom() (int64, error) {
 	free, total, err := diskSpace(c.dir)
-	return free - config.Floor(c.limits.FreeFloor, total), onDisk(err)
+	return free - config.Floor(c.limits.Load().FreeFloor, total), onDisk(err)
 }
 
 var (

@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"example.com/sluice/agent/internal/cache"
@@ -29,19 +30,15 @@ import (
 // A work that has not committed to a plan is then left for the next start.
 var ErrStopped = errors.New("the agent is stopping")
 
-// Runner holds what all works of one agent share.
+// Runner holds what all works of one agent share. Call [Runner.Configure] before the first work.
 type Runner struct {
-	Sources *source.Set
-	Limits  tree.Limits
-	Live    LiveLimits
-	Policy  blob.Policy
-	// Opener reads the environments and inputs of commands, and MaxOutput bounds each of their streams.
+	// Opener reads the environments and inputs of commands.
 	Opener    secret.Opener
-	MaxOutput int64
 	Processes *process.Table
 	// Cache may be nil.
 	Cache *cache.Cache
 
+	settings                    atomic.Pointer[Settings]
 	fence                       copywork.Fence
 	stuck                       stuck
 	readReplays, commandReplays replayQuota
@@ -138,6 +135,7 @@ type Result struct {
 type run struct {
 	Task
 	*Runner
+	*Settings
 	// typedPath and typedTo are the request's paths as the caller gave them.
 	typedPath, typedTo copywork.Path
 
@@ -155,7 +153,14 @@ type run struct {
 func (r *Runner) start(task Task) *run {
 	req := task.Work.Request
 	task.Work.Request = task.Resolution.Apply(req)
-	started := &run{Task: task, Runner: r, typedPath: req.Path, typedTo: req.To, handler: handlers[req.Kind]}
+	started := &run{
+		Task:      task,
+		Runner:    r,
+		Settings:  r.Settings(),
+		typedPath: req.Path,
+		typedTo:   req.To,
+		handler:   handlers[req.Kind],
+	}
 	started.result = started.newResult()
 	return started
 }

@@ -36,7 +36,7 @@ type dataRootGuard struct {
 
 // AddDocker serves the containers of an engine, which need not be up.
 func (s *Set) AddDocker(cfg Containers) {
-	s.sources = append(s.sources, &docker{Containers: cfg, client: engine.New(cfg.Socket), guard: s.guard})
+	s.sources = append(s.sources, &docker{Containers: cfg, client: s.clients.engine(cfg.Socket), guard: s.guard})
 }
 
 func (d *docker) String() string { return dockerType + " " + d.Socket }

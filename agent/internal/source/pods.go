@@ -41,7 +41,8 @@ type pods struct {
 
 // AddPods serves the pods of a container runtime, which need not be up.
 func (s *Set) AddPods(cfg Pods) {
-	s.sources = append(s.sources, &pods{Pods: cfg, client: cri.New(cfg.Socket, cfg.CommandsDir), guard: s.guard})
+	client := s.clients.runtime(cfg.Socket, cfg.CommandsDir)
+	s.sources = append(s.sources, &pods{Pods: cfg, client: client, guard: s.guard})
 }
 
 func (p *pods) String() string { return criType + " " + p.Socket }

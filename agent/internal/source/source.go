@@ -74,6 +74,7 @@ func Unreachable(err error) bool { return container.IsDown(err) }
 type Set struct {
 	guard   *guard.Guard
 	sources []source
+	clients clients
 	limiter callLimiter
 }
 
@@ -82,7 +83,11 @@ type Set struct {
 func NewGuard(own ...string) *guard.Guard { return guard.Survey("/", own...) }
 
 // NewSet returns an empty set, which will serve nothing that g refuses.
-func NewSet(g *guard.Guard) *Set { return &Set{guard: g} }
+func NewSet(g *guard.Guard) *Set { return &Set{guard: g, clients: newClients()} }
+
+// Successor is like NewSet, for a set that is to replace s in a running agent. Only one of the successors of a set may
+// have sources added at a time.
+func (s *Set) Successor(g *guard.Guard) *Set { return &Set{guard: g, clients: s.clients} }
 
 // Find returns the sandbox that has this name now.
 func (s *Set) Find(ctx context.Context, name string) (Listed, error) {
