@@ -22,6 +22,7 @@ import (
 	"example.com/sluice/agent/internal/process"
 	"example.com/sluice/agent/internal/runner"
 	"example.com/sluice/agent/internal/sched"
+	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/copywork"
 	"example.com/sluice/enroll"
 	"example.com/sluice/guestfs"
@@ -104,6 +105,25 @@ func run(ctx context.Context, current *atomic.Pointer[Config], opts Options) err
 	if err != nil {
 		return err
 	}
+	a := newAgent(current, sources, opts)
+	// The queue's lock also keeps two agents from enrolling at once.
+	if err := runner.Retry(ctx, false, a.openQueue); err != nil {
+		return err
+	}
+	defer a.queue.Close()
+	if err := a.openCache(); err != nil {
+		return err
+	}
+	defer a.runner.Cache.Close()
+	err = a.supervise(ctx, func(ctx context.Context) error { return a.serve(ctx, identity, token) })
+	a.health.ended(err)
+	a.publishStatus()
+	return err
+}
+
+// newAgent returns an agent that has opened nothing yet. The config in current has its defaults.
+func newAgent(current *atomic.Pointer[Config], sources *source.Set, opts Options) *agent {
+	cfg := *current.Load()
 	a := &agent{
 		cfg:     cfg,
 		current: current,
@@ -121,19 +141,7 @@ func run(ctx context.Context, current *atomic.Pointer[Config], opts Options) err
 	a.metrics = newMeters(a)
 	a.runner = &runner.Runner{Processes: process.NewTable(a.cfg.Commands.forTable(a.cfg.Slots))}
 	a.runner.Configure(cfg.settings(sources))
-	// The queue's lock also keeps two agents from enrolling at once.
-	if err := runner.Retry(ctx, false, a.openQueue); err != nil {
-		return err
-	}
-	defer a.queue.Close()
-	if err := a.openCache(); err != nil {
-		return err
-	}
-	defer a.runner.Cache.Close()
-	err = a.supervise(ctx, func(ctx context.Context) error { return a.serve(ctx, identity, token) })
-	a.health.ended(err)
-	a.publishStatus()
-	return err
+	return a
 }
 
 func (c Config) checkStart() error {

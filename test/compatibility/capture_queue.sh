@@ -1,5 +1,5 @@
 #!/bin/sh
-# Captures an agent's queue of version 2 or 3, which it has only while it holds a work that needs that version.
+# Captures an agent's queue of version 2, 3 or 4, which it has only while it holds a work that needs that version.
 # It must run as root, to give a link to another user.
 #
 #   go build -tags crashpoints -o BIN/ ./cmd/...
@@ -30,6 +30,12 @@ if [ "$2" = 2 ]; then
 	ln -s real sandboxes/box/link
 	chown -h 1000 sandboxes/box/link sandboxes/box/real
 	echo new | sluice write --create --follow-links box:/link/file >write.log 2>&1 &
+elif [ "$2" = 4 ]; then
+	# A write by a key with path limits, through a user's link outside them, which is about to be published.
+	ln -s real sandboxes/box/link
+	chown -h 1000 sandboxes/box/link sandboxes/box/real
+	key=$(sluice key create --allow write --path /real --path /out)
+	echo new | SLUICE_KEY=$key sluice write --follow-links box:/link/file >write.log 2>&1 &
 else
 	# A sync whose one file has been rebuilt from a delta, and is about to be published.
 	mkdir tree

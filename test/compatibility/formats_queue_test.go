@@ -1,6 +1,7 @@
 package compatibility
 
 import (
+	"fmt"
 	"path/filepath"
 	"testing"
 
@@ -56,4 +57,15 @@ func TestAQueueOfVersion3OpensWhole(t *testing.T) {
 	if r := record.Work.Request; r.Kind != copywork.KindSyncIn || !r.Sync.Delta || record.Plan == nil {
 		t.Errorf("the request is %+v, and the plan is %s", r, record.Plan)
 	}
+}
+
+func TestAQueueOfVersion4OpensWhole(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(testkit.TempDir(t), "queue.db")
+	testkit.WriteFile(t, path, queueOfVersion(t, "4"))
+	record := queuedWork(t, path)
+	rig.Equal(t, "the path limits", fmt.Sprint(record.Work.Request.Within), "[/real /out]")
+	// A link outside the limits is stored without its path.
+	const resolution = `{"path":"/real/file","user_links":[{"path":"/","uid":1000}]}`
+	rig.Equal(t, "the resolution", string(record.Resolution), resolution)
 }

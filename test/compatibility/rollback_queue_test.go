@@ -36,7 +36,7 @@ func TestTheFirstReleaseOpensAQueueOnlyWithoutConditionalWork(t *testing.T) {
 
 	path := filepath.Join(host.StateDir, "queue.db")
 	s.UseDaemons(release.bin)
-	for _, version := range []string{"2", "3"} {
+	for _, version := range []string{"2", "3", "4"} {
 		testkit.WriteFile(t, path, queueOfVersion(t, version))
 		rig.Contains(t, rig.Run(t, host.Command()).Stderr, "has format version "+version)
 		holds(t, path, queueOfVersion(t, version))

@@ -57,10 +57,11 @@ func (d *limitedDir) OpenDir(name string) (tree.Dir, error) {
 		return nil, d.refusal()
 	}
 	dir, err := d.Dir.OpenDir(name)
+	_, isClosedMount := errors.AsType[*copywork.Error](err)
 	switch {
 	case err == nil:
 		return &limitedDir{Dir: dir, at: d.pathOf(name), within: d.within, refusal: d.refusal}, nil
-	case errors.Is(err, fs.ErrNotExist), errors.Is(err, tree.ErrMount), transient.Is(err):
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, tree.ErrMount), isClosedMount, transient.Is(err):
 		return nil, err // The same is then true of the paths within the limits.
 	}
 	return nil, d.refusal()
