@@ -4,7 +4,7 @@
 //
 // A work passes through session.go (the link), accept.go (the queue), package sched (when it runs), worker.go (its
 // run and report), and package runner (what it does in the sandbox). A live call goes from session.go through
-// live.go straight to package runner.
+// live.go straight to package runner. workstatus.go says what either waits for, and reload.go changes the config.
 package agent
 
 import (

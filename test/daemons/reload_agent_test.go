@@ -19,7 +19,11 @@ func reloadAgent(t *testing.T, a *rig.Agent, settings, text string) {
 	before := strings.Count(a.Log(), text)
 	a.Configure(settings)
 	a.Signal(syscall.SIGHUP)
-	testkit.Eventually(t, "the agent logs "+text, func() bool { return a.Exited() || strings.Count(a.Log(), text) > before })
+	testkit.Eventually(
+		t,
+		"the agent logs "+text,
+		func() bool { return a.Exited() || strings.Count(a.Log(), text) > before },
+	)
 	if a.Exited() {
 		t.Fatal("the agent has stopped")
 	}

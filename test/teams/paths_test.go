@@ -107,14 +107,16 @@ func TestAKeyWithPathsReachesNothingElse(t *testing.T) {
 	watch := rig.Launch(t, u.command("watch box:DIR", "/inward", "-L"))
 	testkit.Eventually(t, "the watch is ready", func() bool { return strings.Contains(watch.Stdout(), "ready") })
 
+	u.isRefused("ticket get box:DIR/file", "/work/ab")
+	u.isRefused("ticket put box:DIR/file", "/work/ab")
+	u.isRefused("ticket get box:DIR/file", "/work/a/outward", "-L")
+	if status := u.useTicket(http.MethodPut, "/work/a/outward"); status != http.StatusForbidden {
+		t.Errorf("an upload through a link that leads outside gave %d", status)
+	}
 	for _, method := range []string{http.MethodGet, http.MethodPut} {
-		if status := u.useTicket(method, "/work/a/outward"); status != http.StatusForbidden {
-			t.Errorf("a %s through a link that leads outside gave %d", method, status)
-		}
 		if status := u.useTicket(method, "/inward"); status >= http.StatusMultipleChoices {
 			t.Errorf("a %s through a link that leads inside gave %d", method, status)
 		}
-		u.isRefused("ticket "+strings.ToLower(method)+" box:DIR/file", "/work/ab")
 	}
 	for dir, before := range outside {
 		testkit.Same(t, testkit.Snap(t, r.Box+dir), before)

@@ -9,6 +9,12 @@ import (
 )
 
 func openWatch(_ context.Context, r *run) (opened, error) {
+	// The watch's own error would name the first directory that is missing, which may lie above the path limits.
+	if req := r.Work.Request; len(req.Within) > 0 {
+		if _, err := r.volume.Find(req.Path); err != nil {
+			return nil, r.volume.Wrap("watch", req.Path, err)
+		}
+	}
 	return watch.Open(watch.Config{
 		Volume:      r.volume,
 		Request:     r.Work.Request,

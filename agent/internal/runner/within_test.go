@@ -239,6 +239,25 @@ func TestAnErrorDoesNotDescribeWhatIsAboveThePaths(t *testing.T) {
 	})
 }
 
+func TestAnErrorDoesNotSayWhetherAParentOfThePathsExists(t *testing.T) {
+	collect := func(k *limitedKey, dir string, followLinks bool) answer {
+		req := copywork.Request{Kind: copywork.KindOut, Path: racedPath(dir), FollowLinks: followLinks}
+		req.Selection.BestEffort = true
+		return k.run(req, nil)
+	}
+	compare := func(name string, use func(*limitedKey, string, bool) answer) {
+		for _, followLinks := range []bool{false, true} {
+			with := use(newLimitedKey(t, "/work/a /out", "work/"), "/work/a", followLinks)
+			without := use(newLimitedKey(t, "/work/a /out"), "/work/a", followLinks)
+			if with.String() != without.String() {
+				t.Errorf("%s gave %s, and without the parent %s", name, with, without)
+			}
+		}
+	}
+	eachUse(compare)
+	compare("collect", collect)
+}
+
 func TestCommandsCannotHavePathLimits(t *testing.T) {
 	k := newLimitedKey(t, "/")
 	for _, kind := range []copywork.Kind{copywork.KindExec, copywork.KindProcess} {
