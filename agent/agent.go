@@ -4,7 +4,7 @@
 //
 // A work passes through session.go (the link), accept.go (the queue), package sched (when it runs), worker.go (its
 // run and report), and package runner (what it does in the sandbox). A live call goes from session.go through
-// live.go straight to package runner.
+// live.go straight to package runner. workstatus.go says what either waits for, and reload.go changes the config.
 package agent
 
 import (
@@ -13,6 +13,7 @@ import (
 	"errors"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -21,10 +22,10 @@ import (
 	"example.com/sluice/agent/internal/process"
 	"example.com/sluice/agent/internal/runner"
 	"example.com/sluice/agent/internal/sched"
+	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/copywork"
 	"example.com/sluice/enroll"
 	"example.com/sluice/guestfs"
-	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/durable"
 	"example.com/sluice/queue"
 )
@@ -43,10 +44,16 @@ type Options struct {
 	Alive func()
 	// Online, if set, is called each time the link comes up.
 	Online func()
+	// Reload, if set, delivers new versions of the config. The agent applies the sources and the limits that can change
+	// while it runs, and logs which other settings need a restart. It logs and ignores a config that fails [Config.Check].
+	Reload <-chan Config
 }
 
 type agent struct {
+	// cfg is the config with which the agent started, fitted to the limit on open files. Its reloadable settings may be
+	// out of date. current has those as they are now, and is not fitted.
 	cfg       Config
+	current   *atomic.Pointer[Config]
 	opts      Options
 	log       *zap.Logger
 	queue     *queue.Queue
@@ -58,7 +65,7 @@ type agent struct {
 	lookups lookups
 	live    livePermits
 	health  *health
-	names   nameReporter
+	names   *nameReporter
 	metrics meters
 	// reenrollAfter is the earliest time for the next attempt to enroll again. Only stayLinked uses it.
 	reenrollAfter time.Time
@@ -75,19 +82,22 @@ func Run(ctx context.Context, cfg Config, opts Options) error {
 	if opts.Ready != nil {
 		opts.Ready = sync.OnceFunc(opts.Ready)
 	}
+	var current atomic.Pointer[Config]
+	current.Store(&cfg)
 	for {
-		if err := run(ctx, cfg, opts); !errors.Is(err, errReenrolled) {
+		if err := run(ctx, &current, opts); !errors.Is(err, errReenrolled) {
 			return err
 		}
 	}
 }
 
-// run serves under one identity.
-func run(ctx context.Context, cfg Config, opts Options) error {
-	cfg, sources, err := cfg.prepare()
+// run serves under one identity. It keeps current up to date, so that a reload outlasts that identity.
+func run(ctx context.Context, current *atomic.Pointer[Config], opts Options) error {
+	cfg, sources, err := current.Load().prepare()
 	if err != nil {
 		return err
 	}
+	current.Store(&cfg)
 	if err := cfg.checkStart(); err != nil {
 		return err
 	}
@@ -95,23 +105,7 @@ func run(ctx context.Context, cfg Config, opts Options) error {
 	if err != nil {
 		return err
 	}
-	a := &agent{cfg: cfg, opts: opts, log: opts.Log, health: newHealth(opts.Version), lookups: newLookups()}
-	if a.log == nil {
-		a.log = zap.NewNop()
-	}
-	a.fitToFileLimit()
-	a.live = newLivePermits(a.cfg.Live.MaxStreams)
-	a.metrics = newMeters(a)
-	// An agent waits for its hub as long as the work lasts.
-	policy := blob.Policy{Stall: time.Duration(cfg.NoProgress), Outage: 1<<63 - 1}
-	a.runner = &runner.Runner{
-		Sources:   sources,
-		Limits:    cfg.Limits,
-		Live:      cfg.Live.forRunner(),
-		Policy:    policy,
-		MaxOutput: int64(cfg.MaxOutputBytes),
-		Processes: process.NewTable(a.cfg.Commands.forTable(a.cfg.Slots)),
-	}
+	a := newAgent(current, sources, opts)
 	// The queue's lock also keeps two agents from enrolling at once.
 	if err := runner.Retry(ctx, false, a.openQueue); err != nil {
 		return err
@@ -125,6 +119,29 @@ func run(ctx context.Context, cfg Config, opts Options) error {
 	a.health.ended(err)
 	a.publishStatus()
 	return err
+}
+
+// newAgent returns an agent that has opened nothing yet. The config in current has its defaults.
+func newAgent(current *atomic.Pointer[Config], sources *source.Set, opts Options) *agent {
+	cfg := *current.Load()
+	a := &agent{
+		cfg:     cfg,
+		current: current,
+		opts:    opts,
+		log:     opts.Log,
+		health:  newHealth(opts.Version),
+		lookups: newLookups(),
+		names:   newNameReporter(),
+	}
+	if a.log == nil {
+		a.log = zap.NewNop()
+	}
+	a.fitToFileLimit()
+	a.live = newLivePermits(a.cfg.Live.MaxStreams)
+	a.metrics = newMeters(a)
+	a.runner = &runner.Runner{Processes: process.NewTable(a.cfg.Commands.forTable(a.cfg.Slots))}
+	a.runner.Configure(cfg.settings(sources))
+	return a
 }
 
 func (c Config) checkStart() error {
@@ -179,6 +196,7 @@ func (a *agent) supervise(outer context.Context, serve func(context.Context) err
 	if metrics != nil {
 		watchers.Go(func() { a.serveMetrics(watching, metrics) })
 	}
+	a.tasks.Go(func() { a.takeReloads(ctx) })
 	err = serve(ctx)
 	stop(runner.ErrStopped)
 	a.tasks.Wait()

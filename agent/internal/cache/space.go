@@ -28,7 +28,7 @@ func diskSpace(dir string) (free, total int64, err error) {
 // diskRoom returns how many bytes the filesystem has free above its floor, which may be negative.
 func (c *Cache) diskRoom() (int64, error) {
 	free, total, err := diskSpace(c.dir)
-	return free - config.Floor(c.limits.FreeFloor, total), onDisk(err)
+	return free - config.Floor(c.limits.Load().FreeFloor, total), onDisk(err)
 }
 
 var (
@@ -171,7 +171,7 @@ func (c *Cache) discard(e *entry) bool {
 func (c *Cache) forget(e *entry) (remove func()) {
 	removed := make(chan struct{})
 	delete(c.entries, e.id)
-	c.filling[e.id] = removed
+	c.filling[e.id] = fetching{done: removed}
 	c.used -= e.Bytes
 	return func() {
 		c.removeDir(e.dir)

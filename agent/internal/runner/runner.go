@@ -9,10 +9,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"example.com/sluice/agent/internal/cache"
 	"example.com/sluice/agent/internal/process"
+	"example.com/sluice/agent/internal/progress"
 	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/agent/internal/watch"
 	"example.com/sluice/copywork"
@@ -28,19 +30,15 @@ import (
 // A work that has not committed to a plan is then left for the next start.
 var ErrStopped = errors.New("the agent is stopping")
 
-// Runner holds what all works of one agent share.
+// Runner holds what all works of one agent share. Call [Runner.Configure] before the first work.
 type Runner struct {
-	Sources *source.Set
-	Limits  tree.Limits
-	Live    LiveLimits
-	Policy  blob.Policy
-	// Opener reads the environments and inputs of commands, and MaxOutput bounds each of their streams.
+	// Opener reads the environments and inputs of commands.
 	Opener    secret.Opener
-	MaxOutput int64
 	Processes *process.Table
 	// Cache may be nil.
 	Cache *cache.Cache
 
+	settings                    atomic.Pointer[Settings]
 	fence                       copywork.Fence
 	stuck                       stuck
 	readReplays, commandReplays replayQuota
@@ -70,6 +68,8 @@ type Task struct {
 	StageInFence bool
 	// Resolution is set once an earlier run has followed the request's links.
 	Resolution *Resolution
+	// Progress is told what the run waits for. It may be nil.
+	Progress *progress.Tracker
 }
 
 // Again says that a run has recorded nothing, and that its work is to be run again.
@@ -135,8 +135,10 @@ type Result struct {
 type run struct {
 	Task
 	*Runner
-	// typedPath is the request's path as the caller gave it.
-	typedPath copywork.Path
+	*Settings
+	// typedPath and typedTo are the request's paths as the caller gave them.
+	typedPath, typedTo copywork.Path
+
 	ownerRule *ownerRule
 	handler   handler
 	sandbox   *source.Sandbox
@@ -151,7 +153,14 @@ type run struct {
 func (r *Runner) start(task Task) *run {
 	req := task.Work.Request
 	task.Work.Request = task.Resolution.Apply(req)
-	started := &run{Task: task, Runner: r, typedPath: req.Path, handler: handlers[req.Kind]}
+	started := &run{
+		Task:      task,
+		Runner:    r,
+		Settings:  r.Settings(),
+		typedPath: req.Path,
+		typedTo:   req.To,
+		handler:   handlers[req.Kind],
+	}
 	started.result = started.newResult()
 	return started
 }
@@ -211,7 +220,13 @@ func (r *Runner) Run(ctx context.Context, task Task) (Result, *Again) {
 
 // inSandbox opens the sandbox and calls do. It opens the sandbox even for a canceled work, which must be cleaned up.
 func (r *run) inSandbox(do func() error) (err error) {
+	if err := r.checkWithin(); err != nil {
+		return err
+	}
 	if r.sandbox, err = r.openSandbox(r.reach()); err != nil {
+		if r.Work.Request.CheckWithin() != nil {
+			return r.conceal(err) // Whether a container can be opened depends on the mounts at the path.
+		}
 		return err
 	}
 	defer func() { r.sandbox.Close() }() // resolve may open it anew
@@ -230,6 +245,8 @@ func (r *run) openSandbox(paths []copywork.Path) (*source.Sandbox, error) {
 	if r.handler.opensWholeSandbox {
 		paths = nil
 	}
+	r.Progress.BeginWait(progress.Engine)
+	defer r.Progress.EndWait(progress.Engine)
 	return r.Sources.Open(r.Agent, r.Work.Sandbox, r.Work.Incarnation, paths...)
 }
 
@@ -242,14 +259,14 @@ func (r *run) makeVolume() error {
 		addsEntries:   r.handler.addsEntries,
 	}
 	r.ownerRule = newOwnerRule(r.handler, req, r.Resolution)
-	root, err := r.ownerRule.restrict(rootFor(r.sandbox, access))
+	root, err := r.ownerRule.restrict(r.limit(rootFor(r.sandbox, access)))
 	if err != nil {
 		return copywork.AsError(err).Within("cannot look at " + r.sandbox.Name + ":/")
 	}
 	owner := r.sandbox.OwnerAt(access.reach[0])
 	r.volume = tree.Volume{Root: root, Prefix: r.sandbox.Name + ":", Owner: &owner, Limits: r.Limits}
 	if req.Kind.Writes() && len(r.sandbox.Mounts) > 0 {
-		r.volume.AllMounts = allMounts(r.sandbox)
+		r.volume.AllMounts = r.limit(allMounts(r.sandbox))
 	}
 	if asked := config.Size(req.MaxBytes); asked > 0 {
 		r.volume.Limits.Bytes = min(r.Limits.Bytes, asked)
@@ -258,7 +275,11 @@ func (r *run) makeVolume() error {
 }
 
 // stillThere fails if what the work has pinned has stopped being its sandbox.
-func (r *run) stillThere() error { return r.sandbox.Verify(r.Agent) }
+func (r *run) stillThere() error {
+	r.Progress.BeginWait(progress.Engine)
+	defer r.Progress.EndWait(progress.Engine)
+	return r.sandbox.Verify(r.Agent)
+}
 
 // gone returns an error only if the sandbox is known to have been removed, replaced or stopped.
 func (r *run) gone() error {
