@@ -61,6 +61,7 @@ func EncodeReply(reply live.Reply) *linkpb.LiveReply {
 			Length:      head.Length,
 			Partial:     head.Partial,
 			NotModified: head.NotModified,
+			Resolved:    encodeResolved(head.Resolved),
 		}
 	}
 	if end := reply.End; end != nil {
@@ -102,6 +103,7 @@ func decodeHead(in *linkpb.LiveHead) (*live.Head, error) {
 		Length:      in.GetLength(),
 		Partial:     in.GetPartial(),
 		NotModified: in.GetNotModified(),
+		Resolved:    decodeResolved(in.GetResolved()),
 	}
 	withinFile := head.Offset >= 0 && head.Length >= 0 && head.Length <= shape.Size-head.Offset
 	selectsBytes := head.Partial && withinFile || head.Offset == 0 && head.Length == shape.Size

@@ -64,7 +64,7 @@ func (r *Reply) Append(next Reply) {
 	r.End = next.End
 }
 
-// Head describes a call's output. Only the read of a file sets more than the shape's format.
+// Head describes a call's output. Only the read of a file sets more than the shape's format and Resolved.
 type Head struct {
 	// Shape has the mode, time and size of the whole file.
 	Shape copywork.Shape
@@ -77,6 +77,9 @@ type Head struct {
 	Partial bool
 	// NotModified says that the request's IfNoneMatch has the ETag, so no data follows.
 	NotModified bool
+	// Resolved is that of the receipt. It comes here too, because a caller may leave before the receipt, and the audit
+	// record must say what was read.
+	Resolved *copywork.Path
 }
 
 // Output is where an agent writes the answer to a call. Write waits for credit.

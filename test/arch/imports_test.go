@@ -62,32 +62,44 @@ var mayImport = map[string]string{
 
 	"hub": `hub/internal/ internal/config internal/durable internal/link internal/secret
 		internal/wire go.uber.org/zap/ golang.org/x/sync/ gopkg.in/natefinch/lumberjack.v2`,
-	"hub/internal/auth": "hub/internal/cluster hub/internal/store internal/secret internal/wire",
+	"hub/internal/audit": "hub/internal/work go.uber.org/zap/",
+	"hub/internal/auth": `hub/internal/audit hub/internal/cluster hub/internal/store hub/internal/work internal/secret
+		internal/wire go.uber.org/zap golang.org/x/time/rate`,
+	"hub/internal/history": `hub/internal/audit hub/internal/auth hub/internal/cluster hub/internal/monitor
+		hub/internal/store internal/wire`,
+	"hub/internal/login": `internal/config internal/wire github.com/coreos/go-oidc/ github.com/go-jose/go-jose/
+		golang.org/x/time/rate`,
 	"hub/internal/broker": `hub/internal/auth hub/internal/budget hub/internal/cluster hub/internal/fleet hub/internal/monitor
 		hub/internal/spool hub/internal/store hub/internal/wake hub/internal/work internal/blob
 		internal/crash internal/link internal/secret internal/signals internal/wire go.uber.org/zap/ golang.org/x/sync/
-		golang.org/x/time/rate`,
+		golang.org/x/time/rate
+		hub/internal/audit`,
 	"hub/internal/budget": "",
 	"hub/internal/ca":     `internal/config internal/durable github.com/smallstep/certificates/ go.step.sm/crypto/`,
 	"hub/internal/cluster": `hub/internal/relay hub/internal/store hub/internal/wake hub/internal/work internal/link
 		internal/secret internal/wire go.uber.org/zap/`,
 	"hub/internal/disk": "internal/config",
 	"hub/internal/fleet": `hub/internal/auth hub/internal/ca hub/internal/cluster hub/internal/store internal/link
-		internal/secret internal/wire golang.org/x/time/rate`,
+		internal/secret internal/wire golang.org/x/time/rate
+		hub/internal/audit go.uber.org/zap golang.org/x/mod/semver`,
 	"hub/internal/httpapi": `hub/internal/auth hub/internal/broker hub/internal/budget hub/internal/fleet
 		hub/internal/monitor hub/internal/work internal/blob internal/config internal/secret
-		internal/signals internal/tlsbatch internal/wire github.com/coder/websocket go.uber.org/zap/`,
+		internal/signals internal/tlsbatch internal/wire github.com/coder/websocket go.uber.org/zap/
+		hub/internal/audit hub/internal/history hub/internal/login`,
 	"hub/internal/linkapi": `hub/internal/broker hub/internal/budget hub/internal/ca hub/internal/cluster
 		hub/internal/fleet hub/internal/monitor hub/internal/spool internal/blob internal/crash internal/link/ internal/wire
-		go.uber.org/zap/ golang.org/x/sync/ golang.org/x/time/rate google.golang.org/grpc/`,
+		go.uber.org/zap/ golang.org/x/sync/ golang.org/x/time/rate google.golang.org/grpc/
+		hub/internal/audit`,
 	"hub/internal/monitor": `hub/internal/work internal/metrics internal/wire github.com/prometheus/client_golang/
-		go.uber.org/zap/ golang.org/x/sync/`,
+		go.uber.org/zap/ golang.org/x/sync/
+		hub/internal/audit hub/internal/store golang.org/x/time/rate`,
 	"hub/internal/relay": "internal/link/ google.golang.org/grpc/",
 	"hub/internal/spool": `hub/internal/budget hub/internal/store hub/internal/wake hub/internal/work internal/blob
 		internal/config internal/durable github.com/minio/minio-go/ golang.org/x/sync/
 		golang.org/x/sys/`,
 	"hub/internal/store": `hub/internal/disk hub/internal/work internal/blob internal/config internal/secret
-		github.com/jackc/pgx/ github.com/pressly/goose/ golang.org/x/time/rate modernc.org/sqlite/`,
+		github.com/jackc/pgx/ github.com/pressly/goose/ golang.org/x/time/rate modernc.org/sqlite/
+		hub/internal/audit go.uber.org/zap`,
 	"hub/internal/wake": "",
 	"hub/internal/work": "internal/blob internal/link internal/secret internal/wire",
 
@@ -135,7 +147,7 @@ var mayImport = map[string]string{
 	"internal/transient":   "",
 	"internal/wire":        "internal/config",
 
-	"cmd/internal/cli": "github.com/spf13/ golang.org/x/term",
+	"cmd/internal/cli": "github.com/spf13/ golang.org/x/mod/module golang.org/x/term",
 	"cmd/internal/daemon": `cmd/internal/cli github.com/coreos/go-systemd/ github.com/spf13/cobra go.uber.org/zap/
 		golang.org/x/term`,
 	"cmd/internal/mcpserver": `client internal/edit github.com/aymanbagabas/go-udiff github.com/bmatcuk/doublestar/

@@ -72,6 +72,9 @@ func (r *run) serve(ctx context.Context, task LiveTask) error {
 		return r.handler.live(ctx, r, task)
 	}
 	return r.inSandbox(func() error {
+		if resolved := r.result.Receipt.Resolved; resolved != nil {
+			task.Output = resolvedOutput{task.Output, resolved}
+		}
 		err := r.handler.live(ctx, r, task)
 		if err == nil || ctx.Err() != nil {
 			return err
@@ -79,6 +82,17 @@ func (r *run) serve(ctx context.Context, task LiveTask) error {
 		// If the sandbox is being removed, a read can fail in many ways. The removal is the cause to report.
 		return cmp.Or(r.gone(), err)
 	})
+}
+
+// resolvedOutput says in its head where the request's links have led.
+type resolvedOutput struct {
+	LiveOutput
+	resolved *copywork.Path
+}
+
+func (o resolvedOutput) Begin(head live.Head) {
+	head.Resolved = o.resolved
+	o.LiveOutput.Begin(head)
 }
 
 // inFence returns the live function of a read whose output the hub takes at once, whatever its caller does.

@@ -168,6 +168,7 @@ func (r *LiveRead) orFallback(err error) error {
 func (r *LiveRead) take(reply live.Reply, err error) {
 	if reply.Head != nil {
 		r.Head = *reply.Head
+		r.Work.Receipt.Resolved = r.Head.Resolved
 		r.counts.total.Store(r.Head.Length)
 	}
 	if err == nil {
@@ -256,7 +257,7 @@ func (r *LiveRead) grant() {
 }
 
 func (r *LiveRead) fail(why error) {
-	var receipt copywork.Receipt
+	receipt := copywork.Receipt{Resolved: r.Head.Resolved}
 	if errors.Is(why, context.Canceled) {
 		receipt.End(ErrCallerGone)
 	} else {

@@ -54,7 +54,10 @@ func (g *fleetGauges) Collect(out chan<- prometheus.Metric) {
 	set := func(gauge *prometheus.Desc, value int64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(gauge, prometheus.GaugeValue, float64(value), labels...)
 	}
-	states := map[wire.ProviderState]int64{wire.Online: 0, wire.Offline: 0, wire.Draining: 0, wire.Revoked: 0}
+	states := map[wire.ProviderState]int64{}
+	for _, state := range wire.ProviderStates() {
+		states[state] = 0
+	}
 	var clashes, open, deepest int64
 	var expiry time.Time
 	for _, p := range providers {

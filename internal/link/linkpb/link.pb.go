@@ -10,12 +10,13 @@
 package linkpb
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
-	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 )
 
 const (
@@ -3764,6 +3765,7 @@ type LiveHead struct {
 	Length        int64                  `protobuf:"varint,5,opt,name=length,proto3" json:"length,omitempty"`
 	Partial       bool                   `protobuf:"varint,6,opt,name=partial,proto3" json:"partial,omitempty"`
 	NotModified   bool                   `protobuf:"varint,7,opt,name=not_modified,json=notModified,proto3" json:"not_modified,omitempty"`
+	Resolved      []byte                 `protobuf:"bytes,8,opt,name=resolved,proto3" json:"resolved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3845,6 +3847,13 @@ func (x *LiveHead) GetNotModified() bool {
 		return x.NotModified
 	}
 	return false
+}
+
+func (x *LiveHead) GetResolved() []byte {
+	if x != nil {
+		return x.Resolved
+	}
+	return nil
 }
 
 // LiveEnd has the receipt of a live call.
@@ -4573,7 +4582,7 @@ const file_link_proto_rawDesc = "" +
 	"\x04data\x18\x03 \x01(\fR\x04data\x12)\n" +
 	"\x03end\x18\x04 \x01(\v2\x17.sluice.link.v1.LiveEndR\x03end\x12.\n" +
 	"\askipped\x18\x05 \x03(\v2\x14.sluice.link.v1.SkipR\askipped\x12\x16\n" +
-	"\x06limits\x18\x06 \x03(\tR\x06limits\"\xd0\x01\n" +
+	"\x06limits\x18\x06 \x03(\tR\x06limits\"\xec\x01\n" +
 	"\bLiveHead\x12+\n" +
 	"\x05shape\x18\x01 \x01(\v2\x15.sluice.link.v1.ShapeR\x05shape\x12\x12\n" +
 	"\x04etag\x18\x02 \x01(\tR\x04etag\x12\x16\n" +
@@ -4581,7 +4590,8 @@ const file_link_proto_rawDesc = "" +
 	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12\x16\n" +
 	"\x06length\x18\x05 \x01(\x03R\x06length\x12\x18\n" +
 	"\apartial\x18\x06 \x01(\bR\apartial\x12!\n" +
-	"\fnot_modified\x18\a \x01(\bR\vnotModified\"\xbb\x01\n" +
+	"\fnot_modified\x18\a \x01(\bR\vnotModified\x12\x1a\n" +
+	"\bresolved\x18\b \x01(\fR\bresolved\"\xbb\x01\n" +
 	"\aLiveEnd\x12\x14\n" +
 	"\x05files\x18\x01 \x01(\x03R\x05files\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12\x16\n" +
