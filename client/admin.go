@@ -12,7 +12,7 @@ import (
 )
 
 type (
-	// TicketRequest says which transfer a ticket is for. docs/api.md describes its fields.
+	// TicketRequest says which transfer a ticket is for. docs/guides/api.md describes its fields.
 	TicketRequest = wire.TicketRequest
 	// Ticket is the right to one transfer.
 	Ticket = wire.Ticket

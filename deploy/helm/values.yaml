@@ -1,4 +1,4 @@
-# docs/helm.md explains these values, and values.schema.json refuses all others.
+# docs/operating/helm.md explains these values, and values.schema.json refuses all others.
 
 image:
   # The images are REGISTRY/sluice-hub:TAG and REGISTRY/sluice-agent:TAG.

@@ -12,7 +12,7 @@ import (
 	"example.com/sluice/test/internal/rig"
 )
 
-const guide = "docs/api.md"
+const guide = "docs/guides/api.md"
 
 // fromGuide returns the block in a language, adapted.
 func fromGuide(t *testing.T, language string, oldNew ...string) string {

@@ -175,10 +175,10 @@ func TestTheGuideRuns(t *testing.T) {
 	treetest.Plant(t, s.Dir, "repo/main.go=package main")
 	treetest.Plant(t, s.Agent.Sandbox("builder"), "work/node_modules/left-pad=js", "work/dist/app=app")
 	jobs := []string{s.Agent.Sandbox("job-7"), s.Agent.Sandbox("job-8"), s.Agent.Sandbox("job-9")}
-	rig.Run(t, s.Script(manual.Block(t, "docs/bundles.md", "sluice bundle create ./repo"))).OK()
+	rig.Run(t, s.Script(manual.Block(t, "docs/guides/bundles.md", "sluice bundle create ./repo"))).OK()
 	treetest.Holds(t, jobs[2], "work/main.go=package main")
-	rig.Run(t, s.Script(manual.Block(t, "docs/bundles.md", "sluice bundle ls"))).OK()
+	rig.Run(t, s.Script(manual.Block(t, "docs/guides/bundles.md", "sluice bundle ls"))).OK()
 	treetest.Holds(t, s.Path("node_modules"), "left-pad=js")
-	rig.Run(t, s.Script(manual.Block(t, "docs/bundles.md", "sluice cp builder:"))).OK()
+	rig.Run(t, s.Script(manual.Block(t, "docs/guides/bundles.md", "sluice cp builder:"))).OK()
 	treetest.Holds(t, jobs[0]+"/inputs", "dist/app=app")
 }

@@ -18,7 +18,7 @@ func TestTheManualsJobsRun(t *testing.T) {
 			t,
 			manual.Adapt(
 				t,
-				manual.Block(t, "docs/containers.md", "mounts ="),
+				manual.Block(t, "docs/operating/containers.md", "mounts ="),
 				`"/run/docker.sock"`,
 				`"`+e.socket()+`"`,
 				"exec = false",
@@ -32,32 +32,32 @@ func TestTheManualsJobsRun(t *testing.T) {
 		}
 		e.do(t, "tag", "busy", "busybox")
 		testkit.WriteFile(t, s.Path("words.txt"), "pear\napple\n")
-		types(manual.Block(t, "docs/containers.md", "docker create") + manual.Block(t, "docs/containers.md", "docker start"))
+		types(manual.Block(t, "docs/operating/containers.md", "docker create") + manual.Block(t, "docs/operating/containers.md", "docker start"))
 		treetest.Holds(t, s.Path("results"), "sorted.txt=apple\npear\n")
 
 		b := e.run(t, "-v /inputs -v /outputs")
 		e.do(t, "rename", b.id, "job-7")
 		testkit.WriteFile(t, s.Path("words.txt"), "plum\nfig\n")
-		types(manual.Block(t, "docs/containers.md", "sluice exec job-7 -- sh"))
+		types(manual.Block(t, "docs/operating/containers.md", "sluice exec job-7 -- sh"))
 		treetest.Holds(t, s.Path("results"), "sorted.txt=fig\nplum\n")
 
 		b.sh(`mkdir /work; printf '#!/bin/sh\necho $1 $PWD $TOKEN' >/bin/make; chmod +x /bin/make`)
 		testkit.WriteFile(t, s.Path("secrets.env"), "TOKEN=secret\n")
-		rig.Equal(t, "what make sees", types(manual.Block(t, "docs/running.md", "make test")), "test /work secret\n")
+		rig.Equal(t, "what make sees", types(manual.Block(t, "docs/guides/running.md", "make test")), "test /work secret\n")
 	}, docker)
 }
 
 func TestTheManualsCommandsRunOnADevHub(t *testing.T) {
 	each(t, func(t *testing.T, e *engine) {
 		dir := testkit.TempDir(t)
-		serve := manual.Adapt(t, manual.Block(t, "docs/running.md", "sluice-hub dev"), "/run/docker.sock", e.socket())
+		serve := manual.Adapt(t, manual.Block(t, "docs/guides/running.md", "sluice-hub dev"), "/run/docker.sock", e.socket())
 		dev := rig.Launch(t, rig.Shell(t, dir, "exec "+serve))
 		testkit.Eventually(t, "it is ready", func() bool { return rig.Exists(dir + "/try/client.toml") })
 		rig.Contains(t, dev.Stdout(), "exec NAME -t -- sh")
 		cmd := rig.Shell(
 			t,
 			dir,
-			manual.Adapt(t, manual.Block(t, "docs/running.md", "docker run"), "busybox", "--network none busy"),
+			manual.Adapt(t, manual.Block(t, "docs/guides/running.md", "docker run"), "busybox", "--network none busy"),
 		)
 		cmd.Env = append(cmd.Env, e.clientEnv()...)
 		rig.Contains(t, rig.Run(t, cmd).OK().Stdout, "\n6\n", "running  root", "it exited 143")

@@ -19,8 +19,8 @@ import (
 // fails stands for an error that leaves the destination as it was.
 const fails = "fails"
 
-// placements is the table of docs/copying.md. A row with a docker result is one of the
-// differences that docs/containers.md lists, and applies to both ways unless only is set.
+// placements is the table of docs/guides/copying.md. A row with a docker result is one of the
+// differences that docs/operating/containers.md lists, and applies to both ways unless only is set.
 var placements = []struct{ paths, before, sluice, docker, only string }{
 	{paths: "f g", sluice: "g=F"},
 	{paths: "f g", before: "g=old", sluice: "g=F"},

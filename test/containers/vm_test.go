@@ -31,7 +31,7 @@ func TestAnAgentInsideAVM(t *testing.T) {
 	root := s.Path("initramfs")
 	// QEMU's user network shows the loopback of the tests' namespace as 10.0.2.2.
 	hub := fmt.Sprintf("hub = %q\n", strings.Replace(s.Link, "127.0.0.1", "10.0.2.2", 1))
-	testkit.WriteFile(t, root+"/etc/sluice/agent.toml", hub+manual.Block(t, "docs/containers.md", "token_file"))
+	testkit.WriteFile(t, root+"/etc/sluice/agent.toml", hub+manual.Block(t, "docs/operating/containers.md", "token_file"))
 	testkit.WriteFile(t, root+"/etc/sluice/token", s.Sluice("token", "create", "--ephemeral").OK().Stdout)
 	vm := rig.Launch(
 		t,
@@ -50,7 +50,7 @@ func TestAnAgentInsideAVM(t *testing.T) {
 	}
 
 	testkit.WriteFile(t, s.Path("words.txt"), "pear\napple\n")
-	rig.Run(t, s.Script(manual.Block(t, "docs/containers.md", "vm@vm-1"))).OK()
+	rig.Run(t, s.Script(manual.Block(t, "docs/operating/containers.md", "vm@vm-1"))).OK()
 	testkit.Eventually(t, "the job is done", func() bool { return s.Sluice("stat", "vm:/outputs/sorted.txt").Exit == 0 })
 	rig.Equal(t, "the skips", strings.Join(s.skips("collect", "vm", "results"), " "), "link:symlink")
 	treetest.Holds(t, s.Path("results"), "sorted.txt=apple\npear\n")

@@ -17,7 +17,8 @@ func eachPage(t *testing.T, check func(name, text string)) {
 	root := os.DirFS(rig.ModuleDir())
 	top, _ := fs.Glob(root, "*.md")
 	pages, _ := fs.Glob(root, "docs/*.md")
-	for _, name := range append(top, pages...) {
+	nested, _ := fs.Glob(root, "docs/*/*.md")
+	for _, name := range slices.Concat(top, pages, nested) {
 		check(name, page(t, name))
 	}
 }

@@ -21,7 +21,7 @@ import (
 	"example.com/sluice/test/internal/rig"
 )
 
-var update = flag.Bool("update", false, "rewrite docs/commands.md")
+var update = flag.Bool("update", false, "rewrite docs/reference/commands.md")
 
 func page(t *testing.T, name string) string {
 	return testkit.ReadFile(t, filepath.Join(rig.ModuleDir(), name))
@@ -91,10 +91,10 @@ func TestTheCommandReferenceIsTheHelp(t *testing.T) {
 		}
 	}
 	if *update {
-		testkit.WriteFile(t, filepath.Join(rig.ModuleDir(), "docs", "commands.md"), want.String())
+		testkit.WriteFile(t, filepath.Join(rig.ModuleDir(), "docs", "reference", "commands.md"), want.String())
 	}
-	if page(t, "docs/commands.md") != want.String() {
-		t.Error("docs/commands.md is out of date; run go test ./test/docs -update")
+	if page(t, "docs/reference/commands.md") != want.String() {
+		t.Error("docs/reference/commands.md is out of date; run go test ./test/docs -update")
 	}
 }
 
@@ -145,7 +145,7 @@ func sameWords(t *testing.T, where string, documented, actual []string) {
 
 func TestEverySettingIsListedAndNoOther(t *testing.T) {
 	sections := map[string]string{}
-	for section := range strings.SplitSeq(page(t, "docs/settings.md"), "\n## ") {
+	for section := range strings.SplitSeq(page(t, "docs/reference/settings.md"), "\n## ") {
 		title, text, _ := strings.Cut(section, "\n")
 		sections[title] = text
 	}
@@ -163,7 +163,7 @@ func TestEverySettingIsListedAndNoOther(t *testing.T) {
 }
 
 func TestEveryCodeIsListedAndNoOther(t *testing.T) {
-	lasting, passing, _ := strings.Cut(page(t, "docs/errors.md"), "\n## Worth retrying")
+	lasting, passing, _ := strings.Cut(page(t, "docs/reference/errors.md"), "\n## Worth retrying")
 	codes := map[bool][]string{}
 	for _, code := range copywork.Codes() {
 		codes[code.Retryable()] = append(codes[code.Retryable()], string(code))

@@ -24,7 +24,7 @@ func TestSomeTestRunsEveryBlockOfCommands(t *testing.T) {
 	eachPage(t, func(name, _ string) {
 		for _, fence := range manual.Fences(t, name) {
 			// test/api runs all of its page as one script.
-			if fence.Language == "sh" && !run[fence.Text] && !isTest.MatchString(fence.Text) && name != "docs/api.md" {
+			if fence.Language == "sh" && !run[fence.Text] && !isTest.MatchString(fence.Text) && name != "docs/guides/api.md" {
 				t.Errorf("no test runs this block of %s:\n%s", name, fence.Text)
 			}
 		}
@@ -57,7 +57,7 @@ func TestTheTourOfCopyingRuns(t *testing.T) {
 	treetest.Plant(t, job, "outputs/result=42")
 	rig.Run(t, r.Script("git init -q; git add report.pdf; git -c user.name=test -c user.email=test@example.com commit -qm test")).
 		OK()
-	rig.Run(t, r.Script(manual.Block(t, "docs/copying.md", "git archive"))).OK()
+	rig.Run(t, r.Script(manual.Block(t, "docs/guides/copying.md", "git archive"))).OK()
 	treetest.Holds(t, job+"/work", "a.xml=a", "b.go=b")
 	treetest.Holds(t, job+"/inputs", "data.csv=d", "model.bin=m", "report.pdf=r")
 	treetest.Holds(t, r.Path("results"), "a.xml=a", "result=42")
@@ -68,12 +68,12 @@ func TestTheTourOfSyncRuns(t *testing.T) {
 	job := r.Agent.Sandbox("job-7")
 	treetest.Plant(t, r.Dir, "src/.gitignore=*.log", "src/a.go=a", "src/a.log=a")
 	treetest.Plant(t, job, "outputs/result=42", "work/old.go=o", "work/kept.log=k")
-	printed := rig.Run(t, r.Script(manual.Block(t, "docs/sync.md", "--dry-run"))).OK().Stdout
+	printed := rig.Run(t, r.Script(manual.Block(t, "docs/guides/sync.md", "--dry-run"))).OK().Stdout
 	rig.Equal(t, "the dry run", printed, "add    .gitignore\nadd    a.go\ndelete old.go\n")
 	treetest.Holds(t, job+"/work", ".gitignore=*.log", "a.go=a", "kept.log=k")
 	treetest.Holds(t, r.Path("results"), "result=42")
 
-	watch := rig.Launch(t, r.Script("exec "+manual.Block(t, "docs/sync.md", "--watch")))
+	watch := rig.Launch(t, r.Script("exec "+manual.Block(t, "docs/guides/sync.md", "--watch")))
 	watch.AwaitLog("Watching")
 	treetest.Plant(t, r.Dir, "src/b.go=b")
 	testkit.Eventually(t, "the new file arrives", func() bool { return rig.Exists(job + "/work/b.go") })
@@ -86,7 +86,7 @@ func TestTheTourOfEditingRuns(t *testing.T) {
 	job := r.Agent.Sandbox("job-7")
 	treetest.Plant(t, job, "work/main.py=TODO\n", "work/.gitignore=venv", "work/venv/lib.py=TODO\n",
 		"etc/os-release->/usr/lib/os-release", "usr/lib/os-release=debian\n")
-	printed := rig.Run(t, r.Script(manual.Block(t, "docs/editing.md", "sluice grep"))).OK().Stdout
+	printed := rig.Run(t, r.Script(manual.Block(t, "docs/guides/editing.md", "sluice grep"))).OK().Stdout
 	rig.Equal(t, "the output", printed, "main.py\n/work/main.py:1:TODO\nTODO\ndebian\n")
 	rig.Equal(t, "the file", testkit.ReadFile(t, job+"/work/main.py"), "DONE\n")
 }

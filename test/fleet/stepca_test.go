@@ -66,7 +66,7 @@ func startStepCA(t *testing.T) *stepCA {
 	} {
 		testkit.WriteFile(t, s.Path(name), content)
 	}
-	rig.Run(t, s.Script(manual.Adapt(t, manual.Block(t, "docs/certificates.md", "ca template"), "/etc/step-ca/templates/",
+	rig.Run(t, s.Script(manual.Adapt(t, manual.Block(t, "docs/operating/certificates.md", "ca template"), "/etc/step-ca/templates/",
 		""))).
 		OK()
 	testkit.WriteFile(t, filepath.Join(s.HubDir, "step-root.pem"), asPasted(encodePEM("CERTIFICATE", root.Leaf.Raw)))

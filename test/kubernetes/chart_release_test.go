@@ -26,20 +26,20 @@ var (
 	chartIsPrepared  bool
 )
 
-// needImages gives the node the images of docs/helm.md, also under the tag to which that page upgrades, and starts the
+// needImages gives the node the images of docs/operating/helm.md, also under the tag to which that page upgrades, and starts the
 // stand-in for its service network.
 func needImages(t *testing.T) {
 	rig.NeedNamespaces(t)
 	testkit.NeedProgram(t, "make")
 	prepareChartOnce.Do(func() {
 		dir := rig.ScratchDir()
-		build := rig.Shell(t, rig.ModuleDir(), manual.Block(t, "docs/helm.md", "make images"))
+		build := rig.Shell(t, rig.ModuleDir(), manual.Block(t, "docs/operating/helm.md", "make images"))
 		build.Env = append(build.Env, "ARCHS="+runtime.GOARCH, "DIST="+dir+"/dist")
 		building := rig.Launch(t, build)
 		needNode(t)
 		network.start(t)
 		building.Wait().OK()
-		rig.Run(t, rig.Shell(t, dir, manual.Block(t, "docs/helm.md", "images import"))).OK()
+		rig.Run(t, rig.Shell(t, dir, manual.Block(t, "docs/operating/helm.md", "images import"))).OK()
 		for _, image := range []string{"localhost/sluice-hub", "localhost/sluice-agent"} {
 			rig.Run(t, ctr("images", "tag", image+":1.4.0", image+":1.5.0")).OK()
 		}

@@ -53,17 +53,17 @@ func TestTheChartWithASingleHub(t *testing.T) {
 	testkit.Must(t, os.Mkdir("/var/lib/hub-volume", 0o755))
 	apply(t, hubVolume)
 	// The hostile trees' links lead into the temporary directory. They could not mislead an agent that does not see it.
-	r.sh(manual.Adapt(t, manual.Block(t, "docs/helm.md", "kubectl create namespace"),
+	r.sh(manual.Adapt(t, manual.Block(t, "docs/operating/helm.md", "kubectl create namespace"),
 		"--wait", "--wait --set 'agent.hostPaths={"+os.TempDir()+"}'"))
 	r.checkNoRestarts()
 	bare.awaitReady()
 	unprivileged.awaitReady()
 
-	forwarder := rig.Launch(t, rig.Shell(t, r.dir, "exec "+manual.Block(t, "docs/helm.md", "port-forward")))
+	forwarder := rig.Launch(t, rig.Shell(t, r.dir, "exec "+manual.Block(t, "docs/operating/helm.md", "port-forward")))
 	testkit.Eventually(t, "the port is forwarded", func() bool {
 		return strings.Contains(forwarder.Stdout(), "Forwarding")
 	})
-	listed := r.sh("unset SLUICE_URL\n" + manual.Block(t, "docs/helm.md", "sluice sandbox ls"))
+	listed := r.sh("unset SLUICE_URL\n" + manual.Block(t, "docs/operating/helm.md", "sluice sandbox ls"))
 	rig.Contains(t, listed, nodeName, "online", bare.sandbox(), unprivileged.sandbox())
 
 	// The guest of a race takes a whole processor, so these run in turn, and each kind of place is in only one pod.
@@ -77,10 +77,10 @@ func TestTheChartWithASingleHub(t *testing.T) {
 	}
 	t.Run("the job of the docs", func(t *testing.T) {
 		r := r.in(t)
-		rig.Equal(t, "how docs/kubernetes.md installs the chart", manual.Block(t, "docs/kubernetes.md", "helm install"),
-			manual.Block(t, "docs/helm.md", "kubectl create namespace"))
-		r.sh(manual.Adapt(t, manual.Block(t, "docs/kubernetes.md", "kind: Pod"), "busybox", busyImage))
-		r.sh(manual.Block(t, "docs/kubernetes.md", "sluice stage"))
+		rig.Equal(t, "how docs/operating/kubernetes.md installs the chart", manual.Block(t, "docs/operating/kubernetes.md", "helm install"),
+			manual.Block(t, "docs/operating/helm.md", "kubectl create namespace"))
+		r.sh(manual.Adapt(t, manual.Block(t, "docs/operating/kubernetes.md", "kind: Pod"), "busybox", busyImage))
+		r.sh(manual.Block(t, "docs/operating/kubernetes.md", "sluice stage"))
 		rig.Equal(t, "the result", testkit.ReadFile(t, r.dir+"/results/sorted.txt"), "apple\npear\n")
 	})
 	t.Run("a command and its audit", func(t *testing.T) {
@@ -89,7 +89,7 @@ func TestTheChartWithASingleHub(t *testing.T) {
 		stopped := r.try("sluice exec " + unprivileged.sandbox() + " --timeout 200ms -- sleep 1d")
 		rig.Equal(t, "the exit code of a command that the agent has killed", stopped.Exit, 137)
 		testkit.Eventually(t, "the audit log has the command", func() bool {
-			audit := r.sh(manual.Block(t, "docs/helm.md", "kubectl logs"))
+			audit := r.sh(manual.Block(t, "docs/operating/helm.md", "kubectl logs"))
 			return strings.Contains(audit, `"kind":"exec","sandbox":"`+unprivileged.sandbox()+"@"+nodeName)
 		})
 	})
@@ -103,7 +103,7 @@ func TestTheChartWithASingleHub(t *testing.T) {
 		r := r.in(t)
 		const secrets = "kubectl get secrets --namespace sluice sluice-ca sluice-admin sluice-join -o jsonpath='{..data}'"
 		before := r.sh(secrets)
-		r.upgradeWhileCopying(bare.sandbox(), manual.Block(t, "docs/helm.md", "helm upgrade"))
+		r.upgradeWhileCopying(bare.sandbox(), manual.Block(t, "docs/operating/helm.md", "helm upgrade"))
 		rig.Equal(t, "whether the Secrets are the same", r.sh(secrets) == before, true)
 	})
 	t.Run("upgrades that would lose something", func(t *testing.T) {
@@ -165,12 +165,12 @@ func TestTheChartWithReplicas(t *testing.T) {
 	testkit.WriteFile(t, r.dir+"/bucket.env", strings.Join(servers.S3Env, "\n"))
 	kubectl(t, "create", "namespace", r.namespace)
 
-	r.sh(manual.Adapt(t, manual.Block(t, "docs/helm.md", "hub.replicas"),
+	r.sh(manual.Adapt(t, manual.Block(t, "docs/operating/helm.md", "hub.replicas"),
 		"example-spool", servers.S3Bucket,
 		"--wait", "--wait --set agent.enabled=false --set hub.s3.endpoint=http://"+endpoint))
 	r.checkNoRestarts()
 	testkit.WriteFile(t, r.dir+"/client.toml", r.secret("sluice-admin", "client.toml"))
-	r.sh(manual.Adapt(t, manual.Block(t, "docs/helm.md", "agent.tokenSecret"),
+	r.sh(manual.Adapt(t, manual.Block(t, "docs/operating/helm.md", "agent.tokenSecret"),
 		"--wait", "--wait --set agent.label=sluice=replicas"))
 	r.checkPrivileges("agent", 0, fileCapabilities...)
 	rig.Contains(t, r.sh("kubectl exec --namespace sluice daemonset/west-agent -- sluice-agent doctor permissions"),
@@ -178,7 +178,7 @@ func TestTheChartWithReplicas(t *testing.T) {
 	r.checkSecretsAreHidden("hunter2")
 
 	// Without --wait, the two releases are upgraded at the same time.
-	upgrade := manual.Adapt(t, manual.Block(t, "docs/helm.md", "helm upgrade"), " --wait", "")
+	upgrade := manual.Adapt(t, manual.Block(t, "docs/operating/helm.md", "helm upgrade"), " --wait", "")
 	upgradeAgents := manual.Adapt(t, upgrade, "upgrade sluice", "upgrade west")
 	r.upgradeWhileCopying(p.awaitReady().sandbox()+"@west", upgrade+upgradeAgents)
 }

@@ -50,7 +50,7 @@ func (b bearer) header(name string) string {
 // types runs commands of the docs.
 func (b bearer) types(t *testing.T, commands string) rig.Result {
 	testkit.NeedProgram(t, "curl")
-	cmd := b.Script(manual.Block(t, "docs/reliability.md", "use() {") + commands)
+	cmd := b.Script(manual.Block(t, "docs/internals/reliability.md", "use() {") + commands)
 	cmd.Env = append(cmd.Env, "URL="+b.url(), "TOKEN="+b.ticket.Token, "CLAIM=a-random-word", "CURL_CA_BUNDLE="+b.CAFile())
 	return rig.Run(t, cmd)
 }
@@ -75,7 +75,7 @@ func TestCurlResumesATicket(t *testing.T) {
 			t,
 			b,
 			"ln payload big.bin; use -T big.bin",
-			manual.Block(t, "docs/reliability.md", "ask upload-offset"),
+			manual.Block(t, "docs/internals/reliability.md", "ask upload-offset"),
 		)
 		if sent >= 16*mib || testkit.Digest(t, filepath.Join(p.box.dir, "up")) != p.digest {
 			t.Errorf("all was sent again (%d bytes), or the file differs", sent)
@@ -83,7 +83,7 @@ func TestCurlResumesATicket(t *testing.T) {
 	})
 	t.Run("down", func(t *testing.T) {
 		b := p.newBearer(t, "get", p.box.at("/payload").String())
-		sent := resume(t, b, "rm -f big.bin; use -o big.bin", manual.Block(t, "docs/reliability.md", "ask etag"))
+		sent := resume(t, b, "rm -f big.bin; use -o big.bin", manual.Block(t, "docs/internals/reliability.md", "ask etag"))
 		if sent >= 16*mib || testkit.Digest(t, p.Path("big.bin")) != p.digest {
 			t.Errorf("all was sent again (%d bytes), or the file differs", sent)
 		}

@@ -34,7 +34,7 @@ func TestThePackages(t *testing.T) {
 	defer func() { _ = making.Wait() }() // A failure below must not leave debootstrap running.
 	tree := debian(t, &making)
 	dist := testkit.TempDir(t)
-	makeDist := manual.Block(t, "docs/installing.md", "make dist")
+	makeDist := manual.Block(t, "docs/operating/installing.md", "make dist")
 	for _, version := range []string{first, second} {
 		outside(t, "DIST="+dist+" "+manual.Adapt(t, makeDist, first, version, "amd64", runtime.GOARCH))
 	}

@@ -49,19 +49,19 @@ func (o operator) copies(t *testing.T) {
 }
 
 func (o operator) setUp(t *testing.T) {
-	o.types(t, manual.Block(t, "docs/operations.md", "sluice-hub init"))
+	o.types(t, manual.Block(t, "docs/operating/operations.md", "sluice-hub init"))
 	o.types(t, "apt install "+pkg("sluice", first, "deb")+" "+pkg("sluice-agent", first, "deb"))
-	o.types(t, manual.Block(t, "docs/operations.md", "mkdir -p ~/.config/sluice")+"test ! -e "+adminConfig)
-	testkit.WriteFile(t, o.path("/etc/sluice/agent.toml"), manual.Block(t, "docs/operations.md", "[[source]]"))
-	o.types(t, manual.Block(t, "docs/operations.md", "sluice cp README.md")+"cmp README.md /srv/sandboxes/job-7/README.md")
-	o.types(t, manual.Block(t, "docs/certificates.md", "sluice-agent enroll"))
+	o.types(t, manual.Block(t, "docs/operating/operations.md", "mkdir -p ~/.config/sluice")+"test ! -e "+adminConfig)
+	testkit.WriteFile(t, o.path("/etc/sluice/agent.toml"), manual.Block(t, "docs/operating/operations.md", "[[source]]"))
+	o.types(t, manual.Block(t, "docs/operating/operations.md", "sluice cp README.md")+"cmp README.md /srv/sandboxes/job-7/README.md")
+	o.types(t, manual.Block(t, "docs/operating/certificates.md", "sluice-agent enroll"))
 	o.types(t, "sudo sluice-agent status; sudo sluice-agent doctor")
 }
 
 func (o operator) fleet(t *testing.T) {
 	for _, c := range []struct{ commands, version string }{
-		{manual.Block(t, "docs/operations.md", "sluice_agent_version=1.4.0"), first},
-		{manual.Block(t, "docs/operations.md", "sluice_agent_version=1.5.0"), second},
+		{manual.Block(t, "docs/operating/operations.md", "sluice_agent_version=1.4.0"), first},
+		{manual.Block(t, "docs/operating/operations.md", "sluice_agent_version=1.5.0"), second},
 	} {
 		_, list, _ := strings.Cut(o.types(t, c.commands).Stdout, "PLAY RECAP")
 		if !strings.Contains(list, "online") || !strings.Contains(list, c.version) {
@@ -74,17 +74,17 @@ func (o operator) fleet(t *testing.T) {
 func (o operator) replace(t *testing.T) {
 	o.types(t, "sluice provider revoke host-1")
 	for _, query := range []string{
-		manual.Block(t, "docs/operations.md", "endswith"),
-		"cd /var/lib/sluice-hub\n" + manual.Block(t, "docs/monitoring.md", "@tsv"),
+		manual.Block(t, "docs/operating/operations.md", "endswith"),
+		"cd /var/lib/sluice-hub\n" + manual.Block(t, "docs/operating/monitoring.md", "@tsv"),
 	} {
 		if found := o.types(t, query).Stdout; !strings.Contains(found, "/noise") {
 			t.Errorf("%s finds %q", query, found)
 		}
 	}
-	replace := manual.Block(t, "docs/operations.md", "--replace host-1 |")
+	replace := manual.Block(t, "docs/operating/operations.md", "--replace host-1 |")
 	o.types(t, replace)
 	o.copies(t)
-	o.types(t, manual.Block(t, "docs/operations.md", "sluice provider drain")+"! sluice provider show host-1")
+	o.types(t, manual.Block(t, "docs/operating/operations.md", "sluice provider drain")+"! sluice provider show host-1")
 	o.types(t, manual.Adapt(t, replace, " --replace host-1", ""))
 	o.copies(t)
 }
@@ -100,19 +100,19 @@ func (o operator) rotate(t *testing.T) {
 		o.types(t, "systemctl restart sluice-hub") // its user must be able to read what root wrote
 		o.copies(t)
 	}
-	rotates(manual.Block(t, "docs/certificates.md", "ca show"))
+	rotates(manual.Block(t, "docs/operating/certificates.md", "ca show"))
 	o.types(t, `mv /var/lib/sluice-hub/ca/root.key .; cp /var/lib/sluice-hub/ca/root.pem .
 		gpg --batch --passphrase '' --quick-generate-key operator future-default; gpg --encrypt --recipient operator root.key`)
-	rotates(manual.Block(t, "docs/certificates.md", "gpg -d"))
-	rotates(manual.Block(t, "docs/certificates.md", "ca request"))
+	rotates(manual.Block(t, "docs/operating/certificates.md", "gpg -d"))
+	rotates(manual.Block(t, "docs/operating/certificates.md", "ca request"))
 }
 
 func (o operator) restore(t *testing.T) {
-	o.types(t, manual.Block(t, "docs/operations.md", "# while the hub runs"))
+	o.types(t, manual.Block(t, "docs/operating/operations.md", "# while the hub runs"))
 	o.types(t, "systemctl stop sluice-hub; rm -r /var/lib/sluice-hub")
-	o.types(t, manual.Block(t, "docs/operations.md", "sluice-hub restore"))
+	o.types(t, manual.Block(t, "docs/operating/operations.md", "sluice-hub restore"))
 	o.copies(t)
-	key := o.types(t, manual.Block(t, "docs/operations.md", "admin-key")).Line()
+	key := o.types(t, manual.Block(t, "docs/operating/operations.md", "admin-key")).Line()
 	o.types(t, "SLUICE_KEY="+key+" sluice key ls")
 }
 
@@ -122,7 +122,7 @@ func (o operator) move(t *testing.T) {
 	o.forward(t, s3.Address)
 	settings := manual.Adapt(
 		t,
-		manual.Block(t, "docs/scaling.md", "store ="),
+		manual.Block(t, "docs/operating/scaling.md", "store ="),
 		"db.example.com/sluice?sslmode=verify-full",
 		postgres.Address+"/"+servers.NewDatabase(t, postgres.Address)+"?sslmode=disable",
 		"example-spool",
@@ -139,7 +139,7 @@ func (o operator) move(t *testing.T) {
 		o.path("/etc/sluice/hub.env"),
 		strings.Join(servers.S3Env, "\n")+"\nPGPASSWORD="+servers.PostgresPassword+"\n",
 	)
-	o.types(t, manual.Block(t, "docs/scaling.md", "sluice-hub migrate")+"test -e /var/lib/sluice-hub/hub.db.migrated")
+	o.types(t, manual.Block(t, "docs/operating/scaling.md", "sluice-hub migrate")+"test -e /var/lib/sluice-hub/hub.db.migrated")
 	o.copies(t)
 	o.types(t, "systemctl stop sluice-hub")
 }
@@ -149,6 +149,6 @@ func (o operator) makeInstall(t *testing.T) {
 	// The machine has no Go, so make runs outside it.
 	sudo := fmt.Sprintf(`sudo() { if [ "$1" = make ]; then DESTDIR=%s "$@"; else %s "$@"; fi; }`, o.path(""),
 		strings.Join(o.enter(), " "))
-	outside(t, sudo+"\n"+manual.Block(t, "docs/installing.md", "sudo make install"))
+	outside(t, sudo+"\n"+manual.Block(t, "docs/operating/installing.md", "sudo make install"))
 	o.types(t, "sudo sluice-hub init --state-dir /var/lib/sluice-hub --host localhost; systemctl start sluice-hub")
 }

@@ -46,7 +46,7 @@ func TestTheExampleInTheDocs(t *testing.T) {
 	box := host.Sandbox("job-7")
 	host.Start()
 	testkit.WriteFile(t, r.Path("README.md"), "text")
-	rig.Run(t, r.Script(manual.Block(t, "docs/pools.md", "sluice token create --pool"))).OK()
+	rig.Run(t, r.Script(manual.Block(t, "docs/operating/pools.md", "sluice token create --pool"))).OK()
 	rig.Equal(t, "the copy", testkit.ReadFile(t, filepath.Join(box, "README.md")), "text")
 }
 

@@ -63,7 +63,7 @@ func TestPython(t *testing.T) {
 	})
 
 	t.Run("the manual", func(t *testing.T) {
-		fences := manual.Fences(t, "docs/python.md")
+		fences := manual.Fences(t, "docs/guides/python.md")
 		for i := 0; i < len(fences); i += 2 {
 			ran := run(t, "-c", fences[i].Text).OK()
 			rig.Equal(t, "the output of\n"+fences[i].Text, ran.Stdout+ran.Stderr, fences[i+1].Text)

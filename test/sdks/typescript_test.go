@@ -46,13 +46,13 @@ func addTypeScriptTools(t testing.TB, dir string) {
 	npmInstall(t, dir, folders...)
 }
 
-// manualBlock is a program in docs/typescript.md, and what the page says that it prints.
+// manualBlock is a program in docs/guides/typescript.md, and what the page says that it prints.
 type manualBlock struct{ name, output string }
 
 // writeManualBlocks saves the programs of the manual in a directory, and returns those that run in Node. The one for
 // browsers is run by browser.test.ts.
 func writeManualBlocks(t testing.TB, dir string) (blocks []manualBlock) {
-	fences := manual.Fences(t, "docs/typescript.md")
+	fences := manual.Fences(t, "docs/guides/typescript.md")
 	for i, fence := range fences {
 		if fence.Language != "ts" {
 			continue

@@ -15,7 +15,7 @@ import (
 	"example.com/sluice/test/internal/rig"
 )
 
-// A small write whose caller waits skips two steps of the journal. docs/reliability.md says why that is safe.
+// A small write whose caller waits skips two steps of the journal. docs/internals/reliability.md says why that is safe.
 
 func TestASmallWriteTakesEffectOnceAcrossAPowerCut(t *testing.T) {
 	t.Parallel()

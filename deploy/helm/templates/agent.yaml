@@ -58,7 +58,7 @@ spec:
             timeoutSeconds: 10
             failureThreshold: 6
           resources: {{ toJson $agent.resources }}
-          # docs/helm.md gives the reason for each of these.
+          # docs/operating/helm.md gives the reason for each of these.
           securityContext:
             runAsUser: 0
             runAsGroup: 0

@@ -49,7 +49,7 @@ func checkFilter(filter wire.WorkFilter) error {
 	case filter.State != "" && !filter.State.Ended() && !slices.Contains(open, filter.State):
 		const message = "the state of a work is pending, staged, running, done, failed or canceled, not %.100q"
 		return copywork.Errorf(copywork.InvalidRequest, message, filter.State)
-	case filter.Kind != "" && !op.Of(filter.Kind).Known():
+	case len(filter.Kind) > 0 && !op.Of(filter.Kind).Known():
 		var kinds []string
 		for _, operation := range op.All() {
 			kinds = append(kinds, operation.Name)

@@ -67,20 +67,20 @@ func newTicketHub(t *testing.T) *ticketHub {
 		Log:     zap.NewNop(),
 		Monitor: monitor.New(zap.NewNop(), io.Discard, db),
 		Limits: func() Limits {
-return Limits{
-			TicketTTL:    ticketTTL,
-			MaxTicketTTL: time.Hour,
-			WorkTimeout:  ticketWorkTimeout,
-			NoProgress:   time.Minute,
-			Keep:         time.Hour,
-			BundleTTL:    ticketWorkTimeout,
-			MaxBundleTTL: ticketWorkTimeout,
-			Receipts:     ticketWorkTimeout,
-			BlobBytes:    1 << 20,
-			Tickets:      100,
-			Bearers:      100,
-		}
-},
+			return Limits{
+				TicketTTL:    ticketTTL,
+				MaxTicketTTL: time.Hour,
+				WorkTimeout:  ticketWorkTimeout,
+				NoProgress:   time.Minute,
+				Keep:         time.Hour,
+				BundleTTL:    ticketWorkTimeout,
+				MaxBundleTTL: ticketWorkTimeout,
+				Receipts:     ticketWorkTimeout,
+				BlobBytes:    1 << 20,
+				Tickets:      100,
+				Bearers:      100,
+			}
+		},
 	})
 	testkit.Must(t, err)
 	h.useKey(0)
@@ -385,7 +385,7 @@ func TestTicketThatIsNeverClaimedIsSwept(t *testing.T) {
 		t.Errorf("the upload ended with %v", err)
 	}
 	h.sweepAfter(h.Limits().Receipts)
-	if left, err := h.Receipts(t.Context(), h.key, "", 10); err != nil || len(left) > 0 {
+	if left, err := h.Receipts(t.Context(), h.key, wire.WorkFilter{}, "", 10); err != nil || len(left) > 0 {
 		t.Errorf("the store still has %v (%v)", left, err)
 	}
 }

@@ -128,11 +128,11 @@ func TestDocumentDescribesEachLineOfAnExec(t *testing.T) {
 }
 
 func TestGuideGivesEachCodeItsStatus(t *testing.T) {
-	guide := testkit.ReadFile(t, "../../../docs/errors.md")
+	guide := testkit.ReadFile(t, "../../../docs/reference/errors.md")
 	for _, code := range documentedCodes(t) {
 		row := fmt.Sprintf("(?m)^\\|[^|]*`%s`[^|]*\\| %d \\|", string(code), statusOf(code))
 		if !regexp.MustCompile(row).MatchString(guide) {
-			t.Errorf("docs/errors.md has no row like %s", row)
+			t.Errorf("docs/reference/errors.md has no row like %s", row)
 		}
 	}
 }

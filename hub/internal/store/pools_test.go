@@ -36,7 +36,7 @@ type countingEngine struct {
 	transactions int
 }
 
-func (e *countingEngine) atomically(ctx context.Context, do func(context.Context, transaction) error) error {
+func (e *countingEngine) atomically(ctx context.Context, do func(context.Context, writer) error) error {
 	e.transactions++
 	return e.engine.atomically(ctx, do)
 }

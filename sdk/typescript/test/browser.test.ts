@@ -160,7 +160,7 @@ test("a ticket holds to its terms, and an abort gives its reason", async () => {
   );
 });
 
-// test/sdks compiles this block of docs/typescript.md.
+// test/sdks compiles this block of docs/guides/typescript.md.
 test("the manual's page uploads a file", async () => {
   const { link } = await box.uploadTicket("/chosen");
   await page.route("**/upload-link", (route) => route.fulfill({ body: link }));

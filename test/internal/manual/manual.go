@@ -17,7 +17,7 @@ type Fence struct{ Language, Text string }
 
 var fenced = regexp.MustCompile("(?ms)^ *```(\\w*)\n(.*?)^ *```$")
 
-// Fences returns the blocks of a page, such as "docs/api.md", in order.
+// Fences returns the blocks of a page, such as "docs/guides/api.md", in order.
 func Fences(t testing.TB, page string) (fences []Fence) {
 	for _, match := range fenced.FindAllStringSubmatch(testkit.ReadFile(t, filepath.Join(rig.ModuleDir(), page)), -1) {
 		fences = append(fences, Fence{match[1], match[2]})
