@@ -61,6 +61,7 @@ func TestCluster(t *testing.T) {
 		"OnlyAReplicaMayRelay":           w.onlyAReplicaMayRelay,
 		"PoolsWorkAcrossReplicas":        w.poolsWorkAcrossReplicas,
 		"BundlesWorkAcrossReplicas":      w.bundlesWorkAcrossReplicas,
+		"AuditAndKeysCrossReplicas":      w.auditAndKeysCrossReplicas,
 		"SamplesOpenWhole":               w.samplesOpenWhole,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -76,12 +77,16 @@ func (w backends) theSingleHubsTestsPass(t *testing.T) {
 	tests := []string{
 		"TestTickets",
 		"TestKeys",
+		"TestKeysForTeams",
+		"TestLogin",
+		"TestWorkListsHaveFilters",
+		"TestAuditAndUsageHaveFilters",
 		"TestFiles",
 		"TestStagedWorkKeepsItsPlace",
 		"TestOverlappingWorkSeesWholeVersions",
 	}
 	cmd := exec.Command("go", "test", "-count=1", "-v", "-run", "^("+strings.Join(tests, "|")+")$", "./test/api",
-		"./test/lifecycle")
+		"./test/lifecycle", "./test/teams", "./test/operating")
 	cmd.Dir, cmd.Env = rig.ModuleDir(), append(os.Environ(), w.engines().Env())
 	out, err := cmd.CombinedOutput()
 	for _, test := range tests {

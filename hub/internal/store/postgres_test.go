@@ -80,7 +80,7 @@ func TestPostgres(t *testing.T) {
 		hung, err := stores[0].engine.(*postgresEngine).pool.BeginTx(context.Background(), nil)
 		testkit.Must(t, err)
 		defer func() { _ = hung.Rollback() }()
-		testkit.Must(t, lockOrder(t.Context(), postgresTx{stores[0].engine.(*postgresEngine), hung}, "host"))
+		testkit.Must(t, lockOrder(t.Context(), transaction{writer: postgresTx{stores[0].engine.(*postgresEngine), hung}}, "host"))
 		testkit.Eventually(t, "work can be added", func() bool {
 			_, err := stores[1].AddWork(t.Context(), newWork(), IdempotencyKey{}, admitAll)
 			if err != nil && !errors.Is(err, ErrUnavailable) {
@@ -194,4 +194,12 @@ func BenchmarkLiveReceiptsOnPostgres(b *testing.B) {
 	testkit.Must(b, err)
 	defer s.Close()
 	addBatches(b, s)
+}
+
+func BenchmarkAuditOnPostgres(b *testing.B) {
+	server := servers.StartPostgres(b)
+	s, err := OpenPostgres(b.Context(), servers.PostgresURL(server.Address, servers.NewDatabase(b, server.Address)))
+	testkit.Must(b, err)
+	defer s.Close()
+	queryAMillionRecords(b, s)
 }

@@ -64,7 +64,7 @@ func inOneGroup(t *testing.T, s *Store, steps ...step) (errs []error, ids []stri
 
 func inserting(id string, then error) step {
 	return func(ctx context.Context, tx transaction) error {
-		return errors.Join(tx.exec(ctx, `INSERT INTO keys VALUES (?, '{}')`, id), then)
+		return errors.Join(tx.exec(ctx, `INSERT INTO keys (id, record) VALUES (?, '{}')`, id), then)
 	}
 }
 
@@ -98,7 +98,7 @@ func TestNobodyIsToldOfACommitThatWasLost(t *testing.T) {
 	s := openSQLite(t)
 	unchanged := func(context.Context, transaction) error { return ErrUnchanged }
 	fatal := func(ctx context.Context, tx transaction) error {
-		return tx.exec(ctx, `INSERT OR ROLLBACK INTO keys VALUES ('a', '{}')`)
+		return tx.exec(ctx, `INSERT OR ROLLBACK INTO keys (id, record) VALUES ('a', '{}')`)
 	}
 	errs, ids := inOneGroup(t, s, inserting("a", nil), unchanged, fatal, inserting("b", nil))
 	if slices.Contains(errs[:3], nil) || errs[3] != nil || !slices.Equal(ids, []string{"b"}) {

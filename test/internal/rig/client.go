@@ -49,6 +49,12 @@ func (r *Rig) NewKey(allow string) string {
 	return r.Sluice("key", "create", "--allow", allow).OK().Line()
 }
 
+// CreateKey makes an API key as the holder of the secret maker. The flags are those of `sluice key create`.
+func (r *Rig) CreateKey(maker string, flags ...string) client.Key {
+	r.T.Helper()
+	return Decode[client.Key](r.T, r.SluiceAs(maker, append([]string{"key", "create", "--json"}, flags...)...).OK().Stdout)
+}
+
 // Client returns a Go client with cfg, which is usually a copy of Config.
 func (r *Rig) Client(cfg client.Config) *client.Client {
 	r.T.Helper()
