@@ -15,8 +15,8 @@ func migrateCommand() *cobra.Command {
 		Use:   "migrate --state-dir DIR",
 		Short: "Move a single hub to PostgreSQL and S3, where it can have replicas",
 		Long: `Move a single hub to the store and the spool that hub.toml names. Stop the hub first.
-Hosts, keys, tickets, staged work and kept outputs all stay good. If the command is
-cut short, run it again.`,
+Hosts, keys, tickets, bundles, audit records, staged work and kept outputs are all kept.
+If the command is cut short, run it again.`,
 		Example: "  sluice-hub migrate --state-dir /var/lib/sluice-hub",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

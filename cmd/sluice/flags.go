@@ -69,7 +69,7 @@ type workFlags struct {
 }
 
 func (f *workFlags) addID(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.ID, "id", "", "for 24 hours, a repeat with this `KEY` joins or returns the same work")
+	cmd.Flags().StringVar(&f.ID, "id", "", "an idempotency `KEY`: for 24 hours, repeating the command does not repeat the work")
 }
 
 func (f *workFlags) addOwner(cmd *cobra.Command) {
@@ -85,7 +85,7 @@ func (f *workFlags) addReceiver(cmd *cobra.Command) {
 	f.addOwner(cmd)
 	f.addStrict(cmd)
 	f.addQuiet(cmd)
-	cmd.Flags().BoolVar(&f.NoFsync, "no-fsync", false, "waive durability against power loss")
+	cmd.Flags().BoolVar(&f.NoFsync, "no-fsync", false, "do not flush files to disk; a power loss may lose them")
 }
 
 func (f *workFlags) addStrict(cmd *cobra.Command) {
@@ -156,7 +156,7 @@ func (f *workFlags) addIfMatch(cmd *cobra.Command) {
 }
 
 func addFollowLinks(cmd *cobra.Command, into *bool) {
-	cmd.Flags().BoolVarP(into, "follow-links", "L", false, "let the path in the sandbox lead through symlinks")
+	cmd.Flags().BoolVarP(into, "follow-links", "L", false, "follow symlinks in the sandbox path")
 }
 
 func addGitIgnore(cmd *cobra.Command, into *bool) {

@@ -56,7 +56,7 @@ With --watch, it then syncs each change in SRC as it happens, until you interrup
 	flags.BoolVar(&f.Checksum, "checksum", false, "compare files by SHA-256 in place of their times")
 	flags.BoolVarP(&f.Update, "update", "u", false, "keep a file in DST that is newer than the one in SRC")
 	flags.BoolVarP(&f.DryRun, "dry-run", "n", false, "list the changes, and make none")
-	flags.BoolVar(&watch, "watch", false, "go on, and sync each change in SRC as it happens")
+	flags.BoolVar(&watch, "watch", false, "keep running, and sync each change in SRC as it happens")
 	f.addSender(cmd)
 	f.addReceiver(cmd)
 	f.addLinks(cmd)

@@ -30,7 +30,7 @@ func workCommand() *cobra.Command {
 		workWaitCommand(),
 		onWork(
 			"cancel",
-			"Ask that a work end; the receipt says whether that came in time",
+			"Cancel a work; its receipt says whether it had already taken effect",
 			func(cmd *cobra.Command, c *client.Client, id string) error {
 				r, err := c.Cancel(cmd.Context(), id)
 				if err != nil {

@@ -11,19 +11,22 @@ import (
 	"testing"
 	"time"
 
+	"example.com/sluice/client"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/test/internal/proxy"
 	"example.com/sluice/test/internal/rig"
 )
 
-// awaitOpenWork runs `sluice work ls --open` until the work with a request id satisfies holds.
+// awaitOpenWork returns the open work that has a request id, once it satisfies holds.
 func awaitOpenWork(r *rig.Rig, requestID, what string, holds func(copywork.Receipt) bool) (found copywork.Receipt) {
 	r.T.Helper()
+	c := r.Client(r.Config)
 	testkit.Eventually(r.T, what, func() bool {
-		listed := r.Sluice("work", "ls", "--open", "--json", "--request", requestID).OK().Stdout
-		for _, found = range rig.Decode[[]copywork.Receipt](r.T, listed) {
-			return holds(found)
+		for w, err := range c.FindWork(r.T.Context(), client.WorkFilter{Open: true, RequestID: requestID}) {
+			testkit.Must(r.T, err)
+			found = w
+			return holds(w)
 		}
 		return false
 	})
@@ -107,6 +110,8 @@ func TestAWorkWaitsForAnotherOrForASlot(t *testing.T) {
 	awaitWait(r, "read", copywork.Wait{Reason: copywork.WaitWork, Work: first})
 	waiting := awaitWait(r, "change", copywork.Wait{Reason: copywork.WaitWork, Work: first})
 	awaitWait(r, "elsewhere", copywork.Wait{Reason: copywork.WaitSlot})
+	listed := r.Sluice("work", "ls", "--open", "--kind", "mkdir").OK().Stdout
+	rig.Contains(t, listed, " "+first+"  box@host:/dir", " slot ")
 	observer := launch(r, "observer", "work", "wait", waiting.ID)
 	for _, p := range []*rig.Process{read, change, observer} {
 		p.AwaitLog("sluice: waiting for the work " + first + "\n")

@@ -142,7 +142,7 @@ func (b *Broker) draft(ctx context.Context, key auth.Key, s Submission) (work.Wo
 		return work.Work{}, b.tooLarge()
 	case s.Keep > b.Limits().WorkTimeout:
 		return work.Work{}, copywork.Errorf(copywork.InvalidRequest, "keep is limited to %s (work_timeout)",
-			b.Limits().WorkTimeout)
+			b.Limits().WorkTimeout).WithRemedy("Ask for less, or raise work_timeout under [limits] in hub.toml.")
 	}
 	if err := confine(&s.Request, key); err != nil {
 		return work.Work{}, err

@@ -290,7 +290,7 @@ func (f *Fleet) Authenticate(
 		err = trusted(p)
 	}
 	if err == nil && p.Held {
-		err = errHeld(p.Name)
+		err = HeldError{errHeld(p.Name)}
 	}
 	if err != nil {
 		end()

@@ -180,6 +180,11 @@ func trusted(p store.Provider) error {
 		WithRemedy("To bring it back, enroll it with a new key and a token from `sluice token create --replace " + p.Name + "`.")
 }
 
+// HeldError refuses the call of a provider that is held. The provider's identity is not in doubt.
+type HeldError struct{ error }
+
+func (e HeldError) Unwrap() error { return e.error }
+
 // errHeld has the code that makes an agent of any version keep trying to link.
 func errHeld(name string) *copywork.Error {
 	const message = "the hub was restored from a backup, and holds the link of %s until an operator has admitted it"

@@ -100,7 +100,10 @@ func (h *handshake) Complete(chains [][]*x509.Certificate) (grpcx.Meter, error) 
 		cert = chains[0][0]
 	}
 	provider, err := h.limits.identify(cert)
+	_, isHeld := errors.AsType[fleet.HeldError](err)
 	switch {
+	case isHeld:
+		// Each call is refused with the reason, until the provider is admitted and goes on with the same connection.
 	case errors.Is(err, copywork.Unauthenticated), errors.Is(err, copywork.Forbidden):
 		// The peer may stay, to enroll or to be told why its certificate is refused. It keeps its place among the
 		// unauthenticated connections until it closes.
