@@ -46,7 +46,7 @@ test:
 test-systemd: $(TOOLS)/nfpm
 	TOOLS="$(abspath $(TOOLS))" go test -count=1 -tags systemd -timeout 20m $(TESTFLAGS) ./test/packaging
 
-# It needs root, the programs in docs/operating/containers.md, and the releases of Podman that .ci/run installs in bin/.
+# It needs root, the programs in docs/internals/platform-tests.md, and the Podman releases that .ci/run installs in bin/.
 test-containers:
 	go test -count=1 -tags containers -timeout 20m $(TESTFLAGS) ./test/containers
 
