@@ -15,6 +15,7 @@ import (
 	"example.com/sluice/client"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/testkit"
+	"example.com/sluice/test/internal/manual"
 	"example.com/sluice/test/internal/rig"
 )
 
@@ -35,7 +36,8 @@ func TestBrowserOnAnotherOriginUsesTickets(t *testing.T) {
 	h := start(t, rig.Options{HubConfig: fmt.Sprintf("cors_origins = [%q]", backend.URL)})
 
 	const savedAs = "résumé; 日本語.html"
-	page, sluice := `<!doctype html><meta charset="utf-8">`+fromGuide(t, "html")+user, h.Client(h.Config)
+	picker := manual.Block(t, "docs/guides/tickets.md", "picker.onchange")
+	page, sluice := `<!doctype html><meta charset="utf-8">`+picker+user, h.Client(h.Config)
 	routes.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, page) })
 	routes.HandleFunc("POST /failure", func(_ http.ResponseWriter, r *http.Request) {
 		reason, _ := io.ReadAll(r.Body)

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -22,9 +23,11 @@ func TestSomeTestRunsEveryBlockOfCommands(t *testing.T) {
 	// These are tests themselves, or CI's steps.
 	isTest := regexp.MustCompile(`^(\w+=\S+ )?go test |^make demo`)
 	eachPage(t, func(name, _ string) {
+		if slices.Contains(manual.APIScripts(), name) {
+			return
+		}
 		for _, fence := range manual.Fences(t, name) {
-			// test/api runs all of its page as one script.
-			if fence.Language == "sh" && !run[fence.Text] && !isTest.MatchString(fence.Text) && name != "docs/guides/api.md" {
+			if fence.Language == "sh" && !run[fence.Text] && !isTest.MatchString(fence.Text) {
 				t.Errorf("no test runs this block of %s:\n%s", name, fence.Text)
 			}
 		}
