@@ -115,11 +115,7 @@ func (r result) cpu() cpu {
 	}
 }
 
-// String gives the median, and in brackets the slowest run less the fastest.
-func (r result) String() string {
+func (r result) sample() sample {
 	times := r.sorted(wall)
-	if len(times) == 1 {
-		return number(r.median()) + " (one run)"
-	}
-	return fmt.Sprintf("%s (%s)", number(r.median()), number((times[len(times)-1] - times[0]).Seconds()))
+	return sample{Seconds: r.median(), Spread: (times[len(times)-1] - times[0]).Seconds()}
 }

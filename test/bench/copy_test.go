@@ -54,9 +54,10 @@ func (c course) against(b *testing.B, work string, sluice contender, rivals ...r
 }
 
 const (
-	largeSize = 512 << 20
-	largeWork = "512 MiB of random bytes"
-	treeWork  = "Go's source tree"
+	largeSize        = 512 << 20
+	largeWork        = "512 MiB of random bytes"
+	treeWork         = "Go's source tree"
+	smallCommandWork = "4 KiB, one command"
 )
 
 func BenchmarkLargeFile(b *testing.B) {
@@ -94,7 +95,7 @@ func BenchmarkSmallCommand(b *testing.B) {
 			runs:    15,
 		}.against(
 			b,
-			"4 KiB, one command",
+			smallCommandWork,
 			s.sluice("cp", w),
 			append(s.dockerCP(b, w), rival{p.scp(relayed), 0.15}, rival{p.scp(direct), 0})...)
 	})

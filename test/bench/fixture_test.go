@@ -103,6 +103,10 @@ func (c cpu) String() string {
 	return number(c.client.Seconds()) + ", " + number(c.hub.Seconds()) + ", " + number(c.agent.Seconds())
 }
 
+func (c cpu) seconds() [3]float64 {
+	return [3]float64{c.client.Seconds(), c.hub.Seconds(), c.agent.Seconds()}
+}
+
 type cost struct {
 	wall time.Duration
 	cpu

@@ -27,6 +27,8 @@ func BenchmarkFarLargeFile(b *testing.B) {
 	})
 }
 
+const farTreeWork = "Far: Go's source tree"
+
 func BenchmarkFarTree(b *testing.B) {
 	bothWays(b, func(b *testing.B, w way) {
 		s, p := newSlowFixture(b, farLine), startPeers(b, w, &farLine)
@@ -37,7 +39,7 @@ func BenchmarkFarTree(b *testing.B) {
 			runs:    3,
 		}.against(
 			b,
-			"Far: Go's source tree",
+			farTreeWork,
 			s.sluice("cp", w),
 			rival{p.rsync(relayed, "-z"), 1},
 		)

@@ -21,6 +21,12 @@ import (
 	"example.com/sluice/test/internal/rig"
 )
 
+const (
+	statWork   = "stat"
+	readWork   = "Read 4 KiB"
+	searchWork = "A literal search of Go's source tree"
+)
+
 // caller is one way to make a call. It fails the benchmark if the answer is wrong.
 type caller struct {
 	name string
@@ -73,16 +79,23 @@ func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
 
 // compareCalls reports Sluice's time over that of a peer. target is 0 if there is none.
 func (t *table) compareCalls(b *testing.B, work string, sluice, peer timing, target float64) {
-	ratio := float64(sluice.median) / float64(peer.median)
-	var verdict string
+	c := comparison{
+		Work:     work,
+		Sluice:   sample{Seconds: sluice.median.Seconds()},
+		CPU:      sluice.seconds(),
+		PeerName: peer.name,
+		Peer:     sample{Seconds: peer.median.Seconds()},
+		Ratio:    float64(sluice.median) / float64(peer.median),
+		Target:   target,
+	}
+	if t == liveTable {
+		compared = append(compared, c)
+	}
 	if target > 0 {
-		verdict = atMost(target).judge(ratio)
-		b.ReportMetric(ratio, fmt.Sprintf("ratio-of-%g", target))
+		b.ReportMetric(c.Ratio, fmt.Sprintf("ratio-of-%g", target))
 	}
 	b.ReportMetric(0, "ns/op")
-	inMilliseconds := cpu{client: 1000 * sluice.client, hub: 1000 * sluice.hub, agent: 1000 * sluice.agent}
-	t.add(work, number(milliseconds(sluice.median)), inMilliseconds.String(),
-		peer.name, number(milliseconds(peer.median)), number(ratio), verdict)
+	t.add(c.cells()...)
 }
 
 func statSize(ctx context.Context, c *client.Client, file client.Remote, want int64) error {
@@ -113,7 +126,7 @@ func BenchmarkLiveStat(b *testing.B) {
 			testkit.Must(b, errors.Join(err, resp.Body.Close()))
 			rig.Equal(b, "the status", resp.StatusCode, http.StatusNotFound)
 		}})
-	liveTable.compareCalls(b, "stat", took[0], took[1], 2)
+	liveTable.compareCalls(b, statWork, took[0], took[1], 2)
 	liveTable.compareCalls(b, "A request that the hub answers alone, with 404", took[2], took[1], 0)
 }
 
@@ -150,7 +163,7 @@ func BenchmarkLiveRead(b *testing.B) {
 			_, err = io.ReadFull(file, got)
 			check(got, errors.Join(err, file.Close()))
 		}})
-	liveTable.compareCalls(b, "Read 4 KiB", took[0], took[2], 0.7)
+	liveTable.compareCalls(b, readWork, took[0], took[2], 0.7)
 	liveTable.compareCalls(b, "4 KiB from the end of 10 GiB", took[1], took[0], 2)
 }
 
@@ -194,9 +207,8 @@ func BenchmarkLiveSearch(b *testing.B) {
 		caller{"sluice grep", func() { counted(s.Sluice("grep", "-nF", pattern, s.remote(tree).String())) }},
 		overSSH("grep", "-rnIF"),
 		overSSH("rg", "-uu", "-nF"))
-	const work = "A literal search of Go's source tree"
-	liveTable.compareCalls(b, work, took[0], took[1], 1)
-	liveTable.compareCalls(b, work, took[0], took[2], 0)
+	liveTable.compareCalls(b, searchWork, took[0], took[1], 1)
+	liveTable.compareCalls(b, searchWork, took[0], took[2], 0)
 }
 
 func BenchmarkLiveWatch(b *testing.B) {

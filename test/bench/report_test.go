@@ -1,6 +1,7 @@
 // Package bench measures the shipped binaries against their peers, with hub, agent
 // and client as separate processes on default settings. Every result is verified.
-// A run ends with the tables of docs/performance.md, for the rows that it ran.
+// A run ends by printing the tables of docs/internals/benchmarks.md, for the rows that it ran.
+// recorded_test.go keeps the comparisons with peers, and rewrites the manual's tables and chart from them.
 package bench
 
 import (
@@ -54,11 +55,21 @@ func TestMain(m *testing.M) {
 	code := m.Run()
 	for _, t := range []*table{targetTable, contextTable, liveTable, commandTable, commandFigureTable, hostileTable, figureTable, floorTable} {
 		if len(t.rows) > 0 {
-			rule := strings.Repeat("|---", strings.Count(t.columns, "|")+1)
-			fmt.Printf("\n## %s\n\n| %s |\n%s|\n%s\n", t.title, t.columns, rule, strings.Join(t.rows, "\n"))
+			fmt.Printf("\n## %s\n\n%s", t.title, t.markdown())
+		}
+	}
+	if shouldRecord() {
+		if err := record(moduleRoot, compared); err != nil {
+			fmt.Println("cannot record the figures:", err)
+			code = 1
 		}
 	}
 	os.Exit(code)
+}
+
+func (t *table) markdown() string {
+	rule := strings.Repeat("|---", strings.Count(t.columns, "|")+1)
+	return fmt.Sprintf("| %s |\n%s|\n%s\n", t.columns, rule, strings.Join(t.rows, "\n"))
 }
 
 func (t *table) add(cells ...string) {
@@ -109,14 +120,24 @@ func (t *table) figure(b *testing.B, measure string, got float64, unit string, u
 
 // compare reports Sluice's time over that of a peer. target is 0 if there is none.
 func compare(b *testing.B, work string, w way, sluice, peer result, target float64) {
-	ratio := sluice.median() / peer.median()
+	c := comparison{
+		Work:     work,
+		Way:      w,
+		Sluice:   sluice.sample(),
+		CPU:      sluice.cpu().seconds(),
+		PeerName: peer.name,
+		Peer:     peer.sample(),
+		Ratio:    sluice.median() / peer.median(),
+		Target:   target,
+	}
 	measured[raced{work, w}] = sluice.median()
-	into, verdict := contextTable, ""
+	compared = append(compared, c)
+	into := contextTable
 	if target > 0 {
-		into, verdict = targetTable, atMost(target).judge(ratio)
-		b.ReportMetric(ratio, fmt.Sprintf("ratio-of-%g", target))
+		into = targetTable
+		b.ReportMetric(c.Ratio, fmt.Sprintf("ratio-of-%g", target))
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(sluice.median(), "s")
-	into.add(work, string(w), sluice.String(), sluice.cpu().String(), peer.name, peer.String(), number(ratio), verdict)
+	into.add(c.cells()...)
 }

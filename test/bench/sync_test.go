@@ -10,6 +10,8 @@ import (
 	"example.com/sluice/internal/testkit"
 )
 
+const syncWork = "That tree with 1 % edited, `sync`"
+
 // BenchmarkSync adds a line to another hundredth of the files before each round. The
 // warm-up makes the first, whole copy.
 func BenchmarkSync(b *testing.B) {
@@ -37,7 +39,7 @@ func BenchmarkSync(b *testing.B) {
 			before:  edit,
 		}.against(
 			b,
-			"That tree with 1 % edited, `sync`",
+			syncWork,
 			s.sluice("sync", w),
 			rival{p.rsync(relayed), 0.5},
 			rival{p.rsync(direct), 0},
