@@ -68,14 +68,3 @@ func TestGoGuidesExcerptsAreRunnableExamples(t *testing.T) {
 		}
 	}
 }
-
-// fromGuide returns the block in a language, adapted.
-func fromGuide(t *testing.T, language string, oldNew ...string) string {
-	for _, block := range manual.Fences(t, "docs/guides/api.md") {
-		if block.Language == language {
-			return manual.Adapt(t, block.Text, oldNew...)
-		}
-	}
-	t.Fatalf("the API guide has no %s block", language)
-	return ""
-}
