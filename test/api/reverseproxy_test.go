@@ -20,6 +20,7 @@ import (
 	"example.com/sluice/client"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/testkit"
+	"example.com/sluice/test/internal/manual"
 	"example.com/sluice/test/internal/rig"
 )
 
@@ -73,7 +74,7 @@ func TestPublicCertificate(t *testing.T) {
 	t.Parallel()
 	h, dir := start(t, rig.Options{}), testkit.TempDir(t)
 	certify(t, dir)
-	h.restartWith(fromGuide(t, "toml", "/etc/ssl/hub", dir))
+	h.restartWith(manual.Adapt(t, manual.Block(t, "docs/operating/proxy.md", "tls_cert"), "/etc/ssl/hub", dir))
 	h.Sluice("ls", "box:/").Fails(1, copywork.Unauthenticated, "not trusted")
 	sluice := h.reachAt(t, h.URL, dir)
 	sluice("mkdir", "box:/made").OK() // by an agent that still trusts the hub's own CA
@@ -100,9 +101,11 @@ func launchFamily(t *testing.T, cmd *exec.Cmd) *rig.Process {
 // behindNginx starts a hub behind nginx. site is the guide's config, or a change of it.
 func behindNginx(t *testing.T, site func(string) string) (c caller, sluice func(...string) rig.Result, log string) {
 	nginx, dir, address := testkit.NeedProgram(t, "nginx"), testkit.TempDir(t), "127.0.0.1:"+testkit.FreePort(t)
-	h := start(t, rig.Options{HubConfig: fmt.Sprintf("public_url = %q", "https://"+address)})
+	settings := manual.Adapt(t, manual.Block(t, "docs/operating/proxy.md", "public_url"), "files.example.com", address)
+	h := start(t, rig.Options{HubConfig: settings})
 	certify(t, dir)
-	config := site(fromGuide(t, "nginx", "443 ssl", address+" ssl", "https://127.0.0.1:7443", h.URL,
+	config := site(manual.Adapt(t, manual.Block(t, "docs/operating/proxy.md", "proxy_pass"),
+		"443 ssl", address+" ssl", "https://127.0.0.1:7443", h.URL,
 		"/etc/ssl/hub", dir, "/var/log/nginx", dir, "/var/lib/sluice-hub", h.HubDir))
 	for _, module := range []string{"client_body", "proxy", "fastcgi", "uwsgi", "scgi"} {
 		config += module + "_temp_path " + dir + "/" + module + ";\n"
@@ -161,6 +164,10 @@ func TestBehindNginxAsTheGuideSays(t *testing.T) {
 	t.Parallel()
 	c, sluice, log := behindNginx(t, func(site string) string { return site })
 	roundTrips(c, sluice, testkit.NoiseString(4, 3<<20))
+
+	// nginx and the test share an address, so only a forwarded one shows that the hub believes the header.
+	c.do("GET "+box+"/file?path=/tree/f", "", "X-Forwarded-For: 203.0.113.9").is(200)
+	rig.Contains(t, sluice("audit", "--path", "/tree/f").OK().Stdout, "203.0.113.9")
 
 	// A folder runs nothing, so the WebSocket of this process brings only its receipt.
 	process := c.submit(`{"sandbox":"box","request":{"kind":"process","path":"/","command":{"args":["true"]}}}`)

@@ -16,7 +16,7 @@ import (
 	"example.com/sluice/test/internal/rig"
 )
 
-// TestAnUpgradeLosesNothing follows docs/operating/operations.md: the hub first, then the agents, then the clients.
+// TestAnUpgradeLosesNothing follows docs/operating/upgrading.md: the hub first, then the agents, then the clients.
 func TestAnUpgradeLosesNothing(t *testing.T) {
 	eachRelease(t, func(t *testing.T, release, today version) {
 		s := newFixture(t, release, release)

@@ -61,7 +61,7 @@ func (o operator) setUp(t *testing.T) {
 func (o operator) fleet(t *testing.T) {
 	for _, c := range []struct{ commands, version string }{
 		{manual.Block(t, "docs/operating/operations.md", "sluice_agent_version=1.4.0"), first},
-		{manual.Block(t, "docs/operating/operations.md", "sluice_agent_version=1.5.0"), second},
+		{manual.Block(t, "docs/operating/upgrading.md", "sluice_agent_version=1.5.0"), second},
 	} {
 		_, list, _ := strings.Cut(o.types(t, c.commands).Stdout, "PLAY RECAP")
 		if !strings.Contains(list, "online") || !strings.Contains(list, c.version) {
@@ -75,7 +75,7 @@ func (o operator) replace(t *testing.T) {
 	o.types(t, "sluice provider revoke host-1")
 	for _, query := range []string{
 		manual.Block(t, "docs/operating/operations.md", "endswith"),
-		"cd /var/lib/sluice-hub\n" + manual.Block(t, "docs/operating/monitoring.md", "@tsv"),
+		"cd /var/lib/sluice-hub\n" + manual.Block(t, "docs/operating/audit.md", "@tsv"),
 	} {
 		if found := o.types(t, query).Stdout; !strings.Contains(found, "/noise") {
 			t.Errorf("%s finds %q", query, found)
@@ -108,11 +108,11 @@ func (o operator) rotate(t *testing.T) {
 }
 
 func (o operator) restore(t *testing.T) {
-	o.types(t, manual.Block(t, "docs/operating/operations.md", "# while the hub runs"))
+	o.types(t, manual.Block(t, "docs/operating/backup.md", "# while the hub runs"))
 	o.types(t, "systemctl stop sluice-hub; rm -r /var/lib/sluice-hub")
-	o.types(t, manual.Block(t, "docs/operating/operations.md", "sluice-hub restore"))
+	o.types(t, manual.Block(t, "docs/operating/backup.md", "sluice-hub restore"))
 	o.copies(t)
-	key := o.types(t, manual.Block(t, "docs/operating/operations.md", "admin-key")).Line()
+	key := o.types(t, manual.Block(t, "docs/operating/backup.md", "admin-key")).Line()
 	o.types(t, "SLUICE_KEY="+key+" sluice key ls")
 }
 
