@@ -8,11 +8,12 @@ import (
 	"unicode/utf8"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/wire"
 )
 
 type (
-	// TicketRequest says which transfer a ticket is for. docs/guides/api.md describes its fields.
+	// TicketRequest says which transfer a ticket is for. docs/reference/api.md describes its fields.
 	TicketRequest = wire.TicketRequest
 	// Ticket is the right to one transfer.
 	Ticket = wire.Ticket
@@ -66,8 +67,7 @@ func revoke[T any](ctx context.Context, c *Client, path, id string, query url.Va
 
 // checkID keeps a secret that was given by mistake from reaching a URL or an error.
 func checkID(id string) error {
-	const idLength = 26
-	if len(id) > idLength || copywork.CheckLabel("id", id) != nil {
+	if len(id) > secret.IDLength || copywork.CheckLabel("id", id) != nil {
 		return copywork.Errorf(copywork.InvalidRequest, "that is not an id").
 			WithRemedy("Give the id that `ls` shows, not the secret.")
 	}

@@ -31,6 +31,13 @@ func WithRequestID(ctx context.Context, id string) context.Context {
 	return context.WithValue(ctx, requestIDKey{}, copywork.Printable(id))
 }
 
+type rateLimitNoticeKey struct{}
+
+// WithRateLimitNotice returns a context whose calls run notice whenever they begin to wait for the key's rate limit.
+func WithRateLimitNotice(ctx context.Context, notice func()) context.Context {
+	return context.WithValue(ctx, rateLimitNoticeKey{}, notice)
+}
+
 // filterQuery returns the parameters that are not "".
 func filterQuery(values map[string]string) url.Values {
 	query := url.Values{}

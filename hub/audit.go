@@ -67,11 +67,18 @@ type auditFile struct {
 	opened fs.FileInfo
 }
 
+// checkAuditLog is needed because lumberjack would rename anything that it cannot open, even a directory.
+func (c Config) checkAuditLog() error {
+	if info, err := os.Stat(c.AuditLog); err == nil && !info.Mode().IsRegular() && c.AuditLog != auditToStdout {
+		return config.Invalid("audit_log", "%s is not a regular file", c.AuditLog)
+	}
+	return nil
+}
+
 func (c Config) openAuditFile(log *zap.Logger) (*auditFile, error) {
 	const files = 10
-	// lumberjack would rename anything that it cannot open, even a directory.
-	if info, err := os.Stat(c.AuditLog); err == nil && !info.Mode().IsRegular() {
-		return nil, config.Invalid("audit_log", "%s is not a regular file", c.AuditLog)
+	if err := c.checkAuditLog(); err != nil {
+		return nil, err
 	}
 	openErr := touch(c.AuditLog)
 	limit := int64(defaultAuditBytes)

@@ -47,7 +47,7 @@ func operatorField() zap.Field {
 
 // auditedCAChange calls change, which edits the files of the CA, and records that. It changes nothing unless the store,
 // which is to have the record, can be opened.
-func auditedCAChange(stateDir, event string, change func(dir string) error) error {
+func auditedCAChange(stateDir string, event audit.Event, change func(dir string) error) error {
 	ctx := context.Background()
 	dir := filepath.Join(stateDir, caDir)
 	if _, _, err := ca.Read(dir); err != nil {

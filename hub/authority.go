@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/ca"
 	"example.com/sluice/internal/link"
 )
@@ -53,7 +54,7 @@ func ShowCA(stateDir string) (CAStatus, error) {
 // RotateCA gives a hub a new intermediate that lasts for ttl, or a year if that is 0.
 // rootKey may be "" if the key is on the hub; it is not stored.
 func RotateCA(stateDir, rootKey string, ttl time.Duration) error {
-	return auditedCAChange(stateDir, "ca rotated", func(dir string) error {
+	return auditedCAChange(stateDir, audit.EventCARotated, func(dir string) error {
 		return ca.Rotate(dir, rootKey, cmp.Or(ttl, ca.IntermediateLife))
 	})
 }
@@ -61,7 +62,7 @@ func RotateCA(stateDir, rootKey string, ttl time.Duration) error {
 // RequestIntermediate begins a rotation in which the root's key never comes to the
 // hub. It returns a request for [SignIntermediate].
 func RequestIntermediate(stateDir string) (request string, err error) {
-	err = auditedCAChange(stateDir, "ca rotation requested", func(dir string) (err error) {
+	err = auditedCAChange(stateDir, audit.EventCARotationRequested, func(dir string) (err error) {
 		request, err = ca.Request(dir)
 		return err
 	})
@@ -75,7 +76,7 @@ func SignIntermediate(root, rootKey, request string, ttl time.Duration) (string,
 
 // AcceptIntermediate ends the rotation that [RequestIntermediate] began.
 func AcceptIntermediate(stateDir, certificate string) error {
-	return auditedCAChange(stateDir, "ca rotated", func(dir string) error { return ca.Accept(dir, certificate) })
+	return auditedCAChange(stateDir, audit.EventCARotated, func(dir string) error { return ca.Accept(dir, certificate) })
 }
 
 // CheckCA checks that the CA which cfg names can sign a host's certificate. It discards the certificate.

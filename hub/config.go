@@ -142,6 +142,7 @@ func LoadConfig(stateDir, path string) (Config, error) {
 	}
 	if err == nil {
 		_, err = checked.reloadable()
+		err = cmp.Or(err, checked.checkAuditLog())
 	}
 	return cfg, cmp.Or(err, cfg.checkStepCA(), cfg.requireHub())
 }
@@ -217,6 +218,8 @@ func (c Config) check() error {
 	case time.Duration(c.Limits.Receipts) < store.IdempotencyWindow:
 		return config.Invalid("limits.receipts", "it cannot be less than the %s for which an idempotency key holds",
 			store.IdempotencyWindow)
+	case c.Limits.AuditRetention < Duration(time.Hour):
+		return config.Invalid("limits.audit_retention", `it cannot be less than an hour; write days as "30d"`)
 	case c.LinkAddress != "" && !config.IsAddress(c.LinkAddress):
 		return config.Invalid("link_address", "%q is not HOST:PORT, such as hub.example.com:7444", c.LinkAddress)
 	case samePort(c.APIListen, c.LinkListen),

@@ -141,7 +141,7 @@ func AdminKey(ctx context.Context, stateDir string) (string, error) {
 func addAdminKey(ctx context.Context, db *store.Store) (secret string, err error) {
 	key := store.Key{Credential: store.Credential{Created: db.Now()}, Name: "admin", Allow: []string{string(wire.Admin)}}
 	_, token, err := db.Keys().Issue(ctx, key, store.IdempotencyKey{}, func(made store.Key) *audit.Record {
-		return audit.New(ctx, "admin key created", zap.String("id", made.ID), operatorField())
+		return audit.New(ctx, audit.EventAdminKeyCreated, zap.String("id", made.ID), operatorField())
 	})
 	return token.Reveal(), err
 }

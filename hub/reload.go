@@ -95,7 +95,7 @@ func (s *liveSettings) keepReloading(ctx context.Context, configs <-chan Config,
 				continue
 			}
 			if len(changes.Reloaded) > 0 {
-				m.Record(audit.New(ctx, "settings changed", zap.Strings("settings", changes.Reloaded)))
+				m.Record(audit.New(ctx, audit.EventSettingsChanged, zap.Strings("settings", changes.Reloaded)))
 			}
 			if len(changes.NeedRestart) > 0 {
 				log.Warn("some changed settings need a restart", zap.Strings("settings", changes.NeedRestart))

@@ -75,7 +75,7 @@ func restore(ctx context.Context, stateDir, file string, holdLinks bool) (r Rest
 			if err != nil {
 				return err
 			}
-			return db.Audit(ctx, audit.New(ctx, "hub restored",
+			return db.Audit(ctx, audit.New(ctx, audit.EventHubRestored,
 				zap.Time("backup_made", r.BackupMade),
 				zap.Int("held_providers", r.HeldProviders),
 				operatorField()))

@@ -25,13 +25,13 @@ func checkCommand() *cobra.Command {
 		Use:   "check",
 		Short: "Check a config before a reload or a restart",
 		Long: `Check a config before a reload or a restart. It changes nothing, and contacts neither the
-hub nor a container engine; "sluice-agent doctor" tries those too. It prints nothing if the
-config is good, and otherwise exits 78.`,
+hub nor a container engine; "sluice-agent doctor" tries those too. It exits 78 if the
+config is bad.`,
 		Example: "  sudo sluice-agent check --config ./new.toml",
 		Args:    cobra.NoArgs,
 	}
 	path := configFlag(cmd)
-	cmd.RunE = func(*cobra.Command, []string) error {
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		cfg, err := loadConfig(*path)
 		if err == nil {
 			err = cfg.Check()
@@ -39,7 +39,11 @@ config is good, and otherwise exits 78.`,
 		if err != nil {
 			return cli.BadConfig(err)
 		}
-		return nil
+		if cli.JSON(cmd) {
+			return cli.PrintJSON(os.Stdout, map[string]bool{"valid": true})
+		}
+		_, err = fmt.Println("The config is valid.")
+		return err
 	}
 	return cmd
 }
@@ -107,7 +111,7 @@ func doctorCommand() *cobra.Command {
 		Use:   "doctor [CHECK...]",
 		Short: "Check all that the agent needs, and say how to mend what is wrong",
 		Long: `Check all that the agent needs, and say how to mend what is wrong. The checks are kernel,
-config, sources, permissions, disk, certificate, hub, clock and agent.
+config, sources, permissions, disk, descriptors, certificate, hub, clock and agent.
 
 It changes nothing, spends no token, and leaves a running agent's link alone. It exits 1
 if a check fails; a warning alone does not do that.`,

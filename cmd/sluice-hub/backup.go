@@ -69,7 +69,7 @@ Repeat those changes; the old hub's audit log lists them. Keys made since then a
 and hosts that enrolled since must empty their state directories and enroll again.
 `, restored.BackupMade.Format(time.RFC3339))
 			if holdLinks {
-				const held = "Hosts that cannot link until `sluice provider admit` has let them: %d.\n"
+				const held = "Held hosts: %d. Check them, and then let them link with `sluice provider admit`.\n"
 				fmt.Fprintf(os.Stderr, held, restored.HeldProviders)
 			} else {
 				fmt.Fprintln(os.Stderr, "Hosts link as soon as the hub starts. To look at them first, restore with --hold-links.")

@@ -23,6 +23,17 @@ import (
 func auditCommand() *cobra.Command {
 	var filter client.AuditFilter
 	var limit uint
+	splitPath := func(*cobra.Command, []string) error {
+		remote, hasSandbox := parseRemote(filter.Path)
+		switch {
+		case hasSandbox && filter.Sandbox != "":
+			return errors.New("name the sandbox either in --path or with --sandbox")
+		case hasSandbox:
+			filter.Sandbox = remote.Sandbox
+			filter.Path = cmp.Or(remote.Path, "/")
+		}
+		return nil
+	}
 	cmd := &cobra.Command{
 		Use:   "audit",
 		Short: "Show who did what, newest first",
@@ -31,11 +42,14 @@ func auditCommand() *cobra.Command {
 --path finds whatever has read or changed the path or anything below it, or may have.
 That includes a copy of a directory above it, and every command in the sandbox.
 With --json, each line is one record, as the hub's audit log has it.`,
-		Example: `  sluice audit --path /outputs/report.pdf --sandbox job-7
+		Example: `  sluice audit --path job-7:/outputs/report.pdf
   sluice audit --event refused --since 2h --json`,
-		Args:              cobra.MatchAll(cobra.NoArgs, noneEmpty("path", "sandbox", "key", "event")),
+		Args:              cobra.MatchAll(cobra.NoArgs, noneEmpty("path", "sandbox", "key", "event"), splitPath),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
+			if strings.Contains(filter.Path, "*") {
+				warn("--path takes no wildcard, so its * stands for itself. A directory covers everything below it.")
+			}
 			records := c.Audit(cmd.Context(), filter)
 			if cli.JSON(cmd) {
 				return printJSONLines(atMost(limit, records))
@@ -47,7 +61,7 @@ With --json, each line is one record, as the hub's audit log has it.`,
 		}),
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&filter.Path, "path", "", "only what has covered this `PATH` in a sandbox")
+	flags.StringVar(&filter.Path, "path", "", "only what has covered this `PATH`, or SANDBOX:PATH")
 	flags.StringVar(&filter.Event, "event", "", "only this `EVENT`, such as refused or 'work ended'")
 	flags.UintVarP(&limit, "limit", "n", 0, "list only this many (default: all, or 100 at a terminal)")
 	addAuditFilters(cmd, &filter)

@@ -9,6 +9,7 @@ import (
 	"math"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -27,7 +28,7 @@ var completeKey = completeID((*client.Client).Keys, func(k client.Key) string { 
 func keyCommand() *cobra.Command {
 	create := keyCreateCommand()
 	list := listCommand("key", "List the API keys", func(cmd *cobra.Command, c *client.Client) error {
-		return printAll(cmd, c.Keys(cmd.Context()), "ID STATE ALLOW SANDBOX EXPIRES USED CREATOR PATHS NAME", keyRow)
+		return printAll(cmd, c.Keys(cmd.Context()), "ID STATE ALLOW SANDBOX EXPIRES USED CREATOR LIMITS NAME", keyRow)
 	})
 	return group("key", "Manage API keys", create.Example, create, list, keyRotateCommand(), keyRevokeCommand())
 }
@@ -52,9 +53,6 @@ func keyCreateCommand() *cobra.Command {
 				return fmt.Errorf("--%s cannot be empty; give it a value, or leave it out", name)
 			}
 		}
-		if math.IsNaN(req.RateLimit) || math.IsInf(req.RateLimit, 0) {
-			return errors.New("--rate takes a number of requests a second")
-		}
 		return nil
 	}
 	cmd := &cobra.Command{
@@ -65,7 +63,7 @@ expires no later. observe shows the fleet, work and audit records, and no file. 
 includes the other permissions. A key with --path can have neither exec nor admin.`,
 		Example: `  sluice key create --allow read,write --sandbox 'job-*' --ttl 24h
   sluice key create --allow read --sandbox 'ci-*' --sandbox 'test-*' --path /outputs`,
-		Args:              cobra.MatchAll(cobra.NoArgs, noneEmpty("ttl", "rate", "quota"), checkFlags),
+		Args:              cobra.MatchAll(cobra.NoArgs, noneEmpty("ttl", "quota"), checkFlags),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
 			if len(req.Sandboxes) == 1 { // An earlier hub knows only this field.
@@ -82,11 +80,17 @@ includes the other permissions. A key with --path can have neither exec nor admi
 	flags := cmd.Flags()
 	flags.StringSliceVar(&allow, "allow", nil, "a `LIST` of read, write, exec, observe and admin")
 	flags.StringArrayVar(&req.Sandboxes, "sandbox", nil,
-		"limit it to the sandboxes that match a `GLOB`: NAME, NAME@PROVIDER or NAME@POOL")
-	flags.StringArrayVar(&req.Paths, "path", nil, "limit it to a `PATH` and what lies below it")
+		"limit it to the sandboxes that match a `GLOB`: NAME, NAME@PROVIDER or NAME@POOL; repeat for more")
+	flags.StringArrayVar(&req.Paths, "path", nil, "limit it to a `PATH` and what lies below it; repeat for more")
 	flags.StringVar(&req.Name, "name", "", "a note on whose key it is")
 	flags.Var((*durationFlag)(&req.TTL), "ttl", "how long it lasts (default: until revoked, or the hub's max_key_ttl)")
-	flags.Float64Var(&req.RateLimit, "rate", 0, "limit it to `N` requests a second (default: this key's limit, if any)")
+	flags.Func("rate", "limit it to `N` requests a second (default: this key's limit, if any)", func(text string) (err error) {
+		req.RateLimit, err = strconv.ParseFloat(text, 64)
+		if err != nil || !(req.RateLimit > 0) || math.IsInf(req.RateLimit, 0) {
+			return errors.New("give a number of requests a second, such as 10")
+		}
+		return nil
+	})
 	flags.Var((*sizeFlag)(&req.QuotaBytes), "quota", "how much it may keep on the hub (default: this key's quota)")
 	cli.Require(cmd, "allow")
 	_ = cmd.RegisterFlagCompletionFunc("allow", cobra.FixedCompletions(permissions, cobra.ShellCompDirectiveNoFileComp))
@@ -285,6 +289,13 @@ func keyRow(k client.Key) []string {
 	if k.Subject != "" {
 		creator = "oidc"
 	}
+	limits := slices.Clone(k.Paths)
+	if k.RateLimit > 0 {
+		limits = append(limits, fmt.Sprintf("%g/s", k.RateLimit))
+	}
+	if k.QuotaBytes > 0 {
+		limits = append(limits, strings.ReplaceAll(size(k.QuotaBytes), " ", ""))
+	}
 	return []string{
 		k.ID,
 		credentialState(k.RevokedAt, k.ExpiresAt),
@@ -293,7 +304,7 @@ func keyRow(k client.Key) []string {
 		when(k.ExpiresAt),
 		when(k.UsedAt),
 		creator,
-		cmp.Or(strings.Join(k.Paths, ","), "/"),
+		cmp.Or(strings.Join(limits, ","), "-"),
 		cmp.Or(k.Name, "-"),
 	}
 }

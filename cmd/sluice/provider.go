@@ -186,6 +186,9 @@ those that were revoked after the backup was made.`,
 					names = append(names, p.Name)
 				}
 			}
+			if len(names) == 0 {
+				warn("no provider is held")
+			}
 			admitted := func(yield func(client.Provider, error) bool) {
 				for _, name := range names {
 					if !yield(c.AdmitProvider(ctx, name)) {
@@ -194,7 +197,7 @@ those that were revoked after the backup was made.`,
 				}
 			}
 			return printAll(cmd, admitted, "", func(p client.Provider) []string {
-				return []string{"Admitted provider " + p.Name + "."}
+				return []string{"Provider " + p.Name + " may link."}
 			})
 		}),
 	}

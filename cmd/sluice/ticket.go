@@ -64,6 +64,8 @@ func newTicketCommand(name, short, example string, direction copywork.Kind) *cob
 	addFollowLinks(cmd, &req.FollowLinks)
 	if direction == copywork.KindOut {
 		flags.StringVar(&req.Filename, "filename", "", "the name under which a browser saves it")
+	} else {
+		_ = flags.MarkHidden("reusable") // It is there only to be refused with the reason.
 	}
 	return cmd
 }

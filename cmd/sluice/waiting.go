@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -41,6 +42,8 @@ type workObserver struct {
 	openWork func(context.Context) (copywork.Receipt, error)
 	// seen is what the latest answer said that the command waits for, and told is what the user was last told.
 	seen, told string
+	// limited says that the key's rate limit has refused a request.
+	limited atomic.Bool
 }
 
 // observeWork observes a command's work until stop is called.
@@ -58,6 +61,7 @@ func observeWork(cmd *cobra.Command, c *client.Client, requestID string, args []
 	case cmd.Annotations[observedWork] == firstArgument:
 		o.openWork = func(ctx context.Context) (copywork.Receipt, error) { return c.Work(ctx, args[0]) }
 	}
+	cmd.SetContext(client.WithRateLimitNotice(cmd.Context(), func() { o.limited.Store(true) }))
 	ctx, cancel := context.WithCancel(cmd.Context())
 	var running sync.WaitGroup
 	running.Go(func() { o.run(ctx) })
@@ -71,7 +75,11 @@ func (o *workObserver) run(ctx context.Context) {
 	began := time.Now()
 	due := began.Add(noticeAfter - shortInterval)
 	for backoff.Sleep(ctx, shortInterval) == nil {
-		if !bar.isShowing() && time.Now().Before(due) && o.seen == o.told {
+		if o.limited.Load() && time.Since(began) >= noticeAfter {
+			bar.printAbove("sluice: waiting for this key's rate limit")
+			return // Each further question would take a request away from the command itself.
+		}
+		if o.limited.Load() || !bar.isShowing() && time.Now().Before(due) && o.seen == o.told {
 			continue
 		}
 		asking, cancel := context.WithTimeout(ctx, statusTimeout)
@@ -80,6 +88,9 @@ func (o *workObserver) run(ctx context.Context) {
 		cancel()
 		if ctx.Err() != nil || err != nil && !hubIsAway && !copywork.AsError(err).Code.Retryable() {
 			return // An older hub cannot tell, and any other failure is for the command itself to report.
+		}
+		if o.limited.Load() {
+			continue
 		}
 		if r.Progress != nil {
 			bar.updateHost(r)

@@ -82,6 +82,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Lines are missing from the audit log. The hub's own log has them, and the cause.
+      - alert: SluiceAuditRecordsNotStored
+        expr: increase(sluice_hub_audit_unstored_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Some records are in the audit log, but sluice audit cannot find them. The hub's own log has the cause.
       - alert: SluiceHubDiskFilling
         expr: sluice_hub_disk_free_ratio < 0.1
         for: 10m

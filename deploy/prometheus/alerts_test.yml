@@ -149,6 +149,16 @@ tests:
         eval_time: 6m
         exp_samples:
           - {value: 1, labels: 'ALERTS{alertname="SluiceAuditLogFailing",alertstate="firing",severity="critical",job="sluice-hub",instance="hub"}'}
+  - name: SluiceAuditRecordsNotStored
+    interval: 1m
+    input_series:
+      - {series: 'sluice_hub_audit_unstored_total{job="sluice-hub",instance="hub"}', values: 0x4 1x4}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertname="SluiceAuditRecordsNotStored",alertstate="firing"}', eval_time: 4m}
+      - expr: 'ALERTS{alertname="SluiceAuditRecordsNotStored",alertstate="firing"}'
+        eval_time: 6m
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertname="SluiceAuditRecordsNotStored",alertstate="firing",severity="warning",job="sluice-hub",instance="hub"}'}
   - name: SluiceHubDiskFilling
     interval: 1m
     input_series:

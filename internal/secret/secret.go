@@ -66,6 +66,9 @@ func (h Hash) Matches(t Token) bool {
 
 var idEncoding = base32.NewEncoding("0123456789abcdefghjkmnpqrstvwxyz").WithPadding(base32.NoPadding)
 
+// IDLength is the length of every id that NewID returns.
+const IDLength = 26
+
 // NewID returns an id that is not secret but cannot be guessed. Ids sort by
 // the time at which they were made, which keeps indexes compact.
 func NewID() string {

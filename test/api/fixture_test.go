@@ -48,7 +48,9 @@ func start(t *testing.T, opts rig.Options) *hub {
 		h.paths.Handle(path, http.NotFoundHandler())
 	}
 	for _, schema := range h.document.Components.Schemas { // so that a field which is not documented fails
-		schema.Value.AdditionalProperties.Has = new(false)
+		if schema.Value.AdditionalProperties.Has == nil {
+			schema.Value.AdditionalProperties.Has = new(false)
+		}
 	}
 	code := h.document.Components.Schemas["Code"].Value // Clients must accept any code, but the hub sends only these.
 	code.Enum = code.Extensions["x-extensible-enum"].([]any)

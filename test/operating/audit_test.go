@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -138,7 +137,7 @@ func TestRecordsNameTheKeyAndTheTrueAddress(t *testing.T) {
 			t.Errorf("the records are %+v, want %+v", got, want)
 		}
 	}
-	rig.Equal(t, "the count of attempts on the path", len(audit(r, "--path", "/pay")), 2)
+	rig.Equal(t, "the count of attempts on the path", len(audit(r, "--path", "box@host:/pay")), 2)
 
 	before := len(audit(r, "--event", "refused"))
 	testkit.WriteFile(t, r.Path("large"), testkit.NoiseString(1, 1<<20))
@@ -188,6 +187,9 @@ func TestAuditAndUsageHaveFilters(t *testing.T) {
 		rig.Equal(t, "the count for "+filter, len(audit(r, strings.Fields(filter)...)), want)
 	}
 	r.Sluice("audit", "--since", "2027").Fails(2, copywork.InvalidRequest, "a duration")
+	r.Sluice("audit", "--since", "1h", "--until", "2h").Fails(1, copywork.InvalidRequest, "before until")
+	r.Sluice("audit", "--event", "work_ended").Fails(1, copywork.InvalidRequest, "work ended")
+	r.Sluice("audit", "--key", "ci").Fails(1, copywork.InvalidRequest, "not its name")
 	r.Sluice("audit", "--path", "/a/../b").Fails(1, copywork.InvalidPath)
 	r.SluiceAs(key.Secret, "audit").Fails(1, copywork.Forbidden, "observe")
 
@@ -212,7 +214,7 @@ func TestAuditAndUsageHaveFilters(t *testing.T) {
 	}
 }
 
-func TestTheStoreKeepsRecordsForALimitedTimeAndNumber(t *testing.T) {
+func TestAFloodOfReadsDoesNotPushOutAChange(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{HubConfig: "[limits]\nmax_audit_records = 5\n"})
 	r.Sluice("mkdir", "box:/dir").OK()
@@ -225,9 +227,6 @@ func TestTheStoreKeepsRecordsForALimitedTimeAndNumber(t *testing.T) {
 		records := audit(r, "--path", "/dir")
 		return len(records) == 6 && records[5].Kind == "mkdir"
 	})
-	r.AppendHubConfig(`audit_retention = "1ms"`)
-	r.Hub.Signal(syscall.SIGHUP)
-	testkit.Eventually(t, "no record is left", func() bool { return len(audit(r)) == 0 })
 	rig.Equal(t, "the count of reads in the log", r.Audit().Count(rig.AuditEvent{Kind: "stat"}), 20)
 }
 

@@ -40,7 +40,7 @@ func TestTheHubReloadsItsConfig(t *testing.T) {
 	const good = "trusted_proxies = ['127.0.0.0/8']\ncertificate_ttl = '1h'\n[limits]\nmax_ticket_ttl = '10m'\n"
 	reload(good, `"changed":["trusted_proxies","limits.max_ticket_ttl"]`).OK()
 	rig.Contains(t, r.Hub.Log(), `need a restart","settings":["certificate_ttl"]`)
-	for _, bad := range []string{"trusted_proxies = ['the proxy']", "no_such_key = 1", "[limits"} {
+	for _, bad := range []string{"trusted_proxies = ['the proxy']", "no_such_key = 1", "[limits", "audit_log = '/'", "limits.audit_retention = 30"} {
 		reload(bad, "keeping the old one").Fails(78, copywork.InvalidRequest)
 	}
 	rig.Equal(t, "the address behind a trusted proxy", addressSeen(), "192.0.2.1")
@@ -124,7 +124,7 @@ func TestARestoreCanHoldLinks(t *testing.T) {
 
 	config := testkit.ReadFile(t, r.ClientConfigFile())
 	r.HubDir = r.Path("held")
-	rig.Contains(t, restore(r.HubDir, "--hold-links"), "provider admit` has let them: 2")
+	rig.Contains(t, restore(r.HubDir, "--hold-links"), "Held hosts: 2.")
 	testkit.WriteFile(t, r.ClientConfigFile(), config)
 	r.StartHub()
 	stolen.Launch(stolen.Command())
@@ -133,7 +133,7 @@ func TestARestoreCanHoldLinks(t *testing.T) {
 	r.Sluice("ls", "box@host:/").Fails(75, copywork.ProviderOffline, "provider admit host")
 
 	r.Sluice("provider", "revoke", "stolen").OK()
-	rig.Equal(t, "the output", r.Sluice("provider", "admit", "--all").OK().Line(), "Admitted provider host.")
+	rig.Equal(t, "the output", r.Sluice("provider", "admit", "--all").OK().Line(), "Provider host may link.")
 	r.Sluice("ls", "box@host:/").OK()
 	if strings.Contains(stolen.Log(), "linked to the hub") {
 		t.Error("the stolen host has linked")

@@ -149,7 +149,8 @@ func TestAWorkWaitsForItsCallerOrForTheLink(t *testing.T) {
 	})
 	change := launch(r, "ci-job-7", "mkdir", "box:/dir")
 	read := launch(r, "read", "stat", "box:/piped")
-	awaitWait(r, "ci-job-7", copywork.Wait{Reason: copywork.WaitLink})
+	waiting := awaitWait(r, "ci-job-7", copywork.Wait{Reason: copywork.WaitLink})
+	rig.Contains(t, r.Sluice("work", "show", waiting.ID).OK().Stdout, "the link to its host")
 	for _, p := range []*rig.Process{change, read} {
 		p.AwaitLog("sluice: waiting for the link to the host host\n")
 	}

@@ -99,8 +99,9 @@ func (m team) badLimitsAreRefused() {
 	m.as(admin, "key create --allow read --path out").Fails(1, copywork.InvalidPath)
 	m.as(admin, "key create --allow read --path /out/*").Fails(1, copywork.InvalidPath, "wildcard")
 	m.as(admin, "key create --allow read --path /out/..").Fails(1, copywork.InvalidPath)
-	m.as(admin, "key create --allow read --rate -1").Fails(1, copywork.InvalidRequest, "rate limit")
-	for _, flag := range []string{"--path=", "--sandbox=", "--rate=0", "--quota=0"} {
+	m.as(admin, "key create --allow read --rate 0.01").Fails(1, copywork.InvalidRequest, "at least 0.1")
+	m.as(admin, "key create --allow read --rate 0").Fails(2, copywork.InvalidRequest, "such as 10")
+	for _, flag := range []string{"--path=", "--sandbox=", "--quota=0"} {
 		m.as(admin, "key create --allow read "+flag).Fails(2, copywork.InvalidRequest, "cannot be empty")
 	}
 }
@@ -278,6 +279,9 @@ func (m team) aRateLimitIsAnsweredWith429() {
 	if refusal == nil {
 		m.t.Fatal("no request was refused")
 	}
+	cmd := m.Command("cat", "a-1:/f", "a-1:/f")
+	cmd.Env = append(cmd.Env, "SLUICE_KEY="+limited.Secret)
+	rig.Launch(m.t, cmd).AwaitLog("sluice: waiting for this key's rate limit")
 	rig.Equal(m.t, "the status", refusal.StatusCode, http.StatusTooManyRequests)
 	if seconds, err := strconv.Atoi(refusal.Header.Get("Retry-After")); err != nil || seconds < 1 || seconds > 10 {
 		m.t.Errorf("Retry-After is %q", refusal.Header.Get("Retry-After"))

@@ -64,7 +64,7 @@ func Classes() []Class { return []Class{Change, Routine, Refusal} }
 type Record struct {
 	// ID sorts by the record's time.
 	ID    string
-	Event string
+	Event Event
 	Class Class
 	Actor Actor
 	// Sandbox and Provider are the names of what the event concerns, if anything.
@@ -84,13 +84,12 @@ type Record struct {
 // Usage counts works, and the bytes that they have moved into and out of sandboxes.
 type Usage struct{ Calls, Failures, BytesIn, BytesOut int64 }
 
-// New returns the record of a change that the actor of ctx makes. The event's name becomes the label of a metric, so
-// it must be a constant.
-func New(ctx context.Context, event string, fields ...zap.Field) *Record {
+// New returns the record of a change that the actor of ctx makes.
+func New(ctx context.Context, event Event, fields ...zap.Field) *Record {
 	return newRecord(ActorOf(ctx), event, fields)
 }
 
-func newRecord(actor Actor, event string, fields []zap.Field) *Record {
+func newRecord(actor Actor, event Event, fields []zap.Field) *Record {
 	now := time.Now()
 	return &Record{
 		ID:     fmt.Sprintf("%s%08x", FirstID(now), rand.Uint32()),
@@ -114,7 +113,7 @@ func FirstID(t time.Time) string {
 }
 
 // OfProvider returns the record of a change to a provider.
-func OfProvider(ctx context.Context, event, provider string, fields ...zap.Field) *Record {
+func OfProvider(ctx context.Context, event Event, provider string, fields ...zap.Field) *Record {
 	r := New(ctx, event, append(fields, zap.String("provider", provider))...)
 	r.Provider = provider
 	return r
@@ -148,7 +147,7 @@ func newEncoder() zapcore.Encoder {
 func (r *Record) Line() []byte {
 	if r.line == nil {
 		// zap's JSON encoder puts the failure of a field into the line, and never returns an error.
-		buffer, _ := encoder.EncodeEntry(zapcore.Entry{Time: r.time, Message: r.Event}, r.Fields())
+		buffer, _ := encoder.EncodeEntry(zapcore.Entry{Time: r.time, Message: r.Event.name}, r.Fields())
 		r.line = slices.Clone(buffer.Bytes())
 		buffer.Free()
 	}

@@ -12,15 +12,12 @@ import (
 	"example.com/sluice/internal/op"
 )
 
-// EventWorkEnded is the event of the record that every work gets.
-const EventWorkEnded = "work ended"
-
 // OfWork returns a record of something that the actor of ctx does with a work's bytes, such as fetching them.
-func OfWork(ctx context.Context, event string, w work.Work, fields ...zap.Field) *Record {
+func OfWork(ctx context.Context, event Event, w work.Work, fields ...zap.Field) *Record {
 	return ofWork(ActorOf(ctx), event, w, fields)
 }
 
-func ofWork(actor Actor, event string, w work.Work, more []zap.Field) *Record {
+func ofWork(actor Actor, event Event, w work.Work, more []zap.Field) *Record {
 	const mostFields = 24
 	receipt := w.CurrentReceipt()
 	fields := append(make([]zap.Field, 0, mostFields),
@@ -54,23 +51,23 @@ func submitter(w work.Work) Actor {
 func OfTransition(ctx context.Context, before, after work.Work) (records []*Record) {
 	isNew := before.ID == ""
 	if isNew && after.Ticket.Issued {
-		records = append(records, ofWork(submitter(after), "ticket issued", after, nil))
+		records = append(records, ofWork(submitter(after), EventTicketIssued, after, nil))
 	}
 	if after.IsStartedProcess() && !before.Accepted {
 		// A process may not end for days.
-		records = append(records, ofWork(submitter(after), "process started", after, commandFields(after.Request.Command)))
+		records = append(records, ofWork(submitter(after), EventProcessStarted, after, commandFields(after.Request.Command)))
 	}
 	if before.Open() && !after.Open() { // The zero value counts as open.
 		records = append(records, WorkEnded(after))
 	}
 	if before.HasBundle() && !after.HasBundle() && ActorOf(ctx).Key != "" {
-		records = append(records, New(ctx, "bundle removed", zap.String("bundle", after.ID)))
+		records = append(records, New(ctx, EventBundleRemoved, zap.String("bundle", after.ID)))
 	}
 	return records
 }
 
 // StreamOpened returns the record of a follow, a watch or an attachment as it begins, since it may not end for days.
-func StreamOpened(w work.Work) *Record { return ofWork(submitter(w), "stream opened", w, nil) }
+func StreamOpened(w work.Work) *Record { return ofWork(submitter(w), EventStreamOpened, w, nil) }
 
 // WorkEnded returns the record of who did what to which path, and how that ended.
 func WorkEnded(w work.Work) *Record {

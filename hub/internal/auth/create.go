@@ -50,7 +50,7 @@ func (k *Keys) Create(ctx context.Context, maker Key, req wire.KeyRequest, idemp
 		return wire.Key{}, err
 	}
 	return k.issue(ctx, key, idempotencyKey, func(made store.Key) *audit.Record {
-		return audit.New(ctx, "key created", auditFields(made)...)
+		return audit.New(ctx, audit.EventKeyCreated, auditFields(made)...)
 	})
 }
 
@@ -69,7 +69,7 @@ func (k *Keys) Exchange(ctx context.Context, issuer, subject string, req wire.Ke
 		return wire.Key{}, refusal
 	}
 	return k.issue(ctx, key, store.IdempotencyKey{}, func(made store.Key) *audit.Record {
-		record := audit.New(ctx, "key exchanged", auditFields(made)...)
+		record := audit.New(ctx, audit.EventKeyExchanged, auditFields(made)...)
 		record.Actor.Key = made.ID
 		record.Actor.KeyName = made.Name
 		return record
@@ -103,6 +103,12 @@ func auditFields(made store.Key) []zap.Field {
 		audit.Text("sandbox", key.Sandbox),
 		audit.Text("paths", strings.Join(key.Paths, ",")),
 		audit.Text("subject", key.Subject),
+	}
+	if key.RateLimit != 0 {
+		fields = append(fields, zap.Float64("rate_limit", key.RateLimit))
+	}
+	if key.QuotaBytes != 0 {
+		fields = append(fields, zap.Int64("quota_bytes", key.QuotaBytes))
 	}
 	if !key.ExpiresAt.IsZero() {
 		fields = append(fields, zap.Time("expires", key.ExpiresAt))

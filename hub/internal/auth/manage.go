@@ -10,6 +10,7 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/wire"
 )
 
@@ -37,6 +38,20 @@ func (k *Keys) NameOf(ctx context.Context, id string) (string, error) {
 	return key.Name, err
 }
 
+// CheckFilter refuses a filter by key that cannot be an id, so that a key's name is not taken for a key that has done
+// nothing. The error does not quote the text, which may be a secret.
+func (k *Keys) CheckFilter(ctx context.Context, id string) error {
+	if id == "" || len(id) == secret.IDLength {
+		return nil
+	}
+	_, err := k.store.Keys().Get(ctx, id) // A key that came with a bootstrap can have any id.
+	if errors.Is(err, store.ErrNotFound) {
+		return copywork.Errorf(copywork.InvalidRequest, "a key is chosen by its id, not its name or its secret").
+			WithRemedy("`sluice key ls` lists the ids.")
+	}
+	return err
+}
+
 func (k *Keys) checkManages(ctx context.Context, admin Key, id string) error {
 	manages, err := k.Manages(ctx, admin, id)
 	if err == nil && !manages {
@@ -51,7 +66,7 @@ func (k *Keys) Revoke(ctx context.Context, admin Key, id string, descendants boo
 	if err := k.checkManages(ctx, admin, id); err != nil {
 		return wire.Key{}, err
 	}
-	describe := func(id string) *audit.Record { return audit.New(ctx, "key revoked", zap.String("id", id)) }
+	describe := func(id string) *audit.Record { return audit.New(ctx, audit.EventKeyRevoked, zap.String("id", id)) }
 	keys, err := k.store.RevokeKeys(ctx, store.Owners{Key: id, Descendants: descendants}, k.now(), describe)
 	if errors.Is(err, store.ErrNotFound) {
 		err = errNoSuchKey
@@ -91,7 +106,7 @@ func (k *Keys) Rotate(ctx context.Context, admin Key, id string, grace time.Dura
 		ID:        id,
 		At:        now,
 		GraceEnds: now.Add(grace),
-		Record:    audit.New(ctx, "key rotated", zap.String("id", id), zap.Duration("grace", grace)),
+		Record:    audit.New(ctx, audit.EventKeyRotated, zap.String("id", id), zap.Duration("grace", grace)),
 	}, idempotencyKey)
 	if err != nil {
 		return wire.Key{}, err

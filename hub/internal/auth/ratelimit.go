@@ -33,7 +33,7 @@ func (k *Keys) Throttle(ctx context.Context, key Key) error {
 	if refusal == nil {
 		return nil
 	}
-	const message = "%s is over its rate limit of %g requests a second"
+	const message = "%s is over its rate limit (%g per second)"
 	refusal.Cause = copywork.Errorf(copywork.Busy, message, key.Account(), key.RateLimit).
 		WithRemedy("Slow down, or use a key with a higher --rate.")
 	return refusal

@@ -88,7 +88,10 @@ func (v View) Sees(owner, sandbox, provider string) bool {
 	inside := func(globs Globs) bool {
 		return len(globs) == 0 || sandbox != "" && globs.Match(sandbox, store.Provider{Name: provider, Pool: v.pools[provider]})
 	}
-	return inside(v.filter) && (v.managed[owner] || inside(v.globs))
+	// A request that was refused before its sandbox was found has no provider, and may have been for any.
+	_, nameFits := v.filter.ForName(sandbox)
+	isChosen := inside(v.filter) || sandbox != "" && provider == "" && nameFits
+	return isChosen && (v.managed[owner] || inside(v.globs))
 }
 
 // SeesWork reports whether key may see a work's receipt.

@@ -68,7 +68,8 @@ type Broker struct {
 	callers   callerTracker
 	delivered deliveries
 	live      *liveRecords
-	// unstored has the requests that wait for their provider to come online. They are works only in lists.
+	// unstored has the requests that wait for their provider to come online. They can be listed and shown, but
+	// not waited for or canceled.
 	unstored sync.Map
 	// endedKeys has the latest Seq of each revoked key whose work the sweeper has ended. The sweeper, which alone uses
 	// it, ends a key's work again only if that Seq has changed.
@@ -128,6 +129,11 @@ func (b *Broker) Work(ctx context.Context, key auth.Key, id string) (work.Work, 
 
 // Observe returns a work whose receipt key may see.
 func (b *Broker) Observe(ctx context.Context, key auth.Key, id string) (work.Work, error) {
+	if waiting, found := b.unstored.Load(id); found {
+		if seen, err := b.Keys.SeesWork(ctx, key, waiting.(work.Work)); seen || err != nil {
+			return waiting.(work.Work), err
+		}
+	}
 	return b.find(ctx, id, func(w work.Work) (bool, error) { return b.Keys.SeesWork(ctx, key, w) })
 }
 

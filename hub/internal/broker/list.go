@@ -19,7 +19,7 @@ import (
 func (b *Broker) Receipts(
 	ctx context.Context, key auth.Key, filter wire.WorkFilter, before string, limit int,
 ) ([]copywork.Receipt, error) {
-	if err := checkFilter(filter); err != nil {
+	if err := cmp.Or(checkFilter(filter), b.Keys.CheckFilter(ctx, filter.Key)); err != nil {
 		return nil, err
 	}
 	view, err := b.Keys.View(ctx, key, filter.Sandbox)

@@ -393,6 +393,8 @@ func TestModelOfWorkAndTickets(t *testing.T) {
 	}
 }
 
-func describeKey(store.Key) *audit.Record { return audit.New(context.Background(), "key created") }
+func describeKey(store.Key) *audit.Record {
+	return audit.New(context.Background(), audit.EventKeyCreated)
+}
 
 func noPolicy() auth.Policy { return auth.Policy{} }

@@ -281,7 +281,7 @@ func (b *Broker) Claim(p *Pass) (err error) {
 			work.AssignQueue(w, link.Queue, now.Add(b.Limits().WorkTimeout))
 		}
 		return work.Claim(w, p.bearer.Claim, now)
-	}, audit.OfWork(p.Context, "ticket used", p.Work))
+	}, audit.OfWork(p.Context, audit.EventTicketUsed, p.Work))
 	if leave != nil {
 		end := p.End
 		p.End = func() {

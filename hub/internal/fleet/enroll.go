@@ -59,7 +59,7 @@ func (f *Fleet) CreateToken(
 		Ephemeral: req.Ephemeral,
 		Pool:      req.Pool,
 	}, idempotencyKey, func(token store.Token) *audit.Record {
-		return audit.New(ctx, "join token created",
+		return audit.New(ctx, audit.EventJoinTokenCreated,
 			zap.String("id", token.ID),
 			zap.Int("uses", token.Uses),
 			audit.Text("replace", token.Replace),
@@ -111,7 +111,7 @@ func (f *Fleet) Tokens(ctx context.Context, after string, limit int) ([]wire.Tok
 
 // RevokeToken keeps a join token from being used again. Hosts that have already joined are not affected.
 func (f *Fleet) RevokeToken(ctx context.Context, id string) (wire.Token, error) {
-	token, err := f.store.RevokeToken(ctx, id, f.now(), audit.New(ctx, "join token revoked", zap.String("id", id)))
+	token, err := f.store.RevokeToken(ctx, id, f.now(), audit.New(ctx, audit.EventJoinTokenRevoked, zap.String("id", id)))
 	if errors.Is(err, store.ErrNotFound) {
 		err = copywork.Errorf(copywork.NotFound, "there is no join token with this id").
 			WithRemedy("`sluice token ls` lists the ids.")
@@ -179,7 +179,7 @@ func (f *Fleet) certify(ctx context.Context, e Enrollment, csr *x509.Certificate
 	}
 	var records []*audit.Record
 	if !e.Joined { // The record of an enrollment stands for its first certificate too.
-		renewal := audit.OfProvider(ctx, "certificate renewed", p.Name)
+		renewal := audit.OfProvider(ctx, audit.EventCertificateRenewed, p.Name)
 		renewal.Class = audit.Routine
 		records = append(records, renewal)
 	}

@@ -24,8 +24,11 @@ func (f *Fleet) chooser(filter wire.ProviderFilter) (func(store.Provider) bool, 
 	case globErr != nil:
 		return nil, copywork.Errorf(copywork.InvalidRequest, "%.100q is not a glob, such as 'gpu-*'", filter.Name)
 	case filter.State != "" && !slices.Contains(wire.ProviderStates(), filter.State):
-		const message = "the state of a provider is one of %q, not %.100q"
-		return nil, copywork.Errorf(copywork.InvalidRequest, message, wire.ProviderStates(), filter.State)
+		const message = "the state of a provider is online, offline, draining, cordoned, held or revoked, not %.100q"
+		return nil, copywork.Errorf(copywork.InvalidRequest, message, filter.State)
+	case filter.OlderThan == "hub" && !semver.IsValid(withV(olderThan)):
+		return nil, copywork.Errorf(copywork.InvalidRequest, "the hub was built without a version").
+			WithRemedy("Give a version, such as 1.4.0.")
 	case filter.OlderThan != "" && !semver.IsValid(withV(olderThan)):
 		return nil, copywork.Errorf(copywork.InvalidRequest, "%.100q is not a version, such as 1.4.0", olderThan)
 	}

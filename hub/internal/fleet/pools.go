@@ -53,7 +53,7 @@ func (f *Fleet) SetPool(ctx context.Context, provider, pool string) error {
 			p.PoolWarning = ""
 		}
 		return nil
-	}, audit.OfProvider(ctx, "provider pool set", provider, zap.String("pool", pool)))
+	}, audit.OfProvider(ctx, audit.EventProviderPoolSet, provider, zap.String("pool", pool)))
 	if err != nil {
 		return err
 	}

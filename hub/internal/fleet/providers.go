@@ -87,12 +87,12 @@ func (f *Fleet) change(
 
 // Drain stops new work from going to a provider. Open work is not affected.
 func (f *Fleet) Drain(ctx context.Context, name string) error {
-	return f.changeTrusted(ctx, name, "provider drained", func(p *store.Provider) { p.Drained = cmp.Or(p.Drained, f.now()) })
+	return f.changeTrusted(ctx, name, audit.EventProviderDrained, func(p *store.Provider) { p.Drained = cmp.Or(p.Drained, f.now()) })
 }
 
 // Undrain undoes Drain.
 func (f *Fleet) Undrain(ctx context.Context, name string) error {
-	return f.changeTrusted(ctx, name, "provider undrained", func(p *store.Provider) { p.Drained = time.Time{} })
+	return f.changeTrusted(ctx, name, audit.EventProviderUndrained, func(p *store.Provider) { p.Drained = time.Time{} })
 }
 
 // Cordon stops new changes and commands from going to a provider. Its sandboxes can still be read, and open work is
@@ -101,21 +101,28 @@ func (f *Fleet) Cordon(ctx context.Context, name string) error {
 	if err := f.cluster.CheckFormat(ctx, store.FormatTeams, "a cordon"); err != nil {
 		return err
 	}
-	return f.changeTrusted(ctx, name, "provider cordoned", func(p *store.Provider) { p.Cordoned = cmp.Or(p.Cordoned, f.now()) })
+	return f.changeTrusted(ctx, name, audit.EventProviderCordoned, func(p *store.Provider) { p.Cordoned = cmp.Or(p.Cordoned, f.now()) })
 }
 
 // Uncordon undoes Cordon.
 func (f *Fleet) Uncordon(ctx context.Context, name string) error {
-	return f.changeTrusted(ctx, name, "provider uncordoned", func(p *store.Provider) { p.Cordoned = time.Time{} })
+	return f.changeTrusted(ctx, name, audit.EventProviderUncordoned, func(p *store.Provider) { p.Cordoned = time.Time{} })
 }
 
 // Admit lets a provider link that has been held since a restore.
 func (f *Fleet) Admit(ctx context.Context, name string) error {
-	return f.changeTrusted(ctx, name, "provider admitted", func(p *store.Provider) { p.Held = false })
+	_, err := f.change(ctx, name, func(p *store.Provider) error {
+		if !p.Held {
+			return cmp.Or(trusted(*p), store.ErrUnchanged)
+		}
+		p.Held = false
+		return trusted(*p)
+	}, audit.OfProvider(ctx, audit.EventProviderAdmitted, name))
+	return err
 }
 
 // changeTrusted edits a provider, unless it has been revoked.
-func (f *Fleet) changeTrusted(ctx context.Context, name, event string, edit func(*store.Provider)) error {
+func (f *Fleet) changeTrusted(ctx context.Context, name string, event audit.Event, edit func(*store.Provider)) error {
 	_, err := f.change(ctx, name, func(p *store.Provider) error {
 		edit(p)
 		return trusted(*p)
@@ -126,9 +133,9 @@ func (f *Fleet) changeTrusted(ctx context.Context, name, event string, edit func
 // Revoke bans a provider's key, and with it every certificate for that key, and ends the provider's calls. The name
 // stays taken until Forget is called. remove records that Forget is to follow. The fields go into the audit record.
 func (f *Fleet) Revoke(ctx context.Context, name string, remove bool, fields ...zap.Field) (store.Provider, error) {
-	event := "provider revoked"
+	event := audit.EventProviderRevoked
 	if remove {
-		event = "provider removed"
+		event = audit.EventProviderRemoved
 	}
 	p, err := f.change(ctx, name, func(p *store.Provider) error {
 		p.Revoked = cmp.Or(p.Revoked, f.now())

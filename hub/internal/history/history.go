@@ -2,6 +2,7 @@
 package history
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
@@ -121,10 +122,23 @@ func add(sum *wire.Usage, more audit.Usage) {
 	sum.Bytes = sum.BytesIn + sum.BytesOut
 }
 
+func checkFilter(filter wire.AuditFilter) error {
+	if !filter.Until.IsZero() && !filter.Since.Before(filter.Until) {
+		return copywork.Errorf(copywork.InvalidRequest, "since must come before until")
+	}
+	if filter.Event == "" {
+		return nil
+	}
+	return audit.CheckEventName(filter.Event)
+}
+
 // prepare translates a filter. Before a first page, it also lets the latest records reach the store.
 func (h *History) prepare(
 	ctx context.Context, key auth.Key, filter wire.AuditFilter, cursor string,
 ) (store.AuditQuery, auth.View, error) {
+	if err := cmp.Or(checkFilter(filter), h.Keys.CheckFilter(ctx, filter.Key)); err != nil {
+		return store.AuditQuery{}, auth.View{}, err
+	}
 	view, err := h.Keys.View(ctx, key, filter.Sandbox)
 	q := store.AuditQuery{Owners: view.Owners, Key: filter.Key, Event: filter.Event, Since: filter.Since, Until: filter.Until}
 	q.SandboxGlob, _, _ = strings.Cut(filter.Sandbox, "@")

@@ -68,9 +68,9 @@ func parseAddress(text string) (netip.Addr, error) {
 func (a *API) auditFetch(c *call, w work.Work) {
 	switch {
 	case w.HasBundle():
-		a.Monitor.Record(audit.OfWork(c.ctx, "bundle fetched", w))
+		a.Monitor.Record(audit.OfWork(c.ctx, audit.EventBundleFetched, w))
 	case w.Detached || w.Keep != 0 || w.Key != c.actor.Key || w.From != c.actor.From:
-		record := audit.OfWork(c.ctx, "output fetched", w)
+		record := audit.OfWork(c.ctx, audit.EventOutputFetched, w)
 		record.Class = audit.Routine
 		a.Monitor.Record(record)
 	}

@@ -11,7 +11,7 @@ func (c *call) auditFilter() wire.AuditFilter {
 	return wire.AuditFilter{
 		Path:    c.filter(paramPath),
 		Sandbox: c.filter(paramSandbox),
-		Key:     c.keyID(),
+		Key:     c.filter(paramKey),
 		Event:   c.filter(paramEvent),
 		Since:   c.time(paramSince),
 		Until:   c.time(paramUntil),

@@ -13,7 +13,6 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/config"
-	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/wire"
 )
 
@@ -112,15 +111,6 @@ func (c *call) filter(name string) string {
 		}
 		return s, nil
 	})
-}
-
-// keyID reads the parameter key. Its error does not quote the value, which may be a secret that was given by mistake.
-func (c *call) keyID() string {
-	id := c.filter(paramKey)
-	if secret.Token(id).ID(secret.Key) != "" {
-		c.invalid = cmp.Or[error](c.invalid, invalid("the parameter key takes a key's id, not its secret"))
-	}
-	return id
 }
 
 func (c *call) owner() *copywork.Owner {

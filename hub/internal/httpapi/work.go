@@ -98,7 +98,7 @@ func (a *API) listWork(c *call, _ listWorkRoute) error {
 		Kind:      copywork.Kind(c.filter(paramKind)),
 		Sandbox:   c.filter(paramSandbox),
 		Provider:  c.filter(paramProvider),
-		Key:       c.keyID(),
+		Key:       c.filter(paramKey),
 		RequestID: c.filter(paramRequestID),
 	}
 	return servePage(

@@ -37,8 +37,10 @@ var algorithms = []jose.SignatureAlgorithm{
 
 func refusal(format string, args ...any) *copywork.Error {
 	return copywork.Errorf(copywork.Unauthenticated, format, args...).
-		WithRemedy("Get a fresh token, for the audience that an [[oidc]] rule in hub.toml names.")
+		WithRemedy("Get a fresh token from the issuer.")
 }
+
+const ruleRemedy = "Ask for a token that an [[oidc]] rule in hub.toml matches, or correct the rule."
 
 // Match verifies a token, and returns the key of the first rule that matches it. It contacts only an issuer that a rule
 // names, whatever the token says.
@@ -54,7 +56,7 @@ func (rules Rules) Match(ctx context.Context, text string) (Identity, wire.KeyRe
 		}
 	}
 	const message = "the token is valid, but no rule of the hub matches its subject %.300q and its audience %.300q"
-	return Identity{}, wire.KeyRequest{}, refusal(message, token.Subject, token.Audience)
+	return Identity{}, wire.KeyRequest{}, refusal(message, token.Subject, token.Audience).WithRemedy(ruleRemedy)
 }
 
 func (rules Rules) verify(ctx context.Context, text string) (*oidc.IDToken, error) {
@@ -67,7 +69,7 @@ func (rules Rules) verify(ctx context.Context, text string) (*oidc.IDToken, erro
 	}
 	i := slices.IndexFunc(rules, func(rule Rule) bool { return rule.Issuer.url == claims.Issuer })
 	if i < 0 {
-		return nil, refusal("no rule of the hub names the token's issuer, %.300q", claims.Issuer)
+		return nil, refusal("no rule of the hub names the token's issuer, %.300q", claims.Issuer).WithRemedy(ruleRemedy)
 	}
 	token, err := rules[i].Issuer.verify(ctx, text)
 	if err == nil && len(token.Subject) > maxSubjectBytes {

@@ -59,12 +59,10 @@ func New(log *zap.Logger, auditLog io.Writer, db *store.Store) *Monitor {
 	return m
 }
 
-const eventRefused = "refused"
-
 // write puts a record into both logs. If the audit log cannot take it, the hub keeps serving.
 func (m *Monitor) write(r *audit.Record) {
-	if r.Event != audit.EventWorkEnded && r.Event != eventRefused { // These two have metrics of their own.
-		m.events.WithLabelValues(r.Event).Inc()
+	if r.Event != audit.EventWorkEnded && r.Event != audit.EventRefused { // These two have metrics of their own.
+		m.events.WithLabelValues(r.Event.String()).Inc()
 	}
 	line := r.Line()
 	m.writing.Lock()
@@ -74,7 +72,7 @@ func (m *Monitor) write(r *audit.Record) {
 		m.auditErrors.Inc()
 		m.log.Error("cannot write the audit log", zap.Error(err), zap.ByteString("line", line))
 	}
-	if entry := m.log.Check(r.Level, r.Event); entry != nil {
+	if entry := m.log.Check(r.Level, r.Event.String()); entry != nil {
 		entry.Write(r.Fields()...)
 	}
 }
@@ -140,7 +138,7 @@ func (m *Monitor) Refused(ctx context.Context, refusal Refusal) {
 	if !m.hasRoomForRefusal() {
 		return
 	}
-	r := audit.New(ctx, eventRefused,
+	r := audit.New(ctx, audit.EventRefused,
 		audit.Text("route", refusal.Route),
 		audit.Text("sandbox", refusal.Sandbox),
 		audit.Text("path", refusal.Path),

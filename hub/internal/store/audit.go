@@ -72,7 +72,7 @@ func insertAudit(ctx context.Context, tx transaction, records []*audit.Record) e
 		usage := r.Usage
 		for part, cover := range covers {
 			rows = append(rows, []any{
-				r.ID, int64(part), r.Event, int64(r.Class), r.Actor.Key, r.Sandbox, r.Provider, string(cover),
+				r.ID, int64(part), r.Event.String(), int64(r.Class), r.Actor.Key, r.Sandbox, r.Provider, string(cover),
 				usage.Calls, usage.Failures, usage.BytesIn, usage.BytesOut, line,
 			})
 			line = ""

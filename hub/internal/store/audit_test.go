@@ -12,6 +12,7 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/work"
+	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/testkit"
 )
 
@@ -79,9 +80,24 @@ func auditPagesLoseNothing(t *testing.T, stores [2]*Store) {
 	}
 }
 
+func oldAuditRecordsAreDeleted(t *testing.T, stores [2]*Store) {
+	var records []*audit.Record
+	for range 600 { // They take more than one batch to delete.
+		old := readOf("key", copywork.KindOut, "/old")
+		old.ID = audit.FirstID(time.Now().Add(-2*time.Hour)) + secret.NewID()
+		records = append(records, old)
+	}
+	recent := readOf("key", copywork.KindOut, "/recent")
+	testkit.Must(t, stores[0].AddAuditBatch(t.Context(), append(records, recent)))
+	testkit.Must(t, stores[1].TrimAudit(t.Context(), AuditRetention{Age: time.Hour, Count: 1000}, true))
+	if left := allAudit(t, stores[0], AuditQuery{}, 1000); !slices.Equal(left, []string{recent.ID}) {
+		t.Errorf("%d records are left, want only the recent one", len(left))
+	}
+}
+
 func aRecordSharesTheFateOfItsChange(t *testing.T, stores [2]*Store) {
 	var logged []string
-	stores[0].OnAudit(func(r *audit.Record) { logged = append(logged, r.Event) })
+	stores[0].OnAudit(func(r *audit.Record) { logged = append(logged, r.Event.String()) })
 	w := add(t, stores[0], newWork())
 	end := func(outcome error) error {
 		_, err := stores[0].ChangeWork(t.Context(), w.ID, func(w *work.Work) error {

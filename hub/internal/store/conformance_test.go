@@ -37,6 +37,7 @@ func conform(t *testing.T, open func(*testing.T) [2]*Store) {
 		"TrimmingKeepsAllElse":              trimmingKeepsAllElse,
 		"AuditPagesLoseNothing":             auditPagesLoseNothing,
 		"ARecordSharesTheFateOfItsChange":   aRecordSharesTheFateOfItsChange,
+		"OldAuditRecordsAreDeleted":         oldAuditRecordsAreDeleted,
 		"NoKeyEscapesACascade":              noKeyEscapesACascade,
 		"OnlyIdleExchangedKeysAreForgotten": onlyIdleExchangedKeysAreForgotten,
 		"TrimmingUsesItsIndex":              trimmingUsesItsIndex,
@@ -336,4 +337,4 @@ func workIsFoundByEachOfItsQualities(t *testing.T, stores [2]*Store) {
 	}
 }
 
-func described[T any](T) *audit.Record { return audit.New(context.Background(), "credential changed") }
+func described[T any](T) *audit.Record { return audit.New(context.Background(), audit.EventKeyCreated) }

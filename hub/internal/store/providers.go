@@ -98,7 +98,7 @@ func (s *Store) Enroll(
 		if err := tx.exec(ctx, `DELETE FROM hints WHERE provider = ?`, p.Name); err != nil {
 			return err
 		}
-		err = tx.audit(ctx, audit.OfProvider(ctx, "provider enrolled", p.Name,
+		err = tx.audit(ctx, audit.OfProvider(ctx, audit.EventProviderEnrolled, p.Name,
 			zap.String("token", p.Token),
 			audit.Text("pool", p.Pool),
 			zap.Bool("replaced", replaced.PublicKey != ""),
