@@ -24,12 +24,23 @@ func (e *RateLimited) Unwrap() error { return e.Cause }
 
 // Throttle counts a request against its key's rate limit, if it has one. The error is a [*RateLimited].
 func (k *Keys) Throttle(ctx context.Context, key Key) error {
+	return k.throttle(ctx, key, key.Account())
+}
+
+// ThrottleOffset is Throttle for a request that asks how far an upload has come. Those are counted apart. Otherwise, at
+// a low limit, each would use up the turn of the request that follows it with the bytes, and the upload would never
+// resume.
+func (k *Keys) ThrottleOffset(ctx context.Context, key Key) error {
+	return k.throttle(ctx, key, "the offsets of "+key.Account())
+}
+
+func (k *Keys) throttle(ctx context.Context, key Key, account string) error {
 	// One copy takes a handful of requests, which even a low limit must let through together.
 	const leastBurst = 10
 	if key.RateLimit == 0 {
 		return nil
 	}
-	refusal := k.requests.take(ctx, key.Account(), key.RateLimit, max(int(key.RateLimit), leastBurst))
+	refusal := k.requests.take(ctx, account, key.RateLimit, max(int(key.RateLimit), leastBurst))
 	if refusal == nil {
 		return nil
 	}

@@ -93,9 +93,13 @@ func (c *call) classify(err error) failure {
 		}
 	}
 	if limited, ok := errors.AsType[*auth.RateLimited](err); ok {
+		status := http.StatusTooManyRequests
+		if c.asksForOffset() { // The first release's client gives its upload up at any other refusal of a HEAD.
+			status = http.StatusServiceUnavailable
+		}
 		return failure{
 			cause:      copywork.AsError(c.overBudget(limited.Cause)),
-			status:     http.StatusTooManyRequests,
+			status:     status,
 			retryAfter: max(int(math.Ceil(limited.RetryAfter.Seconds())), 1),
 		}
 	}

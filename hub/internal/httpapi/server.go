@@ -114,7 +114,15 @@ func (a *API) admit(ctx context.Context, c *call, key auth.Key) error {
 	if err := slot.PinRequest(account); err != nil {
 		return c.overBudget(err)
 	}
+	if c.asksForOffset() {
+		return a.Keys.ThrottleOffset(ctx, key)
+	}
 	return a.Keys.Throttle(ctx, key)
+}
+
+// asksForOffset reports whether the request is the one with which a client begins to resume an upload.
+func (c *call) asksForOffset() bool {
+	return c.r.Method == http.MethodHead && c.r.Pattern == workPath+"/content"
 }
 
 // overBudget returns the error for a request that one of the hub's budgets has refused with err, which may be nil.
