@@ -47,6 +47,9 @@ hub:
     serviceAccount: ""
   # More lines for hub.toml. They are stored in a ConfigMap, so they must hold no secret.
   settings: ""
+  # Whether the hub gets ca.crt and token in /var/run/secrets/kubernetes.io/serviceaccount. An [[oidc]] rule whose
+  # issuer is the cluster's API server needs them, as its ca_file and token_file.
+  serviceAccountToken: false
   env: []
   resources:
     requests: {cpu: 100m, memory: 256Mi}

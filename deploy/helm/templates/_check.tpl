@@ -22,8 +22,8 @@
   {{- if ne $hub.pool "cluster" -}}
     {{- fail "hub.pool needs hub.enabled; the pool of another hub's hosts comes from `sluice token create --pool`" -}}
   {{- end -}}
-  {{- if or $hub.postgres.secret $hub.publicURL $hub.settings -}}
-    {{- fail "hub.postgres, hub.publicURL and hub.settings need hub.enabled" -}}
+  {{- if or $hub.postgres.secret $hub.publicURL $hub.settings $hub.serviceAccountToken -}}
+    {{- fail "hub.postgres, hub.publicURL, hub.settings and hub.serviceAccountToken need hub.enabled" -}}
   {{- end -}}
 {{- end -}}
 {{- if and (not $hub.createSecrets) (ne $hub.pool "cluster") -}}

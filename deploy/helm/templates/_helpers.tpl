@@ -24,7 +24,7 @@ imagePullPolicy: {{ $image.pullPolicy }}
 {{- define "sluice.podSpec" -}}
 {{- $root := index . 0 -}}
 {{- $part := get $root.Values (index . 1) -}}
-automountServiceAccountToken: false
+automountServiceAccountToken: {{ default false $part.serviceAccountToken }}
 enableServiceLinks: false
 nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") $part.nodeSelector | toJson }}
 {{- with $part.tolerations }}
