@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"example.com/sluice/client"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/internal/testkit/servers"
@@ -116,6 +117,13 @@ func TestTheChartWithASingleHub(t *testing.T) {
 		}
 	})
 	t.Run("a rebuilt node", func(t *testing.T) { rebuildNode(r.in(t), bare) })
+	t.Run("the images know their version", func(t *testing.T) {
+		// The tag 1.5.0 is only another name for the images of 1.4.0.
+		node := rig.Decode[client.Provider](t, r.in(t).sh("sluice provider show --json "+nodeName))
+		rig.Equal(t, "the agent's version", node.Version, "1.4.0")
+		rig.Equal(t, "the hub's version", node.HubVersion, "1.4.0")
+	})
+	t.Run("a rotated admin key, and settings for teams", func(t *testing.T) { openToTeams(r.in(t), bare) })
 }
 
 // subject describes a path in a pod, which the test sees at dir.

@@ -30,6 +30,7 @@ func TestTheChartRefusesBadValues(t *testing.T) {
 		"hub.tlsSecret=tls":                     "needs hub.publicURL",
 		"hub.createSecrets=false,hub.pool=west": "needs hub.createSecrets",
 
+		alone + "hub.serviceAccountToken=true":               "need hub.enabled",
 		alone + "hub.pool=west":                              "needs hub.enabled",
 		replica + "hub.replicas=2":                           "either hub.s3.secret or",
 		replica + "hub.s3.secret=s3,hub.auditToStdout=false": "needs a single hub",

@@ -5,6 +5,7 @@ package kubernetes
 import (
 	"crypto/rand"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -19,6 +20,8 @@ import (
 const (
 	nodeName    = "node-1"
 	nodeAddress = "10.99.0.1"
+	// apiServerAddress is where pods reach the API server, which is also the issuer of their tokens.
+	apiServerAddress = nodeAddress + ":6443"
 	// nodeDir has the node's config files, and a log for each of its programs.
 	nodeDir    = "/run/node"
 	criSocket  = "/run/containerd/containerd.sock"
@@ -104,7 +107,10 @@ func startControlPlane(t testing.TB) {
 		--etcd-servers http://127.0.0.1:2379 --cert-dir certs --token-auth-file tokens.csv --allow-privileged
 		--bind-address 127.0.0.1 --advertise-address `+nodeAddress+` --service-cluster-ip-range 10.98.0.0/24
 		--service-account-key-file accounts.key --service-account-signing-key-file accounts.key
-		--service-account-issuer https://127.0.0.1:6443 --kubelet-preferred-address-types InternalIP`)...)
+		--service-account-issuer https://`+apiServerAddress+` --kubelet-preferred-address-types InternalIP`)...)
+	forPods, err := net.Listen("tcp", apiServerAddress)
+	testkit.Must(t, err)
+	go forward(forPods, func() string { return "127.0.0.1:6443" })
 }
 
 func startRuntime(t testing.TB) {
