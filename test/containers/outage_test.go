@@ -98,11 +98,12 @@ func TestAnEngineThatHangs(t *testing.T) {
 	s.Sluice("cp", "file", b.at("/data")).OK()
 	rig.Pause(t, e.daemon.Process)
 	waiting := rig.Launch(t, s.Command("cat", b.at("/data/file")))
-	testkit.Eventually(
-		t,
-		"the work is at the hub",
-		func() bool { return strings.Contains(s.Sluice("work", "ls").OK().Stdout, "pending") },
-	)
+	var open []copywork.Receipt
+	testkit.Eventually(t, "the work waits for the engine", func() bool {
+		open = rig.Decode[[]copywork.Receipt](t, s.Sluice("work", "ls", "--open", "--json").OK().Stdout)
+		return len(open) == 1 && open[0].WaitingFor != nil && open[0].WaitingFor.Reason == copywork.WaitEngine
+	})
+	rig.Contains(t, s.Sluice("work", "show", open[0].ID).OK().Stdout, open[0].WaitingFor.String())
 	s.folderWorks()
 	rig.Equal(t, "whether the folder had to wait for the container's work", waiting.Exited(), false)
 	waiting.Wait().Fails(75, copywork.Timeout, "does not answer")
