@@ -20,6 +20,7 @@ import (
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/test/internal/rig"
+	"example.com/sluice/test/internal/samples"
 )
 
 // samplesDir has a folder for each stored format, with the files that capture.sh took from a release.
@@ -85,10 +86,14 @@ func largeContent() string {
 // knowsItsFleet holds for a hub and for its backup.
 func (s sample) knowsItsFleet(r *rig.Rig) {
 	t := s.t
-	if p := rig.Decode[client.Provider](t,
-		r.Sluice("provider", "show", "--json", "host").OK().Stdout); p.State != "offline" ||
-		p.EnrolledAt.IsZero() {
-		t.Errorf("the provider is %+v", p)
+	state := client.ProviderState("offline")
+	if s.has("team.key") {
+		state = "cordoned"
+		samples.KnowsItsTeam(r, s.read)
+	}
+	host := rig.Decode[client.Provider](t, r.Sluice("provider", "show", "--json", "host").OK().Stdout)
+	if host.State != state || host.EnrolledAt.IsZero() {
+		t.Errorf("the provider is %+v", host)
 	}
 	testkit.WriteFile(t, r.Path("small"), "small\n")
 	r.SluiceAs(s.read("reader.key"), "cp", "small", "box:/").Fails(1, copywork.Forbidden, "allows read")

@@ -20,6 +20,7 @@ import (
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/internal/testkit/servers"
 	"example.com/sluice/test/internal/rig"
+	"example.com/sluice/test/internal/samples"
 )
 
 var capture = flag.String("capture", "", "add a sample of this name to testdata")
@@ -79,9 +80,9 @@ func (w backends) samplesOpenWhole(t *testing.T) {
 	if *capture != "" {
 		w.captureSample(t, *capture)
 	}
-	samples, err := os.ReadDir("testdata")
+	folders, err := os.ReadDir("testdata")
 	testkit.Must(t, err)
-	for _, sample := range samples {
+	for _, sample := range folders {
 		noted := func(name string) string {
 			return strings.TrimSpace(testkit.ReadFile(t, filepath.Join(singleHubOf(sample.Name()), name)))
 		}
@@ -125,6 +126,9 @@ func (w backends) samplesOpenWhole(t *testing.T) {
 		if rig.Exists(filepath.Join(singleHubOf(sample.Name()), "bundle.id")) {
 			fetched := r.Sluice("bundle", "get", "numbers", "-").OK().Stdout
 			rig.Equal(t, "the bundle is whole", fetched == rig.Run(t, rig.Command("seq", nil, "15000")).OK().Stdout, true)
+		}
+		if rig.Exists(filepath.Join(singleHubOf(sample.Name()), "team.key")) {
+			samples.KnowsItsTeam(r, noted)
 		}
 		ticket, err := url.Parse(noted("large.link"))
 		testkit.Must(t, err)
