@@ -26,6 +26,8 @@ type fixture struct {
 	http *http.Client
 	// cli is the version of the user's sluice command.
 	cli version
+	// key is the API key of that command. If it is "", the command has the admin's.
+	key string
 }
 
 // newFixture starts a hub whose state directory was made by the hub's own version. It has no hosts.
@@ -75,7 +77,17 @@ func (s *fixture) command(args ...string) *exec.Cmd {
 	cmd := s.Command(args...)
 	cmd.Path = filepath.Join(s.cli.bin, "sluice")
 	cmd.Args[0] = cmd.Path
+	if s.key != "" {
+		cmd.Env = append(cmd.Env, "SLUICE_KEY="+s.key)
+	}
 	return cmd
+}
+
+// as returns a fixture whose sluice command has another API key.
+func (s *fixture) as(key string) *fixture {
+	other := *s
+	other.key = key
+	return &other
 }
 
 func (s *fixture) sluice(args ...string) rig.Result {

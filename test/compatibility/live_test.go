@@ -109,6 +109,7 @@ func TestTheFirstHubServesTodaysClientAndRefusesWhatIsNew(t *testing.T) {
 	defer s.addFiles(s.addHost("host", today))()
 	s.readsAsEver()
 	testkit.WriteFile(t, s.Path("local"), "other")
+	key := s.newKey("--allow", "read")
 	for _, command := range []string{
 		"sandbox show box",
 		"grep one box:/",
@@ -127,6 +128,18 @@ func TestTheFirstHubServesTodaysClientAndRefusesWhatIsNew(t *testing.T) {
 		"write --create box:/dir/f",
 		"write --if-match " + digestOfThreeLines + " box:/dir/f",
 		"rm --if-match " + digestOfThreeLines + " box:/dir/f",
+		"work ls --open",
+		"audit",
+		"usage --by key",
+		"provider ls --state online",
+		"provider cordon host",
+		"key create --allow read --path /dir",
+		"key create --allow read --sandbox box --sandbox other",
+		"key create --allow read --rate 10",
+		"key create --allow read --quota 1MiB",
+		"key rotate " + key.ID,
+		"key revoke --cascade " + key.ID,
+		"login --token-file local",
 	} {
 		exit := 1
 		if strings.HasPrefix(command, "grep") {
@@ -134,6 +147,7 @@ func TestTheFirstHubServesTodaysClientAndRefusesWhatIsNew(t *testing.T) {
 		}
 		s.sluice(strings.Fields(command)...).Fails(exit, copywork.Unsupported, "Upgrade the hub")
 	}
+	s.as(key.Secret).sluice("stat", "box:/").OK()
 	for _, flag := range []string{"-i", "-t", "--user=app", "--grace=1s", "--background"} {
 		s.sluice("exec", "box", flag, "--", "true").Fails(125, copywork.Unsupported)
 	}

@@ -129,11 +129,7 @@ func (s *fixture) administers(host *rig.Agent) {
 	type record struct{ ID, Key, Name, State string }
 	key := rig.Decode[record](t,
 		s.sluice("key", "create", "--json", "--allow", "read", "--sandbox", "b*", "--ttl", "1h").OK().Stdout)
-	withKey := func(args ...string) rig.Result {
-		cmd := s.command(args...)
-		cmd.Env = append(cmd.Env, "SLUICE_KEY="+key.Key)
-		return rig.Run(t, cmd)
-	}
+	withKey := s.as(key.Key).sluice
 	withKey("ls", "box:/").OK()
 	withKey("mkdir", "box:/forbidden").Fails(1, copywork.Forbidden)
 	s.sluice("key", "revoke", key.ID).OK()

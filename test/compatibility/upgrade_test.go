@@ -26,7 +26,7 @@ func TestAnUpgradeLosesNothing(t *testing.T) {
 		repeatKeys := s.useIdempotencyKeys(up)
 		fetchOutput := s.keepOutput(up)
 		ticketsForHub, ticketsForAgent := s.issueTickets(up, "hub"), s.issueTickets(up, "agent")
-		checkCredentials := s.issueCredentials()
+		checkCredentials, rotateKey := s.issueCredentials(), s.issueKeyToRotate(up)
 		laggingLanded, upgradedLanded := s.stageAndStop(lagging), s.stageAndStop(upgraded)
 		finishCopy := s.beginCopy(up, "across-hub")
 
@@ -51,6 +51,7 @@ func TestAnUpgradeLosesNothing(t *testing.T) {
 		repeatKeys()
 		fetchOutput()
 		checkCredentials(today)
+		rotateKey()
 	})
 }
 
