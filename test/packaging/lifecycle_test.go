@@ -37,6 +37,7 @@ func liveAsAHost(t *testing.T, m *machine) {
 		{"a spent token is named", h.spentToken},
 		{"the role brings the host online, once", h.installAgent},
 		{"a tree is copied through the unit", h.copyTree},
+		{"a reload applies a good config, and only that", h.reload},
 		{"a killed daemon comes back", h.kill},
 		{"the watchdog ends a frozen daemon", h.freeze},
 		{"an upgrade keeps identity, queue and a running copy", h.upgrade},
@@ -60,6 +61,9 @@ func (h *host) status(t *testing.T) agent.Status {
 func (h *host) installHub(t *testing.T) {
 	h.sh(t, "cd /shared; sha256sum --check sluice_"+first+"_SHA256SUMS").OK()
 	h.sh(t, "dpkg --install "+pkg("sluice", first, "deb")+" "+pkg("sluice-hub", first, "deb")).OK()
+	for _, program := range []string{"sluice", "sluice-hub"} {
+		rig.Contains(t, h.sh(t, program+" --version").OK().Stdout, first)
+	}
 	h.refusesToLoop(t, "sluice-hub", "sluice-hub init")
 	// A unit of Type=notify has started only when it serves.
 	h.sh(t, "sluice-hub init --state-dir /var/lib/sluice-hub --host localhost; systemctl enable --now sluice-hub; sluice provider ls").
@@ -313,7 +317,8 @@ func (h *host) rpm(t *testing.T) {
 	h.sh(t, "userdel sluice-agent; rpm --install --nodeps "+pkg("sluice-agent", first, "rpm")+`
 		sed -i /token_file/d /etc/sluice/agent.toml
 		mkdir -p -m 700 /etc/credstore; sluice token create >/etc/credstore/sluice.token
-		systemctl enable --now sluice-agent`).OK()
+		systemctl enable --now sluice-agent
+		systemctl reload sluice-agent`).OK()
 	if got := h.capabilities(t, "sluice-agent"); got != "sluice-agent 00000000000800fb" {
 		t.Errorf("the agent runs as %s", got)
 	}
