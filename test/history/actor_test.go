@@ -80,8 +80,6 @@ func (a *actor) sendRead(ctx context.Context, r request) (version, error) {
 }
 
 func (a *actor) change(ctx context.Context, p plan) {
-	ctx, end := a.beginCall(ctx)
-	defer end()
 	if p.request.kind.hasContent() {
 		a.recorder.register(p.request.value, p.content)
 	}
@@ -90,6 +88,8 @@ func (a *actor) change(ctx context.Context, p plan) {
 		ctx, cancel = context.WithTimeout(ctx, p.timeout)
 		defer cancel()
 	}
+	ctx, end := a.beginCall(ctx)
+	defer end()
 	o := operation{actor: a.id, request: p.request, began: a.recorder.now()}
 	receipt, err := a.sendChange(ctx, p)
 	o.returned = a.recorder.now()

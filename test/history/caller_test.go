@@ -18,6 +18,7 @@ type caller struct {
 }
 
 type call struct {
+	ctx      context.Context
 	cancel   context.CancelFunc
 	returned atomic.Bool
 }
@@ -26,29 +27,16 @@ func newCaller(r *rig.Rig) *caller {
 	p := proxy.Start(r.T, r.APIAddress())
 	cfg := r.Config
 	cfg.URL = "https://" + p.Addr
-	c := &caller{client: r.Client(cfg), proxy: p}
-	_, end := c.beginCall(r.T.Context()) // This ensures that latest is never nil.
-	end()
-	return c
+	return &caller{client: r.Client(cfg), proxy: p}
 }
 
 // beginCall returns the context for one call, and a function to run when that call has returned.
 func (c *caller) beginCall(ctx context.Context) (_ context.Context, end func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	current := &call{cancel: cancel}
+	current := &call{ctx: ctx, cancel: cancel}
 	c.latest.Store(current)
 	return ctx, func() {
 		cancel()
 		current.returned.Store(true)
 	}
-}
-
-// abandon silences the caller's connections and cancels its call. The proxy holds the request or its answer until
-// release is called, so a change usually ends with an unknown outcome, and may reach the hub long after that.
-func (c *caller) abandon() (abandoned *call, release func()) {
-	release = c.proxy.Blackhole()
-	c.client.Close() // On an idle connection, the request to cancel the work would wait for its whole timeout.
-	abandoned = c.latest.Load()
-	abandoned.cancel()
-	return abandoned, release
 }
