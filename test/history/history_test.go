@@ -129,7 +129,7 @@ func (tr *trial) record(recorders []*recorder) {
 
 // awaitProgress paces the faults by the number of calls, so that a slow machine does as much between two of them.
 func (tr *trial) awaitProgress(calls *atomic.Int64) {
-	due := calls.Load() + 50 + tr.random.Int64N(50)
+	due := calls.Load() + 20 + tr.random.Int64N(50)
 	testkit.Eventually(tr.t, "the actors make progress", func() bool { return calls.Load() >= due })
 }
 
