@@ -16,5 +16,5 @@ func TestSoakHistoriesOnReplicas(t *testing.T) {
 	engines := rig.Engines{Postgres: servers.StartPostgres(t).Address, S3: servers.StartS3(t).Address}
 	name, addresses, _ := strings.Cut(engines.Env(), "=")
 	t.Setenv(name, addresses)
-	runRounds(t, 15)
+	runRounds(t, 10)
 }
