@@ -76,8 +76,8 @@ func (f *fixture) cutAPI() {
 	}
 }
 
-// silenceAPI makes every second caller give up a call on a silent connection, while the others carry on. The proxy holds
-// the request or its answer, so a change usually gets an unknown outcome, and may reach the hub long after that.
+// silenceAPI makes every second caller give up a call on a silent connection, while the others carry on. The proxy
+// holds the request or its answer, so a change usually gets an unknown outcome, and may reach the hub long after that.
 func (f *fixture) silenceAPI() {
 	var calls []*call
 	for i := 0; i < len(f.callers); i += 2 {

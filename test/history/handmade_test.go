@@ -75,6 +75,9 @@ func TestTheModelRejectsBrokenPromises(t *testing.T) {
 		"a removal with an old ETag": {
 			{writes("1")}, {writes("2")}, {removes("1")},
 		},
+		"a write with the ETag of a file that was moved away": {
+			{writes("2")}, {movesAToB()}, {replaces("2", "3")},
+		},
 		"a true condition that fails": {
 			{writes("1")}, {replaces("1", "2").endsAs(preconditionFailed)},
 		},
