@@ -12,7 +12,8 @@ from ._process import AsyncProcess
 from ._runtime import BlockingRuntime, iterate, run
 from ._sandbox import AsyncSandbox
 
-Core = TypeVar("Core")
+# A method may come from a base class of the facade's core.
+Core = TypeVar("Core", covariant=True)
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Converted = TypeVar("Converted")

@@ -19,6 +19,7 @@ from ._place import Placement, copy_between, place_in_all
 from ._process import AsyncProcess
 from ._runtime import AsyncRuntime, Runtime
 from ._sandbox import AsyncSandbox
+from ._selection import Selection
 
 Permission = Literal["read", "write", "exec", "admin"]
 
@@ -169,15 +170,7 @@ class AsyncClient:
         `Sandbox.upload`. The receipt is that of the destination, with the skips of both sides.
         """
         sandbox, path = encode.remote(source)
-        request = encode.request_out(
-            path,
-            include=include,
-            exclude=exclude,
-            gitignore=gitignore,
-            allow_empty=allow_empty,
-            strict=strict,
-            follow_links=follow_links,
-        )
+        request = Selection(include, exclude, gitignore, allow_empty, strict, follow_links).request(path)
         placement = Placement(replace, strict, owner, follow_links)
         return await copy_between(self._hub, sandbox, request, encode.remote(destination), placement)
 

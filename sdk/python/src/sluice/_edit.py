@@ -14,7 +14,7 @@ from ._models import Receipt
 from ._runtime import Runtime
 
 if TYPE_CHECKING:
-    from ._sandbox import AsyncSandbox
+    from ._sandbox.editing import EditingCalls
 
 # An edit holds the file in memory.
 _MAX_SIZE = 16 << 20
@@ -23,7 +23,7 @@ _TIMEOUT = 120
 
 
 async def edit(
-    box: AsyncSandbox, runtime: Runtime, path: StrPath, old: str, new: str, replace_all: bool, follow_links: bool
+    box: EditingCalls, runtime: Runtime, path: StrPath, old: str, new: str, replace_all: bool, follow_links: bool
 ) -> Receipt:
     deadline = time.monotonic() + _TIMEOUT
     while True:

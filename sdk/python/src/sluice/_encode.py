@@ -86,29 +86,6 @@ def request_in(path: StrPath, owner: tuple[int, int] | None, follow_links: bool)
     return {"kind": "in", "path": path_json(text), "placement": placement, "follow_links": follow_links}
 
 
-def request_out(
-    path: StrPath,
-    *,
-    include: Patterns,
-    exclude: Patterns,
-    gitignore: bool,
-    allow_empty: bool,
-    strict: bool,
-    follow_links: bool,
-) -> JSON:
-    """Return the request for a copy out of a sandbox."""
-    text = guest_path(path)
-    selection = {
-        "directory": text.endswith("/"),
-        "include": patterns(include),
-        "exclude": patterns(exclude),
-        "gitignore": gitignore,
-        "allow_empty": allow_empty,
-        "strict": strict,
-    }
-    return {"kind": "out", "path": path_json(text), "selection": selection, "follow_links": follow_links}
-
-
 def idempotency_header(key: str | None, suffix: str = "") -> dict[str, str]:
     """Return the header for a caller's own idempotency key, if there is one."""
     if key is None:
