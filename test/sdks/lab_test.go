@@ -26,18 +26,21 @@ import (
 //	POST /proxies       starts a proxy as a proxyRequest says, and answers {id, url, ca_file}.
 //	GET  /proxies/{id}  answers with a proxyReport.
 //	GET  /hostile-tars  answers with a list of hostileTar that aim at the directory in the parameter "outside".
+//	GET  /oidc-token    answers with an OIDC token for the parameter "subject". The hub accepts those of "ci:*".
+//	POST /keys/exhaust  uses up the rate limit of the key in {secret}.
 //	POST /hub/restart   kills the hub, and answers once it and the agent are back.
 type lab struct {
 	*rig.Rig
 	docker  *rig.Docker
+	issuer  *issuer
 	url     string
 	counter atomic.Int64
 	proxies sync.Map // from an id to a *faultyProxy
 }
 
 func startLab(t testing.TB) *lab {
-	l := &lab{docker: rig.StartDocker(t)}
-	l.Rig = rig.Start(t, rig.Options{NoAgent: true, HubConfig: "cors_origins = [\"*\"]\n"})
+	l := &lab{docker: rig.StartDocker(t), issuer: startIssuer(t)}
+	l.Rig = rig.Start(t, rig.Options{NoAgent: true, HubConfig: "cors_origins = [\"*\"]\n" + l.issuer.hubConfig()})
 	l.importImages()
 	l.Agent = l.Enroll("host")
 	const source = "[[source]]\ntype = \"docker\"\nsocket = %q\nlabel = \"sluice=on\"\nexec = true\nexec_any_user = true\n"
@@ -50,6 +53,8 @@ func startLab(t testing.TB) *lab {
 	routes.Handle("POST /proxies", route(l.startProxy))
 	routes.Handle("GET /proxies/{id}", route(l.reportOnProxy))
 	routes.Handle("GET /hostile-tars", route(listHostileTars))
+	routes.Handle("GET /oidc-token", route(l.issuer.serveToken))
+	routes.Handle("POST /keys/exhaust", route(l.exhaustKey))
 	routes.Handle("POST /hub/restart", route(l.restartHub))
 	server := httptest.NewServer(routes)
 	t.Cleanup(server.Close)
@@ -151,6 +156,13 @@ func (l *lab) makeExampleSandboxes() {
 	_, err := l.runContainer("job-7", containerRequest{Image: "busy", Workdir: "/work"})
 	testkit.Must(l.T, err)
 	testkit.Must(l.T, os.Mkdir(filepath.Join(l.Agent.Sandboxes, "job-8"), 0o755))
+}
+
+// writeExampleToken saves the OIDC token that the examples in the docs read.
+func (l *lab) writeExampleToken(dir string) {
+	token, err := l.issuer.token("ci:main")
+	testkit.Must(l.T, err)
+	testkit.WriteFile(l.T, filepath.Join(dir, "oidc-token"), token+"\n")
 }
 
 func (l *lab) restartHub(*http.Request) (struct{}, error) {

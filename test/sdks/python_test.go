@@ -63,6 +63,7 @@ func TestPython(t *testing.T) {
 	})
 
 	t.Run("the manual", func(t *testing.T) {
+		l.writeExampleToken(l.Dir)
 		fences := manual.Fences(t, "docs/guides/python.md")
 		for i := 0; i < len(fences); i += 2 {
 			ran := run(t, "-c", fences[i].Text).OK()

@@ -117,6 +117,7 @@ func TestTypeScript(t *testing.T) {
 
 	t.Run("the manual", func(t *testing.T) {
 		treetest.Plant(t, dir, "src/test.sh=printf passed | tee /outputs/report")
+		l.writeExampleToken(dir)
 		for _, block := range blocks {
 			ran := run(t, "manual/"+block.name+".mjs").OK()
 			rig.Equal(t, "the output of "+block.name, ran.Stdout+ran.Stderr, block.output)
