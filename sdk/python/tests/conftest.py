@@ -1,51 +1,13 @@
 """Most tests are written once, and run with the blocking client and with the asynchronous one."""
 
-import inspect
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 
 import pytest
 from anyio.from_thread import start_blocking_portal
-from lab import Proxy, ask
+from lab import OnEventLoop, Proxy, ask
 
 import sluice
-
-
-class OnEventLoop:
-    """Lets blocking code call an asynchronous object, whose coroutines run on a real event loop."""
-
-    def __init__(self, portal, target):
-        self._portal = portal
-        self._target = target
-
-    def __getattr__(self, name):
-        member = getattr(self._target, name)
-        return partial(self._call, member) if callable(member) else member
-
-    def _call(self, method, *args, **kwargs):
-        result = self._portal.call(partial(method, *args, **kwargs))
-        if inspect.isasyncgen(result):
-            return self._iterate(result)
-        if isinstance(result, (sluice.AsyncSandbox, sluice.AsyncProcess)):
-            return OnEventLoop(self._portal, result)
-        return result
-
-    def _iterate(self, items):
-        async def take():
-            return await anext(items, None)
-
-        try:
-            while (item := self._portal.call(take)) is not None:
-                yield item
-        finally:
-            self._portal.call(items.aclose)
-
-    def __enter__(self):
-        return self._call(self._target.__aenter__)
-
-    def __exit__(self, *exception):
-        self._call(self._target.__aexit__, *exception)
 
 
 @pytest.fixture(params=["blocking", "asyncio"])

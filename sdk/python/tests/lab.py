@@ -1,14 +1,18 @@
 """Controls the lab that test/sdks starts: a real hub, agent and Docker, and proxies that misbehave."""
 
+import inspect
 import os
 import random
 import re
 import stat
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import httpx
+
+import sluice
 
 MIB = 1 << 20
 ODD_NAMES = ["a b", "a+b", "#1", "50%25", "q?x=1&y", "日本語", "привет", "مرحبا", "😀", "line\nbreak", "-rf", "a\\b"]
@@ -33,6 +37,42 @@ class Proxy:
 
     def report(self):
         return ask("GET", "/proxies/" + self.id)
+
+
+class OnEventLoop:
+    """Lets blocking code call an asynchronous object, whose coroutines run on a real event loop."""
+
+    def __init__(self, portal, target):
+        self._portal = portal
+        self._target = target
+
+    def __getattr__(self, name):
+        member = getattr(self._target, name)
+        return partial(self._call, member) if callable(member) else member
+
+    def _call(self, method, *args, **kwargs):
+        result = self._portal.call(partial(method, *args, **kwargs))
+        if inspect.isasyncgen(result):
+            return self._iterate(result)
+        if isinstance(result, (sluice.AsyncSandbox, sluice.AsyncProcess)):
+            return OnEventLoop(self._portal, result)
+        return result
+
+    def _iterate(self, items):
+        async def take():
+            return await anext(items, None)
+
+        try:
+            while (item := self._portal.call(take)) is not None:
+                yield item
+        finally:
+            self._portal.call(items.aclose)
+
+    def __enter__(self):
+        return self._call(self._target.__aenter__)
+
+    def __exit__(self, *exception):
+        self._call(self._target.__aexit__, *exception)
 
 
 def random_bytes(size, seed=1):

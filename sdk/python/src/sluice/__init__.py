@@ -10,6 +10,7 @@
 AsyncClient has the same methods, for asyncio and Trio.
 """
 
+from ._activity import AuditRecord, Usage
 from ._blocking import Client, Process, Sandbox
 from ._client import AsyncClient
 from ._errors import (
@@ -22,6 +23,7 @@ from ._errors import (
     SluiceError,
     UnavailableError,
 )
+from ._keys import Key
 from ._models import (
     Bundle,
     Chunk,
@@ -30,7 +32,6 @@ from ._models import (
     ExecResult,
     Exit,
     Gap,
-    Key,
     Match,
     Output,
     Receipt,
@@ -39,8 +40,12 @@ from ._models import (
     SearchResult,
     Skip,
     Ticket,
+    WaitingFor,
+    WorkProgress,
 )
 from ._process import AsyncProcess
+from ._providers import Provider
+from ._request_id import request_id
 from ._sandbox import AsyncSandbox
 
 __all__ = [
@@ -48,6 +53,7 @@ __all__ = [
     "AsyncClient",
     "AsyncProcess",
     "AsyncSandbox",
+    "AuditRecord",
     "Bundle",
     "Chunk",
     "Client",
@@ -64,6 +70,7 @@ __all__ = [
     "PlacementError",
     "PreconditionFailedError",
     "Process",
+    "Provider",
     "Receipt",
     "Sandbox",
     "SandboxDetails",
@@ -74,4 +81,8 @@ __all__ = [
     "SluiceError",
     "Ticket",
     "UnavailableError",
+    "Usage",
+    "WaitingFor",
+    "WorkProgress",
+    "request_id",
 ]

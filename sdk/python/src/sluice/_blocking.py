@@ -8,6 +8,7 @@ from typing import Concatenate, Generic, ParamSpec, TypeVar
 
 from ._client import AsyncClient
 from ._encode import StrPath
+from ._keys import Key
 from ._process import AsyncProcess
 from ._runtime import BlockingRuntime, iterate, run
 from ._sandbox import AsyncSandbox
@@ -141,6 +142,16 @@ class Client(_Facade[AsyncClient]):
     ) -> None:
         super().__init__(_BlockingCore(url, key, ca_file=ca_file, config_file=config_file))
 
+    @classmethod
+    def login(
+        cls, token: str, url: str | None = None, *, ca_file: StrPath | None = None, config_file: StrPath | None = None
+    ) -> Key:
+        """Exchange the OIDC token of a CI job or a pod for a short-lived key, whose `secret` makes a client.
+
+        The hub is found as it is for a client. No key is needed, and none is sent.
+        """
+        return run(_BlockingCore.login(token, url, ca_file=ca_file, config_file=config_file))
+
     def __enter__(self) -> Client:
         return self
 
@@ -164,4 +175,15 @@ class Client(_Facade[AsyncClient]):
     whoami = _blocking(AsyncClient.whoami)
     create_key = _blocking(AsyncClient.create_key)
     keys = _iterating(AsyncClient.keys)
+    rotate_key = _blocking(AsyncClient.rotate_key)
     revoke_key = _blocking(AsyncClient.revoke_key)
+    works = _iterating(AsyncClient.works)
+    audit = _iterating(AsyncClient.audit)
+    usage = _iterating(AsyncClient.usage)
+    providers = _iterating(AsyncClient.providers)
+    provider = _blocking(AsyncClient.provider)
+    cordon_provider = _blocking(AsyncClient.cordon_provider)
+    uncordon_provider = _blocking(AsyncClient.uncordon_provider)
+    drain_provider = _blocking(AsyncClient.drain_provider)
+    undrain_provider = _blocking(AsyncClient.undrain_provider)
+    admit_provider = _blocking(AsyncClient.admit_provider)

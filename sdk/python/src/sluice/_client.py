@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Iterable, Sequence
-from typing import Literal
+from collections.abc import AsyncGenerator, Iterable
 
 from . import _bundle as bundles
 from . import _config as config
 from . import _decode as decode
 from . import _encode as encode
+from . import _keys as keys
 from . import _work as work
+from ._activity import ActivityCalls
 from ._download import Progress
 from ._encode import Duration, Patterns, Remote, StrPath
 from ._errors import error
-from ._hub import Hub, new_token
-from ._models import Bundle, Key, Receipt, SandboxSummary
+from ._hub import Hub
+from ._keys import Key, KeyCalls
+from ._models import Bundle, Receipt, SandboxSummary
 from ._place import Placement, copy_between, place_in_all
 from ._process import AsyncProcess
+from ._providers import ProviderCalls
 from ._runtime import AsyncRuntime, Runtime
 from ._sandbox import AsyncSandbox
 from ._selection import Selection
 
-Permission = Literal["read", "write", "exec", "admin"]
 
-
-class AsyncClient:
+class AsyncClient(KeyCalls, ProviderCalls, ActivityCalls):
     """A connection to one hub under one key, for asyncio and Trio. It has the arguments and methods of Client.
 
     Canceling a task cancels the work of its call. A client belongs to one event loop. Close it, or use it as a
@@ -42,6 +43,16 @@ class AsyncClient:
         config_file: StrPath | None = None,
     ) -> None:
         self._hub = Hub(config.load(url, key, ca_file, config_file), self._runtime)
+
+    @classmethod
+    async def login(
+        cls, token: str, url: str | None = None, *, ca_file: StrPath | None = None, config_file: StrPath | None = None
+    ) -> Key:
+        """Exchange the OIDC token of a CI job or a pod for a short-lived key, whose `secret` makes a client.
+
+        The hub is found as it is for a client. No key is needed, and none is sent.
+        """
+        return await keys.login(config.load_without_key(url, ca_file, config_file), cls._runtime, token)
 
     def __repr__(self) -> str:
         return f"<sluice client of {self._hub.config.url}>"
@@ -141,9 +152,8 @@ class AsyncClient:
 
     async def bundles(self) -> AsyncGenerator[Bundle, None]:
         """Yield the bundles that the key may see, newest first."""
-        async for page in self._hub.pages("/v1/bundles", {"limit": 500}):
-            for item in page["items"]:
-                yield decode.bundle(item)
+        async for item in self._hub.items("/v1/bundles", {}):
+            yield decode.bundle(item)
 
     async def remove_bundle(self, bundle: str) -> Bundle:
         """Remove a bundle, and return what it was. Copies of it that are under way still take effect."""
@@ -185,31 +195,3 @@ class AsyncClient:
     async def cancel(self, id: str) -> Receipt:
         """Cancel a work, or withdraw a ticket. The receipt says whether that came in time."""
         return decode.receipt(await self._hub.call("DELETE", work.route(id)))
-
-    async def whoami(self) -> Key:
-        """Describe the client's own key."""
-        return decode.key(await self._hub.call("GET", "/v1/whoami"))
-
-    async def create_key(
-        self,
-        allow: Sequence[Permission],
-        *,
-        sandbox: str | None = None,
-        name: str | None = None,
-        ttl: Duration | None = None,
-    ) -> Key:
-        """Make a key, which the glob `sandbox` may limit. Its `secret` is given only now."""
-        if sandbox == "":
-            raise error("invalid_request", "the glob of sandboxes is empty", "Give None for a key to every sandbox.")
-        request = {"allow": list(allow), "sandbox": sandbox, "name": name, "ttl": encode.duration_text(ttl)}
-        return decode.key(await self._hub.call("POST", "/v1/keys", None, {"Idempotency-Key": new_token()}, request))
-
-    async def keys(self) -> AsyncGenerator[Key, None]:
-        """Yield the hub's keys."""
-        async for page in self._hub.pages("/v1/keys", {"limit": 500}):
-            for item in page["items"]:
-                yield decode.key(item)
-
-    async def revoke_key(self, id: str) -> Key:
-        """End a key, together with its tickets, transfers and commands."""
-        return decode.key(await self._hub.call("DELETE", encode.record_route("keys", id)))

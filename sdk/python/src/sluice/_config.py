@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
+from . import _request_id as request_id
 from ._encode import StrPath
 from ._errors import error, invalid
 from ._limits import Limits
@@ -32,11 +33,31 @@ class Config:
     wait: float = 30
     no_progress: float = 60
     limits: Limits = field(default_factory=Limits)
+    request_id: str = ""
+    """The value of SLUICE_REQUEST_ID, which the file cannot set."""
 
 
 def load(url: str | None, key: str | None, ca_file: StrPath | None, config_file: StrPath | None) -> Config:
     """Return the settings. The arguments override the variables, which override the file that is found by default."""
+    config = _gather(url, key, ca_file, config_file)
+    if not re.fullmatch(r"[!-~]+", config.key):
+        raise error(
+            "unauthenticated",
+            "no key is set, or it has a space or a line break in it",
+            "Set key in client.toml, or SLUICE_KEY.",
+        )
+    return config
+
+
+def load_without_key(url: str | None, ca_file: StrPath | None, config_file: StrPath | None) -> Config:
+    """Return the settings for a login, which needs no key and sends none."""
+    return _gather(url, "", ca_file, config_file)
+
+
+def _gather(url: str | None, key: str | None, ca_file: StrPath | None, config_file: StrPath | None) -> Config:
+    id = ""
     if config_file is None:
+        id = os.environ.get("SLUICE_REQUEST_ID", "").strip()
         url = _argument_or_variable(url, "SLUICE_URL")
         key = _argument_or_variable(key, "SLUICE_KEY")
         ca_file = ca_file or os.environ.get("SLUICE_CA_FILE") or None
@@ -48,17 +69,12 @@ def load(url: str | None, key: str | None, ca_file: StrPath | None, config_file:
         key=(config.key if key is None else key).strip(),
         ca=config.ca if ca_file is None else _read_text(ca_file),
         no_progress=config.no_progress or Config.no_progress,
+        request_id=id and request_id.checked(id),
     )
     if not re.fullmatch(r"https://[^\s/?#@]+(/[^\s?#]*)?", config.url):
         raise invalid(
             "the hub's URL must look like https://HOST:PORT; there is no plaintext mode",
             "Set url in client.toml, or SLUICE_URL.",
-        )
-    if not re.fullmatch(r"[!-~]+", config.key):
-        raise error(
-            "unauthenticated",
-            "no key is set, or it has a space or a line break in it",
-            "Set key in client.toml, or SLUICE_KEY.",
         )
     return config
 

@@ -62,6 +62,14 @@ def _exit(value: JSON) -> models.Exit:
     )
 
 
+def _progress(value: JSON) -> models.WorkProgress:
+    return models.WorkProgress(value.get("client_bytes"), value.get("host_bytes"), value.get("total_bytes"))
+
+
+def _waiting_for(value: JSON) -> models.WaitingFor:
+    return models.WaitingFor(value["reason"], value.get("work"))
+
+
 def receipt(value: JSON) -> models.Receipt:
     return models.Receipt(
         id=value["id"],
@@ -79,6 +87,11 @@ def receipt(value: JSON) -> models.Receipt:
         exit=_exit(value["exit"]) if "exit" in value else None,
         error=failure(value["error"]) if "error" in value else None,
         created_at=time(value.get("created_at")),
+        key=value.get("key"),
+        key_name=value.get("key_name"),
+        request_id=value.get("request_id"),
+        progress=_progress(value["progress"]) if "progress" in value else None,
+        waiting_for=_waiting_for(value["waiting_for"]) if "waiting_for" in value else None,
     )
 
 
@@ -174,16 +187,3 @@ def sandbox_details(value: JSON) -> models.SandboxDetails:
 
 def ticket(value: JSON) -> models.Ticket:
     return models.Ticket(value["link"], value["url"], value["token"], value["work"], time(value["expires_at"]))
-
-
-def key(value: JSON) -> models.Key:
-    return models.Key(
-        id=value["id"],
-        name=value.get("name"),
-        allow=tuple(value["allow"]),
-        sandbox=value.get("sandbox"),
-        created_at=time(value["created_at"]),
-        expires_at=time(value.get("expires_at")),
-        revoked_at=time(value.get("revoked_at")),
-        secret=value.get("key"),
-    )

@@ -45,11 +45,21 @@ def bundle_route(name: str) -> str:
     return "/v1/bundles/" + bundle_name(name)
 
 
-def record_route(collection: str, id: str) -> str:
+def provider_route(name: str) -> str:
+    if not re.fullmatch(_LABEL, name):
+        raise invalid(f"{name!r} is not a provider's name", "Give the name that providers() lists.")
+    return "/v1/providers/" + name
+
+
+def record_id(id: str) -> str:
     # A secret that is given by mistake must reach neither a URL nor an error.
     if not re.fullmatch("[a-z0-9]{1,26}", id):
         raise invalid("that is not an id", "Give the id of the work or the key, and not a secret.")
-    return f"/v1/{collection}/{id}"
+    return id
+
+
+def record_route(collection: str, id: str) -> str:
+    return f"/v1/{collection}/{record_id(id)}"
 
 
 def guest_path(path: StrPath) -> str:

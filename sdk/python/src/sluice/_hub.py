@@ -6,7 +6,7 @@ import json
 import random
 import secrets
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager
 
 import httpx
@@ -14,16 +14,22 @@ import httpx
 from . import _decode as decode
 from . import _encode as encode
 from . import _refusal as refusal
+from . import _request_id as request_id
 from . import _tls as tls
 from ._config import Config, proxy_for
 from ._decode import JSON
 from ._encode import Query
 from ._errors import SluiceError, error, invalid
-from ._refusal import Interruption
-from ._runtime import Body, Runtime
+from ._refusal import Interruption, RateLimited
+from ._runtime import Runtime
 
 # An answer of JSON may be this large. That allows for a page of long names that are all escaped.
 _MAX_ANSWER = 256 << 20
+# Up to this many seconds are added to a wait for the rate limit, so that the waiting requests do not return at once.
+_RATE_LIMIT_JITTER = 0.1
+
+# A streamed body is given as a function that starts the stream, so that a refused request can be made again.
+RequestBody = bytes | Callable[[], AsyncGenerator[bytes, None]] | None
 
 
 def new_token() -> str:
@@ -47,6 +53,8 @@ class Hub:
         self.long_poll = f"{min(20, config.no_progress / 2):.3f}s"
         # How long a connection may be silent. An idle stream has a heartbeat every 10 seconds.
         self.timeout = config.wait + max(config.no_progress, 15)
+        # How long a request is repeated while the hub is away, or while the key's rate limit refuses it.
+        self.longest_outage = max(config.wait, 30)
 
     @asynccontextmanager
     async def request(
@@ -55,26 +63,59 @@ class Hub:
         route: str,
         query: Query | None = None,
         headers: Mapping[str, str] | None = None,
-        body: Body = None,
+        body: RequestBody = None,
         timeout: float | None = None,
     ) -> AsyncIterator[httpx.Response]:
-        """Make one request. Any answer but a success is an error."""
-        if self.is_closed:
-            raise invalid("the client has been closed")
+        """Make one request, and wait for the key's rate limit if need be. Any answer but a success is an error."""
         url = self.config.url + route
         if parameters := encode.query_string(query or {}):
             url += "?" + parameters
-        own_headers = {"Authorization": "Bearer " + self.config.key, "Accept-Encoding": "identity"}
-        with self.connection_errors():
-            response = await self.runtime.send(
-                method, url, own_headers | dict(headers or {}), body, timeout or self.timeout
-            )
+        all_headers = self._own_headers() | dict(headers or {})
+        response = await self._send_within_rate_limit(method, url, all_headers, body, timeout or self.timeout)
+        self.has_answered = True
         try:
-            if response.status_code >= 300:
-                failure = refusal.refusal(self.config.url, response, await self.read(response))
-                raise failure from refusal.HubRefusal(response.status_code)
-            self.has_answered = True
             yield response
+        finally:
+            await self.runtime.release(response)
+
+    def _own_headers(self) -> dict[str, str]:
+        headers = {"Accept-Encoding": "identity"}
+        if self.config.key:
+            headers["Authorization"] = "Bearer " + self.config.key
+        if id := request_id.current() or self.config.request_id:
+            headers["X-Request-Id"] = id
+        return headers
+
+    async def _send_within_rate_limit(
+        self, method: str, url: str, headers: dict[str, str], body: RequestBody, timeout: float
+    ) -> httpx.Response:
+        # Only the refused request is repeated. If a call went back to an earlier step, that step would use up the
+        # allowance for which the call has waited.
+        deadline = time.monotonic() + min(self.longest_outage, timeout)
+        while True:
+            try:
+                return await self._send(method, url, headers, body, timeout)
+            except RateLimited as failure:
+                if time.monotonic() + failure.retry_after > deadline:
+                    raise
+                await self.runtime.sleep(failure.retry_after + random.uniform(0, _RATE_LIMIT_JITTER))
+
+    async def _send(
+        self, method: str, url: str, headers: dict[str, str], body: RequestBody, timeout: float
+    ) -> httpx.Response:
+        if self.is_closed:
+            raise invalid("the client has been closed")
+        with self.connection_errors():
+            if callable(body):
+                async with aclosing(body()) as chunks:
+                    response = await self.runtime.send(method, url, headers, chunks, timeout)
+            else:
+                response = await self.runtime.send(method, url, headers, body, timeout)
+        if response.status_code < 300:
+            return response
+        try:
+            failure = refusal.refusal(self.config.url, response, await self.read(response))
+            raise failure from refusal.HubRefusal(response.status_code)
         finally:
             await self.runtime.release(response)
 
@@ -192,6 +233,12 @@ class Hub:
             if not cursor:
                 return
 
+    async def items(self, route: str, query: Query) -> AsyncIterator[JSON]:
+        """Yield the items on all pages of a list."""
+        async for page in self.pages(route, {"limit": 500, **query}):
+            for item in page["items"]:
+                yield item
+
     async def lines(
         self, route: str, query: Query, headers: Mapping[str, str] | None = None
     ) -> AsyncGenerator[JSON, None]:
@@ -261,6 +308,8 @@ class Retry:
 
     async def pause(self, failure: SluiceError) -> None:
         """Wait before the next attempt, or raise the failure."""
+        if isinstance(failure, RateLimited):  # The request has already waited for as long as it may.
+            raise failure
         self.connected |= not isinstance(failure, Interruption) or failure.connected
         if isinstance(failure.__cause__, httpx.ReadTimeout) and await self._hub.is_healthy():
             # The call may be waiting for earlier work, for the hash of a large file, or for a command to read.
@@ -270,7 +319,7 @@ class Retry:
         if self._failing_since is None:
             self._failing_since = now
         # If the hub has never been reached, the URL is probably wrong, and a person may be waiting.
-        longest_outage = max(self._hub.config.wait, 30) if self.connected or self._hub.has_answered else 0.5
+        longest_outage = self._hub.longest_outage if self.connected or self._hub.has_answered else 0.5
         if now - self._failing_since > longest_outage:
             raise failure
         asked = failure.retry_after if isinstance(failure, Interruption) else 0

@@ -38,6 +38,28 @@ class Exit:
 
 
 @dataclass(frozen=True)
+class WorkProgress:
+    """The bytes of an open work on each hop, after any compression. A count is None if the hub cannot tell it."""
+
+    client_bytes: int | None
+    """The bytes that have passed between the caller and the hub."""
+    host_bytes: int | None
+    """The bytes that have passed between the hub and the sandbox's host."""
+    total_bytes: int | None
+    """The bytes that must pass on each hop."""
+
+
+@dataclass(frozen=True)
+class WaitingFor:
+    """What keeps an open work from going on."""
+
+    reason: str
+    """"caller", "link", "slot", "engine" or "work"."""
+    work: str | None
+    """The id of the other work, if the reason is "work"."""
+
+
+@dataclass(frozen=True)
 class Receipt:
     """How a work stands, or how it ended."""
 
@@ -60,6 +82,13 @@ class Receipt:
     exit: Exit | None
     error: SluiceError | None
     created_at: datetime | None
+    key: str | None = None
+    """The id of the API key that submitted the work."""
+    key_name: str | None = None
+    request_id: str | None = None
+    progress: WorkProgress | None = None
+    """Only a work that has not ended has `progress` and `waiting_for`."""
+    waiting_for: WaitingFor | None = None
 
     @property
     def ended(self) -> bool:
@@ -223,19 +252,3 @@ class Ticket:
     work: str
     """The id of the transfer's work, for `Client.wait` and `Client.cancel`."""
     expires_at: datetime | None
-
-
-@dataclass(frozen=True)
-class Key:
-    """An API key."""
-
-    id: str
-    name: str | None
-    allow: tuple[str, ...]
-    sandbox: str | None
-    """The glob of the sandboxes to which the key is limited."""
-    created_at: datetime | None
-    expires_at: datetime | None
-    revoked_at: datetime | None
-    secret: str | None = field(repr=False)
-    """Only `create_key` gives it."""

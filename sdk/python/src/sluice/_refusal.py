@@ -28,6 +28,12 @@ class Interruption(UnavailableError):
     retry_after = 0.0
 
 
+class RateLimited(Interruption):
+    """The key's rate limit has refused the request, and the hub has done nothing for it."""
+
+    connected = False
+
+
 class HubRefusal(Exception):
     """The cause of an error that came as an answer, for the callers to whom the status matters."""
 
@@ -75,13 +81,15 @@ def refusal(url: str, response: httpx.Response, body: bytes) -> SluiceError:
     """Return the error for an answer that is no success."""
     status = response.status_code
     problem = _problem(response, body)
+    # The answer to a HEAD has the content type of a problem document, but no body.
+    if status == 429 and (problem.get("retry_after") or (_has_problem_type(response) and not body)):
+        return _rate_limited(response, problem)
     is_wrong_offset = status == 409 and "Upload-Offset" in response.headers and "receipt" not in problem
     is_hub_in_trouble = problem.get("code") == "hub_unreachable" and "receipt" not in problem
     is_proxy_in_trouble = not problem and (status in (425, 429) or (status >= 500 and status not in (501, 505)))
     if status in (408, 423) or is_wrong_offset or is_hub_in_trouble or is_proxy_in_trouble:
         failure = interruption(url, problem.get("detail", f"the answer was status {status}"))
-        seconds = response.headers.get("Retry-After", "")
-        failure.retry_after = int(seconds) if seconds.isdecimal() else 0
+        failure.retry_after = _retry_after(response)
         return failure
     if problem and _UNKNOWN_TO_HUB.match(problem["detail"]):
         message = f"the hub does not support this request: {problem['detail']}"
@@ -94,16 +102,34 @@ def refusal(url: str, response: httpx.Response, body: bytes) -> SluiceError:
     return not_a_hub(url, status)
 
 
+def _rate_limited(response: httpx.Response, problem: decode.JSON) -> RateLimited:
+    # On the routes of a work, the hub's own code is hub_unreachable, which is meant for older clients.
+    message = problem.get("detail", "the key is over its rate limit")
+    failure = RateLimited("busy", message, problem.get("remedy"), retryable=True)
+    failure.retry_after = max(problem.get("retry_after", 1), _retry_after(response))
+    return failure
+
+
+def _retry_after(response: httpx.Response) -> int:
+    seconds = response.headers.get("Retry-After", "")
+    return int(seconds) if seconds.isdecimal() else 0
+
+
 _UNKNOWN_TO_HUB = re.compile(
     r'the API has no such route|"\w+" is not a parameter of this route|'
     r"the body is not the JSON that this route takes: unknown field"
 )
 
 
+def _has_problem_type(response: httpx.Response) -> bool:
+    content_type: str = response.headers.get("Content-Type", "")
+    return content_type.startswith("application/problem+json")
+
+
 def _problem(response: httpx.Response, body: bytes) -> decode.JSON:
     """Return the hub's problem document, or nothing if the answer is not one."""
     # The content type matters, because gateways have JSON errors with a "code" of their own.
-    if not response.headers.get("Content-Type", "").startswith("application/problem+json"):
+    if not _has_problem_type(response):
         return {}
     try:
         problem = json.loads(body)

@@ -12,6 +12,7 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import copy_context
 from typing import Any, Protocol, TypeVar
 
 import anyio
@@ -141,7 +142,8 @@ class BlockingRuntime:
         futures = []
         try:
             for item in items:
-                futures.append(pool.submit(lambda item: run(call(item)), item))
+                # A thread does not inherit the caller's context, which has the request id.
+                futures.append(pool.submit(copy_context().run, lambda item: run(call(item)), item))
             return [future.result() for future in futures]
         except BaseException:
             begun = [future for future in futures if not future.cancel()]

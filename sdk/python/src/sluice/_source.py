@@ -6,6 +6,7 @@ import hashlib
 import io
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Iterator
+from contextlib import aclosing
 from functools import partial
 from typing import Protocol, runtime_checkable
 
@@ -15,6 +16,10 @@ from ._runtime import Runtime
 CHUNK_SIZE = 1 << 20
 # This is more than the buffers of two sockets and a proxy can lose.
 _REPLAY_SIZE = 24 << 20
+# A larger chunk is split, because reading it whole could push bytes that are still needed out of the kept ones.
+_LARGEST_CHUNK = 4 << 20
+# A reader that has gone this far from an offset can still return to that offset.
+REPLAYABLE_SIZE = _REPLAY_SIZE - 2 * _LARGEST_CHUNK
 
 
 @runtime_checkable
@@ -31,13 +36,13 @@ class Source:
 
     def __init__(self, start: Callable[[], Chunks], repeatable: bool, expected_size: int | None = None) -> None:
         self._start = start
-        self._repeatable = repeatable
+        self.repeatable = repeatable
         self.expected_size = expected_size
         self._failure: Exception | None = None
         self._begin()
 
     def _begin(self) -> None:
-        self._chunks = self._start()
+        self._chunks = _split_large(self._start())
         self._kept: deque[bytes] = deque()
         self._kept_from = 0
         self.digest = hashlib.sha256()
@@ -64,7 +69,7 @@ class Source:
         return b""
 
     async def _start_over(self) -> None:
-        if not self._repeatable:
+        if not self.repeatable:
             raise error(
                 "source_changed",
                 f"a cut lost more than the last {_REPLAY_SIZE} bytes, and the data cannot be read again",
@@ -110,6 +115,13 @@ def source_of(data: Data, runtime: Runtime) -> Source:
     if not isinstance(data, Iterable):
         raise invalid(f"a {type(data).__name__} cannot be sent", "Give text, bytes, a binary file or chunks of bytes.")
     return Source(partial(offloaded, runtime, partial(iter, data)), repeatable=False)
+
+
+async def _split_large(chunks: Chunks) -> Chunks:
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            for start in range(0, len(chunk), _LARGEST_CHUNK):
+                yield chunk[start : start + _LARGEST_CHUNK]
 
 
 async def _slices(view: memoryview) -> Chunks:

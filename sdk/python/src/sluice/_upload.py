@@ -17,8 +17,8 @@ from ._filter import Filter
 from ._hub import Hub, Retry, new_token
 from ._models import Receipt
 from ._pack import Packer
-from ._refusal import Interruption, status_of
-from ._source import Chunks, Source, offloaded
+from ._refusal import Interruption, RateLimited, status_of
+from ._source import REPLAYABLE_SIZE, Chunks, Source, offloaded
 
 
 async def open_local(hub: Hub, local: StrPath, include: list[str], exclude: list[str], strict: bool) -> Packer:
@@ -126,17 +126,28 @@ class Upload:
                     raise
 
     async def _send_from(self, route: str, offset: int) -> None:
+        if self.source.repeatable:
+            await self._send_part(route, offset, None)
+            return
+        # httpx reads no answer until it has sent the whole body, so the rate limit's refusal comes only then. A source
+        # that cannot start over is therefore sent in parts, each small enough to be sent again.
+        while True:
+            await self._send_part(route, offset, offset + REPLAYABLE_SIZE)
+            offset += REPLAYABLE_SIZE
+            if not await self.source.read(offset):
+                return
+
+    async def _send_part(self, route: str, offset: int, end: int | None) -> None:
         headers = {"Sluice-Claim": self._claim, "Upload-Offset": str(offset), "Upload-Complete": "?0"}
         method = "PATCH" if offset else "PUT"
-        chunks = self._chunks_from(offset)
-        try:
-            async with self.hub.request(method, route + "/content", headers=headers, body=chunks) as response:
-                await self.hub.read(response)
-        finally:
-            await chunks.aclose()
+        body = partial(self._chunks_between, offset, end)
+        async with self.hub.request(method, route + "/content", headers=headers, body=body) as response:
+            await self.hub.read(response)
 
-    async def _chunks_from(self, offset: int) -> Chunks:
-        while chunk := await self.source.read(offset):
+    async def _chunks_between(self, offset: int, end: int | None) -> Chunks:
+        while offset != end and (chunk := await self.source.read(offset)):
+            if end is not None:
+                chunk = chunk[: end - offset]
             yield chunk
             offset += len(chunk)
             self.on_sent()
@@ -146,6 +157,8 @@ class Upload:
         try:
             async with self.hub.request("HEAD", route + "/content") as response:
                 await self.hub.read(response)
+        except RateLimited:
+            raise
         except SluiceError as failure:
             # The answer to a HEAD has no body, so only the receipt can say whether the work has failed.
             if status_of(failure) is not None and decode.receipt(await self.hub.call_once("GET", route)).ended:

@@ -13,7 +13,7 @@ from ._encode import Duration
 from ._errors import SluiceError, error
 from ._hub import Hub, new_token
 from ._models import Receipt
-from ._refusal import Interruption
+from ._refusal import Interruption, RateLimited
 
 # The hub carries a blob under this size inside the work's own messages.
 INLINE_SIZE = 64 << 10
@@ -39,7 +39,10 @@ async def submit(
         return decode.receipt(await hub.change("POST", "/v1/work", headers=headers, body=submission))
     except Exception:
         raise
-    except BaseException:
+    except BaseException as interrupt:
+        # A submission that was waiting for the rate limit has not started a work, and a repeat would start one.
+        if isinstance(interrupt.__context__, RateLimited):
+            raise
         # The work may have started. Only a repeat can learn which work it is.
         with hub.runtime.shield(), suppress(SluiceError):
             answer = await hub.call_once("POST", "/v1/work", None, headers, submission, timeout=2)

@@ -97,6 +97,5 @@ class RunningCalls(ReadingCalls):
 
     async def commands(self) -> AsyncGenerator[Receipt, None]:
         """Yield the key's commands that are running, and those in the background whose output is still kept."""
-        async for page in self._hub.pages(self._route + "/commands", {"wait": self._hub.wait, "limit": 500}):
-            for item in page["items"]:
-                yield decode.receipt(item)
+        async for item in self._hub.items(self._route + "/commands", {"wait": self._hub.wait}):
+            yield decode.receipt(item)
