@@ -34,7 +34,7 @@ export async function* attach(hub: Hub, id: string, stdin: Source): AsyncGenerat
   for (;;) {
     try {
       const query = { wait: hub.wait, client, offset: received, input_offset: taken, ack: true };
-      using socket = new Socket(hub, `${work.route(id)}/attach`, query);
+      using socket = await Socket.open(hub, `${work.route(id)}/attach`, query);
       using input = new InputPump(socket, stdin, taken);
       let acknowledged = received;
       for (;;) {

@@ -1,28 +1,22 @@
+import * as activity from "./activity.js";
 import * as bundles from "./bundle.js";
 import { type ClientOptions, loadConfig } from "./config.js";
 import { Connection } from "./connection.js";
 import { SOURCE_OPTIONS } from "./copy/download.js";
 import * as decode from "./decode.js";
 import * as encode from "./encode.js";
-import { beginCall, Hub, idempotent } from "./hub.js";
-import type { Bundle, Key, NewKey, SandboxSummary } from "./models.js";
+import { beginCall, Hub } from "./hub.js";
+import * as keys from "./keys.js";
+import type { Bundle, SandboxSummary } from "./models.js";
 import type * as opt from "./options.js";
 import { copyBetween, PLACE_OPTIONS, placeInAll } from "./place.js";
 import { Process, type WaitOptions } from "./process.js";
+import * as providers from "./providers.js";
 import { Sandbox } from "./sandbox.js";
-import { failure, invalid } from "./shared/errors.js";
+import { failure } from "./shared/errors.js";
 import { type CallOptions, checkOptions } from "./shared/options.js";
 import type { Receipt } from "./shared/receipt.js";
 import * as work from "./work.js";
-
-export type Permission = "read" | "write" | "exec" | "admin";
-
-export interface KeyOptions extends CallOptions {
-  /** A glob of the sandboxes to which the key is limited. */
-  sandbox?: string;
-  name?: string;
-  ttlMs?: number;
-}
 
 /**
  * A connection to one hub under one key. It finds both as the sluice command does, unless the options name them.
@@ -35,6 +29,15 @@ export class Client implements AsyncDisposable {
   constructor(options: ClientOptions = {}) {
     checkOptions(options, ["url", "key", "caFile", "configFile"]);
     this.#connection = new Connection(loadConfig(options));
+  }
+
+  /**
+   * Exchanges the OIDC token of a CI job or a pod for a short-lived key, whose `secret` makes a client.
+   *
+   * The hub is found as it is for a client. No key is needed, and none is sent.
+   */
+  static login(token: string, options: keys.LoginOptions = {}): Promise<keys.NewKey> {
+    return keys.login(token, options);
   }
 
   /** Returns the sandbox NAME, NAME@POOL or NAME@PROVIDER, without contacting the hub. */
@@ -100,10 +103,7 @@ export class Client implements AsyncDisposable {
 
   /** Yields the bundles that the key may see, newest first. */
   async *bundles(options: CallOptions = {}): AsyncGenerator<Bundle, void> {
-    const hub = beginCall(this.#connection, options);
-    for await (const page of hub.pages<decode.BundleJson>({ route: "/v1/bundles", query: { limit: 500 } })) {
-      yield* page.items.map(decode.bundle);
-    }
+    yield* beginCall(this.#connection, options).items("/v1/bundles", {}, decode.bundle);
   }
 
   /** Removes a bundle, and returns what it was. Copies of it that are under way still take effect. */
@@ -142,36 +142,79 @@ export class Client implements AsyncDisposable {
     return work.cancel(beginCall(this.#connection, options), id);
   }
 
+  /** Yields the works that the key may see, newest first. These receipts count their skips, but do not list them. */
+  async *works(filter: activity.WorkFilter = {}): AsyncGenerator<Receipt, void> {
+    yield* activity.works(beginCall(this.#connection, filter, ...activity.WORK_FILTERS), filter);
+  }
+
+  /** Yields audit records, newest first. The key needs "observe" or "admin". */
+  async *audit(filter: activity.AuditFilter = {}): AsyncGenerator<activity.AuditRecord, void> {
+    yield* activity.audit(beginCall(this.#connection, filter, ...activity.AUDIT_FILTERS), filter);
+  }
+
+  /** Yields the calls and bytes of each key, sandbox or host. The key needs "observe" or "admin". */
+  async *usage(by: activity.UsageGroup, filter: activity.UsageFilter = {}): AsyncGenerator<activity.Usage, void> {
+    yield* activity.usage(beginCall(this.#connection, filter, ...activity.USAGE_FILTERS), by, filter);
+  }
+
   /** Describes the client's own key. */
-  async whoami(options: CallOptions = {}): Promise<Key> {
-    return decode.key(await beginCall(this.#connection, options).call({ route: "/v1/whoami" }));
+  async whoami(options: CallOptions = {}): Promise<keys.Key> {
+    return keys.whoami(beginCall(this.#connection, options));
   }
 
   /** Makes a key. Its `secret` is given only now. */
-  async createKey(allow: readonly Permission[], options: KeyOptions = {}): Promise<NewKey> {
-    const hub = beginCall(this.#connection, options, "sandbox", "name", "ttlMs");
-    if (options.sandbox === "") {
-      throw invalid("the glob of sandboxes is empty", "Leave it out for a key to every sandbox.");
-    }
-    const json = { allow, sandbox: options.sandbox, name: options.name, ttl: encode.durationText(options.ttlMs) };
-    const made = await hub.call<decode.KeyJson & { key: string }>(
-      idempotent({ method: "POST", route: "/v1/keys", json }),
-    );
-    return { ...decode.key(made), secret: made.key };
+  async createKey(allow: readonly keys.Permission[], options: keys.KeyOptions = {}): Promise<keys.NewKey> {
+    return keys.create(beginCall(this.#connection, options, ...keys.KEY_OPTIONS), allow, options);
   }
 
-  /** Yields the hub's keys. */
-  async *keys(options: CallOptions = {}): AsyncGenerator<Key, void> {
-    const hub = beginCall(this.#connection, options);
-    for await (const page of hub.pages<decode.KeyJson>({ route: "/v1/keys", query: { limit: 500 } })) {
-      yield* page.items.map(decode.key);
-    }
+  /** Yields the hub's keys. An admin that is limited to some sandboxes sees itself and the keys made from it. */
+  async *keys(options: CallOptions = {}): AsyncGenerator<keys.Key, void> {
+    yield* keys.list(beginCall(this.#connection, options));
+  }
+
+  /** Gives a key a new `secret`. The key keeps its id, work, bundles, tickets and idempotency keys. */
+  async rotateKey(id: string, options: keys.RotateKeyOptions = {}): Promise<keys.NewKey> {
+    return keys.rotate(beginCall(this.#connection, options, "graceMs"), id, options);
   }
 
   /** Ends a key, together with its tickets, transfers and commands. */
-  async revokeKey(id: string, options: CallOptions = {}): Promise<Key> {
-    const hub = beginCall(this.#connection, options);
-    return decode.key(await hub.call({ method: "DELETE", route: encode.recordRoute("keys", id) }));
+  async revokeKey(id: string, options: keys.RevokeKeyOptions = {}): Promise<keys.Key> {
+    return keys.revoke(beginCall(this.#connection, options, "cascade"), id, options);
+  }
+
+  /** Yields the enrolled hosts. The key needs "observe" or "admin". */
+  async *providers(filter: providers.ProviderFilter = {}): AsyncGenerator<providers.Provider, void> {
+    yield* providers.list(beginCall(this.#connection, filter, ...providers.PROVIDER_FILTERS), filter);
+  }
+
+  /** Describes one enrolled host. */
+  async provider(name: string, options: CallOptions = {}): Promise<providers.Provider> {
+    return providers.show(beginCall(this.#connection, options), name);
+  }
+
+  /** Gives a host no new changes or commands. Its sandboxes can still be read. */
+  async cordonProvider(name: string, options: CallOptions = {}): Promise<providers.Provider> {
+    return providers.change(beginCall(this.#connection, options), name, "cordon");
+  }
+
+  /** Gives a cordoned host changes and commands again. */
+  async uncordonProvider(name: string, options: CallOptions = {}): Promise<providers.Provider> {
+    return providers.change(beginCall(this.#connection, options), name, "uncordon");
+  }
+
+  /** Gives a host no new work. This does not wait: the host is drained once its `queueDepth` is 0. */
+  async drainProvider(name: string, options: CallOptions = {}): Promise<providers.Provider> {
+    return providers.change(beginCall(this.#connection, options), name, "drain");
+  }
+
+  /** Gives a drained host work again. */
+  async undrainProvider(name: string, options: CallOptions = {}): Promise<providers.Provider> {
+    return providers.change(beginCall(this.#connection, options), name, "undrain");
+  }
+
+  /** Lets a host connect that has been held since the hub was restored from a backup. */
+  async admitProvider(name: string, options: CallOptions = {}): Promise<providers.Provider> {
+    return providers.change(beginCall(this.#connection, options), name, "admit");
   }
 
   /** Cancels the copies and the foreground commands that are still under way, and closes the connections. */

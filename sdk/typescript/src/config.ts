@@ -7,6 +7,7 @@ import { isAbsolute, join } from "node:path";
 import { parse, TomlError } from "smol-toml";
 
 import { DEFAULT_LIMITS, type Limits } from "./copy/limits.js";
+import { checkedRequestId } from "./request-id.js";
 import { failure, invalid, messageOf, quote } from "./shared/errors.js";
 
 /** These override the variables SLUICE_URL, SLUICE_KEY and SLUICE_CA_FILE, which override client.toml. */
@@ -27,15 +28,34 @@ export interface Config {
   waitMs: number;
   noProgressMs: number;
   limits: Limits;
+  /** The value of SLUICE_REQUEST_ID, which the file cannot set. */
+  requestId?: string;
 }
 
 const DEFAULTS: Config = { url: "", key: "", ca: "", waitMs: 30_000, noProgressMs: 60_000, limits: DEFAULT_LIMITS };
 
 export function loadConfig(options: ClientOptions): Config {
+  const config = gather(options);
+  if (!/^[!-~]+$/.test(config.key)) {
+    throw failure("unauthenticated", "no key is set, or it has a space or a line break in it", {
+      remedy: "Set key in client.toml, or SLUICE_KEY.",
+    });
+  }
+  return config;
+}
+
+/** Returns the settings for a login, which needs no key and sends none. */
+export function loadConfigWithoutKey(options: Omit<ClientOptions, "key">): Config {
+  return gather({ ...options, key: "" });
+}
+
+function gather(options: ClientOptions): Config {
+  const requestId = options.configFile === undefined ? variable("SLUICE_REQUEST_ID")?.trim() : undefined;
   const { url, key, caFile, configFile } = options.configFile === undefined ? withVariables(options) : options;
   const saved = configFile === undefined ? DEFAULTS : readConfig(configFile);
   const config = {
     ...saved,
+    requestId: requestId && checkedRequestId(requestId),
     url: (url ?? saved.url).trim().replace(/\/+$/, ""),
     key: (key ?? saved.key).trim(),
     ca: caFile === undefined && saved.ca.trim() === "" ? "" : pem(caFile === undefined ? saved.ca : readText(caFile)),
@@ -45,11 +65,6 @@ export function loadConfig(options: ClientOptions): Config {
       "the hub's URL must look like https://HOST:PORT; there is no plaintext mode",
       "Set url in client.toml, or SLUICE_URL.",
     );
-  }
-  if (!/^[!-~]+$/.test(config.key)) {
-    throw failure("unauthenticated", "no key is set, or it has a space or a line break in it", {
-      remedy: "Set key in client.toml, or SLUICE_KEY.",
-    });
   }
   return config;
 }

@@ -1,8 +1,9 @@
 import { type Dispatcher, EnvHttpProxyAgent } from "undici";
 
 import type { Config } from "./config.js";
+import { currentRequestId } from "./request-id.js";
 import { failure, invalid, messageOf, type SluiceError } from "./shared/errors.js";
-import { Interruption } from "./shared/refusal.js";
+import { unreachable } from "./shared/refusal.js";
 
 /** Formats a duration as the hub's parameter `wait` takes it. */
 export function waitText(ms: number): string {
@@ -19,6 +20,8 @@ export class Connection {
   readonly longPollMs: number;
   /** How long a connection may be silent. An idle stream has a heartbeat every 10 seconds. */
   readonly timeoutMs: number;
+  /** How long a request is repeated while the hub is away, or while the key's rate limit refuses it. */
+  readonly longestOutageMs: number;
   /** The ids of the works that must be canceled if their calls are abandoned. */
   readonly openWorks = new Set<string>();
   /** The ids of the bundles that must be removed if the copies that they carry are abandoned. */
@@ -31,6 +34,7 @@ export class Connection {
     this.wait = waitText(config.waitMs);
     this.longPollMs = Math.min(20_000, config.noProgressMs / 2);
     this.timeoutMs = config.waitMs + Math.max(config.noProgressMs, 15_000);
+    this.longestOutageMs = Math.max(config.waitMs, 30_000);
     const tls = { rejectUnauthorized: true, ...(config.ca ? { ca: config.ca } : {}) };
     try {
       // undici's own timeouts are off, because each request has a watchdog that knows when the hub owes it bytes.
@@ -41,6 +45,17 @@ export class Connection {
         "Set HTTPS_PROXY to a URL, such as http://HOST:PORT.",
       );
     }
+  }
+
+  /** Returns the headers that every request has. */
+  headers(): Record<string, string> {
+    const { key } = this.config;
+    const requestId = currentRequestId() ?? this.config.requestId;
+    return {
+      "Accept-Encoding": "identity",
+      ...(key && { Authorization: `Bearer ${key}` }),
+      ...(requestId && { "X-Request-Id": requestId }),
+    };
   }
 
   async close(): Promise<void> {
@@ -61,7 +76,7 @@ export class Connection {
         remedy: "Check url and ca in client.toml, or SLUICE_CA_FILE. The key was not sent.",
       });
     }
-    const interruption = new Interruption(url, cause.message || code, { cause });
+    const interruption = unreachable(url, cause.message || code, { cause });
     const isBeforeRequest = /^(UND_ERR_CONNECT_TIMEOUT|ERR_SSL_WRONG_VERSION_NUMBER)$/.test(code);
     const isRefusedByProxy = cause.message.startsWith("Proxy response");
     interruption.connected = !(["connect", "getaddrinfo"].includes(syscall) || isBeforeRequest || isRefusedByProxy);

@@ -1,15 +1,5 @@
 /** Turns the hub's JSON into values. It passes over the fields that it does not know. */
-import type {
-  Bundle,
-  Entry,
-  Gap,
-  Key,
-  Output,
-  SandboxDetails,
-  SandboxSummary,
-  SearchResult,
-  Ticket,
-} from "./models.js";
+import type { Bundle, Entry, Gap, Output, SandboxDetails, SandboxSummary, SearchResult, Ticket } from "./models.js";
 import { exactText } from "./shared/names.js";
 import { decodeReceipt, decodeTime, type ReceiptJson } from "./shared/receipt.js";
 
@@ -158,26 +148,4 @@ export interface TicketJson extends Omit<Ticket, "expiresAt"> {
 
 export function ticket({ link, url, token, work, expires_at }: TicketJson): Ticket {
   return { link, url, token, work, expiresAt: decodeTime(expires_at) };
-}
-
-export interface KeyJson {
-  id: string;
-  name?: string;
-  allow: string[];
-  sandbox?: string;
-  created_at?: string;
-  expires_at?: string;
-  revoked_at?: string;
-}
-
-export function key(json: KeyJson): Key {
-  return {
-    id: json.id,
-    name: json.name,
-    allow: json.allow,
-    sandbox: json.sandbox,
-    createdAt: decodeTime(json.created_at),
-    expiresAt: decodeTime(json.expires_at),
-    revokedAt: decodeTime(json.revoked_at),
-  };
 }

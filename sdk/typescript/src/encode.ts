@@ -6,7 +6,7 @@ import { isUnicode, toBytes } from "./shared/names.js";
 export type Query = Record<string, string | number | boolean | readonly string[] | undefined>;
 
 /** Tests a caller's text. RegExp.test alone would take a missing argument for the word "undefined". */
-function matches(text: unknown, pattern: RegExp): boolean {
+export function matches(text: unknown, pattern: RegExp): boolean {
   return typeof text === "string" && pattern.test(text);
 }
 
@@ -31,12 +31,23 @@ export function bundleName(name: string): string {
   return name;
 }
 
-export function recordRoute(collection: "work" | "keys", id: string): string {
+export function providerRoute(name: string): string {
+  if (!matches(name, /^[A-Za-z0-9][\w.-]*$/)) {
+    throw invalid(`${quote(name)} is not a provider's name`, "Give the name that providers() lists.");
+  }
+  return `/v1/providers/${name}`;
+}
+
+export function recordId(id: string): string {
   // A secret that is given by mistake must reach neither a URL nor an error.
   if (!matches(id, /^[a-z0-9]{1,26}$/)) {
     throw invalid("that is not an id", "Give the id of the work or the key, and not a secret.");
   }
-  return `/v1/${collection}/${id}`;
+  return id;
+}
+
+export function recordRoute(collection: "work" | "keys", id: string): string {
+  return `/v1/${collection}/${recordId(id)}`;
 }
 
 export function guestPath(path: string): string {

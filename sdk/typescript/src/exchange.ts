@@ -10,7 +10,7 @@ import type { Connection } from "./connection.js";
 import * as encode from "./encode.js";
 import { unlessAborted } from "./shared/backoff.js";
 import { failure } from "./shared/errors.js";
-import { type AnswerHead, Interruption, notAHub, parseObject, refusal } from "./shared/refusal.js";
+import { type AnswerHead, type Interruption, notAHub, parseObject, refusal, unreachable } from "./shared/refusal.js";
 
 /** An answer of JSON may be this large. That allows for a page of long names that are all escaped. */
 const MAX_ANSWER_BYTES = 256 << 20;
@@ -24,7 +24,8 @@ export interface Request {
   query?: encode.Query;
   headers?: Record<string, string>;
   json?: object;
-  body?: Uint8Array | AsyncIterable<Uint8Array>;
+  /** A stream is given as a function that starts it, so that a refused request can be made again. */
+  body?: Uint8Array | (() => AsyncIterable<Uint8Array>);
   /** How long the connection may be silent, if not for the usual time. */
   timeoutMs?: number;
 }
@@ -83,14 +84,13 @@ export class Exchange implements Disposable {
   async #send({ method = "GET", route, query = {}, headers, json, body }: Request): Promise<void> {
     const { config, dispatcher } = this.#connection;
     const { origin, pathname } = new URL(config.url + route);
-    const content = body === undefined || body instanceof Uint8Array ? body : this.#watched(body);
+    const content = typeof body === "function" ? this.#watched(body()) : body;
     const answer = dispatcher.request({
       origin,
       path: pathname + encode.queryString(query),
       method,
       headers: {
-        Authorization: `Bearer ${config.key}`,
-        "Accept-Encoding": "identity",
+        ...this.#connection.headers(),
         ...(json && { "Content-Type": "application/json" }),
         ...headers,
       },
@@ -182,7 +182,7 @@ export function headersOf(received: Dispatcher.ResponseData["headers"]): AnswerH
 }
 
 export function stall(connection: Connection, timeoutMs: number): Interruption {
-  const interruption = new Interruption(connection.config.url, `it was silent for ${timeoutMs / 1000} seconds`);
+  const interruption = unreachable(connection.config.url, `it was silent for ${timeoutMs / 1000} seconds`);
   interruption.stalled = true;
   return interruption;
 }

@@ -2,12 +2,13 @@
 import { randomBytes } from "node:crypto";
 
 import type { Connection } from "./connection.js";
+import type { Query } from "./encode.js";
 import { Exchange, type Request } from "./exchange.js";
-import { Backoff } from "./shared/backoff.js";
+import { Backoff, withinRateLimit } from "./shared/backoff.js";
 import { failure, hasCode, invalid, SluiceError } from "./shared/errors.js";
 import { type CallOptions, checkOptions } from "./shared/options.js";
 import { decodeError, type ErrorJson, type ReceiptJson } from "./shared/receipt.js";
-import { Interruption } from "./shared/refusal.js";
+import { Interruption, unreachable } from "./shared/refusal.js";
 
 const NEWLINE = 0x0a;
 
@@ -17,6 +18,8 @@ export interface Page<T> {
   warnings?: string[];
   receipt?: ReceiptJson;
 }
+
+type Decoder<Json, T> = (json: Json) => T;
 
 /** Returns a random name for an idempotency key, or for the sender of an upload or of a command's input. */
 export function newToken(): string {
@@ -45,12 +48,15 @@ export class Hub {
   readonly signal: AbortSignal | undefined;
   /** A derived signal does not keep its source alive, and a timeout signal that has been collected never fires. */
   readonly callersSignal: AbortSignal | undefined;
+  /** This ends a wait for the rate limit. It differs from `signal` for a request that may outlast an abort. */
+  readonly #rateLimitSignal: AbortSignal | undefined;
 
-  constructor(connection: Connection, signal?: AbortSignal) {
+  constructor(connection: Connection, signal?: AbortSignal, rateLimitSignal?: AbortSignal) {
     this.connection = connection;
     this.callersSignal = signal;
     // Node warns of a signal with more than ten listeners, and many calls may share one. So each derives its own.
     this.signal = signal && AbortSignal.any([signal]);
+    this.#rateLimitSignal = rateLimitSignal ?? this.signal;
   }
 
   get url(): string {
@@ -61,8 +67,11 @@ export class Hub {
     return this.connection.wait;
   }
 
+  /** Makes one request, and waits for the key's rate limit if need be. */
   open(request: Request): Promise<Exchange> {
-    return Exchange.open(this.connection, request, this.signal);
+    const longestMs = Math.min(this.connection.longestOutageMs, request.timeoutMs ?? Infinity);
+    const attempt = () => Exchange.open(this.connection, request, this.signal);
+    return withinRateLimit(attempt, longestMs, this.#rateLimitSignal);
   }
 
   /** Makes one request, and returns its answer of JSON. */
@@ -117,6 +126,13 @@ export class Hub {
     } while (cursor);
   }
 
+  /** Yields the items on all pages of a list, each as `decode` returns it. */
+  async *items<Json, T>(route: string, query: Query, decode: Decoder<Json, T>): AsyncGenerator<T, void> {
+    for await (const page of this.pages<Json>({ route, query: { limit: 500, ...query } })) {
+      yield* page.items.map(decode);
+    }
+  }
+
   /** Yields lines of JSON without end. After each cut it connects again, with the query as it then stands. */
   async *lines<T>(request: Request): AsyncGenerator<T, never> {
     const retry = new Retry(this);
@@ -130,7 +146,7 @@ export class Hub {
           retry.noteProgress();
           yield line as T;
         }
-        throw new Interruption(this.url, "the stream ended early");
+        throw unreachable(this.url, "the stream ended early");
       } catch (error) {
         if (!(error instanceof Interruption || (hasBegun && mayResume(error)))) {
           throw error;
@@ -202,7 +218,7 @@ export class Retry {
       return;
     }
     // If the hub has never been reached, the URL is probably wrong, and a person may be waiting.
-    const longestOutageMs = this.connected || connection.hasAnswered ? Math.max(connection.config.waitMs, 30_000) : 500;
+    const longestOutageMs = this.connected || connection.hasAnswered ? connection.longestOutageMs : 500;
     await this.#backoff.pause(error, longestOutageMs, signal);
   }
 }

@@ -8,11 +8,15 @@
  * await box.download("/outputs", "./results");
  * ```
  */
-export { Client, type KeyOptions, type Permission } from "./client.js";
+export type { AuditFilter, AuditRecord, Usage, UsageFilter, UsageGroup, WorkFilter } from "./activity.js";
+export { Client } from "./client.js";
 export type { ClientOptions } from "./config.js";
+export type { Key, KeyOptions, LoginOptions, NewKey, Permission, RevokeKeyOptions, RotateKeyOptions } from "./keys.js";
 export type * from "./models.js";
 export type * from "./options.js";
 export type { OutputOptions, Process, WaitOptions } from "./process.js";
+export type { Provider, ProviderFilter } from "./providers.js";
+export { withRequestId } from "./request-id.js";
 export type { Sandbox } from "./sandbox.js";
 export {
   AccessError,
@@ -25,4 +29,4 @@ export {
   UnavailableError,
 } from "./shared/errors.js";
 export type { CallOptions, Progress } from "./shared/options.js";
-export type { Exit, Receipt, Skip } from "./shared/receipt.js";
+export type { Exit, Receipt, Skip, WaitingFor, WorkProgress } from "./shared/receipt.js";

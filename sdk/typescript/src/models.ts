@@ -143,20 +143,3 @@ export interface Ticket {
   work: string;
   expiresAt: Date | undefined;
 }
-
-/** An API key. */
-export interface Key {
-  id: string;
-  name: string | undefined;
-  allow: string[];
-  /** The glob of the sandboxes to which the key is limited. */
-  sandbox: string | undefined;
-  createdAt: Date | undefined;
-  expiresAt: Date | undefined;
-  revokedAt: Date | undefined;
-}
-
-/** A key that has just been made. The hub gives its secret only once. */
-export interface NewKey extends Key {
-  secret: string;
-}

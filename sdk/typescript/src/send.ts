@@ -5,7 +5,7 @@ import { type Hub, idempotent, newToken, Retry } from "./hub.js";
 import type { Owner } from "./options.js";
 import { unlessAborted } from "./shared/backoff.js";
 import { checked, decodeReceipt, type Receipt, type ReceiptJson } from "./shared/receipt.js";
-import { Interruption, statusOf } from "./shared/refusal.js";
+import { Interruption, RateLimited, statusOf } from "./shared/refusal.js";
 import type { Source } from "./source.js";
 import * as work from "./work.js";
 
@@ -125,7 +125,7 @@ class Sender {
       method: offset > 0 ? "PATCH" : "PUT",
       route: `${this.#route}/content`,
       headers: { "Sluice-Claim": this.#claim, "Upload-Offset": String(offset), "Upload-Complete": "?0" },
-      body: this.#chunksFrom(offset),
+      body: () => this.#chunksFrom(offset),
     });
     await answer.text();
   }
@@ -150,6 +150,9 @@ class Sender {
       }
       return { generation: headers.get("Sluice-Generation") ?? "", offset: Number(headers.get("Upload-Offset")) };
     } catch (error) {
+      if (error instanceof RateLimited) {
+        throw error;
+      }
       // The answer to a HEAD has no body, so only the receipt can say whether the work has failed.
       if (statusOf(error) && decodeReceipt(await this.#hub.callOnce<ReceiptJson>({ route: this.#route })).ended) {
         return undefined;

@@ -5,9 +5,9 @@ import type { Connection } from "./connection.js";
 import * as encode from "./encode.js";
 import { headersOf, stall } from "./exchange.js";
 import type { Hub } from "./hub.js";
-import { unlessAborted } from "./shared/backoff.js";
+import { unlessAborted, withinRateLimit } from "./shared/backoff.js";
 import type { SluiceError } from "./shared/errors.js";
-import { type AnswerHead, Interruption, notAHub, parseObject, refusal } from "./shared/refusal.js";
+import { type AnswerHead, notAHub, parseObject, RateLimited, refusal, unreachable } from "./shared/refusal.js";
 
 export class Socket implements Disposable {
   readonly #hub: Hub;
@@ -17,7 +17,25 @@ export class Socket implements Disposable {
   #wake: () => void = () => undefined;
   #destroy: () => void = () => undefined;
 
-  constructor(hub: Hub, route: string, query: encode.Query) {
+  /** Connects, and waits for the key's rate limit if need be. Any other failure is thrown by `receive`. */
+  static open(hub: Hub, route: string, query: encode.Query): Promise<Socket> {
+    const attempt = async () => {
+      const socket = new Socket(hub, route, query);
+      try {
+        await socket.#awaitNews();
+        if (socket.#failure?.error instanceof RateLimited) {
+          throw socket.#failure.error;
+        }
+        return socket;
+      } catch (error) {
+        socket[Symbol.dispose]();
+        throw error;
+      }
+    };
+    return withinRateLimit(attempt, hub.connection.longestOutageMs, hub.signal);
+  }
+
+  private constructor(hub: Hub, route: string, query: encode.Query) {
     const { config, dispatcher } = hub.connection;
     const onFailure = (error: SluiceError) => {
       this.fail(error);
@@ -27,7 +45,7 @@ export class Socket implements Disposable {
     };
     this.#hub = hub;
     this.#socket = new WebSocket(config.url + route + encode.queryString(query), {
-      headers: { Authorization: `Bearer ${config.key}`, "Accept-Encoding": "identity" },
+      headers: hub.connection.headers(),
       dispatcher: dispatcher.compose(observeHandshake(hub.connection, onConnect, onFailure)),
     });
     this.#socket.binaryType = "arraybuffer";
@@ -36,7 +54,7 @@ export class Socket implements Disposable {
       this.#wake();
     };
     this.#socket.onclose = ({ code }) => {
-      this.fail(new Interruption(config.url, `the WebSocket was closed with code ${code}`));
+      this.fail(unreachable(config.url, `the WebSocket was closed with code ${code}`));
     };
   }
 

@@ -24,7 +24,8 @@ export function submission(hub: Hub, sandbox: string | undefined, request: objec
 /**
  * Submits a work that takes effect without a further request.
  *
- * Only the hub's answer has the id by which the work can be canceled, so an abort waits a moment for that answer.
+ * Only the hub's answer has the id by which the work can be canceled, so an abort waits a moment for that answer. A
+ * submission that the rate limit has refused has started no work, so an abort ends it at once.
  */
 export async function submit(hub: Hub, request: Request): Promise<Receipt> {
   hub.signal?.throwIfAborted();
@@ -37,7 +38,7 @@ export async function submit(hub: Hub, request: Request): Promise<Receipt> {
   };
   hub.signal?.addEventListener("abort", abortLater);
   try {
-    return decodeReceipt(await new Hub(hub.connection, delayed.signal).change<ReceiptJson>(request));
+    return decodeReceipt(await new Hub(hub.connection, delayed.signal, hub.signal).change<ReceiptJson>(request));
   } catch (error) {
     hub.signal?.throwIfAborted();
     throw error;

@@ -11,7 +11,7 @@ import { after, test } from "node:test";
 import { chromium } from "playwright-core";
 import type { SluiceError } from "sluice/browser";
 
-import { brief, client, type Fault, folder, MIB, noise, plant, sha256, snapshot, through } from "./lab.js";
+import { brief, client, type Fault, folder, MIB, noise, plant, rateLimited, sha256, snapshot, through } from "./lab.js";
 
 const IMPORTS = {
   "sluice/browser": "/node_modules/sluice/dist/browser/index.js",
@@ -114,6 +114,19 @@ test("an empty file travels, and an upload whose answer is lost still gives its 
     assert.notDeepEqual((await report()).fired, [0]);
     assert.equal((await transfer((await box.downloadTicket("/small")).link)).outcome, digest);
   }
+});
+
+test("a page waits for the rate limit of the key that made its ticket", async () => {
+  plant(root, { awaited: noise(5000) });
+  const [up, down] = [await rateLimited(), await rateLimited()];
+  const upTicket = await up.limited.sandbox(box.name).uploadTicket("/delayed");
+  const downTicket = await down.limited.sandbox(box.name).downloadTicket("/awaited");
+  await Promise.all([up.exhaust(), down.exhaust()]);
+  const results = await Promise.all([transfer(upTicket.link, { size: 5000 }), transfer(downTicket.link)]);
+  assert.deepEqual(
+    results.map(({ outcome }) => outcome),
+    [sha256(noise(5000)), sha256(noise(5000))],
+  );
 });
 
 test("a changed byte is noticed in both directions", async () => {

@@ -95,6 +95,12 @@ export async function through(box: Sandbox, faults: Fault[], cuts: number[] = []
   return { proxied, url, caFile: ca_file, report: () => ask<Report>(`/proxies/${id}`) };
 }
 
+/** Returns a client whose key may make one request in a second, and a function that uses up that key's allowance. */
+export async function rateLimited() {
+  const { secret } = await client.createKey(["read", "write", "exec"], { rateLimit: 1 });
+  return { limited: new Client({ key: secret }), exhaust: () => ask("/keys/exhaust", { secret }) };
+}
+
 /** Returns bytes that look random, and are the same each time. */
 export function noise(size: number): Buffer {
   return createCipheriv("aes-128-ctr", Buffer.alloc(16), Buffer.alloc(16)).update(Buffer.alloc(size));

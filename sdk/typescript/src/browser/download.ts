@@ -21,10 +21,7 @@ export async function download(link: string, options: TransferOptions = {}): Pro
     }
     const isResumed = received.size > 0;
     const headers = { ...transfer.claim, ...(isResumed && { Range: `bytes=${received.size}-` }) };
-    const answer = await transfer.fromNetwork(fetch(link, { headers, cache: "no-store", signal }));
-    if (!answer.ok) {
-      throw refusal(transfer.origin, answer, await transfer.fromNetwork(answer.text()));
-    }
+    const answer = await transfer.withinRateLimit(() => request(transfer, headers, signal));
     sent ??= digestIn(answer.headers.get("Repr-Digest"));
     if (sent === undefined || answer.status !== (isResumed ? 206 : 200) || answer.body === null) {
       throw notAHub(transfer.origin, answer.status);
@@ -45,6 +42,14 @@ export async function download(link: string, options: TransferOptions = {}): Pro
   options.signal?.throwIfAborted();
   checkDigest(received.size, bytesToHex(received.hash.digest()), sent);
   return received.toBlob();
+}
+
+async function request(transfer: Transfer, headers: HeadersInit, signal: AbortSignal): Promise<Response> {
+  const answer = await transfer.fromNetwork(fetch(transfer.link, { headers, cache: "no-store", signal }));
+  if (!answer.ok) {
+    throw refusal(transfer.origin, answer, await transfer.fromNetwork(answer.text()));
+  }
+  return answer;
 }
 
 class Received {

@@ -1,10 +1,10 @@
 /** What an upload and a download have in common: the claim on a ticket, and the repeating of requests. */
 import { bytesToHex, randomBytes } from "@noble/hashes/utils.js";
 
-import { Backoff } from "../shared/backoff.js";
+import { Backoff, withinRateLimit } from "../shared/backoff.js";
 import { failure, invalid } from "../shared/errors.js";
 import { type CallOptions, checkOptions, type Progress } from "../shared/options.js";
-import { Interruption } from "../shared/refusal.js";
+import { Interruption, RateLimited, unreachable } from "../shared/refusal.js";
 
 const LONGEST_OUTAGE_MS = 30_000;
 /** If nothing has passed yet, the page's origin is probably not allowed, and a person is waiting. */
@@ -60,8 +60,13 @@ export class Transfer {
     try {
       return await pending;
     } catch (cause) {
-      throw new Interruption(this.origin, "the request failed", { cause });
+      throw unreachable(this.origin, "the request failed", { cause });
     }
+  }
+
+  /** Repeats one request while it is refused by the rate limit of the key that made the ticket. */
+  withinRateLimit<T>(request: () => Promise<T>): Promise<T> {
+    return withinRateLimit(request, LONGEST_OUTAGE_MS, this.#signal);
   }
 
   /** Repeats an attempt for as long as it is interrupted. The attempt passes its signal to each of its requests. */
@@ -74,7 +79,7 @@ export class Transfer {
         return await attempt(AbortSignal.any([this.#attempt.signal, this.#signal ?? []].flat()));
       } catch (error) {
         this.#signal?.throwIfAborted();
-        if (!(error instanceof Interruption)) {
+        if (!(error instanceof Interruption) || error instanceof RateLimited) {
           throw error;
         }
         interruption = error;

@@ -3,7 +3,7 @@ import { bytesToHex } from "@noble/hashes/utils.js";
 
 import { failure, hasCode, invalid, messageOf } from "../shared/errors.js";
 import { checked, decodeReceipt, type Receipt, type ReceiptJson } from "../shared/receipt.js";
-import { Interruption, notAHub, parseObject, refusal } from "../shared/refusal.js";
+import { Interruption, notAHub, parseObject, RateLimited, refusal } from "../shared/refusal.js";
 import { Transfer, type TransferOptions } from "./transfer.js";
 
 const HASH_PIECE_SIZE = 1 << 20;
@@ -22,7 +22,7 @@ export async function upload(link: string, data: Blob, options: TransferOptions 
   try {
     return await transfer.repeat((signal) => sender.attempt(signal));
   } catch (cause) {
-    if (!(sender.mayHaveLanded && hasCode(cause, "hub_unreachable"))) {
+    if (!(sender.mayHaveLanded && (hasCode(cause, "hub_unreachable") || cause instanceof RateLimited))) {
       throw cause;
     }
     throw failure("outcome_unknown", `all bytes were sent, but no receipt came: ${cause.message}`, {
@@ -65,11 +65,18 @@ class Sender {
   }
 
   async attempt(signal: AbortSignal): Promise<Receipt> {
-    const offset = this.#hasBegun ? await this.#offsetOnHub(signal) : 0;
+    const offset = this.#hasBegun ? await this.#transfer.withinRateLimit(() => this.#offsetOnHub(signal)) : 0;
     this.#hasBegun = true;
     this.#transfer.reach(offset);
-    const request = await this.#transfer.fromNetwork(this.#sendFrom(offset, signal));
-    const receipt = this.#receiptIn(request);
+    const mayHaveLandedBefore = this.mayHaveLanded;
+    const receipt = await this.#transfer.withinRateLimit(async () => {
+      const request = await this.#transfer.fromNetwork(this.#sendFrom(offset, signal));
+      // The bytes of a refused request have been sent, but have not landed.
+      if (request.status === 429) {
+        this.mayHaveLanded = mayHaveLandedBefore;
+      }
+      return this.#receiptIn(request);
+    });
     // A proxy may have dropped the digest's header, and the hub has then checked nothing.
     if (receipt.sha256 !== bytesToHex(this.#digest)) {
       const message = `the bytes that landed do not have the SHA-256 ${bytesToHex(this.#digest)}`;

@@ -11,7 +11,7 @@ import type { DownloadOptions, SourceOptions } from "../options.js";
 import { checkDigest, hasCode } from "../shared/errors.js";
 import type { Progress } from "../shared/options.js";
 import { checked, decodeReceipt, decodeTime, type Receipt, type ReceiptJson } from "../shared/receipt.js";
-import { Interruption, statusOf } from "../shared/refusal.js";
+import { Interruption, statusOf, unreachable } from "../shared/refusal.js";
 import * as work from "../work.js";
 import { checkLimit, MAX_LISTED_SKIPS, Tally } from "./limits.js";
 import { Staging } from "./staging.js";
@@ -181,7 +181,7 @@ export class Receiver {
         } else if (statusOf(error) !== 412) {
           throw error;
         } else if (restarts === MAX_RESTARTS) {
-          throw new Interruption(this.#hub.url, "the download had to start over too often", { cause: error });
+          throw unreachable(this.#hub.url, "the download had to start over too often", { cause: error });
         } else {
           restarts += 1;
           await this.#startOver();

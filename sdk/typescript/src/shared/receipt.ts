@@ -22,6 +22,24 @@ export interface Exit {
   stderrCut: boolean;
 }
 
+/** The bytes of an open work on each hop, after any compression. A count is undefined if the hub cannot tell it. */
+export interface WorkProgress {
+  /** The bytes that have passed between the caller and the hub. */
+  clientBytes: number | undefined;
+  /** The bytes that have passed between the hub and the sandbox's host. */
+  hostBytes: number | undefined;
+  /** The bytes that must pass on each hop. */
+  totalBytes: number | undefined;
+}
+
+/** What keeps an open work from going on. */
+export interface WaitingFor {
+  /** "caller", "link", "slot", "engine" or "work". */
+  reason: string;
+  /** The id of the other work, if the reason is "work". */
+  work: string | undefined;
+}
+
 /** How a work stands, or how it ended. */
 export interface Receipt {
   id: string;
@@ -45,6 +63,13 @@ export interface Receipt {
   exit: Exit | undefined;
   error: SluiceError | undefined;
   createdAt: Date | undefined;
+  /** The id of the API key that submitted the work. */
+  key: string | undefined;
+  keyName: string | undefined;
+  requestId: string | undefined;
+  /** Only a work that has not ended has `progress` and `waitingFor`. */
+  progress: WorkProgress | undefined;
+  waitingFor: WaitingFor | undefined;
 }
 
 export interface ReceiptJson {
@@ -65,6 +90,11 @@ export interface ReceiptJson {
   exit?: { code: number; cause?: string; signal?: string; message?: string; stdout_cut?: true; stderr_cut?: true };
   error?: ErrorJson;
   created_at?: string;
+  key?: string;
+  key_name?: string;
+  request_id?: string;
+  progress?: { client_bytes?: number; host_bytes?: number; total_bytes?: number };
+  waiting_for?: { reason: string; work?: string };
 }
 
 /** A problem document, or the error in a receipt or a stream. */
@@ -120,6 +150,15 @@ export function decodeReceipt(json: ReceiptJson): Receipt {
     },
     error: json.error && decodeError(json.error),
     createdAt: decodeTime(json.created_at),
+    key: json.key,
+    keyName: json.key_name,
+    requestId: json.request_id,
+    progress: json.progress && {
+      clientBytes: json.progress.client_bytes,
+      hostBytes: json.progress.host_bytes,
+      totalBytes: json.progress.total_bytes,
+    },
+    waitingFor: json.waiting_for && { reason: json.waiting_for.reason, work: json.waiting_for.work },
   };
 }
 

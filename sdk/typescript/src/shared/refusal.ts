@@ -13,14 +13,19 @@ export class Interruption extends UnavailableError {
   /** True if the connection was open, but stayed silent for too long. */
   stalled = false;
   retryAfterMs = 0;
+}
 
-  constructor(url: string, reason: string, options?: ErrorOptions) {
-    super("hub_unreachable", `cannot reach the hub at ${url}: ${reason}`, {
-      ...options,
-      remedy: "Check that sluice-hub is running, and url in client.toml or SLUICE_URL.",
-      retryable: true,
-    });
-  }
+/** The key's rate limit has refused the request, and the hub has done nothing for it. */
+export class RateLimited extends Interruption {
+  override connected = false;
+}
+
+export function unreachable(url: string, reason: string, options?: ErrorOptions): Interruption {
+  return new Interruption("hub_unreachable", `cannot reach the hub at ${url}: ${reason}`, {
+    ...options,
+    remedy: "Check that sluice-hub is running, and url in client.toml or SLUICE_URL.",
+    retryable: true,
+  });
 }
 
 export interface AnswerHead {
@@ -52,18 +57,36 @@ export function parseObject(text: string): object | undefined {
 }
 
 export function refusal(url: string, answer: AnswerHead, body: string): SluiceError {
-  const error = classify(url, answer, problemIn(answer, body));
+  const problem = problemIn(answer, body);
+  // The answer to a HEAD has the content type of a problem document, but no body.
+  const isOfRateLimit = problem?.retry_after !== undefined || (hasProblemType(answer) && body === "");
+  const error = answer.status === 429 && isOfRateLimit ? rateLimited(answer, problem) : classify(url, answer, problem);
   statuses.set(error, answer.status);
   return error;
 }
 
-type Problem = ErrorJson & { detail: string };
+type Problem = ErrorJson & { detail: string; retry_after?: number };
+
+function hasProblemType({ headers }: AnswerHead): boolean {
+  return headers.get("Content-Type")?.startsWith("application/problem+json") ?? false;
+}
 
 function problemIn(answer: AnswerHead, body: string): Problem | undefined {
   // The content type matters, because gateways have JSON errors with a "code" of their own.
-  const isProblem = answer.headers.get("Content-Type")?.startsWith("application/problem+json");
-  const problem = isProblem ? parseObject(body) : undefined;
+  const problem = hasProblemType(answer) ? parseObject(body) : undefined;
   return problem && "code" in problem && "detail" in problem ? (problem as Problem) : undefined;
+}
+
+function retryAfterMs(headers: AnswerHead["headers"]): number {
+  return Math.max(1000 * Number(headers.get("Retry-After")) || 0, 0);
+}
+
+function rateLimited({ headers }: AnswerHead, problem: Problem | undefined): RateLimited {
+  // On the routes of a work, the hub's own code is hub_unreachable, which is meant for older clients.
+  const message = problem?.detail ?? "the key is over its rate limit";
+  const error = new RateLimited("busy", message, { remedy: problem?.remedy, retryable: true });
+  error.retryAfterMs = Math.max(1000 * (problem?.retry_after ?? 1), retryAfterMs(headers));
+  return error;
 }
 
 const UNKNOWN_TO_HUB = [
@@ -77,8 +100,8 @@ function classify(url: string, { status, headers }: AnswerHead, problem: Problem
   const isHubInTrouble = problem?.code === "hub_unreachable" && !problem.receipt;
   const isProxyInTrouble = !problem && ([425, 429].includes(status) || (status >= 500 && ![501, 505].includes(status)));
   if ([408, 423].includes(status) || isWrongOffset || isHubInTrouble || isProxyInTrouble) {
-    const interruption = new Interruption(url, problem?.detail ?? `the answer was status ${status}`);
-    interruption.retryAfterMs = Math.max(1000 * Number(headers.get("Retry-After")) || 0, 0);
+    const interruption = unreachable(url, problem?.detail ?? `the answer was status ${status}`);
+    interruption.retryAfterMs = retryAfterMs(headers);
     return interruption;
   }
   if (problem && UNKNOWN_TO_HUB.some((pattern) => pattern.test(problem.detail))) {
