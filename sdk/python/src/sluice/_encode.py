@@ -45,11 +45,21 @@ def bundle_route(name: str) -> str:
     return "/v1/bundles/" + bundle_name(name)
 
 
-def record_route(collection: str, id: str) -> str:
+def provider_route(name: str) -> str:
+    if not re.fullmatch(_LABEL, name):
+        raise invalid(f"{name!r} is not a provider's name", "Give the name that providers() lists.")
+    return "/v1/providers/" + name
+
+
+def record_id(id: str) -> str:
     # A secret that is given by mistake must reach neither a URL nor an error.
     if not re.fullmatch("[a-z0-9]{1,26}", id):
         raise invalid("that is not an id", "Give the id of the work or the key, and not a secret.")
-    return f"/v1/{collection}/{id}"
+    return id
+
+
+def record_route(collection: str, id: str) -> str:
+    return f"/v1/{collection}/{record_id(id)}"
 
 
 def guest_path(path: StrPath) -> str:
@@ -84,29 +94,6 @@ def request_in(path: StrPath, owner: tuple[int, int] | None, follow_links: bool)
     text = guest_path(path)
     placement = {"directory": text.endswith("/"), "owner": owner and {"uid": owner[0], "gid": owner[1]}}
     return {"kind": "in", "path": path_json(text), "placement": placement, "follow_links": follow_links}
-
-
-def request_out(
-    path: StrPath,
-    *,
-    include: Patterns,
-    exclude: Patterns,
-    gitignore: bool,
-    allow_empty: bool,
-    strict: bool,
-    follow_links: bool,
-) -> JSON:
-    """Return the request for a copy out of a sandbox."""
-    text = guest_path(path)
-    selection = {
-        "directory": text.endswith("/"),
-        "include": patterns(include),
-        "exclude": patterns(exclude),
-        "gitignore": gitignore,
-        "allow_empty": allow_empty,
-        "strict": strict,
-    }
-    return {"kind": "out", "path": path_json(text), "selection": selection, "follow_links": follow_links}
 
 
 def idempotency_header(key: str | None, suffix: str = "") -> dict[str, str]:
