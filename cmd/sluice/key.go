@@ -50,7 +50,7 @@ func keyCreateCommand() *cobra.Command {
 		// An unset shell variable must not make a key without the limit.
 		for name, values := range map[string][]string{"sandbox": req.Sandboxes, "path": req.Paths} {
 			if slices.Contains(values, "") {
-				return fmt.Errorf("--%s cannot be empty; give it a value, or leave it out", name)
+				return fmt.Errorf("--%s cannot be empty or zero; give it a value, or leave it out", name)
 			}
 		}
 		return nil
@@ -212,10 +212,10 @@ func whoamiCommand() *cobra.Command {
 				{"paths", strings.Join(key.Paths, ",")},
 				{"rate limit", rateLimit},
 				{"quota", quota},
-				{"subject", key.Subject},
-				{"creator", key.CreatedBy},
 				{"created", when(key.CreatedAt)},
 				{"expires", when(key.ExpiresAt)},
+				{"creator", key.CreatedBy},
+				{"subject", key.Subject},
 			}...)
 		}),
 	}

@@ -88,7 +88,9 @@ func fleetPages(admin caller) {
 	for list, by := range map[string]caller{"keys": admin, "tokens": admin, "work": c} {
 		var listed []string
 		for _, item := range pages[struct{ ID, Key, Token string }](by, "/v1/"+list+"?limit=2") {
-			rig.Equal(c.t, "the secret in a list", item.Key+item.Token, "")
+			if list != "work" { // The key of a work is only an id.
+				rig.Equal(c.t, "the secret in a list", item.Key+item.Token, "")
+			}
 			if slices.Contains(made[list], item.ID) {
 				listed = append(listed, item.ID)
 			}

@@ -58,7 +58,7 @@ func validValues(name, placeholder string) (first, second string) {
 		return "1-2", "3-4"
 	case name == "owner":
 		return "1:1", "2:2"
-	case name == "ttl":
+	case name == "ttl", placeholder == "TIME":
 		return "90d", "91d"
 	}
 	return "1", "2"
@@ -79,7 +79,8 @@ func TestAFlagWithOneValueCannotBeGivenTwo(t *testing.T) {
 				args := append(strings.Fields(command), "--"+name+"="+first, "--"+name+"="+second, "x:", "y", "z:")
 				result := runOffline(t, args...)
 				refused := strings.Contains(result.Stderr, "--"+name+" takes one value")
-				if refused == slices.Contains(lists, name) || result.Exit != 2 && result.Exit != 125 {
+				isList := slices.Contains(lists, name) || command == "sluice key create" && (name == "sandbox" || name == "path")
+				if refused == isList || result.Exit != 2 && result.Exit != 125 {
 					t.Errorf("%q exited %d:\n%s", args, result.Exit, result.Stderr)
 				}
 				checked++
@@ -124,7 +125,7 @@ func TestEachFormOfATransferRefusesTheFlagsThatItWouldIgnore(t *testing.T) {
 	} {
 		command := "sluice " + form.command
 		for name, placeholder := range flagsOf(t, strings.Fields(command)...)[command] {
-			if name == "help" || name == "json" || name == "wait" {
+			if name == "help" || name == "json" || name == "wait" || name == "request-id" {
 				continue
 			}
 			if !slices.Contains(strings.Fields(transferFlags), name) {

@@ -16,7 +16,7 @@ import (
 
 func TestSomeTestRunsEveryBlockOfCommands(t *testing.T) {
 	run := map[string]bool{}
-	for _, call := range regexp.MustCompile(`manual\.Block\(t, "([^"]+)", "([^"]+)"\)`).FindAllStringSubmatch(allTests(t),
+	for _, call := range regexp.MustCompile(`manual\.Block\(\s*t,\s+"([^"]+)",\s+"([^"]+)",?\s*\)`).FindAllStringSubmatch(allTests(t),
 		-1) {
 		run[manual.Block(t, call[1], call[2])] = true
 	}

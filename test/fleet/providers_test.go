@@ -59,7 +59,7 @@ func TestLsAndShow(t *testing.T) {
 	rig.Contains(
 		t,
 		strings.Join(strings.Fields(r.Sluice("provider", "ls").OK().Stdout), " "),
-		"NAME STATE SEEN VERSION EXPIRES QUEUE POOL host online now",
+		"NAME STATE SEEN VERSION EXPIRES QUEUE POOL HUB host online now",
 	)
 	r.Agent.Stop().OK()
 	testkit.Eventually(t, "it is offline", func() bool { return show(r, "host").State == "offline" })

@@ -229,16 +229,17 @@ func countWorks(ctx context.Context, t *testing.T, c *client.Client) (n int) {
 
 func TestAnOpenReadCanBeSeenAndCanceled(t *testing.T) {
 	t.Parallel()
-	r, line := startWithProxiedLink(t, "")
+	r := rig.Start(t, rig.Options{})
 	w := r.NewWorkspace(t)
 	writeSparse(t, w.Guest+"/f", 256<<20, "end")
 	resp := openRoute(w, "GET /file?path=/f") //nolint:bodyclose // openRoute closes it
 	rig.Equal(t, "the status", resp.StatusCode, http.StatusOK)
 	id := resp.Header.Get("Sluice-Work")
 	testkit.Eventually(t, "the hub waits for the caller, so that the agent sends no more", func() bool {
-		before := line.Bytes()
-		rig.Equal(t, "the state", w.Sluice("work", "show", id, "--json").OK().Receipt().State, copywork.StateRunning)
-		return before > 1<<20 && line.Bytes() == before
+		open := w.Sluice("work", "show", id, "--json").OK().Receipt()
+		rig.Equal(t, "the state", open.State, copywork.StateRunning)
+		rig.Equal(t, "the total", open.Progress.TotalBytes, 256<<20)
+		return *open.Progress.ClientBytes > 1<<20 && open.WaitingFor != nil && open.WaitingFor.Reason == copywork.WaitCaller
 	})
 	canceled, err := r.Client(r.Config).Cancel(t.Context(), id)
 	w.Must(err)

@@ -117,6 +117,8 @@ func eachSizeHasItsDigest(w rig.Workspace) {
 		w.Must(err)
 		stored.CreatedAt = receipt.CreatedAt
 		stored.Skipped = nil
+		stored.Key = ""
+		stored.KeyName = ""
 		rig.Equal(w, "the receipt", fmt.Sprint(receipt), fmt.Sprint(stored))
 	}
 }

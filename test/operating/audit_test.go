@@ -145,7 +145,9 @@ func TestRecordsNameTheKeyAndTheTrueAddress(t *testing.T) {
 		r.Sluice("cp", "--detach", "large", "box:/").OK()
 	}
 	r.RestartHub() // This waits for the requests that the client has left behind.
-	rig.Equal(t, "the count of refusals after detached copies", len(audit(r, "--event", "refused")), before)
+	if refusals := audit(r, "--event", "refused"); len(refusals) != before {
+		t.Errorf("the detached copies have left false refusals: %+v", refusals[:len(refusals)-before])
+	}
 }
 
 func TestTheRecordOfAChangeCommitsWithIt(t *testing.T) {

@@ -39,7 +39,7 @@ func TestARestoredHubReplaysNothing(t *testing.T) {
 	if restored := hub(
 		"restore",
 		backup,
-	).OK(); !strings.Contains(restored.Stderr, "repeat") ||
+	).OK(); !strings.Contains(restored.Stderr, "Repeat those changes") ||
 		!strings.Contains(restored.Stdout, "failed: 2") {
 		t.Errorf("restore printed:\n%s%s", restored.Stdout, restored.Stderr)
 	}
