@@ -32,7 +32,10 @@ func (c Config) auditRetention() store.AuditRetention {
 	if space, err := disk.Measure(c.StateDir, nil); err == nil && space.Total > 0 && !c.isReplica() {
 		count = int(min(space.Total/diskPerRecord+1, defaultCount))
 	}
-	return store.AuditRetention{Age: time.Duration(c.Limits.AuditRetention), Count: cmp.Or(c.Limits.MaxAuditRecords, count)}
+	return store.AuditRetention{
+		Age:   time.Duration(c.Limits.AuditRetention),
+		Count: cmp.Or(c.Limits.MaxAuditRecords, count),
+	}
 }
 
 // auditToStdout is the value of audit_log that leaves the log to whatever collects the hub's output.

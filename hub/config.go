@@ -127,7 +127,14 @@ func LoadConfig(stateDir, path string) (Config, error) {
 	if err := config.Load(path, &cfg); err != nil {
 		return cfg, err
 	}
-	files := []*string{&cfg.TLSCert, &cfg.TLSKey, &cfg.AuditLog, &cfg.StepCA.Root, &cfg.StepCA.Key, &cfg.StepCA.PasswordFile}
+	files := []*string{
+		&cfg.TLSCert,
+		&cfg.TLSKey,
+		&cfg.AuditLog,
+		&cfg.StepCA.Root,
+		&cfg.StepCA.Key,
+		&cfg.StepCA.PasswordFile,
+	}
 	for i := range cfg.OIDC {
 		files = append(files, &cfg.OIDC[i].CAFile, &cfg.OIDC[i].TokenFile)
 	}

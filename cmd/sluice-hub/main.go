@@ -20,8 +20,17 @@ import (
 
 func main() {
 	root := &cobra.Command{Use: "sluice-hub", Short: "Run a Sluice hub"}
-	root.AddCommand(initCommand(), serveCommand(), checkCommand(), devCommand(), backupCommand(), restoreCommand(), adminKeyCommand(),
-		migrateCommand(), caCommand())
+	root.AddCommand(
+		initCommand(),
+		serveCommand(),
+		checkCommand(),
+		devCommand(),
+		backupCommand(),
+		restoreCommand(),
+		adminKeyCommand(),
+		migrateCommand(),
+		caCommand(),
+	)
 	daemon.Main(root)
 }
 

@@ -24,9 +24,13 @@ func bundleCommand() *cobra.Command {
 		bundleCreateCommand(),
 		bundlePlaceCommand(),
 		bundleGetCommand(),
-		listCommand("bundle", "List the bundles that this key can use, newest first", func(cmd *cobra.Command, c *client.Client) error {
-			return printAll(cmd, c.Bundles(cmd.Context()), "ID NAME TYPE SIZE CREATED EXPIRES", bundleRow)
-		}),
+		listCommand(
+			"bundle",
+			"List the bundles that this key can use, newest first",
+			func(cmd *cobra.Command, c *client.Client) error {
+				return printAll(cmd, c.Bundles(cmd.Context()), "ID NAME TYPE SIZE CREATED EXPIRES", bundleRow)
+			},
+		),
 		onBundle("show", "Describe a bundle", func(cmd *cobra.Command, c *client.Client, bundle string) error {
 			b, err := c.Bundle(cmd.Context(), bundle)
 			if err != nil {

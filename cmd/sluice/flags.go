@@ -69,7 +69,8 @@ type workFlags struct {
 }
 
 func (f *workFlags) addID(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.ID, "id", "", "an idempotency `KEY`: for 24 hours, repeating the command does not repeat the work")
+	flags := cmd.Flags()
+	flags.StringVar(&f.ID, "id", "", "an idempotency `KEY`: for 24 hours, repeating the command does not repeat the work")
 }
 
 func (f *workFlags) addOwner(cmd *cobra.Command) {

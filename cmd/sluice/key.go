@@ -84,13 +84,14 @@ includes the other permissions. A key with --path can have neither exec nor admi
 	flags.StringArrayVar(&req.Paths, "path", nil, "limit it to a `PATH` and what lies below it; repeat for more")
 	flags.StringVar(&req.Name, "name", "", "a note on whose key it is")
 	flags.Var((*durationFlag)(&req.TTL), "ttl", "how long it lasts (default: until revoked, or the hub's max_key_ttl)")
-	flags.Func("rate", "limit it to `N` requests a second (default: this key's limit, if any)", func(text string) (err error) {
+	setRate := func(text string) (err error) {
 		req.RateLimit, err = strconv.ParseFloat(text, 64)
 		if err != nil || !(req.RateLimit > 0) || math.IsInf(req.RateLimit, 0) {
 			return errors.New("give a number of requests a second, such as 10")
 		}
 		return nil
-	})
+	}
+	flags.Func("rate", "limit it to `N` requests a second (default: this key's limit, if any)", setRate)
 	flags.Var((*sizeFlag)(&req.QuotaBytes), "quota", "how much it may keep on the hub (default: this key's quota)")
 	cli.Require(cmd, "allow")
 	_ = cmd.RegisterFlagCompletionFunc("allow", cobra.FixedCompletions(permissions, cobra.ShellCompDirectiveNoFileComp))
@@ -168,8 +169,9 @@ func confirmIfLastAdmin(ctx context.Context, c *client.Client, id string, cascad
 	if len(admins) == 0 || slices.ContainsFunc(admins, survives) {
 		return nil
 	}
-	fmt.Fprint(os.Stderr, "This revokes the last admin key. Only `sluice-hub admin-key`, on the hub, can then make another.\n"+
-		"Revoke it? [y/N] ")
+	fmt.Fprintln(os.Stderr, "This revokes the last admin key.")
+	fmt.Fprintln(os.Stderr, "Only `sluice-hub admin-key`, on the hub, can then make another.")
+	fmt.Fprint(os.Stderr, "Revoke it? [y/N] ")
 	answer := make(chan string, 1)
 	go func() {
 		line, _ := bufio.NewReader(os.Stdin).ReadString('\n') // No answer is a no.

@@ -34,8 +34,9 @@ command did, and with 125 for a failure of their own. grep exits as GNU grep doe
   sluice collect job-7 ./results`,
 	}
 	wait := client.Duration(30 * time.Second)
-	root.PersistentFlags().Var((*durationFlag)(&wait), "wait", "how long to wait for an offline provider")
-	root.PersistentFlags().String("request-id", "", "an `ID` for the logs of both daemons (default: $SLUICE_REQUEST_ID, or random)")
+	flags := root.PersistentFlags()
+	flags.Var((*durationFlag)(&wait), "wait", "how long to wait for an offline provider")
+	flags.String("request-id", "", "an `ID` for the logs of both daemons (default: $SLUICE_REQUEST_ID, or random)")
 	groups := []struct {
 		title    string
 		commands []*cobra.Command

@@ -73,7 +73,12 @@ func providerListCommand() *cobra.Command {
 	flags.StringVar((*string)(&filter.State), "state", "",
 		"only those in this `STATE`: online, offline, draining, cordoned, held or revoked")
 	flags.StringVar(&filter.Pool, "pool", "", "only those in this `POOL`")
-	flags.StringVar(&filter.OlderThan, "older-than", "", "only those whose agent is older than this `VERSION`, or than hub")
+	flags.StringVar(
+		&filter.OlderThan,
+		"older-than",
+		"",
+		"only those whose agent is older than this `VERSION`, or than hub",
+	)
 	return cmd
 }
 
@@ -137,7 +142,12 @@ func drainCommand() *cobra.Command {
 }
 
 // awaitDrained has no timeout if that is 0.
-func awaitDrained(ctx context.Context, c *client.Client, p client.Provider, timeout time.Duration) (client.Provider, error) {
+func awaitDrained(
+	ctx context.Context,
+	c *client.Client,
+	p client.Provider,
+	timeout time.Duration,
+) (client.Provider, error) {
 	listOpenWork := "`sluice work ls --open --provider " + p.Name + "` lists it."
 	notice := time.AfterFunc(noticeAfter, func() {
 		bar.printAbove("sluice: waiting for the open work of " + p.Name + " to end. " + listOpenWork)

@@ -46,8 +46,9 @@ the link, a slot, the engine, or the work with that id.`
 
 // addOwnerFilters adds the flags that narrow a list to some sandboxes, or to one key.
 func addOwnerFilters(cmd *cobra.Command, sandbox, key *string) {
-	cmd.Flags().StringVar(sandbox, "sandbox", "", "only in the sandboxes that match this `GLOB`, which may end in @PROVIDER")
-	cmd.Flags().StringVar(key, "key", "", "only what the key with this `ID` has done")
+	flags := cmd.Flags()
+	flags.StringVar(sandbox, "sandbox", "", "only in the sandboxes that match this `GLOB`, which may end in @PROVIDER")
+	flags.StringVar(key, "key", "", "only what the key with this `ID` has done")
 	_ = cmd.RegisterFlagCompletionFunc("key", completeKey)
 }
 

@@ -116,7 +116,12 @@ func accessTable(admin, reader, writer, runner caller) []access {
 		{"GET" + sandbox + "/file", 401, keys{200, 403, 403, 403, 200, 200, 403, 403}, onFile("/file?path=/f")},
 		{"HEAD" + sandbox + "/file", 401, keys{200, 403, 403, 403, 200, 200, 403, 403}, onFile("/file?path=/f")},
 		{"DELETE" + sandbox + "/file", 401, keys{403, 200, 403, 403, 200, 200, 403, 403}, onFile("/file?path=/f")},
-		{"PUT" + sandbox + "/archive", 401, keys{403, 200, 403, 403, 200, 200, 403, 403}, at(box+"/archive?path=/d", emptyTar)},
+		{
+			"PUT" + sandbox + "/archive",
+			401,
+			keys{403, 200, 403, 403, 200, 200, 403, 403},
+			at(box+"/archive?path=/d", emptyTar),
+		},
 		{"GET" + sandbox + "/archive", 401, keys{200, 403, 403, 403, 200, 200, 403, 403}, onFile("/archive?path=/")},
 		{"GET" + sandbox + "/stat", 401, keys{200, 403, 403, 403, 200, 200, 403, 403}, onFile("/stat?path=/f")},
 		{"GET" + sandbox + "/list", 401, keys{200, 403, 403, 403, 200, 200, 403, 403}, onFile("/list?path=/")},
@@ -134,7 +139,12 @@ func accessTable(admin, reader, writer, runner caller) []access {
 		{"GET" + bundle, 401, keys{404, 200, 404, 404, 404, 200, 404, 404}, writersBundle("")},
 		{"DELETE" + bundle, 401, keys{404, 200, 404, 404, 404, 200, 404, 404}, writersBundle("")},
 		{"GET" + bundle + "/content", 401, keys{200, 403, 403, 404, 404, 200, 403, 404}, readersBundle("/content")},
-		{"POST" + bundle + "/place/{sandbox}", 401, keys{403, 200, 403, 404, 404, 200, 403, 404}, writersBundle("/place/box?path=/d")},
+		{
+			"POST" + bundle + "/place/{sandbox}",
+			401,
+			keys{403, 200, 403, 404, 404, 200, 403, 404},
+			writersBundle("/place/box?path=/d"),
+		},
 
 		{"POST /v1/tickets", 401, keys{403, 201, 403, 403, 201, 201, 403, 403}, at("/v1/tickets", ticketRequest("in", "/f"))},
 		{
@@ -197,7 +207,12 @@ func accessTable(admin, reader, writer, runner caller) []access {
 		{"POST /v1/tokens", 401, keys{403, 403, 403, 403, 403, 201, 403, 403}, at("/v1/tokens", "")},
 		{"GET /v1/tokens", 401, keys{403, 403, 403, 403, 403, 200, 403, 403}, at("/v1/tokens", "")},
 		{"DELETE /v1/tokens/{id}", 401, keys{403, 403, 403, 403, 403, 200, 403, 403}, aToken},
-		{"POST /v1/keys", 401, keys{403, 403, 403, 403, 201, 201, 403, 403}, at("/v1/keys", `{"allow":["read"],"sandbox":"box"}`)},
+		{
+			"POST /v1/keys",
+			401,
+			keys{403, 403, 403, 403, 201, 201, 403, 403},
+			at("/v1/keys", `{"allow":["read"],"sandbox":"box"}`),
+		},
 		{"POST /v1/keys", 401, keys{403, 403, 403, 403, 403, 201, 403, 403}, at("/v1/keys", `{"allow":["read"]}`)},
 		{"GET /v1/whoami", 401, keys{200, 200, 200, 200, 200, 200, 200, 200}, at("/v1/whoami", "")},
 		{"GET /v1/keys", 401, keys{403, 403, 403, 403, 200, 200, 403, 403}, at("/v1/keys", "")},

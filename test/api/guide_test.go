@@ -15,7 +15,11 @@ import (
 func startDevHub(t *testing.T) string {
 	dir := testkit.TempDir(t)
 	rig.Launch(t, rig.Program(t, "sluice-hub", nil, "dev", "--dir", filepath.Join(dir, "try")))
-	testkit.Eventually(t, "client.toml appears", func() bool { return rig.Exists(filepath.Join(dir, "try", "client.toml")) })
+	testkit.Eventually(
+		t,
+		"client.toml appears",
+		func() bool { return rig.Exists(filepath.Join(dir, "try", "client.toml")) },
+	)
 	return dir
 }
 

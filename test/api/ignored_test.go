@@ -324,7 +324,7 @@ func fieldsOfEachKind(c caller) {
 		`"follow_links":true`:                                        all,
 		`"condition":{"if_match":["a"]}`:                             "in remove",
 		`"read":{"head_only":true}`:                                  "",
-		`"within":["/"]`: "",
+		`"within":["/"]`:                                             "",
 		`"search":{"pattern":"a"}`:                                   "",
 		`"placement":{"name":"n"}`:                                   "in",
 		`"placement":{"directory":true}`:                             all,

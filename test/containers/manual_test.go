@@ -32,7 +32,17 @@ func TestTheManualsJobsRun(t *testing.T) {
 		}
 		e.do(t, "tag", "busy", "busybox")
 		testkit.WriteFile(t, s.Path("words.txt"), "pear\napple\n")
-		types(manual.Block(t, "docs/operating/containers.md", "docker create") + manual.Block(t, "docs/operating/containers.md", "docker start"))
+		types(
+			manual.Block(
+				t,
+				"docs/operating/containers.md",
+				"docker create",
+			) + manual.Block(
+				t,
+				"docs/operating/containers.md",
+				"docker start",
+			),
+		)
 		treetest.Holds(t, s.Path("results"), "sorted.txt=apple\npear\n")
 
 		b := e.run(t, "-v /inputs -v /outputs")

@@ -34,7 +34,11 @@ func startMockIssuer(t *testing.T) *mockIssuer {
 	server := httptest.NewTLSServer(routes)
 	t.Cleanup(server.Close)
 	caFile := testkit.TempDir(t) + "/issuer.pem"
-	testkit.WriteFile(t, caFile, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
+	testkit.WriteFile(
+		t,
+		caFile,
+		string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})),
+	)
 	return &mockIssuer{url: server.URL, caFile: caFile, key: private}
 }
 

@@ -17,7 +17,7 @@ import (
 )
 
 // BenchmarkBesideKubectlCp copies to and from one pod's emptyDir with both tools, in turns. Each time is that of a whole
-// process, and each copy is verified. It prints the table of docs/performance.md.
+// process, and each copy is verified. It prints a table of docs/internals/benchmarks.md.
 func BenchmarkBesideKubectlCp(b *testing.B) {
 	f := serve(b, "/inputs")
 	p := f.createPod(podSpec{spec: `containers: [{name: main, image: IMAGE, ` + jobMounts + `}], ` + jobVolumes}).

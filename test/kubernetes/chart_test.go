@@ -78,8 +78,12 @@ func TestTheChartWithASingleHub(t *testing.T) {
 	}
 	t.Run("the job of the docs", func(t *testing.T) {
 		r := r.in(t)
-		rig.Equal(t, "how docs/operating/kubernetes.md installs the chart", manual.Block(t, "docs/operating/kubernetes.md", "helm install"),
-			manual.Block(t, "docs/operating/helm.md", "kubectl create namespace"))
+		rig.Equal(
+			t,
+			"how docs/operating/kubernetes.md installs the chart",
+			manual.Block(t, "docs/operating/kubernetes.md", "helm install"),
+			manual.Block(t, "docs/operating/helm.md", "kubectl create namespace"),
+		)
 		r.sh(manual.Adapt(t, manual.Block(t, "docs/operating/kubernetes.md", "kind: Pod"), "busybox", busyImage))
 		r.sh(manual.Block(t, "docs/operating/kubernetes.md", "sluice stage"))
 		rig.Equal(t, "the result", testkit.ReadFile(t, r.dir+"/results/sorted.txt"), "apple\npear\n")

@@ -132,21 +132,28 @@ func TestRecordsNameTheKeyAndTheTrueAddress(t *testing.T) {
 			"X-Forwarded-For: 192.0.2.1, 198.51.100.7", "X-Forwarded-For: 10.1.2.3")
 		// A guess at the secret must not be blamed on the key's owner.
 		get(r, r.URL+"/v1/whoami", "Authorization: Bearer "+key.Secret+"x")
-		want := record{Event: "refused", Path: "/pay", Key: key.ID, KeyName: key.Name, From: "198.51.100.7", Code: "unauthenticated"}
+		want := record{
+			Event:   "refused",
+			Path:    "/pay",
+			Key:     key.ID,
+			KeyName: key.Name,
+			From:    "198.51.100.7",
+			Code:    "unauthenticated",
+		}
 		if got := audit(r, "--key", key.ID); len(got) != 1 || got[0] != want {
 			t.Errorf("the records are %+v, want %+v", got, want)
 		}
 	}
 	rig.Equal(t, "the count of attempts on the path", len(audit(r, "--path", "box@host:/pay")), 2)
 
-	before := len(audit(r, "--event", "refused"))
+	writer := r.CreateKey(r.Config.Key, "--allow", "write")
 	testkit.WriteFile(t, r.Path("large"), testkit.NoiseString(1, 1<<20))
 	for range 5 {
-		r.Sluice("cp", "--detach", "large", "box:/").OK()
+		r.SluiceAs(writer.Secret, "cp", "--detach", "large", "box:/").OK()
 	}
 	r.RestartHub() // This waits for the requests that the client has left behind.
-	if refusals := audit(r, "--event", "refused"); len(refusals) != before {
-		t.Errorf("the detached copies have left false refusals: %+v", refusals[:len(refusals)-before])
+	if refusals := audit(r, "--event", "refused", "--key", writer.ID); len(refusals) != 0 {
+		t.Errorf("the detached copies have left false refusals: %+v", refusals)
 	}
 }
 

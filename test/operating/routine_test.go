@@ -84,7 +84,8 @@ func TestDrainingTakesATimeout(t *testing.T) {
 	r.Arm(t, "agent.staged")
 	treetest.Plant(t, r.Dir, "input=1")
 	r.Sluice("stage", "--detach", "box", "input").OK()
-	r.Sluice("provider", "drain", "host", "--timeout", "100ms").Fails(75, copywork.Timeout, "1 open work", "--provider host")
+	r.Sluice("provider", "drain", "host", "--timeout", "100ms").
+		Fails(75, copywork.Timeout, "1 open work", "--provider host")
 	rig.Equal(t, "the draining hosts", providers(r, "--state", "draining"), "host")
 	r.Release("agent.staged")
 	rig.Contains(t, r.Sluice("provider", "drain", "host", "--timeout", "1m").OK().Stdout, "Drained")

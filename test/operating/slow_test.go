@@ -68,9 +68,21 @@ func TestASlowHostShowsInTheBytesOfEachHop(t *testing.T) {
 		return hops.ClientBytes != nil && *hops.ClientBytes == size && hops.HostBytes != nil && *hops.HostBytes > 0
 	})
 	if *w.Progress.HostBytes >= size || w.Progress.TotalBytes != size || w.KeyName != "admin" || w.Key == "" {
-		t.Errorf("the host has %d of %d bytes, for the key %q (%s)", *w.Progress.HostBytes, w.Progress.TotalBytes, w.Key, w.KeyName)
+		t.Errorf(
+			"the host has %d of %d bytes, for the key %q (%s)",
+			*w.Progress.HostBytes,
+			w.Progress.TotalBytes,
+			w.Key,
+			w.KeyName,
+		)
 	}
-	rig.Contains(t, r.Sluice("work", "show", w.ID).OK().Stdout, "24 MiB from the caller", "to the host, 24 MiB in all", "(admin)")
+	rig.Contains(
+		t,
+		r.Sluice("work", "show", w.ID).OK().Stdout,
+		"24 MiB from the caller",
+		"to the host, 24 MiB in all",
+		"(admin)",
+	)
 	rig.Contains(t, r.Sluice("work", "ls", "--open").OK().Stdout, w.ID, "24 MiB", "admin")
 
 	// The client has sent everything, so from now on only the host's progress can move the bar.
@@ -123,7 +135,10 @@ func TestAWorkWaitsForAnotherOrForASlot(t *testing.T) {
 	for _, p := range []*rig.Process{change, elsewhere, observer} {
 		rig.Equal(t, "the count of lines about waiting", strings.Count(p.Wait().OK().Stderr, "waiting"), 1)
 	}
-	if ended := r.Sluice("work", "show", "--json", waiting.ID).OK().Receipt(); ended.Progress != nil || ended.WaitingFor != nil {
+	if ended := r.Sluice("work", "show", "--json", waiting.ID).
+		OK().
+		Receipt(); ended.Progress != nil ||
+		ended.WaitingFor != nil {
 		t.Errorf("a work that has ended has the status %v and %v", ended.Progress, ended.WaitingFor)
 	}
 }
@@ -197,7 +212,8 @@ func TestWorkListsHaveFilters(t *testing.T) {
 	r.Sluice("work", "ls", "--state", "stuck").Fails(1, copywork.InvalidRequest, "pending")
 	r.Sluice("work", "ls", "--kind", "copy").Fails(1, copywork.InvalidRequest, "sync_in")
 	r.Sluice("work", "ls", "--key=").Fails(2, copywork.InvalidRequest, "cannot be empty")
-	if refusal := r.Sluice("work", "ls", "--key", key.Secret).Fails(1, copywork.InvalidRequest); strings.Contains(refusal.Stderr, key.Secret) {
+	refusal := r.Sluice("work", "ls", "--key", key.Secret).Fails(1, copywork.InvalidRequest)
+	if strings.Contains(refusal.Stderr, key.Secret) {
 		t.Error("the error quotes the secret")
 	}
 }

@@ -53,7 +53,10 @@ func (o operator) setUp(t *testing.T) {
 	o.types(t, "apt install "+pkg("sluice", first, "deb")+" "+pkg("sluice-agent", first, "deb"))
 	o.types(t, manual.Block(t, "docs/operating/operations.md", "mkdir -p ~/.config/sluice")+"test ! -e "+adminConfig)
 	testkit.WriteFile(t, o.path("/etc/sluice/agent.toml"), manual.Block(t, "docs/operating/operations.md", "[[source]]"))
-	o.types(t, manual.Block(t, "docs/operating/operations.md", "sluice cp README.md")+"cmp README.md /srv/sandboxes/job-7/README.md")
+	o.types(
+		t,
+		manual.Block(t, "docs/operating/operations.md", "sluice cp README.md")+"cmp README.md /srv/sandboxes/job-7/README.md",
+	)
 	o.types(t, manual.Block(t, "docs/operating/certificates.md", "sluice-agent enroll"))
 	o.types(t, "sudo sluice-agent status; sudo sluice-agent doctor")
 }
@@ -139,7 +142,10 @@ func (o operator) move(t *testing.T) {
 		o.path("/etc/sluice/hub.env"),
 		strings.Join(servers.S3Env, "\n")+"\nPGPASSWORD="+servers.PostgresPassword+"\n",
 	)
-	o.types(t, manual.Block(t, "docs/operating/scaling.md", "sluice-hub migrate")+"test -e /var/lib/sluice-hub/hub.db.migrated")
+	o.types(
+		t,
+		manual.Block(t, "docs/operating/scaling.md", "sluice-hub migrate")+"test -e /var/lib/sluice-hub/hub.db.migrated",
+	)
 	o.copies(t)
 	o.types(t, "systemctl stop sluice-hub")
 }

@@ -19,7 +19,8 @@ func (w backends) auditAndKeysCrossReplicas(t *testing.T) {
 	ctx := t.Context()
 	file := client.Remote{Sandbox: "box", Path: "/pay"}
 	testkit.WriteFile(t, s.Box+file.Path, "secret")
-	key, err := s.on(0).CreateKey(ctx, client.KeyRequest{Allow: []client.Permission{client.Read}, Paths: []string{file.Path}})
+	request := client.KeyRequest{Allow: []client.Permission{client.Read}, Paths: []string{file.Path}}
+	key, err := s.on(0).CreateKey(ctx, request)
 	testkit.Must(t, err)
 	as := func(secret string, replica int) *client.Client {
 		cfg := s.Config

@@ -33,7 +33,7 @@ type copier struct {
 }
 
 // BenchmarkLargeFile copies a file of random bytes with each SDK and with the sluice command, in turns. Each time is that
-// of a whole process, and each copy is verified. It prints the table of docs/performance.md.
+// of a whole process, and each copy is verified. It prints a table of docs/internals/benchmarks.md.
 func BenchmarkLargeFile(b *testing.B) {
 	r := rig.Start(b, rig.Options{})
 	python := []string{installPython(b), filepath.Join(rig.ModuleDir(), "test/sdks/testdata/copy_file.py")}

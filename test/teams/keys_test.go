@@ -259,21 +259,22 @@ func (m team) onlyAPossibleMakerRotates() {
 }
 
 func (m team) aRateLimitIsAnsweredWith429() {
-	ask := func(secret string) *http.Response {
+	ask := func(secret string) (status int, header http.Header) {
 		request, err := http.NewRequestWithContext(m.t.Context(), http.MethodGet, m.URL+"/v1/whoami", nil)
 		testkit.Must(m.t, err)
 		request.Header.Set("Authorization", "Bearer "+secret)
 		response, err := m.HTTP().Do(request)
 		testkit.Must(m.t, err)
 		testkit.Must(m.t, response.Body.Close())
-		return response
+		return response.StatusCode, response.Header
 	}
 	limited, free := m.key(m.admin, "--allow read --rate 0.1"), m.key(m.admin, "--allow read")
 	var refusal *http.Response
 	for range 20 {
-		rig.Equal(m.t, "the status without a limit", ask(free.Secret).StatusCode, http.StatusOK) //nolint:bodyclose // ask does.
-		if response := ask(limited.Secret); response.StatusCode != http.StatusOK {               //nolint:bodyclose // ask does.
-			refusal = response
+		status, _ := ask(free.Secret)
+		rig.Equal(m.t, "the status without a limit", status, http.StatusOK)
+		if status, header := ask(limited.Secret); status != http.StatusOK {
+			refusal = &http.Response{StatusCode: status, Header: header}
 		}
 	}
 	if refusal == nil {
@@ -314,7 +315,8 @@ func (m team) theClientHonoursARateLimit() {
 	if refused := events.Count(rig.AuditEvent{Event: "refused", Key: key.ID}); refused == 0 || refused > 100 {
 		m.t.Errorf("%d requests were refused", refused)
 	}
-	rig.Equal(m.t, "the count of writes", events.Count(rig.AuditEvent{Event: "work ended", Key: key.ID, Kind: "in"}), files)
+	writes := events.Count(rig.AuditEvent{Event: "work ended", Key: key.ID, Kind: "in"})
+	rig.Equal(m.t, "the count of writes", writes, files)
 }
 
 func (m team) aQuotaOfItsOwn() {

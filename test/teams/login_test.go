@@ -119,12 +119,19 @@ func TestLogin(t *testing.T) {
 	rig.Equal(t, "the key's sandbox", key.Sandbox, "box")
 	r.SluiceAs(secret, "mkdir", "box:/made").OK()
 	r.SluiceAs(secret, "ls", "box:/").Fails(1, copywork.Forbidden)
-	rig.Contains(t, r.Sluice("audit", "--key", key.ID).OK().Stdout, "key exchanged", "repo:acme/app:main", "box@host:/made")
+	rig.Contains(
+		t,
+		r.Sluice("audit", "--key", key.ID).OK().Stdout,
+		"key exchanged",
+		"repo:acme/app:main",
+		"box@host:/made",
+	)
 
 	t.Log("The keys of one subject share a quota.")
 	testkit.WriteFile(t, r.Path("noise"), testkit.NoiseString(1, 2<<20))
 	r.SluiceAs(secret, "bundle", "create", "noise").OK()
-	r.SluiceAs(login(valid).OK().Line(), "bundle", "create", "noise").Fails(1, copywork.LimitExceeded, "repo:acme/app:main")
+	r.SluiceAs(login(valid).OK().Line(), "bundle", "create", "noise").
+		Fails(1, copywork.LimitExceeded, "repo:acme/app:main")
 	otherBranch := i.token(first, func(c *jwt.Claims) { c.Subject = "repo:acme/app:fix" })
 	r.SluiceAs(login(otherBranch).OK().Line(), "bundle", "create", "noise").OK()
 

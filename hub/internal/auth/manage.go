@@ -86,7 +86,13 @@ func (k *Keys) Revoke(ctx context.Context, admin Key, id string, descendants boo
 // Rotate gives a key a new secret, and accepts the old one for the length of grace. The key keeps its id, and with it
 // its work, bundles, tickets and idempotency keys. The new secret lets an admin act as that key, so the key must be one
 // that the admin manages and could have made.
-func (k *Keys) Rotate(ctx context.Context, admin Key, id string, grace time.Duration, idempotency string) (wire.Key, error) {
+func (k *Keys) Rotate(
+	ctx context.Context,
+	admin Key,
+	id string,
+	grace time.Duration,
+	idempotency string,
+) (wire.Key, error) {
 	if err := k.checkMayRotate(ctx, admin, id); err != nil {
 		return wire.Key{}, err
 	}

@@ -104,5 +104,6 @@ func (l *limiters) bucket(key bucketKey, burst int) *bucket {
 func (l *limiters) forgetIdle() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	maps.DeleteFunc(l.buckets, func(_ bucketKey, b *bucket) bool { return b.allowed.Tokens() >= float64(b.allowed.Burst()) })
+	isFull := func(_ bucketKey, b *bucket) bool { return b.allowed.Tokens() >= float64(b.allowed.Burst()) }
+	maps.DeleteFunc(l.buckets, isFull)
 }

@@ -77,7 +77,8 @@ func (k *Keys) View(ctx context.Context, key Key, sandboxGlob string) (View, err
 		}
 	}
 	var err error
-	if slices.ContainsFunc(slices.Concat(v.globs, v.filter), func(glob string) bool { return strings.Contains(glob, "@") }) {
+	namesHost := func(glob string) bool { return strings.Contains(glob, "@") }
+	if slices.ContainsFunc(slices.Concat(v.globs, v.filter), namesHost) {
 		v.pools, err = k.store.PoolsByProvider(ctx)
 	}
 	return v, err
@@ -86,7 +87,8 @@ func (k *Keys) View(ctx context.Context, key Key, sandboxGlob string) (View, err
 // Sees reports whether the view has a record of one of its Owners. sandbox is "" if the record concerns none.
 func (v View) Sees(owner, sandbox, provider string) bool {
 	inside := func(globs Globs) bool {
-		return len(globs) == 0 || sandbox != "" && globs.Match(sandbox, store.Provider{Name: provider, Pool: v.pools[provider]})
+		return len(globs) == 0 ||
+			sandbox != "" && globs.Match(sandbox, store.Provider{Name: provider, Pool: v.pools[provider]})
 	}
 	// A request that was refused before its sandbox was found has no provider, and may have been for any.
 	_, nameFits := v.filter.ForName(sandbox)

@@ -95,7 +95,8 @@ func (b *Broker) addWork(
 // there were any. It waits out their deliveryGrace, which slows a caller down to what its quota can hold.
 func (b *Broker) releaseDelivered(ctx context.Context, account string) (released bool, err error) {
 	const batch = 32 // they share a commit
-	list := slices.DeleteFunc(b.delivered.oldestFirst(account), func(d delivery) bool { return b.callers.count(d.work) > 0 })
+	hasCaller := func(d delivery) bool { return b.callers.count(d.work) > 0 }
+	list := slices.DeleteFunc(b.delivered.oldestFirst(account), hasCaller)
 	list = list[:min(len(list), batch)]
 	var releases errgroup.Group
 	for _, d := range list {

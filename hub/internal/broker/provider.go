@@ -231,7 +231,8 @@ func (b *Broker) BeginWrite(
 		return nil, spool.ErrGone
 	}
 	head := spool.Head{Hold: hold, Shape: shape, Length: rawLength(shape)}
-	return b.Spool.Begin(ctx, id, spool.Begin{Head: head, Limit: b.Limits().BlobBytes, TooLarge: b.tooLarge(), Output: true})
+	begin := spool.Begin{Head: head, Limit: b.Limits().BlobBytes, TooLarge: b.tooLarge(), Output: true}
+	return b.Spool.Begin(ctx, id, begin)
 }
 
 // checkOutput refuses an output that is not what the caller asked for.

@@ -87,7 +87,9 @@ func (f *Fleet) change(
 
 // Drain stops new work from going to a provider. Open work is not affected.
 func (f *Fleet) Drain(ctx context.Context, name string) error {
-	return f.changeTrusted(ctx, name, audit.EventProviderDrained, func(p *store.Provider) { p.Drained = cmp.Or(p.Drained, f.now()) })
+	return f.changeTrusted(ctx, name, audit.EventProviderDrained, func(p *store.Provider) {
+		p.Drained = cmp.Or(p.Drained, f.now())
+	})
 }
 
 // Undrain undoes Drain.
@@ -101,7 +103,9 @@ func (f *Fleet) Cordon(ctx context.Context, name string) error {
 	if err := f.cluster.CheckFormat(ctx, store.FormatTeams, "a cordon"); err != nil {
 		return err
 	}
-	return f.changeTrusted(ctx, name, audit.EventProviderCordoned, func(p *store.Provider) { p.Cordoned = cmp.Or(p.Cordoned, f.now()) })
+	return f.changeTrusted(ctx, name, audit.EventProviderCordoned, func(p *store.Provider) {
+		p.Cordoned = cmp.Or(p.Cordoned, f.now())
+	})
 }
 
 // Uncordon undoes Cordon.

@@ -140,7 +140,13 @@ func (h *History) prepare(
 		return store.AuditQuery{}, auth.View{}, err
 	}
 	view, err := h.Keys.View(ctx, key, filter.Sandbox)
-	q := store.AuditQuery{Owners: view.Owners, Key: filter.Key, Event: filter.Event, Since: filter.Since, Until: filter.Until}
+	q := store.AuditQuery{
+		Owners: view.Owners,
+		Key:    filter.Key,
+		Event:  filter.Event,
+		Since:  filter.Since,
+		Until:  filter.Until,
+	}
 	q.SandboxGlob, _, _ = strings.Cut(filter.Sandbox, "@")
 	if err == nil && filter.Path != "" {
 		q.Path = new(copywork.Path)

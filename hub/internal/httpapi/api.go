@@ -5,10 +5,6 @@
 package httpapi
 
 import (
-	"example.com/sluice/hub/internal/audit"
-	"example.com/sluice/hub/internal/history"
-	"example.com/sluice/hub/internal/login"
-
 	_ "embed"
 	"errors"
 	"maps"
@@ -22,9 +18,12 @@ import (
 	"go.uber.org/zap"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/broker"
 	"example.com/sluice/hub/internal/fleet"
+	"example.com/sluice/hub/internal/history"
+	"example.com/sluice/hub/internal/login"
 	"example.com/sluice/hub/internal/monitor"
 	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/wire"

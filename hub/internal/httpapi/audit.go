@@ -2,6 +2,8 @@ package httpapi
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"net"
 	"net/http"
 	"net/netip"
@@ -77,12 +79,13 @@ func (a *API) auditFetch(c *call, w work.Work) {
 }
 
 // auditRefusal records a request that is refused. It skips an error that only reports how a work failed, because the
-// work has its own audit record, and one that only says that the caller has hung up. It never logs the URL, which may
-// hold a token.
+// work has its own audit record, and one that only says that the caller has hung up or that the hub is stopping. It
+// never logs the URL, which may hold a token.
 func (a *API) auditRefusal(c *call, err error) {
 	f := c.classify(err)
 	callerLeft := f.cause.Code == copywork.Canceled && c.r.Context().Err() != nil
-	if f.receipt != nil || callerLeft {
+	hubStops := errors.Is(context.Cause(c.r.Context()), errStopping)
+	if f.receipt != nil || callerLeft || hubStops {
 		return
 	}
 	method := c.r.Method[:min(len(c.r.Method), 10)]

@@ -58,7 +58,12 @@ func (a *API) putFile(c *call, _ putFileRoute) error {
 
 // fileShape describes a body that is one file.
 func (c *call) fileShape() copywork.Shape {
-	return copywork.Shape{Format: copywork.FormatFile, Mode: c.mode(), ModTime: c.time(paramMtime), Size: max(c.r.ContentLength, 0)}
+	return copywork.Shape{
+		Format:  copywork.FormatFile,
+		Mode:    c.mode(),
+		ModTime: c.time(paramMtime),
+		Size:    max(c.r.ContentLength, 0),
+	}
 }
 
 func (a *API) putArchive(c *call, _ putArchiveRoute) error {

@@ -157,7 +157,12 @@ func onlyIdleExchangedKeysAreForgotten(t *testing.T, stores [2]*Store) {
 	busy := newWork()
 	busy.Key = issue("job", lastWeek)
 	add(t, stores[0], busy)
-	forgotten := map[string]bool{issue("job", lastWeek): true, issue("job", epoch): false, issue("", lastWeek): false, busy.Key: false}
+	forgotten := map[string]bool{
+		issue("job", lastWeek): true,
+		issue("job", epoch):    false,
+		issue("", lastWeek):    false,
+		busy.Key:               false,
+	}
 	testkit.Must(t, stores[1].ForgetExchangedKeys(t.Context(), epoch))
 	for id, want := range forgotten {
 		if _, err := stores[1].Keys().Get(t.Context(), id); errors.Is(err, ErrNotFound) != want {

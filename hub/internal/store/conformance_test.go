@@ -289,8 +289,8 @@ func anyTextIsKeptOrMatchesNothing(t *testing.T, stores [2]*Store) {
 	for _, id := range []string{odd, "\xff", key.ID + "\x00", ""} {
 		_, getErr := stores[0].Keys().Get(t.Context(), id)
 		_, revokeErr := stores[0].RevokeKeys(t.Context(), Owners{Key: id}, epoch, described)
-		if _, listErr := stores[0].KeysAfter(t.Context(), Owners{}, id, 1); !errors.Is(getErr, ErrNotFound) || !errors.Is(revokeErr, ErrNotFound) ||
-			listErr != nil {
+		_, listErr := stores[0].KeysAfter(t.Context(), Owners{}, id, 1)
+		if !errors.Is(getErr, ErrNotFound) || !errors.Is(revokeErr, ErrNotFound) || listErr != nil {
 			t.Errorf("the id %q: get %v, revoke %v, list %v", id, getErr, revokeErr, listErr)
 		}
 	}

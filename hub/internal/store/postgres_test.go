@@ -80,7 +80,10 @@ func TestPostgres(t *testing.T) {
 		hung, err := stores[0].engine.(*postgresEngine).pool.BeginTx(context.Background(), nil)
 		testkit.Must(t, err)
 		defer func() { _ = hung.Rollback() }()
-		testkit.Must(t, lockOrder(t.Context(), transaction{writer: postgresTx{stores[0].engine.(*postgresEngine), hung}}, "host"))
+		testkit.Must(
+			t,
+			lockOrder(t.Context(), transaction{writer: postgresTx{stores[0].engine.(*postgresEngine), hung}}, "host"),
+		)
 		testkit.Eventually(t, "work can be added", func() bool {
 			_, err := stores[1].AddWork(t.Context(), newWork(), IdempotencyKey{}, admitAll)
 			if err != nil && !errors.Is(err, ErrUnavailable) {

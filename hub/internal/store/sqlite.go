@@ -146,7 +146,7 @@ func (e *sqliteEngine) snapshot(ctx context.Context) (*sql.Tx, error) {
 }
 
 func (e *sqliteEngine) search(ctx context.Context, scan func(*sql.Rows) error, statement string, args ...any) error {
-	return e.statements.query(ctx, scan, statement, args...)
+	return e.query(ctx, scan, statement, args...)
 }
 
 // statements runs each statement on a pool, and compiles it only once.

@@ -230,7 +230,8 @@ func (s *Store) SpooledOf(
 ) ([]work.Work, error) {
 	// The expression keeps SQLite from using work_by_key, and so from visiting every receipt.
 	where := conditions{}.and(`spooled = 1 AND id > ? AND provider = ?`, after, provider).ownedBy(`key_id || ''`, owners)
-	return s.works(ctx, s, `SELECT record FROM work`+where.String()+` ORDER BY id`+limitClause, append(where.args, limit)...)
+	statement := `SELECT record FROM work` + where.String() + ` ORDER BY id` + limitClause
+	return s.works(ctx, s, statement, append(where.args, limit)...)
 }
 
 // WorkUnfinished returns the ids of a key's work that is open, has a blob in the spool, or has a bundle. If key is "", it
