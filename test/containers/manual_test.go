@@ -32,17 +32,8 @@ func TestTheManualsJobsRun(t *testing.T) {
 		}
 		e.do(t, "tag", "busy", "busybox")
 		testkit.WriteFile(t, s.Path("words.txt"), "pear\napple\n")
-		types(
-			manual.Block(
-				t,
-				"docs/operating/containers.md",
-				"docker create",
-			) + manual.Block(
-				t,
-				"docs/operating/containers.md",
-				"docker start",
-			),
-		)
+		const page = "docs/operating/containers.md"
+		types(manual.Block(t, page, "docker create") + manual.Block(t, page, "docker start"))
 		treetest.Holds(t, s.Path("results"), "sorted.txt=apple\npear\n")
 
 		b := e.run(t, "-v /inputs -v /outputs")

@@ -135,10 +135,8 @@ func TestAWorkWaitsForAnotherOrForASlot(t *testing.T) {
 	for _, p := range []*rig.Process{change, elsewhere, observer} {
 		rig.Equal(t, "the count of lines about waiting", strings.Count(p.Wait().OK().Stderr, "waiting"), 1)
 	}
-	if ended := r.Sluice("work", "show", "--json", waiting.ID).
-		OK().
-		Receipt(); ended.Progress != nil ||
-		ended.WaitingFor != nil {
+	ended := r.Sluice("work", "show", "--json", waiting.ID).OK().Receipt()
+	if ended.Progress != nil || ended.WaitingFor != nil {
 		t.Errorf("a work that has ended has the status %v and %v", ended.Progress, ended.WaitingFor)
 	}
 }

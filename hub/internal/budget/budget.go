@@ -1,5 +1,6 @@
 // Package budget divides the memory and the descriptors of the hub's process among its uses, and gives each key and
 // provider a bounded share. Both resources belong to the process, so the budgets are variables of the package.
+// [Turns] divides processor time among the keys.
 package budget
 
 import (

@@ -21,6 +21,7 @@ import (
 	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/broker"
+	"example.com/sluice/hub/internal/budget"
 	"example.com/sluice/hub/internal/fleet"
 	"example.com/sluice/hub/internal/history"
 	"example.com/sluice/hub/internal/login"
@@ -43,6 +44,8 @@ type API struct {
 	Drain   time.Duration
 	Log     *zap.Logger
 	Monitor *monitor.Monitor
+
+	turns *budget.Turns
 }
 
 // Settings has what can change while the API serves.
@@ -70,6 +73,7 @@ type route struct {
 const workPath = "/v1/work/{id}"
 
 func (a *API) handler() http.Handler {
+	a.turns = budget.NewTurns()
 	byPath := map[string]map[string]route{"/": nil}
 	for _, r := range routes(a) {
 		if byPath[r.pattern] == nil {
@@ -114,9 +118,11 @@ func (a *API) dispatch(c *call, methods map[string]route) error {
 		}
 		defer grant.End()
 		c.key = grant.Key
-		if err := a.admit(grant.Context, c, grant.Key); err != nil {
+		endTurn, err := a.admit(grant.Context, c, grant.Key)
+		if err != nil {
 			return err
 		}
+		defer endTurn()
 		if err := r.authorize(c.key); err != nil {
 			return err
 		}

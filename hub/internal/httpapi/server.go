@@ -104,20 +104,25 @@ type connKey struct{}
 
 func (c *call) conn() *watchedConn { return c.r.Context().Value(connKey{}).(*watchedConn) }
 
-// admit counts the request against a key's share of the hub and its rate limit, and refuses it beyond either. From then
-// on the call runs under ctx, on behalf of that key. Until then the connection may be closed to make room for another.
-func (a *API) admit(ctx context.Context, c *call, key auth.Key) error {
+// admit counts the request against a key's share of the hub and its rate limit, and refuses it beyond either. It then
+// waits for the key's turn. From then on the call runs under ctx, on behalf of that key. Until it is counted, its
+// connection may be closed to make room for another.
+func (a *API) admit(ctx context.Context, c *call, key auth.Key) (endTurn func(), err error) {
 	account := key.Account()
 	slot := c.conn().slot
 	slot.Authenticated()
 	c.ctx = audit.WithActor(budget.WithOwner(ctx, account), c.actor)
 	if err := slot.PinRequest(account); err != nil {
-		return c.overBudget(err)
+		return nil, c.overBudget(err)
 	}
+	throttle := a.Keys.Throttle
 	if c.asksForOffset() {
-		return a.Keys.ThrottleOffset(ctx, key)
+		throttle = a.Keys.ThrottleOffset
 	}
-	return a.Keys.Throttle(ctx, key)
+	if err := throttle(ctx, key); err != nil {
+		return nil, err
+	}
+	return a.turns.Take(ctx, account)
 }
 
 // asksForOffset reports whether the request is the one with which a client begins to resume an upload.

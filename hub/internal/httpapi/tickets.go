@@ -51,9 +51,11 @@ func (a *API) withTicket(c *call, kind copywork.Kind, serve func(*broker.Pass) e
 	}
 	defer func() { pass.End() }() // Claim replaces pass.End, so it must be read late.
 	c.actAs(pass.Key)
-	if err := a.admit(pass.Context, c, pass.Key); err != nil {
+	endTurn, err := a.admit(pass.Context, c, pass.Key)
+	if err != nil {
 		return err
 	}
+	defer endTurn()
 	pass.Context = c.ctx
 	if kind != "" && kind != pass.Work.Request.Kind {
 		return broker.ErrNoTicket

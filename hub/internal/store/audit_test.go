@@ -171,13 +171,19 @@ func onlyIdleExchangedKeysAreForgotten(t *testing.T, stores [2]*Store) {
 	}
 }
 
-func BenchmarkAuditOnSQLite(b *testing.B) { queryAMillionRecords(b, openSQLite(b)) }
+func BenchmarkAuditOnSQLite(b *testing.B) {
+	s := openSQLite(b)
+	addAMillionRecords(b, s)
+	timeAuditQueries(b, s, "")
+}
 
-// queryAMillionRecords reports how long the first page of some queries takes. One key has made nearly all the records,
-// and the one that is looked for is the oldest.
-func queryAMillionRecords(b *testing.B, s *Store) {
+// addAMillionRecords adds records of which one key has made nearly all. The rare ones are the oldest.
+func addAMillionRecords(b *testing.B, s *Store) {
 	const records, batch = 1_000_000, 2000
-	pending := []*audit.Record{readOf("rare", copywork.KindOut, "/work/pay")}
+	pending := []*audit.Record{
+		readOf("rare", copywork.KindOut, "/work/pay"),
+		readOf("busy", copywork.KindOut, "/work/pay"),
+	}
 	for i := range records {
 		path := fmt.Sprintf("/work/dir-%d/file-%d", i%1000, i%50_000)
 		pending = append(pending, readOf("busy", []copywork.Kind{copywork.KindStat, copywork.KindOut}[i%2], path))
@@ -186,6 +192,10 @@ func queryAMillionRecords(b *testing.B, s *Store) {
 			pending = nil
 		}
 	}
+}
+
+// timeAuditQueries reports how long the first page of some queries takes, in metrics whose names start with prefix.
+func timeAuditQueries(b *testing.B, s *Store, prefix string) {
 	at := func(text string) *copywork.Path {
 		path, _ := copywork.ParsePath(text)
 		return &path
@@ -193,7 +203,7 @@ func queryAMillionRecords(b *testing.B, s *Store) {
 	timed := func(name string, do func()) {
 		began := time.Now()
 		do()
-		b.ReportMetric(float64(time.Since(began).Microseconds())/1000, name+"-ms")
+		b.ReportMetric(float64(time.Since(began).Microseconds())/1000, prefix+name+"-ms")
 	}
 	for name, q := range map[string]AuditQuery{
 		"rare-path":               {Path: at("/work/pay")},

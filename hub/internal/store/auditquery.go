@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -59,9 +60,10 @@ func (s *Store) AuditBefore(
 	// A branch that has filled its limit may have further ids, which those of the other branches must not pass.
 	var ids []string
 	var oldestSure string
-	for _, where := range branches {
-		found, err := column[string](ctx, searcher{s}, `SELECT id FROM audit`+where.String()+` ORDER BY id DESC`+limitClause,
-			append(slices.Clip(where.args), limit)...)
+	for _, branch := range branches {
+		statement := `SELECT id FROM ` + branch.rows + branch.where.String() + ` ORDER BY id DESC` + limitClause
+		args := slices.Concat(branch.rowsArgs, branch.where.args, []any{limit})
+		found, err := column[string](ctx, searcher{s}, statement, args...)
 		if err != nil {
 			return nil, false, err
 		}
@@ -77,40 +79,53 @@ func (s *Store) AuditBefore(
 	return rows, oldestSure != "" || len(ids) > limit, err
 }
 
-// auditBranches splits a query into conditions for each of which an index gives the newest records first.
-func (s *Store) auditBranches(ctx context.Context, q AuditQuery, before string) (branches []conditions, err error) {
-	where := q.conditions(before)
-	switch {
-	case q.Path != nil:
-		for _, cover := range audit.Above(*q.Path) {
-			branches = append(branches, where.and(`cover = ?`, string(cover)))
-		}
-		inside, err := s.coversInside(ctx, where, *q.Path)
-		return append(branches, inside), err
-	case q.Key != "" || q.Owners.Key != "":
-		for _, class := range audit.Classes() {
-			branches = append(branches, where.and(`class = ?`, int64(class)))
-		}
-		return branches, nil
-	}
-	return []conditions{where}, nil
+// auditBranch is a part of a query that an index can answer quickly.
+type auditBranch struct {
+	// rows is the table or a subquery, and rowsArgs has the values of its parameters.
+	rows     string
+	rowsArgs []any
+	where    conditions
 }
 
-// coversInside adds the condition that a record covers path or something below it. The index of covers does not give
-// those in order of time, so they would all have to be sorted. If they are many, it is quicker to go through the newest
-// records. SQLite does not know which is the case, and uses no index for a column that is part of an expression.
-func (s *Store) coversInside(ctx context.Context, where conditions, path copywork.Path) (conditions, error) {
-	const many = 20_000
-	first, end := audit.Inside(path)
-	var count int
-	err := searcher{s}.query(ctx, into(&count),
-		`SELECT count(*) FROM (SELECT 1 FROM audit WHERE cover >= ? AND cover < ?`+limitClause+`) AS inside`,
-		string(first), string(end), many)
-	if count == many {
-		return where.and(`cover || '' >= ? AND cover || '' < ?`, string(first), string(end)), err
+// auditBranches splits a query into branches. Each is written so that its plan does not depend on the engine's
+// statistics, which SQLite lacks, and which in PostgreSQL lag behind a burst of records.
+func (s *Store) auditBranches(ctx context.Context, q AuditQuery, before string) (branches []auditBranch, err error) {
+	where := q.conditions(before)
+	if q.Path == nil {
+		return q.newestFirst(where), nil
 	}
-	const fewRows = `id IN (SELECT id FROM audit WHERE cover >= ? AND cover < ?) AND part = 0`
-	return where.and(fewRows, string(first), string(end)), err
+	for _, cover := range audit.Above(*q.Path) {
+		branches = append(branches, auditBranch{rows: "audit", where: where.and(`cover = ?`, string(cover))})
+	}
+	// The index of covers does not give the records inside the path in order of time, so they all have to be sorted. If
+	// they are many, it is quicker to go through the newest records.
+	const many = 20_000
+	first, end := audit.Inside(*q.Path)
+	var count int
+	err = searcher{s}.query(ctx, into(&count), `SELECT count(*) FROM `+coversInRange, string(first), string(end), many)
+	if count < many {
+		all := []any{string(first), string(end), int64(math.MaxInt32)}
+		return append(branches, auditBranch{rows: coversInRange, rowsArgs: all, where: where}), err
+	}
+	// Neither engine uses an index for a CASE, and PostgreSQL expects it to be true of half the rows.
+	where = where.and(`CASE WHEN cover >= ? AND cover < ? THEN TRUE END`, string(first), string(end))
+	return append(branches, q.newestFirst(where)...), err
+}
+
+// coversInRange is a subquery that reads the index of covers. Its limit keeps the engines from merging it into the outer
+// query, for which they might choose another index.
+const coversInRange = `(SELECT id, event, key_id, sandbox FROM audit WHERE cover >= ? AND cover < ?` +
+	limitClause + `) AS inside`
+
+// newestFirst returns branches that go through the records from the newest: those of q's key, if it has one.
+func (q AuditQuery) newestFirst(where conditions) (branches []auditBranch) {
+	if q.Key == "" && q.Owners.Key == "" {
+		return []auditBranch{{rows: "audit", where: where}}
+	}
+	for _, class := range audit.Classes() {
+		branches = append(branches, auditBranch{rows: "audit", where: where.and(`class = ?`, int64(class))})
+	}
+	return branches
 }
 
 // auditRows returns the records that have the given ids, newest first. The ids must be in that order.

@@ -204,5 +204,14 @@ func BenchmarkAuditOnPostgres(b *testing.B) {
 	s, err := OpenPostgres(b.Context(), servers.PostgresURL(server.Address, servers.NewDatabase(b, server.Address)))
 	testkit.Must(b, err)
 	defer s.Close()
-	queryAMillionRecords(b, s)
+	run := func(statement string) {
+		_, err := s.engine.(*postgresEngine).pool.ExecContext(b.Context(), statement)
+		testkit.Must(b, err)
+	}
+	// The queries must be quick both before and after the server has gathered statistics.
+	run(`ALTER TABLE audit SET (autovacuum_enabled = false)`)
+	addAMillionRecords(b, s)
+	timeAuditQueries(b, s, "unanalyzed-")
+	run(`ANALYZE audit`)
+	timeAuditQueries(b, s, "")
 }
