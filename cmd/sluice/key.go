@@ -60,7 +60,7 @@ func keyCreateCommand() *cobra.Command {
 		Short: "Make an API key, and print it",
 		Long: `Make an API key, and print it. The new key can do nothing that this one cannot, and
 expires no later. observe shows the fleet, work and audit records, and no file. admin
-includes the other permissions. A key with --path can have neither exec nor admin.`,
+includes the other permissions. A key with --path cannot have exec, observe or admin.`,
 		Example: `  sluice key create --allow read,write --sandbox 'job-*' --ttl 24h
   sluice key create --allow read --sandbox 'ci-*' --sandbox 'test-*' --path /outputs`,
 		Args:              cobra.MatchAll(cobra.NoArgs, noneEmpty("ttl", "quota"), checkFlags),

@@ -69,6 +69,28 @@ func TestTheFirstAgentGetsNoWorkOfAKeyWithPaths(t *testing.T) {
 	isAbsent(t, s.Path("fetched"))
 }
 
+// A host can go back to the first release's agent after the hub has taken on work of a key with paths.
+func TestADowngradedAgentGetsNoWorkOfAKeyWithPaths(t *testing.T) {
+	first, today := firstAndToday(t)
+	s := newFixture(t, today, today)
+	host := s.addHost("host", today)
+	limited := s.as(s.newKey("--allow", "write", "--path", "/dir").Secret)
+	ticket := limited.sluice("ticket", "put", "box:/dir/by-ticket").OK().Line()
+
+	// The hub stores this work, and the agent dies before it has queued it.
+	host.Pause()
+	change := rig.Launch(t, limited.command("mkdir", "box@host:/dir/made"))
+	testkit.Eventually(t, "the hub has the work", func() bool {
+		return strings.Contains(s.sluice("work", "ls", "--kind", "mkdir").OK().Stdout, "/dir/made")
+	})
+	host.Kill()
+	s.startHost(host, first)
+
+	rig.Contains(t, change.Wait().Stderr, "does not support request.within")
+	rig.Contains(t, s.do(http.StatusUnprocessableEntity, "PUT "+ticket, "new").body, "Upgrade sluice-agent")
+	isAbsent(t, inBox(host, "dir"))
+}
+
 // The first release's client does not repeat a call that is refused as busy, but it must finish a copy that has begun.
 // At one request a second, an upload must also resume although the limit never allows two requests in a row.
 func TestTheFirstClientFinishesItsCopiesUnderARateLimit(t *testing.T) {

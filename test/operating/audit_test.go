@@ -90,11 +90,13 @@ func TestWhoReadThisFile(t *testing.T) {
 	kept := run("cp --detach box:/data").OK().Line()
 	bundle := run("bundle create box:/data/hr").OK().Line()
 	link := run("ticket get box:/data/hr/pay").OK().Line()
+	reusable := run("ticket get --reusable box:/data/hr/pay").OK().Line()
 	fetches := []string{"work get " + kept + " fetched", "bundle get " + bundle + " unbundled"}
 	for _, line := range fetches {
 		run(line).OK()
 	}
 	rig.Equal(t, "the ticket's status", get(r, link, "X-Request-Id: bearer"), http.StatusOK)
+	rig.Equal(t, "the reusable ticket's status", get(r, reusable, "X-Request-Id: reuser"), http.StatusOK)
 	// The caller of a follow leaves before its receipt.
 	follow := launch(r, "follow", "cat", "--follow", "-L", "box:/link/pay")
 	testkit.Eventually(t, "the follow has begun", func() bool { return follow.Stdout() != "" })
@@ -107,7 +109,7 @@ func TestWhoReadThisFile(t *testing.T) {
 			t.Errorf("this record does not say who it was: %+v", record)
 		}
 	}
-	for _, line := range slices.Concat(covering, fetches, []string{"bearer", "follow"}) {
+	for _, line := range slices.Concat(covering, fetches, []string{"bearer", "reuser", "follow"}) {
 		if !found[line] {
 			t.Errorf("%q is not found", line)
 		}
@@ -145,6 +147,13 @@ func TestRecordsNameTheKeyAndTheTrueAddress(t *testing.T) {
 		}
 	}
 	rig.Equal(t, "the count of attempts on the path", len(audit(r, "--path", "box@host:/pay")), 2)
+
+	reader := r.CreateKey(r.Config.Key, "--allow", "read")
+	r.SluiceAs(reader.Secret, "mv", "box:/here", "box:/there").Fails(1, copywork.Forbidden)
+	rig.Equal(t, "the count of refused moves", len(audit(r, "--path", "/there")), 1)
+	others := r.Sluice("cp", "--detach", "box:/").OK().Line()
+	r.SluiceAs(reader.Secret, "work", "get", others, "stolen").Fails(1, copywork.NotFound)
+	rig.Contains(t, r.Sluice("audit", "--json", "--event", "refused", "--key", reader.ID).OK().Stdout, others)
 
 	writer := r.CreateKey(r.Config.Key, "--allow", "write")
 	testkit.WriteFile(t, r.Path("large"), testkit.NoiseString(1, 1<<20))

@@ -1,6 +1,7 @@
 package teams
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 	"example.com/sluice/client"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/testkit"
+	"example.com/sluice/internal/wire"
 	"example.com/sluice/test/internal/rig"
 )
 
@@ -39,6 +41,7 @@ func TestKeysForTeams(t *testing.T) {
 		"ALimitedAdminManagesItsFamily":    team.aLimitedAdminManagesItsFamily,
 		"RevocationCanCascade":             team.revocationCanCascade,
 		"RotationKeepsTheKey":              team.rotationKeepsTheKey,
+		"ARepeatUndoesNoLaterRotation":     team.aRepeatUndoesNoLaterRotation,
 		"TheOldSecretEndsWithItsGrace":     team.theOldSecretEndsWithItsGrace,
 		"OnlyAPossibleMakerRotates":        team.onlyAPossibleMakerRotates,
 		"ARateLimitIsAnsweredWith429":      team.aRateLimitIsAnsweredWith429,
@@ -62,6 +65,22 @@ func (m team) key(maker, flags string) client.Key {
 func (m team) as(key client.Key, line string) rig.Result {
 	m.t.Helper()
 	return m.SluiceAs(key.Secret, strings.Fields(line)...)
+}
+
+// call makes a request without the client, and decodes the answer. The idempotency key of a POST is its path.
+func (m team) call(secret, method, path, body string, answer any) (status int) {
+	m.t.Helper()
+	request, err := http.NewRequestWithContext(m.t.Context(), method, m.URL+path, strings.NewReader(body))
+	testkit.Must(m.t, err)
+	request.Header.Set("Authorization", "Bearer "+secret)
+	if method == http.MethodPost {
+		request.Header.Set("Idempotency-Key", path)
+	}
+	response, err := m.HTTP().Do(request)
+	testkit.Must(m.t, err)
+	defer response.Body.Close()
+	testkit.Must(m.t, json.NewDecoder(response.Body).Decode(answer))
+	return response.StatusCode
 }
 
 // keptOutput makes a detached copy out, and returns its id.
@@ -96,6 +115,7 @@ func (m team) badLimitsAreRefused() {
 	admin := client.Key{Secret: m.admin}
 	m.as(admin, "key create --allow exec --path /out").Fails(1, copywork.InvalidRequest, "exec or admin")
 	m.as(admin, "key create --allow admin --path /out").Fails(1, copywork.InvalidRequest, "exec or admin")
+	m.as(admin, "key create --allow read,observe --path /out").Fails(1, copywork.InvalidRequest, "observe")
 	m.as(admin, "key create --allow read --path out").Fails(1, copywork.InvalidPath)
 	m.as(admin, "key create --allow read --path /out/*").Fails(1, copywork.InvalidPath, "wildcard")
 	m.as(admin, "key create --allow read --path /out/..").Fails(1, copywork.InvalidPath)
@@ -121,12 +141,27 @@ func (m team) anObserverSeesNoFile() {
 
 	// Reading its own sandboxes does not let an observer at another key's outputs.
 	limited := m.key(m.admin, "--allow observe,read --sandbox a-*")
+	m.lists(limited, "work ls", map[string]bool{inside: true, outside: false})
+	m.lists(limited, "audit", map[string]bool{inside: true, outside: false, "key created": false})
 	m.as(limited, "work show "+inside).OK()
 	m.as(limited, "work show "+outside).Fails(1, copywork.NotFound)
 	m.as(limited, "work get "+inside+" -").Fails(1, copywork.NotFound)
 	m.as(limited, "work cancel "+inside).Fails(1, copywork.NotFound)
-	m.lists(limited, "work ls", map[string]bool{inside: true, outside: false})
-	m.lists(limited, "audit", map[string]bool{inside: true, outside: false, "key created": false})
+
+	// A cursor must not tell of the records that are hidden.
+	hidden := m.key(m.admin, "--allow read")
+	config := m.Config
+	config.Key = hidden.Secret
+	c := m.Client(config)
+	for range 25 {
+		_, err := c.Stat(m.t.Context(), client.Remote{Sandbox: "b-1", Path: "/f"})
+		testkit.Must(m.t, err)
+	}
+	var page wire.Page[json.RawMessage]
+	m.call(limited.Secret, http.MethodGet, "/v1/audit?limit=1&key="+hidden.ID, "", &page)
+	if len(page.Items) > 0 || page.Next != "" {
+		m.t.Errorf("the page of hidden records is %+v", page)
+	}
 }
 
 func (m team) anObserverSeesNoMoreThanItsMaker() {
@@ -156,6 +191,11 @@ func (m team) aLimitedAdminMakesNarrowerKeys() {
 	}
 	plain := m.key(m.admin, "--allow admin --sandbox a-*")
 	m.as(plain, "key create --allow read --sandbox a-1 --quota 2TiB").Fails(1, copywork.Forbidden, "quota")
+	for _, everySandbox := range []string{"*@*", "**"} {
+		notOfTheFleet := m.key(m.admin, "--allow admin --sandbox "+everySandbox)
+		m.as(notOfTheFleet, "token create").Fails(1, copywork.Forbidden)
+		m.as(notOfTheFleet, "key create --allow admin --sandbox *").Fails(1, copywork.Forbidden)
+	}
 }
 
 func (m team) aLimitedAdminManagesItsFamily() {
@@ -229,6 +269,26 @@ func (m team) rotationKeepsTheKey() {
 	// A second rotation ends the first one's grace.
 	m.rotate(rotated, "1h")
 	m.as(old, "whoami").Fails(1, copywork.Unauthenticated)
+}
+
+func (m team) aRepeatUndoesNoLaterRotation() {
+	post := func(path, body string) (status int, key client.Key) {
+		status = m.call(m.admin, http.MethodPost, path, body, &key)
+		return status, key
+	}
+	const creation = `{"allow": ["read"]}`
+	_, key := post("/v1/keys", creation)
+	rotation := "/v1/keys/" + key.ID + "/rotate"
+	for range 2 {
+		_, rotated := post(rotation, "{}")
+		m.as(rotated, "whoami").OK()
+	}
+	latest := m.rotate(key, "0")
+	for path, body := range map[string]string{"/v1/keys": creation, rotation: "{}"} {
+		status, _ := post(path, body)
+		rig.Equal(m.t, "the status of "+path, status, http.StatusConflict)
+	}
+	m.as(latest, "whoami").OK()
 }
 
 func (m team) theOldSecretEndsWithItsGrace() {

@@ -130,7 +130,7 @@ func TestAGlobLimitsBothTheNameAndTheProvider(t *testing.T) {
 		}
 	}
 	for _, glob := range []string{"[", "@host", "job@", "a b", "a/b", "a@b@c"} {
-		if err := CheckGlob(glob); !errors.Is(err, copywork.InvalidRequest) {
+		if err := checkGlob(glob); !errors.Is(err, copywork.InvalidRequest) {
 			t.Errorf("the glob %q gives %v", glob, err)
 		}
 	}

@@ -171,9 +171,12 @@ func parseRequest(req wire.KeyRequest) (Key, error) {
 	case len(req.Paths) > 0 && key.Allows(wire.Exec):
 		return key, copywork.Errorf(copywork.InvalidRequest, "a key that is limited to paths cannot have exec or admin").
 			WithRemedy("A command can reach every path, and an admin can make any key. Make a second key for those.")
+	case len(req.Paths) > 0 && key.lists(wire.Observe):
+		return key, copywork.Errorf(copywork.InvalidRequest, "a key that is limited to paths cannot have observe").
+			WithRemedy("An observer sees the work on every path. Make a second key for that.")
 	}
 	for _, glob := range globs {
-		if err := CheckGlob(glob); err != nil {
+		if err := checkGlob(glob); err != nil {
 			return key, err
 		}
 	}
@@ -243,7 +246,8 @@ func (k *Keys) checkNarrower(ctx context.Context, maker, key Key) error {
 		return err == nil
 	}
 	isWider := func(glob string) bool { return !maker.Sandboxes().include(glob, isProvider) }
-	if globs := key.Globs(); len(globs) == 0 || slices.ContainsFunc(globs, isWider) {
+	// A glob such as *@* matches every sandbox too, but only * makes an admin of the whole fleet.
+	if key.Sandboxes().MatchAll() || slices.ContainsFunc(key.Globs(), isWider) {
 		return cmp.Or(lookupErr, refuse("Give the same globs with --sandbox, or narrower ones.",
 			"this key can make keys only for its own sandboxes, %s", maker.Sandboxes()))
 	}

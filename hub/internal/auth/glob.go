@@ -23,7 +23,7 @@ func splitGlob(glob string) (sandbox, provider string) {
 }
 
 func match(pattern, name string) bool {
-	ok, _ := path.Match(pattern, name) // CheckGlob has refused any malformed glob.
+	ok, _ := path.Match(pattern, name) // checkGlob has refused any malformed glob.
 	return ok
 }
 
@@ -119,8 +119,8 @@ func checkNoPoolByWildcard(glob string, pools []string) error {
 	return nil
 }
 
-// CheckGlob refuses a malformed glob.
-func CheckGlob(glob string) error {
+// checkGlob refuses a malformed glob.
+func checkGlob(glob string) error {
 	sandbox, provider := splitGlob(glob)
 	_, nameErr := path.Match(sandbox, "")
 	_, providerErr := path.Match(provider, "")

@@ -43,7 +43,7 @@ func FuzzAnIncludedGlobMatchesNoMore(f *testing.F) {
 	f.Add("*-a-*", "x[-a-]y", "xay")
 	f.Add("a*b", "a[^x]*b", "abb")
 	f.Fuzz(func(t *testing.T, outer, inner, name string) {
-		if cmp.Or(CheckGlob(outer), CheckGlob(inner), copywork.CheckLabel("name", name)) != nil {
+		if cmp.Or(checkGlob(outer), checkGlob(inner), copywork.CheckLabel("name", name)) != nil {
 			return
 		}
 		host := store.Provider{Name: name}

@@ -60,7 +60,7 @@ type View struct {
 func (k *Keys) View(ctx context.Context, key Key, sandboxGlob string) (View, error) {
 	v := View{Owners: key.watched()}
 	if sandboxGlob != "" {
-		if err := CheckGlob(sandboxGlob); err != nil {
+		if err := checkGlob(sandboxGlob); err != nil {
 			return v, err
 		}
 		v.filter = Globs{sandboxGlob}

@@ -9,6 +9,7 @@ import (
 	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/blob"
+	"example.com/sluice/internal/wire"
 )
 
 // This file has what a caller can do with a work that exists: wait for it, cancel it, and leave it.
@@ -20,9 +21,10 @@ var ErrCallerGone = copywork.Errorf(copywork.Canceled, "its client disconnected"
 func (b *Broker) Attend(id string) (leave func()) { return b.callers.arrive(id) }
 
 // AttendAs is Attend for a key that may not be the work's own. An admin who only watches another key's
-// attached work does not keep it alive.
+// attached work does not keep it alive, and an observer keeps no work alive.
 func (b *Broker) AttendAs(key auth.Key, w work.Work) (leave func()) {
-	if w.Key != key.ID && !w.Detached {
+	takesOver := w.Detached && key.Allows(wire.Admin)
+	if w.Key != key.ID && !takesOver {
 		return func() {}
 	}
 	return b.Attend(w.ID)

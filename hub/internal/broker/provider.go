@@ -132,6 +132,13 @@ func (f *feeder) offerChanges() error {
 	return nil
 }
 
+func (f *feeder) giveUp(w work.Work, why *copywork.Error) error {
+	_, err := f.change(f.link.Context(), w.ID, func(w *work.Work, now time.Time) error {
+		return work.GiveUp(w, why, now)
+	})
+	return err
+}
+
 func (f *feeder) offer(w work.Work) error {
 	if w.Queue != f.link.Queue {
 		// This link may be the outdated one, if the provider has since connected to another replica.
@@ -143,12 +150,13 @@ func (f *feeder) offer(w work.Work) error {
 		}
 		why := copywork.Errorf(copywork.ProviderOffline, "the provider %s came back with a new queue", w.Provider).
 			WithRemedy("Nothing was changed. Try again.")
-		_, err := f.change(
-			f.link.Context(),
-			w.ID,
-			func(w *work.Work, now time.Time) error { return work.GiveUp(w, why, now) },
-		)
-		return err
+		return f.giveUp(w, why)
+	}
+	// A host that has gone back to an earlier agent would ignore the limit on the work's paths.
+	if w.Open() && len(w.Request.Within) > 0 {
+		if err := f.link.Supports.Check(w.Provider, w.Request); err != nil {
+			return f.giveUp(w, copywork.AsError(err))
+		}
 	}
 	if !w.Open() && w.Cancel == nil {
 		f.offers.Forget(w.ID)

@@ -268,6 +268,7 @@ func (b *Broker) Claim(p *Pass) (err error) {
 		}
 	}
 	var leave func()
+	use := audit.OfWork(p.Context, audit.EventTicketUsed, p.Work)
 	w, err := b.change(p.Context, p.Work.ID, func(w *work.Work, now time.Time) error {
 		if !b.mayUseTicket(*w, p.bearer, now) {
 			return ErrNoTicket
@@ -281,7 +282,7 @@ func (b *Broker) Claim(p *Pass) (err error) {
 			work.AssignQueue(w, link.Queue, now.Add(b.Limits().WorkTimeout))
 		}
 		return work.Claim(w, p.bearer.Claim, now)
-	}, audit.OfWork(p.Context, audit.EventTicketUsed, p.Work))
+	}, use)
 	if leave != nil {
 		end := p.End
 		p.End = func() {
@@ -290,15 +291,23 @@ func (b *Broker) Claim(p *Pass) (err error) {
 			end()
 		}
 	}
-	if err == nil {
-		p.Work = w
+	if err != nil {
+		return err
 	}
-	return err
+	if w.Ticket.Reusable { // Its use changes nothing, so no transaction has stored the record.
+		b.Monitor.Record(use)
+	}
+	p.Work = w
+	return nil
 }
 
 func (b *Broker) roomFor(ctx context.Context, w work.Work) (*fleet.Link, error) {
 	link, err := b.awaitLink(ctx, w, w.Wait)
 	if err != nil {
+		return nil, err
+	}
+	// The host may have gone back to an earlier agent since the ticket was issued.
+	if err := link.Supports.Check(w.Provider, w.Request); err != nil {
 		return nil, err
 	}
 	load, err := b.Store.LoadOf(ctx, w)

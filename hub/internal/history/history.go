@@ -27,35 +27,32 @@ type History struct {
 	Monitor *monitor.Monitor
 }
 
-// maxBatches bounds the work for one page. If few records are visible, the page is returned before it is full.
-const maxBatches = 20
-
 // Records returns a page of the audit records that key sees and filter chooses, newest first. cursor is "" for the first
-// page.
+// page. The next cursor is the id of a record on the page, since any other id would reveal a hidden record's time.
 func (h *History) Records(
 	ctx context.Context, key auth.Key, filter wire.AuditFilter, cursor string, limit int,
 ) (wire.Page[json.RawMessage], error) {
-	page := wire.Page[json.RawMessage]{Items: []json.RawMessage{}, Next: cursor}
+	page := wire.Page[json.RawMessage]{Items: []json.RawMessage{}}
 	q, view, err := h.prepare(ctx, key, filter, cursor)
 	if err != nil {
 		return page, err
 	}
-	for range maxBatches {
-		rows, more, err := h.Store.AuditBefore(ctx, q, page.Next, limit-len(page.Items))
-		if err != nil {
+	// A first batch of the page's size is enough, unless some records are hidden.
+	const largeBatch = 1000
+	for batch, more := limit, true; more; batch = largeBatch {
+		var rows []store.AuditRow
+		if rows, more, err = h.Store.AuditBefore(ctx, q, cursor, batch); err != nil {
 			return page, err
 		}
-		for _, row := range rows {
-			page.Next = row.ID
+		for i, row := range rows {
+			cursor = row.ID
 			if view.Sees(row.Key, row.Sandbox, row.Provider) {
 				page.Items = append(page.Items, row.JSON)
 			}
-		}
-		if !more {
-			page.Next = ""
-		}
-		if !more || len(page.Items) == limit {
-			break
+			if len(page.Items) == limit && (more || i < len(rows)-1) {
+				page.Next = cursor
+				return page, nil
+			}
 		}
 	}
 	return page, nil

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/audit"
@@ -89,12 +90,18 @@ func (a *API) auditRefusal(c *call, err error) {
 		return
 	}
 	method := c.r.Method[:min(len(c.r.Method), 10)]
+	id := c.w.Header().Get(wire.HeaderWork)
+	if strings.HasPrefix(c.r.Pattern, workPath) {
+		id = c.r.PathValue(paramID)
+	}
+	query := c.r.URL.Query()
 	a.Monitor.Refused(audit.WithActor(c.ctx, c.actor), monitor.Refusal{
 		Port:    monitor.API,
 		Route:   method + " " + c.r.Pattern,
 		Why:     f.cause,
 		Sandbox: cmp.Or(c.sandbox, c.r.PathValue(paramSandbox)),
-		Path:    cmp.Or(c.guestPath, c.r.URL.Query().Get(paramPath)),
-		Work:    c.w.Header().Get(wire.HeaderWork),
+		Path:    cmp.Or(c.guestPath, query.Get(paramPath)),
+		To:      cmp.Or(c.guestTo, query.Get(paramTo)),
+		Work:    id,
 	})
 }

@@ -33,10 +33,11 @@ type call struct {
 	// query is the parsed query, and invalid is the first error found in its values.
 	query   url.Values
 	invalid error
-	// sandbox and guestPath are what a JSON body asked for, for the audit log.
-	sandbox, guestPath string
-	status             int // 0 until the answer has begun
-	sending            deadline
+	// sandbox, guestPath and guestTo are what a JSON body asked for, for the audit log.
+	sandbox, guestPath, guestTo string
+
+	status  int // 0 until the answer has begun
+	sending deadline
 }
 
 func newCall(w http.ResponseWriter, r *http.Request, stall time.Duration) *call {

@@ -127,7 +127,7 @@ func (a *API) admit(ctx context.Context, c *call, key auth.Key) (endTurn func(),
 
 // asksForOffset reports whether the request is the one with which a client begins to resume an upload.
 func (c *call) asksForOffset() bool {
-	return c.r.Method == http.MethodHead && c.r.Pattern == workPath+"/content"
+	return c.r.Method == http.MethodHead && (c.r.Pattern == workPath+"/content" || c.r.Pattern == "/v1/tickets/{id}")
 }
 
 // overBudget returns the error for a request that one of the hub's budgets has refused with err, which may be nil.

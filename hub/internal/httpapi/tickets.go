@@ -16,7 +16,8 @@ func (a *API) createTicket(c *call, _ createTicketRoute) error {
 	if err != nil {
 		return err
 	}
-	c.sandbox, c.guestPath = req.Sandbox, req.Path
+	c.sandbox = req.Sandbox
+	c.guestPath = cmp.Or(string(req.PathB64), req.Path)
 	w, token, err := a.Broker.IssueTicket(c.ctx, c.key, req, waitOrDefault(req.Wait), c.idempotency())
 	if err != nil {
 		return err

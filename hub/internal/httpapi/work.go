@@ -26,6 +26,9 @@ func (a *API) submit(c *call, _ submitRoute) error {
 	}
 	c.sandbox = in.Sandbox
 	c.guestPath = in.Request.Path.String()
+	if !in.Request.To.IsRoot() {
+		c.guestTo = in.Request.To.String()
+	}
 	s := broker.Submission{
 		Sandbox:     in.Sandbox,
 		Request:     in.Request,

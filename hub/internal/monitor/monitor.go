@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -127,7 +128,7 @@ type Refusal struct {
 	Route string
 	Why   error
 	// The remaining fields say what the caller asked for, as far as that is known. They have not been checked.
-	Sandbox, Path, Work, Provider string
+	Sandbox, Path, To, Work, Provider string
 }
 
 // Refused records a refusal of the actor of ctx. Anyone can cause refusals, so the ordinary log has them only at its
@@ -142,6 +143,7 @@ func (m *Monitor) Refused(ctx context.Context, refusal Refusal) {
 		audit.Text("route", refusal.Route),
 		audit.Text("sandbox", refusal.Sandbox),
 		audit.Text("path", refusal.Path),
+		audit.Text("to", refusal.To),
 		audit.Text("work", refusal.Work),
 		audit.Text("provider", refusal.Provider),
 		zap.String("door", string(refusal.Port)),
@@ -152,8 +154,10 @@ func (m *Monitor) Refused(ctx context.Context, refusal Refusal) {
 	sandbox, provider, _ := strings.Cut(refusal.Sandbox, "@")
 	r.Sandbox = validName(sandbox)
 	r.Provider = validName(cmp.Or(provider, refusal.Provider))
-	if path, err := copywork.ParsePath(refusal.Path); err == nil && refusal.Path != "" {
-		r.Covers = []audit.Cover{audit.Attempted(path)}
+	for _, text := range slices.Compact([]string{refusal.Path, refusal.To}) {
+		if path, err := copywork.ParsePath(text); err == nil && text != "" {
+			r.Covers = append(r.Covers, audit.Attempted(path))
+		}
 	}
 	m.Record(r)
 }

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"maps"
 	"slices"
@@ -132,11 +133,17 @@ type AuditRetention struct {
 // group takes time, so unless all is set, it waits until a group has grown by a tenth of its limit.
 func (s *Store) TrimAudit(ctx context.Context, keep AuditRetention, all bool) error {
 	err := s.deleteAudit(ctx, conditions{}, audit.FirstID(time.Now().Add(-keep.Age)))
-	least := keep.Count / 10
+	groups := s.untrimmed.take(keep.Count / 10)
 	if all {
-		least = 0
+		groups = nil
+		err = errors.Join(err, searcher{s}.query(ctx, func(rows *sql.Rows) error {
+			var group auditGroup
+			err := rows.Scan(&group.key, &group.class)
+			groups = append(groups, group)
+			return err
+		}, `SELECT key_id, class FROM audit GROUP BY key_id, class HAVING count(*) > ?`, keep.Count))
 	}
-	for _, group := range s.untrimmed.take(least) {
+	for _, group := range groups {
 		err = errors.Join(err, s.trimAuditGroup(ctx, group, keep.Count))
 	}
 	return err

@@ -93,6 +93,16 @@ func oldAuditRecordsAreDeleted(t *testing.T, stores [2]*Store) {
 	if left := allAudit(t, stores[0], AuditQuery{}, 1000); !slices.Equal(left, []string{recent.ID}) {
 		t.Errorf("%d records are left, want only the recent one", len(left))
 	}
+
+	// A lower count also applies to a key that has done nothing since the last trim.
+	newest := readOf("key", copywork.KindOut, "/newest")
+	testkit.Must(t, stores[0].AddAuditBatch(t.Context(), []*audit.Record{newest}))
+	for _, count := range []int{1000, 1} {
+		testkit.Must(t, stores[0].TrimAudit(t.Context(), AuditRetention{Age: time.Hour, Count: count}, true))
+	}
+	if left := allAudit(t, stores[1], AuditQuery{}, 1000); !slices.Equal(left, []string{newest.ID}) {
+		t.Errorf("%d records are left, want only the newest", len(left))
+	}
 }
 
 func aRecordSharesTheFateOfItsChange(t *testing.T, stores [2]*Store) {

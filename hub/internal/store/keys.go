@@ -71,7 +71,14 @@ func (k Key) Globs() []string {
 // ErrCreatorRevoked says that a key was revoked while it was making another.
 var ErrCreatorRevoked = errors.New("the key's creator has been revoked")
 
+// errRotatedSince refuses the repeat of a request whose new secret would end the secret of a later rotation.
+var errRotatedSince = copywork.Errorf(copywork.Conflict, "the key has been rotated since this request was first made").
+	WithRemedy("Use the secret of the latest rotation, or rotate the key again with a new idempotency key.")
+
 func (k *Key) issued(ctx context.Context, tx transaction) error {
+	if !k.Rotated.IsZero() {
+		return errRotatedSince
+	}
 	if k.Creator != "" {
 		// This locks the creator's row, so a revocation either comes first or sees the new key.
 		creator, err := one[Key](ctx, tx, `SELECT record FROM keys WHERE id = ?`+tx.forUpdate(), k.Creator)
@@ -166,7 +173,8 @@ func (s *Store) RotateKey(
 	ctx context.Context, r Rotation, idempotency IdempotencyKey,
 ) (key Key, token secret.Token, err error) {
 	err = s.transact(ctx, func(ctx context.Context, tx transaction) error {
-		earlier, err := idempotency.register(ctx, tx, r.ID)
+		name := func(at time.Time) string { return r.ID + " " + at.UTC().Format(time.RFC3339Nano) }
+		earlier, err := idempotency.register(ctx, tx, name(r.At))
 		if err != nil {
 			return err
 		}
@@ -177,6 +185,8 @@ func (s *Store) RotateKey(
 			key.Rotated = r.At
 			key.PreviousHash = key.Hash
 			key.PreviousExpires = r.GraceEnds
+		} else if earlier != name(key.Rotated) {
+			return errRotatedSince
 		}
 		token = secret.Mint(secret.Key, key.ID)
 		key.Hash = token.Hash()
