@@ -65,12 +65,14 @@ var mayImport = map[string]string{
 	"hub/internal/audit": "hub/internal/work go.uber.org/zap/",
 	"hub/internal/auth": `hub/internal/audit hub/internal/cluster hub/internal/store hub/internal/work internal/secret
 		internal/wire go.uber.org/zap golang.org/x/time/rate`,
-	"hub/internal/history": `hub/internal/audit hub/internal/auth hub/internal/cluster hub/internal/monitor
+	"hub/internal/history": `hub/internal/batch
+		hub/internal/audit hub/internal/auth hub/internal/cluster hub/internal/monitor
 		hub/internal/store internal/wire`,
 	"hub/internal/login": `internal/config internal/wire github.com/coreos/go-oidc/ github.com/go-jose/go-jose/
 		golang.org/x/time/rate`,
-	"hub/internal/broker": `hub/internal/auth hub/internal/budget hub/internal/cluster hub/internal/fleet hub/internal/monitor
-		hub/internal/spool hub/internal/store hub/internal/wake hub/internal/work internal/blob
+	"hub/internal/batch": "",
+	"hub/internal/broker": `hub/internal/auth hub/internal/batch hub/internal/budget hub/internal/cluster hub/internal/fleet
+		hub/internal/monitor hub/internal/spool hub/internal/store hub/internal/wake hub/internal/work internal/blob
 		internal/crash internal/link internal/secret internal/signals internal/wire go.uber.org/zap/ golang.org/x/sync/
 		golang.org/x/time/rate
 		hub/internal/audit`,
@@ -92,14 +94,14 @@ var mayImport = map[string]string{
 		hub/internal/audit`,
 	"hub/internal/monitor": `hub/internal/work internal/metrics internal/wire github.com/prometheus/client_golang/
 		go.uber.org/zap/ golang.org/x/sync/
-		hub/internal/audit hub/internal/store golang.org/x/time/rate`,
+		hub/internal/audit hub/internal/batch hub/internal/store golang.org/x/time/rate`,
 	"hub/internal/relay": "internal/link/ google.golang.org/grpc/",
 	"hub/internal/spool": `hub/internal/budget hub/internal/store hub/internal/wake hub/internal/work internal/blob
 		internal/config internal/durable github.com/minio/minio-go/ golang.org/x/sync/
 		golang.org/x/sys/`,
 	"hub/internal/store": `hub/internal/disk hub/internal/work internal/blob internal/config internal/secret
 		github.com/jackc/pgx/ github.com/pressly/goose/ golang.org/x/time/rate modernc.org/sqlite/
-		hub/internal/audit go.uber.org/zap`,
+		hub/internal/audit hub/internal/batch go.uber.org/zap`,
 	"hub/internal/wake": "",
 	"hub/internal/work": "internal/blob internal/link internal/secret internal/wire",
 

@@ -17,6 +17,7 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/auth"
+	"example.com/sluice/hub/internal/batch"
 	"example.com/sluice/hub/internal/cluster"
 	"example.com/sluice/hub/internal/fleet"
 	"example.com/sluice/hub/internal/monitor"
@@ -79,7 +80,8 @@ type Broker struct {
 // New returns a broker that resumes the open work of the hub's previous run.
 func New(ctx context.Context, parts Parts) (*Broker, error) {
 	started := parts.Now()
-	b := &Broker{Parts: parts, live: newLiveRecords()}
+	b := &Broker{Parts: parts}
+	b.live = newLiveRecords(b.storeBatch)
 	b.callers.now = parts.Now
 	b.callers.since = func() time.Time { return latest(started, b.Cluster.ConnectedSince()) }
 	b.Cluster.RegisterBroker(cluster.BrokerHooks{
@@ -141,7 +143,7 @@ func (b *Broker) Observe(ctx context.Context, key auth.Key, id string) (work.Wor
 // visible, so that the two cannot be told apart.
 func (b *Broker) find(ctx context.Context, id string, isVisible func(work.Work) (bool, error)) (work.Work, error) {
 	deadline := time.Now().Add(b.Cluster.ReceiptLag())
-	delays := backoff.Backoff{Min: receiptDelay / 4, Max: receiptDelay}
+	delays := backoff.Backoff{Min: batch.Delay / 4, Max: batch.Delay}
 	for {
 		var lookupErr error
 		w, err := b.load(ctx, id, func(w work.Work) (visible bool) {

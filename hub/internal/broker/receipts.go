@@ -3,7 +3,6 @@ package broker
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -11,36 +10,26 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
+	"example.com/sluice/hub/internal/batch"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/hub/internal/work"
-	"example.com/sluice/internal/backoff"
 )
 
 // The receipt of a live read is stored after the reply, together with those of other reads. Whoever asks this hub for
 // a work that the store lacks has the waiting receipts stored first.
-const (
-	// receiptDelay is how long a receipt waits for others to share its commit.
-	receiptDelay = 100 * time.Millisecond
-	// receiptBatch bounds a commit, and so how long durable work waits behind it.
-	receiptBatch = 250
-	// maxPendingBytes bounds the receipts that wait while the store is down. Further receipts are dropped.
-	maxPendingBytes = 32 << 20
-)
+
+// maxPendingBytes bounds the receipts that wait while the store is down. Further receipts are dropped.
+const maxPendingBytes = 32 << 20
 
 // liveRecords has the live reads that are not in the store: those that are open, and those whose receipts are waiting.
 type liveRecords struct {
-	// due has a value when receipts are waiting.
-	due chan struct{}
-	// storing is held while receipts are on their way into the store.
-	storing sync.Mutex
-	logLoss rate.Sometimes
+	pending *batch.Queue[work.Work]
+	// untrimmed counts the stored receipts by key.
+	untrimmed batch.Counts[string]
+	logLoss   rate.Sometimes
 
-	mu           sync.Mutex
-	open         map[string]openRead // by id
-	pending      []work.Work
-	pendingBytes int
-	// untrimmed counts each key's receipts that were stored since its old ones were last deleted.
-	untrimmed map[string]int
+	mu   sync.Mutex
+	open map[string]openRead // by id
 }
 
 type openRead struct {
@@ -49,12 +38,11 @@ type openRead struct {
 	counts *liveCounts
 }
 
-func newLiveRecords() *liveRecords {
+func newLiveRecords(storeBatch func(context.Context, []work.Work) error) *liveRecords {
 	return &liveRecords{
-		due:       make(chan struct{}, 1),
-		logLoss:   rate.Sometimes{Interval: time.Minute},
-		open:      map[string]openRead{},
-		untrimmed: map[string]int{},
+		pending: batch.NewQueue(memoryOf, storeBatch),
+		logLoss: rate.Sometimes{Interval: time.Minute},
+		open:    map[string]openRead{},
 	}
 }
 
@@ -93,16 +81,7 @@ func (l *liveRecords) end(w work.Work) (queued bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.open, w.ID)
-	if l.pendingBytes >= maxPendingBytes {
-		return false
-	}
-	l.pending = append(l.pending, w)
-	l.pendingBytes += memoryOf(w)
-	select {
-	case l.due <- struct{}{}:
-	default:
-	}
-	return true
+	return l.pending.Add(w, maxPendingBytes)
 }
 
 // memoryOf estimates the memory that a live read's record takes.
@@ -123,53 +102,20 @@ func memoryOf(w work.Work) int {
 	return size
 }
 
-// waiting returns the receipts that are not stored yet, oldest first.
-func (l *liveRecords) waiting() []work.Work {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return slices.Clip(l.pending)
-}
-
-// drop removes the oldest waiting receipts, which are in batch.
-func (l *liveRecords) drop(batch []work.Work) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, w := range batch {
-		l.pendingBytes -= memoryOf(w)
-		l.untrimmed[w.Key]++
-	}
-	l.pending = l.pending[len(batch):]
-	if len(l.pending) == 0 {
-		l.pending = nil
-	}
-}
-
-// takeUntrimmed returns the keys that have had at least the given number of new receipts, and starts their counts anew.
-func (l *liveRecords) takeUntrimmed(least int) (keys []string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	maps.DeleteFunc(l.untrimmed, func(key string, count int) bool {
-		if count >= least {
-			keys = append(keys, key)
-		}
-		return count >= least
-	})
-	return keys
-}
-
 // StoreReceipts stores the receipts of the live reads that have ended so far. The hub calls it as it stops.
-func (b *Broker) StoreReceipts(ctx context.Context) error {
-	b.live.storing.Lock()
-	defer b.live.storing.Unlock()
-	for batch := range slices.Chunk(b.live.waiting(), receiptBatch) {
-		err := b.Store.AddLiveReceipts(ctx, batch)
-		if errors.Is(err, store.ErrUnavailable) {
-			return err
-		}
-		if err != nil {
-			b.receiptsLost(err)
-		}
-		b.live.drop(batch)
+func (b *Broker) StoreReceipts(ctx context.Context) error { return b.live.pending.Flush(ctx) }
+
+// storeBatch returns an error only if another attempt may succeed.
+func (b *Broker) storeBatch(ctx context.Context, reads []work.Work) error {
+	err := b.Store.AddLiveReceipts(ctx, reads)
+	if errors.Is(err, store.ErrUnavailable) {
+		return err
+	}
+	if err != nil {
+		b.receiptsLost(err)
+	}
+	for _, w := range reads {
+		b.live.untrimmed.Add(w.Key)
 	}
 	return nil
 }
@@ -180,21 +126,6 @@ func (b *Broker) receiptsLost(why error) {
 	})
 }
 
-// keepStoringReceipts runs until ctx ends.
-func (b *Broker) keepStoringReceipts(ctx context.Context) {
-	for {
-		select {
-		case <-b.live.due:
-		case <-ctx.Done():
-			return
-		}
-		delays := backoff.Backoff{Min: receiptDelay, Max: time.Second}
-		for delays.Wait(ctx) == nil && b.StoreReceipts(ctx) != nil {
-			continue
-		}
-	}
-}
-
 // trimReceipts holds each key to its limit on live receipts. Finding a key's oldest receipts takes time, so unless
 // all is set, it waits until a key has added a tenth of its limit.
 func (b *Broker) trimReceipts(ctx context.Context, all bool) (err error) {
@@ -202,7 +133,7 @@ func (b *Broker) trimReceipts(ctx context.Context, all bool) (err error) {
 	if all {
 		least = 0
 	}
-	for _, key := range b.live.takeUntrimmed(least) {
+	for _, key := range b.live.untrimmed.Take(least) {
 		err = errors.Join(err, b.Store.TrimLiveReceipts(ctx, key, b.Limits().LiveReceipts))
 	}
 	return err

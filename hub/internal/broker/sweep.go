@@ -28,7 +28,7 @@ const (
 func (b *Broker) Run(ctx context.Context) {
 	var storing sync.WaitGroup
 	defer storing.Wait()
-	storing.Go(func() { b.keepStoringReceipts(ctx) })
+	storing.Go(func() { b.live.pending.KeepFlushing(ctx) })
 	ticker := time.NewTicker(sweepEvery)
 	defer ticker.Stop()
 	var tidied, keysChecked time.Time

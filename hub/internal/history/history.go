@@ -12,6 +12,7 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/auth"
+	"example.com/sluice/hub/internal/batch"
 	"example.com/sluice/hub/internal/cluster"
 	"example.com/sluice/hub/internal/monitor"
 	"example.com/sluice/hub/internal/store"
@@ -39,9 +40,9 @@ func (h *History) Records(
 	}
 	// A first batch of the page's size is enough, unless some records are hidden.
 	const largeBatch = 1000
-	for batch, more := limit, true; more; batch = largeBatch {
+	for size, more := limit, true; more; size = largeBatch {
 		var rows []store.AuditRow
-		if rows, more, err = h.Store.AuditBefore(ctx, q, cursor, batch); err != nil {
+		if rows, more, err = h.Store.AuditBefore(ctx, q, cursor, size); err != nil {
 			return page, err
 		}
 		for i, row := range rows {
@@ -154,5 +155,5 @@ func (h *History) prepare(
 	}
 	_ = h.Monitor.StoreRecords(ctx) // A store that takes no writes can still list what it has.
 	// Another replica stores its records after a delay, and needs some time for the commit.
-	return q, view, backoff.Sleep(ctx, min(h.Cluster.ReceiptLag(), 3*monitor.BatchDelay))
+	return q, view, backoff.Sleep(ctx, min(h.Cluster.ReceiptLag(), 3*batch.Delay))
 }

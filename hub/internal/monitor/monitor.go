@@ -14,9 +14,11 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
+	"golang.org/x/time/rate"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/audit"
+	"example.com/sluice/hub/internal/batch"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/metrics"
@@ -27,7 +29,9 @@ type Monitor struct {
 	*metrics.Registry
 	log   *zap.Logger
 	store *store.Store
-	batch *batch
+	// pending has the records that are in the audit log, but not yet in the store.
+	pending *batch.Queue[*audit.Record]
+	logLoss rate.Sometimes
 
 	// writing is held while a line is written to auditLog.
 	writing  sync.Mutex
@@ -45,7 +49,9 @@ type Monitor struct {
 // New returns a monitor that writes audit records to auditLog as JSON lines, and to log too. That includes the records
 // which db stores together with their changes.
 func New(log *zap.Logger, auditLog io.Writer, db *store.Store) *Monitor {
-	m := &Monitor{Registry: metrics.New("hub"), log: log, store: db, batch: newBatch(), auditLog: auditLog}
+	m := &Monitor{Registry: metrics.New("hub"), log: log, store: db, auditLog: auditLog}
+	m.pending = batch.NewQueue(memoryOf, m.storeBatch)
+	m.logLoss.Interval = time.Minute
 	m.refusals = m.Counter("refusals_total", "Calls that the hub turned down.", "door", "code")
 	m.events = m.Counter("events_total", "Changes to the fleet and its credentials.", "event")
 	m.auditErrors = m.Counter("audit_errors_total", "Lines that could not be written to the audit log.").WithLabelValues()
@@ -82,9 +88,7 @@ func (m *Monitor) write(r *audit.Record) {
 // once, and the store a moment later.
 func (m *Monitor) Record(r *audit.Record) {
 	m.write(r)
-	if queued := m.batch.add(r); !queued {
-		m.recordsLost(1, errBacklog)
-	}
+	m.storeLater(r)
 }
 
 // WorkEnded counts a work in the metrics.

@@ -4,10 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"example.com/sluice/hub/internal/audit"
@@ -29,7 +27,7 @@ func (tx transaction) audit(ctx context.Context, records ...*audit.Record) error
 }
 
 func (s *Store) auditCommitted(records []*audit.Record) {
-	s.untrimmed.add(records)
+	s.countForTrimming(records)
 	if s.onAudit == nil {
 		return
 	}
@@ -57,7 +55,7 @@ func (s *Store) AddAuditBatch(ctx context.Context, records []*audit.Record) erro
 		return insertAudit(ctx, tx, records)
 	})
 	if err == nil {
-		s.untrimmed.add(records)
+		s.countForTrimming(records)
 	}
 	return err
 }
@@ -89,37 +87,10 @@ type auditGroup struct {
 	class audit.Class
 }
 
-// auditCounts counts records by group.
-type auditCounts struct {
-	mu     sync.Mutex
-	counts map[auditGroup]int
-}
-
-func (c *auditCounts) add(records []*audit.Record) {
-	if len(records) == 0 {
-		return
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.counts == nil {
-		c.counts = map[auditGroup]int{}
-	}
+func (s *Store) countForTrimming(records []*audit.Record) {
 	for _, record := range records {
-		c.counts[auditGroup{record.Actor.Key, record.Class}]++
+		s.untrimmed.Add(auditGroup{record.Actor.Key, record.Class})
 	}
-}
-
-// take returns the groups whose count is at least least, and starts their counts anew.
-func (c *auditCounts) take(least int) (groups []auditGroup) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	maps.DeleteFunc(c.counts, func(group auditGroup, count int) bool {
-		if count >= least {
-			groups = append(groups, group)
-		}
-		return count >= least
-	})
-	return groups
 }
 
 // AuditRetention says which audit records the store keeps.
@@ -133,7 +104,7 @@ type AuditRetention struct {
 // group takes time, so unless all is set, it waits until a group has grown by a tenth of its limit.
 func (s *Store) TrimAudit(ctx context.Context, keep AuditRetention, all bool) error {
 	err := s.deleteAudit(ctx, conditions{}, audit.FirstID(time.Now().Add(-keep.Age)))
-	groups := s.untrimmed.take(keep.Count / 10)
+	groups := s.untrimmed.Take(keep.Count / 10)
 	if all {
 		groups = nil
 		err = errors.Join(err, searcher{s}.query(ctx, func(rows *sql.Rows) error {

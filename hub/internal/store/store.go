@@ -22,6 +22,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/audit"
+	"example.com/sluice/hub/internal/batch"
 	"example.com/sluice/hub/internal/work"
 )
 
@@ -73,7 +74,7 @@ type Store struct {
 	// onAudit is the function that OnAudit was given, or nil.
 	onAudit func(*audit.Record)
 	// untrimmed counts the audit records that were added since the oldest of their group were last deleted.
-	untrimmed auditCounts
+	untrimmed batch.Counts[auditGroup]
 	// searches bounds the queries that may read a whole table, so that they leave connections for the others.
 	searches chan struct{}
 	// makeDueFailed says that a call of MakeDue has failed, and that RetryMakeDue has not yet repeated it.
