@@ -32,8 +32,9 @@ func TestTheManualsJobsRun(t *testing.T) {
 		}
 		e.do(t, "tag", "busy", "busybox")
 		testkit.WriteFile(t, s.Path("words.txt"), "pear\napple\n")
-		const page = "docs/operating/containers.md"
-		types(manual.Block(t, page, "docker create") + manual.Block(t, page, "docker start"))
+		create := manual.Block(t, "docs/operating/containers.md", "docker create")
+		start := manual.Block(t, "docs/operating/containers.md", "docker start")
+		types(create + start)
 		treetest.Holds(t, s.Path("results"), "sorted.txt=apple\npear\n")
 
 		b := e.run(t, "-v /inputs -v /outputs")
