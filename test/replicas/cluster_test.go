@@ -85,8 +85,9 @@ func (w backends) theSingleHubsTestsPass(t *testing.T) {
 		"TestStagedWorkKeepsItsPlace",
 		"TestOverlappingWorkSeesWholeVersions",
 	}
-	cmd := exec.Command("go", "test", "-count=1", "-v", "-run", "^("+strings.Join(tests, "|")+")$", "./test/api",
-		"./test/lifecycle", "./test/teams", "./test/operating")
+	const perReplica = "TestKeysForTeams/RateLimit" // Each replica counts a key's requests on its own.
+	cmd := exec.Command("go", "test", "-count=1", "-v", "-run", "^("+strings.Join(tests, "|")+")$", "-skip", perReplica,
+		"./test/api", "./test/lifecycle", "./test/teams", "./test/operating")
 	cmd.Dir, cmd.Env = rig.ModuleDir(), append(os.Environ(), w.engines().Env())
 	out, err := cmd.CombinedOutput()
 	for _, test := range tests {

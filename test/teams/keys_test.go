@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -205,13 +206,12 @@ func (m team) aLimitedAdminManagesItsFamily() {
 	stranger := m.key(m.admin, "--allow read --sandbox a-1")
 	own, strangers := m.keptOutput(grandchild, "a-1"), m.keptOutput(stranger, "a-1")
 
-	listed := rig.Decode[[]client.Key](m.t, m.as(lead, "key ls --json").OK().Stdout)
-	rig.Equal(m.t, "the count of keys", len(listed), 3)
-	for _, key := range listed {
-		if key.UsedAt.IsZero() {
-			m.t.Errorf("the key %s has been used, and the list does not say when", key.ID)
-		}
-	}
+	// Another replica may take a moment to store a key's last use.
+	testkit.Eventually(m.t, "the list says when each key was used", func() bool {
+		listed := rig.Decode[[]client.Key](m.t, m.as(lead, "key ls --json").OK().Stdout)
+		rig.Equal(m.t, "the count of keys", len(listed), 3)
+		return !slices.ContainsFunc(listed, func(key client.Key) bool { return key.UsedAt.IsZero() })
+	})
 	m.lists(lead, "work ls", map[string]bool{own: true, strangers: false})
 	m.lists(lead, "audit", map[string]bool{own: true, strangers: false})
 	m.lists(lead, "usage", map[string]bool{grandchild.ID: true, stranger.ID: false})

@@ -119,13 +119,8 @@ func TestLogin(t *testing.T) {
 	rig.Equal(t, "the key's sandbox", key.Sandbox, "box")
 	r.SluiceAs(secret, "mkdir", "box:/made").OK()
 	r.SluiceAs(secret, "ls", "box:/").Fails(1, copywork.Forbidden)
-	rig.Contains(
-		t,
-		r.Sluice("audit", "--key", key.ID).OK().Stdout,
-		"key exchanged",
-		"repo:acme/app:main",
-		"box@host:/made",
-	)
+	records := r.Sluice("audit", "--key", key.ID).OK().Stdout
+	rig.Contains(t, records, "key exchanged", "repo:acme/app:main", "box@host:/made")
 
 	t.Log("The keys of one subject share a quota.")
 	testkit.WriteFile(t, r.Path("noise"), testkit.NoiseString(1, 2<<20))
@@ -163,7 +158,10 @@ func TestLogin(t *testing.T) {
 
 	t.Log("The hub follows a rotation of the signing keys.")
 	i.publish(second, false)
-	login(i.token(second, asIs)).OK()
+	// A hub may have three replicas, which take requests in turn. Each drops the first key once it has met the second.
+	for range 3 {
+		login(i.token(second, asIs)).OK()
+	}
 	login(valid).Fails(1, copywork.Unauthenticated, "signature")
 
 	for _, token := range []string{valid, r.Config.Key, secret} {
