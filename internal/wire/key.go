@@ -30,7 +30,7 @@ type KeyRequest struct {
 	Sandbox   string          `json:"sandbox,omitempty"`
 	TTL       config.Duration `json:"ttl,omitempty"`
 	Sandboxes []string        `json:"sandboxes,omitempty"`
-	// Paths confines the key to these paths and what lies below them. Such a key cannot have Exec or Admin.
+	// Paths confines the key to these paths and what lies below them. It cannot have Exec, Observe or Admin.
 	Paths []string `json:"paths,omitempty"`
 	// RateLimit is in requests a second. QuotaBytes takes the place of the hub's quota_bytes. If either is 0, the key
 	// gets its maker's.

@@ -115,7 +115,7 @@ def test_a_provider_is_taken_out_of_service_and_back(client, box, fails):
         undrained = client.undrain_provider("host")
         client.uncordon_provider("host")
     assert (undrained.state, client.provider("host").state) == ("cordoned", "online")
-    client.admit_provider("host")
-    assert next(client.audit(event="provider admitted")).time > host.enrolled_at
+    assert next(client.audit(event="provider uncordoned")).time > host.enrolled_at
+    assert client.admit_provider("host").state == "online"
     with fails("invalid_request", "not a provider's name"):
         client.cordon_provider("host/revoke?")

@@ -49,7 +49,7 @@ export interface NewKey extends Key {
 export interface KeyOptions extends CallOptions {
   /** The key is limited to the sandboxes that match this glob, or any of these. */
   sandbox?: string | readonly string[];
-  /** The key is limited to these paths and what lies below them. Such a key cannot have "exec" or "admin". */
+  /** The key is limited to these paths and what lies below them. It cannot have "exec", "observe" or "admin". */
   paths?: string | readonly string[];
   name?: string;
   ttlMs?: number;

@@ -127,7 +127,7 @@ test("a provider is taken out of service and back", async () => {
     await client.uncordonProvider("host");
   }
   assert.equal((await client.provider("host")).state, "online");
-  await client.admitProvider("host");
-  await take(client.audit({ event: "provider admitted" }));
+  await take(client.audit({ event: "provider uncordoned" }));
+  assert.equal((await client.admitProvider("host")).state, "online");
   await fails(client.cordonProvider("host/revoke?"), "invalid_request", "not a provider's name");
 });

@@ -75,7 +75,8 @@ class KeyCalls:
         """Make a key. Its `secret` is given only now.
 
         `sandbox` limits the key to the sandboxes that match one glob or any of several. `paths` limits it to some paths
-        and what lies below them; such a key cannot have "exec" or "admin". `rate_limit` is in requests a second.
+        and what lies below them; such a key cannot have "exec", "observe" or "admin".
+        `rate_limit` is in requests a second.
         """
         request = {
             "allow": list(allow),
