@@ -15,6 +15,7 @@ import (
 	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/monitor"
 	"example.com/sluice/hub/internal/work"
+	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/wire"
 )
 
@@ -91,8 +92,9 @@ func (a *API) auditRefusal(c *call, err error) {
 	}
 	method := c.r.Method[:min(len(c.r.Method), 10)]
 	id := c.w.Header().Get(wire.HeaderWork)
-	if strings.HasPrefix(c.r.Pattern, workPath) {
-		id = c.r.PathValue(paramID)
+	// Text that is not as long as an id may be a secret that was pasted by mistake.
+	if asked := c.r.PathValue(paramID); strings.HasPrefix(c.r.Pattern, workPath) && len(asked) == secret.IDLength {
+		id = asked
 	}
 	query := c.r.URL.Query()
 	a.Monitor.Refused(audit.WithActor(c.ctx, c.actor), monitor.Refusal{
