@@ -4,9 +4,8 @@ import (
 	"archive/tar"
 	"bytes"
 	"cmp"
-	"context"
+	"crypto/sha256"
 	"errors"
-	"io"
 	"os"
 	"strings"
 	"testing"
@@ -19,110 +18,8 @@ import (
 	"example.com/sluice/internal/testkit/hostile"
 	"example.com/sluice/internal/tree"
 	"example.com/sluice/internal/tree/change"
-	"example.com/sluice/internal/tree/listing"
-	"example.com/sluice/internal/tree/pack"
+	"example.com/sluice/internal/tree/delta"
 )
-
-const (
-	racedID      = "raced"
-	racedStaging = copywork.StagingPrefix + racedID
-)
-
-// racer runs the tree engine over guestfs, as a work does.
-type racer struct {
-	tree.Volume
-	job         tree.Job
-	followLinks bool
-}
-
-// resolve returns the racer and the request with which a work would go on after following its links.
-func (r racer) resolve(req copywork.Request) (racer, copywork.Request, error) {
-	if !r.followLinks {
-		return r, req, nil
-	}
-	h := handlers[req.Kind]
-	res, err := resolveRequest(r.Volume, req, h.keepsLastName)
-	if err != nil {
-		return r, req, err
-	}
-	req = res.Apply(req)
-	r.Root, err = newOwnerRule(h, req, res).restrict(r.Root)
-	return r, req, err
-}
-
-func racedPath(s string) copywork.Path {
-	path, _ := copywork.ParsePath(s)
-	return path
-}
-
-func (r racer) send(path string, sel copywork.Selection) error {
-	r, req, err := r.resolve(copywork.Request{Kind: copywork.KindOut, Path: racedPath(path)})
-	if err != nil {
-		return err
-	}
-	src, err := pack.Open(context.Background(), sel, pack.Item{Volume: r.Volume, Path: req.Path})
-	if err != nil {
-		return err
-	}
-	defer src.Close()
-	return src.Send(context.Background(), r.job, io.Discard)
-}
-
-func (r racer) receive(path string, format copywork.Format, replace bool, blob []byte) error {
-	r, req, err := r.resolve(copywork.Request{Kind: copywork.KindIn, Path: racedPath(path)})
-	if err != nil {
-		return err
-	}
-	placement := copywork.Placement{Replace: replace, NoFsync: true}
-	staged, err := change.Stage(
-		context.Background(),
-		r.Volume,
-		r.job,
-		req.Path,
-		placement,
-		copywork.Shape{Format: format, ModTime: time.Unix(1, 0)},
-		bytes.NewReader(blob),
-	)
-	if err != nil {
-		return err
-	}
-	plan, err := staged.Plan(context.Background())
-	if err != nil {
-		staged.Discard()
-		return err
-	}
-	staged.Close()
-	return r.publish(plan)
-}
-
-func (r racer) edit(kind copywork.Kind, path, to string) error {
-	req := copywork.Request{
-		Kind:      kind,
-		Path:      racedPath(path),
-		To:        racedPath(to),
-		Recursive: true,
-		Placement: copywork.Placement{NoFsync: true},
-	}
-	r, req, err := r.resolve(req)
-	if err != nil {
-		return err
-	}
-	planners := map[copywork.Kind]func(context.Context, tree.Volume, tree.Job, copywork.Request) (change.Plan, error){
-		copywork.KindRemove: change.PlanRemove,
-		copywork.KindMove:   change.PlanMove,
-		copywork.KindMkdir:  change.PlanMkdir,
-	}
-	plan, err := planners[kind](context.Background(), r.Volume, r.job, req)
-	if err != nil {
-		return err
-	}
-	return r.publish(plan)
-}
-
-func (r racer) publish(plan change.Plan) error {
-	err := change.Publish(r.Volume, plan, r.job.Receipt, false)
-	return cmp.Or(err, change.Finish(r.Volume, plan, err == nil))
-}
 
 func racedTar(t testing.TB) []byte {
 	var blob bytes.Buffer
@@ -139,6 +36,23 @@ func racedTar(t testing.TB) []byte {
 	return blob.Bytes()
 }
 
+// racedDelta returns the tar of a sync in that rebuilds "file" from the whole of the guest's own.
+func racedDelta(t testing.TB) []byte {
+	size := int64(len(hostile.GuestContent))
+	patch := delta.Patch{
+		Size:   size,
+		SHA256: sha256.Sum256([]byte(hostile.GuestContent)),
+		Pieces: []delta.Piece{{Size: size}},
+	}
+	var blob bytes.Buffer
+	w := tar.NewWriter(&blob)
+	hdr := tar.Header{Name: "file", Typeflag: delta.TarType, Mode: 0o600, Size: patch.EncodedSize()}
+	testkit.Must(t, w.WriteHeader(&hdr))
+	testkit.Must(t, patch.Send(t.Context(), tree.Job{}, w, nil))
+	testkit.Must(t, w.Close())
+	return blob.Bytes()
+}
+
 func swapsOf(paths string, trees ...hostile.Tree) (swaps []hostile.Swap) {
 	for _, path := range strings.Fields(paths) {
 		for _, planted := range trees {
@@ -147,6 +61,9 @@ func swapsOf(paths string, trees ...hostile.Tree) (swaps []hostile.Swap) {
 	}
 	return swaps
 }
+
+// followingLinks ends the name of a race in which the work follows links.
+const followingLinks = ", following links"
 
 // races has two races for each thing that a work does to a sandbox: one that follows links, and one that does not.
 func races(t testing.TB) []hostile.Race { return append(racesOf(t, false), racesOf(t, true)...) }
@@ -157,7 +74,7 @@ func racesOf(t testing.TB, followLinks bool) []hostile.Race {
 	owner := &copywork.Owner{UID: uint32(os.Getuid()), GID: uint32(os.Getgid())}
 	race := func(name, dirs, files string, do func(racer) error) hostile.Race {
 		if followLinks {
-			name += ", following links"
+			name += followingLinks
 		}
 		swaps := append(
 			swapsOf(dirs, hostile.LinkToDir),
@@ -172,11 +89,8 @@ func racesOf(t testing.TB, followLinks bool) []hostile.Race {
 				followLinks,
 			}
 			if err = do(r); errors.Is(err, copywork.Conflict) {
-				_ = change.Sweep(
-					r.Volume,
-					racedID,
-					racedPath("/dir/dir"),
-				) // the guest put a staging name back, and the next attempt needs it
+				// The guest has put a staging name back, and the next attempt needs that name.
+				_ = change.Sweep(r.Volume, racedID, racedPath("/dir/dir"))
 			}
 			if errors.Is(err, copywork.Internal) || errors.Is(err, copywork.MountBoundary) {
 				t.Fatalf("%s: the guest's swap is reported as something else: %v", name, err)
@@ -186,26 +100,36 @@ func racesOf(t testing.TB, followLinks bool) []hostile.Race {
 	}
 	const parents, staging = "dir dir/dir ", " dir/dir/" + racedStaging
 	archive := racedTar(t)
+	deltas := racedDelta(t)
 	return []hostile.Race{
-		race("read", parents, "dir/dir/file", func(r racer) error { return r.send("/dir/dir/file", copywork.Selection{}) }),
+		race("read", parents, "dir/dir/file", func(r racer) error { return r.send("/dir/dir/file") }),
 		race("write", parents, "dir/dir/file"+staging, func(r racer) error {
 			return r.receive("/dir/dir/file", copywork.FormatFile, false, []byte("new"))
 		}),
 		race("make parents", parents+"dir/dir/new"+staging+"-parent", "", func(r racer) error {
 			return cmp.Or(r.edit(copywork.KindMkdir, "/dir/dir/new/dir", ""), r.edit(copywork.KindRemove, "/dir/dir/new", ""))
 		}),
-		race(
-			"walk",
-			parents+"dir/dir/dir",
-			"dir/dir/file dir/dir/link",
-			func(r racer) error { return r.send("/dir", copywork.Selection{}) },
-		),
-		race("list", parents+"dir/dir/dir", "dir/dir/link", func(r racer) error {
-			r, req, err := r.resolve(copywork.Request{Kind: copywork.KindList, Path: racedPath("/dir"), Recursive: true})
+		race("walk", parents+"dir/dir/dir", "dir/dir/file dir/dir/link", func(r racer) error { return r.send("/dir") }),
+		race("list", parents+"dir/dir/dir", "dir/dir/link", func(r racer) error { return r.list("/dir") }),
+		race("read live", parents, "dir/dir/file dir/dir/link", func(r racer) error {
+			if r.followLinks {
+				return r.readLive("/dir/dir/link")
+			}
+			return r.readLive("/dir/dir/file")
+		}),
+		race("search", parents+"dir/dir/dir", "dir/dir/file", func(r racer) error { return r.search("/dir") }),
+		race("watch", parents+"dir/dir/dir", "", func(r racer) error {
+			dir, err := r.OpenDir(racedPath("/dir"))
 			if err != nil {
 				return err
 			}
-			return listing.List(context.Background(), r.Volume, r.job, req, io.Discard)
+			defer r.Release(dir)
+			defer func() { _ = dir.RemoveDir("new") }() // It is missing if the watch failed early.
+			return r.watch("/dir", func() error { return dir.Mkdir("new", 0o700) })
+		}),
+		race("list blocks", parents+"dir/dir/dir", "dir/dir/file", func(r racer) error { return r.listBlocks("/dir") }),
+		race("apply a delta", parents+staging, "dir/dir/file", func(r racer) error {
+			return r.receiveDeltas("/dir/dir", deltas)
 		}),
 		race(
 			"merge",

@@ -3,6 +3,7 @@
 package runner
 
 import (
+	"strings"
 	"testing"
 
 	"example.com/sluice/guestfs"
@@ -17,16 +18,17 @@ func TestSoakNoEscapeByForce(t *testing.T) {
 			t.Errorf("the naive %s was not caught, so this run shows nothing", race.Name)
 		}
 	}
-	// The cheap operations get the most attempts.
+	// The cheap operations get the most attempts. Each of these is raced with and without following links.
 	attempts := map[string]int{
-		"read": 200_000, "write": 100_000, "make parents": 50_000, "walk": 50_000,
-		"list": 20_000, "merge": 10_000, "replace": 10_000, "move": 10_000, "open": 4_550_000,
+		"read": 150_000, "read live": 300_000, "write": 100_000, "make parents": 50_000, "walk": 50_000,
+		"list": 50_000, "search": 100_000, "watch": 5_000, "list blocks": 75_000, "apply a delta": 90_000,
+		"merge": 10_000, "replace": 10_000, "move": 10_000,
 	}
-	total := 0
-	for _, race := range append(races(t), openRace) {
-		total += force(t, host, race, attempts[race.Name]).Attempts
+	total := force(t, host, openRace, 18_000_000).Attempts
+	for _, race := range races(t) {
+		total += force(t, host, race, attempts[strings.TrimSuffix(race.Name, followingLinks)]).Attempts
 	}
-	if total < 5_000_000 {
+	if total < 20_000_000 {
 		t.Errorf("only %d attempts were made", total)
 	}
 }

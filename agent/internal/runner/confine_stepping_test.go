@@ -5,6 +5,7 @@ import (
 	"iter"
 
 	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/search"
 )
 
 // steppingDir lets a guest act before each call that takes or yields a name. The
@@ -29,6 +30,10 @@ func (d *steppingDir) Unlock(name string) error             { return d.next().Un
 func (d *steppingDir) SetAttr(attr tree.Attr) error         { return d.next().SetAttr(attr) }
 
 func (d *steppingDir) Open(name string) (tree.Reader, tree.Info, error) { return d.next().Open(name) }
+
+func (d *steppingDir) EachName(visit func(name string, regular bool) bool) error {
+	return d.next().(search.TypedDir).EachName(visit)
+}
 
 func (d *steppingDir) Mkdir(name string, mode fs.FileMode) error { return d.next().Mkdir(name, mode) }
 

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -15,6 +16,10 @@ import (
 
 	"example.com/sluice/internal/testkit"
 )
+
+// GuestContent is the content of the files that a raced sandbox starts with. It is long enough for a sync to list
+// its blocks.
+var GuestContent = strings.Repeat("the guest's own\n", 256)
 
 // Swap is one move of a racing guest: in one step, Tree takes the place of Path.
 type Swap struct {
@@ -68,8 +73,8 @@ type scene struct {
 
 func (h *Host) newScene(t testing.TB, base string, swaps []Swap) *scene {
 	s := &scene{t: t, host: h, root: base + "/root", spare: base + "/spare", parents: map[string]int{}}
-	testkit.WriteFile(t, s.root+"/dir/dir/dir/file", "the guest's own")
-	testkit.WriteFile(t, s.root+"/dir/dir/file", "the guest's own")
+	testkit.WriteFile(t, s.root+"/dir/dir/dir/file", GuestContent)
+	testkit.WriteFile(t, s.root+"/dir/dir/file", GuestContent)
 	testkit.Must(t, os.Symlink("file", s.root+"/dir/dir/link"))
 	for _, swap := range swaps {
 		if _, known := s.parents[swap.Path]; !known {
@@ -122,7 +127,10 @@ func (h *Host) Interleave(t testing.TB, race Race, undoWithin int) (f Figures) {
 			for undo, began := 0, true; began && undo <= undoWithin && at+undo <= steps; undo++ {
 				s := h.newScene(t, base, []Swap{swap})
 				n := 0
+				var stepping sync.Mutex // A search takes steps in several goroutines.
 				err := race.Attempt(s.root, func() {
+					stepping.Lock()
+					defer stepping.Unlock()
 					n++
 					switch n {
 					case at:
@@ -149,15 +157,22 @@ func (h *Host) Interleave(t testing.TB, race Race, undoWithin int) (f Figures) {
 // that seed decides, until the figures are enough.
 func (h *Host) Force(t testing.TB, race Race, seed uint64, enough func(Figures) bool) (f Figures) {
 	t.Helper()
-	// A race wears its sandbox down, until every attempt fails early. So start afresh.
-	const perScene = 1000
+	// A race wears its sandbox down, until every attempt fails early. So the scene is renewed after many attempts, or
+	// after a run of failures.
+	const maxAttempts, maxFailuresInARow = 1000, 50
 	base := testkit.TempDir(t)
 	random := rand.New(rand.NewPCG(seed, 0))
 	for !enough(f) {
 		s := h.newScene(t, base, race.Swaps)
 		f.Swaps += s.underAttack(race.Swaps, random, func() {
-			for n := 0; n < perScene && !enough(f); n++ {
-				f.add(h, race.Attempt(s.root, func() {}), func() string { return fmt.Sprint("seed ", seed) })
+			failuresInARow := 0
+			for n := 0; n < maxAttempts && failuresInARow < maxFailuresInARow && !enough(f); n++ {
+				err := race.Attempt(s.root, func() {})
+				f.add(h, err, func() string { return fmt.Sprint("seed ", seed) })
+				failuresInARow++
+				if err == nil {
+					failuresInARow = 0
+				}
 			}
 		})
 		s.close()
