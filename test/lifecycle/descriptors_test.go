@@ -31,7 +31,7 @@ func TestManyTreeCopiesFitInFewDescriptors(t *testing.T) {
 	c := r.Client(r.Config)
 	destinations := map[*call]string{}
 	for i := range copies {
-		box := box{filepath.Base(boxes[i%len(boxes)]), boxes[i%len(boxes)]}
+		box := box{name: filepath.Base(boxes[i%len(boxes)]), dir: boxes[i%len(boxes)]}
 		name := fmt.Sprint("copy", i)
 		in := begin(func() (copywork.Receipt, error) {
 			return c.CopyIn(t.Context(), []string{r.Path("tree")}, box.at(name), client.Options{})

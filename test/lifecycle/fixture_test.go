@@ -37,6 +37,8 @@ type settings struct {
 	// noProgress, if set, is that of the hub, the agent and the client.
 	noProgress time.Duration
 	agent      string
+	// faults lets the test fail the daemons' system calls.
+	faults bool
 }
 
 func start(t *testing.T, with settings) *fixture {
@@ -45,7 +47,7 @@ func start(t *testing.T, with settings) *fixture {
 	if with.noProgress > 0 {
 		stall = fmt.Sprintf("no_progress = %q\n", with.noProgress)
 	}
-	r := rig.Start(t, rig.Options{Crashpoints: true, NoAgent: true, HubConfig: "\n[limits]\n" + stall})
+	r := rig.Start(t, rig.Options{Crashpoints: true, Faults: with.faults, NoAgent: true, HubConfig: "\n[limits]\n" + stall})
 	s := &fixture{Rig: r, api: proxy.Start(t, r.APIAddress()), link: proxy.Start(t, r.Link)}
 	r.SetUpAgent(testkit.TempDir(t), testkit.TempDir(t))
 	r.Agent.Configure(fmt.Sprintf("hub = %q\n%s%s", s.link.Addr, stall, with.agent))
@@ -64,14 +66,18 @@ func (s *fixture) command(args ...string) *exec.Cmd {
 }
 
 // box is a sandbox, by its name and on the host's disk.
-type box struct{ name, dir string }
+type box struct {
+	name, dir string
+	// mount is the guest's path of dir in a container. It is empty for a folder.
+	mount string
+}
 
 func (s *fixture) newBox() box {
 	name, dir := s.NewSandbox()
 	return box{name: name, dir: dir}
 }
 
-func (b box) at(path string) client.Remote { return client.Remote{Sandbox: b.name, Path: path} }
+func (b box) at(path string) client.Remote { return client.Remote{Sandbox: b.name, Path: b.mount + path} }
 
 // call is a call of the client that runs in the background.
 type call struct {

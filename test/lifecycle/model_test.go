@@ -9,7 +9,9 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"example.com/sluice/client"
@@ -23,30 +25,29 @@ type actor struct {
 	t      *testing.T
 	client *client.Client
 	random *rand.Rand
+	counts *tally
+	acts   []act
 	box    box
 	home   string
 	local  string
 
 	model  files
 	serial int
+	keys   int      // how many idempotency keys have been used
 	staged []string // the ids of detached work
 }
 
-// act does one operation, and fails if its result disagrees with the model.
+// act is one operation of an actor. It fails if its result disagrees with the model.
+type act func(context.Context) error
+
+// fileActs returns the operations that need no container. A write is twice as likely as any other.
+func (a *actor) fileActs() []act {
+	return []act{a.put, a.put, a.deliver, a.putTree, a.placeBundle, a.move, a.remove, a.read, a.readAll, a.contend}
+}
+
 func (a *actor) act(ctx context.Context) error {
 	a.serial++
-	acts := []func(context.Context) error{
-		a.put,
-		a.put,
-		a.deliver,
-		a.putTree,
-		a.move,
-		a.remove,
-		a.read,
-		a.readAll,
-		a.contend,
-	}
-	return acts[a.random.IntN(len(acts))](ctx)
+	return a.acts[a.random.IntN(len(a.acts))](ctx)
 }
 
 // content is never the same twice, and ends in its own digest. One in four is too
@@ -70,22 +71,50 @@ func whole(content string) bool {
 func (a *actor) at(path string) client.Remote { return a.box.at("/" + a.home + "/" + path) }
 func (a *actor) anyName() string              { return fmt.Sprint("f", a.random.IntN(4)) }
 
-// persist repeats a call that found no hub, as a caller who gets exit 75 would.
-// Every other failure counts.
-func persist(ctx context.Context, do func() (copywork.Receipt, error)) (copywork.Receipt, error) {
+// isResourceError reports whether err names an error that a storm injects. SQLite has its own words for those.
+func isResourceError(err error) bool {
+	if err == nil {
+		return false
+	}
+	names := func(errno syscall.Errno) bool { return strings.Contains(err.Error(), errno.Error()) }
+	return slices.ContainsFunc(transientErrors, names) || namesSQLiteError(err.Error(), syscall.ENOSPC)
+}
+
+// persist repeats a call that found no hub, as a caller who gets exit 75 would. It also repeats a call that the hub
+// refused because a system call had failed. Every other failure counts.
+func (a *actor) persist(ctx context.Context, do func() (copywork.Receipt, error)) (copywork.Receipt, error) {
 	for {
 		r, err := do()
-		if !errors.Is(err, copywork.HubUnreachable) || r.ID != "" || ctx.Err() != nil {
+		switch {
+		case ctx.Err() != nil:
+			return r, err
+		case errors.Is(err, copywork.HubUnreachable) && r.ID == "":
+		case isResourceError(err) && !r.State.Ended():
+			a.counts.add("calls refused with a resource error, and repeated")
+		default:
 			return r, err
 		}
 	}
 }
 
-// change makes a change under an idempotency key. A detached one is not waited for:
-// the operations after it show whether it kept its place.
+// submit makes a work under an idempotency key. If a resource error has failed the work before it was acknowledged,
+// nothing may have changed, and the actor starts over with a new key.
+func (a *actor) submit(ctx context.Context, do func(id string) (copywork.Receipt, error)) (copywork.Receipt, error) {
+	for {
+		a.keys++
+		id := fmt.Sprint(a.home, "-", a.keys)
+		r, err := a.persist(ctx, func() (copywork.Receipt, error) { return do(id) })
+		if !isResourceError(err) || ctx.Err() != nil {
+			return r, err
+		}
+		a.counts.add("works failed by a resource error before they were acknowledged")
+	}
+}
+
+// change makes a change. A detached one is not waited for: the operations after it show whether it kept its place.
 func (a *actor) change(ctx context.Context, detach bool, do func(client.Options) (copywork.Receipt, error)) error {
-	r, err := persist(ctx, func() (copywork.Receipt, error) {
-		return do(client.Options{ID: fmt.Sprint(a.home, "-", a.serial), Detach: detach})
+	r, err := a.submit(ctx, func(id string) (copywork.Receipt, error) {
+		return do(client.Options{ID: id, Detach: detach})
 	})
 	if r.State == copywork.StateStaged {
 		a.staged = append(a.staged, r.ID)
@@ -114,20 +143,55 @@ func (a *actor) deliver(ctx context.Context) error {
 	return os.Remove(filepath.Join(a.box.dir, a.home, name))
 }
 
-func (a *actor) putTree(ctx context.Context) error {
+// newTree writes a local tree, and records in the model that it is merged into "tree", or else replaces that.
+func (a *actor) newTree() (source string, replace bool) {
 	tree := files{a.anyName(): a.content(), "sub/" + a.anyName(): a.content()}
-	source := filepath.Join(a.local, "source")
-	if err := os.RemoveAll(source); err != nil {
-		return err
-	}
+	source = filepath.Join(a.local, "source")
+	testkit.Must(a.t, os.RemoveAll(source))
 	tree.write(a.t, source)
-	replace := a.random.IntN(2) == 0
+	replace = a.random.IntN(2) == 0
 	maps.DeleteFunc(a.model, func(path, _ string) bool { return replace && strings.HasPrefix(path, "tree/") })
 	maps.Copy(a.model, tree.under("tree"))
+	return source, replace
+}
+
+func (a *actor) putTree(ctx context.Context) error {
+	source, replace := a.newTree()
 	return a.change(ctx, a.random.IntN(2) == 0, func(opts client.Options) (copywork.Receipt, error) {
 		opts.Replace = replace
 		return a.client.CopyIn(ctx, []string{source + "/."}, a.at("tree"), opts)
 	})
+}
+
+// placeBundle sends a tree as a bundle. It removes the bundle as soon as the placement is acknowledged.
+func (a *actor) placeBundle(ctx context.Context) error {
+	source, replace := a.newTree()
+	bundle, err := a.submit(ctx, func(id string) (copywork.Receipt, error) {
+		return a.client.CreateBundle(ctx, source, client.BundleOptions{ID: id})
+	})
+	if err != nil {
+		return fmt.Errorf("cannot create a bundle: %w", err)
+	}
+	err = a.change(ctx, a.random.IntN(2) == 0, func(opts client.Options) (copywork.Receipt, error) {
+		place := client.PlaceOptions{ID: opts.ID, Detach: opts.Detach, Replace: replace}
+		receipts, err := a.client.PlaceBundle(ctx, bundle.ID, []client.Remote{a.at("tree")}, place)
+		if len(receipts) == 0 {
+			return copywork.Receipt{}, err
+		}
+		return receipts[0], err
+	})
+	if err != nil {
+		return fmt.Errorf("cannot place the bundle %s: %w", bundle.ID, err)
+	}
+	a.counts.add("bundles placed")
+	_, err = a.persist(ctx, func() (copywork.Receipt, error) {
+		_, err := a.client.RemoveBundle(ctx, bundle.ID)
+		return copywork.Receipt{}, err
+	})
+	if errors.Is(err, copywork.NotFound) {
+		return nil // The reply to an earlier removal was lost.
+	}
+	return err
 }
 
 func (a *actor) move(ctx context.Context) error {
@@ -160,7 +224,7 @@ func (a *actor) fetch(ctx context.Context, from client.Remote) (files, error) {
 	if err := os.RemoveAll(into); err != nil {
 		return nil, err
 	}
-	_, err := persist(ctx, func() (copywork.Receipt, error) {
+	_, err := a.submit(ctx, func(string) (copywork.Receipt, error) {
 		return a.client.CopyOut(ctx, from, into+"/", client.Options{NoFsync: true})
 	})
 	return readFiles(a.t, into), err
@@ -199,7 +263,7 @@ func (a *actor) contend(ctx context.Context) error {
 // settle waits for the actor's detached work, all of which must get done.
 func (a *actor) settle(ctx context.Context) error {
 	for _, id := range a.staged {
-		if _, err := persist(ctx, func() (copywork.Receipt, error) { return a.client.Wait(ctx, id) }); err != nil {
+		if _, err := a.persist(ctx, func() (copywork.Receipt, error) { return a.client.Wait(ctx, id) }); err != nil {
 			return fmt.Errorf("the staged work %s was lost: %w", id, err)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -15,13 +16,16 @@ import (
 	"time"
 
 	"example.com/sluice/internal/testkit"
+	"example.com/sluice/test/internal/inject"
 	"example.com/sluice/test/internal/rig"
 )
 
 // TestStorm is the quick form of TestSoakStorm.
 func TestStorm(t *testing.T) {
 	t.Parallel()
-	s := newStorm(t, 16)
+	s := newStorm(t, 1)
+	s.addActors(s.newBox())
+	s.addActors(s.newBox())
 	s.injectFaults(12, s.everyFault())
 	s.requireFlat(6)
 }
@@ -30,12 +34,41 @@ func TestStorm(t *testing.T) {
 type storm struct {
 	*fixture
 	t      *testing.T
+	seed   uint64
 	random *rand.Rand
 	boxes  []box
 	actors []*actor
 
 	operations, glances atomic.Int64
-	faults              map[string]int
+	// agentKills counts the kills of the agent that have begun, and agentStarts those after which it is back.
+	agentKills, agentStarts atomic.Int64
+	// counts has how many faults of each kind have struck, and how often each permitted failure has followed.
+	counts tally
+}
+
+// tally counts events by their names. The zero tally is ready for use, by several goroutines at once.
+type tally struct {
+	mu     sync.Mutex
+	counts map[string]int
+}
+
+func (c *tally) add(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.counts == nil {
+		c.counts = map[string]int{}
+	}
+	c.counts[name]++
+}
+
+func (c *tally) String() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var text strings.Builder
+	for _, name := range slices.Sorted(maps.Keys(c.counts)) {
+		fmt.Fprintf(&text, "\n\t%d %s", c.counts[name], name)
+	}
+	return text.String()
 }
 
 type fault struct {
@@ -43,24 +76,33 @@ type fault struct {
 	strike func()
 }
 
-func newStorm(t *testing.T, clients int) *storm {
-	const perSandbox = 8
-	s := &storm{fixture: start(t, settings{}), t: t, random: rand.New(rand.NewPCG(1, 0)), faults: map[string]int{}}
-	for i := range clients {
-		if i%perSandbox == 0 {
-			s.boxes = append(s.boxes, s.newBox())
-		}
-		cfg := s.Config
-		cfg.URL = "https://" + s.api.Addr
+func newStorm(t *testing.T, seed uint64) *storm {
+	return &storm{fixture: start(t, settings{faults: true}), t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0))}
+}
+
+// addActors puts a sandbox into the storm, and returns the eight actors that work in it.
+func (s *storm) addActors(b box) (added []*actor) {
+	s.boxes = append(s.boxes, b)
+	cfg := s.Config
+	cfg.URL = "https://" + s.api.Addr
+	for range 8 {
+		number := len(s.actors) + 1
 		a := &actor{
-			t: t, client: s.Client(cfg), random: rand.New(rand.NewPCG(2, uint64(i))),
-			box: s.boxes[i/perSandbox], home: fmt.Sprint("actor", i), local: testkit.TempDir(t),
+			t:      s.t,
+			client: s.Client(cfg),
+			random: rand.New(rand.NewPCG(s.seed, uint64(number))),
+			counts: &s.counts,
+			box:    b,
+			home:   fmt.Sprint("actor", number),
+			local:  testkit.TempDir(s.t),
 		}
+		a.acts = a.fileActs()
 		a.model = files{"f0": a.content()}
-		a.model.under(a.home).with(files{"shared": a.content()}).write(t, a.box.dir)
+		a.model.under(a.home).with(files{"shared": a.content()}).write(s.t, b.dir)
 		s.actors = append(s.actors, a)
+		added = append(added, a)
 	}
-	return s
+	return added
 }
 
 func (s *storm) cuts() []fault {
@@ -71,8 +113,42 @@ func (s *storm) everyFault() []fault {
 	return append(
 		s.cuts(),
 		fault{"kills of the hub", s.KillAndRestartHub},
-		fault{"kills of the agent", s.Agent.KillAndRestart},
+		fault{"kills of the agent", s.killAgent},
+		fault{"failed system calls of the hub", func() { s.failCall(s.HubFaults) }},
+		fault{"failed system calls of the agent", func() { s.failCall(s.AgentFaults) }},
 	)
+}
+
+func (s *storm) killAgent() {
+	s.agentKills.Add(1)
+	s.Agent.KillAndRestart()
+	s.agentStarts.Add(1)
+}
+
+// failCall fails one of a daemon's next calls to the filesystem, as if a resource had run out.
+func (s *storm) failCall(daemon *inject.Injector) {
+	f := &failingCall{
+		errno: transientErrors[s.random.IntN(len(transientErrors))],
+		skip:  s.random.IntN(20),
+		spare: s.syncsASandbox,
+	}
+	rule := f.rule()
+	var struck atomic.Bool
+	daemon.Set(func(c inject.Call) syscall.Errno {
+		errno := rule(c)
+		struck.Store(f.hit != nil)
+		return errno
+	})
+	defer daemon.Set(nil)
+	testkit.Eventually(s.t, "a call fails", func() bool { return struck.Load() || s.t.Failed() })
+}
+
+// syncsASandbox reports whether c is an fsync in a sandbox. If that fails while a change is being published, the work
+// must fail, and the model could not tell how much of it took effect. See tryFault for the test of that case.
+func (s *storm) syncsASandbox(c inject.Call) bool {
+	return c.Name == "fsync" && slices.ContainsFunc(s.boxes, func(b box) bool {
+		return strings.HasPrefix(c.Path, b.dir) || b.mount != "" && strings.HasPrefix(c.Path, b.mount)
+	})
 }
 
 // injectFaults keeps every actor busy through count faults, and then checks the disk.
@@ -99,7 +175,7 @@ func (s *storm) injectFaults(count int, kinds []fault) {
 		testkit.Eventually(s.t, "the actors make progress", func() bool { return s.operations.Load() >= due || s.t.Failed() })
 		kind := kinds[i%len(kinds)]
 		kind.strike()
-		s.faults[kind.name]++
+		s.counts.add(kind.name)
 	}
 	calm.Store(true)
 	defer time.AfterFunc(testkit.Patience, func() { s.t.Error("the actors hang"); abort() }).Stop()

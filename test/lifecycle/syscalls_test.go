@@ -35,6 +35,8 @@ func canFailWith(c inject.Call, errno syscall.Errno) bool {
 type failingCall struct {
 	errno syscall.Errno
 	skip  int
+	// spare, if set, names the calls that must not fail.
+	spare func(inject.Call) bool
 	// hit is the call that failed, or nil if the work made too few.
 	hit *inject.Call
 }
@@ -42,7 +44,7 @@ type failingCall struct {
 func (f *failingCall) rule() inject.Rule {
 	left := f.skip
 	return func(c inject.Call) syscall.Errno {
-		if f.hit != nil || !canFailWith(c, f.errno) {
+		if f.hit != nil || !canFailWith(c, f.errno) || f.spare != nil && f.spare(c) {
 			return 0
 		}
 		left--
@@ -54,12 +56,17 @@ func (f *failingCall) rule() inject.Rule {
 	}
 }
 
-// isNamedIn reports whether a message gives the real error. SQLite passes no errno on, but has words of its own.
+// isNamedIn reports whether a message gives the real error.
 func (f *failingCall) isNamedIn(message string) bool {
 	if f.hit != nil && strings.Contains(f.hit.Path, "hub.db") {
-		return strings.Contains(message, "I/O error") || f.errno == syscall.ENOSPC && strings.Contains(message, "is full")
+		return namesSQLiteError(message, f.errno)
 	}
 	return strings.Contains(message, f.errno.Error())
+}
+
+// namesSQLiteError reports whether a message has the words that SQLite uses in place of errno.
+func namesSQLiteError(message string, errno syscall.Errno) bool {
+	return strings.Contains(message, "I/O error") || errno == syscall.ENOSPC && strings.Contains(message, "is full")
 }
 
 func syncScenario() scenario {

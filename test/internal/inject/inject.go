@@ -49,6 +49,10 @@ type Rule func(Call) syscall.Errno
 type Injector struct {
 	mu   sync.Mutex
 	rule Rule
+
+	installOnce sync.Once
+	launcher    *launcher
+	installErr  error
 }
 
 // Set replaces the rule. With nil, every call runs. The old rule is not called after Set has returned.
@@ -59,7 +63,13 @@ func (in *Injector) Set(rule Rule) {
 }
 
 // Start is cmd.Start under the filter.
-func (in *Injector) Start(cmd *exec.Cmd) error { return startFiltered(cmd, in.judge) }
+func (in *Injector) Start(cmd *exec.Cmd) error {
+	in.installOnce.Do(func() { in.launcher, in.installErr = newLauncher(in.judge) })
+	if in.installErr != nil {
+		return in.installErr
+	}
+	return in.launcher.start(cmd)
+}
 
 func (in *Injector) judge(n *notification) syscall.Errno {
 	in.mu.Lock()

@@ -61,23 +61,34 @@ type response struct {
 	Flags uint32
 }
 
-// startFiltered starts cmd from a thread that has the filter, which the child inherits. That thread can never be
-// used again, and yet must not end: it may have started other processes before, and its end would send each of
-// them its parent-death signal. So it sleeps until the test process exits.
-func startFiltered(cmd *exec.Cmd, judge func(*notification) syscall.Errno) error {
-	started := make(chan error)
+// launcher starts processes from a thread that has the filter, which they inherit. That thread can never be used for
+// anything else, and yet must not end, because its end would send each process that it has ever started its
+// parent-death signal. So it stays until the test process exits.
+type launcher struct{ tasks chan func() }
+
+func newLauncher(judge func(*notification) syscall.Errno) (*launcher, error) {
+	l := &launcher{tasks: make(chan func())}
+	installed := make(chan error)
 	go func() {
 		runtime.LockOSThread()
 		listener, err := installFilter()
 		if err != nil {
 			runtime.UnlockOSThread()
-			started <- fmt.Errorf("cannot install a seccomp filter: %w", err)
+			installed <- fmt.Errorf("cannot install a seccomp filter: %w", err)
 			return
 		}
 		go supervise(listener, uint32(unix.Gettid()), judge)
-		started <- cmd.Start()
-		select {}
+		installed <- nil
+		for task := range l.tasks {
+			task()
+		}
 	}()
+	return l, <-installed
+}
+
+func (l *launcher) start(cmd *exec.Cmd) error {
+	started := make(chan error)
+	l.tasks <- func() { started <- cmd.Start() }
 	return <-started
 }
 
