@@ -10,7 +10,6 @@ import (
 
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/internal/wire"
-	"example.com/sluice/test/internal/manual"
 	"example.com/sluice/test/internal/rig"
 )
 
@@ -47,10 +46,16 @@ func (b bearer) header(name string) string {
 	return ""
 }
 
-// types runs commands of the docs.
+// curlFunctions defines use, which makes a request with the ticket, and ask, which prints one header of its status.
+const curlFunctions = `
+use() { curl -fsS -H "Authorization: Bearer $TOKEN" -H "Sluice-Claim: $CLAIM" "$@" "$URL"; }
+ask() { use --head | tr -d '\r' | awk -v name="$1:" 'tolower($1) == name { print $2 }'; }
+`
+
+// types runs shell commands, which may call the curlFunctions.
 func (b bearer) types(t *testing.T, commands string) rig.Result {
 	testkit.NeedProgram(t, "curl")
-	cmd := b.Script(manual.Block(t, "docs/internals/reliability.md", "use() {") + commands)
+	cmd := b.Script(curlFunctions + commands)
 	cmd.Env = append(cmd.Env, "URL="+b.url(), "TOKEN="+b.ticket.Token, "CLAIM=a-random-word", "CURL_CA_BUNDLE="+b.CAFile())
 	return rig.Run(t, cmd)
 }
@@ -71,19 +76,16 @@ func TestCurlResumesATicket(t *testing.T) {
 	}
 	t.Run("up", func(t *testing.T) {
 		b := p.newBearer(t, "put", p.box.at("/up").String())
-		sent := resume(
-			t,
-			b,
-			"ln payload big.bin; use -T big.bin",
-			manual.Block(t, "docs/internals/reliability.md", "ask upload-offset"),
-		)
+		const sendRest = `offset=$(ask upload-offset)
+			tail -c +$((offset + 1)) big.bin | use -X PATCH -T - -H "Upload-Offset: $offset"`
+		sent := resume(t, b, "ln payload big.bin; use -T big.bin", sendRest)
 		if sent >= 16*mib || testkit.Digest(t, filepath.Join(p.box.dir, "up")) != p.digest {
 			t.Errorf("all was sent again (%d bytes), or the file differs", sent)
 		}
 	})
 	t.Run("down", func(t *testing.T) {
 		b := p.newBearer(t, "get", p.box.at("/payload").String())
-		sent := resume(t, b, "rm -f big.bin; use -o big.bin", manual.Block(t, "docs/internals/reliability.md", "ask etag"))
+		sent := resume(t, b, "rm -f big.bin; use -o big.bin", `use -o big.bin -C - -H "If-Range: $(ask etag)"`)
 		if sent >= 16*mib || testkit.Digest(t, p.Path("big.bin")) != p.digest {
 			t.Errorf("all was sent again (%d bytes), or the file differs", sent)
 		}
