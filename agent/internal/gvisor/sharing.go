@@ -2,6 +2,7 @@ package gvisor
 
 import (
 	"cmp"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -38,7 +39,8 @@ func privateMountsFlag(flags Flags, annotations map[string]string) string {
 		"overlay2":           func(value string) bool { return value == "none" || strings.HasPrefix(value, "root:") },
 		"file-access-mounts": func(value string) bool { return value == "shared" },
 	}
-	for name, isShared := range shares {
+	for _, name := range slices.Sorted(maps.Keys(shares)) {
+		isShared := shares[name]
 		values := flags.values(name)
 		if value, isSet := annotations["dev.gvisor.flag."+name]; isSet {
 			values = append(values, value)
@@ -61,29 +63,33 @@ func WhyPrivate(m container.Mount, flags Flags, annotations map[string]string, i
 	if flag := privateMountsFlag(flags, annotations); flag != "" {
 		return "is kept from the host by gVisor's " + flag, "Run the container with a runsc that does not have that flag."
 	}
-	hint := hintFor(m, annotations)
-	if hint == "" || annotations[hintPrefix+hint+".type"] == "bind" && annotations[hintPrefix+hint+".share"] == "shared" {
-		return "", ""
+	for _, hint := range hintsFor(m, annotations) {
+		if annotations[hintPrefix+hint+".type"] == "bind" && annotations[hintPrefix+hint+".share"] == "shared" {
+			continue
+		}
+		// A release of gVisor that has this flag shows through its gofer whether the annotation has been honoured: the
+		// gofer lacks a private mount, or has it read-only. An earlier release leaves no such trace.
+		forceShared := "dev.gvisor.empty-dir." + hint + ".force-shared"
+		isForced, _ := strconv.ParseBool(annotations[forceShared])
+		if isForced && isRunning && flags.value("gofer-mount-confs") != "" {
+			continue
+		}
+		return "may be private to gVisor, because of the annotations " + hintPrefix + hint + ".*",
+			"Remove them, or with a recent gVisor add the annotation " + forceShared + `: "true" and use it while it runs.`
 	}
-	// A release of gVisor that has this flag shows through its gofer whether the annotation has been honoured: the gofer
-	// lacks a private mount, or has it read-only. An earlier release leaves no such trace.
-	forceShared := "dev.gvisor.empty-dir." + hint + ".force-shared"
-	isForced, _ := strconv.ParseBool(annotations[forceShared])
-	if isForced && isRunning && flags.value("gofer-mount-confs") != "" {
-		return "", ""
-	}
-	return "may be private to gVisor, because of the annotations " + hintPrefix + hint + ".*",
-		"Remove them, or with a recent gVisor add the annotation " + forceShared + `: "true" and use it while it runs.`
+	return "", ""
 }
 
-// hintFor returns the name under which the annotations have hints for a mount, or "". In a pod, that is the volume's name.
-func hintFor(m container.Mount, annotations map[string]string) string {
+// hintsFor returns the names under which the annotations have hints for a mount, in order. A hint applies if it has the
+// name of the mount's volume, as in a pod, or if it names the mount's source.
+func hintsFor(m container.Mount, annotations map[string]string) (names []string) {
 	for key, value := range annotations {
 		rest, isHint := strings.CutPrefix(key, hintPrefix)
 		name, field, _ := strings.Cut(rest, ".")
 		if isHint && (name == m.Name || field == "source" && filepath.Clean(value) == filepath.Clean(m.Source)) {
-			return name
+			names = append(names, name)
 		}
 	}
-	return ""
+	slices.Sort(names)
+	return slices.Compact(names)
 }

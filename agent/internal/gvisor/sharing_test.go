@@ -49,3 +49,18 @@ func TestWhichMountsAreShared(t *testing.T) {
 		}
 	}
 }
+
+func TestAMountIsPrivateIfAnyOfItsHintsSaysSo(t *testing.T) {
+	annotations := map[string]string{
+		"dev.gvisor.spec.mount.out.type":     "bind",
+		"dev.gvisor.spec.mount.out.share":    "shared",
+		"dev.gvisor.spec.mount.other.type":   "tmpfs",
+		"dev.gvisor.spec.mount.other.source": "/srv/out",
+	}
+	mount := container.Mount{Type: container.TypeBind, Name: "out", Source: "/srv/out"}
+	for range 100 { // Go visits a map in a new order each time.
+		if why, _ := WhyPrivate(mount, nil, annotations, true); !strings.Contains(why, "mount.other.") {
+			t.Fatalf("got %q", why)
+		}
+	}
+}
