@@ -105,7 +105,18 @@ func (c Config) checked() (Config, error) {
 }
 
 // prepare fills in the defaults and opens the sources.
-func (c Config) prepare() (_ Config, _ *source.Set, err error) {
+func (c Config) prepare() (Config, *source.Set, error) {
+	c, err := c.withDefaults()
+	if err != nil {
+		return c, nil, err
+	}
+	sources, err := c.openSources()
+	return c, sources, err
+}
+
+// withDefaults fills in the defaults, and returns the first fault of the limits and paths. It does not look into the
+// sources.
+func (c Config) withDefaults() (_ Config, err error) {
 	c.Slots = cmp.Or(c.Slots, 32)
 	c.Room = cmp.Or(c.Room, 4096)
 	c.NoProgress = cmp.Or(c.NoProgress, Duration(time.Minute))
@@ -131,9 +142,5 @@ func (c Config) prepare() (_ Config, _ *source.Set, err error) {
 	if err == nil {
 		c.Commands, err = c.Commands.withDefaults(c.Slots)
 	}
-	if err != nil {
-		return c, nil, err
-	}
-	sources, err := c.openSources()
-	return c, sources, err
+	return c, err
 }

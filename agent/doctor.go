@@ -77,7 +77,7 @@ func describeInstallation(path string) doctor.Installation {
 		OpenSources:   cfg.openSources,
 		Credentials:   cfg.credentials,
 		Capacity: func() (slots, maxDepth int) {
-			prepared, _, _ := cfg.prepare() // CheckSettings reports the error
+			prepared, _ := cfg.withDefaults() // CheckSettings reports the error
 			return prepared.Slots, prepared.Limits.Depth
 		},
 	}
@@ -97,12 +97,6 @@ func describeInstallation(path string) doctor.Installation {
 
 // checkSettings returns the first fault of the config, leaving out the faults of its sources.
 func (c Config) checkSettings() error {
-	_, _, err := c.prepare()
-	_, sourceErr := c.openSources()
-	if err != nil && sourceErr != nil && err.Error() == sourceErr.Error() {
-		err = nil
-	}
-	enrollmentErr := c.checkEnrollment()
-	metricsErr := c.checkMetricsListen()
-	return cmp.Or(err, enrollmentErr, metricsErr)
+	_, err := c.withDefaults()
+	return cmp.Or(err, c.checkEnrollment(), c.checkMetricsListen())
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"hash/crc32"
+	"maps"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -79,8 +80,8 @@ func (s Source) checkKeys() error {
 		"namespaces":    len(s.Namespaces) > 0,
 		"kubelet_dir":   s.KubeletDir != "",
 	}
-	for key, set := range given {
-		if set && !slices.Contains(takes, key) {
+	for _, key := range slices.Sorted(maps.Keys(given)) {
+		if given[key] && !slices.Contains(takes, key) {
 			return config.Invalid("source."+key, "a source of type %q takes only %s", s.Type, strings.Join(takes, ", "))
 		}
 	}
