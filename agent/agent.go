@@ -26,6 +26,7 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/enroll"
 	"example.com/sluice/guestfs"
+	"example.com/sluice/internal/backoff"
 	"example.com/sluice/internal/durable"
 	"example.com/sluice/queue"
 )
@@ -277,10 +278,8 @@ func (a *agent) expire(ctx context.Context) {
 		if err := a.queue.Expire(time.Now()); err != nil {
 			a.log.Warn("cannot expire old receipts", zap.Error(err))
 		}
-		select {
-		case <-ctx.Done():
+		if backoff.Sleep(ctx, 10*time.Second) != nil {
 			return
-		case <-time.After(10 * time.Second):
 		}
 	}
 }

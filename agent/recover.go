@@ -13,6 +13,7 @@ import (
 	"example.com/sluice/agent/internal/sched"
 	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/backoff"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/queue"
 )
@@ -111,13 +112,8 @@ func (a *agent) resumeAll(ctx context.Context, works []unfinished, yield func())
 				u.job.Progress().BeginWait(progress.Engine)
 			}
 			yield()
-			if ctx.Err() != nil {
+			if ctx.Err() != nil || backoff.Sleep(ctx, again.After) != nil {
 				return
-			}
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(again.After):
 			}
 			result, again = a.resume(ctx, u)
 		}

@@ -191,8 +191,7 @@ func (d *Dir) Sync() error {
 // failed since the directory was opened. A Sync must follow, to flush the disk's cache.
 // It returns [errors.ErrUnsupported] on a filesystem, such as FUSE, whose syncfs is not known to do all this.
 func (d *Dir) SyncAll() error {
-	var st unix.Statfs_t
-	err := call(func() error { return unix.Fstatfs(d.fd, &st) })
+	st, err := d.filesystem()
 	switch uint32(st.Type) {
 	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC:
 		err = call(func() error { return unix.Syncfs(d.fd) })
@@ -204,8 +203,7 @@ func (d *Dir) SyncAll() error {
 
 // Space returns the free and total bytes of the directory's filesystem.
 func (d *Dir) Space() (free, total int64, err error) {
-	var st unix.Statfs_t
-	err = call(func() error { return unix.Fstatfs(d.fd, &st) })
+	st, err := d.filesystem()
 	// Blocks are counted in Frsize. Bsize is only the best size for a transfer, and is far larger on virtiofs and NFS.
 	return int64(st.Bavail * uint64(st.Frsize)), int64(st.Blocks * uint64(st.Frsize)), describe("statfs", ".", err)
 }

@@ -54,12 +54,14 @@ func reopenForReading(pinned int) (fd int, err error) {
 }
 
 // ReadAt implements [io.ReaderAt].
-func (r *Reader) ReadAt(p []byte, offset int64) (int, error) {
-	n, err := transfer(unix.Pread, r.fd, p, offset)
+func (r *Reader) ReadAt(p []byte, offset int64) (int, error) { return readAt(r.fd, r.name, p, offset) }
+
+func readAt(fd int, name string, p []byte, offset int64) (int, error) {
+	n, err := transfer(unix.Pread, fd, p, offset)
 	if err == nil && n < len(p) {
 		return n, io.EOF
 	}
-	return n, describe("read", r.name, err)
+	return n, describe("read", name, err)
 }
 
 // Close releases the file.
@@ -164,11 +166,7 @@ func (w *Writer) WriteAt(p []byte, offset int64) (int, error) {
 
 // ReadAt implements [io.ReaderAt]. It reads back what has been written or cloned.
 func (w *Writer) ReadAt(p []byte, offset int64) (int, error) {
-	n, err := transfer(unix.Pread, w.fd, p, offset)
-	if err == nil && n < len(p) {
-		return n, io.EOF
-	}
-	return n, w.describe("read", err)
+	return readAt(w.fd, string(w.name), p, offset)
 }
 
 // Clone makes size bytes at offset share the blocks that from has at fromOffset, so that no data is copied. A later

@@ -57,7 +57,7 @@ var mayImport = map[string]string{
 	"agent/internal/sched": "agent/internal/progress agent/internal/runner agent/internal/source internal/blob internal/link",
 	"agent/internal/source": `agent/internal/command agent/internal/container agent/internal/engine
 		agent/internal/cri agent/internal/guard agent/internal/gvisor agent/internal/kubelet agent/internal/pin
-		agent/internal/proc guestfs`,
+		agent/internal/permit agent/internal/proc guestfs`,
 	"agent/internal/watch": "internal/tree internal/tree/scope golang.org/x/sys/",
 
 	"hub": `hub/internal/ internal/config internal/durable internal/link internal/secret
@@ -114,9 +114,9 @@ var mayImport = map[string]string{
 		internal/tree/delta internal/tree/internal/ internal/tree/scope`,
 	"internal/tree/delta":           "internal/tree github.com/PlakarKorp/go-cdc-chunkers/ github.com/zeebo/xxh3",
 	"internal/tree/etag":            "internal/tree",
-	"internal/tree/listing":         "internal/tree internal/tree/etag internal/tree/scope",
+	"internal/tree/listing":         "internal/tree internal/tree/etag internal/tree/internal/filter internal/tree/scope",
 	"internal/tree/scope":           "internal/tree internal/tree/internal/filter github.com/git-pkgs/gitignore",
-	"internal/tree/search":          "internal/tree internal/tree/scope",
+	"internal/tree/search":          "internal/tree internal/tree/internal/filter internal/tree/scope",
 	"internal/tree/readfile":        "internal/tree internal/tree/etag internal/tree/internal/",
 	"internal/tree/pack":            "internal/tree internal/tree/codec internal/tree/delta internal/tree/internal/ internal/tree/scope",
 	"internal/tree/internal/buffer": "",

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"example.com/sluice/internal/backoff"
 )
 
 const (
@@ -29,10 +31,8 @@ func (c *Cache) Maintain(ctx context.Context) {
 func repeat(ctx context.Context, interval time.Duration, task func()) {
 	for {
 		task()
-		select {
-		case <-ctx.Done():
+		if backoff.Sleep(ctx, interval) != nil {
 			return
-		case <-time.After(interval):
 		}
 	}
 }

@@ -33,18 +33,16 @@ import (
 const (
 	// timeout bounds every call except those that wait for a command.
 	timeout = 10 * time.Second
-	// slow is how long a call may take before the runtime counts as stalled.
-	slow = time.Second
 	// maxReply bounds one reply. A container in a listing takes about 1 KiB.
 	maxReply = 64 << 20
 )
 
 // Client talks to one runtime. It is safe for concurrent use.
 type Client struct {
-	socket string
-	conn   func() (*grpc.ClientConn, error)
-	// late counts the calls that are taking long, and hung says that the latest call to end has timed out.
-	late atomic.Int32
+	socket    string
+	conn      func() (*grpc.ClientConn, error)
+	slowCalls container.SlowCalls
+	// hung says that the latest call to end has timed out.
 	hung atomic.Bool
 	// dialErr is why the latest attempt to connect has failed, which gRPC passes on only as text.
 	dialErr atomic.Pointer[error]
@@ -80,7 +78,7 @@ func (c *Client) newConn() (*grpc.ClientConn, error) {
 }
 
 // Stalled reports whether the runtime is known to be slow to answer.
-func (c *Client) Stalled() bool { return c.hung.Load() || c.late.Load() > 0 }
+func (c *Client) Stalled() bool { return c.hung.Load() || c.slowCalls.Any() }
 
 // caller is the connection of the generated clients. It bounds each call, and fails with the errors of package container.
 type caller struct{ *Client }
@@ -98,7 +96,8 @@ func (c caller) Invoke(ctx context.Context, method string, request, reply any, o
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, timeout, errTimeout)
 		defer cancel()
-		defer c.countIfLate()()
+		endCall := c.slowCalls.Begin()
+		defer endCall()
 	}
 	// This is the namespace of containerd in which it keeps the kubelet's containers.
 	ctx = metadata.AppendToOutgoingContext(ctx, "containerd-namespace", "k8s.io")
@@ -114,15 +113,6 @@ func (caller) NewStream(context.Context, *grpc.StreamDesc, string, ...grpc.CallO
 	return nil, errors.ErrUnsupported
 }
 
-func (c *Client) countIfLate() (stop func()) {
-	late := time.AfterFunc(slow, func() { c.late.Add(1) })
-	return func() {
-		if !late.Stop() {
-			c.late.Add(-1)
-		}
-	}
-}
-
 var httpStatuses = map[codes.Code]int{
 	codes.NotFound:           http.StatusNotFound,
 	codes.FailedPrecondition: http.StatusConflict,
@@ -130,7 +120,8 @@ var httpStatuses = map[codes.Code]int{
 
 func (c *Client) explain(ctx context.Context, failure *status.Status) error {
 	// The runtime is told the deadline, and may report it a moment before the context does.
-	if deadline, has := ctx.Deadline(); has && failure.Code() == codes.DeadlineExceeded && time.Until(deadline) < slow {
+	deadline, hasDeadline := ctx.Deadline()
+	if hasDeadline && failure.Code() == codes.DeadlineExceeded && time.Until(deadline) < time.Second {
 		<-ctx.Done()
 	}
 	switch cause := context.Cause(ctx); {

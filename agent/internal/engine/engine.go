@@ -27,8 +27,6 @@ import (
 const (
 	// timeout bounds every call except the stream of a command's output.
 	timeout = 10 * time.Second
-	// slow is how long a call may take before the engine counts as stalled.
-	slow = time.Second
 	// maxReply bounds the JSON of one reply. A container in a listing takes about 1 KiB.
 	maxReply = 64 << 20
 )
@@ -38,9 +36,8 @@ type Client struct {
 	socket string
 	http   http.Client
 
-	facts atomic.Pointer[Facts]
-	// late counts the calls that are taking long.
-	late atomic.Int32
+	facts     atomic.Pointer[Facts]
+	slowCalls container.SlowCalls
 	// hung is set when a call times out, and cleared when a ping is answered. While it is set, one call at a time
 	// takes the lock probing and pings, and all other calls fail at once.
 	hung    atomic.Bool
@@ -65,7 +62,7 @@ func New(socket string) *Client {
 }
 
 // Stalled reports whether the engine is known to be slow to answer.
-func (c *Client) Stalled() bool { return c.hung.Load() || c.late.Load() > 0 }
+func (c *Client) Stalled() bool { return c.hung.Load() || c.slowCalls.Any() }
 
 var errTimeout = errors.New("timeout")
 
@@ -79,12 +76,8 @@ func (c *Client) do(
 ) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, errTimeout)
 	defer cancel()
-	late := time.AfterFunc(slow, func() { c.late.Add(1) })
-	defer func() {
-		if !late.Stop() {
-			c.late.Add(-1)
-		}
-	}()
+	endCall := c.slowCalls.Begin()
+	defer endCall()
 	resp, err := c.send(ctx, method, path, http.Header{}, body)
 	if err != nil {
 		return err

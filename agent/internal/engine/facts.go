@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"example.com/sluice/agent/internal/container"
 	"example.com/sluice/copywork"
 	"example.com/sluice/guestfs"
 )
@@ -79,7 +80,7 @@ func (c *Client) Facts(ctx context.Context) (*Facts, error) {
 			return nil, c.errHung()
 		}
 		defer c.probing.Unlock()
-		if _, err := c.ping(ctx, slow); err != nil {
+		if _, err := c.ping(ctx, container.SlowCall); err != nil {
 			return nil, err
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io/fs"
 	"iter"
-	"strings"
 	"sync"
 	"time"
 
@@ -227,7 +226,7 @@ func (s *treeSample) add(ctx context.Context, dir tree.Dir, depth int) error {
 		if errors.Is(err, fs.ErrNotExist) {
 			break
 		}
-		if err == nil && !strings.HasPrefix(name, copywork.StagingPrefix) {
+		if err == nil && !isStaging(name) {
 			err = s.addEntry(ctx, dir, name, depth)
 		}
 		if err != nil {

@@ -14,6 +14,7 @@ import (
 
 	"example.com/sluice/agent/internal/container"
 	"example.com/sluice/agent/internal/guard"
+	"example.com/sluice/agent/internal/permit"
 	"example.com/sluice/copywork"
 )
 
@@ -75,7 +76,7 @@ type Set struct {
 	guard   *guard.Guard
 	sources []source
 	clients clients
-	limiter callLimiter
+	limiter *callLimiter
 }
 
 // NewGuard surveys this host for the paths that must not be served. own lists the agent's state directory and config
@@ -83,11 +84,15 @@ type Set struct {
 func NewGuard(own ...string) *guard.Guard { return guard.Survey("/", own...) }
 
 // NewSet returns an empty set, which will serve nothing that g refuses.
-func NewSet(g *guard.Guard) *Set { return &Set{guard: g, clients: newClients()} }
+func NewSet(g *guard.Guard) *Set { return newSet(g, newClients()) }
 
 // Successor is like NewSet, for a set that is to replace s in a running agent. Only one of the successors of a set may
 // have sources added at a time.
-func (s *Set) Successor(g *guard.Guard) *Set { return &Set{guard: g, clients: s.clients} }
+func (s *Set) Successor(g *guard.Guard) *Set { return newSet(g, s.clients) }
+
+func newSet(g *guard.Guard, clients clients) *Set {
+	return &Set{guard: g, clients: clients, limiter: permit.NewKeyed[callKey](maxCalls)}
+}
 
 // Find returns the sandbox that has this name now.
 func (s *Set) Find(ctx context.Context, name string) (Listed, error) {
@@ -138,7 +143,7 @@ func (s *Set) findInAll(ctx context.Context, name string) (matches []Listed, fir
 	for _, from := range s.sources {
 		go func() {
 			find := func(ctx context.Context) (Listed, error) { return from.find(ctx, name) }
-			found, err := callWithTimeout(ctx, &s.limiter, callKey{from: from, sandbox: name}, find, nil)
+			found, err := callWithTimeout(ctx, s.limiter, callKey{from: from, sandbox: name}, find, nil)
 			answers <- answer{from: from, found: found, err: err}
 		}()
 	}
@@ -195,10 +200,10 @@ func (s *Set) Open(ctx context.Context, name, incarnation string, paths ...copyw
 		open := func(ctx context.Context) (*Sandbox, error) {
 			return from.open(ctx, Listed{Name: name, Incarnation: incarnation}, paths)
 		}
-		sandbox, err := callWithTimeout(ctx, &s.limiter, key, open, (*Sandbox).Close)
+		sandbox, err := callWithTimeout(ctx, s.limiter, key, open, (*Sandbox).Close)
 		switch {
 		case err == nil:
-			sandbox.limiter = &s.limiter
+			sandbox.limiter = s.limiter
 			sandbox.callKey = key
 			return sandbox, nil
 		case Unreachable(err):

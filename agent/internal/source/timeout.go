@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"example.com/sluice/agent/internal/container"
+	"example.com/sluice/agent/internal/permit"
 	"example.com/sluice/copywork"
 )
 
@@ -24,56 +25,8 @@ type callKey struct {
 	sandbox string
 }
 
-// callLimiter lets maxCalls calls run at once for each key. The zero value is ready for use.
-type callLimiter struct {
-	mu         sync.Mutex
-	semaphores map[callKey]*semaphore
-}
-
-type semaphore struct {
-	slots chan struct{}
-	// refs counts the calls that have a slot or wait for one. At zero, the limiter drops the semaphore.
-	refs int
-}
-
-// acquire waits for a slot.
-func (l *callLimiter) acquire(ctx context.Context, key callKey) (release func(), err error) {
-	sem := l.ref(key)
-	select {
-	case sem.slots <- struct{}{}:
-		return func() {
-			<-sem.slots
-			l.unref(key, sem)
-		}, nil
-	case <-ctx.Done():
-		l.unref(key, sem)
-		return nil, context.Cause(ctx)
-	}
-}
-
-func (l *callLimiter) ref(key callKey) *semaphore {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.semaphores == nil {
-		l.semaphores = map[callKey]*semaphore{}
-	}
-	sem := l.semaphores[key]
-	if sem == nil {
-		sem = &semaphore{slots: make(chan struct{}, maxCalls)}
-		l.semaphores[key] = sem
-	}
-	sem.refs++
-	return sem
-}
-
-func (l *callLimiter) unref(key callKey, sem *semaphore) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	sem.refs--
-	if sem.refs == 0 {
-		delete(l.semaphores, key)
-	}
-}
+// callLimiter lets maxCalls calls run at once for each key.
+type callLimiter = permit.Keyed[callKey]
 
 var errCallTimeout = errors.New("no answer in time")
 
@@ -86,7 +39,7 @@ func callWithTimeout[T any](
 	ctx, cancel := context.WithTimeoutCause(ctx, callTimeout, errCallTimeout)
 	defer cancel()
 	var zero T
-	release, err := limiter.acquire(ctx, key)
+	release, err := limiter.Acquire(ctx, key)
 	if err != nil {
 		return zero, explainTimeout(key, err)
 	}
@@ -139,7 +92,7 @@ func askAll[T any](ctx context.Context, s *Set, ask func(context.Context, source
 	for i, from := range s.sources {
 		wg.Go(func() {
 			call := func(ctx context.Context) (T, error) { return ask(ctx, from) }
-			answers[i], errs[i] = callWithTimeout(ctx, &s.limiter, callKey{from: from}, call, nil)
+			answers[i], errs[i] = callWithTimeout(ctx, s.limiter, callKey{from: from}, call, nil)
 		})
 	}
 	wg.Wait()

@@ -12,6 +12,7 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/transient"
 	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/internal/filter"
 	"example.com/sluice/internal/tree/scope"
 )
 
@@ -78,7 +79,7 @@ func (l *lister) list(ctx context.Context, req copywork.Request) error {
 	case there.Mode.Type() == fs.ModeSymlink:
 		return l.v.NotDirectoryError(l.v.Show(req.Path), there)
 	case !there.Mode.IsDir():
-		if err := scope.Check(req.Selection); err != nil {
+		if err := filter.Check(req.Selection); err != nil {
 			return err
 		}
 		return l.emit(req.Path.Base().String(), there)

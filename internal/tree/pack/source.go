@@ -171,7 +171,4 @@ func (s *Source) Close() {
 }
 
 // CheckPatterns reports the first pattern of sel that is malformed.
-func CheckPatterns(sel copywork.Selection) error {
-	_, err := filter.New(sel)
-	return err
-}
+func CheckPatterns(sel copywork.Selection) error { return filter.Check(sel) }

@@ -65,12 +65,6 @@ func New(v tree.Volume, path copywork.Path, sel copywork.Selection, skip func(co
 	return s, nil
 }
 
-// Check reports whether the selection's patterns are valid. It is for a path that is a file, and so has no scope.
-func Check(sel copywork.Selection) error {
-	_, err := filter.New(sel)
-	return err
-}
-
 // Enter returns the scope of the subdirectory name, which the caller has opened as dir. The caller must Close it.
 func (s *Scope) Enter(dir tree.Dir, name string) (*Scope, error) {
 	below := s.child(name)

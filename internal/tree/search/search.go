@@ -19,6 +19,7 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/live"
 	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/internal/filter"
 	"example.com/sluice/internal/tree/scope"
 )
 
@@ -105,7 +106,7 @@ func (s *Search) open() (err error) {
 			return err
 		}
 		s.file = &openFile{file, info.Size}
-		return scope.Check(s.req.Selection)
+		return filter.Check(s.req.Selection)
 	}
 	s.dir, err = v.OpenDir(path)
 	if err != nil {

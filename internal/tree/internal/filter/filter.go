@@ -25,6 +25,12 @@ func New(sel copywork.Selection) (f Filter, err error) {
 	return f, err
 }
 
+// Check reports the first pattern of sel that is malformed.
+func Check(sel copywork.Selection) error {
+	_, err := New(sel)
+	return err
+}
+
 // caret finds each ^, which the matcher would take for an anchor, and the places where one is not.
 var caret = regexp.MustCompile(`\\.|\[\^|\^`)
 
