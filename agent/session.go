@@ -9,14 +9,12 @@ import (
 	"go.uber.org/zap"
 
 	"example.com/sluice/agent/internal/livecall"
-	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/backoff"
 	"example.com/sluice/internal/capability"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/link/linkpb"
 	"example.com/sluice/internal/live"
-	"example.com/sluice/internal/transient"
 )
 
 // stayLinked keeps a control stream open until ctx ends. It gives up if another host has the same identity,
@@ -139,50 +137,4 @@ func (a *agent) linked() {
 	if a.opts.Online != nil {
 		a.opts.Online()
 	}
-}
-
-// queryTimeout ends a query for which the hub has stopped waiting, so that none pile up.
-const queryTimeout = 30 * time.Second
-
-func (a *agent) answer(ctx context.Context, calls *livecall.Table, q *linkpb.Query) *linkpb.Sandboxes {
-	if len(q.GetWorks()) > 0 {
-		return a.describeWorks(calls, q)
-	}
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	var list []source.Listed
-	err := a.lookUp(ctx, q.GetName(), func() (err error) {
-		list, err = a.findSandboxes(ctx, q)
-		return err
-	})
-	reply := &linkpb.Sandboxes{Query: q.GetId()}
-	if err != nil {
-		reply.Error = link.EncodeError(copywork.AsError(err))
-	}
-	for _, s := range list {
-		reply.Sandboxes = append(
-			reply.Sandboxes,
-			&linkpb.Sandbox{Name: s.Name, Incarnation: s.Incarnation, Source: s.Source, State: string(s.State), User: s.User},
-		)
-	}
-	return reply
-}
-
-// findSandboxes leaves an engine that is down out of a listing, as the hub leaves out a
-// provider that is offline.
-func (a *agent) findSandboxes(ctx context.Context, q *linkpb.Query) ([]source.Listed, error) {
-	const maxPage = 1000
-	if q.GetName() != "" {
-		found, err := a.sources().Describe(ctx, q.GetName())
-		if err != nil {
-			return nil, err
-		}
-		return []source.Listed{found}, nil
-	}
-	list, err := a.sources().List(ctx, q.GetAfter(), int(min(q.GetLimit(), maxPage)))
-	if source.Unreachable(err) && !transient.Is(err) {
-		a.log.Warn("the listing lacks the containers of one engine", zap.Error(err))
-		return list, nil
-	}
-	return list, err
 }

@@ -158,3 +158,17 @@ func treeWriter(w *guestfs.Writer, err error) (tree.Writer, error) {
 func (w guestWriter) SetAttr(attr tree.Attr) error {
 	return translate(w.Writer.SetAttr(guestAttr(attr)))
 }
+
+// handleOf returns the directory that a rename or link leads into.
+func handleOf(dir tree.Dir) (*guestfs.Dir, error) {
+	switch d := dir.(type) {
+	case guestDir:
+		return d.dir, nil
+	case wrapper:
+		return handleOf(d.unwrap())
+	}
+	return nil, errPassage
+}
+
+// wrapper is a directory that adds rules to another.
+type wrapper interface{ unwrap() tree.Dir }
