@@ -47,9 +47,9 @@ func dialHub(identity *enroll.Identity) (*hub, error) {
 	}, nil
 }
 
-// hurry makes the transfers that are waiting for the hub reconnect at once. Call it when the hub is known to be up.
+// reconnectNow makes the transfers that are waiting for the hub reconnect at once. Call it when the hub is known to be up.
 // It opens no bulk connection for an idle agent, because that would double the hub's load.
-func (h *hub) hurry() { grpcx.ReconnectNow(h.bulkConn) }
+func (h *hub) reconnectNow() { grpcx.ReconnectNow(h.bulkConn) }
 
 func (h *hub) close() {
 	_ = h.controlConn.Close()

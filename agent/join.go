@@ -67,7 +67,8 @@ func (a *agent) join(ctx context.Context, token string, waiting func()) (*enroll
 		return nil, err
 	}
 	var lastWarning time.Time
-	for delays := (backoff.Backoff{Min: 20 * time.Millisecond, Max: 15 * time.Second}); ; {
+	delays := backoff.Backoff{Min: 20 * time.Millisecond, Max: 15 * time.Second}
+	for {
 		identity, _, err := enroll.Join(ctx, a.cfg.StateDir, token, name)
 		switch {
 		case err == nil:

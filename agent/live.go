@@ -68,7 +68,7 @@ func (a *agent) takeCall(calls *livecall.Table, in *linkpb.LiveCall) {
 
 func (a *agent) serveCall(call *livecall.Call, request live.Call) {
 	ctx := call.Context()
-	release, err := a.admit(ctx, &request.Work, call.Progress())
+	release, err := a.prepareCall(ctx, &request.Work, call.Progress())
 	if err != nil {
 		a.endCall(call, request.Work, failure(request.Work, err).Receipt)
 		return
@@ -101,8 +101,12 @@ func (a *agent) endCall(call *livecall.Call, work copywork.Work, receipt copywor
 	call.End(receipt)
 }
 
-// admit binds a live call to its sandbox's incarnation, and waits until the call may open that sandbox.
-func (a *agent) admit(ctx context.Context, work *copywork.Work, tracker *progress.Tracker) (release func(), err error) {
+// prepareCall binds a live call to its sandbox's incarnation, and waits until the call may open that sandbox.
+func (a *agent) prepareCall(
+	ctx context.Context,
+	work *copywork.Work,
+	tracker *progress.Tracker,
+) (release func(), err error) {
 	if op.Of(work.Request.Kind).Effect == op.ControlsCommand {
 		return func() {}, nil // The call opens no sandbox, and package process has limits of its own.
 	}

@@ -21,9 +21,9 @@ import (
 const (
 	// listInterval is how often a source is listed. The hub waits twice as long for a name that it does not know.
 	listInterval = time.Second
-	// The pause after a listing is at least restFactor times as long as the listing took, up to maxRest.
-	restFactor = 4
-	maxRest    = 10 * time.Second
+	// The pause after a listing is at least pauseFactor times as long as the listing took, up to maxPause.
+	pauseFactor = 4
+	maxPause    = 10 * time.Second
 	// firstListTimeout is how long the first report waits for a source that has not answered yet.
 	firstListTimeout = 500 * time.Millisecond
 )
@@ -169,7 +169,7 @@ func (s *namedSource) poll(ctx context.Context, log *zap.Logger, listed chan<- *
 		case listed <- s:
 		case <-ctx.Done():
 		}
-		_ = backoff.Sleep(ctx, max(listInterval-took, min(restFactor*took, maxRest))) // The loop checks ctx.
+		_ = backoff.Sleep(ctx, max(listInterval-took, min(pauseFactor*took, maxPause))) // The loop checks ctx.
 	}
 }
 

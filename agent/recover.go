@@ -80,8 +80,13 @@ func (a *agent) adopt(u unfinished) {
 		}
 		tracker := run.Job.Progress()
 		result, again := finish(ctx, runner.Task{
-			Work: u.work, Run: record.Runs, Output: a.hub.sink(u.work.ID, tracker), Journal: journal{a, u.work, true},
-			Agent: a.ctx, Turn: run, Progress: tracker,
+			Work:     u.work,
+			Run:      record.Runs,
+			Output:   a.hub.sink(u.work.ID, tracker),
+			Journal:  journal{agent: a, work: u.work, unattended: true},
+			Agent:    a.ctx,
+			Turn:     run,
+			Progress: tracker,
 		})
 		a.endRun(run, u.commitment.Process.Command.Created, result, again)
 	})
@@ -139,8 +144,13 @@ func (a *agent) resume(ctx context.Context, u unfinished) (runner.Result, *runne
 		return a.giveUp(u.work, recorded), nil
 	}
 	task := runner.Task{
-		Work: u.work, Journal: journal{a, u.work, true}, Agent: ctx, Resolution: u.resolution,
-		Backoff: u.backoff, Unattended: time.Now().Before(u.work.Expires), Progress: u.job.Progress(),
+		Work:       u.work,
+		Journal:    journal{agent: a, work: u.work, unattended: true},
+		Agent:      ctx,
+		Resolution: u.resolution,
+		Backoff:    u.backoff,
+		Unattended: time.Now().Before(u.work.Expires),
+		Progress:   u.job.Progress(),
 	}
 	result, again := a.runner.Resume(task, *u.commitment, recorded)
 	if beginErr == nil {
@@ -157,6 +167,6 @@ func (a *agent) giveUp(work copywork.Work, recorded *runner.Result) runner.Resul
 	why := copywork.Errorf(copywork.OutcomeUnknown, "the agent crashed %d times while publishing this work", maxCrashes).
 		WithRemedy("The work will not run again. Look at the path, and see the agent's log.")
 	result := failure(work, why)
-	journal{a, work, true}.Record(result)
+	journal{agent: a, work: work, unattended: true}.Record(result)
 	return result
 }

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"math"
 	"slices"
 	"time"
 
@@ -35,7 +36,7 @@ func (c Config) settings(sources *source.Set) *runner.Settings {
 		Limits:  c.Limits,
 		Live:    c.Live.forRunner(),
 		// An agent waits for its hub as long as the work lasts.
-		Policy:    blob.Policy{Stall: time.Duration(c.NoProgress), Outage: 1<<63 - 1},
+		Policy:    blob.Policy{Stall: time.Duration(c.NoProgress), Outage: math.MaxInt64},
 		MaxOutput: int64(c.MaxOutputBytes),
 	}
 }

@@ -64,11 +64,8 @@ func (c *control) send(req *linkpb.PullRequest) {
 }
 
 func (c *control) acknowledge(work copywork.Work) {
-	c.send(
-		&linkpb.PullRequest{
-			Message: &linkpb.PullRequest_Accepted{Accepted: &linkpb.Accepted{Work: work.ID, Incarnation: work.Incarnation}},
-		},
-	)
+	accepted := &linkpb.Accepted{Work: work.ID, Incarnation: work.Incarnation}
+	c.send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Accepted{Accepted: accepted}})
 }
 
 func (c *control) reply(reply live.Reply) {
@@ -87,9 +84,16 @@ func (a *agent) session(agentCtx context.Context) (wasUp bool, err error) {
 	hub := &control{stream: stream}
 	supports := capability.Current()
 	hub.send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Hello{Hello: &linkpb.Hello{
-		Protocol: link.Protocol, Version: a.opts.Version, Queue: a.queue.ID(), Room: uint32(a.cfg.Room),
-		SealingKey: a.runner.Opener.PublicKey(), Operations: supports.Operations, Options: supports.Options,
-		Live: supports.Live, ReportsNames: true, DescribesWork: true,
+		Protocol:      link.Protocol,
+		Version:       a.opts.Version,
+		Queue:         a.queue.ID(),
+		Room:          uint32(a.cfg.Room),
+		SealingKey:    a.runner.Opener.PublicKey(),
+		Operations:    supports.Operations,
+		Options:       supports.Options,
+		Live:          supports.Live,
+		ReportsNames:  true,
+		DescribesWork: true,
 	}}})
 	calls := livecall.NewTable(ctx, hub.reply)
 	stopReporting := func() {}
@@ -133,7 +137,7 @@ func (a *agent) linked() {
 	a.health.up()
 	a.metrics.links.Inc()
 	a.log.Info("linked to the hub")
-	a.hub.hurry()
+	a.hub.reconnectNow()
 	if a.opts.Online != nil {
 		a.opts.Online()
 	}

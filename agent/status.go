@@ -83,7 +83,8 @@ func ReadStatus(cfg Config) (Status, error) {
 func (c Config) stoppedSince(last Status) Status {
 	s := Status{State: Stopped, Hub: last.Hub, Version: last.Version, OpenWorks: last.OpenWorks}
 	if last.State == Stopped { // Otherwise the agent was killed before it could write why it stopped.
-		s.Since, s.Error = last.Since, last.Error
+		s.Since = last.Since
+		s.Error = last.Error
 	}
 	identity, _, err := c.credentials()
 	if identity != nil {

@@ -68,7 +68,7 @@ func (a *agent) concludeUnjournaled(run *sched.Run, result runner.Result) {
 	finish := func(delivered bool) {
 		once.Do(func() {
 			if !delivered {
-				journal{a, run.Work, false}.Record(result)
+				journal{agent: a, work: run.Work, unattended: false}.Record(result)
 			}
 			a.scheduler.Finish(run.Job)
 		})
@@ -114,16 +114,25 @@ func (a *agent) run(ctx context.Context, run *sched.Run) (runner.Result, *runner
 	defer abort(nil)
 	tracker := run.Job.Progress()
 	task := runner.Task{
-		Work: work, Run: record.Runs, Input: a.hub.source(work.ID, tracker), Journal: journal{a, work, run.Staged},
-		Agent: a.ctx, Turn: run, Backoff: run.RetryPolicy, StageInFence: run.StageInFence, Resolution: run.Resolution,
+		Work:         work,
+		Run:          record.Runs,
+		Input:        a.hub.source(work.ID, tracker),
+		Journal:      journal{agent: a, work: work, unattended: run.Staged},
+		Agent:        a.ctx,
+		Turn:         run,
+		Backoff:      run.RetryPolicy,
+		StageInFence: run.StageInFence,
+		Resolution:   run.Resolution,
 		// A caller who is waiting would rather hear what is wrong. Staged work has no caller, and must be carried out.
-		Unattended: run.Staged, FastPath: run.FastPath, Progress: tracker,
+		Unattended: run.Staged,
+		FastPath:   run.FastPath,
+		Progress:   tracker,
+		Bundle:     run.Bundle,
 	}
 	task.Output = func(ctx context.Context, hold blob.Hold, shape copywork.Shape) (blob.Conn, int64, error) {
 		run.AcknowledgeNow() // its caller can start to read
 		return a.hub.sink(work.ID, tracker)(ctx, hold, shape)
 	}
-	task.Bundle = run.Bundle
 	if run.Inline != nil {
 		task.Input = run.Inline.Source
 	}
@@ -179,7 +188,8 @@ func (a *agent) retireDelivered(ctx context.Context, work copywork.Work, result 
 		report = reportOf(work, failure(work, gone))
 	}
 	report.Receipt.Skipped = nil
-	for delays := (backoff.Backoff{Min: 20 * time.Millisecond, Max: 5 * time.Second}); a.retire(work, report) != nil; {
+	delays := backoff.Backoff{Min: 20 * time.Millisecond, Max: 5 * time.Second}
+	for a.retire(work, report) != nil {
 		if delays.Wait(ctx) != nil {
 			return
 		}
@@ -238,7 +248,8 @@ func (a *agent) retire(work copywork.Work, report link.Report) error {
 // deliver repeats a report until the hub has accepted it, or has refused it for good. It returns false if the agent
 // stopped first.
 func (a *agent) deliver(ctx context.Context, report link.Report) bool {
-	for delays := (backoff.Backoff{Min: 20 * time.Millisecond, Max: 2 * time.Second}); ; {
+	delays := backoff.Backoff{Min: 20 * time.Millisecond, Max: 2 * time.Second}
+	for {
 		err := a.hub.report(ctx, report)
 		if err == nil || errors.Is(err, copywork.NotFound) || errors.Is(err, copywork.InvalidRequest) {
 			return true

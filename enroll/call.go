@@ -31,15 +31,15 @@ func withHub(ctx context.Context, address string, config *tls.Config, do func(hu
 	return do(hubConn{ctx, conn})
 }
 
-func (v hubConn) greet() (link.Greeting, error) { return link.Greet(v.ctx, v.conn) }
+func (h hubConn) greet() (link.Greeting, error) { return link.Greet(h.ctx, h.conn) }
 
 // request asks the hub for a certificate for key. If the hub already knows the key, token and name may be empty.
-func (v hubConn) request(key *ecdsa.PrivateKey, token, name string) (*linkpb.EnrollResponse, error) {
+func (h hubConn) request(key *ecdsa.PrivateKey, token, name string) (*linkpb.EnrollResponse, error) {
 	csr, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key)
 	if err != nil {
 		return nil, err
 	}
-	reply, err := linkpb.NewLinkServiceClient(v.conn).
-		Enroll(v.ctx, &linkpb.EnrollRequest{Protocol: link.Protocol, Token: token, Name: name, Csr: csr})
+	reply, err := linkpb.NewLinkServiceClient(h.conn).
+		Enroll(h.ctx, &linkpb.EnrollRequest{Protocol: link.Protocol, Token: token, Name: name, Csr: csr})
 	return reply, link.FromStatus(err)
 }

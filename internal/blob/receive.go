@@ -120,7 +120,8 @@ func (r *reader) disconnect() {
 	if r.watchdog != nil {
 		r.watchdog.close()
 	}
-	r.stream, r.watchdog = nil, nil
+	r.stream = nil
+	r.watchdog = nil
 }
 
 func (r *reader) Read(p []byte) (n int, err error) {

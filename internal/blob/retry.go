@@ -54,24 +54,24 @@ var errStalled = copywork.Errorf(copywork.HubUnreachable, "the connection to the
 	WithRemedy("Check the network between here and the hub.")
 
 func newConnWatchdog(ctx context.Context) *connWatchdog {
-	l := &connWatchdog{}
-	l.ctx, l.cancel = context.WithCancelCause(ctx)
-	l.timer = time.AfterFunc(time.Hour, func() { l.cancel(errStalled) })
-	l.timer.Stop()
-	return l
+	w := &connWatchdog{}
+	w.ctx, w.cancel = context.WithCancelCause(ctx)
+	w.timer = time.AfterFunc(time.Hour, func() { w.cancel(errStalled) })
+	w.timer.Stop()
+	return w
 }
 
-func (l *connWatchdog) within(limit time.Duration, step func() error) error {
-	l.timer.Reset(limit)
+func (w *connWatchdog) within(limit time.Duration, step func() error) error {
+	w.timer.Reset(limit)
 	err := step()
-	l.timer.Stop()
-	if err != nil && l.ctx.Err() != nil {
-		return context.Cause(l.ctx)
+	w.timer.Stop()
+	if err != nil && w.ctx.Err() != nil {
+		return context.Cause(w.ctx)
 	}
 	return err
 }
 
-func (l *connWatchdog) close() { l.cancel(nil) }
+func (w *connWatchdog) close() { w.cancel(nil) }
 
 // WithHeartbeat runs wait, which must be safe to interrupt and call again. It calls beat each time that the wait has
 // lasted for the interval every, so that a peer and any proxies can tell a long wait from a dead connection.

@@ -274,7 +274,8 @@ func (w *Writer) disconnect() {
 	if w.watchdog != nil {
 		w.watchdog.close()
 	}
-	w.conn, w.watchdog = nil, nil
+	w.conn = nil
+	w.watchdog = nil
 }
 
 func (w *Writer) release() {

@@ -49,29 +49,29 @@ func (t *turnQueue) take(ctx context.Context) (end func(), err error) {
 var errNeedsTurn = errors.New("the directory is large")
 
 // visitSorted calls visit for the names in dir, in order.
-func (r *nameBatch) visitSorted(ctx context.Context, dir Dir, visit func(name string) error) error {
-	err := r.visitInPasses(ctx, dir, visit)
+func (b *nameBatch) visitSorted(ctx context.Context, dir Dir, visit func(name string) error) error {
+	err := b.visitInPasses(ctx, dir, visit)
 	if !errors.Is(err, errNeedsTurn) {
 		return err
 	}
-	r.clear()
-	r.loan.Close()
+	b.clear()
+	b.loan.Close()
 	end, err := largeSorts.take(ctx)
 	if err != nil {
 		return err
 	}
 	defer end()
-	r.walker.hasTurn = true
-	defer func() { r.walker.hasTurn = false }()
-	return r.visitInPasses(ctx, dir, visit)
+	b.walker.hasTurn = true
+	defer func() { b.walker.hasTurn = false }()
+	return b.visitInPasses(ctx, dir, visit)
 }
 
 // visitInPasses reads dir as often as it takes. Each pass visits the lowest names that are still to come.
-func (r *nameBatch) visitInPasses(ctx context.Context, dir Dir, visit func(name string) error) error {
+func (b *nameBatch) visitInPasses(ctx context.Context, dir Dir, visit func(name string) error) error {
 	for from := ""; ; {
-		next, err := r.collect(ctx, dir, from)
+		next, err := b.collect(ctx, dir, from)
 		if err == nil {
-			err = r.flush(ctx, visit)
+			err = b.flush(ctx, visit)
 		}
 		if err != nil || next == "" {
 			return err
@@ -82,38 +82,38 @@ func (r *nameBatch) visitInPasses(ctx context.Context, dir Dir, visit func(name 
 
 // collect collects as many of the lowest names, starting at from, as there is memory for. It returns the name at
 // which the next pass must start, or "" if it has collected all.
-func (r *nameBatch) collect(ctx context.Context, dir Dir, from string) (next string, err error) {
+func (b *nameBatch) collect(ctx context.Context, dir Dir, from string) (next string, err error) {
 	var count int64
 	for name, err := range visibleNames(dir) {
 		if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 			return "", err
 		}
 		count++
-		if count > r.walker.sortUpTo {
-			return "", LimitError("max_entries", "a directory has more than the limit of %d entries", r.walker.sortUpTo)
+		if count > b.walker.sortUpTo {
+			return "", LimitError("max_entries", "a directory has more than the limit of %d entries", b.walker.sortUpTo)
 		}
 		if name < from || next != "" && name >= next {
 			continue
 		}
-		hasRoom := r.add(name)
-		if !r.walker.hasTurn && (!hasRoom || r.size > smallSort) {
+		hasRoom := b.add(name)
+		if !b.walker.hasTurn && (!hasRoom || b.size > smallSort) {
 			return "", errNeedsTurn
 		}
 		if !hasRoom {
-			next = r.dropHighest()
+			next = b.dropHighest()
 		}
 	}
 	return next, nil
 }
 
 // dropHighest forgets the highest quarter of the names, and returns the lowest of those.
-func (r *nameBatch) dropHighest() string {
-	slices.Sort(r.names)
-	keep := len(r.names) / 4 * 3
-	lowest := r.names[keep]
-	for _, name := range r.names[keep:] {
-		r.size -= len(name) + nameCost
+func (b *nameBatch) dropHighest() string {
+	slices.Sort(b.names)
+	keep := len(b.names) / 4 * 3
+	lowest := b.names[keep]
+	for _, name := range b.names[keep:] {
+		b.size -= len(name) + nameCost
 	}
-	r.names = slices.Delete(r.names, keep, len(r.names))
+	b.names = slices.Delete(b.names, keep, len(b.names))
 	return lowest
 }

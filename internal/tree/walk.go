@@ -44,24 +44,24 @@ func NewSortedWalker(maxNames int64) Walker {
 
 // Each calls visit for the names in dir, except staging names.
 func (w *Walker) Each(ctx context.Context, dir Dir, visit func(name string) error) error {
-	run := &nameBatch{walker: w, loan: Loan{from: w.shared}}
-	defer run.loan.Close()
-	defer run.clear()
+	batch := &nameBatch{walker: w, loan: Loan{from: w.shared}}
+	defer batch.loan.Close()
+	defer batch.clear()
 	if w.sortUpTo > 0 {
-		return run.visitSorted(ctx, dir, visit)
+		return batch.visitSorted(ctx, dir, visit)
 	}
 	for name, err := range visibleNames(dir) {
 		if err != nil {
 			return err
 		}
-		if run.add(name) {
+		if batch.add(name) {
 			continue
 		}
-		if err := run.flush(ctx, visit); err != nil {
+		if err := batch.flush(ctx, visit); err != nil {
 			return err
 		}
 	}
-	return run.flush(ctx, visit)
+	return batch.flush(ctx, visit)
 }
 
 func visibleNames(dir Dir) iter.Seq2[string, error] {
@@ -84,26 +84,26 @@ type nameBatch struct {
 }
 
 // add takes name, and reports whether there is room for another.
-func (r *nameBatch) add(name string) bool {
-	r.names = append(r.names, name)
-	r.size += len(name) + nameCost
-	short := r.size - r.own - r.loan.amount
+func (b *nameBatch) add(name string) bool {
+	b.names = append(b.names, name)
+	b.size += len(name) + nameCost
+	short := b.size - b.own - b.loan.amount
 	switch {
 	case short <= 0:
 		return true
-	case short <= r.walker.free:
-		r.walker.free -= short
-		r.own += short
+	case short <= b.walker.free:
+		b.walker.free -= short
+		b.own += short
 		return true
 	}
-	return len(r.names) < minBatch || r.loan.Grow(walkMemory)
+	return len(b.names) < minBatch || b.loan.Grow(walkMemory)
 }
 
 // flush visits the names in order, and forgets them.
-func (r *nameBatch) flush(ctx context.Context, visit func(name string) error) error {
-	defer r.clear()
-	slices.Sort(r.names)
-	for _, name := range r.names {
+func (b *nameBatch) flush(ctx context.Context, visit func(name string) error) error {
+	defer b.clear()
+	slices.Sort(b.names)
+	for _, name := range b.names {
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}
@@ -114,12 +114,12 @@ func (r *nameBatch) flush(ctx context.Context, visit func(name string) error) er
 	return nil
 }
 
-func (r *nameBatch) clear() {
-	r.walker.free += r.own
-	r.loan.Shrink(r.loan.amount)
-	r.names = nil
-	r.size = 0
-	r.own = 0
+func (b *nameBatch) clear() {
+	b.walker.free += b.own
+	b.loan.Shrink(b.loan.amount)
+	b.names = nil
+	b.size = 0
+	b.own = 0
 }
 
 // RemovedWhileOpen reports whether an error from [Walker.Each] says that the directory itself has been removed.

@@ -162,7 +162,10 @@ func (w *writer) writeTree(ctx context.Context, _ copywork.Shape, blob io.Reader
 		if err != nil {
 			return err
 		}
-		if err := cmp.Or(w.meter.AddEntry(""), w.meter.AddBytes(archive.ExcessHeaderBytes())); err != nil {
+		if err := w.meter.AddEntry(""); err != nil {
+			return err
+		}
+		if err := w.meter.AddBytes(archive.ExcessHeaderBytes()); err != nil {
 			return err
 		}
 		if err := w.writeMember(ctx, memberOf(hdr), archive); err != nil {
@@ -193,7 +196,10 @@ func (w *writer) writeContent(ctx context.Context, m *member, content io.Reader)
 		if readErr != nil && !ended {
 			return readErr
 		}
-		if err := cmp.Or(context.Cause(ctx), w.meter.AddBytes(int64(n))); err != nil {
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
+		if err := w.meter.AddBytes(int64(n)); err != nil {
 			return err
 		}
 		if err := w.appendToData(w.buf[:n]); err != nil {

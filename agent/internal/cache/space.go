@@ -128,7 +128,10 @@ func (c *Cache) trim() {
 	for {
 		room, err := c.diskRoom()
 		belowFloor := err == nil && room < 0
-		if !belowFloor && c.Size() <= c.capacity || !c.evictOldest() {
+		if !belowFloor && c.Size() <= c.capacity {
+			return
+		}
+		if evicted := c.evictOldest(); !evicted {
 			return
 		}
 	}

@@ -76,7 +76,7 @@ type Command struct {
 	outputEnded chan struct{}
 	outputErr   error
 	inputUnread bool
-	opening     opening
+	prefix      outputPrefix
 	// process is the command's own process, once hasExited has found it.
 	process *proc.Process
 	// processEnded says that hasExited has seen that process end.
@@ -121,8 +121,8 @@ func newCommand(target Target, spec copywork.Command, record Record, exec contai
 	}
 }
 
-// ErrLetGo leaves the command running, if it is the cause with which Run's context ends.
-var ErrLetGo = errors.New("the command was left running")
+// ErrLeftRunning leaves the command running, if it is the cause with which Run's context ends.
+var ErrLeftRunning = errors.New("the command was left running")
 
 var errTimedOut = errors.New("the command timed out")
 
@@ -131,7 +131,7 @@ var errTimedOut = errors.New("the command timed out")
 //
 //   - [copywork.Canceled] if ctx ended before the start;
 //   - what [Target.ExplainRefusal] returns, if the engine refused to run the command;
-//   - [ErrLetGo] if that is why ctx ended;
+//   - [ErrLeftRunning] if that is why ctx ended;
 //   - [copywork.OutcomeUnknown] if the command may still be running, or if its exit code or some output is lost.
 func (c *Command) Run(ctx context.Context, stdout, stderr io.Writer) (copywork.Exit, error) {
 	if c.adopted != nil {
@@ -148,7 +148,7 @@ func (c *Command) Run(ctx context.Context, stdout, stderr io.Writer) (copywork.E
 		exit.Message = fmt.Sprintf("the command ran past its timeout of %s; %s", c.spec.Timeout, exit.Message)
 	case container.IsRefusal(err):
 		return exit, c.target.ExplainRefusal(ctx, err)
-	case errors.Is(err, copywork.OutcomeUnknown), errors.Is(err, ErrLetGo):
+	case errors.Is(err, copywork.OutcomeUnknown), errors.Is(err, ErrLeftRunning):
 		return exit, err
 	}
 	return exit, nil
@@ -173,7 +173,7 @@ func (c *Command) runOrKill(ctx context.Context, stdout, stderr io.Writer) (copy
 	if why == nil {
 		return c.describeExit(state), nil
 	}
-	if errors.Is(why, ErrLetGo) {
+	if errors.Is(why, ErrLeftRunning) {
 		return copywork.Exit{}, why
 	}
 	ending := context.WithoutCancel(ctx)
@@ -216,7 +216,7 @@ func (c *Command) follow(ctx context.Context, stdout, stderr io.Writer) {
 	defer context.AfterFunc(ctx, func() { _ = c.stream.Close() })()
 	go c.prepareInput(ctx)
 	exited := func() bool { return c.hasExited(ctx) }
-	c.outputErr = c.stream.CopyOutput(c.opening.tee(stdout), c.opening.tee(stderr), exited)
+	c.outputErr = c.stream.CopyOutput(c.prefix.tee(stdout), c.prefix.tee(stderr), exited)
 	if errors.Is(c.outputErr, container.ErrInputUnread) {
 		c.outputErr = nil
 		c.inputUnread = true

@@ -11,15 +11,15 @@ import (
 )
 
 // AwaitStart reports whether the command is known to have started: the engine has named its process, or the output is
-// longer than an engine's complaint would be. It returns false if ctx or the output ends before that. The process is
+// longer than an engine's error message would be. It returns false if ctx or the output ends before that. The process is
 // zero if it was not seen.
 func (c *Command) AwaitStart(ctx context.Context) (process ProcessID, started bool) {
-	pid := c.awaitPid(ctx, c.opening.overflowed.Load)
-	if pid == 0 && c.opening.overflowed.Load() {
+	pid := c.awaitPid(ctx, c.prefix.overflowed.Load)
+	if pid == 0 && c.prefix.overflowed.Load() {
 		pid, _, _ = c.runningPid(ctx)
 	}
 	process, _ = identify(pid, c.target.Info.ID) // Without it, a later run of the agent asks the engine.
-	return process, pid != 0 || c.opening.overflowed.Load()
+	return process, pid != 0 || c.prefix.overflowed.Load()
 }
 
 // awaitPid polls the engine for the pid of the running command. It returns 0 if the command has ended, if ctx ends, or

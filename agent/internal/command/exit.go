@@ -100,8 +100,8 @@ func (c *Command) describeExit(state container.ExecState) copywork.Exit {
 	signal := syscall.Signal(code - proc.SignalExitBase)
 	signalName := unix.SignalName(signal)
 	switch {
-	case c.exec.FailedToStart(state, string(c.opening.text)):
-		reason, _, _ := strings.Cut(string(c.opening.text), "\n")
+	case c.exec.FailedToStart(state, string(c.prefix.text)):
+		reason, _, _ := strings.Cut(string(c.prefix.text), "\n")
 		exit.Cause = copywork.CauseNotStarted
 		exit.Message = "the container engine could not start the command: " + strings.TrimSpace(reason)
 	case code > proc.SignalExitBase && signal == syscall.Signal(c.lastSignal.Load()):
@@ -121,20 +121,20 @@ func (c *Command) describeExit(state container.ExecState) copywork.Exit {
 	return exit
 }
 
-// opening keeps the first bytes of a command's output, in which an engine says why it could not start the command.
-type opening struct {
+// outputPrefix keeps the first bytes of a command's output, in which an engine says why it could not start the command.
+type outputPrefix struct {
 	// text may be read once the output has ended.
 	text []byte
 	// overflowed says that the output is longer than any such message.
 	overflowed atomic.Bool
 }
 
-const maxOpening = 8 << 10
+const maxPrefixBytes = 8 << 10
 
-func (o *opening) tee(w io.Writer) io.Writer { return io.MultiWriter(o, w) }
+func (o *outputPrefix) tee(w io.Writer) io.Writer { return io.MultiWriter(o, w) }
 
-func (o *opening) Write(p []byte) (int, error) {
-	room := maxOpening - len(o.text)
+func (o *outputPrefix) Write(p []byte) (int, error) {
+	room := maxPrefixBytes - len(o.text)
 	o.text = append(o.text, p[:min(len(p), room)]...)
 	if len(p) > room {
 		o.overflowed.Store(true)

@@ -184,7 +184,8 @@ func (t *processTree) signalWhere(
 	for _, pid := range slices.SortedFunc(maps.Keys(members), func(a, b int) int { return depth(a) - depth(b) }) {
 		if c := all[pid]; !c.Dead && chosen(pid, c, found.commandPid) {
 			count++
-			err = cmp.Or(err, t.kernel.signal(pid, c.Status, sig))
+			signalErr := t.kernel.signal(pid, c.Status, sig)
+			err = cmp.Or(err, signalErr)
 		}
 	}
 	return count, err

@@ -96,7 +96,7 @@ func (e *exec) Start(ctx context.Context) (container.Stream, error) {
 		context.WithoutCancel(ctx), &tasks.StartRequest{ContainerID: e.containerID, ExecID: e.execID})
 	if refusal, ok := errors.AsType[container.Refusal](err); ok && programError.MatchString(refusal.Message) {
 		e.end(exitCodeFor(refusal.Message), nil)
-		return complaint(refusal.Message), e.failStart(s, nil)
+		return startFailure(refusal.Message), e.failStart(s, nil)
 	}
 	if wasNotStarted(err) {
 		return nil, e.failStart(s, err)

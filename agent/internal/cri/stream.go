@@ -171,7 +171,9 @@ func (s *stream) CloseWrite() error {
 	if _, err := s.Write(nil); err != nil {
 		return err
 	}
-	return cmp.Or(s.stdin.Close(), s.exec.closeInput(context.Background()))
+	ownErr := s.stdin.Close()
+	shimErr := s.exec.closeInput(context.Background())
+	return cmp.Or(ownErr, shimErr)
 }
 
 // closeInput makes the shim close the end of the FIFO that it holds open for writing.
@@ -192,14 +194,14 @@ func (s *stream) Close() error {
 	return nil
 }
 
-// complaint is the [container.Stream] of a program that could not be run. Its output is the runtime's reason.
-type complaint string
+// startFailure is the [container.Stream] of a program that could not be run. Its output is the runtime's reason.
+type startFailure string
 
-func (c complaint) CopyOutput(_, stderr io.Writer, _ func() bool) error {
+func (c startFailure) CopyOutput(_, stderr io.Writer, _ func() bool) error {
 	_, err := io.WriteString(stderr, string(c)+"\n")
 	return err
 }
 
-func (complaint) Write([]byte) (int, error) { return 0, io.ErrClosedPipe }
-func (complaint) CloseWrite() error         { return nil }
-func (complaint) Close() error              { return nil }
+func (startFailure) Write([]byte) (int, error) { return 0, io.ErrClosedPipe }
+func (startFailure) CloseWrite() error         { return nil }
+func (startFailure) Close() error              { return nil }

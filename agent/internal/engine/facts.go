@@ -124,7 +124,8 @@ func (c *Client) askDocker(ctx context.Context, f *Facts) error {
 		Runtimes                     map[string]runtime
 	}
 	err := c.exchange(ctx, http.MethodGet, f.route("/info"), nil, &info)
-	f.Version, f.DataRoot = info.ServerVersion, info.DockerRootDir
+	f.Version = info.ServerVersion
+	f.DataRoot = info.DockerRootDir
 	f.runtimes = info.Runtimes
 	f.Remapped = slices.Contains(info.SecurityOptions, "name=userns")
 	f.Rootless = slices.Contains(info.SecurityOptions, "name=rootless")

@@ -55,7 +55,7 @@ func (t *Table) Attach(ctx context.Context, target live.Target, call Call) error
 	if err != nil {
 		return err
 	}
-	release, err := t.admit(p.work)
+	release, err := t.acquireAttachment(p.work)
 	if err != nil {
 		return err
 	}

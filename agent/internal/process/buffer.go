@@ -109,7 +109,8 @@ func (b *Buffer) makeRoom() bool {
 	switch {
 	case count > 0 && len(b.chunks[count-1].frames) < chunkSize:
 		return true
-	case count < minChunks, count < b.maxChunks && b.borrowChunk():
+	case count < minChunks: // The first chunks need no loan.
+	case count < b.maxChunks && b.borrowChunk(): // The loan pays for a new chunk.
 	case b.mayDrop || b.acked >= b.chunks[1].start:
 		reused = b.chunks[0].frames[:0]
 		b.chunks = slices.Delete(b.chunks, 0, 1)

@@ -126,7 +126,7 @@ func (t *Table) Signal(ctx context.Context, target live.Target) error {
 	return err
 }
 
-func (t *Table) admit(work copywork.Work) (release func(), err error) {
+func (t *Table) acquireAttachment(work copywork.Work) (release func(), err error) {
 	const remedy = "Try again when some have left. The limit follows from those under [commands] in agent.toml."
 	release, err = t.attachments.TryAcquire(work.Incarnation)
 	switch {

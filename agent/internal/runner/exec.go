@@ -45,7 +45,10 @@ func (r *run) checkCommand(ctx context.Context) (copywork.Command, error) {
 	if err := r.sandbox.CanExec(); err != nil {
 		return cmd, err
 	}
-	if err := cmp.Or(r.sandbox.CheckUser(cmd.User), r.checkWorkdir(ctx)); err != nil {
+	if err := r.sandbox.CheckUser(cmd.User); err != nil {
+		return cmd, err
+	}
+	if err := r.checkWorkdir(ctx); err != nil {
 		return cmd, err
 	}
 	var envErr, stdinErr error

@@ -109,13 +109,13 @@ func (s *supervision) supervise(ctx context.Context, cmd *command.Command) {
 	if interrupted := s.awaitEnd(ctx, ended); interrupted {
 		output.AllowDropping()
 		if s.plan.Background && errors.Is(context.Cause(ctx), ErrStopped) {
-			stop(command.ErrLetGo)
+			stop(command.ErrLeftRunning)
 		}
 		stop(context.Cause(ctx))
 		<-ended
 	}
 	switch {
-	case errors.Is(err, command.ErrLetGo):
+	case errors.Is(err, command.ErrLeftRunning):
 	case err != nil:
 		s.plan.End = &processEnd{Error: copywork.AsError(err)}
 	case exit.Cause == copywork.CauseNotStarted && s.plan.Background:

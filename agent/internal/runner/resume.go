@@ -33,7 +33,7 @@ func (r *run) resumeChange(c Commitment) (Result, *Again) {
 	r.committed = true
 	r.untidy = true
 	var err error
-	finished := r.watch(r.Agent, func() {
+	finished := r.doOrAbandon(r.Agent, func() {
 		err = r.inSandbox(func() error { return r.complete(c) })
 	})
 	if !finished {

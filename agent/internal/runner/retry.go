@@ -46,7 +46,8 @@ func (b *Backoff) Next(err error, unattended bool) (time.Duration, bool) {
 
 // longer returns the next delay. Its jitter keeps works that ran short together from starting again together.
 func (b *Backoff) longer() time.Duration {
-	b.delays.Min, b.delays.Max = firstDelay, maxDelay
+	b.delays.Min = firstDelay
+	b.delays.Max = maxDelay
 	return b.delays.Next()
 }
 

@@ -39,7 +39,7 @@ type Runner struct {
 
 	settings                    atomic.Pointer[Settings]
 	fence                       copywork.Fence
-	stuck                       stuck
+	stuck                       stuckRuns
 	readReplays, commandReplays replayQuota
 	watches                     watch.Quota
 }
@@ -151,7 +151,7 @@ func (r *Runner) Run(ctx context.Context, task Task) (Result, *Again) {
 		run.untidy = untidy
 		var runErr error
 		dispatch := func() error { return run.dispatch(ctx) }
-		finished := run.watch(ctx, func() { runErr = run.inSandbox(dispatch) })
+		finished := run.doOrAbandon(ctx, func() { runErr = run.inSandbox(dispatch) })
 		switch {
 		case !finished && task.Agent.Err() != nil:
 			return Result{}, &Again{Cause: ErrStopped}

@@ -13,17 +13,17 @@ import (
 // abandoned, and a sandbox in which a few runs are stuck is given no more.
 const (
 	maxStuck = 4
-	// grace is how long a run may take to tidy up after its context has ended.
-	grace = 10 * time.Second
+	// abandonAfter is how long a run may take to tidy up after its context has ended.
+	abandonAfter = 10 * time.Second
 )
 
-// stuck counts the abandoned runs that have not returned, by incarnation.
-type stuck struct {
+// stuckRuns counts the abandoned runs that have not returned, by incarnation.
+type stuckRuns struct {
 	mu   sync.Mutex
 	runs map[string]int
 }
 
-func (s *stuck) add(incarnation string, n int) int {
+func (s *stuckRuns) add(incarnation string, n int) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.runs == nil {
@@ -37,7 +37,7 @@ func (s *stuck) add(incarnation string, n int) int {
 	return n
 }
 
-func (s *stuck) checkLimit(w copywork.Work) error {
+func (s *stuckRuns) checkLimit(w copywork.Work) error {
 	if n := s.add(w.Incarnation, 0); n >= maxStuck {
 		return copywork.Errorf(copywork.Busy, "%d earlier works hang in the filesystem of %s, which is the limit", n,
 			w.Sandbox).
@@ -46,8 +46,8 @@ func (s *stuck) checkLimit(w copywork.Work) error {
 	return nil
 }
 
-// gate keeps an abandoned run from writing to the journal, and so from publishing.
-type gate struct {
+// journalGate keeps an abandoned run from writing to the journal, and so from publishing.
+type journalGate struct {
 	Journal
 
 	mu                sync.Mutex
@@ -56,7 +56,7 @@ type gate struct {
 
 var errAbandoned = errors.New("the work was given up")
 
-func (g *gate) pass(committing bool, write func() error) error {
+func (g *journalGate) pass(committing bool, write func() error) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.closed {
@@ -67,28 +67,28 @@ func (g *gate) pass(committing bool, write func() error) error {
 	return err
 }
 
-func (g *gate) Resolve(res Resolution) error {
+func (g *journalGate) Resolve(res Resolution) error {
 	return g.pass(false, func() error { return g.Journal.Resolve(res) })
 }
 
-func (g *gate) Commit(c Commitment) error {
+func (g *journalGate) Commit(c Commitment) error {
 	return g.pass(true, func() error { return g.Journal.Commit(c) })
 }
 
-func (g *gate) Amend(c Commitment) {
+func (g *journalGate) Amend(c Commitment) {
 	_ = g.pass(true, func() error {
 		g.Journal.Amend(c)
 		return nil
 	})
 }
 
-func (g *gate) Record(r Result) {
+func (g *journalGate) Record(r Result) {
 	_ = g.pass(true, func() error {
 		g.Journal.Record(r)
 		return nil
 	})
 }
-func (g *gate) DropPlan() {
+func (g *journalGate) DropPlan() {
 	_ = g.pass(true, func() error {
 		g.Journal.DropPlan()
 		return nil
@@ -96,35 +96,41 @@ func (g *gate) DropPlan() {
 }
 
 // close shuts the gate, and reports whether it did. Unless force is set, it leaves a run that has committed alone.
-func (g *gate) close(force bool) bool {
+func (g *journalGate) close(force bool) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.closed = force || !g.committed
 	return g.closed
 }
 
-// watch runs do, and returns false if it had to abandon it. A run that has committed is abandoned only when the agent
+// doOrAbandon runs do, and returns false if it had to abandon it. A run that has committed is abandoned only when the agent
 // stops, and the agent's next start finishes it.
-func (r *run) watch(ctx context.Context, do func()) bool {
-	g := &gate{Journal: r.Journal}
+func (r *run) doOrAbandon(ctx context.Context, do func()) bool {
+	g := &journalGate{Journal: r.Journal}
 	done := make(chan struct{})
 	r.Journal = g
 	go func() {
 		defer close(done)
 		do()
 	}()
-	if outlasts(ctx, done) && (g.close(false) || outlasts(r.Agent, done) && g.close(true)) {
-		r.stuck.add(r.Work.Incarnation, 1)
-		go func() {
-			<-done
-			r.stuck.add(r.Work.Incarnation, -1)
-		}()
-		return false
+	if !outlasts(ctx, done) {
+		return true
 	}
-	return true
+	if closed := g.close(false); !closed {
+		if !outlasts(r.Agent, done) {
+			return true
+		}
+		g.close(true)
+	}
+	r.stuck.add(r.Work.Incarnation, 1)
+	go func() {
+		<-done
+		r.stuck.add(r.Work.Incarnation, -1)
+	}()
+	return false
 }
 
-// outlasts waits for done. It reports whether done is still open when the time grace has passed since ctx ended.
+// outlasts waits for done. It reports whether done is still open when abandonAfter has passed since ctx ended.
 func outlasts(ctx context.Context, done chan struct{}) bool {
 	select {
 	case <-done:
@@ -134,7 +140,7 @@ func outlasts(ctx context.Context, done chan struct{}) bool {
 	select {
 	case <-done:
 		return false
-	case <-time.After(grace):
+	case <-time.After(abandonAfter):
 		return true
 	}
 }

@@ -28,7 +28,7 @@ func TestARunThatHangsIsLeftBehindAndCannotPublish(t *testing.T) {
 		for range maxStuck {
 			run := r.start(task)
 			if r.stuck.checkLimit(task.Work) != nil ||
-				run.watch(canceled, func() { <-wake; _ = run.Journal.Commit(Commitment{}); run.record(nil) }) {
+				run.doOrAbandon(canceled, func() { <-wake; _ = run.Journal.Commit(Commitment{}); run.record(nil) }) {
 				t.Fatal("the run was refused, or waited for")
 			}
 		}
@@ -53,7 +53,7 @@ func TestARunThatHasCommittedIsLeftOnlyAtAStop(t *testing.T) {
 		wake := make(chan struct{})
 		defer close(wake)
 		run := new(Runner).start(Task{Journal: countingJournal{new(0)}, Agent: agent})
-		if run.watch(canceled, func() { _ = run.Journal.Commit(Commitment{}); <-wake }) || agent.Err() == nil {
+		if run.doOrAbandon(canceled, func() { _ = run.Journal.Commit(Commitment{}); <-wake }) || agent.Err() == nil {
 			t.Error("it was not waited for until the stop")
 		}
 	})

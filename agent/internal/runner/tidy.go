@@ -44,7 +44,7 @@ func (r *Runner) Tidy(
 	try := func() error {
 		run := r.start(Task{Work: work, Agent: ctx, Resolution: res})
 		var err error
-		if !run.watch(ctx, func() { err = run.inSandbox(run.sweep) }) {
+		if !run.doOrAbandon(ctx, func() { err = run.inSandbox(run.sweep) }) {
 			return context.Cause(ctx)
 		}
 		return err

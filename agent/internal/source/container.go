@@ -57,26 +57,26 @@ func stateOf(s container.State) State {
 	return Running
 }
 
-// unsettled is an error that comes from a container which is just starting or stopping, unless it lasts.
-type unsettled struct{ ifLasting error }
+// inTransition is an error that comes from a container which is just starting or stopping, unless it lasts.
+type inTransition struct{ ifLasting error }
 
-func (u unsettled) Error() string { return u.ifLasting.Error() }
+func (u inTransition) Error() string { return u.ifLasting.Error() }
 
-// settleTimeout is how long an engine may go on naming a process that the container does not have. An engine learns of a
+// transitionTimeout is how long an engine may go on naming a process that the container does not have. An engine learns of a
 // process's end only after the fact.
-const settleTimeout = 8 * time.Second
+const transitionTimeout = 8 * time.Second
 
-// openOnceSettled calls open again while it fails with unsettled.
-func openOnceSettled(ctx context.Context, open func() (*Sandbox, error)) (*Sandbox, error) {
+// openWhenStable calls open again while it fails with inTransition.
+func openWhenStable(ctx context.Context, open func() (*Sandbox, error)) (*Sandbox, error) {
 	began := time.Now()
 	delays := backoff.Backoff{Min: 5 * time.Millisecond, Max: time.Second / 4}
 	for {
 		sandbox, err := open()
-		why, isUnsettled := errors.AsType[unsettled](err)
-		if !isUnsettled {
+		why, isInTransition := errors.AsType[inTransition](err)
+		if !isInTransition {
 			return sandbox, err
 		}
-		if time.Since(began) > settleTimeout {
+		if time.Since(began) > transitionTimeout {
 			return nil, why.ifLasting
 		}
 		if err := delays.Wait(ctx); err != nil {
@@ -127,7 +127,7 @@ func openContainer(ctx context.Context, req containerRequest) (*Sandbox, error) 
 	}
 	pinned, err := pin.Open(ctx, req.Request)
 	if errors.Is(err, proc.ErrNoProcess) {
-		return nil, unsettled{errProcessHidden(req)}
+		return nil, inTransition{errProcessHidden(req)}
 	}
 	if err != nil {
 		return nil, err

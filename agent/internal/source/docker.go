@@ -123,7 +123,7 @@ func (d *docker) open(ctx context.Context, want Listed, paths []copywork.Path) (
 	if !isContainerID(want.Incarnation) {
 		return nil, errAbsent
 	}
-	return openOnceSettled(ctx, func() (*Sandbox, error) {
+	return openWhenStable(ctx, func() (*Sandbox, error) {
 		c, err := d.inspect(ctx, want.Incarnation)
 		if err != nil {
 			return nil, err

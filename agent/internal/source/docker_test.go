@@ -72,7 +72,7 @@ func TestAPidThatIsAnothersIsNotFollowed(t *testing.T) {
 	d := fakeEngine(t, "1.41", "/v1.41", state).sources[0].(*docker)
 	info, err := d.inspect(t.Context(), someID)
 	testkit.Must(t, err)
-	if _, err := d.pin(t.Context(), "box", info, nil); !errors.As(err, new(unsettled)) {
+	if _, err := d.pin(t.Context(), "box", info, nil); !errors.As(err, new(inTransition)) {
 		t.Errorf("got %v for this test's own process", err)
 	}
 }

@@ -188,7 +188,7 @@ func (p *pods) lookUpBound(ctx context.Context, want Listed) (podContainer, erro
 }
 
 func (p *pods) open(ctx context.Context, want Listed, paths []copywork.Path) (*Sandbox, error) {
-	return openOnceSettled(ctx, func() (*Sandbox, error) {
+	return openWhenStable(ctx, func() (*Sandbox, error) {
 		found, err := p.lookUpBound(ctx, want)
 		if err != nil {
 			return nil, err
@@ -218,11 +218,11 @@ func (p *pods) inspect(ctx context.Context, name string, found podContainer) (*c
 	errStarting := copywork.Errorf(copywork.Busy, "the kubelet has not created the container of %s yet", name).
 		WithRemedy("`kubectl describe pod` says what it waits for. Then try again.")
 	if found.ID == "" {
-		return nil, unsettled{errStarting}
+		return nil, inTransition{errStarting}
 	}
 	handle, err := p.client.Inspect(ctx, found.pod, found.ID, found.dir, p.Mounts)
 	if container.RefusedWith(err, http.StatusNotFound) { // The kubelet has just replaced the container.
-		return nil, unsettled{errStarting}
+		return nil, inTransition{errStarting}
 	}
 	if err != nil {
 		return nil, err

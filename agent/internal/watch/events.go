@@ -127,7 +127,7 @@ func (b *batch) rereadRules(ctx context.Context, at entry) error {
 	}
 	// A file that is being rewritten is empty or missing for a moment, in which a scan would enter all that it ignores.
 	if len(b.rescanned) == 0 {
-		if err := b.rest(ctx); err != nil {
+		if err := b.throttle(ctx); err != nil {
 			return err
 		}
 	}

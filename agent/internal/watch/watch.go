@@ -25,8 +25,8 @@ const (
 	// checkEvery is how often an idle watch checks its path. No event tells of a parent that was renamed, nor of the
 	// removal of a directory that a process still has open.
 	checkEvery = time.Second
-	// minRest is the shortest pause before the tree is scanned again.
-	minRest = 50 * time.Millisecond
+	// minScanPause is the shortest pause before the tree is scanned again.
+	minScanPause = 50 * time.Millisecond
 )
 
 // errMissed says that changes have gone unreported, so that the watch must start over.
@@ -137,7 +137,7 @@ func (w *Watch) start(ctx context.Context) (err error) {
 // that the caller makes after that report, or in a later event.
 func (w *Watch) restart(ctx context.Context) error {
 	w.Close()
-	if err := w.rest(ctx); err != nil {
+	if err := w.throttle(ctx); err != nil {
 		return err
 	}
 	if err := w.start(ctx); err != nil {
@@ -146,5 +146,7 @@ func (w *Watch) restart(ctx context.Context) error {
 	return w.events.Encode(copywork.Event{Type: copywork.EventOverflow})
 }
 
-// rest keeps a guest that forces one scan after another from taking more than half of a core.
-func (w *Watch) rest(ctx context.Context) error { return backoff.Sleep(ctx, max(w.lastScan, minRest)) }
+// throttle keeps a guest that forces one scan after another from taking more than half of a core.
+func (w *Watch) throttle(ctx context.Context) error {
+	return backoff.Sleep(ctx, max(w.lastScan, minScanPause))
+}

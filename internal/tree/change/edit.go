@@ -80,7 +80,8 @@ func planRemove(ctx context.Context, v tree.Volume, plan *Plan, receipt *copywor
 		return tree.IsDirectoryError(v.Show(req.Path), "Remove it with -r (over HTTP, recursive=true).")
 	}
 	removable, err := countRemovable(ctx, v, req.Path)
-	receipt.Files, receipt.Bytes = removable.files, removable.bytes
+	receipt.Files = removable.files
+	receipt.Bytes = removable.bytes
 	plan.Action = actRemove
 	plan.Anchor = req.Path.Dir()
 	plan.ID = there.ID
@@ -107,7 +108,8 @@ func remove(v tree.Volume, plan Plan, receipt *copywork.Receipt) error {
 			return nil
 		}
 		total := receipt.Files
-		receipt.Files, receipt.Bytes = removed.files, removed.bytes
+		receipt.Files = removed.files
+		receipt.Bytes = removed.bytes
 		return partial(v.Explain("something in it", err), "the removal stopped after %d of %d files", removed.files, total).
 			WithRemedy("Mend the cause, and remove it again.")
 	})

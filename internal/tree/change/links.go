@@ -153,7 +153,7 @@ func (u *unpacker) leavesWhenMerged(link copywork.Path) (bool, error) {
 		case err != nil || tree.IsAbsolute(there.LinkTarget):
 			return true, nil //nolint:nilerr // a name that cannot be looked at counts as a way out
 		case there.Mode.Type() == fs.ModeSymlink:
-			hops = hops + 1
+			hops++
 			rest = append(strings.Split(there.LinkTarget, "/"), rest...)
 		case there.Exists && !there.Mode.IsDir():
 			return false, nil

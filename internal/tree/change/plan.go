@@ -77,7 +77,8 @@ func (s *Staged) chooseAction(ctx context.Context) (Plan, error) {
 		return plan, s.applyTopAttr()
 	}
 	// A directory that exists keeps its owner.
-	plan.Action, plan.Top = actMerge, nil
+	plan.Action = actMerge
+	plan.Top = nil
 	if s.sync != nil {
 		plan.Action = actSync
 	}

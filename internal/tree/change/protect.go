@@ -78,23 +78,23 @@ func newWriteProtection(root tree.Info, owner *copywork.Owner) *writeProtection 
 	return &writeProtection{memory: tree.MemoryBudget.NewLoan()}
 }
 
-func (s *writeProtection) add(entry protectedEntry, name string) {
+func (p *writeProtection) add(entry protectedEntry, name string) {
 	const entrySize = 160 // with its Writer
-	s.entries = append(s.entries, entry)
-	s.size += entrySize + len(name)
+	p.entries = append(p.entries, entry)
+	p.size += entrySize + len(name)
 }
 
 // hasRoom reports whether there is memory for the entries that one more header of a tar may add.
-func (s *writeProtection) hasRoom() bool {
-	return s.size < tree.MemoryStep+s.memory.Amount() || s.memory.Grow(tree.MemoryStep)
+func (p *writeProtection) hasRoom() bool {
+	return p.size < tree.MemoryStep+p.memory.Amount() || p.memory.Grow(tree.MemoryStep)
 }
 
 // applyFinalAttrs gives the entries their final attributes, and passes each to the fsync batcher.
-func (s *writeProtection) applyFinalAttrs(ctx context.Context, root tree.Dir, durable *fsync.Batcher) error {
+func (p *writeProtection) applyFinalAttrs(ctx context.Context, root tree.Dir, durable *fsync.Batcher) error {
 	staging := tree.Volume{Root: root}
 	dir, at := root, copywork.Path{}
 	defer func() { staging.Release(dir) }()
-	for _, entry := range s.entries {
+	for _, entry := range p.entries {
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}

@@ -23,20 +23,23 @@ const (
 // fileCount counts regular files and their bytes.
 type fileCount struct{ files, bytes int64 }
 
-func (t *fileCount) count(info tree.Info) {
+func (c *fileCount) count(info tree.Info) {
 	if info.Mode.IsRegular() {
-		t.files++
-		t.bytes += info.Size
+		c.files++
+		c.bytes += info.Size
 	}
 }
 
 // countRemovable counts what is at path, and fails if a mount would block its removal.
-func countRemovable(ctx context.Context, v tree.Volume, path copywork.Path) (t fileCount, err error) {
-	err = v.WithDir(path.Dir(), func(dir tree.Dir) error { return t.add(ctx, dir, path.Base().String(), v.Show(path), 0) })
-	return t, err
+func countRemovable(ctx context.Context, v tree.Volume, path copywork.Path) (count fileCount, err error) {
+	err = v.WithDir(
+		path.Dir(),
+		func(dir tree.Dir) error { return count.add(ctx, dir, path.Base().String(), v.Show(path), 0) },
+	)
+	return count, err
 }
 
-func (t *fileCount) add(ctx context.Context, parent tree.Dir, name, at string, depth int) error {
+func (c *fileCount) add(ctx context.Context, parent tree.Dir, name, at string, depth int) error {
 	info, err := parent.Lstat(name)
 	if errors.Is(err, tree.ErrMount) {
 		return copywork.Errorf(copywork.MountBoundary, "%s is another mount", at).WithRemedy("Unmount it first.")
@@ -45,9 +48,9 @@ func (t *fileCount) add(ctx context.Context, parent tree.Dir, name, at string, d
 		return err
 	}
 	if depth > 0 && strings.HasPrefix(name, copywork.StagingPrefix) {
-		t = new(fileCount) // it is another work's
+		c = new(fileCount) // it is another work's
 	}
-	t.count(info)
+	c.count(info)
 	if !info.Mode.IsDir() || depth >= maxOpenLevels {
 		return context.Cause(ctx)
 	}
@@ -61,7 +64,7 @@ func (t *fileCount) add(ctx context.Context, parent tree.Dir, name, at string, d
 	defer dir.Close()
 	for name, err := range dir.Names() {
 		if err == nil {
-			err = t.add(ctx, dir, name, tree.Join(at, name), depth+1)
+			err = c.add(ctx, dir, name, tree.Join(at, name), depth+1)
 		}
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
@@ -72,9 +75,9 @@ func (t *fileCount) add(ctx context.Context, parent tree.Dir, name, at string, d
 
 // drain calls take, which moves or removes an entry, until dir is empty. Some
 // filesystems skip entries of a directory that changes while it is listed.
-func drain(dir tree.Dir, helpers workerPool, take func(name string) error) error {
+func drain(dir tree.Dir, workers workerPool, take func(name string) error) error {
 	for range maxPasses {
-		if took, err := helpers.each(dir.Names(), take); err != nil || !took {
+		if took, err := workers.each(dir.Names(), take); err != nil || !took {
 			return err
 		}
 	}

@@ -206,7 +206,8 @@ func (s *Staged) receiveFile(ctx context.Context, blob io.Reader) error {
 	if err != nil {
 		return s.v.Explain(at, err)
 	}
-	s.job.Receipt.Files, s.job.Receipt.Bytes = 1, size
+	s.job.Receipt.Files = 1
+	s.job.Receipt.Bytes = size
 	if s.shape.Zstd {
 		s.job.Receipt.SHA256 = hex.EncodeToString(digest.Sum(nil))
 	}

@@ -56,11 +56,11 @@ func StageSync(
 }
 
 // accepts reports whether an entry of the tar is to be unpacked. A copy, whose syncState is nil, accepts all entries.
-func (y *syncState) accepts(path copywork.Path, hdr *tar.Header) bool {
-	return y == nil || y.Accept == nil || y.Accept(tree.Relative(path), hdr.Typeflag == tar.TypeDir)
+func (s *syncState) accepts(path copywork.Path, hdr *tar.Header) bool {
+	return s == nil || s.Accept == nil || s.Accept(tree.Relative(path), hdr.Typeflag == tar.TypeDir)
 }
 
 // isDelta reports whether an entry of the tar is a delta that may be applied. A copy has none.
-func (y *syncState) isDelta(hdr *tar.Header) bool {
-	return y != nil && y.OpenDelta != nil && hdr.Typeflag == delta.TarType
+func (s *syncState) isDelta(hdr *tar.Header) bool {
+	return s != nil && s.OpenDelta != nil && hdr.Typeflag == delta.TarType
 }

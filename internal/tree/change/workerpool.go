@@ -11,7 +11,7 @@ type workerPool chan struct{}
 
 // each calls visit for each name, on a free goroutine or else on the caller's. It stops at the first failure, and
 // returns only when all its calls have returned.
-func (c workerPool) each(names iter.Seq2[string, error], visit func(name string) error) (visited bool, err error) {
+func (p workerPool) each(names iter.Seq2[string, error], visit func(name string) error) (visited bool, err error) {
 	var running sync.WaitGroup
 	var failure atomic.Pointer[error]
 	note := func(err error) {
@@ -26,10 +26,10 @@ func (c workerPool) each(names iter.Seq2[string, error], visit func(name string)
 		}
 		visited = true
 		select {
-		case c <- struct{}{}:
+		case p <- struct{}{}:
 			running.Go(func() {
 				note(visit(name))
-				<-c
+				<-p
 			})
 		default:
 			note(visit(name))

@@ -136,17 +136,17 @@ type trackedReader struct {
 	ended bool  // a read found no bytes left
 }
 
-func (w *trackedReader) Read(p []byte) (int, error) {
-	n, err := w.r.Read(p)
+func (t *trackedReader) Read(p []byte) (int, error) {
+	n, err := t.r.Read(p)
 	switch {
 	case !errors.Is(err, io.EOF):
 		if err != nil {
-			w.err = err
+			t.err = err
 		}
 	case n > 0:
 		err = nil
 	default:
-		w.ended = true
+		t.ended = true
 	}
 	return n, err
 }

@@ -90,24 +90,29 @@ func (c *Compressor) start(left int) error {
 	s := c.current()
 	slow := c.waited > time.Duration(c.sent)*time.Second/fastNetwork
 	s.ready.Go(func() { c.encode(s, slow) })
-	for c.filling, c.queue = nil, append(c.queue, s); len(c.queue) > left; c.queue = c.queue[1:] {
+	c.filling = nil
+	c.queue = append(c.queue, s)
+	for len(c.queue) > left {
 		if err := c.write(c.queue[0]); err != nil {
 			return err
 		}
+		c.queue = c.queue[1:]
 	}
 	return nil
 }
 
 func (c *Compressor) write(s *segment) error {
-	const memory = 32 << 20
+	// Both counts are halved at this size, so that they follow the present speed of the connection.
+	const measuredBytes = 32 << 20
 	s.ready.Wait()
 	defer segments.Put(s)
 	began := c.now()
 	_, err := c.w.Write(s.frame)
-	c.sent, c.waited = c.sent+int64(len(s.frame)), c.waited+c.now().Sub(began)
-	if c.sent > memory {
-		c.sent = c.sent / 2
-		c.waited = c.waited / 2
+	c.sent += int64(len(s.frame))
+	c.waited += c.now().Sub(began)
+	if c.sent > measuredBytes {
+		c.sent /= 2
+		c.waited /= 2
 	}
 	return err
 }

@@ -249,16 +249,17 @@ func (d *Diff) compareDir(src, dst *node, rel string) error {
 	}
 	sends, deletes := d.wanted, d.Receipt.Deleted
 	err := d.compareChildren(src, namesake, rel)
-	thins := d.Receipt.Deleted > deletes
-	onlyThins := thins && d.wanted == sends && (src.Kind != record.Dir || src.Mode == dst.Mode)
-	if thins {
+	losesEntries := d.Receipt.Deleted > deletes
+	onlyLosesEntries := losesEntries && d.wanted == sends && (src.Kind != record.Dir || src.Mode == dst.Mode)
+	if losesEntries {
 		dst.decision = hasDeletions
 		if src.Kind == record.Dir { // else the patterns leave it out
-			dst.Mode, dst.ModTime = src.Mode, src.ModTime
+			dst.Mode = src.Mode
+			dst.ModTime = src.ModTime
 		}
 	}
 	switch {
-	case src.decision == wanted && onlyThins:
+	case src.decision == wanted && onlyLosesEntries:
 		src.decision = unchanged
 		d.wanted--
 	case src.decision == wanted:
@@ -352,7 +353,8 @@ func (d *Diff) markObstacle(dir *node, rel string) error {
 		return copywork.Errorf(copywork.IsADirectory, problem+"holds a mount or an excluded path", rel).
 			WithRemedy("Nothing was changed. Remove it, or exclude it.")
 	}
-	dir.Kind, dir.decision = record.Obstacle, toDelete
+	dir.Kind = record.Obstacle
+	dir.decision = toDelete
 	return nil
 }
 

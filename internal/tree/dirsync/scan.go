@@ -237,7 +237,8 @@ func (s *scanner) describe(dir tree.Dir, name, rel string) (record.Record, error
 	case there.Mode.Type() == fs.ModeSymlink:
 		r.Kind = record.Link
 	case there.Mode.IsRegular():
-		r.Kind, r.Size = record.File, there.Size
+		r.Kind = record.File
+		r.Size = there.Size
 		s.job.Receipt.Files++
 		s.job.Receipt.Bytes += there.Size
 	}

@@ -176,13 +176,15 @@ func describe(job tree.Job, path string, f tree.Entry) copywork.Entry {
 	}
 	switch f.Mode.Type() {
 	case 0:
-		e.Type, e.Size = copywork.TypeFile, f.Size
+		e.Type = copywork.TypeFile
+		e.Size = f.Size
 		job.Receipt.Files++
 		job.Receipt.Bytes += f.Size
 	case fs.ModeDir:
 		e.Type = copywork.TypeDir
 	case fs.ModeSymlink:
-		e.Type, e.Target = copywork.TypeSymlink, f.LinkTarget
+		e.Type = copywork.TypeSymlink
+		e.Target = f.LinkTarget
 	}
 	return e
 }

@@ -2,7 +2,6 @@ package pack
 
 import (
 	"archive/tar"
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -58,9 +57,11 @@ func (s *Source) pack(ctx context.Context, job tree.Job, w io.Writer) error {
 			nameless = append(nameless, item)
 		}
 		if item.Name.IsZero() || p.item.Name.IsZero() {
-			p.links, p.linkBytes = map[inode]*firstName{}, 0
+			p.links = map[inode]*firstName{}
+			p.linkBytes = 0
 		}
-		p.item, p.meter.Limits = item, item.Volume.Limits
+		p.item = item
+		p.meter.Limits = item.Volume.Limits
 		if err := p.packItem(ctx); err != nil {
 			return p.item.Volume.Wrap("read", p.item.Path, err)
 		}
@@ -186,7 +187,10 @@ func (p *packer) packEntry(ctx context.Context, dir tree.Dir, name, rel string) 
 	if _, err := copywork.ParseName(name); err != nil {
 		return p.skip(rel, copywork.AsError(err))
 	}
-	if err := cmp.Or(p.meter.AddEntry(p.name(rel)), p.checkTypeClash(rel, there.Mode)); err != nil {
+	if err := p.meter.AddEntry(p.name(rel)); err != nil {
+		return err
+	}
+	if err := p.checkTypeClash(rel, there.Mode); err != nil {
 		return err
 	}
 	p.matched = p.matched || send

@@ -123,7 +123,8 @@ func (s *Source) openFile(item Item) error {
 			return errors.Join(err, file.Close())
 		}
 		s.file = file
-		s.Shape.Format, s.Shape.Size = copywork.FormatFile, info.Size
+		s.Shape.Format = copywork.FormatFile
+		s.Shape.Size = info.Size
 		s.Shape.Zstd = s.sel.Compress == copywork.CompressAlways ||
 			s.sel.Compress == copywork.CompressAuto && codec.WorthCompressing(file, info.Size)
 		s.describeTop(info)
@@ -156,7 +157,8 @@ func (s *Source) sendPlain(ctx context.Context, job tree.Job, w io.Writer) error
 	if err := tree.CopyContent(ctx, job, w, s.file, s.Shape.Size); err != nil {
 		return v.Wrap("read", path, v.Explain(v.Show(path), err))
 	}
-	job.Receipt.Files, job.Receipt.Bytes = 1, s.Shape.Size
+	job.Receipt.Files = 1
+	job.Receipt.Bytes = s.Shape.Size
 	if s.Shape.Zstd {
 		job.Receipt.SHA256 = hex.EncodeToString(digest.Sum(nil))
 	}

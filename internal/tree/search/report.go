@@ -182,7 +182,8 @@ func (r *reporter) writeLong(match copywork.Match, text io.Reader) error {
 	}
 	encoder := base64.NewEncoder(base64.StdEncoding, r.out)
 	_, copyErr := io.Copy(encoder, text)
-	if err := cmp.Or(copyErr, encoder.Close()); err != nil {
+	closeErr := encoder.Close()
+	if err := cmp.Or(copyErr, closeErr); err != nil {
 		return r.volume.Explain(match.Path, err)
 	}
 	_, err = io.WriteString(r.out, "\"}\n")

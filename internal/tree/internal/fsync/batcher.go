@@ -46,56 +46,56 @@ func NewBatcher(skip bool) *Batcher {
 
 // UseBulk lets the batcher sync the whole filesystem of the directory name in place of each file. It must be called
 // before the first write, whose failure could otherwise be missed.
-func (s *Batcher) UseBulk(parent tree.Dir, name string) { s.bulk = newBulkSyncer(parent, name) }
+func (b *Batcher) UseBulk(parent tree.Dir, name string) { b.bulk = newBulkSyncer(parent, name) }
 
 // Enabled reports whether the batcher syncs files, and does not only close them.
-func (s *Batcher) Enabled() bool { return !s.disabled }
+func (b *Batcher) Enabled() bool { return !b.disabled }
 
 // Add takes over f, to sync and close it. It returns any failure so far.
-func (s *Batcher) Add(f File) error {
-	if s.disabled {
+func (b *Batcher) Add(f File) error {
+	if b.disabled {
 		return f.Close()
 	}
-	s.batch = append(s.batch, f)
-	if s.hasRoom() {
+	b.batch = append(b.batch, f)
+	if b.hasRoom() {
 		return nil
 	}
-	return s.flush()
+	return b.flush()
 }
 
 // hasRoom reports whether the batch may take one more file. A batch takes at most half of what can be borrowed,
 // so that the next can fill while it is synced.
-func (s *Batcher) hasRoom() bool {
+func (b *Batcher) hasRoom() bool {
 	limit := batchSize
-	if s.doubled {
+	if b.doubled {
 		limit *= 2
 	}
-	limit = min(limit, s.descriptors.Share()/2)
-	return len(s.batch) < ownDescriptors || len(s.batch) < limit && s.descriptors.Grow(1)
+	limit = min(limit, b.descriptors.Share()/2)
+	return len(b.batch) < ownDescriptors || len(b.batch) < limit && b.descriptors.Grow(1)
 }
 
 // flush waits for the last batch and starts this one.
-func (s *Batcher) flush() error {
-	s.wg.Wait()
-	s.descriptors.Shrink(s.borrowed)
-	s.borrowed = s.descriptors.Amount()
-	err, batch := s.err, s.batch
-	s.batch = nil
-	s.doubled = s.bulk.inUse()
-	s.wg.Go(func() {
-		done, err := s.bulk.sync(len(batch))
+func (b *Batcher) flush() error {
+	b.wg.Wait()
+	b.descriptors.Shrink(b.borrowed)
+	b.borrowed = b.descriptors.Amount()
+	err, batch := b.err, b.batch
+	b.batch = nil
+	b.doubled = b.bulk.inUse()
+	b.wg.Go(func() {
+		done, err := b.bulk.sync(len(batch))
 		if !done {
-			s.syncEach(batch)
+			b.syncEach(batch)
 		}
 		for _, f := range batch {
 			err = errors.Join(err, f.Close())
 		}
-		s.recordError(err)
+		b.recordError(err)
 	})
 	return err
 }
 
-func (s *Batcher) syncEach(batch []File) {
+func (b *Batcher) syncEach(batch []File) {
 	for _, f := range batch {
 		if w, ok := f.(tree.Writer); ok {
 			w.StartSync()
@@ -105,27 +105,27 @@ func (s *Batcher) syncEach(batch []File) {
 	for worker := range min(syncWorkers, len(batch)) {
 		workers.Go(func() {
 			for i := worker; i < len(batch); i += syncWorkers {
-				s.recordError(batch[i].Sync())
+				b.recordError(batch[i].Sync())
 			}
 		})
 	}
 	workers.Wait()
 }
 
-func (s *Batcher) recordError(err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.err == nil {
-		s.err = err
+func (b *Batcher) recordError(err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.err == nil {
+		b.err = err
 	}
 }
 
 // Wait returns once everything that was added is closed, and durable as soon as the
 // staging root has been synced too.
-func (s *Batcher) Wait() error {
-	_ = s.flush() // s.err keeps it
-	s.wg.Wait()
-	s.descriptors.Close()
-	s.bulk.close()
-	return s.err
+func (b *Batcher) Wait() error {
+	_ = b.flush() // b.err keeps it
+	b.wg.Wait()
+	b.descriptors.Close()
+	b.bulk.close()
+	return b.err
 }

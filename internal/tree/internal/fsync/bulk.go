@@ -61,7 +61,8 @@ func (b *bulkSyncer) sync(files int) (done bool, err error) {
 	case err := <-ended:
 		return b.outcome(err)
 	case <-time.After(bulkTimeout):
-		b.pending, b.used = ended, false
+		b.pending = ended
+		b.used = false
 		b.timeouts++
 		return false, nil
 	}

@@ -68,8 +68,8 @@ const (
 	lastKind = Digest
 )
 
-// IsEntry reports whether the record describes a name in a directory.
-func (k Kind) IsEntry() bool { return k <= BadName }
+// isEntry reports whether the record describes a name in a directory.
+func (k Kind) isEntry() bool { return k <= BadName }
 
 // IsDir reports whether the record describes a directory of any kind.
 func (k Kind) IsDir() bool { return k >= Dir && k <= Obstacle }
@@ -77,7 +77,7 @@ func (k Kind) IsDir() bool { return k >= Dir && k <= Obstacle }
 // Selected reports whether the patterns selected the entry.
 func (k Kind) Selected() bool { return k >= File && k <= Dir }
 
-// Append takes the depth of the record's name, which is 0 for the top.
+// Append adds a record to an encoded list. It takes the depth of the record's name, which is 0 for the top.
 func Append(out []byte, depth int, r Record) []byte {
 	if depth == 0 && r.Kind != end {
 		out = append(out, firstVersion)
@@ -112,7 +112,7 @@ type Reader struct {
 	version     byte
 	Top         Record
 	next        Record
-	depth       int   // of ahead
+	depth       int   // of next
 	pathLengths []int // the length of the path at each depth above the next record
 	count       int64
 	bytesLeft   int
@@ -151,7 +151,7 @@ func newReader(in io.Reader, limits tree.Limits, latest byte) *Reader {
 		)
 	}
 	r.Top, r.depth = r.decode()
-	if r.depth != 0 || r.Top.Kind == end || !r.Top.Kind.IsEntry() {
+	if r.depth != 0 || r.Top.Kind == end || !r.Top.Kind.isEntry() {
 		r.Fail(ErrMalformed)
 	}
 	r.advance()
@@ -186,7 +186,7 @@ func (r *Reader) text() string {
 
 func (r *Reader) decode() (rec Record, depth int) {
 	rec.Kind = Kind(r.number(0, int64(lastKind)))
-	if r.version == firstVersion && !rec.Kind.IsEntry() {
+	if r.version == firstVersion && !rec.Kind.isEntry() {
 		r.Fail(ErrMalformed)
 	}
 	depth = int(r.number(0, int64(len(r.pathLengths))))
@@ -205,14 +205,15 @@ func (r *Reader) advance() {
 		r.Fail(r.validate())
 	}
 	if r.err != nil {
-		r.next, r.depth = Record{}, 0
+		r.next = Record{}
+		r.depth = 0
 	}
 }
 
 func (r *Reader) validate() error {
 	rec := r.next
 	name, err := copywork.ParseName(rec.Name)
-	needsName := rec.Kind.IsEntry() && rec.Kind != BadName && rec.Kind != Excluded
+	needsName := rec.Kind.isEntry() && rec.Kind != BadName && rec.Kind != Excluded
 	if r.depth == 0 || rec.Kind == end || needsName && (err != nil || name.IsZero()) {
 		return ErrMalformed
 	}
@@ -221,14 +222,14 @@ func (r *Reader) validate() error {
 	if rec.Kind.IsDir() {
 		r.pathLengths = append(r.pathLengths, length)
 	}
-	r.count = r.count + 1
-	r.bytesLeft = r.bytesLeft - length - len(rec.Text)
+	r.count++
+	r.bytesLeft -= length + len(rec.Text)
 	switch {
 	case r.count > r.limits.Entries:
 		return tree.LimitError("max_entries", "the tree has more than the limit of %d entries", r.limits.Entries)
-	case r.depth > r.limits.Depth && rec.Kind.IsEntry():
+	case r.depth > r.limits.Depth && rec.Kind.isEntry():
 		return tree.LimitError("max_depth", "the tree goes beyond the depth limit of %d", r.limits.Depth)
-	case length > r.limits.PathBytes && rec.Kind.IsEntry():
+	case length > r.limits.PathBytes && rec.Kind.isEntry():
 		return tree.LimitError("max_path_bytes", "a path in the tree is longer than the limit of %d bytes",
 			r.limits.PathBytes)
 	case r.bytesLeft < 0:
