@@ -75,7 +75,7 @@ func (a *agent) join(ctx context.Context, token string, waiting func()) (*enroll
 			a.log.Info("enrolled", zap.String("provider", identity.Provider))
 			return identity, nil
 		case ctx.Err() != nil:
-			return nil, nil //nolint:nilerr // to be stopped is no failure
+			return nil, nil //nolint:nilerr // being stopped is not a failure
 		case !isTransientJoinError(err):
 			return nil, err
 		case time.Since(lastWarning) > time.Minute:

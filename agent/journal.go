@@ -15,7 +15,7 @@ import (
 type journal struct {
 	agent *agent
 	work  copywork.Work
-	// unattended is the Unattended of the work's task.
+	// unattended says that no caller is waiting for the work, so a shortage is waited out.
 	unattended bool
 }
 

@@ -17,6 +17,8 @@ import (
 	"example.com/sluice/internal/op"
 )
 
+// livePermits limits the live calls that are served at once.
+//
 // A live call holds one permit for as long as it has its sandbox open. It begins as a brief call, for which it waits
 // its turn. If it may take long, it becomes a stream, or is refused if there are too many. So follows, watches and
 // slow readers never delay a stat. A call that hangs in a guest's filesystem keeps its permit, which bounds the

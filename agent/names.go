@@ -156,7 +156,7 @@ func (s *namedSource) poll(ctx context.Context, log *zap.Logger, listed chan<- *
 			return
 		}
 		if err != nil && !failing {
-			log.Warn("cannot list a source; the pool keeps the names that it had", zap.Error(err))
+			log.Warn("cannot list a source; its last known sandboxes stay in the pool", zap.Error(err))
 		}
 		failing = err != nil
 		s.mu.Lock()

@@ -76,7 +76,7 @@ func (a *agent) adopt(u unfinished) {
 		// The count keeps this run's output apart from any that an earlier run had begun to send.
 		record, err := a.begin(run)
 		if err != nil {
-			a.log.Warn("cannot journal a run", workField(u.work), zap.Error(err))
+			a.log.Warn("cannot journal the start of a run", workField(u.work), zap.Error(err))
 		}
 		tracker := run.Job.Progress()
 		result, again := finish(ctx, runner.Task{

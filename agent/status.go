@@ -115,7 +115,8 @@ func (s Status) Err() error {
 		return copywork.Errorf(copywork.NotRunning, "the agent is not running").
 			WithRemedy("Start it: `systemctl start sluice-agent`.")
 	case s.State == Silent:
-		return copywork.Errorf(copywork.Timeout, "the agent is running, but does not say how it is").WithRemedy(seeLog)
+		return copywork.Errorf(copywork.Timeout, "the agent is running, but has stopped updating its status").
+			WithRemedy(seeLog)
 	}
 	return copywork.Errorf(copywork.HubUnreachable, "the agent has not reached its hub yet").
 		WithRemedy("Try again shortly.")

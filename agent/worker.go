@@ -91,7 +91,7 @@ func (a *agent) logAgain(work copywork.Work, again *runner.Again) {
 // countStop journals that a run has ended without a crash.
 func (a *agent) countStop(work copywork.Work) {
 	if err := runner.Retry(a.ctx, true, func() error { return a.queue.Stop(work.ID) }); err != nil {
-		a.log.Warn("cannot journal a stop", workField(work), zap.Error(err))
+		a.log.Warn("cannot journal that a run ended without a crash", workField(work), zap.Error(err))
 	}
 }
 
@@ -209,7 +209,7 @@ func (a *agent) tidy(ctx context.Context, work copywork.Work) bool {
 		return false
 	}
 	if err != nil && !errors.Is(err, copywork.SandboxNotFound) {
-		a.log.Warn("a staging name may stay in the sandbox",
+		a.log.Warn("cannot clean up after a work; temporary files may remain in its sandbox",
 			workField(work), zap.String("sandbox", work.Sandbox), zap.Error(err))
 	}
 	return true

@@ -18,7 +18,7 @@ type Command struct {
 	Env []string `json:"-"`
 	// SealedEnv is Env, encrypted to the key of the work's provider.
 	SealedEnv []byte `json:"sealed_env,omitempty"`
-	// Timeout is how long the command may run. With 0, an exec has the hub's limit for all work, and a process has none.
+	// Timeout is how long the command may run. With 0, an exec has the hub's work_timeout, and a process has no limit.
 	Timeout time.Duration `json:"timeout,omitempty"`
 	// Grace, if set, makes a cancel or a timeout send SIGTERM, and SIGKILL only after this long.
 	Grace time.Duration `json:"grace,omitempty"`
@@ -69,7 +69,7 @@ func (c Command) checkSizes() error {
 	case c.Timeout < 0:
 		return Errorf(InvalidRequest, "a timeout cannot be negative")
 	case c.Grace < 0 || c.Grace > maxGrace:
-		return Errorf(InvalidRequest, "a grace cannot be negative, or longer than %s", maxGrace)
+		return Errorf(InvalidRequest, "a grace period cannot be negative, or longer than %s", maxGrace)
 	case len(strings.Join(c.Args, " ")) > maxArgsBytes:
 		return Errorf(LimitExceeded, "the arguments are larger than the limit of %d bytes", maxArgsBytes).WithRemedy(asFile)
 	case len(strings.Join(c.Env, " ")) > maxEnvBytes:

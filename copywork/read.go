@@ -11,7 +11,7 @@ type Read struct {
 	Span Span `json:"span,omitzero"`
 	// IfRange is an ETag. If the file has another, the whole file is sent in place of the span.
 	IfRange string `json:"if_range,omitempty"`
-	// Digest says whether the SHA-256 of the whole file is wanted before any of its bytes.
+	// Digest says whether the whole file is hashed with SHA-256 before any of its bytes are sent.
 	Digest Digest `json:"digest,omitempty"`
 	// HeadOnly asks for the file's description, and none of its bytes.
 	HeadOnly bool `json:"head_only,omitempty"`

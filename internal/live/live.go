@@ -77,8 +77,8 @@ type Head struct {
 	Partial bool
 	// NotModified says that the request's IfNoneMatch has the ETag, so no data follows.
 	NotModified bool
-	// Resolved is that of the receipt. It comes here too, because a caller may leave before the receipt, and the audit
-	// record must say what was read.
+	// Resolved is the link-free path, as in the receipt. The head has it too, because a caller may disconnect before the
+	// receipt, and the audit record must say what was read.
 	Resolved *copywork.Path
 }
 

@@ -10,5 +10,9 @@
 //   - dirsync indexes and compares two directories, and carries the difference with pack and change.
 //   - delta describes a changed file by its difference from an older one.
 //   - listing describes a path or lists a directory.
+//   - readfile reads a part of one file, or follows it as it grows.
+//   - search finds the lines that match a pattern.
+//   - scope applies patterns, a depth and git's ignore rules to the entries of a walk.
+//   - etag makes the ETags of files, and judges conditions on them.
 //   - codec compresses and decompresses blobs, and reads tars.
 package tree

@@ -41,7 +41,7 @@ func (v Volume) Explain(at string, err error) *copywork.Error {
 		return NotRegularError(at, fs.ModeIrregular)
 	case errors.Is(err, ErrLeased):
 		return copywork.Errorf(copywork.Busy, "%s is leased to a running program", at).
-			WithRemedy("Try again once it has let go.")
+			WithRemedy("Try again once that program has released the lease.")
 	case errors.Is(err, ErrOwner):
 		return copywork.Errorf(copywork.PermissionDenied, "%s: %v", at, err).
 			WithRemedy("Giving a file to another user takes root or CAP_CHOWN. " +

@@ -30,7 +30,7 @@ func CouldLeave(path copywork.Path, target string) bool {
 	return false
 }
 
-// IsAbsolute goes by the rules of every system that a client runs on.
+// IsAbsolute reports whether a link's target is absolute on any of the systems that a client runs on.
 func IsAbsolute(target string) bool {
 	hasDrive := len(target) >= 2 && target[1] == ':' && unicode.IsLetter(rune(target[0]))
 	return hasDrive || strings.HasPrefix(target, "/") || strings.HasPrefix(target, `\`)

@@ -108,7 +108,7 @@ type Entry struct {
 	LinkTarget string // of a symlink
 }
 
-// Lookup describes path. That it or a parent is missing is no error.
+// Lookup describes path. It is not an error if the path, or one of its parents, does not exist.
 func (v Volume) Lookup(path copywork.Path) (Entry, error) {
 	if path.IsRoot() {
 		info, err := v.Root.Stat()

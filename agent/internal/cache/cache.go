@@ -75,7 +75,8 @@ type Request struct {
 	Shape  copywork.Shape
 	// Hub reads the input from the hub.
 	Hub blob.Receiver
-	// Yield calls wait, which blocks while the work with the id fetcher fetches the same bundle.
+	// Yield is called if another work is fetching the same bundle. fetcher is the id of that work. Yield must call wait,
+	// which blocks until the fetch ends.
 	Yield func(fetcher string, wait func() error) error
 }
 

@@ -64,7 +64,7 @@ func (c *Command) Signal(ctx context.Context, signal syscall.Signal) error {
 	}
 	switch {
 	case ctx.Err() != nil:
-		return copywork.Errorf(copywork.Timeout, "the container engine does not say which process the command is").
+		return copywork.Errorf(copywork.Timeout, "the container engine has not reported the command's process id").
 			WithRemedy("No signal was sent. Try again.")
 	case pid == 0:
 		return copywork.Errorf(copywork.NotRunning, "the command has ended")

@@ -58,7 +58,7 @@ func (c *Command) waitForCode(ctx context.Context) (container.ExecState, error) 
 			return state, nil
 		case overdue && c.adopted != nil:
 			return state, errCodeLost(
-				errors.New("the agent was restarted meanwhile, and neither the kernel nor the engine has it"),
+				errors.New("the agent was restarted meanwhile, and neither the kernel nor the engine has kept the code"),
 			)
 		case overdue:
 			const why = "it has ended, and the container engine has not noticed; some of its output may be lost too"

@@ -64,7 +64,7 @@ func (c *Command) kill(ctx context.Context) error {
 		time.Sleep(delays.Next())
 	}
 	if lastErr == nil {
-		return errors.New("the engine does not say whether it has started")
+		return errors.New("the engine does not report whether the command has started")
 	}
 	return lastErr
 }
@@ -78,7 +78,7 @@ func (c *Command) runningPid(ctx context.Context) (pid int, pastStart bool, err 
 	state, err := c.exec.State(ctx)
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
-		return 0, false, errors.New("the engine does not say which process it is")
+		return 0, false, errors.New("the engine did not report the command's process id in time")
 	case err != nil:
 		return 0, false, err
 	case state.Running:

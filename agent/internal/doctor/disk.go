@@ -64,7 +64,7 @@ func (d disk) checkSpace(f *findings, path string, floor int64) {
 	size := func(n int64) string { return humanize.IBytes(uint64(n)) }
 	switch {
 	case d.total == 0:
-		f.ok("%s does not say how much room it has", path)
+		f.ok("the filesystem of %s does not report its free space", path)
 	case d.outOfInodes:
 		f.add(fail, copywork.Errorf(copywork.NoSpace, "%s has no free inodes", path), "Remove some files there.")
 	case d.free <= floor:

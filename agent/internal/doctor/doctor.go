@@ -13,6 +13,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -133,9 +134,14 @@ const checkTimeout = 20 * time.Second
 
 // CheckNames fails if one of names is not the name of a check.
 func CheckNames(names []string) error {
+	var known []string
+	for _, c := range checks {
+		known = append(known, c.name)
+	}
 	for _, name := range names {
-		if !slices.ContainsFunc(checks, func(c check) bool { return c.name == name }) {
-			return copywork.Errorf(copywork.InvalidRequest, "there is no check named %q", name)
+		if !slices.Contains(known, name) {
+			return copywork.Errorf(copywork.InvalidRequest, "there is no check named %q", name).
+				WithRemedy("The checks are " + strings.Join(known, ", ") + ".")
 		}
 	}
 	return nil

@@ -86,8 +86,8 @@ func chainsTo(chain []*x509.Certificate, roots *x509.CertPool) bool {
 // askTime measures the skew. It must work however wrong this host's clock is, so it accepts a hub's certificate that
 // has expired. In return, it presents no credential on that connection.
 func (p *hubProbe) askTime(ctx context.Context, trusted func([]*x509.Certificate) bool) error {
-	wrongCA := copywork.Errorf(copywork.Unauthenticated, "what answers there does not have this host's CA").
-		WithRemedy("Check that the address is the link's of the right hub, and that no proxy on the way ends TLS.")
+	wrongCA := copywork.Errorf(copywork.Unauthenticated, "the server there has no certificate from this host's CA").
+		WithRemedy("Check that this is the link address of the right hub, and that no proxy in between terminates TLS.")
 	var refused atomic.Bool // gRPC passes on the error of VerifyConnection only as text
 	hello, err := greet(ctx, p.address, &tls.Config{
 		MinVersion:         tls.VersionTLS13,
@@ -170,7 +170,7 @@ func (d *doctor) checkHub(_ context.Context, f *findings) {
 	}
 	problem := copywork.AsError(p.connectErr).Within(route)
 	if d.Process.Online {
-		const remedy = "The running agent is online, so it may have a proxy that this shell has not. " +
+		const remedy = "The running agent is online, so it may use a proxy that this shell does not.  " +
 			"See HTTPS_PROXY in /etc/sluice/agent.env."
 		f.add(warn, problem.WithRemedy(remedy), "")
 		return
@@ -190,7 +190,7 @@ func (d *doctor) checkClock(_ context.Context, f *findings) {
 	switch {
 	case !p.skewKnown:
 		f.add(warn, copywork.Errorf(copywork.HubUnreachable, "the clock could not be compared with the hub's"),
-			"Mend the way to the hub first, or upgrade the hub.")
+			"Make the hub reachable first, or upgrade it.")
 	case p.skew.Abs() > harmfulSkew:
 		f.add(fail, problem, remedy)
 	case p.skew.Abs() > noticeableSkew:

@@ -102,7 +102,8 @@ const (
 	exitNotFound  = 127
 )
 
-// FailedToStart goes by the pid on Docker. Podman forgets the pid of every command that has ended.
+// FailedToStart reports whether the command never had a process. Docker shows that by a missing pid. Podman forgets the
+// pid of every command that has ended, so there the exit code and the output decide.
 func (e *exec) FailedToStart(state container.ExecState, output string) bool {
 	if state.Running || state.ExitCode == nil || state.Pid != 0 {
 		return false

@@ -86,7 +86,7 @@ func (h *Handle) PlannedIDs() (guestfs.View, error) {
 		view := guestfs.View{UIDs: owner.Nest(uids, h.facts.UIDs), GIDs: owner.Nest(gids, h.facts.GIDs)}
 		return view, errors.Join(uidErr, gidErr)
 	case h.facts.Rootless:
-		return guestfs.View{}, errors.New("rootless Docker does not tell its ids")
+		return guestfs.View{}, errors.New("rootless Docker does not report how it maps user ids")
 	case h.facts.Remapped && config.UsernsMode != "host":
 		return owner.RemappedIDs("/", h.facts.DataRoot)
 	}

@@ -32,6 +32,7 @@ func (r *readAhead) Read(p []byte) (n int, err error) {
 	return n, r.err
 }
 
+// watch fills the buffer whenever the consumer is behind and the command has exited, until done is closed.
 func (r *readAhead) watch(done <-chan struct{}, exited func() bool) {
 	for tick := time.Tick(100 * time.Millisecond); ; {
 		select {
@@ -52,6 +53,7 @@ func (r *readAhead) watch(done <-chan struct{}, exited func() bool) {
 	}
 }
 
+// take reads once from the engine into the buffer, and reports whether it is worth calling again.
 func (r *readAhead) take() (more bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

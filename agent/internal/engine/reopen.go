@@ -15,7 +15,7 @@ import (
 )
 
 // reopenedExec is a command whose stream was lost with an earlier run of the agent. If the engine then fails to deliver
-// some output, it gives an exit code of its own. State leaves out any code that may be such.
+// some output, it makes up an exit code. State leaves out any code that the engine may have made up.
 type reopenedExec struct {
 	exec
 	containerID string

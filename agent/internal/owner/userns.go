@@ -33,7 +33,7 @@ func ParseIDMap(ranges []string, format string) (guestfs.IDMap, error) {
 	for _, text := range ranges {
 		var r guestfs.IDRange
 		if _, err := fmt.Sscanf(text, format, &r.Guest, &r.Host, &r.Count); err != nil {
-			return nil, fmt.Errorf("%q is no range of a user namespace's ids", text)
+			return nil, fmt.Errorf("%q is not a valid range of ids for a user namespace", text)
 		}
 		m = append(m, r)
 	}

@@ -70,7 +70,7 @@ func (c *Container) hideRoot() error {
 func (c *Container) errRootPrivate(path copywork.Path) error {
 	const format = "%s runs under gVisor, which keeps its root filesystem from the host, and %s is in none of its mounts"
 	return copywork.Errorf(copywork.Unsupported, format, c.req.Name, path).
-		WithRemedy("Use a volume or bind mount that is listed in the source's mounts. A command can copy files to there.")
+		WithRemedy("Use a volume or bind mount that is listed in the source's mounts. A command can copy files into such a mount.")
 }
 
 func (c *Container) isStoppedGVisor() bool {
@@ -87,7 +87,7 @@ func (c *Container) checkSharedWhileStopped(m declaredMount) error {
 		return errPrivate(m, why, remedy)
 	}
 	if info.RuntimeFlags == nil {
-		return c.errNotRunning(m.path, "is a mount that gVisor may keep from the host, under flags that the engine does not tell").
+		return c.errNotRunning(m.path, "is a mount that gVisor may keep from the host, depending on flags that the engine does not report").
 			WithRemedy("Use it while the container runs. With Docker, you can instead register runsc itself as the runtime, " +
 				"with its flags in runtimeArgs.")
 	}

@@ -71,7 +71,7 @@ func (c *Container) plannedIDs() (guestfs.View, error) {
 	if err == nil || transient.Is(err) {
 		return view, err
 	}
-	const format = "the container %s is not running, so the agent cannot tell whom to give its files: %v"
+	const format = "the container %s is not running, so the agent cannot tell who should own its files: %v"
 	why := copywork.Errorf(copywork.NotRunning, format, c.req.Name, err).WithRemedy("Start it first.")
 	return guestfs.View{UIDs: guestfs.IDMap{}, GIDs: guestfs.IDMap{}}, why
 }

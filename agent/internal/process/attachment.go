@@ -131,7 +131,7 @@ func (a *attachment) serve(ctx context.Context) error {
 	}
 }
 
-// writeAvailable writes the output that the call has not had, and any news of its input. It returns the size of that
+// writeAvailable writes the output that the call has not had, and any change in the status of its input. It returns the size of that
 // output, and a channel that is closed when there may be more.
 func (a *attachment) writeAvailable() (size int, more <-chan struct{}, err error) {
 	for more == nil {

@@ -116,7 +116,7 @@ func (t *Table) Signal(ctx context.Context, target live.Target) error {
 	if repeated {
 		return nil
 	}
-	// If the hub goes away now, it will repeat the call, and the repeat will be taken as done.
+	// The signal must be sent even if the hub disconnects, because the repeated call would be taken for a duplicate.
 	err = p.command.Signal(context.WithoutCancel(ctx), target.Signal)
 	if err != nil {
 		p.mu.Lock()

@@ -65,7 +65,7 @@ func (r *run) checkCommand(ctx context.Context) (copywork.Command, error) {
 	return cmd, copywork.Request{Kind: r.Work.Request.Kind, Command: &cmd}.Check()
 }
 
-// checkWorkdir makes sure that the working directory is one. The agent does not look into a mount that its config does
+// checkWorkdir checks that the working directory exists. The agent does not look into a mount that its config does
 // not list, nor into gVisor's root filesystem, so a directory there is left for the engine to find. The kernel's mounts
 // stay refused, because /proc has links to the runtime's own directories on the host.
 func (r *run) checkWorkdir(ctx context.Context) error {

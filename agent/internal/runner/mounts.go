@@ -34,7 +34,7 @@ func rootFor(sandbox *source.Sandbox, access mountAccess) tree.Dir {
 			mounts[i] = source.Mount{
 				Path: m.Path,
 				Refusal: copywork.Errorf(copywork.MountBoundary, "%s is another mount", m.Path).
-					WithRemedy("One change stays on one filesystem. Make a second for what is inside the mount."),
+					WithRemedy("A change cannot span filesystems. Make a separate change for what is inside the mount."),
 			}
 		}
 	}

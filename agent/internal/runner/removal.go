@@ -118,7 +118,7 @@ func (r *run) readWhole(ctx context.Context, read func() error) error {
 	if transient.Is(readErr) {
 		return readErr
 	}
-	// Only at best effort does a missing path pass for an empty result.
+	// A best-effort read gives an empty result for a missing path, which the removal may have taken.
 	if req.Selection.BestEffort && r.result.Receipt.Files == 0 {
 		if err := noteParent(root, req.Path, watched.changes); err != nil {
 			return r.cannotWatch(err)
@@ -246,7 +246,7 @@ func (s *treeSample) addEntry(ctx context.Context, parent tree.Dir, name string,
 		return err
 	}
 	if err != nil {
-		return nil // it is no directory, or none that can be entered
+		return nil // The entry is not a directory that can be entered.
 	}
 	defer dir.Close()
 	return s.add(ctx, dir, depth+1)

@@ -24,7 +24,7 @@ func (r *run) checkWithin() error {
 	case len(req.Within) == 0:
 		return nil
 	case r.handler.opensWholeSandbox || r.handler.opensNoSandbox:
-		const message = "this key is limited to some paths, and work of the kind %q cannot be kept to them"
+		const message = "this key is limited to some paths, and work of the kind %q cannot be confined to them"
 		return copywork.Errorf(copywork.Forbidden, message, req.Kind).WithRemedy("Use a key that has no --path.")
 	case r.isUnresolved():
 		return nil

@@ -48,7 +48,7 @@ func (s *Sandbox) CheckUser(user string) error {
 }
 
 // CreateCommand has the engine prepare a command. Nothing runs yet. The sandbox must pass CanExec, and must stay open
-// until the command has run. skipsGrace is that of [command.Target].
+// until the command has run. See [command.Target] for skipsGrace.
 func (s *Sandbox) CreateCommand(
 	ctx context.Context, workdir copywork.Path, cmd copywork.Command, skipsGrace func() bool,
 ) (*command.Command, error) {

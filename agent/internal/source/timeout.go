@@ -73,7 +73,7 @@ func explainTimeout(key callKey, err error) error {
 		return err
 	}
 	why := copywork.Errorf(copywork.Timeout, "the source %s did not answer within %s", key.from, callTimeout).
-		WithRemedy("Try again. If it lasts, look for a FUSE or network filesystem that hangs, " +
+		WithRemedy("Try again. If it keeps happening, look for a FUSE or network filesystem that hangs, " +
 			"and run `sluice-agent doctor` on the host.")
 	if key.sandbox != "" {
 		why = why.Within("the agent cannot open the sandbox " + key.sandbox)

@@ -111,7 +111,7 @@ func remove(v tree.Volume, plan Plan, receipt *copywork.Receipt) error {
 		receipt.Files = removed.files
 		receipt.Bytes = removed.bytes
 		return partial(v.Explain("something in it", err), "the removal stopped after %d of %d files", removed.files, total).
-			WithRemedy("Mend the cause, and remove it again.")
+			WithRemedy("Fix the cause, and remove it again.")
 	})
 }
 

@@ -35,7 +35,7 @@ func Finish(v tree.Volume, plan Plan, published bool) error {
 			return copywork.Errorf(copywork.Partial,
 				"the old %s%s has lost its name, but could not all be removed (%v); the rest, with %d files, is in %s",
 				v.Prefix, plan.Target, err, files, tree.Join(v.Show(plan.Anchor), name)).
-				WithRemedy("Mend the cause, and remove that.")
+				WithRemedy("Fix the cause, and remove what is left.")
 		}
 	}
 	if err == nil && published && plan.Top != nil {

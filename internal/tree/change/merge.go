@@ -55,7 +55,7 @@ func (m *merger) check(ctx context.Context, staged, target tree.Dir, at string, 
 				func(staged, target tree.Dir) error { return m.check(ctx, staged, target, below, depth+1) },
 			)
 		}
-		// A locked directory is opened by force when the merge gets there.
+		// A directory that may not be read is no obstacle, because the merge unlocks it.
 		if err != nil && !errors.Is(err, fs.ErrPermission) {
 			return m.v.Explain(below, err)
 		}
@@ -139,7 +139,7 @@ func merge(v tree.Volume, plan Plan, receipt *copywork.Receipt) error {
 	receipt.Files -= left.files
 	receipt.Bytes -= left.bytes
 	return partial(err, "the merge stopped after %d of %d files", receipt.Files, total).
-		WithRemedy("Each file is whole, old or new. Mend the cause and copy again.")
+		WithRemedy("Each file is whole, old or new. Fix the cause, and copy again.")
 }
 
 // unlockTarget makes a read-only target writable until Finish gives it its mode. It returns only transient errors:

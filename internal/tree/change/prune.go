@@ -106,7 +106,7 @@ func prune(v tree.Volume, plan Plan, receipt *copywork.Receipt) error {
 	})
 	if err != nil {
 		return partial(err, "all files arrived, but deleting stopped after %d entries", receipt.Deleted).
-			WithRemedy("Mend the cause and sync again.")
+			WithRemedy("Fix the cause, and sync again.")
 	}
 	return nil
 }

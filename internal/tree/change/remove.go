@@ -48,7 +48,7 @@ func (c *fileCount) add(ctx context.Context, parent tree.Dir, name, at string, d
 		return err
 	}
 	if depth > 0 && strings.HasPrefix(name, copywork.StagingPrefix) {
-		c = new(fileCount) // it is another work's
+		c = new(fileCount) // A staging name belongs to another work, so its files are not counted.
 	}
 	c.count(info)
 	if !info.Mode.IsDir() || depth >= maxOpenLevels {

@@ -32,7 +32,7 @@ func (b bloomFilter) probes(rel string) iter.Seq2[uint64, byte] {
 				return
 			}
 			at += step
-			step += at>>32 | 1 // or two paths that agree in two small remainders would agree in every probe
+			step += at>>32 | 1 // With a fixed step, two paths that collide twice would collide in every probe.
 		}
 	}
 }

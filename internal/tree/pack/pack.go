@@ -290,7 +290,7 @@ func (p *packer) writeHeaders(headers ...*tar.Header) error {
 	}
 	for _, hdr := range headers {
 		if !utf8.ValidString(hdr.Name) || !utf8.ValidString(hdr.Linkname) {
-			hdr.PAXRecords = map[string]string{"hdrcharset": "BINARY"} // or PAX promises UTF-8, and bsdtar fails
+			hdr.PAXRecords = map[string]string{"hdrcharset": "BINARY"} // Otherwise bsdtar expects UTF-8, and fails.
 		}
 		if err := p.tar.WriteHeader(hdr); err != nil {
 			return err
