@@ -47,8 +47,8 @@ func dialHub(identity *enroll.Identity) (*hub, error) {
 	}, nil
 }
 
-// reconnectNow makes the transfers that are waiting for the hub reconnect at once. Call it when the hub is known to be up.
-// It opens no bulk connection for an idle agent, because that would double the hub's load.
+// reconnectNow makes the transfers that are waiting for the hub reconnect at once. Call it when the hub is known to be
+// up. It opens no bulk connection for an idle agent, because that would double the hub's load.
 func (h *hub) reconnectNow() { grpcx.ReconnectNow(h.bulkConn) }
 
 func (h *hub) close() {
@@ -74,8 +74,8 @@ func transferError(err error) error {
 	return err
 }
 
-// source returns a function that opens a work's input on the hub. The work counts as waiting for the link from its first
-// attempt to connect until the hub answers one.
+// source returns a function that opens a work's input on the hub. The work counts as waiting for the link from its
+// first attempt to connect until the hub answers one.
 func (h *hub) source(work string, tracker *progress.Tracker) blob.Source {
 	return func(ctx context.Context, generation string, offset int64) (*blob.Stream, error) {
 		tracker.SetReceived(offset)

@@ -5,7 +5,8 @@ package guestfs
 import "golang.org/x/sys/unix"
 
 // Watch adds events, a mask of inotify(7), to what the inotify instance with the descriptor inotify reports about the
-// directory and its entries. It returns the watch descriptor, which is the same for as long as the directory is watched.
+// directory and its entries. It returns the watch descriptor, which is the same for as long as the directory is
+// watched.
 //
 // The watch is on the directory that d has pinned, whatever has its name by now, and it outlives d.
 func (d *Dir) Watch(inotify int, events uint32) (watch int, err error) {

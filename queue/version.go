@@ -16,7 +16,8 @@ import (
 // so overwrite a file that it should have left alone. A file has version 2 from the moment that it takes such a work
 // until it next has no open work. At any other time the earlier agent can still open it.
 //
-// Version 3 does the same for git's rules in a copy or sync, and for the fields of a sync that sends only changed blocks.
+// Version 3 does the same for git's rules in a copy or sync, and for the fields of a sync that sends only changed
+// blocks.
 //
 // Version 4 does the same for a key's path limits. An earlier agent would let the work's links lead anywhere.
 const (

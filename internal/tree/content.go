@@ -45,8 +45,8 @@ func CopyContent(ctx context.Context, job Job, w io.Writer, file io.ReaderAt, si
 	return nil
 }
 
-// bufferFor returns a buffer for the next write to w that is no longer than own. It prefers the buffer that w would copy
-// the bytes into.
+// bufferFor returns a buffer for the next write to w that is no longer than own. It prefers the buffer that w would
+// copy the bytes into.
 func bufferFor(w io.Writer, own []byte) []byte {
 	buffered, ok := w.(interface{ AvailableBuffer() []byte })
 	if !ok {

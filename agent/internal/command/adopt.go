@@ -31,8 +31,8 @@ type ProcessID struct {
 	StartTime uint64 `json:"start_time"`
 }
 
-// adoptedExec is the [container.Exec] of an adopted command. It asks the kernel first, because an engine that has failed
-// to deliver a command's output can take the command for ended, and then never learns its exit code.
+// adoptedExec is the [container.Exec] of an adopted command. It asks the kernel first, because an engine that has
+// failed to deliver a command's output can take the command for ended, and then never learns its exit code.
 type adoptedExec struct {
 	container.Exec
 	containerID string

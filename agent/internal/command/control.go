@@ -11,8 +11,8 @@ import (
 )
 
 // AwaitStart reports whether the command is known to have started: the engine has named its process, or the output is
-// longer than an engine's error message would be. It returns false if ctx or the output ends before that. The process is
-// zero if it was not seen.
+// longer than an engine's error message would be. It returns false if ctx or the output ends before that. The process
+// is zero if it was not seen.
 func (c *Command) AwaitStart(ctx context.Context) (process ProcessID, started bool) {
 	pid := c.awaitPid(ctx, c.prefix.overflowed.Load)
 	if pid == 0 && c.prefix.overflowed.Load() {

@@ -30,8 +30,8 @@ const (
 	longestStart = 10 * time.Second
 )
 
-// survey has to work out which process is the command's, because the pid that an engine names is that of a helper on the
-// host. Like the container's first process and every other command, it has no parent.
+// survey has to work out which process is the command's, because the pid that an engine names is that of a helper on
+// the host. Like the container's first process and every other command, it has no parent.
 func (k *gVisorKernel) survey(enginePid int) (survey, error) {
 	processes, err := k.container.Processes(context.Background())
 	found := survey{candidates: map[int]candidate{}}

@@ -1,6 +1,6 @@
-// Package cri is a client of a node's container runtime, as the kubelet is. It asks CRI about pods and their containers,
-// and needs no API server. CRI's own exec takes no environment, directory, user or signal, so commands go through
-// containerd's task API on the same socket.
+// Package cri is a client of a node's container runtime, as the kubelet is. It asks CRI about pods and their
+// containers, and needs no API server. CRI's own exec takes no environment, directory, user or signal, so commands go
+// through containerd's task API on the same socket.
 //
 // Start with [Client.Pods]. handle.go describes one container to the code that all engines share, and exec.go runs
 // commands in it.
@@ -52,8 +52,8 @@ type Client struct {
 	commands commandDir
 }
 
-// New returns a client. It does not contact the runtime. The FIFOs of commands are made in commandsDir, which containerd
-// must see at the same path.
+// New returns a client. It does not contact the runtime. The FIFOs of commands are made in commandsDir, which
+// containerd must see at the same path.
 func New(socket, commandsDir string) *Client {
 	c := &Client{socket: socket}
 	c.commands.path = commandsDir
@@ -80,7 +80,8 @@ func (c *Client) newConn() (*grpc.ClientConn, error) {
 // Stalled reports whether the runtime is known to be slow to answer.
 func (c *Client) Stalled() bool { return c.hung.Load() || c.slowCalls.Any() }
 
-// caller is the connection of the generated clients. It bounds each call, and fails with the errors of package container.
+// caller is the connection of the generated clients. It bounds each call, and fails with the errors of package
+// container.
 type caller struct{ *Client }
 
 var errTimeout = errors.New("timeout")

@@ -15,7 +15,8 @@ import (
 	"example.com/sluice/agent/internal/container"
 )
 
-// commandDir has a folder of FIFOs for each command that containerd may still have. The folder's name is the command's id.
+// commandDir has a folder of FIFOs for each command that containerd may still have. The folder's name is the command's
+// id.
 type commandDir struct {
 	path string
 
@@ -64,8 +65,8 @@ func (d *commandDir) takeOver(client *Client) {
 	})
 }
 
-// resume looks after a process whose caller is gone, until it ends. It closes the input, and discards the output, without
-// which the process would stop as soon as the FIFOs are full.
+// resume looks after a process whose caller is gone, until it ends. It closes the input, and discards the output,
+// without which the process would stop as soon as the FIFOs are full.
 func (e *exec) resume() {
 	var reply *tasks.GetResponse
 	err := untilAnswered(func(ctx context.Context) (err error) {

@@ -72,8 +72,8 @@ func newExec(client *Client, containerID, execID string) *exec {
 
 func (e *exec) ID() string { return e.containerID + "." + e.execID }
 
-// Start fails with [copywork.OutcomeUnknown] if the command may have started. That error keeps no cause, because a caller
-// that saw one worth retrying could run the command twice.
+// Start fails with [copywork.OutcomeUnknown] if the command may have started. That error keeps no cause, because a
+// caller that saw one worth retrying could run the command twice.
 func (e *exec) Start(ctx context.Context) (container.Stream, error) {
 	s, err := e.openStream()
 	if err != nil {
@@ -112,15 +112,16 @@ func (e *exec) Start(ctx context.Context) (container.Stream, error) {
 	return s, nil
 }
 
-// wasNotStarted reports whether the failure of a start shows that nothing ran. containerd can also fail after the process
-// has begun, for example when it reads the pid.
+// wasNotStarted reports whether the failure of a start shows that nothing ran. containerd can also fail after the
+// process has begun, for example when it reads the pid.
 func wasNotStarted(err error) bool {
 	refusal, isRefusal := errors.AsType[container.Refusal](err)
 	return isRefusal &&
 		(refusal.Status == http.StatusConflict || strings.Contains(refusal.Message, "OCI runtime exec failed"))
 }
 
-// errNotStarted makes a refusal of an error that came before the request to start, so that it is known that nothing ran.
+// errNotStarted makes a refusal of an error that came before the request to start, so that it is known that nothing
+// ran.
 func errNotStarted(err error) error {
 	if container.IsRefusal(err) {
 		return err
@@ -134,7 +135,8 @@ func (e *exec) failStart(s *stream, err error) error {
 	return err
 }
 
-// programError matches the words in which runc, crun and runsc say that they cannot run a program, or enter its directory.
+// programError matches the words in which runc, crun and runsc say that they cannot run a program, or enter its
+// directory.
 var programError = regexp.MustCompile(`(?i)exec: "|executable file|error finding executable|failed to load|chdir|` +
 	`initial working directory`)
 

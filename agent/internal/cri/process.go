@@ -14,8 +14,8 @@ import (
 // processType is how containerd names the JSON of a process in the OCI runtime specification.
 const processType = "types.containerd.io/opencontainers/runtime-spec/1/Process"
 
-// processFor describes a command to containerd. It starts from the container's own process, and keeps every field that it
-// does not change, so that the command has the same capabilities, limits and security profiles.
+// processFor describes a command to containerd. It starts from the container's own process, and keeps every field that
+// it does not change, so that the command has the same capabilities, limits and security profiles.
 func (h *Handle) processFor(spec container.ExecSpec) (*anypb.Any, error) {
 	var status struct {
 		RuntimeSpec struct {

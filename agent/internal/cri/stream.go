@@ -14,7 +14,8 @@ import (
 	"github.com/containerd/fifo"
 )
 
-// stream implements [container.Stream] on the FIFOs through which containerd's shim passes a command's input and output.
+// stream implements [container.Stream] on the FIFOs through which containerd's shim passes a command's input and
+// output.
 type stream struct {
 	exec  *exec
 	paths fifoPaths
@@ -48,7 +49,8 @@ func (e *exec) openStream() (*stream, error) {
 	return s, nil
 }
 
-// openOutput does not wait for the shim. The FIFO must not be read before the shim has opened it, or it seems to have ended.
+// openOutput does not wait for the shim. The FIFO must not be read before the shim has opened it, or it seems to have
+// ended.
 func openOutput(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 }
@@ -127,8 +129,8 @@ func (s *stream) wakeAtEnd(file *os.File) (stop func()) {
 	return func() { close(done) }
 }
 
-// readWhenReady borrows a buffer only when there is something to read, so that an idle command holds none. At the end of
-// the file, it returns no bytes and no error.
+// readWhenReady borrows a buffer only when there is something to read, so that an idle command holds none. At the end
+// of the file, it returns no bytes and no error.
 func readWhenReady(file *os.File) (buf *[64 << 10]byte, n int, err error) {
 	raw, err := file.SyscallConn()
 	if err != nil {

@@ -64,8 +64,8 @@ func (g *Guard) WithDataRoot(dataRoot string) *Guard {
 	return g.with(protectedPath{path: dataRoot, what: engineData, allowsBelow: isInVolume})
 }
 
-// WithKubeletDir returns a guard that also refuses the kubelet's directory, except for some volumes in it. The paths must
-// have no symlink in them.
+// WithKubeletDir returns a guard that also refuses the kubelet's directory, except for some volumes in it. The paths
+// must have no symlink in them.
 func (g *Guard) WithKubeletDir(dir string, volumes []string) *Guard {
 	isVolume := func(rel string) bool { return slices.Contains(volumes, filepath.Join(dir, rel)) }
 	return g.with(protectedPath{path: dir, what: "the kubelet's directory", allowsBelow: isVolume})

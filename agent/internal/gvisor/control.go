@@ -100,8 +100,8 @@ func (c *Container) call(ctx context.Context, method string, argument, result an
 	return nil
 }
 
-// dial finds the control socket. gVisor makes it in its root directory or, if that path is too long, in the first of some
-// other directories that works. Releases before 2023 use an abstract address, which only root may call.
+// dial finds the control socket. gVisor makes it in its root directory or, if that path is too long, in the first of
+// some other directories that works. Releases before 2023 use an abstract address, which only root may call.
 func (c *Container) dial(ctx context.Context) (net.Conn, error) {
 	if !hexID.MatchString(c.sandboxID) {
 		return nil, fmt.Errorf("the sandbox's id is %q", c.sandboxID)

@@ -128,8 +128,8 @@ func monitorMounts(sandbox *proc.Process) (proc.MountTable, error) {
 }
 
 // openGofer returns nil unless the process with this pid is the container's gofer. Any guest can give its processes
-// gVisor's names. But it can run programs only from mounts of its own, even where those show the host's files, and a real
-// gofer runs runsc from one of the host's mounts.
+// gVisor's names. But it can run programs only from mounts of its own, even where those show the host's files, and a
+// real gofer runs runsc from one of the host's mounts.
 func openGofer(pid int, hostMounts proc.MountTable, containerID string) (*proc.Process, Flags, error) {
 	p, err := proc.Open(pid)
 	if err != nil {

@@ -18,7 +18,8 @@ import (
 	"example.com/sluice/internal/transient"
 )
 
-// Pod is the directory in which the kubelet keeps the volumes of one pod. It is for one work, and not for concurrent use.
+// Pod is the directory in which the kubelet keeps the volumes of one pod. It is for one work, and not for concurrent
+// use.
 type Pod struct {
 	// spellings has the forms that the kubelet's directory takes as its symlinks are resolved. root is the last of them.
 	spellings []string

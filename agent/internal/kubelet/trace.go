@@ -137,7 +137,8 @@ func (p *Pod) findOrigins(v *Volume) error {
 	return nil
 }
 
-// traceSubpath finds the volume of which the kubelet has bound a part to path. name is what the kubelet calls that volume.
+// traceSubpath finds the volume of which the kubelet has bound a part to path. name is what the kubelet calls that
+// volume.
 func (p *Pod) traceSubpath(path, name string) (Volume, error) {
 	table, err := p.mounts()
 	if err != nil {

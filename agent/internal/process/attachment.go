@@ -131,8 +131,8 @@ func (a *attachment) serve(ctx context.Context) error {
 	}
 }
 
-// writeAvailable writes the output that the call has not had, and any change in the status of its input. It returns the size of that
-// output, and a channel that is closed when there may be more.
+// writeAvailable writes the output that the call has not had, and any change in the status of its input. It returns the
+// size of that output, and a channel that is closed when there may be more.
 func (a *attachment) writeAvailable() (size int, more <-chan struct{}, err error) {
 	for more == nil {
 		if a.frames, more, err = a.nextOutput(a.frames[:0]); err != nil {

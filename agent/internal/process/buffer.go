@@ -20,8 +20,8 @@ const (
 	MinBufferBytes = minChunks * chunkSize
 )
 
-// Buffer keeps the latest output of a process. When it is full, it drops its oldest chunk. Until AllowDropping is called, it
-// drops only what has been acknowledged, and makes the writer wait otherwise. It is safe for concurrent use.
+// Buffer keeps the latest output of a process. When it is full, it drops its oldest chunk. Until AllowDropping is
+// called, it drops only what has been acknowledged, and makes the writer wait otherwise. It is safe for concurrent use.
 type Buffer struct {
 	maxChunks int
 	borrow    func() (release func())

@@ -30,7 +30,8 @@ type inputQueue struct {
 	delay    time.Duration
 }
 
-// statusDelay is longer than a terminal takes to echo a keystroke, so that one message has both the echo and the status.
+// statusDelay is longer than a terminal takes to echo a keystroke, so that one message has both the echo and the
+// status.
 const statusDelay = 20 * time.Millisecond
 
 func (p *Process) newInputQueue(target live.Target) (*inputQueue, error) {

@@ -9,7 +9,8 @@ import (
 
 // Process is a command in a table.
 type Process struct {
-	// Output holds the command back until [Buffer.AllowDropping] is called. An exec, whose output is spooled, leaves it empty.
+	// Output holds the command back until [Buffer.AllowDropping] is called. An exec, whose output is spooled, leaves it
+	// empty.
 	Output *Buffer
 
 	table *Table

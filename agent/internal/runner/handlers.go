@@ -7,8 +7,8 @@ import (
 	"example.com/sluice/internal/tree/change"
 )
 
-// handlers has one row for each operation that an agent performs. No other code in this package names a kind of work, and a
-// kind that has no row fails as unsupported.
+// handlers has one row for each operation that an agent performs. No other code in this package names a kind of work,
+// and a kind that has no row fails as unsupported.
 //
 // To add a read, write a [producer] in read.go, and add a row like that of KindStat. Leave out readDepth if the read
 // covers the whole tree at its path.

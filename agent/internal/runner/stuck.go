@@ -103,8 +103,8 @@ func (g *journalGate) close(force bool) bool {
 	return g.closed
 }
 
-// doOrAbandon runs do, and returns false if it had to abandon it. A run that has committed is abandoned only when the agent
-// stops, and the agent's next start finishes it.
+// doOrAbandon runs do, and returns false if it had to abandon it. A run that has committed is abandoned only when the
+// agent stops, and the agent's next start finishes it.
 func (r *run) doOrAbandon(ctx context.Context, do func()) bool {
 	g := &journalGate{Journal: r.Journal}
 	done := make(chan struct{})

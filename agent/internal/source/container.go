@@ -62,8 +62,8 @@ type inTransition struct{ ifLasting error }
 
 func (u inTransition) Error() string { return u.ifLasting.Error() }
 
-// transitionTimeout is how long an engine may go on naming a process that the container does not have. An engine learns of a
-// process's end only after the fact.
+// transitionTimeout is how long an engine may go on naming a process that the container does not have. An engine learns
+// of a process's end only after the fact.
 const transitionTimeout = 8 * time.Second
 
 // openWhenStable calls open again while it fails with inTransition.

@@ -1,4 +1,5 @@
-// Package listing describes files for a caller, as lines of JSON. [OpenStat] describes one path, and [List] a directory.
+// Package listing describes files for a caller, as lines of JSON. [OpenStat] describes one path, and [List] a
+// directory.
 package listing
 
 import (

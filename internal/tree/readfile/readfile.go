@@ -1,4 +1,5 @@
-// Package readfile serves one file on the live path: all of it, a span of its bytes or lines, or what is appended to it.
+// Package readfile serves one file on the live path: all of it, a span of its bytes or lines, or what is appended to
+// it.
 //
 // A read has two steps, so that the caller holds the fence only during the first. Sluice never writes into an
 // existing inode, so a file that is open stays the same whatever other work publishes.

@@ -6,8 +6,8 @@ import (
 )
 
 // Background syncs a large file while it is still being written, so that the last sync has little left to do.
-// Starting the writeback early is not enough. A disk with a large cache, such as a virtual machine's, takes the bytes at
-// once, and begins to store them only when it is told to flush.
+// Starting the writeback early is not enough. A disk with a large cache, such as a virtual machine's, takes the bytes
+// at once, and begins to store them only when it is told to flush.
 //
 // The zero value is ready for use.
 type Background struct {
