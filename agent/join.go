@@ -67,14 +67,15 @@ func (a *agent) join(ctx context.Context, token string, waiting func()) (*enroll
 		return nil, err
 	}
 	var lastWarning time.Time
-	for delays := (backoff.Backoff{Min: 20 * time.Millisecond, Max: 15 * time.Second}); ; {
+	delays := backoff.Backoff{Min: 20 * time.Millisecond, Max: 15 * time.Second}
+	for {
 		identity, _, err := enroll.Join(ctx, a.cfg.StateDir, token, name)
 		switch {
 		case err == nil:
 			a.log.Info("enrolled", zap.String("provider", identity.Provider))
 			return identity, nil
 		case ctx.Err() != nil:
-			return nil, nil //nolint:nilerr // to be stopped is no failure
+			return nil, nil //nolint:nilerr // being stopped is not a failure
 		case !isTransientJoinError(err):
 			return nil, err
 		case time.Since(lastWarning) > time.Minute:

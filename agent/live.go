@@ -17,6 +17,8 @@ import (
 	"example.com/sluice/internal/op"
 )
 
+// livePermits limits the live calls that are served at once.
+//
 // A live call holds one permit for as long as it has its sandbox open. It begins as a brief call, for which it waits
 // its turn. If it may take long, it becomes a stream, or is refused if there are too many. So follows, watches and
 // slow readers never delay a stat. A call that hangs in a guest's filesystem keeps its permit, which bounds the
@@ -68,7 +70,7 @@ func (a *agent) takeCall(calls *livecall.Table, in *linkpb.LiveCall) {
 
 func (a *agent) serveCall(call *livecall.Call, request live.Call) {
 	ctx := call.Context()
-	release, err := a.admit(ctx, &request.Work, call.Progress())
+	release, err := a.prepareCall(ctx, &request.Work, call.Progress())
 	if err != nil {
 		a.endCall(call, request.Work, failure(request.Work, err).Receipt)
 		return
@@ -101,8 +103,12 @@ func (a *agent) endCall(call *livecall.Call, work copywork.Work, receipt copywor
 	call.End(receipt)
 }
 
-// admit binds a live call to its sandbox's incarnation, and waits until the call may open that sandbox.
-func (a *agent) admit(ctx context.Context, work *copywork.Work, tracker *progress.Tracker) (release func(), err error) {
+// prepareCall binds a live call to its sandbox's incarnation, and waits until the call may open that sandbox.
+func (a *agent) prepareCall(
+	ctx context.Context,
+	work *copywork.Work,
+	tracker *progress.Tracker,
+) (release func(), err error) {
 	if op.Of(work.Request.Kind).Effect == op.ControlsCommand {
 		return func() {}, nil // The call opens no sandbox, and package process has limits of its own.
 	}

@@ -9,14 +9,12 @@ import (
 	"go.uber.org/zap"
 
 	"example.com/sluice/agent/internal/livecall"
-	"example.com/sluice/agent/internal/source"
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/backoff"
 	"example.com/sluice/internal/capability"
 	"example.com/sluice/internal/link"
 	"example.com/sluice/internal/link/linkpb"
 	"example.com/sluice/internal/live"
-	"example.com/sluice/internal/transient"
 )
 
 // stayLinked keeps a control stream open until ctx ends. It gives up if another host has the same identity,
@@ -66,11 +64,8 @@ func (c *control) send(req *linkpb.PullRequest) {
 }
 
 func (c *control) acknowledge(work copywork.Work) {
-	c.send(
-		&linkpb.PullRequest{
-			Message: &linkpb.PullRequest_Accepted{Accepted: &linkpb.Accepted{Work: work.ID, Incarnation: work.Incarnation}},
-		},
-	)
+	accepted := &linkpb.Accepted{Work: work.ID, Incarnation: work.Incarnation}
+	c.send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Accepted{Accepted: accepted}})
 }
 
 func (c *control) reply(reply live.Reply) {
@@ -89,9 +84,16 @@ func (a *agent) session(agentCtx context.Context) (wasUp bool, err error) {
 	hub := &control{stream: stream}
 	supports := capability.Current()
 	hub.send(&linkpb.PullRequest{Message: &linkpb.PullRequest_Hello{Hello: &linkpb.Hello{
-		Protocol: link.Protocol, Version: a.opts.Version, Queue: a.queue.ID(), Room: uint32(a.cfg.Room),
-		SealingKey: a.runner.Opener.PublicKey(), Operations: supports.Operations, Options: supports.Options,
-		Live: supports.Live, ReportsNames: true, DescribesWork: true,
+		Protocol:      link.Protocol,
+		Version:       a.opts.Version,
+		Queue:         a.queue.ID(),
+		Room:          uint32(a.cfg.Room),
+		SealingKey:    a.runner.Opener.PublicKey(),
+		Operations:    supports.Operations,
+		Options:       supports.Options,
+		Live:          supports.Live,
+		ReportsNames:  true,
+		DescribesWork: true,
 	}}})
 	calls := livecall.NewTable(ctx, hub.reply)
 	stopReporting := func() {}
@@ -135,54 +137,8 @@ func (a *agent) linked() {
 	a.health.up()
 	a.metrics.links.Inc()
 	a.log.Info("linked to the hub")
-	a.hub.hurry()
+	a.hub.reconnectNow()
 	if a.opts.Online != nil {
 		a.opts.Online()
 	}
-}
-
-// queryTimeout ends a query for which the hub has stopped waiting, so that none pile up.
-const queryTimeout = 30 * time.Second
-
-func (a *agent) answer(ctx context.Context, calls *livecall.Table, q *linkpb.Query) *linkpb.Sandboxes {
-	if len(q.GetWorks()) > 0 {
-		return a.describeWorks(calls, q)
-	}
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	var list []source.Listed
-	err := a.lookUp(ctx, q.GetName(), func() (err error) {
-		list, err = a.findSandboxes(ctx, q)
-		return err
-	})
-	reply := &linkpb.Sandboxes{Query: q.GetId()}
-	if err != nil {
-		reply.Error = link.EncodeError(copywork.AsError(err))
-	}
-	for _, s := range list {
-		reply.Sandboxes = append(
-			reply.Sandboxes,
-			&linkpb.Sandbox{Name: s.Name, Incarnation: s.Incarnation, Source: s.Source, State: string(s.State), User: s.User},
-		)
-	}
-	return reply
-}
-
-// findSandboxes leaves an engine that is down out of a listing, as the hub leaves out a
-// provider that is offline.
-func (a *agent) findSandboxes(ctx context.Context, q *linkpb.Query) ([]source.Listed, error) {
-	const maxPage = 1000
-	if q.GetName() != "" {
-		found, err := a.sources().Describe(ctx, q.GetName())
-		if err != nil {
-			return nil, err
-		}
-		return []source.Listed{found}, nil
-	}
-	list, err := a.sources().List(ctx, q.GetAfter(), int(min(q.GetLimit(), maxPage)))
-	if source.Unreachable(err) && !transient.Is(err) {
-		a.log.Warn("the listing lacks the containers of one engine", zap.Error(err))
-		return list, nil
-	}
-	return list, err
 }

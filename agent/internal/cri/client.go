@@ -1,6 +1,6 @@
-// Package cri is a client of a node's container runtime, as the kubelet is. It asks CRI about pods and their containers,
-// and needs no API server. CRI's own exec takes no environment, directory, user or signal, so commands go through
-// containerd's task API on the same socket.
+// Package cri is a client of a node's container runtime, as the kubelet is. It asks CRI about pods and their
+// containers, and needs no API server. CRI's own exec takes no environment, directory, user or signal, so commands go
+// through containerd's task API on the same socket.
 //
 // Start with [Client.Pods]. handle.go describes one container to the code that all engines share, and exec.go runs
 // commands in it.
@@ -33,18 +33,16 @@ import (
 const (
 	// timeout bounds every call except those that wait for a command.
 	timeout = 10 * time.Second
-	// slow is how long a call may take before the runtime counts as stalled.
-	slow = time.Second
 	// maxReply bounds one reply. A container in a listing takes about 1 KiB.
 	maxReply = 64 << 20
 )
 
 // Client talks to one runtime. It is safe for concurrent use.
 type Client struct {
-	socket string
-	conn   func() (*grpc.ClientConn, error)
-	// late counts the calls that are taking long, and hung says that the latest call to end has timed out.
-	late atomic.Int32
+	socket    string
+	conn      func() (*grpc.ClientConn, error)
+	slowCalls container.SlowCalls
+	// hung says that the latest call to end has timed out.
 	hung atomic.Bool
 	// dialErr is why the latest attempt to connect has failed, which gRPC passes on only as text.
 	dialErr atomic.Pointer[error]
@@ -54,8 +52,8 @@ type Client struct {
 	commands commandDir
 }
 
-// New returns a client. It does not contact the runtime. The FIFOs of commands are made in commandsDir, which containerd
-// must see at the same path.
+// New returns a client. It does not contact the runtime. The FIFOs of commands are made in commandsDir, which
+// containerd must see at the same path.
 func New(socket, commandsDir string) *Client {
 	c := &Client{socket: socket}
 	c.commands.path = commandsDir
@@ -80,9 +78,10 @@ func (c *Client) newConn() (*grpc.ClientConn, error) {
 }
 
 // Stalled reports whether the runtime is known to be slow to answer.
-func (c *Client) Stalled() bool { return c.hung.Load() || c.late.Load() > 0 }
+func (c *Client) Stalled() bool { return c.hung.Load() || c.slowCalls.Any() }
 
-// caller is the connection of the generated clients. It bounds each call, and fails with the errors of package container.
+// caller is the connection of the generated clients. It bounds each call, and fails with the errors of package
+// container.
 type caller struct{ *Client }
 
 var errTimeout = errors.New("timeout")
@@ -98,7 +97,8 @@ func (c caller) Invoke(ctx context.Context, method string, request, reply any, o
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, timeout, errTimeout)
 		defer cancel()
-		defer c.countIfLate()()
+		endCall := c.slowCalls.Begin()
+		defer endCall()
 	}
 	// This is the namespace of containerd in which it keeps the kubelet's containers.
 	ctx = metadata.AppendToOutgoingContext(ctx, "containerd-namespace", "k8s.io")
@@ -114,15 +114,6 @@ func (caller) NewStream(context.Context, *grpc.StreamDesc, string, ...grpc.CallO
 	return nil, errors.ErrUnsupported
 }
 
-func (c *Client) countIfLate() (stop func()) {
-	late := time.AfterFunc(slow, func() { c.late.Add(1) })
-	return func() {
-		if !late.Stop() {
-			c.late.Add(-1)
-		}
-	}
-}
-
 var httpStatuses = map[codes.Code]int{
 	codes.NotFound:           http.StatusNotFound,
 	codes.FailedPrecondition: http.StatusConflict,
@@ -130,7 +121,8 @@ var httpStatuses = map[codes.Code]int{
 
 func (c *Client) explain(ctx context.Context, failure *status.Status) error {
 	// The runtime is told the deadline, and may report it a moment before the context does.
-	if deadline, has := ctx.Deadline(); has && failure.Code() == codes.DeadlineExceeded && time.Until(deadline) < slow {
+	deadline, hasDeadline := ctx.Deadline()
+	if hasDeadline && failure.Code() == codes.DeadlineExceeded && time.Until(deadline) < time.Second {
 		<-ctx.Done()
 	}
 	switch cause := context.Cause(ctx); {

@@ -14,7 +14,8 @@ import (
 	"github.com/containerd/fifo"
 )
 
-// stream implements [container.Stream] on the FIFOs through which containerd's shim passes a command's input and output.
+// stream implements [container.Stream] on the FIFOs through which containerd's shim passes a command's input and
+// output.
 type stream struct {
 	exec  *exec
 	paths fifoPaths
@@ -48,7 +49,8 @@ func (e *exec) openStream() (*stream, error) {
 	return s, nil
 }
 
-// openOutput does not wait for the shim. The FIFO must not be read before the shim has opened it, or it seems to have ended.
+// openOutput does not wait for the shim. The FIFO must not be read before the shim has opened it, or it seems to have
+// ended.
 func openOutput(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 }
@@ -127,8 +129,8 @@ func (s *stream) wakeAtEnd(file *os.File) (stop func()) {
 	return func() { close(done) }
 }
 
-// readWhenReady borrows a buffer only when there is something to read, so that an idle command holds none. At the end of
-// the file, it returns no bytes and no error.
+// readWhenReady borrows a buffer only when there is something to read, so that an idle command holds none. At the end
+// of the file, it returns no bytes and no error.
 func readWhenReady(file *os.File) (buf *[64 << 10]byte, n int, err error) {
 	raw, err := file.SyscallConn()
 	if err != nil {
@@ -171,7 +173,9 @@ func (s *stream) CloseWrite() error {
 	if _, err := s.Write(nil); err != nil {
 		return err
 	}
-	return cmp.Or(s.stdin.Close(), s.exec.closeInput(context.Background()))
+	ownErr := s.stdin.Close()
+	shimErr := s.exec.closeInput(context.Background())
+	return cmp.Or(ownErr, shimErr)
 }
 
 // closeInput makes the shim close the end of the FIFO that it holds open for writing.
@@ -192,14 +196,14 @@ func (s *stream) Close() error {
 	return nil
 }
 
-// complaint is the [container.Stream] of a program that could not be run. Its output is the runtime's reason.
-type complaint string
+// startFailure is the [container.Stream] of a program that could not be run. Its output is the runtime's reason.
+type startFailure string
 
-func (c complaint) CopyOutput(_, stderr io.Writer, _ func() bool) error {
+func (c startFailure) CopyOutput(_, stderr io.Writer, _ func() bool) error {
 	_, err := io.WriteString(stderr, string(c)+"\n")
 	return err
 }
 
-func (complaint) Write([]byte) (int, error) { return 0, io.ErrClosedPipe }
-func (complaint) CloseWrite() error         { return nil }
-func (complaint) Close() error              { return nil }
+func (startFailure) Write([]byte) (int, error) { return 0, io.ErrClosedPipe }
+func (startFailure) CloseWrite() error         { return nil }
+func (startFailure) Close() error              { return nil }

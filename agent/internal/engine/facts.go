@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"example.com/sluice/agent/internal/container"
 	"example.com/sluice/copywork"
 	"example.com/sluice/guestfs"
 )
@@ -79,7 +80,7 @@ func (c *Client) Facts(ctx context.Context) (*Facts, error) {
 			return nil, c.errHung()
 		}
 		defer c.probing.Unlock()
-		if _, err := c.ping(ctx, slow); err != nil {
+		if _, err := c.ping(ctx, container.SlowCall); err != nil {
 			return nil, err
 		}
 	}
@@ -123,7 +124,8 @@ func (c *Client) askDocker(ctx context.Context, f *Facts) error {
 		Runtimes                     map[string]runtime
 	}
 	err := c.exchange(ctx, http.MethodGet, f.route("/info"), nil, &info)
-	f.Version, f.DataRoot = info.ServerVersion, info.DockerRootDir
+	f.Version = info.ServerVersion
+	f.DataRoot = info.DockerRootDir
 	f.runtimes = info.Runtimes
 	f.Remapped = slices.Contains(info.SecurityOptions, "name=userns")
 	f.Rootless = slices.Contains(info.SecurityOptions, "name=rootless")

@@ -1,4 +1,5 @@
-// Package listing describes files for a caller, as lines of JSON. [OpenStat] describes one path, and [List] a directory.
+// Package listing describes files for a caller, as lines of JSON. [OpenStat] describes one path, and [List] a
+// directory.
 package listing
 
 import (
@@ -12,6 +13,7 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/transient"
 	"example.com/sluice/internal/tree"
+	"example.com/sluice/internal/tree/internal/filter"
 	"example.com/sluice/internal/tree/scope"
 )
 
@@ -78,7 +80,7 @@ func (l *lister) list(ctx context.Context, req copywork.Request) error {
 	case there.Mode.Type() == fs.ModeSymlink:
 		return l.v.NotDirectoryError(l.v.Show(req.Path), there)
 	case !there.Mode.IsDir():
-		if err := scope.Check(req.Selection); err != nil {
+		if err := filter.Check(req.Selection); err != nil {
 			return err
 		}
 		return l.emit(req.Path.Base().String(), there)
@@ -175,13 +177,15 @@ func describe(job tree.Job, path string, f tree.Entry) copywork.Entry {
 	}
 	switch f.Mode.Type() {
 	case 0:
-		e.Type, e.Size = copywork.TypeFile, f.Size
+		e.Type = copywork.TypeFile
+		e.Size = f.Size
 		job.Receipt.Files++
 		job.Receipt.Bytes += f.Size
 	case fs.ModeDir:
 		e.Type = copywork.TypeDir
 	case fs.ModeSymlink:
-		e.Type, e.Target = copywork.TypeSymlink, f.LinkTarget
+		e.Type = copywork.TypeSymlink
+		e.Target = f.LinkTarget
 	}
 	return e
 }
