@@ -70,7 +70,7 @@ var mayImport = map[string]string{
 		hub/internal/store internal/wire`,
 	"hub/internal/login": `internal/config internal/wire github.com/coreos/go-oidc/ github.com/go-jose/go-jose/
 		golang.org/x/time/rate`,
-	"hub/internal/batch": "",
+	"hub/internal/batch": "golang.org/x/time/rate",
 	"hub/internal/broker": `hub/internal/auth hub/internal/batch hub/internal/budget hub/internal/cluster hub/internal/fleet
 		hub/internal/monitor hub/internal/spool hub/internal/store hub/internal/wake hub/internal/work internal/blob
 		internal/crash internal/link internal/secret internal/signals internal/wire go.uber.org/zap/ golang.org/x/sync/

@@ -3,7 +3,6 @@ package auth
 import (
 	"cmp"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -88,8 +87,6 @@ func (g Globs) include(inner string, isProvider func(name string) bool) bool {
 	})
 }
 
-var wildcard = regexp.MustCompile(`\*|\?|\[[^]]*]`)
-
 func patternIncludes(outer, inner string) bool {
 	switch {
 	case outer == inner:
@@ -100,7 +97,7 @@ func patternIncludes(outer, inner string) bool {
 		return false
 	}
 	// Only a star of the outer pattern can match the character that takes the place of each inner wildcard.
-	return match(outer, wildcard.ReplaceAllLiteralString(inner, "#"))
+	return match(outer, store.ReplaceWildcards(inner, "#"))
 }
 
 // checkNoPoolByWildcard refuses a glob whose wildcards seem to be meant for one of the pools.

@@ -81,7 +81,7 @@ type Broker struct {
 func New(ctx context.Context, parts Parts) (*Broker, error) {
 	started := parts.Now()
 	b := &Broker{Parts: parts}
-	b.live = newLiveRecords(b.storeBatch)
+	b.live = newLiveRecords(parts.Store, parts.Log)
 	b.callers.now = parts.Now
 	b.callers.since = func() time.Time { return latest(started, b.Cluster.ConnectedSince()) }
 	b.Cluster.RegisterBroker(cluster.BrokerHooks{

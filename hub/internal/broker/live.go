@@ -280,9 +280,7 @@ func (r *LiveRead) end(receipt copywork.Receipt, last error) {
 	r.Work.Due = b.nextDue(r.Work, now)
 	b.Monitor.WorkEnded(r.Work)
 	b.Monitor.Record(audit.WorkEnded(r.Work))
-	if queued := b.live.end(r.Work); !queued {
-		b.receiptsLost(errors.New("too many are waiting for the store"))
-	}
+	b.live.end(r.Work)
 	b.signals.Signal(r.Work.ID)
 }
 

@@ -2,21 +2,18 @@ package broker
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
-	"time"
 
 	"go.uber.org/zap"
-	"golang.org/x/time/rate"
 
 	"example.com/sluice/hub/internal/batch"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/hub/internal/work"
 )
 
-// The receipt of a live read is stored after the reply, together with those of other reads. Whoever asks this hub for
-// a work that the store lacks has the waiting receipts stored first.
+// The receipt of a live read is stored after the reply, together with those of other reads. If a caller asks for a work
+// that the store lacks, the hub stores the waiting receipts and looks again.
 
 // maxPendingBytes bounds the receipts that wait while the store is down. Further receipts are dropped.
 const maxPendingBytes = 32 << 20
@@ -24,9 +21,6 @@ const maxPendingBytes = 32 << 20
 // liveRecords has the live reads that are not in the store: those that are open, and those whose receipts are waiting.
 type liveRecords struct {
 	pending *batch.Queue[work.Work]
-	// untrimmed counts the stored receipts by key.
-	untrimmed batch.Counts[string]
-	logLoss   rate.Sometimes
 
 	mu   sync.Mutex
 	open map[string]openRead // by id
@@ -38,12 +32,16 @@ type openRead struct {
 	counts *liveCounts
 }
 
-func newLiveRecords(storeBatch func(context.Context, []work.Work) error) *liveRecords {
-	return &liveRecords{
-		pending: batch.NewQueue(memoryOf, storeBatch),
-		logLoss: rate.Sometimes{Interval: time.Minute},
-		open:    map[string]openRead{},
-	}
+func newLiveRecords(db *store.Store, log *zap.Logger) *liveRecords {
+	pending := batch.NewQueue(batch.Options[work.Work]{
+		SizeOf:  memoryOf,
+		Store:   db.AddLiveReceipts,
+		RetryOn: store.ErrUnavailable,
+		LogLoss: func(why error) {
+			log.Warn("the receipts of some live reads are not stored; the audit log still has them", zap.Error(why))
+		},
+	})
+	return &liveRecords{pending: pending, open: map[string]openRead{}}
 }
 
 // show makes an open read visible, or replaces its record.
@@ -76,12 +74,12 @@ func (l *liveRecords) forget(id string) {
 	delete(l.open, id)
 }
 
-// end queues the receipt of an open read. It reports false if there is no room for it.
-func (l *liveRecords) end(w work.Work) (queued bool) {
+// end queues the receipt of an open read.
+func (l *liveRecords) end(w work.Work) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.open, w.ID)
-	return l.pending.Add(w, maxPendingBytes)
+	l.pending.Add(w, maxPendingBytes)
 }
 
 // memoryOf estimates the memory that a live read's record takes.
@@ -104,40 +102,6 @@ func memoryOf(w work.Work) int {
 
 // StoreReceipts stores the receipts of the live reads that have ended so far. The hub calls it as it stops.
 func (b *Broker) StoreReceipts(ctx context.Context) error { return b.live.pending.Flush(ctx) }
-
-// storeBatch returns an error only if another attempt may succeed.
-func (b *Broker) storeBatch(ctx context.Context, reads []work.Work) error {
-	err := b.Store.AddLiveReceipts(ctx, reads)
-	if errors.Is(err, store.ErrUnavailable) {
-		return err
-	}
-	if err != nil {
-		b.receiptsLost(err)
-	}
-	for _, w := range reads {
-		b.live.untrimmed.Add(w.Key)
-	}
-	return nil
-}
-
-func (b *Broker) receiptsLost(why error) {
-	b.live.logLoss.Do(func() {
-		b.Log.Warn("the receipts of some live reads are not stored; the audit log still has them", zap.Error(why))
-	})
-}
-
-// trimReceipts holds each key to its limit on live receipts. Finding a key's oldest receipts takes time, so unless
-// all is set, it waits until a key has added a tenth of its limit.
-func (b *Broker) trimReceipts(ctx context.Context, all bool) (err error) {
-	least := b.Limits().LiveReceipts / 10
-	if all {
-		least = 0
-	}
-	for _, key := range b.live.untrimmed.Take(least) {
-		err = errors.Join(err, b.Store.TrimLiveReceipts(ctx, key, b.Limits().LiveReceipts))
-	}
-	return err
-}
 
 // loadLive looks among this hub's live reads for a work that the store did not have.
 func (b *Broker) loadLive(ctx context.Context, id string) (work.Work, error) {

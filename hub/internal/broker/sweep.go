@@ -39,20 +39,23 @@ func (b *Broker) Run(ctx context.Context) {
 			return
 		case <-ticker.C:
 		}
-		err := errors.Join(b.Store.RetryMakeDue(ctx), b.sweep(ctx), b.trimReceipts(ctx, false))
+		limits := b.Limits()
+		err := errors.Join(b.Store.RetryMakeDue(ctx), b.sweep(ctx), b.Store.TrimLiveReceipts(ctx, limits.LiveReceipts, false))
 		if time.Since(keysChecked) > checkKeysEvery {
 			keysChecked = time.Now()
 			err = errors.Join(err, b.endRevokedKeys(ctx))
 		}
-		if now := b.Now(); now.Sub(tidied) > min(time.Minute, b.Limits().EphemeralTTL/2) {
+		if now := b.Now(); now.Sub(tidied) > min(time.Minute, limits.EphemeralTTL/2) {
 			tidied = now
-			b.callers.forgetBefore(now.Add(-b.Limits().NoProgress))
-			b.delivered.forgetBefore(now.Add(-2 * b.Limits().NoProgress))
+			b.callers.forgetBefore(now.Add(-limits.NoProgress))
+			b.delivered.forgetBefore(now.Add(-2 * limits.NoProgress))
 			err = errors.Join(err, b.Store.ForgetIdempotencyKeys(ctx, now), b.removeAbandoned(ctx), b.finishBans(ctx))
-			err = errors.Join(err, b.trimReceipts(ctx, true), b.removeRevokedBundles(ctx))
+			err = errors.Join(err, b.Store.TrimLiveReceipts(ctx, limits.LiveReceipts, true), b.removeRevokedBundles(ctx))
 		}
 		if err != nil {
-			logFailure.Do(func() { b.Log.Error("cannot sweep", zap.Error(err)) })
+			logFailure.Do(
+				func() { b.Log.Error("cannot enforce timeouts or delete expired records; trying again", zap.Error(err)) },
+			)
 		}
 	}
 }

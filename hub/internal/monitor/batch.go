@@ -2,13 +2,13 @@ package monitor
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
 	"example.com/sluice/hub/internal/audit"
+	"example.com/sluice/hub/internal/batch"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/backoff"
 )
@@ -23,9 +23,18 @@ const (
 	recordOverhead = 2 << 10
 )
 
-var errBacklog = errors.New("too many are waiting for the store")
-
-func memoryOf(r *audit.Record) int { return len(r.Line()) + recordOverhead }
+func (m *Monitor) newQueue() *batch.Queue[*audit.Record] {
+	unstored := m.Counter("audit_unstored_total", "Audit records that the store could not take.").WithLabelValues()
+	return batch.NewQueue(batch.Options[*audit.Record]{
+		SizeOf:  func(r *audit.Record) int { return len(r.Line()) + recordOverhead },
+		Store:   m.store.AddAuditBatch,
+		RetryOn: store.ErrUnavailable,
+		LogLoss: func(why error) {
+			m.log.Warn("some audit records are not stored; the audit log still has them", zap.Error(why))
+		},
+		CountLoss: func(records int) { unstored.Add(float64(records)) },
+	})
+}
 
 // storeLater queues a record that is already in the audit log.
 func (m *Monitor) storeLater(r *audit.Record) {
@@ -33,30 +42,11 @@ func (m *Monitor) storeLater(r *audit.Record) {
 	if r.Class == audit.Refusal {
 		limit /= 2
 	}
-	if queued := m.pending.Add(r, limit); !queued {
-		m.recordsLost(1, errBacklog)
-	}
-}
-
-// storeBatch returns an error only if another attempt may succeed.
-func (m *Monitor) storeBatch(ctx context.Context, records []*audit.Record) error {
-	err := m.store.AddAuditBatch(ctx, records)
-	if err != nil && !errors.Is(err, store.ErrUnavailable) {
-		m.recordsLost(len(records), err)
-		return nil
-	}
-	return err
+	m.pending.Add(r, limit)
 }
 
 // StoreRecords stores the records that [Monitor.Record] has been given so far.
 func (m *Monitor) StoreRecords(ctx context.Context) error { return m.pending.Flush(ctx) }
-
-func (m *Monitor) recordsLost(count int, why error) {
-	m.unstored.Add(float64(count))
-	m.logLoss.Do(func() {
-		m.log.Warn("some audit records are not stored; the audit log still has them", zap.Error(why))
-	})
-}
 
 // KeepStoring stores the waiting records in batches, until ctx ends.
 func (m *Monitor) KeepStoring(ctx context.Context) { m.pending.KeepFlushing(ctx) }

@@ -14,7 +14,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
-	"golang.org/x/time/rate"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/audit"
@@ -31,7 +30,6 @@ type Monitor struct {
 	store *store.Store
 	// pending has the records that are in the audit log, but not yet in the store.
 	pending *batch.Queue[*audit.Record]
-	logLoss rate.Sometimes
 
 	// writing is held while a line is written to auditLog.
 	writing  sync.Mutex
@@ -41,21 +39,19 @@ type Monitor struct {
 	// lostRefusal is when the lack of that room was last logged, in minutes of Unix time.
 	lostRefusal atomic.Int64
 
-	refusals, events      *prometheus.CounterVec
-	seconds               *prometheus.HistogramVec
-	auditErrors, unstored prometheus.Counter
+	refusals, events *prometheus.CounterVec
+	seconds          *prometheus.HistogramVec
+	auditErrors      prometheus.Counter
 }
 
 // New returns a monitor that writes audit records to auditLog as JSON lines, and to log too. That includes the records
 // which db stores together with their changes.
 func New(log *zap.Logger, auditLog io.Writer, db *store.Store) *Monitor {
 	m := &Monitor{Registry: metrics.New("hub"), log: log, store: db, auditLog: auditLog}
-	m.pending = batch.NewQueue(memoryOf, m.storeBatch)
-	m.logLoss.Interval = time.Minute
+	m.pending = m.newQueue()
 	m.refusals = m.Counter("refusals_total", "Calls that the hub turned down.", "door", "code")
 	m.events = m.Counter("events_total", "Changes to the fleet and its credentials.", "event")
 	m.auditErrors = m.Counter("audit_errors_total", "Lines that could not be written to the audit log.").WithLabelValues()
-	m.unstored = m.Counter("audit_unstored_total", "Audit records that the store could not take.").WithLabelValues()
 	m.seconds = prometheus.NewHistogramVec(prometheus.HistogramOpts{
 		Name:    "sluice_hub_work_duration_seconds",
 		Help:    "From a work's submission to its end.",

@@ -89,7 +89,7 @@ type auditGroup struct {
 
 func (s *Store) countForTrimming(records []*audit.Record) {
 	for _, record := range records {
-		s.untrimmed.Add(auditGroup{record.Actor.Key, record.Class})
+		s.untrimmedAudit.Add(auditGroup{record.Actor.Key, record.Class})
 	}
 }
 
@@ -104,7 +104,7 @@ type AuditRetention struct {
 // group takes time, so unless all is set, it waits until a group has grown by a tenth of its limit.
 func (s *Store) TrimAudit(ctx context.Context, keep AuditRetention, all bool) error {
 	err := s.deleteAudit(ctx, conditions{}, audit.FirstID(time.Now().Add(-keep.Age)))
-	groups := s.untrimmed.Take(keep.Count / 10)
+	groups := s.untrimmedAudit.Take(keep.Count / 10)
 	if all {
 		groups = nil
 		err = errors.Join(err, searcher{s}.query(ctx, func(rows *sql.Rows) error {

@@ -168,7 +168,7 @@ func liveReceiptsMoveBetweenEngines(t *testing.T, postgres *Store) {
 	defer backup.Close()
 	holdsExactly(t, backup, "key", reads)
 	// They are still known to be live receipts.
-	testkit.Must(t, backup.TrimLiveReceipts(t.Context(), "key", 1))
+	testkit.Must(t, backup.trimReceiptsOf(t.Context(), "key", 1))
 	holdsExactly(t, backup, "key", reads[2:])
 }
 

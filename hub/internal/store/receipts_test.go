@@ -62,10 +62,12 @@ func trimmingKeepsAllElse(t *testing.T, stores [2]*Store) {
 	others := liveReads("another", 20)
 	testkit.Must(t, stores[0].AddLiveReceipts(t.Context(), slices.Concat(reads, others)))
 	for _, s := range stores {
-		testkit.Must(t, s.TrimLiveReceipts(t.Context(), "key", 10))
+		testkit.Must(t, s.trimReceiptsOf(t.Context(), "key", 10))
 		holdsExactly(t, s, "key", slices.Concat([]work.Work{durable}, reads[len(reads)-10:]))
 	}
 	holdsExactly(t, stores[0], "another", others)
+	testkit.Must(t, stores[0].TrimLiveReceipts(t.Context(), 5, false))
+	holdsExactly(t, stores[1], "another", others[len(others)-5:])
 }
 
 // Without the index, trimming would visit all of a key's durable receipts too.

@@ -66,5 +66,10 @@ func (c conditions) ownedBy(column string, owners Owners) conditions {
 
 var globWildcard = regexp.MustCompile(`\*|\?|\[[^]]*]`)
 
+// ReplaceWildcards returns glob with text in place of each star, question mark and character class.
+func ReplaceWildcards(glob, text string) string {
+	return globWildcard.ReplaceAllLiteralString(glob, text)
+}
+
 // likeGlob returns a LIKE pattern that matches every name which a glob matches, and perhaps others.
-func likeGlob(glob string) string { return globWildcard.ReplaceAllLiteralString(glob, "%") }
+func likeGlob(glob string) string { return ReplaceWildcards(glob, "%") }

@@ -73,8 +73,10 @@ type Store struct {
 	usage                 usage
 	// onAudit is the function that OnAudit was given, or nil.
 	onAudit func(*audit.Record)
-	// untrimmed counts the audit records that were added since the oldest of their group were last deleted.
-	untrimmed batch.Counts[auditGroup]
+	// untrimmedAudit counts the audit records that were added since the oldest of their group were last deleted.
+	untrimmedAudit batch.Counts[auditGroup]
+	// untrimmedReceipts does the same for the receipts of live reads, by key.
+	untrimmedReceipts batch.Counts[string]
 	// searches bounds the queries that may read a whole table, so that they leave connections for the others.
 	searches chan struct{}
 	// makeDueFailed says that a call of MakeDue has failed, and that RetryMakeDue has not yet repeated it.
