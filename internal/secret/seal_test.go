@@ -43,3 +43,15 @@ func TestVersionOneOfASealOpens(t *testing.T) {
 		t.Errorf("it opens as %q, %v", env, err)
 	}
 }
+
+// A command's stdin may wait in a queue too. This sample is never changed.
+func TestVersionOneOfASealedStdinOpens(t *testing.T) {
+	sealed, err := hex.DecodeString("016e683cf1e9dfe2ac0e2628bf0fbd9393a07c300dab0af5e3ab061d9dec" +
+		"77be62e9c7a5b977e4dd3a17035826c21aabd706fc81aeac71")
+	testkit.Must(t, err)
+	opener, err := NewOpener(bytes.Repeat([]byte{1}, 32))
+	testkit.Must(t, err)
+	if stdin, err := opener.OpenStdin("work", sealed); err != nil || string(stdin) != "in\x00put" {
+		t.Errorf("it opens as %q, %v", stdin, err)
+	}
+}

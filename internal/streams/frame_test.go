@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"math/rand/v2"
+	"reflect"
 	"testing"
 
 	"example.com/sluice/copywork"
@@ -49,5 +50,25 @@ func TestAMalformedFrameIsRefused(t *testing.T) {
 		if _, _, err := Cut([]byte(data)); !errors.Is(err, ErrMalformed) {
 			t.Errorf("%q gives %v", data, err)
 		}
+	}
+}
+
+// The hub keeps a process's output across an upgrade. This sample is never changed.
+func TestAStoredOutputWithAGapOpens(t *testing.T) {
+	rest := []byte("\x03\x00\x00\x08\x00\x00\x00\x01\x00\x00\x00\x02" + "\x01\x00\x00\x03out" + "\x02\x00\x00\x03err")
+	var got []Frame
+	for range 3 {
+		frame, after, err := Cut(rest)
+		testkit.Must(t, err)
+		got = append(got, frame)
+		rest = after
+	}
+	want := []Frame{
+		{Kind: Gap, Gap: copywork.Gap{Bytes: 1<<32 + 2}},
+		{Kind: Stdout, Data: []byte("out")},
+		{Kind: Stderr, Data: []byte("err")},
+	}
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("the frames are %+v", got)
 	}
 }
