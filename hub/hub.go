@@ -38,7 +38,7 @@ type Options struct {
 	// the store nor a peer can delay it.
 	Alive func()
 	// Reload, if set, delivers new configs. The hub applies the settings that can change while it runs, and logs which
-	// of the others differ.
+	// of the others differ. If the channel is closed, the hub keeps the settings that it has.
 	Reload <-chan Config
 }
 

@@ -82,13 +82,16 @@ func (s *liveSettings) broker() broker.Limits       { return s.current.Load().br
 func (s *liveSettings) keys() auth.Policy           { return s.current.Load().keys }
 func (s *liveSettings) audit() store.AuditRetention { return s.current.Load().audit }
 
-// keepReloading applies each config that arrives, until ctx ends.
+// keepReloading applies each config that arrives, until ctx ends or configs is closed.
 func (s *liveSettings) keepReloading(ctx context.Context, configs <-chan Config, log *zap.Logger, m *monitor.Monitor) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case next := <-configs:
+		case next, open := <-configs:
+			if !open {
+				return
+			}
 			changes, err := s.reload(next)
 			if err != nil {
 				log.Error("cannot reload the config; keeping the old one", zap.Error(err))

@@ -1,6 +1,8 @@
 package operating
 
 import (
+	"bytes"
+	"encoding/json"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -13,6 +15,7 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/internal/tree/treetest"
+	"example.com/sluice/internal/wire"
 	"example.com/sluice/test/internal/rig"
 )
 
@@ -166,6 +169,24 @@ func TestRecordsNameTheKeyAndTheTrueAddress(t *testing.T) {
 	}
 }
 
+func TestARefusedTicketIsFoundByItsPathInBase64(t *testing.T) {
+	t.Parallel()
+	r := rig.Start(t, rig.Options{NoAgent: true})
+	reader := r.CreateKey(r.Config.Key, "--allow", "read")
+	body, err := json.Marshal(wire.TicketRequest{Sandbox: "box", Direction: copywork.KindIn, PathB64: []byte("/dir/\xff")})
+	testkit.Must(t, err)
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, r.URL+"/v1/tickets", bytes.NewReader(body))
+	testkit.Must(t, err)
+	request.Header.Set("Authorization", "Bearer "+reader.Secret)
+	response, err := r.HTTP().Do(request)
+	testkit.Must(t, err)
+	testkit.Must(t, response.Body.Close())
+	got := audit(r, "--path", "/dir")
+	if len(got) != 1 || got[0].Code != "forbidden" || got[0].Path != copywork.Printable("/dir/\xff") {
+		t.Errorf("the records are %+v", got)
+	}
+}
+
 func TestTheRecordOfAChangeCommitsWithIt(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, rig.Options{Crashpoints: true})
@@ -246,6 +267,22 @@ func TestAFloodOfReadsDoesNotPushOutAChange(t *testing.T) {
 		return len(records) == 6 && records[5].Kind == "mkdir"
 	})
 	rig.Equal(t, "the count of reads in the log", r.Audit().Count(rig.AuditEvent{Kind: "stat"}), 20)
+}
+
+func TestDownloadsOfABundleDoNotPushOutAChange(t *testing.T) {
+	t.Parallel()
+	r := rig.Start(t, rig.Options{NoAgent: true, HubConfig: "[limits]\nmax_audit_records = 5\n"})
+	testkit.WriteFile(t, r.Path("file"), "content")
+	content := r.URL + "/v1/bundles/" + r.Sluice("bundle", "create", "file").OK().Line() + "/content"
+	for range 20 {
+		rig.Equal(t, "the download's status", get(r, content, "Authorization: Bearer "+r.Config.Key), http.StatusOK)
+	}
+	testkit.Eventually(
+		t,
+		"five downloads are left",
+		func() bool { return len(audit(r, "--event", "bundle fetched")) == 5 },
+	)
+	rig.Equal(t, "the count of the upload's records", len(audit(r, "--event", "work ended")), 1)
 }
 
 func TestAMovedLogIsReopenedAndCommandsOnTheHubAreRecorded(t *testing.T) {

@@ -46,6 +46,7 @@ func TestKeysForTeams(t *testing.T) {
 		"TheOldSecretEndsWithItsGrace":     team.theOldSecretEndsWithItsGrace,
 		"OnlyAPossibleMakerRotates":        team.onlyAPossibleMakerRotates,
 		"ARateLimitIsAnsweredWith429":      team.aRateLimitIsAnsweredWith429,
+		"ATicketsOffsetHasItsOwnRateLimit": team.aTicketsOffsetHasItsOwnRateLimit,
 		"TheClientHonoursARateLimit":       team.theClientHonoursARateLimit,
 		"AQuotaOfItsOwn":                   team.aQuotaOfItsOwn,
 	} {
@@ -347,6 +348,27 @@ func (m team) aRateLimitIsAnsweredWith429() {
 	if seconds, err := strconv.Atoi(refusal.Header.Get("Retry-After")); err != nil || seconds < 1 || seconds > 10 {
 		m.t.Errorf("Retry-After is %q", refusal.Header.Get("Retry-After"))
 	}
+}
+
+// The HEAD with which a bearer resumes an upload must not use up the request that is to bring the bytes.
+func (m team) aTicketsOffsetHasItsOwnRateLimit() {
+	key := m.key(m.admin, "--allow write --rate 0.1")
+	link := m.as(key, "ticket put a-2:/by-limited-ticket").OK().Line()
+	send := func(method string) (status int) {
+		request, err := http.NewRequestWithContext(m.t.Context(), method, link, nil)
+		testkit.Must(m.t, err)
+		response, err := m.HTTP().Do(request)
+		testkit.Must(m.t, err)
+		testkit.Must(m.t, response.Body.Close())
+		return response.StatusCode
+	}
+	status := http.StatusOK
+	testkit.Eventually(m.t, "a HEAD is refused", func() bool {
+		status = send(http.MethodHead)
+		return status != http.StatusOK
+	})
+	rig.Equal(m.t, "the status of the refused HEAD", status, http.StatusServiceUnavailable)
+	rig.Equal(m.t, "the status of the upload", send(http.MethodPut), http.StatusOK)
 }
 
 func (m team) theClientHonoursARateLimit() {

@@ -51,7 +51,7 @@ type Class int64
 const (
 	// Change is for whatever has changed a sandbox, the fleet or a credential.
 	Change Class = iota
-	// Routine is for reads, and for the renewals of certificates.
+	// Routine is for reads of files, bundles and commands' output, and for the renewals of certificates.
 	Routine
 	// Refusal is for the requests that the hub has refused.
 	Refusal

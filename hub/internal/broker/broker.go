@@ -55,7 +55,8 @@ type Parts struct {
 	Spool   spool.Spool
 	Fleet   *fleet.Fleet
 	Keys    *auth.Keys
-	// Limits returns the limits that are in force. NoProgress must not change.
+	// Limits returns the limits that are in force. A reload can change all but NoProgress at any time, so a function
+	// that checks a limit and quotes it in an error must call Limits only once.
 	Limits  func() Limits
 	Now     func() time.Time
 	Log     *zap.Logger
@@ -160,8 +161,10 @@ func (b *Broker) find(ctx context.Context, id string, isVisible func(work.Work) 
 	}
 }
 
-// change applies a transition in the store, together with any audit records, and then tells everything outside the
-// store that depends on the work.
+// change applies a transition in the store, and then tells everything outside the store that depends on the work.
+//
+// The given audit records are kept unless the transition fails. They share the transition's commit. If the transition
+// leaves the work unchanged, there is no commit, and they are stored in a batch like the records of reads.
 func (b *Broker) change(
 	ctx context.Context,
 	id string,
@@ -169,10 +172,12 @@ func (b *Broker) change(
 	records ...*audit.Record,
 ) (work.Work, error) {
 	var before work.Work
+	var unchanged bool
 	w, err := b.Store.ChangeWork(ctx, id, func(w *work.Work) error {
 		now := b.Now()
 		before = *w
 		if err := transition(w, now); err != nil {
+			unchanged = errors.Is(err, work.ErrUnchanged)
 			return err
 		}
 		w.Due = b.nextDue(*w, now)
@@ -183,6 +188,11 @@ func (b *Broker) change(
 	}
 	if err != nil {
 		return w, err
+	}
+	if unchanged {
+		for _, record := range records {
+			b.Monitor.Record(record)
+		}
 	}
 	if before.Spooled() {
 		b.reconcileBlob(w)

@@ -23,7 +23,7 @@ import (
 const dropRetry = time.Minute
 
 // draftBundle checks what a submission says about bundles, and marks w if it makes one.
-func (b *Broker) draftBundle(w *work.Work, s Submission) error {
+func draftBundle(w *work.Work, s Submission, limits Limits) error {
 	refuse := func(format string, args ...any) error {
 		return copywork.Errorf(copywork.InvalidRequest, format, args...)
 	}
@@ -42,9 +42,9 @@ func (b *Broker) draftBundle(w *work.Work, s Submission) error {
 		return refuse("a bundle of a tar holds a directory's contents, and takes no request.placement.name")
 	case s.Keep != 0:
 		return refuse("a bundle takes a ttl, not keep")
-	case ttl > b.Limits().MaxBundleTTL:
+	case ttl > limits.MaxBundleTTL:
 		return copywork.Errorf(copywork.LimitExceeded, "a bundle's ttl is limited to %s (max_bundle_ttl)",
-			b.Limits().MaxBundleTTL).WithRemedy("Ask for less, or raise max_bundle_ttl under [limits] in hub.toml.")
+			limits.MaxBundleTTL).WithRemedy("Ask for less, or raise max_bundle_ttl under [limits] in hub.toml.")
 	}
 	if asked.Name != "" {
 		if err := copywork.CheckLabel("bundle name", asked.Name); err != nil {
@@ -52,9 +52,9 @@ func (b *Broker) draftBundle(w *work.Work, s Submission) error {
 		}
 	}
 	w.Bundle = &work.Bundle{Name: asked.Name, Temporary: asked.Temporary}
-	w.Keep = cmp.Or(ttl, b.Limits().BundleTTL)
+	w.Keep = cmp.Or(ttl, limits.BundleTTL)
 	if asked.Temporary {
-		w.Keep = cmp.Or(ttl, min(b.Limits().Keep, b.Limits().BundleTTL))
+		w.Keep = cmp.Or(ttl, min(limits.Keep, limits.BundleTTL))
 	}
 	return nil
 }
@@ -108,11 +108,10 @@ func (b *Broker) findBundle(ctx context.Context, key auth.Key, reference string)
 
 // checkAvailable refuses a bundle that has expired or been removed.
 func (b *Broker) checkAvailable(w work.Work) error {
-	const remedy = "Create it again."
 	switch expires := w.BundleExpires(); {
 	case !b.Now().Before(expires):
 		return copywork.Errorf(copywork.Expired, "the bundle %s expired at %s", w.ID, expires.UTC().Format(time.RFC3339)).
-			WithRemedy(remedy + " --ttl sets how long a bundle is kept.")
+			WithRemedy("Create it again. --ttl sets how long a bundle is kept.")
 	case !w.HasBundle():
 		return errRemoved(w.ID)
 	}

@@ -27,11 +27,11 @@ type LiveRequest struct {
 	Wait time.Duration
 	// Format is what the output must hold.
 	Format copywork.Format
-	// MaxEntries is that of [live.Call].
+	// MaxEntries and Target are passed on in the [live.Call].
 	MaxEntries int64
-	// Target is that of [live.Call].
-	Target live.Target
-	// Endless says that the output lasts as long as the caller stays. It gets no large window, unless it isBulk.
+	Target     live.Target
+	// Endless says that the output lasts as long as the caller stays. Its window of flow control stays small,
+	// unless it is a command's output that arrives quickly.
 	Endless bool
 	// HasFallback says that the durable path can serve the request too. See [ErrUseDurablePath].
 	HasFallback bool
@@ -101,7 +101,7 @@ func (b *Broker) OpenLive(
 		b.live.show(r.Work, r)
 	}
 	if request.Endless {
-		b.Monitor.Record(audit.StreamOpened(r.Work))
+		r.audit(audit.StreamOpened(r.Work))
 	}
 	return r, nil
 }
@@ -205,8 +205,7 @@ func (r *LiveRead) check(reply live.Reply) error {
 		fits = fits && total <= length && (total == length) == succeeded
 	}
 	if !fits {
-		return copywork.Errorf(copywork.Internal, "the provider %s sent an output that the work did not ask for",
-			r.Work.Provider)
+		return errWrongOutput(r.Work.Provider)
 	}
 	return nil
 }
@@ -279,9 +278,18 @@ func (r *LiveRead) end(receipt copywork.Receipt, last error) {
 	work.EndLive(&r.Work, receipt, now)
 	r.Work.Due = b.nextDue(r.Work, now)
 	b.Monitor.WorkEnded(r.Work)
-	b.Monitor.Record(audit.WorkEnded(r.Work))
+	r.audit(audit.WorkEnded(r.Work))
 	b.live.end(r.Work)
 	b.signals.Signal(r.Work.ID)
+}
+
+// audit keeps one of the call's audit records. An attachment that can send no input counts as a read, so that polling a
+// command's output cannot push the records of its key's changes out of the store.
+func (r *LiveRead) audit(record *audit.Record) {
+	if r.Work.Request.Kind == copywork.KindAttach && !r.request.Target.SendsInput {
+		record.Class = audit.Routine
+	}
+	r.broker.Monitor.Record(record)
 }
 
 // Close ends the read. If it has not ended by itself, why is the reason in its receipt.

@@ -239,7 +239,8 @@ func (b *Broker) BeginWrite(
 		return nil, spool.ErrGone
 	}
 	head := spool.Head{Hold: hold, Shape: shape, Length: rawLength(shape)}
-	begin := spool.Begin{Head: head, Limit: b.Limits().BlobBytes, TooLarge: b.tooLarge(), Output: true}
+	limits := b.Limits()
+	begin := spool.Begin{Head: head, Limit: limits.BlobBytes, TooLarge: limits.tooLarge(), Output: true}
 	return b.Spool.Begin(ctx, id, begin)
 }
 
@@ -255,9 +256,13 @@ func checkOutput(w work.Work, shape copywork.Shape) error {
 	mayCompress := operation.OutputCompression == op.CompressedAtWill ||
 		(operation.OutputCompression == op.CompressedIfAsked && asked)
 	if !formatFits || (shape.Zstd && !mayCompress) {
-		return copywork.Errorf(copywork.Internal, "the provider %s sent an output that the work did not ask for", w.Provider)
+		return errWrongOutput(w.Provider)
 	}
 	return nil
+}
+
+func errWrongOutput(provider string) error {
+	return copywork.Errorf(copywork.Internal, "the provider %s sent an output that the work did not ask for", provider)
 }
 
 // Report ends a work with its provider's receipt. If the output is to be fetched later, Report first makes it durable.

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"example.com/sluice/copywork"
-	"example.com/sluice/hub/internal/fleet"
 	"example.com/sluice/hub/internal/work"
 	"example.com/sluice/internal/link"
 )
@@ -143,13 +142,4 @@ func (c *liveCounts) progress() *copywork.Progress {
 		HostBytes:   new(c.received.Load()),
 		TotalBytes:  c.total.Load(),
 	}
-}
-
-// awaitLink returns the link for a new work. While it waits for the provider, lists of work show the request.
-func (b *Broker) awaitLink(ctx context.Context, w work.Work, wait time.Duration) (*fleet.Link, error) {
-	if b.Fleet.Presence(w.Provider).Link == nil {
-		b.unstored.Store(w.ID, w)
-		defer b.unstored.Delete(w.ID)
-	}
-	return b.Fleet.Await(ctx, w.Provider, w.Op().Writes(), wait)
 }

@@ -100,7 +100,8 @@ func (b *Broker) findEarlier(ctx context.Context, idempotencyKey *store.Idempote
 	}
 	w, err := b.load(ctx, id, anyWork)
 	if err == nil && w.WorthRetrying() {
-		idempotencyKey.Spent, id = id, ""
+		idempotencyKey.Spent = id
+		return "", nil
 	}
 	return id, err
 }
@@ -116,7 +117,7 @@ func (b *Broker) firstTry(ctx context.Context, key auth.Key, idempotency string)
 	}
 	w, err := b.Store.Work(ctx, id)
 	if errors.Is(err, store.ErrNotFound) {
-		return work.Work{}, nil // The record is no work, or has been forgotten. findEarlier refuses both.
+		return work.Work{}, nil // The record is not a work, or has been forgotten. findEarlier refuses both.
 	}
 	return w, err
 }
@@ -135,14 +136,15 @@ func (b *Broker) draft(ctx context.Context, key auth.Key, s Submission) (work.Wo
 			return work.Work{}, err
 		}
 	}
+	limits := b.Limits()
 	switch {
 	case s.Inline != nil && !s.Request.Kind.Uploads():
 		return work.Work{}, copywork.Errorf(copywork.InvalidRequest, "only a copy in takes bytes")
-	case s.Inline != nil && s.Inline.Size > b.Limits().BlobBytes:
-		return work.Work{}, b.tooLarge()
-	case s.Keep > b.Limits().WorkTimeout:
+	case s.Inline != nil && s.Inline.Size > limits.BlobBytes:
+		return work.Work{}, limits.tooLarge()
+	case s.Keep > limits.WorkTimeout:
 		return work.Work{}, copywork.Errorf(copywork.InvalidRequest, "keep is limited to %s (work_timeout)",
-			b.Limits().WorkTimeout).WithRemedy("Ask for less, or raise work_timeout under [limits] in hub.toml.")
+			limits.WorkTimeout).WithRemedy("Ask for less, or raise work_timeout under [limits] in hub.toml.")
 	}
 	if err := confine(&s.Request, key); err != nil {
 		return work.Work{}, err
@@ -156,7 +158,7 @@ func (b *Broker) draft(ctx context.Context, key auth.Key, s Submission) (work.Wo
 		From:     caller.From,
 		Subject:  key.Subject,
 		Quota:    key.Quota,
-		Wait:     min(s.Wait, b.Limits().WorkTimeout),
+		Wait:     min(s.Wait, limits.WorkTimeout),
 		Keep:     s.Keep,
 		Detached: s.Detach,
 		Blob:     s.Inline,
@@ -164,10 +166,10 @@ func (b *Broker) draft(ctx context.Context, key auth.Key, s Submission) (work.Wo
 		Ticket: work.Ticket{Hash: secret.Mint(secret.Ticket, id).Hash()},
 	}
 	if s.Detach {
-		w.Keep = cmp.Or(s.Keep, b.Limits().Keep)
+		w.Keep = cmp.Or(s.Keep, limits.Keep)
 	}
 	w.Receipt.AddSkips(s.Skips.SkippedTotal, s.Skips.Skipped...)
-	if err := b.draftBundle(&w, s); err != nil {
+	if err := draftBundle(&w, s, limits); err != nil {
 		return work.Work{}, err
 	}
 	var err error
@@ -183,8 +185,8 @@ func (b *Broker) draft(ctx context.Context, key auth.Key, s Submission) (work.Wo
 	return w, err
 }
 
-// confine limits a request to its key's paths. The agent enforces that, since only it knows where links lead. A request
-// that follows none can be refused here already.
+// confine limits a request to its key's paths. The agent enforces the limit, since only the agent knows where symlinks
+// lead. A request that follows no symlinks can already be refused here.
 func confine(req *copywork.Request, key auth.Key) error {
 	if op.Of(req.Kind).Reach == op.NoPath {
 		return nil
@@ -243,7 +245,7 @@ func fingerprint(w work.Work, s Submission) parameters {
 	return p
 }
 
-// create stores a work that is no repeat, and returns its id.
+// create stores a work that does not repeat an earlier one, and returns its id.
 func (b *Broker) create(ctx context.Context, w work.Work, s Submission, key store.IdempotencyKey) (string, error) {
 	if w.Bundle != nil || s.source != nil {
 		if err := b.Cluster.CheckFormat(ctx, store.FormatBundles, "bundles"); err != nil {
@@ -261,11 +263,8 @@ func (b *Broker) create(ctx context.Context, w work.Work, s Submission, key stor
 
 // enqueue stores w for its provider, once that is online.
 func (b *Broker) enqueue(ctx context.Context, w work.Work, idempotencyKey store.IdempotencyKey) (id string, err error) {
-	link, err := b.awaitLink(ctx, w, w.Wait)
+	link, err := b.awaitCapableLink(ctx, w)
 	if err != nil {
-		return "", err
-	}
-	if err := link.Supports.Check(w.Provider, w.Request); err != nil {
 		return "", err
 	}
 	if err := sealCommand(&w, link); err != nil {
@@ -278,6 +277,24 @@ func (b *Broker) enqueue(ctx context.Context, w work.Work, idempotencyKey store.
 	crash.At("hub.submitted")
 	b.Fleet.Notify(w.Provider, "")
 	return w.ID, nil
+}
+
+// awaitLink returns the link for a new work. While it waits for the provider, lists of work show the request.
+func (b *Broker) awaitLink(ctx context.Context, w work.Work, wait time.Duration) (*fleet.Link, error) {
+	if b.Fleet.Presence(w.Provider).Link == nil {
+		b.unstored.Store(w.ID, w)
+		defer b.unstored.Delete(w.ID)
+	}
+	return b.Fleet.Await(ctx, w.Provider, w.Op().Writes(), wait)
+}
+
+// awaitCapableLink is awaitLink for durable work. It refuses a work whose operation or options the agent lacks.
+func (b *Broker) awaitCapableLink(ctx context.Context, w work.Work) (*fleet.Link, error) {
+	link, err := b.awaitLink(ctx, w, w.Wait)
+	if err != nil {
+		return nil, err
+	}
+	return link, link.Supports.Check(w.Provider, w.Request)
 }
 
 // add adds the blob to the spool before it stores the work, so that whoever sees the work also finds the blob.

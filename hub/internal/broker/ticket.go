@@ -72,7 +72,8 @@ func (b *Broker) draftTicket(
 	wait time.Duration,
 	idempotency string,
 ) (work.Work, error) {
-	request, err := b.ticketRequest(req)
+	limits := b.Limits()
+	request, err := ticketRequest(req, limits.MaxTicketTTL)
 	if err != nil {
 		return work.Work{}, err
 	}
@@ -87,12 +88,13 @@ func (b *Broker) draftTicket(
 	t.Issued = true
 	t.Reusable = req.Reusable
 	t.Filename = req.Filename
-	t.TTL = cmp.Or(time.Duration(req.TTL), b.Limits().TicketTTL)
-	t.Expires = w.Created.Add(t.TTL + w.Wait + b.Limits().NoProgress) // until the token is minted
+	t.TTL = cmp.Or(time.Duration(req.TTL), limits.TicketTTL)
+	t.Expires = w.Created.Add(t.TTL + w.Wait + limits.NoProgress) // until the token is minted
 	return w, err
 }
 
-func (b *Broker) ticketRequest(req wire.TicketRequest) (r copywork.Request, err error) {
+// ticketRequest checks the request for a ticket, and returns the request for its work.
+func ticketRequest(req wire.TicketRequest, maxTTL time.Duration) (r copywork.Request, err error) {
 	const maxFilename = 1024
 	if req.PathB64 != nil {
 		req.Path = string(req.PathB64)
@@ -112,8 +114,8 @@ func (b *Broker) ticketRequest(req wire.TicketRequest) (r copywork.Request, err 
 		return invalid("max_bytes must be positive; leave it out for no limit")
 	case len(req.Filename) > maxFilename:
 		return invalid("filename is longer than the limit of %d bytes", maxFilename)
-	case time.Duration(req.TTL) > b.Limits().MaxTicketTTL:
-		return invalid("ttl is beyond the limit of %s (max_ticket_ttl)", b.Limits().MaxTicketTTL)
+	case time.Duration(req.TTL) > maxTTL:
+		return invalid("ttl is beyond the limit of %s (max_ticket_ttl)", maxTTL)
 	}
 	r.Kind = req.Direction
 	if req.MaxBytes != nil {
@@ -122,7 +124,8 @@ func (b *Broker) ticketRequest(req wire.TicketRequest) (r copywork.Request, err 
 	format := cmp.Or(req.Format, copywork.FormatFile)
 	slash := strings.HasSuffix(req.Path, "/") || strings.HasSuffix(req.Path, "/.")
 	if r.Kind.Uploads() {
-		r.Shape.Format, r.Placement.Directory = format, slash
+		r.Shape.Format = format
+		r.Placement.Directory = slash
 	} else {
 		r.Selection = copywork.Selection{Format: format, Directory: slash || format == copywork.FormatTar}
 	}
@@ -144,11 +147,8 @@ func (b *Broker) startTicket(
 	if w.Op().HasOutput() {
 		return b.startDownload(ctx, w, idempotencyKey)
 	}
-	link, err := b.awaitLink(ctx, w, w.Wait)
+	link, err := b.awaitCapableLink(ctx, w)
 	if err != nil {
-		return "", err
-	}
-	if err := link.Supports.Check(w.Provider, w.Request); err != nil {
 		return "", err
 	}
 	if w.Incarnation, _, err = link.Find(ctx, w.Sandbox); err != nil {
@@ -169,7 +169,7 @@ func (b *Broker) startTicket(
 func (b *Broker) startDownload(ctx context.Context, w work.Work, idempotencyKey store.IdempotencyKey) (string, error) {
 	id, err := b.enqueue(ctx, w, idempotencyKey)
 	if err == nil {
-		_, err = b.Await(ctx, id, func(w work.Work) bool { return w.Accepted })
+		_, err = b.AwaitAccepted(ctx, id)
 	}
 	if err != nil {
 		return "", err
@@ -263,30 +263,33 @@ func (b *Broker) Inspect(ctx context.Context, bearer Bearer) (*Pass, error) {
 func (b *Broker) Claim(p *Pass) (err error) {
 	var link *fleet.Link
 	if p.Work.Phase() == work.Unclaimed {
-		if link, err = b.roomFor(p.Context, p.Work); err != nil {
+		if link, err = b.awaitLinkWithRoom(p.Context, p.Work); err != nil {
 			return err
 		}
 	}
 	var leave func()
+	limits := b.Limits()
 	use := audit.OfWork(p.Context, audit.EventTicketUsed, p.Work)
 	w, err := b.change(p.Context, p.Work.ID, func(w *work.Work, now time.Time) error {
 		if !b.mayUseTicket(*w, p.bearer, now) {
 			return ErrNoTicket
 		}
-		if b.callers.count(bearerOf(w.ID)) >= b.Limits().Bearers {
+		if b.callers.count(bearerOf(w.ID)) >= limits.Bearers {
 			const message = "the ticket has %d transfers under way, which is the limit (max_ticket_transfers)"
-			return copywork.Errorf(copywork.Busy, message, b.Limits().Bearers).WithRemedy("Try again shortly.")
+			return copywork.Errorf(copywork.Busy, message, limits.Bearers).WithRemedy("Try again shortly.")
 		}
 		leave = b.callers.arrive(bearerOf(w.ID))
 		if w.Phase() == work.Unclaimed {
-			work.AssignQueue(w, link.Queue, now.Add(b.Limits().WorkTimeout))
+			work.AssignQueue(w, link.Queue, now.Add(limits.WorkTimeout))
 		}
 		return work.Claim(w, p.bearer.Claim, now)
 	}, use)
 	if leave != nil {
 		end := p.End
 		p.End = func() {
-			b.leave(p, err == nil)
+			if err == nil {
+				b.endTransfer(p)
+			}
 			leave()
 			end()
 		}
@@ -294,20 +297,15 @@ func (b *Broker) Claim(p *Pass) (err error) {
 	if err != nil {
 		return err
 	}
-	if w.Ticket.Reusable { // Its use changes nothing, so no transaction has stored the record.
-		b.Monitor.Record(use)
-	}
 	p.Work = w
 	return nil
 }
 
-func (b *Broker) roomFor(ctx context.Context, w work.Work) (*fleet.Link, error) {
-	link, err := b.awaitLink(ctx, w, w.Wait)
-	if err != nil {
-		return nil, err
-	}
+// awaitLinkWithRoom returns the link for the upload of a ticket, unless the agent cannot take that work.
+func (b *Broker) awaitLinkWithRoom(ctx context.Context, w work.Work) (*fleet.Link, error) {
 	// The host may have gone back to an earlier agent since the ticket was issued.
-	if err := link.Supports.Check(w.Provider, w.Request); err != nil {
+	link, err := b.awaitCapableLink(ctx, w)
+	if err != nil {
 		return nil, err
 	}
 	load, err := b.Store.LoadOf(ctx, w)
@@ -317,10 +315,10 @@ func (b *Broker) roomFor(ctx context.Context, w work.Work) (*fleet.Link, error) 
 	return link, hasRoom(link, w, load)
 }
 
-// leave sets a ticket's expiry when a transfer ends. A bearer that sent a Sluice-Claim gets a full TTL in which to
+// endTransfer sets a ticket's expiry when a transfer ends. A bearer that sent a Sluice-Claim gets a full TTL in which to
 // resume. Any other bearer cannot resume, so its ticket expires at once.
-func (b *Broker) leave(p *Pass, claimed bool) {
-	if !claimed || p.Work.Ticket.Reusable {
+func (b *Broker) endTransfer(p *Pass) {
+	if p.Work.Ticket.Reusable {
 		return
 	}
 	_, err := b.change(p.Context, p.Work.ID, func(w *work.Work, now time.Time) error {
@@ -331,6 +329,6 @@ func (b *Broker) leave(p *Pass, claimed bool) {
 		return nil
 	})
 	if err != nil {
-		b.Log.Warn("cannot extend a ticket", zap.String("work", p.Work.ID), zap.Error(err))
+		b.Log.Warn("cannot set a ticket's expiry after its transfer", zap.String("work", p.Work.ID), zap.Error(err))
 	}
 }

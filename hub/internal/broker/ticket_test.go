@@ -43,6 +43,8 @@ type ticketHub struct {
 	link    *fleet.Link
 	dir     string
 	elapsed atomic.Int64
+	// editLimits, if set, is applied to the limits each time that the broker reads them.
+	editLimits atomic.Pointer[func(*Limits)]
 }
 
 func newTicketHub(t *testing.T) *ticketHub {
@@ -67,7 +69,7 @@ func newTicketHub(t *testing.T) *ticketHub {
 		Log:     zap.NewNop(),
 		Monitor: monitor.New(zap.NewNop(), io.Discard, db),
 		Limits: func() Limits {
-			return Limits{
+			limits := Limits{
 				TicketTTL:    ticketTTL,
 				MaxTicketTTL: time.Hour,
 				WorkTimeout:  ticketWorkTimeout,
@@ -80,6 +82,10 @@ func newTicketHub(t *testing.T) *ticketHub {
 				Tickets:      100,
 				Bearers:      100,
 			}
+			if edit := h.editLimits.Load(); edit != nil {
+				(*edit)(&limits)
+			}
+			return limits
 		},
 	})
 	testkit.Must(t, err)
@@ -105,7 +111,16 @@ func (h *ticketHub) useKey(ttl time.Duration) {
 	testkit.Must(h.t, err)
 }
 
-func (*ticketHub) Call(live.Call) error       { return nil }
+// Call ends each live call at once, as an attachment to a command that has written nothing.
+func (h *ticketHub) Call(call live.Call) error {
+	h.link.Live.Deliver(live.Reply{
+		Work: call.Work.ID,
+		Head: &live.Head{Shape: copywork.Shape{Format: copywork.FormatStreams}},
+		End:  &copywork.Receipt{State: copywork.StateDone},
+	}, nil)
+	return nil
+}
+
 func (*ticketHub) Control(live.Control) error { return nil }
 func (h *ticketHub) WatchNames(bool) error    { return nil }
 func (h *ticketHub) Synced() error            { return nil }

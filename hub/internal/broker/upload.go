@@ -24,23 +24,26 @@ type (
 	OffsetError = spool.OffsetError
 )
 
-func (b *Broker) tooLarge() error {
+// tooLarge returns the error for a blob that is larger than BlobBytes.
+func (l Limits) tooLarge() error {
 	const message = "the copy is larger than the hub's limit of %d bytes (max_blob_bytes)"
-	return copywork.Errorf(copywork.LimitExceeded, message, b.Limits().BlobBytes).
+	return copywork.Errorf(copywork.LimitExceeded, message, l.BlobBytes).
 		WithRemedy("Copy less at once, or raise max_blob_bytes under [limits] in hub.toml.")
 }
 
 // UploadLimit returns how large a work's upload may be, and the error for one that is larger.
 func (b *Broker) UploadLimit(w work.Work) (limit int64, beyond error) {
-	if asked := w.Request.MaxBytes; asked > 0 && asked < b.Limits().BlobBytes {
+	limits := b.Limits()
+	if asked := w.Request.MaxBytes; asked > 0 && asked < limits.BlobBytes {
 		const message = "the upload is larger than its limit of %d bytes (max_bytes)"
 		return asked, copywork.Errorf(copywork.LimitExceeded, message, asked).
 			WithRemedy("Send less, or get a ticket with a higher max_bytes.")
 	}
-	return b.Limits().BlobBytes, b.tooLarge()
+	return limits.BlobBytes, limits.tooLarge()
 }
 
-// CheckUploader keeps a key from uploading to another key's work, or to a work that takes its bytes by ticket or from a bundle.
+// CheckUploader keeps a key from uploading to another key's work, or to a work that takes its bytes by ticket or
+// from a bundle.
 func CheckUploader(key auth.Key, w work.Work) error {
 	if !w.Op().HasInput() || w.Ticket.Issued || w.Input != nil || w.Key != key.ID {
 		return copywork.Errorf(copywork.Conflict, "this work takes no bytes from this key").

@@ -70,14 +70,16 @@ func parseAddress(text string) (netip.Addr, error) {
 // auditFetch records that a caller reads a bundle, or an output that the hub has kept. The caller who waits for its
 // own work's output needs no record besides that of the work.
 func (a *API) auditFetch(c *call, w work.Work) {
+	event := audit.EventOutputFetched
 	switch {
 	case w.HasBundle():
-		a.Monitor.Record(audit.OfWork(c.ctx, audit.EventBundleFetched, w))
-	case w.Detached || w.Keep != 0 || w.Key != c.actor.Key || w.From != c.actor.From:
-		record := audit.OfWork(c.ctx, audit.EventOutputFetched, w)
-		record.Class = audit.Routine
-		a.Monitor.Record(record)
+		event = audit.EventBundleFetched
+	case !w.Detached && w.Keep == 0 && w.Key == c.actor.Key && w.From == c.actor.From:
+		return
 	}
+	record := audit.OfWork(c.ctx, event, w)
+	record.Class = audit.Routine // A fetch is a read, even if the work was a command or the upload of a bundle.
+	a.Monitor.Record(record)
 }
 
 // auditRefusal records a request that is refused. It skips an error that only reports how a work failed, because the

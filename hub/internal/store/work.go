@@ -87,7 +87,7 @@ func loadOf(ctx context.Context, q querier, w work.Work) (load Load, err error) 
 }
 
 // ChangeWork applies one transition to the stored work, atomically. It stores the audit records that follow from the
-// transition, and any that it is given.
+// transition, and any that it is given. If edit returns [ErrUnchanged], it stores nothing.
 func (s *Store) ChangeWork(
 	ctx context.Context, id string, edit func(*work.Work) error, records ...*audit.Record,
 ) (w work.Work, err error) {
