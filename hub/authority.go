@@ -12,8 +12,8 @@ import (
 	"example.com/sluice/internal/link"
 )
 
-// This file has what an operator can do to a hub's CA. Each function needs only the hub's disk and store, and works while the
-// hub runs. Keys, certificates and requests are passed as PEM text.
+// This file has what an operator can do to a hub's CA. Each function needs only the hub's disk and store, and works
+// while the hub runs. Keys, certificates and requests are passed as PEM text.
 
 // CAStatus describes a hub's own CA.
 type CAStatus struct {

@@ -40,12 +40,9 @@ func Init(ctx context.Context, opts InitOptions) error {
 		bind = opts.Host
 	}
 	cfg, err := Config{
-		StateDir: opts.StateDir,
-		Host:     opts.Host,
-		APIListen: net.JoinHostPort(
-			bind,
-			strconv.Itoa(opts.APIPort),
-		),
+		StateDir:   opts.StateDir,
+		Host:       opts.Host,
+		APIListen:  net.JoinHostPort(bind, strconv.Itoa(opts.APIPort)),
 		LinkListen: net.JoinHostPort(bind, strconv.Itoa(opts.LinkPort)),
 	}.prepare()
 	if err != nil {

@@ -140,8 +140,8 @@ func (c Config) move(ctx context.Context, db, old *store.Store) (m Migrated, err
 			case err != nil:
 				return fmt.Errorf("the blob of work %s: %w", w.ID, err)
 			case bytes > 0:
-				m.Blobs = m.Blobs + 1
-				m.Bytes = m.Bytes + bytes
+				m.Blobs++
+				m.Bytes += bytes
 			}
 			return nil
 		})

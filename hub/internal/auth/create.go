@@ -163,7 +163,7 @@ func parseRequest(req wire.KeyRequest) (Key, error) {
 	case req.Sandbox != "" && len(req.Sandboxes) > 0:
 		return invalid("give either sandbox or sandboxes")
 	case max(len(globs), len(req.Paths)) > maxListed:
-		return invalid("a key takes at most %d globs, and as many paths", maxListed)
+		return invalid("a key can have at most %d sandbox globs and %d paths", maxListed, maxListed)
 	case req.RateLimit != 0 && !(req.RateLimit >= minRateLimit && req.RateLimit <= math.MaxInt32):
 		return invalid("the rate limit is in requests a second, and must be at least %g, not %g", minRateLimit, req.RateLimit)
 	case req.QuotaBytes < 0:
@@ -227,7 +227,7 @@ func (k *Keys) checkNarrower(ctx context.Context, maker, key Key) error {
 	switch {
 	case !maker.Expires.IsZero() && key.Live(maker.Expires):
 		return refuse("Use an admin key that lasts at least as long.",
-			"this key expires at %s, and can manage no key that lasts longer", maker.Expires.Format(time.RFC3339))
+			"this key expires at %s, so it cannot create or rotate a key that lasts longer", maker.Expires.Format(time.RFC3339))
 	case maker.RateLimit != 0 && (key.RateLimit == 0 || key.RateLimit > maker.RateLimit):
 		return refuse("Give a --rate no higher than that.",
 			"this key is limited to %g requests a second, and so are the keys that it manages", maker.RateLimit)
@@ -247,7 +247,7 @@ func (k *Keys) checkNarrower(ctx context.Context, maker, key Key) error {
 	}
 	isWider := func(glob string) bool { return !maker.Sandboxes().include(glob, isProvider) }
 	// A glob such as *@* matches every sandbox too, but only * makes an admin of the whole fleet.
-	if key.Sandboxes().MatchAll() || slices.ContainsFunc(key.Globs(), isWider) {
+	if key.Sandboxes().matchAll() || slices.ContainsFunc(key.Globs(), isWider) {
 		return cmp.Or(lookupErr, refuse("Give the same globs with --sandbox, or narrower ones.",
 			"this key can make keys only for its own sandboxes, %s", maker.Sandboxes()))
 	}

@@ -69,8 +69,8 @@ func (g Globs) Only() (name string) {
 	return name
 }
 
-// MatchAll reports whether the globs leave out no sandbox.
-func (g Globs) MatchAll() bool { return len(g) == 0 || slices.Contains(g, "*") }
+// matchAll reports whether the globs leave out no sandbox.
+func (g Globs) matchAll() bool { return len(g) == 0 || slices.Contains(g, "*") }
 
 // include reports whether one of the globs matches every sandbox that inner can ever match. It may overlook that in a
 // complicated case.

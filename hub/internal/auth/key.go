@@ -44,7 +44,7 @@ func (k Key) Require(p wire.Permission) error {
 
 // IsFleetAdmin reports whether the key is an admin key that is not limited to some sandboxes.
 func (k Key) IsFleetAdmin() bool {
-	return k.Allows(wire.Admin) && k.Sandboxes().MatchAll()
+	return k.Allows(wire.Admin) && k.Sandboxes().matchAll()
 }
 
 // RequireFleetAdmin is IsFleetAdmin as an error.

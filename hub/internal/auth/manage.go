@@ -46,7 +46,7 @@ func (k *Keys) CheckFilter(ctx context.Context, id string) error {
 	}
 	_, err := k.store.Keys().Get(ctx, id) // A key that came with a bootstrap can have any id.
 	if errors.Is(err, store.ErrNotFound) {
-		return copywork.Errorf(copywork.InvalidRequest, "a key is chosen by its id, not its name or its secret").
+		return copywork.Errorf(copywork.InvalidRequest, "the filter takes a key's id, not its name or its secret").
 			WithRemedy("`sluice key ls` lists the ids.")
 	}
 	return err

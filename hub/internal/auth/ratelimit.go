@@ -27,9 +27,9 @@ func (k *Keys) Throttle(ctx context.Context, key Key) error {
 	return k.throttle(ctx, key, key.Account())
 }
 
-// ThrottleOffset is Throttle for a request that asks how far an upload has come. Those are counted apart. Otherwise, at
-// a low limit, each would use up the turn of the request that follows it with the bytes, and the upload would never
-// resume.
+// ThrottleOffset is Throttle for a request that asks how far an upload has come. Such requests have a token bucket of
+// their own. Otherwise, at a low limit, each would take the token that the next request needs to send the bytes, and the
+// upload would never resume.
 func (k *Keys) ThrottleOffset(ctx context.Context, key Key) error {
 	return k.throttle(ctx, key, "the offsets of "+key.Account())
 }
@@ -70,7 +70,7 @@ type bucket struct {
 // take returns nil if an account may make another request, and otherwise a refusal that lacks its Cause.
 //
 // A caller that ignores Retry-After could keep the hub busy with refusing it. So after a few refusals in a row, take
-// waits before it returns, which leaves each of that caller's connections one request in a second.
+// waits before it returns, which limits each of that caller's connections to one request a second.
 func (l *limiters) take(ctx context.Context, account string, perSecond float64, burst int) *RateLimited {
 	const slowRefusal = time.Second
 	b := l.bucket(bucketKey{account, perSecond}, burst)

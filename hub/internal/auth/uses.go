@@ -13,7 +13,7 @@ const usePrecision = time.Minute
 // uses collects when keys were last used, so that no request waits for that to be stored.
 type uses struct {
 	mu sync.Mutex
-	// noted has the latest time that has been taken for each key, and unstored has those that the store lacks.
+	// noted has the last use that was noted for each key. unstored has those of the uses that the store lacks.
 	noted, unstored map[string]time.Time
 }
 

@@ -65,7 +65,7 @@ func (k *Keys) View(ctx context.Context, key Key, sandboxGlob string) (View, err
 		}
 		v.filter = Globs{sandboxGlob}
 	}
-	if key.lists(wire.Observe) && !key.Sandboxes().MatchAll() {
+	if key.lists(wire.Observe) && !key.Sandboxes().matchAll() {
 		family, err := k.store.Family(ctx, key.ID)
 		if err != nil {
 			return v, err

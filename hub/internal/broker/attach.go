@@ -44,7 +44,7 @@ type Attachment struct {
 }
 
 // Attach prepares to read a command's output, as target says. It does not wait. The caller must Close the result.
-// cancel is that of [Broker.OpenLive].
+// The broker calls cancel if somebody cancels the attachment, as it does in [Broker.OpenLive].
 func (b *Broker) Attach(
 	ctx context.Context, cancel context.CancelCauseFunc, call CommandCall, target live.Target,
 ) (*Attachment, error) {

@@ -99,7 +99,7 @@ func New(ctx context.Context, parts Parts) (*Broker, error) {
 	// A hub whose store takes no writes must start all the same. The sweeper tries both steps again.
 	err := errors.Join(b.Store.MakeDue(ctx, ""), b.endRevokedKeys(ctx))
 	if errors.Is(err, store.ErrUnavailable) {
-		b.Log.Warn("cannot review the open work yet", zap.Error(err))
+		b.Log.Warn("cannot check the open work after the start; trying again", zap.Error(err))
 		err = nil
 	}
 	return b, err
@@ -218,6 +218,6 @@ func (b *Broker) change(
 // reconcileBlob makes the spool agree with a work's record.
 func (b *Broker) reconcileBlob(w work.Work) {
 	if err := b.Spool.Reconcile(w); err != nil {
-		b.Log.Warn("cannot remove a blob; the next start will", zap.String("work", w.ID), zap.Error(err))
+		b.Log.Warn("cannot remove a blob from the spool yet", zap.String("work", w.ID), zap.Error(err))
 	}
 }

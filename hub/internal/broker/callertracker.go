@@ -32,53 +32,53 @@ type visit struct {
 	sent *int64
 }
 
-func (a *callerTracker) visit(id string) *visit {
-	if a.visits == nil {
-		a.visits = map[string]*visit{}
+func (c *callerTracker) visit(id string) *visit {
+	if c.visits == nil {
+		c.visits = map[string]*visit{}
 	}
-	if a.visits[id] == nil {
-		a.visits[id] = &visit{}
+	if c.visits[id] == nil {
+		c.visits[id] = &visit{}
 	}
-	return a.visits[id]
+	return c.visits[id]
 }
 
-func (a *callerTracker) arrive(id string) (leave func()) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	v := a.visit(id)
-	v.present = v.present + 1
+func (c *callerTracker) arrive(id string) (leave func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	v := c.visit(id)
+	v.present++
 	v.changed = time.Now()
 	return func() {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		v.present = v.present - 1
-		v.left = a.now()
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		v.present--
+		v.left = c.now()
 		v.changed = time.Now()
 	}
 }
 
 // count returns how many callers a work has on this replica.
-func (a *callerTracker) count(id string) int {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if v := a.visits[id]; v != nil {
+func (c *callerTracker) count(id string) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if v := c.visits[id]; v != nil {
 		return v.present
 	}
 	return 0
 }
 
-func (a *callerTracker) noteSent(id string, offset int64) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if v := a.visits[id]; v != nil {
+func (c *callerTracker) noteSent(id string, offset int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if v := c.visits[id]; v != nil {
 		v.sent = &offset
 	}
 }
 
-func (a *callerTracker) sent(id string) *int64 {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if v := a.visits[id]; v != nil {
+func (c *callerTracker) sent(id string) *int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if v := c.visits[id]; v != nil {
 		return v.sent
 	}
 	return nil
@@ -86,36 +86,36 @@ func (a *callerTracker) sent(id string) *int64 {
 
 // lastSeen returns when a work last had a caller, which is now if it has one. A restart of the hub counts as a visit,
 // because it disconnected every caller.
-func (a *callerTracker) lastSeen(id string) (when time.Time, present bool) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	v := a.visits[id]
+func (c *callerTracker) lastSeen(id string) (when time.Time, present bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	v := c.visits[id]
 	switch {
 	case v == nil:
-		return a.since(), false
+		return c.since(), false
 	case v.present > 0 || v.elsewhere:
-		return a.now(), true
+		return c.now(), true
 	}
-	return latest(a.since(), latest(v.left, v.seen)), false
+	return latest(c.since(), latest(v.left, v.seen)), false
 }
 
-func (a *callerTracker) forgetBefore(t time.Time) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for id, v := range a.visits {
+func (c *callerTracker) forgetBefore(t time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for id, v := range c.visits {
 		if v.present == 0 && latest(v.left, v.seen).Before(t) {
-			delete(a.visits, id)
+			delete(c.visits, id)
 		}
 	}
 }
 
 // changes returns the visits to this replica that have changed since a time. With renew, it also returns every visit
 // whose caller is still present.
-func (a *callerTracker) changes(since time.Time, renew bool) (visits []store.Visit) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	lease := a.now().Add(store.Lease)
-	for id, v := range a.visits {
+func (c *callerTracker) changes(since time.Time, renew bool) (visits []store.Visit) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	lease := c.now().Add(store.Lease)
+	for id, v := range c.visits {
 		switch changed := !v.changed.IsZero() && !v.changed.Before(since); {
 		case v.present > 0 && (changed || renew):
 			visits = append(visits, store.Visit{Subject: id, Present: true, Until: lease})
@@ -127,17 +127,17 @@ func (a *callerTracker) changes(since time.Time, renew bool) (visits []store.Vis
 }
 
 // merge records all the visits that the given subjects have had on other replicas.
-func (a *callerTracker) merge(subjects []string, visits []store.Visit) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
+func (c *callerTracker) merge(subjects []string, visits []store.Visit) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	for _, id := range subjects {
-		if v := a.visits[id]; v != nil {
+		if v := c.visits[id]; v != nil {
 			v.elsewhere = false
 		}
 	}
-	now := a.now()
+	now := c.now()
 	for _, remote := range visits {
-		v := a.visit(remote.Subject)
+		v := c.visit(remote.Subject)
 		if remote.Present && remote.Until.After(now) {
 			v.elsewhere = true
 			v.seen = now

@@ -92,7 +92,7 @@ func (b *Broker) Detach(ctx context.Context, id string) (work.Work, error) {
 type CommandCall struct {
 	Key  auth.Key
 	Work work.Work
-	// Request is that of the live call, which has only a kind.
+	// Request gives the kind of the live call, and nothing else.
 	Request copywork.Request
 	// Wait is how long an offline provider is waited for.
 	Wait time.Duration

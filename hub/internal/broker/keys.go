@@ -8,8 +8,8 @@ import (
 	"example.com/sluice/hub/internal/work"
 )
 
-// EndKey cancels the work of a revoked key, its commands included, and drops its outputs and bundles. Any other change that was
-// acknowledged as staged still takes effect.
+// EndKey cancels the work of a revoked key, its commands included, and drops its outputs and bundles. Any other
+// change that was acknowledged as staged still takes effect.
 func (b *Broker) EndKey(ctx context.Context, key string) error {
 	end := func(w *work.Work, now time.Time) error { return work.Revoke(w, b.online(*w), now) }
 	ids, err := b.Store.WorkUnfinished(ctx, key)

@@ -20,7 +20,7 @@ var (
 	// Live is the memory by which live reads widen their windows.
 	Live = NewPool(memory() / 16)
 	// Connections has the connections of both ports.
-	Connections = NewTable(connectionLimit, int(memory()/memoryPerRequest))
+	Connections = newTable(connectionLimit, int(memory()/memoryPerRequest))
 )
 
 const (

@@ -75,7 +75,7 @@ func accept(table *Table, port Port) *testConn {
 func TestACrowdPushesOutOnlyItsOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const limit = 64
-		table := NewTable(func() int { return limit }, 1000)
+		table := newTable(func() int { return limit }, 1000)
 		request, idle := accept(table, API), accept(table, API)
 		provider, handshake := accept(table, Link), accept(table, Link)
 		testkit.Must(t, errors.Join(request.PinRequest("a"), idle.PinRequest("a"), provider.PinLink()))
@@ -103,7 +103,7 @@ func TestACrowdPushesOutOnlyItsOwn(t *testing.T) {
 func TestIdleCallersMakeRoomForNewOnes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const limit = 64
-		table := NewTable(func() int { return limit }, 1000)
+		table := newTable(func() int { return limit }, 1000)
 		var idle []*testConn
 		for range limit {
 			c := accept(table, API)
@@ -119,7 +119,7 @@ func TestIdleCallersMakeRoomForNewOnes(t *testing.T) {
 }
 
 func TestNeitherPortCanPinAllConnections(t *testing.T) {
-	table := NewTable(func() int { return 64 }, 1000)
+	table := newTable(func() int { return 64 }, 1000)
 	fill := func(port Port, pin func(*Slot, int) error) (pinned int) {
 		for ; ; pinned++ {
 			c := accept(table, port)
@@ -137,7 +137,7 @@ func TestNeitherPortCanPinAllConnections(t *testing.T) {
 }
 
 func TestMemoryBoundsRequestsWhereDescriptorsDoNot(t *testing.T) {
-	table := NewTable(func() int { return 1 << 20 }, 8)
+	table := newTable(func() int { return 1 << 20 }, 8)
 	for range 6 {
 		testkit.Must(t, accept(table, API).PinRequest("a"))
 	}

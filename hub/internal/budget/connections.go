@@ -57,8 +57,8 @@ type Slot struct {
 	owner   string
 }
 
-// NewTable returns a table for as many connections as limit says, of which at most maxRequests serve a request.
-func NewTable(limit func() int, maxRequests int) *Table {
+// newTable returns a table for as many connections as limit says, of which at most maxRequests serve a request.
+func newTable(limit func() int, maxRequests int) *Table {
 	return &Table{limit: limit, maxRequests: maxRequests, requests: map[string]int{}}
 }
 

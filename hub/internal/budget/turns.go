@@ -10,12 +10,12 @@ import (
 )
 
 const (
-	// longestTurn ends the turn of a request that goes on, such as an upload or one that waits for a distant host.
-	longestTurn = 10 * time.Millisecond
-	// mostTurns is so many turns that they hold nobody back.
-	mostTurns = 1024
-	// rivalry is how long after an owner's last request the other owners still take turns.
-	rivalry = 10 * time.Second
+	// maxTurnLength ends the turn of a request that goes on, such as an upload or one that waits for a distant host.
+	maxTurnLength = 10 * time.Millisecond
+	// maxTurns is high enough that no request waits for a turn.
+	maxTurns = 1024
+	// contentionWindow is how long after an owner's last request the other owners still take turns.
+	contentionWindow = 10 * time.Second
 	// adaptEvery is how often the load is sampled.
 	adaptEvery = 10 * time.Millisecond
 )
@@ -33,10 +33,10 @@ type Turns struct {
 	// perOwner is how many turns each owner has.
 	perOwner float64
 	adapted  time.Time
-	// latestOwner made the latest request, at the time latestAt. The last request of any other owner came at rivalAt.
-	latestOwner       string
-	latestAt, rivalAt time.Time
-	queues            map[string]*turnQueue
+	// latestOwner made the latest request, at the time latestAt. The last request of any other owner came at otherOwnerAt.
+	latestOwner            string
+	latestAt, otherOwnerAt time.Time
+	queues                 map[string]*turnQueue
 }
 
 // turnQueue exists for as long as its owner has a turn.
@@ -47,17 +47,17 @@ type turnQueue struct {
 
 // NewTurns returns turns that follow the load of this process.
 func NewTurns() *Turns {
-	return &Turns{isOverloaded: goroutinesAreWaiting, perOwner: mostTurns, queues: map[string]*turnQueue{}}
+	return &Turns{isOverloaded: goroutinesAreWaiting, perOwner: maxTurns, queues: map[string]*turnQueue{}}
 }
 
 // goroutinesAreWaiting reports whether every core has a goroutine that is waiting for it.
 func goroutinesAreWaiting() bool {
 	sample := []metrics.Sample{{Name: "/sched/goroutines/runnable:goroutines"}}
 	metrics.Read(sample)
-	return float64(sample[0].Value.Uint64()) >= fewestTurns()
+	return float64(sample[0].Value.Uint64()) >= minTurns()
 }
 
-func fewestTurns() float64 { return float64(runtime.GOMAXPROCS(0)) }
+func minTurns() float64 { return float64(runtime.GOMAXPROCS(0)) }
 
 // Take waits for a turn, or until ctx ends. The caller must call end when its request is over.
 func (t *Turns) Take(ctx context.Context, owner string) (end func(), err error) {
@@ -72,7 +72,7 @@ func (t *Turns) Take(ctx context.Context, owner string) (end func(), err error) 
 			return nil, context.Cause(ctx)
 		}
 	}
-	expiry := time.AfterFunc(longestTurn, func() { t.pass(owner) })
+	expiry := time.AfterFunc(maxTurnLength, func() { t.pass(owner) })
 	return func() {
 		if expiry.Stop() {
 			t.pass(owner)
@@ -87,10 +87,10 @@ func (t *Turns) join(owner string) chan struct{} {
 	now := time.Now()
 	if owner != t.latestOwner {
 		t.latestOwner = owner
-		t.rivalAt = t.latestAt
+		t.otherOwnerAt = t.latestAt
 	}
 	t.latestAt = now
-	if now.Sub(t.rivalAt) > rivalry {
+	if now.Sub(t.otherOwnerAt) > contentionWindow {
 		return nil
 	}
 	if t.queues[owner] == nil {
@@ -145,8 +145,8 @@ func (t *Turns) adapt() {
 	}
 	t.adapted = time.Now()
 	if t.isOverloaded() {
-		t.perOwner = max(t.perOwner*shrink, fewestTurns())
+		t.perOwner = max(t.perOwner*shrink, minTurns())
 	} else {
-		t.perOwner = min(t.perOwner*grow, mostTurns)
+		t.perOwner = min(t.perOwner*grow, maxTurns)
 	}
 }

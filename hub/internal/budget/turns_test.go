@@ -17,7 +17,7 @@ const crowd = 400
 // turnsUnder returns turns that have had the time to adapt to a constant load.
 func turnsUnder(t *testing.T, isOverloaded bool) *Turns {
 	turns := NewTurns()
-	turns.perOwner = mostTurns / 8
+	turns.perOwner = maxTurns / 8
 	turns.isOverloaded = func() bool { return isOverloaded }
 	for range 1000 {
 		for _, owner := range []string{"quiet", "busy"} {
@@ -57,9 +57,9 @@ func TestACrowdWaitsOnlyBesideARivalOnAnOverloadedHub(t *testing.T) {
 		sinceRival   time.Duration
 		want         int
 	}{
-		"overloaded":           {true, 0, int(fewestTurns())},
+		"overloaded":           {true, 0, int(minTurns())},
 		"idle":                 {false, 0, crowd},
-		"overloaded but alone": {true, rivalry, crowd},
+		"overloaded but alone": {true, contentionWindow, crowd},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -85,7 +85,7 @@ func TestACrowdDelaysNobodyElseAndIsServedInTheEnd(t *testing.T) {
 		if waited := time.Since(began); waited != 0 {
 			t.Errorf("the other owner has waited for %s", waited)
 		}
-		time.Sleep(crowd * longestTurn)
+		time.Sleep(crowd * maxTurnLength)
 		if got := admitted(); got != crowd || len(turns.queues) != 0 {
 			t.Errorf("%d of %d requests have started, and %d queues are left", got, crowd, len(turns.queues))
 		}
@@ -101,7 +101,7 @@ func TestACanceledRequestGivesUpItsPlace(t *testing.T) {
 		if _, err := turns.Take(ctx, "busy"); !errors.Is(err, context.Canceled) {
 			t.Errorf("a canceled request gets the error %v", err)
 		}
-		time.Sleep(longestTurn)
+		time.Sleep(maxTurnLength)
 		synctest.Wait()
 		if len(turns.queues) != 0 {
 			t.Error("the canceled requests still hold turns")

@@ -168,27 +168,27 @@ func (l lookup) ambiguous(first, second string) error {
 func (l lookup) notFound(ctx context.Context) error {
 	f := l.fleet
 	justStarted := f.now().Sub(f.started) < relinkTime
-	var doubt, notBack string
+	var doubt, notRelinked string
 	err := f.eachInPool(ctx, l.pool, func(p store.Provider) (more bool) {
 		presence := f.Presence(p.Name)
 		switch {
 		case l.disregards(p):
 		case justStarted && presence.Link == nil && presence.Since.Equal(f.started) && !p.Seen.IsZero():
-			notBack = p.Name
+			notRelinked = p.Name
 		case doubt != "":
 		case presence.Link == nil:
 			doubt = fmt.Sprintf(". It could be on %s, which is offline", p.Name)
 		case p.PoolWarning != "":
 			doubt = fmt.Sprintf(". It could be on %s: %s", p.Name, p.PoolWarning)
 		}
-		return notBack == "" && (justStarted || doubt == "")
+		return notRelinked == "" && (justStarted || doubt == "")
 	})
 	if err != nil {
 		return err
 	}
 	const message = "no provider of the pool %s has reported a sandbox named %s%s"
-	if notBack != "" {
-		doubt = fmt.Sprintf(", and %s has not linked again since the hub started", notBack)
+	if notRelinked != "" {
+		doubt = fmt.Sprintf(", and %s has not linked again since the hub started", notRelinked)
 		return copywork.Errorf(copywork.ProviderOffline, message, l.pool, l.sandbox, doubt).WithRemedy("Try again.")
 	}
 	return copywork.Errorf(copywork.SandboxNotFound, message, l.pool, l.sandbox, doubt).

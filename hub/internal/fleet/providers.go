@@ -62,7 +62,8 @@ func (f *Fleet) describe(p store.Provider, depth int) wire.Provider {
 	}
 	switch {
 	case !p.Revoked.IsZero():
-		out.State, out.Online = wire.Revoked, false
+		out.State = wire.Revoked
+		out.Online = false
 	case p.Held:
 		out.State = wire.Held
 	case !p.Drained.IsZero():

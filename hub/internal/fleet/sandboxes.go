@@ -133,7 +133,7 @@ func (l listing) addTo(page *wire.Page[wire.Sandbox], limit int) {
 		}
 		page.Items = append(page.Items, s)
 		at.sandbox = s.Name
-		at.listed = at.listed + 1
+		at.listed++
 	}
 	if l.err != nil && !errors.Is(l.err, copywork.ProviderOffline) {
 		page.Warnings = append(

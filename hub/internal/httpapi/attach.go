@@ -41,7 +41,7 @@ type socket struct {
 
 func (a *API) attach(c *call, w work.Work, _ attachRoute) error {
 	target := live.Target{
-		Client:      cmp.Or(c.client(), secret.NewID()),
+		Client:      cmp.Or(c.label(paramClient), secret.NewID()),
 		Output:      live.AcknowledgedOutput,
 		Offset:      c.count(paramOffset, 0),
 		SendsInput:  w.Request.Command != nil && w.Request.Command.Interactive,

@@ -108,7 +108,7 @@ func (c *call) readAll(limit int64) ([]byte, error) {
 }
 
 var errBodyMemory = copywork.Errorf(copywork.Busy,
-	"the key has its share of the hub's limit on memory for request bodies").
+	"this key's requests already use its whole share of the hub's memory for request bodies").
 	WithRemedy("Try again when some of its requests have ended, or give the hub more memory with GOMEMLIMIT.")
 
 // reserveBody waits a while for the memory to read a body of at most limit bytes.

@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"cmp"
 	"errors"
 	"net/http"
 
@@ -16,12 +15,10 @@ import (
 
 // bundleRequest reads the parameters that say how a new bundle is kept.
 func (c *call) bundleRequest() *wire.BundleRequest {
-	name := param(c, paramName, "", "a name of letters, digits, '_', '.' and '-'", func(name string) (string, error) {
-		return name, copywork.CheckLabel("bundle name", name)
-	})
+	name := c.label(paramName)
 	ttl := c.duration(paramTTL, 0)
 	if ttl == 0 && c.query.Has(paramTTL) {
-		c.invalid = cmp.Or[error](c.invalid, invalid("the parameter ttl cannot be zero"))
+		c.reject(invalid("the parameter ttl cannot be zero"))
 	}
 	return &wire.BundleRequest{Name: name, TTL: config.Duration(ttl), Temporary: c.flag(paramTemporary)}
 }

@@ -71,6 +71,13 @@ func (c *call) start(status int) {
 	c.w.WriteHeader(status)
 }
 
+// startStream begins a successful answer that is sent piece by piece, and asks nginx not to buffer it.
+func (c *call) startStream(contentType string) {
+	c.w.Header().Set("Content-Type", contentType)
+	c.w.Header().Set("X-Accel-Buffering", "no")
+	c.start(http.StatusOK)
+}
+
 // write sends p in pieces, and gives each piece the whole deadline, so that a slow but steady reader finishes.
 func (c *call) write(p []byte) error {
 	const (

@@ -42,19 +42,13 @@ func (a *API) withAttachment(c *call, w work.Work, target live.Target, use func(
 	if err != nil {
 		return err
 	}
-	if target.Output != live.NoOutput && (!w.Open() || !w.Op().Attachable) { // Any other attachment is a work of its own.
+	// An attachment to a running process is a live call, which has an audit record of its own.
+	if target.Output != live.NoOutput && (!w.Open() || !w.Op().Attachable) {
 		a.auditFetch(c, w)
 	}
 	err = use(attachment)
 	attachment.Close(c.whyStopped(err))
 	return err
-}
-
-// client returns the name under which the agent counts the caller's input, or "".
-func (c *call) client() string {
-	return param(c, paramClient, "", "a name of letters, digits, '_', '.' and '-'", func(name string) (string, error) {
-		return name, copywork.CheckLabel("client", name)
-	})
 }
 
 func (a *API) sendSignal(c *call, w work.Work, _ sendSignalRoute) error {

@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"cmp"
 	"strings"
 
 	"example.com/sluice/copywork"
@@ -30,7 +29,7 @@ func (c *call) etags(header string, weak func(etag string) string) (etags []stri
 	}
 	// An unset shell variable must not turn a conditional write into an unconditional one.
 	if hasHeader(c.r.Header, header) && len(etags) == 0 {
-		c.invalid = cmp.Or[error](c.invalid, invalid("the header %s is empty", header))
+		c.reject(invalid("the header %s is empty", header))
 	}
 	return etags
 }

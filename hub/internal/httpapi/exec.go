@@ -8,7 +8,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"net/http"
 	"strings"
 	"time"
 
@@ -157,9 +156,7 @@ func writeLine[T any](c *call, value T) error {
 		return err
 	}
 	if c.status == 0 {
-		c.w.Header().Set("Content-Type", wire.JSONLines)
-		c.w.Header().Set("X-Accel-Buffering", "no")
-		c.start(http.StatusOK)
+		c.startStream(wire.JSONLines)
 	}
 	return c.writeAndFlush(append(data, '\n'))
 }

@@ -138,19 +138,6 @@ func (a *API) getArchive(c *call, _ getArchiveRoute) error {
 	return a.get(c, path, sel)
 }
 
-// selection reads the parameters that choose what a copy out of a tree takes.
-func (c *call) selection() copywork.Selection {
-	c.invalid = cmp.Or(c.invalid, checkIncludes(c.query[paramInclude]))
-	return copywork.Selection{
-		Include:     c.query[paramInclude],
-		Exclude:     c.query[paramExclude],
-		GitIgnore:   c.flag(paramGitignore),
-		AllowEmpty:  c.flag(paramAllowEmpty),
-		RegularOnly: c.flag(paramRegularOnly),
-		Strict:      c.flag(paramStrict),
-	}
-}
-
 func (a *API) get(c *call, path copywork.Path, sel copywork.Selection) error {
 	return a.run(
 		c,

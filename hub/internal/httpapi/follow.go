@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"cmp"
 	"net/http"
 	"slices"
 	"strings"
@@ -15,7 +14,7 @@ import (
 // lines of JSON gets each chunk with the cursor from which it can resume.
 func (a *API) followFile(c *call, req copywork.Request) error {
 	if !req.Condition.IsZero() || req.Read.IfRange != "" {
-		c.invalid = cmp.Or[error](c.invalid, invalid("a follow takes no If-Match, If-None-Match or If-Range"))
+		c.reject(invalid("follow=true cannot be combined with If-Match, If-None-Match or If-Range"))
 	}
 	wantsLines := slices.ContainsFunc(listHeader(c.r.Header, "Accept"), func(member string) bool {
 		mediaType, _, _ := strings.Cut(member, ";")

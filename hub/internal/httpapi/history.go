@@ -20,7 +20,7 @@ func (c *call) auditFilter() wire.AuditFilter {
 
 func (a *API) listAudit(c *call, _ listAuditRoute) error {
 	filter := c.auditFilter()
-	limit := c.limit(100, 1000)
+	limit := c.limit(defaultPageSize, maxPageSize)
 	if c.invalid != nil {
 		return c.invalid
 	}

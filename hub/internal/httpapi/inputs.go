@@ -67,14 +67,15 @@ func cannotEvaluate(header string) error {
 		WithRemedy("Nothing was changed. Leave the header out to make the request without the condition.")
 }
 
-// isRead is true where the whole reply, with status 200, is a correct answer to a range or to a cache's question.
+// isRead reports whether a request is a GET or a HEAD. HTTP lets a server ignore the Range, If-Range or If-None-Match of
+// such a request, and send the whole reply with status 200.
 func isRead(r *http.Request) bool { return r.Method == http.MethodGet || r.Method == http.MethodHead }
 
 func readsWhateverExists(r *http.Request) bool {
 	return isRead(r) && slices.Equal(listHeader(r.Header, "If-Match"), []string{"*"})
 }
 
-// hasIfMatch is true where HTTP has a server go by If-Match in place of If-Unmodified-Since.
+// hasIfMatch reports whether a request has If-Match. HTTP then tells a server to ignore If-Unmodified-Since.
 func hasIfMatch(r *http.Request) bool { return hasHeader(r.Header, "If-Match") }
 
 func isUnencoded(r *http.Request) bool { return len(contentCodings(r.Header)) == 0 }
@@ -137,7 +138,7 @@ func checkHeaders(r *http.Request, honored []string) error {
 	return nil
 }
 
-// checkSmallBody reads and checks a body that is no upload, and leaves a copy for the handler to
+// checkSmallBody reads and checks a body that is not an upload, and leaves a copy for the handler to
 // decode. A route without a limit takes no body, or a JSON object without fields.
 func (c *call) checkSmallBody(limit int64) error {
 	takesJSON := limit > 0

@@ -91,7 +91,7 @@ func (c *call) listRequest() copywork.Request {
 	req := copywork.Request{Kind: copywork.KindList, Selection: c.filters()}
 	req.Recursive = c.flag(paramRecursive) || req.Selection.MaxDepth > 1
 	if req.Recursive && c.query.Has(paramRecursive) && !c.flag(paramRecursive) {
-		c.invalid = cmp.Or[error](c.invalid, invalid("a max_depth over 1 contradicts recursive=false"))
+		c.reject(invalid("a max_depth over 1 contradicts recursive=false"))
 	}
 	req.Path, req.Selection.Directory = c.path(paramPath)
 	return req

@@ -43,11 +43,14 @@ func param[T any](c *call, name string, fallback T, want string, parse func(stri
 		return fallback
 	}
 	value, err := parse(c.query.Get(name))
-	if err != nil && c.invalid == nil {
-		c.invalid = invalid("the parameter %s takes %s, not %.60q", name, want, c.query.Get(name))
+	if err != nil {
+		c.reject(invalid("the parameter %s takes %s, not %.60q", name, want, c.query.Get(name)))
 	}
 	return value
 }
+
+// reject keeps err in c.invalid, unless that has an earlier error. err may be nil.
+func (c *call) reject(err error) { c.invalid = cmp.Or(c.invalid, err) }
 
 func (c *call) flag(name string) bool {
 	return param(
@@ -69,8 +72,8 @@ const maxCount = math.MaxInt32
 // positive reads a number of at least 1. It returns 0 if the parameter is left out.
 func (c *call) positive(name string) int {
 	n := c.count(name, 0)
-	if n == 0 && c.query.Has(name) && c.invalid == nil {
-		c.invalid = invalid("the parameter %s must be at least 1", name)
+	if n == 0 && c.query.Has(name) {
+		c.reject(invalid("the parameter %s must be at least 1", name))
 	}
 	return int(min(n, maxCount))
 }
@@ -113,6 +116,13 @@ func (c *call) filter(name string) string {
 	})
 }
 
+// label reads a name that the caller has chosen. It returns "" if the parameter is left out.
+func (c *call) label(name string) string {
+	return param(c, name, "", "a name of letters, digits, '_', '.' and '-'", func(s string) (string, error) {
+		return s, copywork.CheckLabel(name, s)
+	})
+}
+
 func (c *call) owner() *copywork.Owner {
 	return param(c, paramOwner, nil, "UID:GID", copywork.ParseOwner)
 }
@@ -125,7 +135,7 @@ func (c *call) path(name string) (path copywork.Path, directory bool) {
 		err = copywork.Errorf(copywork.InvalidPath, "the parameter %s is missing", name).
 			WithRemedy("Give a path from the sandbox's /, percent-encoded.")
 	}
-	c.invalid = cmp.Or(c.invalid, err)
+	c.reject(err)
 	return path, namesDirectory(text)
 }
 
@@ -139,7 +149,7 @@ func namesContents(path string) bool { return strings.HasSuffix(strings.TrimSuff
 // subject reads the path of a removal or a move.
 func (c *call) subject() (path copywork.Path, directory bool) {
 	if namesContents(c.query.Get(paramPath)) {
-		c.invalid = cmp.Or[error](c.invalid, wire.ErrContents)
+		c.reject(wire.ErrContents)
 	}
 	return c.path(paramPath)
 }
@@ -157,4 +167,29 @@ func waitOrDefault(wait *config.Duration) time.Duration {
 // limit returns the size of a page, which is at most most.
 func (c *call) limit(fallback, most int) int {
 	return min(cmp.Or(c.positive(paramLimit), fallback), most)
+}
+
+// filters reads the parameters that choose the entries of a listing, a search or a watch.
+func (c *call) filters() copywork.Selection {
+	selection := copywork.Selection{
+		Include:   c.query[paramInclude],
+		Exclude:   c.query[paramExclude],
+		MaxDepth:  c.positive(paramMaxDepth),
+		GitIgnore: c.flag(paramGitignore),
+	}
+	c.reject(checkIncludes(selection.Include))
+	return selection
+}
+
+// selection reads the parameters that choose what a copy out of a tree takes.
+func (c *call) selection() copywork.Selection {
+	c.reject(checkIncludes(c.query[paramInclude]))
+	return copywork.Selection{
+		Include:     c.query[paramInclude],
+		Exclude:     c.query[paramExclude],
+		GitIgnore:   c.flag(paramGitignore),
+		AllowEmpty:  c.flag(paramAllowEmpty),
+		RegularOnly: c.flag(paramRegularOnly),
+		Strict:      c.flag(paramStrict),
+	}
 }

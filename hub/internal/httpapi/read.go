@@ -64,7 +64,7 @@ func (c *call) readOptions() copywork.Read {
 		read.IfRange = c.ifRange()
 	}
 	if len(spans) > 1 {
-		c.invalid = cmp.Or[error](c.invalid, invalid("give only one of lines, tail and a Range"))
+		c.reject(invalid("give only one of lines, tail and a Range"))
 	}
 	if len(spans) > 0 {
 		read.Span = spans[0]
@@ -80,7 +80,7 @@ func (c *call) rangeHeader() (span copywork.Span, found bool) {
 		return span, false
 	}
 	span, err := copywork.ParseSpan(copywork.UnitBytes, text)
-	c.invalid = cmp.Or(c.invalid, err)
+	c.reject(err)
 	return span, true
 }
 

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"net/http"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/broker"
@@ -109,9 +108,7 @@ func (a *searchAnswer) relay(matches *matchReader) error {
 
 func (a *searchAnswer) flush() error {
 	if a.c.status == 0 {
-		a.c.w.Header().Set("Content-Type", "application/json")
-		a.c.w.Header().Set("X-Accel-Buffering", "no")
-		a.c.start(http.StatusOK)
+		a.c.startStream("application/json")
 	}
 	defer a.unsent.Reset()
 	return a.c.writeAndFlush(a.unsent.Bytes())

@@ -16,7 +16,7 @@ import (
 
 // sendInput passes the body to a command's stdin, and answers once the command has been given all of it.
 func (a *API) sendInput(c *call, w work.Work, _ sendInputRoute) error {
-	target := live.Target{Client: c.client(), SendsInput: true, InputOffset: c.count(paramOffset, 0)}
+	target := live.Target{Client: c.label(paramClient), SendsInput: true, InputOffset: c.count(paramOffset, 0)}
 	eof := c.flag(paramEOF)
 	if target.Client == "" && c.query.Has(paramOffset) {
 		return invalid("an offset counts the input of one client, so it needs the parameter client")

@@ -241,7 +241,7 @@ func (a *API) uploadBody(c *call, w work.Work, up upload) (broker.UploadStatus, 
 		if up.computed != nil {
 			body = io.TeeReader(body, up.computed)
 		}
-		return io.TeeReader(body, c.digests), func() { stop() }
+		return io.TeeReader(body, c.digests), stop
 	})
 }
 
@@ -268,11 +268,7 @@ func (a *API) answerWithReceipt(c *call, w work.Work, resumable bool) error {
 	if err := failureOf(latest); err != nil {
 		return err
 	}
-	status := http.StatusOK
-	if latest.Open() {
-		status = http.StatusAccepted
-	}
-	return reply(c, status, latest.CurrentReceipt())
+	return replyWithReceipt(c, latest)
 }
 
 // callerLeft cancels a work whose caller has gone and cannot come back.

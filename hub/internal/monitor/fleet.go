@@ -62,7 +62,7 @@ func (g *fleetGauges) Collect(out chan<- prometheus.Metric) {
 	var expiry time.Time
 	for _, p := range providers {
 		states[p.State]++
-		open = open + int64(p.QueueDepth)
+		open += int64(p.QueueDepth)
 		deepest = max(deepest, int64(p.QueueDepth))
 		if time.Since(p.ClashedAt) < 24*time.Hour {
 			clashes++

@@ -108,8 +108,8 @@ func (p *Pool) connTo(peer Peer, certificate *tls.Certificate) (*conn, error) {
 func (p *Pool) run(c *conn) {
 	defer p.forget(c)
 	c.failure = c.dial(p.config.Root)
-	isNews := p.noteDial(c.peer, c.failure)
-	if isNews && p.ctx.Err() == nil {
+	isFirstFailure := p.noteDial(c.peer, c.failure)
+	if isFirstFailure && p.ctx.Err() == nil {
 		p.config.OnUnreachable(c.peer.Address, c.failure)
 	}
 	close(c.dialed)
@@ -119,16 +119,16 @@ func (p *Pool) run(c *conn) {
 }
 
 // noteDial records how a dial has ended. It reports whether the dial is the first of a run of failures.
-func (p *Pool) noteDial(peer Peer, failure *UnreachableError) (isNews bool) {
+func (p *Pool) noteDial(peer Peer, failure *UnreachableError) (isFirstFailure bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if failure == nil {
 		delete(p.failures, peer)
 		return false
 	}
-	isNews = p.failures[peer] == nil
+	isFirstFailure = p.failures[peer] == nil
 	p.failures[peer] = failure
-	return isNews
+	return isFirstFailure
 }
 
 func (p *Pool) forget(c *conn) {

@@ -124,7 +124,8 @@ func (b *file) restore(sealed *blob.Sealed) error {
 		gen.name = sealed.Generation
 		gen.Shape = sealed.Shape
 		gen.size = sealed.Size
-		b.frozen, b.sealed = true, &sealed.Seal
+		b.frozen = true
+		b.sealed = &sealed.Seal
 	case err != nil:
 		b.flowing.Store(false)
 		return nil //nolint:nilerr // its writer starts over, and replaces the file
@@ -168,6 +169,6 @@ func scan(f *os.File, frames bool) (gen generation, stored int64, err error) {
 			return gen, stored, err
 		}
 		gen.end = fr.end()
-		gen.size = gen.size + fr.length
+		gen.size += fr.length
 	}
 }

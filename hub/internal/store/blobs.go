@@ -86,8 +86,7 @@ type OverQuota struct {
 func (e OverQuota) Error() string { return e.Owner + " is over its quota" }
 
 // ChangeBlob edits a work's blob atomically, and keeps its owner within its own quota, or else the given one.
-// If the edit sets a new Folder, the
-// segments of the old folder are dropped.
+// If the edit sets a new Folder, the segments of the old folder are dropped.
 func (s *Store) ChangeBlob(ctx context.Context, id string, quota int64, edit func(*Blob) error) (b Blob, err error) {
 	err = s.transact(ctx, func(ctx context.Context, tx transaction) error {
 		before, w, err := s.blob(ctx, tx, id)

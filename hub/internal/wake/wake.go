@@ -17,9 +17,9 @@ type signal struct {
 	watchers int
 }
 
-// Watch returns a channel that is closed at the subject's next change. Call it before reading the subject, so that no
+// watch returns a channel that is closed at the subject's next change. Call it before reading the subject, so that no
 // change is missed in between.
-func (s *Signals) Watch(subject string) (changed <-chan struct{}, stop func()) {
+func (s *Signals) watch(subject string) (changed <-chan struct{}, stop func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.watched == nil {
@@ -65,7 +65,7 @@ func (s *Signals) SignalAll() {
 // first, Until returns the cause.
 func (s *Signals) Until(ctx context.Context, subject string, check func() (done bool, err error)) error {
 	for {
-		changed, stop := s.Watch(subject)
+		changed, stop := s.watch(subject)
 		done, err := check()
 		if !done && err == nil {
 			select {
