@@ -283,10 +283,11 @@ func (r *LiveRead) end(receipt copywork.Receipt, last error) {
 	b.signals.Signal(r.Work.ID)
 }
 
-// audit keeps one of the call's audit records. An attachment that can send no input counts as a read, so that polling a
-// command's output cannot push the records of its key's changes out of the store.
+// audit keeps one of the call's audit records. A call that sends no input and no signal counts as a read, so that
+// polling a command's output cannot push the records of its key's changes out of the store.
 func (r *LiveRead) audit(record *audit.Record) {
-	if r.Work.Request.Kind == copywork.KindAttach && !r.request.Target.SendsInput {
+	target := r.request.Target
+	if onlyReads := !target.SendsInput && target.Signal == 0; onlyReads {
 		record.Class = audit.Routine
 	}
 	r.broker.Monitor.Record(record)
