@@ -78,7 +78,7 @@ def test_a_ca_belongs_to_its_client_alone(fails):
 
 
 def test_keys_are_made_listed_and_revoked(connect, client, box, fails):
-    key = client.create_key(["read"], sandbox=box.name, name="ci + 日本", ttl=60)
+    key = client.create_key("read", sandbox=box.name, name="ci + 日本", ttl=60)
     limited = connect(key=key.secret)
     assert (limited.whoami().allow, limited.whoami().name) == (("read",), "ci + 日本")
     assert [sandbox.name for sandbox in limited.sandboxes()] == [box.name]
@@ -126,11 +126,18 @@ def test_a_hub_that_is_not_there_is_worth_retrying(connect):
 def test_both_clients_have_the_same_documented_methods(name):
     def methods(cls):
         members = inspect.getmembers(cls, inspect.isfunction)
-        return {name: (inspect.signature(method), method.__doc__) for name, method in members if name[0] != "_"}
+        public = [(name, method) for name, method in members if name[0] != "_"]
+        return {name: (inspect.signature(method).parameters, method.__doc__) for name, method in public}
 
     blocking = methods(getattr(sluice, name))
     assert blocking == methods(getattr(sluice, "Async" + name))
     assert all(docstring for _, docstring in blocking.values())
+
+
+def test_help_shows_the_results_of_the_blocking_client():
+    methods = (sluice.Sandbox.list, sluice.Sandbox.start, sluice.Sandbox.read)
+    results = [inspect.signature(method).return_annotation for method in methods]
+    assert results == ["Generator[Entry, None, None]", "Process", "bytes"]
 
 
 def test_the_blocking_client_works_inside_a_running_loop(folder):

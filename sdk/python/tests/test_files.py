@@ -194,6 +194,9 @@ def test_bad_arguments_change_nothing(client, box, root, fails):
         box.write("/../file", "text")
     with fails("invalid_request", "only one of"):
         box.read("/file", offset=1, tail=1)
+    for lines in ("15-20", range(15, 21), 15):
+        with fails("invalid_request", "not a pair"):
+            box.read("/file", lines=lines)
     for name in ("..", "a/b", "a?b", ""):
         with fails("invalid_request", "not a sandbox's name"):
             client.sandbox(name)

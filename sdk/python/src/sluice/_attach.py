@@ -1,4 +1,4 @@
-"""Sends a command its input and reads its output, over a WebSocket that resumes after a cut."""
+"""Sends a command its input and reads its output, over a WebSocket that resumes after a lost connection."""
 
 from __future__ import annotations
 

@@ -1,7 +1,9 @@
-"""The blocking client. Each of its methods is that of an asynchronous class, with the same signature and docstring."""
+"""The blocking client. Each of its methods is that of an asynchronous class, with the same arguments and docstring."""
 
 from __future__ import annotations
 
+import inspect
+import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from functools import update_wrapper
 from typing import Concatenate, Generic, ParamSpec, TypeVar
@@ -35,7 +37,15 @@ def _delegate(
         return convert(method(self._core, *args, **kwargs))
 
     update_wrapper(delegating, method, assigned=("__name__", "__doc__"))
+    delegating.__signature__ = _blocking_signature(method)  # type: ignore[attr-defined]
     return delegating
+
+
+def _blocking_signature(method: Callable[..., object]) -> inspect.Signature:
+    """Return the signature that help() shows, which names the blocking counterpart of an asynchronous result."""
+    signature = inspect.signature(method)
+    result = re.sub(r"AsyncGenerator\[(.*), None\]", r"Generator[\1, None, None]", signature.return_annotation)
+    return signature.replace(return_annotation=result.removeprefix("Async"))
 
 
 def _blocking(
@@ -129,7 +139,7 @@ class Client(_Facade[AsyncClient]):
     the user's config folder, and in SLUICE_URL, SLUICE_KEY and SLUICE_CA_FILE. The arguments override those. With
     `config_file`, no variable is read.
 
-    Every call resumes after a cut connection, and never takes effect twice because of that.
+    Every call resumes after a lost connection, and never takes effect twice because of that.
     """
 
     def __init__(

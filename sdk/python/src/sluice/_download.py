@@ -1,4 +1,4 @@
-"""Copies a file or a directory out of a sandbox as one work, and resumes after a cut."""
+"""Copies a file or a directory out of a sandbox as one work, and resumes after a lost connection."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from . import _work as work
 from ._decode import JSON
 from ._encode import StrPath
 from ._errors import SluiceError, error, invalid
-from ._hub import Hub, Retry, new_token
-from ._limits import MAX_LISTED_SKIPS, Tally
+from ._hub import Hub, Retry, idempotent
+from ._limits import Tally, with_skips
 from ._models import Bundle, Receipt
 from ._refusal import Interruption, interruption, status_of
 from ._source import CHUNK_SIZE
@@ -82,13 +82,7 @@ async def publish(
     tally = Tally(hub.config.limits, strict)
     await runtime.offload(partial(staging.finish_tree, shape.get("mode", 0o755), mtime, tally))
     await runtime.offload(staging.publish_tree)
-    return replace(
-        receipt,
-        files=tally.files,
-        bytes=tally.bytes,
-        skipped=(*receipt.skipped, *tally.skipped)[:MAX_LISTED_SKIPS],
-        skipped_total=receipt.skipped_total + tally.skipped_total,
-    )
+    return with_skips(replace(receipt, files=tally.files, bytes=tally.bytes), sender=receipt, receiver=tally)
 
 
 class Receiver:
@@ -107,7 +101,7 @@ class Receiver:
 
     async def receive(self, submission: JSON) -> Receipt:
         """Submit the work, and return its receipt once all of its output is there and verified."""
-        answer = await self._hub.call("POST", "/v1/work", headers={"Idempotency-Key": new_token()}, body=submission)
+        answer = await self._hub.call("POST", "/v1/work", headers=idempotent(), body=submission)
         receipt = work.checked(decode.receipt(answer))
         try:
             async with work.canceling(self._hub, receipt.id):

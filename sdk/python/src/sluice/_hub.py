@@ -37,6 +37,11 @@ def new_token() -> str:
     return secrets.token_hex(16)
 
 
+def idempotent(headers: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Add the key by which the hub recognizes a request's repeats, unless the headers have the caller's own."""
+    return {"Idempotency-Key": new_token(), **(headers or {})}
+
+
 class Hub:
     def __init__(self, config: Config, runtime: type[Runtime]) -> None:
         self.config = config
@@ -192,9 +197,7 @@ class Hub:
         """Repeat a request that must take effect only once, under one idempotency key."""
         retry = Retry(self)
         try:
-            return await self._repeat(
-                retry, method, route, query, {"Idempotency-Key": new_token(), **(headers or {})}, body
-            )
+            return await self._repeat(retry, method, route, query, idempotent(headers), body)
         except Interruption as cause:
             if not retry.connected:
                 raise
@@ -242,7 +245,7 @@ class Hub:
     async def lines(
         self, route: str, query: Query, headers: Mapping[str, str] | None = None
     ) -> AsyncGenerator[JSON, None]:
-        """Yield lines of JSON without end, and connect again after each cut, with the query as it then stands."""
+        """Yield lines of JSON without end, and reconnect after a lost connection with the query as it then stands."""
         headers = {"Accept": "application/jsonl", **(headers or {})}
         retry = Retry(self)
         has_begun = False

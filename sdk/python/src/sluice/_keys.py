@@ -13,7 +13,7 @@ from ._config import Config
 from ._decode import JSON
 from ._encode import Duration
 from ._errors import invalid
-from ._hub import Hub, new_token
+from ._hub import Hub, idempotent
 from ._runtime import Runtime
 
 Permission = Literal["read", "write", "exec", "observe", "admin"]
@@ -26,8 +26,6 @@ class Key:
     id: str
     name: str | None
     allow: tuple[str, ...]
-    sandbox: str | None
-    """The globs of `sandboxes`, joined by commas."""
     created_at: datetime | None
     expires_at: datetime | None
     revoked_at: datetime | None
@@ -63,7 +61,7 @@ class KeyCalls:
 
     async def create_key(
         self,
-        allow: Sequence[Permission],
+        allow: Permission | Sequence[Permission],
         *,
         sandbox: str | Sequence[str] | None = None,
         paths: str | Sequence[str] | None = None,
@@ -79,7 +77,7 @@ class KeyCalls:
         `rate_limit` is in requests a second.
         """
         request = {
-            "allow": list(allow),
+            "allow": encode.patterns(allow),
             "paths": _scope("paths", paths),
             "name": name,
             "ttl": encode.duration_text(ttl),
@@ -89,7 +87,7 @@ class KeyCalls:
         globs = _scope("sandbox", sandbox)
         # An older hub knows only the field for one glob.
         body = request | ({"sandbox": globs[0]} if len(globs) == 1 else {"sandboxes": globs})
-        return _key(await self._hub.call("POST", "/v1/keys", None, {"Idempotency-Key": new_token()}, body))
+        return _key(await self._hub.call("POST", "/v1/keys", headers=idempotent(), body=body))
 
     async def keys(self) -> AsyncGenerator[Key, None]:
         """Yield the hub's keys. An admin that is limited to some sandboxes sees itself and the keys made from it."""
@@ -104,7 +102,7 @@ class KeyCalls:
         is_immediate = grace is not None and encode.seconds(grace) == 0
         body = {"grace": "0s" if is_immediate else encode.duration_text(grace)}
         route = encode.record_route("keys", id) + "/rotate"
-        return _key(await self._hub.call("POST", route, None, {"Idempotency-Key": new_token()}, body))
+        return _key(await self._hub.call("POST", route, headers=idempotent(), body=body))
 
     async def revoke_key(self, id: str, *, cascade: bool = False) -> Key:
         """End a key, together with its tickets, transfers and commands.
@@ -146,7 +144,6 @@ def _key(value: JSON) -> Key:
         id=value["id"],
         name=value.get("name"),
         allow=tuple(value["allow"]),
-        sandbox=sandbox,
         created_at=decode.time(value["created_at"]),
         expires_at=decode.time(value.get("expires_at")),
         revoked_at=decode.time(value.get("revoked_at")),

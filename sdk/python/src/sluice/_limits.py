@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ._errors import SluiceError, error
-from ._models import Skip
+from ._models import Receipt, Skip
 
-MAX_LISTED_SKIPS = 1000
+_MAX_LISTED_SKIPS = 1000
 # The names of unfinished copies start with this, and no copy includes them.
 STAGING_PREFIX = ".sluice-staging-"
 
@@ -77,5 +77,14 @@ class Tally:
         if self._strict:
             raise error(reason, detail, "Nothing was changed. Without strict, the entry is skipped.")
         self.skipped_total += 1
-        if len(self.skipped) < MAX_LISTED_SKIPS:
+        if len(self.skipped) < _MAX_LISTED_SKIPS:
             self.skipped.append(Skip(path, reason, detail))
+
+
+def with_skips(receipt: Receipt, sender: Receipt, receiver: Receipt | Tally) -> Receipt:
+    """Return a receipt that lists what both sides of a copy have skipped."""
+    return replace(
+        receipt,
+        skipped=(*sender.skipped, *receiver.skipped)[:_MAX_LISTED_SKIPS],
+        skipped_total=sender.skipped_total + receiver.skipped_total,
+    )

@@ -136,7 +136,7 @@ class Entry:
     target: str | None
     """The text of a symlink."""
     etag: str | None
-    """The value for `if_match`. Only `stat` gives it."""
+    """The value for `if_match`. Only `stat` gives it. In a listing it is None, which sets no condition."""
     sha256: str | None
 
 
@@ -177,7 +177,7 @@ class Event:
 
 @dataclass(frozen=True)
 class Chunk:
-    """Bytes of a followed file, or news about that file."""
+    """Bytes of a followed file, or an event of that file."""
 
     data: bytes
     event: str | None

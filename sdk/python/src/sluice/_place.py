@@ -12,7 +12,7 @@ from ._decode import JSON
 from ._encode import Remote
 from ._errors import PlacementError, SluiceError, invalid
 from ._hub import Hub
-from ._limits import MAX_LISTED_SKIPS
+from ._limits import with_skips
 from ._models import Receipt
 from ._refusal import Interruption
 
@@ -128,8 +128,4 @@ async def copy_between(
         raise
     finally:
         hub.temporary_bundles.discard(reading.id)
-    return replace(
-        placed,
-        skipped=(*reading.skipped, *placed.skipped)[:MAX_LISTED_SKIPS],
-        skipped_total=reading.skipped_total + placed.skipped_total,
-    )
+    return with_skips(placed, sender=reading, receiver=placed)

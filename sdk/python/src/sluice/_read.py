@@ -38,6 +38,11 @@ def span(offset: int, length: int | None, lines: tuple[int, int | None] | None, 
     if length is not None and (length < 0 or offset < 0):
         raise invalid("length cannot be negative, and cannot be given with a negative offset")
     if lines is not None:
+        # The first two items of a string such as "15-20", or of a range, would select other lines than were meant.
+        if not (isinstance(lines, (tuple, list)) and len(lines) == 2):
+            raise invalid(
+                f"lines is {lines!r}, which is not a pair", "Give (first, last), or (first, None) for the rest."
+            )
         return Span({"lines": f"{lines[0]}-{'' if lines[1] is None else lines[1]}"})
     if tail is not None:
         return Span({"tail": tail})

@@ -1,4 +1,4 @@
-"""Reads what a caller sends, and keeps its latest bytes so that they can be sent again after a cut."""
+"""Reads what a caller sends, and keeps its latest bytes so that they can be sent again after a lost connection."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ class Source:
         if not self.repeatable:
             raise error(
                 "source_changed",
-                f"a cut lost more than the last {_REPLAY_SIZE} bytes, and the data cannot be read again",
+                f"over {_REPLAY_SIZE} bytes were lost with a connection, and the data cannot be read again",
                 "Send it again. Bytes and seekable files can always be resumed.",
                 retryable=True,
             )

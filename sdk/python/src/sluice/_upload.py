@@ -1,4 +1,4 @@
-"""Sends bytes into a sandbox or a bundle as one work, and resumes after a cut."""
+"""Sends bytes into a sandbox or a bundle as one work, and resumes after a lost connection."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ._download import Progress, local_path
 from ._encode import StrPath
 from ._errors import SluiceError, error
 from ._filter import Filter
-from ._hub import Hub, Retry, new_token
+from ._hub import Hub, Retry, idempotent, new_token
 from ._models import Receipt
 from ._pack import Packer
 from ._refusal import Interruption, RateLimited, status_of
@@ -79,9 +79,8 @@ class Upload:
 
     async def _send_in_steps(self, headers: Mapping[str, str]) -> Receipt:
         may_be_repeat = "Idempotency-Key" in headers
-        headers = {"Idempotency-Key": new_token(), **headers}
         # This submission changes nothing until it is sealed, so its outcome is never in doubt.
-        answer = await self.hub.call("POST", "/v1/work", headers=headers, body=self.submission)
+        answer = await self.hub.call("POST", "/v1/work", headers=idempotent(headers), body=self.submission)
         receipt = work.checked(decode.receipt(answer))
         async with work.canceling(self.hub, receipt.id):
             return await work.await_outcome(self.hub, await self._send(receipt.id, may_be_repeat))
@@ -101,10 +100,10 @@ class Upload:
                 if offset is not None:
                     has_sent = True
                     await self._send_from(route, offset)
-                standing = await self._standing(route)
-                if standing is None:
+                position = await self._position(route)
+                if position is None:
                     return await work.show(self.hub, id)
-                generation, offset = standing
+                generation, offset = position
                 if offset > furthest:
                     furthest = offset
                     retry.note_progress()
@@ -152,7 +151,7 @@ class Upload:
             offset += len(chunk)
             self.on_sent()
 
-    async def _standing(self, route: str) -> tuple[str, int] | None:
+    async def _position(self, route: str) -> tuple[str, int] | None:
         """Return the upload's generation and its offset on the hub, or None if the work needs no more bytes."""
         try:
             async with self.hub.request("HEAD", route + "/content") as response:

@@ -11,7 +11,7 @@ from . import _encode as encode
 from ._decode import JSON
 from ._encode import Duration
 from ._errors import SluiceError, error
-from ._hub import Hub, new_token
+from ._hub import Hub, idempotent
 from ._models import Receipt
 from ._refusal import Interruption, RateLimited
 
@@ -34,7 +34,7 @@ async def submit(
 
     With `is_temporary`, such an interruption also drops the work's output.
     """
-    headers = {"Idempotency-Key": new_token(), **(headers or {})}
+    headers = idempotent(headers)
     try:
         return decode.receipt(await hub.change("POST", "/v1/work", headers=headers, body=submission))
     except Exception:

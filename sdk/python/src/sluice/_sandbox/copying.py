@@ -7,9 +7,7 @@ from .. import _encode as encode
 from .. import _work as work
 from .._download import Progress, download
 from .._encode import Duration, Patterns, StrPath
-from .._models import (
-    Receipt,
-)
+from .._models import Receipt
 from .._place import Placement, place_in_one
 from .._selection import Selection
 from .._upload import Upload, open_local

@@ -10,9 +10,7 @@ from .. import _work as work
 from .._download import Progress
 from .._edit import edit
 from .._encode import Query, StrPath
-from .._models import (
-    Receipt,
-)
+from .._models import Receipt
 from .._source import Data, source_of
 from .._upload import Upload
 from .reading import ReadingCalls

@@ -48,6 +48,9 @@ class ReadingCalls(SandboxBase):
     ) -> AsyncGenerator[Entry, None]:
         """Yield the entries of a directory. All of them come from one reading of it, however many pages that takes.
 
+        With `recursive` or `max_depth`, the listing goes on into subdirectories. The filters only select among the
+        listed entries, so `include="**/*.py"` needs one of those two to find files further down.
+
         What could not be listed is passed to `on_skip` at the end, or else logged as a warning.
         """
         filters = _filters(max_depth, include, exclude, gitignore)
@@ -103,7 +106,7 @@ class ReadingCalls(SandboxBase):
     ) -> AsyncGenerator[Event, None]:
         """Yield the changes below a directory, until the generator is closed.
 
-        The first event is "ready". Whenever changes may have been missed, as across a cut, the event is "overflow".
+        The first event is "ready". The event "overflow" means that changes may have been missed, as in an outage.
         """
         query = {**self._query(path, follow_links), **_filters(max_depth, include, exclude, gitignore)}
         was_ready = False

@@ -10,12 +10,7 @@ from .. import _command as command
 from .. import _decode as decode
 from .. import _encode as encode
 from .._encode import Duration, StrPath
-from .._models import (
-    ExecResult,
-    Exit,
-    Output,
-    Receipt,
-)
+from .._models import ExecResult, Exit, Output, Receipt
 from .._process import AsyncProcess
 from .._source import Data, source_of
 from .reading import ReadingCalls
@@ -37,7 +32,8 @@ class RunningCalls(ReadingCalls):
 
         No shell reads the arguments. The command starts in the sandbox's own working directory, to which `workdir` may
         be relative. `env` adds to the sandbox's variables. At the `timeout`, or if this call is interrupted, the
-        command's processes are killed; with `grace`, they get SIGTERM that long before.
+        command's processes are killed; with `grace`, they get SIGTERM that long before. A timeout is no error either:
+        the result's `exit.cause` is then "timeout".
         """
         output = {"stdout": bytearray(), "stderr": bytearray()}
         pieces = self.exec_stream(args, workdir=workdir, env=env, stdin=stdin, user=user, timeout=timeout, grace=grace)

@@ -9,10 +9,8 @@ from .. import _encode as encode
 from .._decode import JSON
 from .._encode import Duration, StrPath
 from .._errors import invalid
-from .._hub import new_token
-from .._models import (
-    Ticket,
-)
+from .._hub import idempotent
+from .._models import Ticket
 from .base import SandboxBase
 
 
@@ -60,5 +58,4 @@ class TicketCalls(SandboxBase):
             "wait": self._hub.wait,
             **fields,
         }
-        headers = {"Idempotency-Key": new_token()}
-        return decode.ticket(await self._hub.call("POST", "/v1/tickets", headers=headers, body=request))
+        return decode.ticket(await self._hub.call("POST", "/v1/tickets", headers=idempotent(), body=request))
