@@ -1,4 +1,4 @@
-/** Sends a command its input and reads its output, over a WebSocket that resumes after a cut. */
+/** Sends a command its input and reads its output, over a WebSocket that resumes after a lost connection. */
 import { type Hub, mayResume, newToken, Retry } from "./hub.js";
 import type { Gap, Output } from "./models.js";
 import { decodeError, decodeReceipt, type ErrorJson, type Receipt, type ReceiptJson } from "./shared/receipt.js";

@@ -33,7 +33,7 @@ export function entry(json: EntryJson): Entry {
   };
 }
 
-export interface SearchJson {
+interface SearchJson {
   items: {
     path: string;
     path_b64?: string;
@@ -97,7 +97,7 @@ function path(json: PathJson): string {
   return typeof json === "string" ? json : exactText(undefined, json.b64);
 }
 
-export interface SandboxJson extends SandboxSummary {
+interface SandboxJson extends SandboxSummary {
   user?: { uid: number; gid: number };
   workdir: PathJson;
   mounts: PathJson[];
@@ -112,7 +112,7 @@ export function sandboxDetails(json: SandboxJson): SandboxDetails {
   return { ...sandboxSummary(json), uid, gid, workdir: path(json.workdir), mounts: json.mounts.map(path) };
 }
 
-export interface BundleJson {
+interface BundleJson {
   id: string;
   name?: string;
   key: string;
@@ -142,7 +142,7 @@ export function bundle(json: BundleJson): Bundle {
   };
 }
 
-export interface TicketJson extends Omit<Ticket, "expiresAt"> {
+interface TicketJson extends Omit<Ticket, "expiresAt"> {
   expires_at: string;
 }
 

@@ -5,6 +5,8 @@ import { isUnicode, toBytes } from "./shared/names.js";
 
 export type Query = Record<string, string | number | boolean | readonly string[] | undefined>;
 
+const NAME = /^[A-Za-z0-9][\w.-]*$/;
+
 /** Tests a caller's text. RegExp.test alone would take a missing argument for the word "undefined". */
 export function matches(text: unknown, pattern: RegExp): boolean {
   return typeof text === "string" && pattern.test(text);
@@ -22,7 +24,7 @@ export function sandboxRoute(name: string): string {
 }
 
 export function bundleName(name: string): string {
-  if (!matches(name, /^[A-Za-z0-9][\w.-]*$/)) {
+  if (!matches(name, NAME)) {
     throw invalid(
       `${quote(name)} is not a bundle's id or name`,
       'Give a string that starts with a letter or a digit, and has only letters, digits, "_", "." and "-".',
@@ -32,7 +34,7 @@ export function bundleName(name: string): string {
 }
 
 export function providerRoute(name: string): string {
-  if (!matches(name, /^[A-Za-z0-9][\w.-]*$/)) {
+  if (!matches(name, NAME)) {
     throw invalid(`${quote(name)} is not a provider's name`, "Give the name that providers() lists.");
   }
   return `/v1/providers/${name}`;

@@ -12,7 +12,7 @@ import { Interruption, unreachable } from "./shared/refusal.js";
 
 const NEWLINE = 0x0a;
 
-export interface Page<T> {
+interface Page<T> {
   items: T[];
   next?: string;
   warnings?: string[];
@@ -133,7 +133,7 @@ export class Hub {
     }
   }
 
-  /** Yields lines of JSON without end. After each cut it connects again, with the query as it then stands. */
+  /** Yields lines of JSON without end. After a lost connection it reconnects, with the query as it then stands. */
   async *lines<T>(request: Request): AsyncGenerator<T, never> {
     const retry = new Retry(this);
     let hasBegun = false;

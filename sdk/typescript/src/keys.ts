@@ -15,8 +15,6 @@ export interface Key {
   id: string;
   name: string | undefined;
   allow: string[];
-  /** The globs of `sandboxes`, joined by commas. */
-  sandbox: string | undefined;
   /** The globs of the sandboxes to which the key is limited. If there are none, it may use every sandbox. */
   sandboxes: string[];
   /** The paths to which the key is limited. If there are none, it may use every path. */
@@ -166,7 +164,6 @@ function decodeKey(json: KeyJson): Key {
     id: json.id,
     name: json.name,
     allow: json.allow,
-    sandbox: json.sandbox,
     // An older hub sends its one glob, and no list.
     sandboxes: json.sandboxes ?? (json.sandbox ? [json.sandbox] : []),
     paths: json.paths ?? [],

@@ -19,7 +19,7 @@ export interface Entry {
   gid: number;
   /** The text of a symlink. */
   target: string | undefined;
-  /** The value for `ifMatch`. Only `stat` gives it. */
+  /** The value for `ifMatch`. Only `stat` gives it. In a listing it is undefined, which sets no condition. */
   etag: string | undefined;
   sha256: string | undefined;
 }
@@ -75,7 +75,7 @@ export interface WatchEvent {
   path: string | undefined;
 }
 
-/** Bytes of a followed file, or news about that file. */
+/** Bytes of a followed file, or an event of that file. */
 export interface Chunk {
   data: Buffer;
   /** "ready", "truncated" or "rotated". */

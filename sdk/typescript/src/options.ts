@@ -33,6 +33,7 @@ export interface FilterOptions extends PathOptions {
 }
 
 export interface ListOptions extends FilterOptions {
+  /** Goes on into subdirectories, as `maxDepth` does. A filter alone only selects among the listed entries. */
   recursive?: boolean;
   /** Receives what could not be listed, at the end. Without this, each skip is a process warning. */
   onSkip?: (skip: Skip) => void;
@@ -158,14 +159,14 @@ export interface PlaceOptions extends DestinationOptions {
 
 export interface FetchBundleOptions extends StrictOptions, ProgressOptions {}
 
-export interface CommandOptions extends CallOptions {
+interface CommandOptions extends CallOptions {
   /** The default is the sandbox's own working directory, to which this path may be relative. */
   workdir?: string;
   /** Variables in addition to the sandbox's own. */
   env?: Readonly<Record<string, string>>;
   /** USER or USER:GROUP. The host must allow that. */
   user?: string;
-  /** The command's processes are killed after this time. */
+  /** The command's processes are killed after this time. That is no error, and `exit.cause` is then "timeout". */
   timeoutMs?: number;
   /** At a timeout or a cancel, the processes get SIGTERM, and SIGKILL only after this time. */
   graceMs?: number;

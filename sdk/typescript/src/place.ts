@@ -1,7 +1,7 @@
 /** Copies a bundle into sandboxes, and copies between two sandboxes through a temporary bundle. */
 import { show } from "./bundle.js";
 import { requestOut } from "./copy/download.js";
-import { MAX_LISTED_SKIPS } from "./copy/limits.js";
+import { joinSkips } from "./copy/limits.js";
 import * as encode from "./encode.js";
 import type { Request } from "./exchange.js";
 import { Hub } from "./hub.js";
@@ -115,11 +115,7 @@ export async function copyBetween(hub: Hub, from: Remote, to: Remote, options: C
     const read = await work.cancelingOnFailure(hub, id, () => work.wait(hub, submitted));
     // The hub removes the bundle by itself once it has been placed.
     const placed = await placeInOne(hub, id, to, options);
-    return {
-      ...placed,
-      skipped: [...read.skipped, ...placed.skipped].slice(0, MAX_LISTED_SKIPS),
-      skippedTotal: read.skippedTotal + placed.skippedTotal,
-    };
+    return { ...placed, ...joinSkips(read, placed) };
   } catch (error) {
     await work.release(hub, id);
     throw error;

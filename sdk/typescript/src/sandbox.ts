@@ -29,7 +29,7 @@ import { destination, send } from "./send.js";
 import { failure, invalid, messageOf, quote } from "./shared/errors.js";
 import { exactText } from "./shared/names.js";
 import { type CallOptions, checkOptions } from "./shared/options.js";
-import { decodeReceipt, type Exit, type Receipt, type ReceiptJson } from "./shared/receipt.js";
+import { decodeReceipt, type Exit, type Receipt } from "./shared/receipt.js";
 import { Source } from "./source.js";
 import * as work from "./work.js";
 
@@ -96,7 +96,7 @@ export class Sandbox {
   /**
    * Yields the changes below a directory, until the loop is left.
    *
-   * The first event is "ready". Whenever changes may have been missed, as across a cut, the event is "overflow".
+   * The first event is "ready". The event "overflow" means that changes may have been missed, as in an outage.
    */
   async *watch(path: string, options: opt.FilterOptions = {}): AsyncGenerator<WatchEvent, void> {
     const hub = beginCall(this.#connection, options, ...FILTER_OPTIONS);
@@ -303,10 +303,7 @@ export class Sandbox {
   /** Yields the key's commands that are running, and those in the background whose output is still kept. */
   async *commands(options: CallOptions = {}): AsyncGenerator<Receipt, void> {
     const hub = beginCall(this.#connection, options);
-    const request = { route: `${this.#route}/commands`, query: { wait: hub.wait, limit: 500 } };
-    for await (const page of hub.pages<ReceiptJson>(request)) {
-      yield* page.items.map(decodeReceipt);
-    }
+    yield* hub.items(`${this.#route}/commands`, { wait: hub.wait }, decodeReceipt);
   }
 
   /** Returns a link to which someone without a key can PUT one file. */

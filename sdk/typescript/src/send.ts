@@ -1,4 +1,4 @@
-/** Sends bytes into a sandbox or a bundle as one work, and resumes after a cut. */
+/** Sends bytes into a sandbox or a bundle as one work, and resumes after a lost connection. */
 import * as encode from "./encode.js";
 import type { Request } from "./exchange.js";
 import { type Hub, idempotent, newToken, Retry } from "./hub.js";
@@ -88,24 +88,24 @@ class Sender {
           hasSent = true;
           await this.#sendFrom(offset);
         }
-        const standing = await this.#standing();
-        if (standing === undefined) {
+        const position = await this.#position();
+        if (position === undefined) {
           return await work.show(this.#hub, this.#id);
         }
-        offset = standing.offset;
+        offset = position.offset;
         if (offset > furthest) {
           furthest = offset;
           retry.noteProgress();
         }
         if (!hasSent) {
-          earlierGeneration = standing.generation;
+          earlierGeneration = position.generation;
         }
-        if (standing.generation === earlierGeneration) {
+        if (position.generation === earlierGeneration) {
           offset = 0;
         }
         if (source.ended && offset >= source.size) {
           mayBeSealed = true;
-          return await this.#seal(standing.generation);
+          return await this.#seal(position.generation);
         }
       } catch (error) {
         // The source may itself be a read from a hub. Its interruption is not one of this upload.
@@ -141,7 +141,7 @@ class Sender {
   }
 
   /** Returns the upload's generation and its offset on the hub, or nothing if the work needs no more bytes. */
-  async #standing(): Promise<{ generation: string; offset: number } | undefined> {
+  async #position(): Promise<{ generation: string; offset: number } | undefined> {
     try {
       using answer = await this.#hub.open({ method: "HEAD", route: `${this.#route}/content` });
       const { headers } = answer;

@@ -22,7 +22,7 @@ export class Socket implements Disposable {
     const attempt = async () => {
       const socket = new Socket(hub, route, query);
       try {
-        await socket.#awaitNews();
+        await socket.#awaitMessageOrFailure();
         if (socket.#failure?.error instanceof RateLimited) {
           throw socket.#failure.error;
         }
@@ -73,7 +73,7 @@ export class Socket implements Disposable {
   async receive(): Promise<Buffer | object> {
     this.#hub.signal?.throwIfAborted();
     if (this.#inbox.length === 0 && this.#failure === undefined) {
-      await this.#awaitNews();
+      await this.#awaitMessageOrFailure();
     }
     const message = this.#inbox.shift();
     if (message === undefined) {
@@ -86,7 +86,7 @@ export class Socket implements Disposable {
     return decoded;
   }
 
-  async #awaitNews(): Promise<void> {
+  async #awaitMessageOrFailure(): Promise<void> {
     const { connection, signal } = this.#hub;
     const watchdog = setTimeout(() => {
       this.fail(stall(connection, connection.timeoutMs));

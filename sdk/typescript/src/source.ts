@@ -1,4 +1,4 @@
-/** Reads what a caller sends, and keeps its latest bytes so that they can be sent again after a cut. */
+/** Reads what a caller sends, and keeps its latest bytes so that they can be sent again after a lost connection. */
 import { createHash } from "node:crypto";
 import { Readable } from "node:stream";
 
@@ -7,7 +7,7 @@ import { failure, invalid } from "./shared/errors.js";
 import { toBytes } from "./shared/names.js";
 
 export const BLOCK_SIZE = 512 << 10;
-/** This is more than a cut can lose on both sides of a proxy, where Linux buffers up to 10 MiB for each connection. */
+/** This is more than the connections on both sides of a proxy can lose, since Linux buffers up to 10 MiB for each. */
 const REPLAY_SIZE = 24 << 20;
 const NOTHING = new Uint8Array();
 
@@ -81,7 +81,7 @@ export class Source {
 
   #startOver(): void {
     if (!this.#origin.repeatable) {
-      const message = `a cut lost more than the last ${REPLAY_SIZE} bytes, and the data cannot be read again`;
+      const message = `over ${REPLAY_SIZE} bytes were lost with a connection, and the data cannot be read again`;
       const remedy = "Send it again. Bytes, a Blob and the files of upload() can always be resumed.";
       throw failure("source_changed", message, { remedy, retryable: true });
     }
@@ -128,7 +128,7 @@ class Pass {
   }
 
   /**
-   * Reads on by at most a block. A request that was cut may still be waiting here when the next one comes.
+   * Reads on by at most a block. A request that was interrupted may still be waiting here when the next one comes.
    *
    * A failure is final. An iterator that has thrown looks as if it had ended, and the data would seem to be whole.
    */

@@ -8,7 +8,7 @@ import { Transfer, type TransferOptions } from "./transfer.js";
 /** This many bytes are gathered into one Blob, which the browser may then move out of memory. */
 const PART_SIZE = 8 << 20;
 
-/** Downloads from the link of a download ticket, and resumes after a cut. It returns once the SHA-256 is verified. */
+/** Downloads from the link of a download ticket, resumes after a lost connection, and verifies the SHA-256. */
 export async function download(link: string, options: TransferOptions = {}): Promise<Blob> {
   const transfer = new Transfer(link, options);
   const received = new Received();

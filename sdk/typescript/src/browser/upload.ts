@@ -9,7 +9,7 @@ import { Transfer, type TransferOptions } from "./transfer.js";
 const HASH_PIECE_SIZE = 1 << 20;
 
 /**
- * Uploads a Blob or a File to the link of an upload ticket, and resumes after a cut.
+ * Uploads a Blob or a File to the link of an upload ticket, and resumes after a lost connection.
  *
  * The data is read once for its SHA-256 before it is sent. It appears in the sandbox whole and verified, or not at all.
  */

@@ -1,4 +1,4 @@
-/** Copies a file or a directory out of a sandbox as one work, and resumes after a cut. */
+/** Copies a file or a directory out of a sandbox as one work, and resumes after a lost connection. */
 import { createHash } from "node:crypto";
 import { posix, sep } from "node:path";
 
@@ -13,7 +13,7 @@ import type { Progress } from "../shared/options.js";
 import { checked, decodeReceipt, decodeTime, type Receipt, type ReceiptJson } from "../shared/receipt.js";
 import { Interruption, statusOf, unreachable } from "../shared/refusal.js";
 import * as work from "../work.js";
-import { checkLimit, MAX_LISTED_SKIPS, Tally } from "./limits.js";
+import { checkLimit, joinSkips, Tally } from "./limits.js";
 import { Staging } from "./staging.js";
 
 /** A host starts over if a file shrinks while it is read, but only a few times. */
@@ -86,13 +86,7 @@ export async function publish(
   }
   const tally = new Tally(hub.connection.config.limits, copy.strict);
   await staging.publishTree(mode, tally, hub.signal);
-  return {
-    ...receipt,
-    files: tally.files,
-    bytes: tally.bytes,
-    skipped: [...receipt.skipped, ...tally.skipped].slice(0, MAX_LISTED_SKIPS),
-    skippedTotal: receipt.skippedTotal + tally.skippedTotal,
-  };
+  return { ...receipt, files: tally.files, bytes: tally.bytes, ...joinSkips(receipt, tally) };
 }
 
 /** Receives the output of one work, or a bundle, into a Staging. */

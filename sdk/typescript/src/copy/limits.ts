@@ -3,9 +3,9 @@ import { statfsSync } from "node:fs";
 
 import { failure, quote } from "../shared/errors.js";
 import { toBytes } from "../shared/names.js";
-import type { Skip } from "../shared/receipt.js";
+import type { Receipt, Skip } from "../shared/receipt.js";
 
-export const MAX_LISTED_SKIPS = 1000;
+const MAX_LISTED_SKIPS = 1000;
 
 /** The table [limits] of client.toml, under the names that it has there. */
 export interface Limits {
@@ -43,6 +43,16 @@ export function checkRoom(limits: Limits, directory: string, size: number): void
     const message = `the local disk has ${free} bytes free, and ${floor} must stay free after ${size} more are written`;
     throw failure("no_space", message, { remedy: "Free some space, or lower limits.min_free_bytes in client.toml." });
   }
+}
+
+type Skips = Pick<Receipt, "skipped" | "skippedTotal">;
+
+/** Returns the fields of a receipt that list what both sides of a copy have skipped. */
+export function joinSkips(sender: Skips, receiver: Skips): Skips {
+  return {
+    skipped: [...sender.skipped, ...receiver.skipped].slice(0, MAX_LISTED_SKIPS),
+    skippedTotal: sender.skippedTotal + receiver.skippedTotal,
+  };
 }
 
 /** The entries that one pass over a tree has taken and skipped. */

@@ -33,7 +33,7 @@ export async function unpack(
   try {
     for (const member of members(archive)) {
       await unpacker.take(member);
-      await breathe(signal);
+      await yieldToEventLoop(signal);
     }
     unpacker.finish();
   } catch (error) {
@@ -42,7 +42,7 @@ export async function unpack(
 }
 
 /** The steps on the disk are synchronous and short. Between them, the rest of the program gets its turn. */
-async function breathe(signal: AbortSignal | undefined): Promise<void> {
+async function yieldToEventLoop(signal: AbortSignal | undefined): Promise<void> {
   await setImmediate();
   signal?.throwIfAborted();
 }
@@ -122,7 +122,7 @@ class Unpacker {
     try {
       for (let done = 0; done < paddedSize; done += PIECE_SIZE) {
         this.#feed(readExactly(this.#archive, this.#buffer.subarray(0, paddedSize - done), offset + done));
-        await breathe(this.#signal);
+        await yieldToEventLoop(this.#signal);
       }
     } catch (error) {
       // The library closes the file only at the end of its entry, or of the archive.

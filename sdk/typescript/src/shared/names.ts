@@ -59,7 +59,7 @@ function escapedByte(surrogate: string): number {
   return byte;
 }
 
-export function fromBase64(encoded: string): Uint8Array {
+function fromBase64(encoded: string): Uint8Array {
   return Uint8Array.from(atob(encoded), (character) => character.charCodeAt(0));
 }
 
