@@ -1,11 +1,11 @@
 #!/bin/sh
-# Builds all that is released. `make dist` runs it from the root of the checkout.
+# Builds the packages and archives of a release. `make dist` runs it from the root of the checkout.
 #
 #   VERSION  such as 1.4.0; by default from the last v* tag and the commit
 #   ARCHS    the Linux architectures, which get binaries and packages
 #   CLIENTS  the other systems, which get the client alone
 #   FORMATS  the kinds of package
-#   DIST     where it all goes
+#   DIST     the directory for the results
 set -eu
 
 . packaging/version.sh

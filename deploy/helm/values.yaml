@@ -6,7 +6,7 @@ image:
   # The VERSION that `make images` was given. It is required.
   tag: ""
   pullPolicy: IfNotPresent
-  # The names of Secrets.
+  # The names of the Secrets that hold the registry's credentials.
   pullSecrets: []
 
 hub:
@@ -30,7 +30,7 @@ hub:
   volume:
     size: 20Gi
     storageClass: ""
-  # More than one needs postgres and s3.
+  # More than one replica needs both postgres and s3.
   replicas: 1
   postgres:
     # The Secret, and the key in it, that hold the database's URL.
@@ -62,19 +62,21 @@ agent:
   enabled: true
   # A Secret whose key "token" holds a join token of a hub outside this release.
   tokenSecret: ""
-  # The pods with this label are sandboxes, in these namespaces or else in all.
+  # A pod is a sandbox if it has this label when it starts.
   label: sluice=on
+  # Only pods in these namespaces are served. An empty list allows all namespaces.
   namespaces: []
-  # The pods' mounts that may be entered.
+  # The pods' volumes that Sluice may enter, each named by its mountPath.
   mounts: [/inputs, /outputs]
+  # Whether Sluice may run commands in the pods, and whether a command may choose its user.
   exec: false
   execAnyUser: false
-  # These are paths on the nodes.
+  # The container runtime's socket and the kubelet's --root-dir, as paths on the nodes.
   socket: /run/containerd/containerd.sock
   kubeletDir: /var/lib/kubelet
   # Each release keeps its identity and its queue in a directory below this one.
   stateDir: /var/lib/sluice
-  # The directories that hold those hostPath volumes of pods which may be entered.
+  # Sluice can enter a pod's hostPath volume only if it lies in one of these directories of the node.
   hostPaths: []
   # More lines for agent.toml. They are stored in a ConfigMap, so they must hold no secret.
   settings: ""
