@@ -42,8 +42,8 @@ func (a *agent) answer(ctx context.Context, calls *livecall.Table, q *linkpb.Que
 	return reply
 }
 
-// findSandboxes leaves an engine that is down out of a listing, as the hub leaves out a
-// provider that is offline.
+// findSandboxes leaves an engine that is down out of a listing, as the hub leaves out a provider that is offline. If
+// the listing would then be empty, it fails instead, so that a wrong socket does not look like an idle host.
 func (a *agent) findSandboxes(ctx context.Context, q *linkpb.Query) ([]source.Listed, error) {
 	const maxPage = 1000
 	if q.GetName() != "" {
@@ -54,7 +54,8 @@ func (a *agent) findSandboxes(ctx context.Context, q *linkpb.Query) ([]source.Li
 		return []source.Listed{found}, nil
 	}
 	list, err := a.sources().List(ctx, q.GetAfter(), int(min(q.GetLimit(), maxPage)))
-	if source.Unreachable(err) && !transient.Is(err) {
+	isEmpty := len(list) == 0 && q.GetAfter() == ""
+	if source.Unreachable(err) && !transient.Is(err) && !isEmpty {
 		a.log.Warn("the listing lacks the containers of one engine", zap.Error(err))
 		return list, nil
 	}

@@ -110,7 +110,8 @@ func (s *Set) Find(ctx context.Context, name string) (Listed, error) {
 		return Listed{}, err
 	}
 	return Listed{}, copywork.Errorf(copywork.SandboxNotFound, "there is no sandbox named %s", name).
-		WithRemedy("`sluice sandbox ls` lists those that exist.")
+		WithRemedy("`sluice sandbox ls` lists those that exist. A container or pod must have the agent's label when it " +
+			"starts, and a pod is named NAMESPACE_POD.")
 }
 
 // Describe is like Find, and also says which user a running container has. For a pod, that takes a further call.

@@ -104,7 +104,8 @@ func (f *Fleet) onlyScope(ctx context.Context, globs auth.Globs, sandbox string)
 	case len(seen) == 0:
 		const message = "there is no sandbox named %s, since this key sees no provider"
 		return scope{}, copywork.Errorf(copywork.SandboxNotFound, message, sandbox).
-			WithRemedy("Enroll a host with `sluice token create` and `sluice-agent enroll`.")
+			WithRemedy("Enroll a host with `sluice token create` and `sluice-agent enroll`. A revoked host does not count, " +
+				"and `sluice provider ls` shows those.")
 	case len(seen) > 1:
 		const message = "%s could be on any of several providers, such as %s or %s"
 		return scope{}, copywork.Errorf(copywork.SandboxAmbiguous, message, sandbox, seen[0], seen[1]).
