@@ -118,10 +118,10 @@ fuzz:
 bench:
 	go test -run '^$$' -bench . -benchtime 1x -timeout 1h $(TESTFLAGS) ./test/bench
 
-# The hub and the benchmark each need a descriptor for every provider.
+# It needs PostgreSQL, and SeaweedFS's weed. The hub and the benchmark each need a descriptor for every provider.
 PROVIDERS ?= 5000
 bench-fleet:
-	go test -run '^$$' -bench Fleet -benchtime 1x -timeout 30m $(TESTFLAGS) ./test/fleet -providers $(PROVIDERS)
+	go test -run '^$$' -bench 'Fleet$$' -benchtime 1x -timeout 30m $(TESTFLAGS) ./test/fleet -providers $(PROVIDERS)
 
 lint: $(TOOLS)/golangci-lint
 	go vet ./...

@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"math/rand/v2"
-	"slices"
 	"testing"
 	"time"
 
@@ -23,7 +22,7 @@ func BenchmarkFleetInAPool(b *testing.B) {
 	b.Run("SQLite", func(b *testing.B) {
 		r := rig.Start(b, rig.Options{NoAgent: true})
 		admin := r.Client(r.Config)
-		linkPool(b, r, admin).timeLookups(b, admin, "")
+		linkPool(b, r, r.Link, admin).timeLookups(b, admin, "")
 	})
 	b.Run("PostgreSQL", func(b *testing.B) {
 		engines := rig.Engines{Postgres: servers.StartPostgres(b).Address, S3: servers.StartS3(b).Address}
@@ -31,32 +30,20 @@ func BenchmarkFleetInAPool(b *testing.B) {
 		r.Hub.Stop().OK()
 		r.PlanCluster(engines)
 		r.StartCluster()
-		clientOf := func(replica int) *client.Client {
-			config := r.Config
-			config.URL = r.Cluster.Replicas[replica].URL
-			return r.Client(config)
-		}
-		// All providers are linked to the first replica.
-		f := linkPool(b, r, clientOf(1))
-		f.timeLookups(b, clientOf(0), "")
-		f.timeLookups(b, clientOf(1), "relayed-")
+		linked := r.Cluster.Replicas[0]
+		other := clientOfReplica(r, r.Cluster.Replicas[1])
+		f := linkPool(b, r, linked.Link, other)
+		f.timeLookups(b, clientOfReplica(r, linked), "")
+		f.timeLookups(b, other, "relayed-")
 	})
 }
 
-// linkPool returns a fleet in the pool "all", once the last sandbox of each provider can be found.
-func linkPool(b *testing.B, r *rig.Rig, c *client.Client) *fleet {
-	f := enrollAll(b, r, poolProviders, "--pool", "all")
-	f.sandboxes = poolSandboxes
+// linkPool returns a fleet that is linked to one address, once c can find all of its sandboxes.
+func linkPool(b *testing.B, r *rig.Rig, address string, c *client.Client) *fleet {
+	f := enrollPool(b, r, poolProviders, poolSandboxes)
 	began := time.Now()
-	f.link(b)
-	f.awaitOnline(b)
-	for _, id := range f.identities {
-		root := client.Remote{Sandbox: sandboxName(id.Provider, poolSandboxes-1), Path: "/"}
-		testkit.Eventually(b, root.Sandbox+" is found", func() bool {
-			_, err := c.Stat(b.Context(), root)
-			return err == nil
-		})
-	}
+	f.link(b, address)
+	f.awaitSandboxes(b, c)
 	b.ReportMetric(time.Since(began).Seconds(), "all-found-s")
 	b.ReportMetric(0, "ns/op")
 	return f
@@ -67,9 +54,8 @@ func linkPool(b *testing.B, r *rig.Rig, c *client.Client) *fleet {
 func (f *fleet) timeLookups(b *testing.B, c *client.Client, prefix string) {
 	var direct, addedByPool, addedByBare []time.Duration
 	for range poolRounds {
-		provider := f.identities[rand.N(len(f.identities))].Provider
-		name := sandboxName(provider, rand.N(poolSandboxes))
-		forms := [3]string{name + "@" + provider, name + "@all", name}
+		name, provider := f.randomSandbox()
+		forms := [3]string{name + "@" + provider, name + "@" + poolName, name}
 		var took [3]time.Duration
 		for _, form := range rand.Perm(len(forms)) {
 			began := time.Now()
@@ -81,11 +67,7 @@ func (f *fleet) timeLookups(b *testing.B, c *client.Client, prefix string) {
 		addedByPool = append(addedByPool, took[1]-took[0])
 		addedByBare = append(addedByBare, took[2]-took[0])
 	}
-	median := func(times []time.Duration) float64 {
-		slices.Sort(times)
-		return milliseconds(times[len(times)/2])
-	}
-	b.ReportMetric(median(direct), prefix+"stat-p50-ms")
-	b.ReportMetric(median(addedByPool), prefix+"pool-adds-p50-ms")
-	b.ReportMetric(median(addedByBare), prefix+"bare-adds-p50-ms")
+	b.ReportMetric(percentile(direct, 50), prefix+"stat-p50-ms")
+	b.ReportMetric(percentile(addedByPool, 50), prefix+"pool-adds-p50-ms")
+	b.ReportMetric(percentile(addedByBare, 50), prefix+"bare-adds-p50-ms")
 }

@@ -3,6 +3,8 @@ package fleet
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -12,6 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"example.com/sluice/client"
 	"example.com/sluice/copywork"
 	"example.com/sluice/enroll"
 	"example.com/sluice/internal/backoff"
@@ -22,21 +25,30 @@ import (
 	"example.com/sluice/test/internal/rig"
 )
 
-// fleet is providers that hold what an idle agent holds: an identity of their own, one
-// connection from the agent's own dialer, and a control stream. They have no sandboxes unless they are in a pool.
+// poolName is the pool of all simulated providers.
+const poolName = "all"
+
+// fleet simulates providers in this process. Each holds what an idle agent holds: an identity of its own, one
+// connection from the agent's own dialer, and a control stream.
 type fleet struct {
-	// sandboxes is how many sandboxes each provider in a pool has.
-	sandboxes    int
-	identities   []*enroll.Identity
+	// sandboxes is how many sandboxes each provider has.
+	sandboxes  int
+	identities []*enroll.Identity
+	// addresses has the link ports that take new connections. The providers choose among them, because the rig's load
+	// balancer would cost this process several more descriptors for each provider.
+	addresses atomic.Pointer[[]string]
+	// online counts the links that are up, and lost counts those that have ended.
 	online, lost atomic.Int64
 }
 
-func enrollAll(b *testing.B, r *rig.Rig, n int, tokenFlags ...string) *fleet {
-	f, dir := &fleet{identities: make([]*enroll.Identity, n)}, testkit.TempDir(b)
-	token := r.Token(append(tokenFlags, "--uses", strconv.Itoa(n))...)
+// enrollPool enrolls providers that have the given number of sandboxes each.
+func enrollPool(b *testing.B, r *rig.Rig, count, sandboxes int) *fleet {
+	f := &fleet{sandboxes: sandboxes, identities: make([]*enroll.Identity, count)}
+	dir := testkit.TempDir(b)
+	token := r.Token("--pool", poolName, "--uses", strconv.Itoa(count))
 	var group errgroup.Group
 	group.SetLimit(8)
-	for i := range n {
+	for i := range count {
 		group.Go(func() (err error) {
 			f.identities[i], _, err = enroll.Join(b.Context(), fmt.Sprint(dir, "/", i), token, fmt.Sprint("sim-", i))
 			return err
@@ -46,27 +58,53 @@ func enrollAll(b *testing.B, r *rig.Rig, n int, tokenFlags ...string) *fleet {
 	return f
 }
 
-// link starts them all at once.
-func (f *fleet) link(b *testing.B) {
+// link starts all providers at once, spread over the addresses. They run until unlink is called or the benchmark ends.
+func (f *fleet) link(b *testing.B, addresses ...string) (unlink func()) {
+	f.spreadOver(addresses)
+	ctx, cancel := context.WithCancel(b.Context())
 	var running sync.WaitGroup
 	b.Cleanup(running.Wait)
-	for _, id := range f.identities {
-		conn, err := link.Dial(id.Address, id.TLS())
-		testkit.Must(b, err)
+	for i := range f.identities {
 		running.Go(func() {
-			defer conn.Close()
-			f.stayLinked(b.Context(), id.Provider, linkpb.NewLinkServiceClient(conn))
+			for ctx.Err() == nil {
+				if err := f.stayLinked(ctx, i); err != nil {
+					b.Error(err)
+					return
+				}
+			}
 		})
+	}
+	return func() {
+		cancel()
+		running.Wait()
 	}
 }
 
-// stayLinked backs off as the agent does.
-func (f *fleet) stayLinked(ctx context.Context, provider string, hub linkpb.LinkServiceClient) {
-	for delays := (backoff.Backoff{Min: 20 * time.Millisecond, Max: 2 * time.Second}); delays.Wait(ctx) == nil; {
-		if f.session(ctx, provider, hub) {
-			delays = backoff.Backoff{Min: 20 * time.Millisecond, Max: delays.Max}
+// spreadOver decides where the providers connect from now on. It does not end the links that are up.
+func (f *fleet) spreadOver(addresses []string) { f.addresses.Store(&addresses) }
+
+func (f *fleet) addressOf(index int) string {
+	addresses := *f.addresses.Load()
+	return addresses[index%len(addresses)]
+}
+
+// stayLinked keeps a provider linked, and backs off as the agent does. It returns when ctx ends, or when the link is
+// down and the provider has been given another address.
+func (f *fleet) stayLinked(ctx context.Context, index int) error {
+	id := f.identities[index]
+	address := f.addressOf(index)
+	conn, err := link.Dial(address, id.TLS())
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	delays := backoff.Backoff{Min: 20 * time.Millisecond, Max: 2 * time.Second}
+	for delays.Wait(ctx) == nil && f.addressOf(index) == address {
+		if wasUp := f.session(ctx, id.Provider, linkpb.NewLinkServiceClient(conn)); wasUp {
+			delays.Reset()
 		}
 	}
+	return nil
 }
 
 func (f *fleet) session(ctx context.Context, provider string, hub linkpb.LinkServiceClient) (wasUp bool) {
@@ -96,19 +134,30 @@ func (f *fleet) session(ctx context.Context, provider string, hub linkpb.LinkSer
 
 func sandboxName(provider string, i int) string { return fmt.Sprint(provider, "_job-", i) }
 
+// sandboxNames returns the names of a provider's sandboxes, in sorted order.
+func (f *fleet) sandboxNames(provider string) (names []string) {
+	for i := range f.sandboxes {
+		names = append(names, sandboxName(provider, i))
+	}
+	slices.Sort(names)
+	return names
+}
+
+func (f *fleet) randomSandbox() (name, provider string) {
+	provider = f.identities[rand.N(len(f.identities))].Provider
+	return sandboxName(provider, rand.N(f.sandboxes)), provider
+}
+
 // replyTo answers from memory, and takes every live call for a stat. It returns nil if the message needs no reply.
 func (f *fleet) replyTo(provider string, in *linkpb.PullResponse) *linkpb.PullRequest {
 	switch {
 	case in.GetWatchNames().GetEnabled():
-		var names link.Names
-		for i := range f.sandboxes {
-			names.Sandboxes = append(names.Sandboxes, sandboxName(provider, i))
-		}
+		names := link.Names{Sandboxes: f.sandboxNames(provider)}
 		return &linkpb.PullRequest{Message: &linkpb.PullRequest_Names{Names: names.Encode()}}
 	case in.GetQuery() != nil:
 		answer := &linkpb.Sandboxes{Query: in.GetQuery().GetId()}
-		if name := in.GetQuery().GetName(); strings.HasPrefix(name, provider+"_") {
-			answer.Sandboxes = []*linkpb.Sandbox{{Name: name, Incarnation: "1", Source: "simulated"}}
+		for _, name := range f.match(provider, in.GetQuery()) {
+			answer.Sandboxes = append(answer.Sandboxes, &linkpb.Sandbox{Name: name, Incarnation: "1", Source: "simulated"})
 		}
 		return &linkpb.PullRequest{Message: &linkpb.PullRequest_Sandboxes{Sandboxes: answer}}
 	case in.GetLiveCall() != nil:
@@ -122,10 +171,37 @@ func (f *fleet) replyTo(provider string, in *linkpb.PullResponse) *linkpb.PullRe
 	return nil
 }
 
+// match returns the sandboxes that a query asks for, which is either one by its name or a page of them.
+func (f *fleet) match(provider string, query *linkpb.Query) []string {
+	if strings.HasPrefix(query.GetName(), provider+"_") {
+		return []string{query.GetName()}
+	}
+	if query.GetName() != "" {
+		return nil
+	}
+	names := slices.DeleteFunc(f.sandboxNames(provider), func(name string) bool { return name <= query.GetAfter() })
+	return names[:min(len(names), int(query.GetLimit()))]
+}
+
+// awaitOnline waits longer than testkit.Eventually would, because a large fleet can take minutes to connect.
 func (f *fleet) awaitOnline(b *testing.B) {
-	for deadline := time.Now().Add(5 * time.Minute); f.online.Load() < int64(len(f.identities)); time.Sleep(20 * time.Millisecond) {
+	deadline := time.Now().Add(5 * time.Minute)
+	for f.online.Load() < int64(len(f.identities)) {
 		if time.Now().After(deadline) {
-			b.Fatalf("only %d are online", f.online.Load())
+			b.Fatalf("only %d providers are online", f.online.Load())
 		}
+		time.Sleep(20 * time.Millisecond)
+	}
+}
+
+// awaitSandboxes waits until the hub has stored the names of all sandboxes, and so can find them in the pool.
+func (f *fleet) awaitSandboxes(b *testing.B, c *client.Client) {
+	f.awaitOnline(b)
+	for _, id := range f.identities {
+		root := client.Remote{Sandbox: slices.Max(f.sandboxNames(id.Provider)) + "@" + poolName, Path: "/"}
+		testkit.Eventually(b, root.Sandbox+" is found", func() bool {
+			_, err := c.Stat(b.Context(), root)
+			return err == nil
+		})
 	}
 }

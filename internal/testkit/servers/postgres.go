@@ -88,6 +88,9 @@ func (p *Postgres) Start() {
 	})
 }
 
+// PID returns the id of the server's main process.
+func (p *Postgres) PID() int { return p.cmd.Process.Pid }
+
 // Crash stops the server at once. It will have to recover from its log.
 func (p *Postgres) Crash() { p.stop(syscall.SIGQUIT) }
 
