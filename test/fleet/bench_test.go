@@ -80,6 +80,7 @@ type fleetRun struct {
 
 func (r *fleetRun) measure() {
 	r.record("Hosts", "%d", *providers)
+	freshKiB := r.hubs[len(r.hubs)-1].memory(r.b).residentKiB
 	r.measureEmpty()
 
 	lostBefore := r.fleet.lost.Load()
@@ -94,7 +95,7 @@ func (r *fleetRun) measure() {
 	moved := r.measureKill()
 	r.record("Links lost for any other reason", "%d", r.fleet.lost.Load()-lostBefore-moved)
 	if r.rig.Cluster != nil {
-		r.measureReplicaWithoutLinks()
+		r.measureReplicaWithoutLinks(freshKiB)
 	}
 }
 
@@ -195,14 +196,13 @@ func (r *fleetRun) measureKill() (moved int64) {
 	return moved
 }
 
-// measureReplicaWithoutLinks starts the killed replica again. No provider moves back to it, so its growth is the memory
-// that every replica spends on the providers of the others.
-func (r *fleetRun) measureReplicaWithoutLinks() {
-	killed := len(r.hubs)
-	replica := r.rig.Cluster.Replicas[killed]
+// measureReplicaWithoutLinks starts the killed replica again. No provider moves back to it, so whatever it has
+// above freshKiB, its memory after its first start, is what every replica spends on the providers of the others.
+func (r *fleetRun) measureReplicaWithoutLinks(freshKiB float64) {
+	replica := r.rig.Cluster.Replicas[len(r.hubs)]
 	replica.Start()
 	awaitListedOnline(r.b, clientOfReplica(r.rig, replica))
-	growth := hubProcess{replica.Process, replica.Link}.memory(r.b).residentKiB - r.emptyKiB[killed]
+	growth := hubProcess{replica.Process, replica.Link}.memory(r.b).residentKiB - freshKiB
 	r.record("Memory for each host of another replica", "%.1f KiB", growth/float64(*providers))
 }
 
