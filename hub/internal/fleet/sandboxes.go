@@ -4,11 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/auth"
@@ -55,16 +54,19 @@ func (f *Fleet) Sandboxes(
 	from := parsePlace(cursor)
 	began := time.Now()
 	page := wire.Page[wire.Sandbox]{Items: []wire.Sandbox{}}
-	providers, err := f.find(
-		ctx,
-		"",
-		math.MaxInt,
-		func(p store.Provider) bool { return p.Name >= from.provider && key.Sandboxes().MatchProvider(p) },
-	)
-	if err != nil {
-		return page, err
-	}
-	for batch := range slices.Chunk(providers, askedAtOnce) {
+	isWanted := func(p store.Provider) bool { return p.Name >= from.provider && key.Sandboxes().MatchProvider(p) }
+	// The search starts just before the cursor's provider, whose name sorts after any beginning of that name.
+	_, lastRune := utf8.DecodeLastRuneInString(from.provider)
+	after := from.provider[:len(from.provider)-lastRune]
+	for {
+		batch, err := f.find(ctx, after, askedAtOnce, isWanted)
+		if err != nil {
+			return page, err
+		}
+		if len(batch) == 0 {
+			break
+		}
+		after = batch[len(batch)-1].Name
 		if time.Since(began) > pageTime {
 			page.Next = place{provider: batch[0].Name}.String()
 			break
