@@ -35,7 +35,7 @@ var restrictions = []restriction{
 		option:    "Replace",
 		isSet:     func(o Options) bool { return o.Replace },
 		refusedBy: syncs,
-		remedy:    "Only a copy swaps a directory whole. Use Delete with a sync, or remove the directory first.",
+		remedy:    "Only a copy can replace a whole directory. Use Delete with a sync, or remove the directory first.",
 	},
 	{
 		option:    "Delete",
@@ -122,7 +122,7 @@ var restrictions = []restriction{
 const (
 	watchedSyncs  = "WatchSyncIn WatchSyncOut"
 	syncs         = "SyncIn SyncOut " + watchedSyncs
-	watchedRemedy = "A watched sync makes many works, and each depends on the one before. Use SyncIn or SyncOut."
+	watchedRemedy = "A watched sync is a series of dependent transfers, so the option cannot apply to it. Use SyncIn or SyncOut."
 
 	takeNoListingOptions = "CopyIn Stage WriteFile WriteArchive CopyOut CopyBetween Collect ReadFile ReadArchive Fetch FetchTo " +
 		"Remove Move " + syncs

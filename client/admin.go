@@ -68,8 +68,8 @@ func revoke[T any](ctx context.Context, c *Client, path, id string, query url.Va
 // checkID keeps a secret that was given by mistake from reaching a URL or an error.
 func checkID(id string) error {
 	if len(id) > secret.IDLength || copywork.CheckLabel("id", id) != nil {
-		return copywork.Errorf(copywork.InvalidRequest, "that is not an id").
-			WithRemedy("Give the id that `ls` shows, not the secret.")
+		return copywork.Errorf(copywork.InvalidRequest, "that is not an id of a key or a join token").
+			WithRemedy("Give the id that `sluice key ls` or `sluice token ls` shows, not the secret.")
 	}
 	return nil
 }

@@ -236,7 +236,7 @@ func (c *Client) fetchKept(
 			return r, err
 		}
 		if skip := firstSkip(r); skip != nil {
-			return r, skip.WithRemedy("The copy was made without it. Fetch it without --strict.")
+			return r, skip.WithRemedy("The copy was made without that entry. To accept that, fetch the copy without --strict.")
 		}
 	}
 	r, _, err = c.fetch(ctx, r, to)
@@ -268,7 +268,7 @@ func (c *Client) fetchable(ctx context.Context, id string, kind copywork.Kind) (
 	r, err := c.Work(ctx, id)
 	if err == nil && r.Kind != kind {
 		return copywork.Receipt{}, copywork.Errorf(copywork.InvalidRequest,
-			"work %s is not a %s, so it has nothing of that kind to fetch", id,
+			"work %s is not a %s, so its output cannot be fetched in this way", id,
 			map[copywork.Kind]string{copywork.KindOut: "copy out", copywork.KindExec: "command"}[kind])
 	}
 	return r, cmp.Or(err, lacksOutput(r))

@@ -105,7 +105,7 @@ func summarize(receipts []copywork.Receipt) error {
 		code = codes[0]
 	}
 	return copywork.Errorf(code, "the bundle could not be placed in %d of %d destinations", failed, len(receipts)).
-		WithRemedy("Each failure has its own cause. Place the bundle again where it failed.")
+		WithRemedy("See the error of each destination, and place the bundle again where it failed.")
 }
 
 // place copies a bundle to one destination. name, if set, is the name that the bundle gets inside a directory.

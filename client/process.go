@@ -106,7 +106,7 @@ func (c *Client) execProcess(ctx context.Context, dir Remote, cmd Command, opts 
 	case lost > 0 && cmd.Terminal == nil && ended.Error == nil && ended.Exit != nil:
 		const message = "the command ran, and exited %d, but %d bytes of its output were no longer kept"
 		return ended, copywork.Errorf(copywork.Partial, message, ended.Exit.Code, lost).
-			WithRemedy("Another caller has read them, or has moved the command to the background.")
+			WithRemedy("Another client has read that output, or has moved the command to the background.")
 	}
 	return ended, ended.Err()
 }

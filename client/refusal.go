@@ -40,7 +40,7 @@ func (c *Client) unreachable(err error) error {
 			WithRemedy("Check url and ca in client.toml, or SLUICE_CA_FILE. The key was not sent.")
 	}
 	return copywork.Errorf(copywork.HubUnreachable, "cannot reach the hub at %s: %v", c.url, err).
-		WithRemedy("Check that sluice-hub is running, and url in client.toml or SLUICE_URL.")
+		WithRemedy("Check that sluice-hub is running, and check url in client.toml or SLUICE_URL.")
 }
 
 func (c *Client) notAHub(resp *http.Response) error {

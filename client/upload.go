@@ -101,7 +101,7 @@ func (u *upload) refresh(ctx context.Context) error {
 	// The work is still pending only if the hub refused the HEAD in connect without saying why. Waiting for such a work
 	// would never end.
 	if r.State == copywork.StatePending {
-		return u.unreachable(errors.New("it would not say how far the upload has come"))
+		return u.unreachable(errors.New("the hub did not report how much of the upload it has received"))
 	}
 	return nil
 }

@@ -124,7 +124,7 @@ func (c *Client) submit(
 	unanswered := abandoned || errors.Is(err, copywork.HubUnreachable) && opts.ID == ""
 	if unanswered && whole && sent.Load() {
 		err = causedBy(err, copywork.Errorf(copywork.OutcomeUnknown, "the work was sent, but no answer came: %v", err).
-			WithRemedy("`sluice work ls` shows whether the hub took it. With --id, a repeat is always safe."))
+			WithRemedy("`sluice work ls` shows whether the hub accepted the work. A command that has --id is always safe to repeat."))
 	}
 	return copywork.Receipt{}, nil, err
 }
@@ -194,7 +194,7 @@ func (c *Client) abort(ctx context.Context, r copywork.Receipt, cause error) (co
 		return r, nil // the cancel came too late
 	case !r.State.Ended() && r.Kind.Writes() && !errors.Is(cancelErr, copywork.NotFound):
 		return r, why.WithRemedy(
-			"The work has not ended, as far as is known here. `sluice work wait " + r.ID + "` tells how it does.",
+			"The work may still take effect. `sluice work wait " + r.ID + "` shows its outcome.",
 		)
 	}
 	if !r.State.Ended() && r.Kind.Writes() { // The hub has forgotten the work, for example after a restore.

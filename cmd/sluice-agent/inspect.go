@@ -23,10 +23,10 @@ func configFlag(cmd *cobra.Command) *string {
 func checkCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check",
-		Short: "Check a config before a reload or a restart",
-		Long: `Check a config before a reload or a restart. It changes nothing, and contacts neither the
-hub nor a container engine; "sluice-agent doctor" tries those too. It exits 78 if the
-config is bad.`,
+		Short: "Check agent.toml before a reload or a restart",
+		Long: `Check agent.toml before a reload or a restart. This command changes nothing, and
+contacts neither the hub nor a container engine. To test those as well, use
+"sluice-agent doctor". The exit status is 78 if the config is invalid.`,
 		Example: "  sudo sluice-agent check --config ./new.toml",
 		Args:    cobra.NoArgs,
 	}
@@ -51,9 +51,10 @@ config is bad.`,
 func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Say whether the agent runs and is linked to its hub",
-		Long: `Say whether the agent runs and is linked to its hub, and if not, why. It reads the state
-directory, and uses no network. It exits 0 only if the agent is online.`,
+		Short: "Show whether the agent is running and connected to its hub",
+		Long: `Show whether the agent is running and connected to its hub, and if not, why. This
+command reads the state directory, and does not use the network. The exit status is 0
+only if the agent is online.`,
 		Example: "  sudo sluice-agent status",
 		Args:    cobra.NoArgs,
 	}
@@ -109,12 +110,13 @@ func writeRow(table io.Writer, cells ...string) {
 func doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor [CHECK...]",
-		Short: "Check all that the agent needs, and say how to mend what is wrong",
-		Long: `Check all that the agent needs, and say how to mend what is wrong. The checks are kernel,
-config, sources, permissions, disk, descriptors, certificate, hub, clock and agent.
+		Short: "Check everything that the agent needs, and explain how to fix problems",
+		Long: `Check everything that the agent needs, and explain how to fix each problem. The checks
+are kernel, config, sources, permissions, disk, descriptors, certificate, hub, clock and
+agent.
 
-It changes nothing, spends no token, and leaves a running agent's link alone. It exits 1
-if a check fails; a warning alone does not do that.`,
+This command changes nothing, does not use up a join token, and does not disturb a
+running agent. The exit status is 1 if a check fails. Warnings do not affect it.`,
 		Example: `  sudo sluice-agent doctor
   sudo sluice-agent doctor --config ./new.toml config sources`,
 	}

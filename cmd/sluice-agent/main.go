@@ -25,10 +25,11 @@ func enrollCommand() *cobra.Command {
 	var stateDir, tokenFile, name string
 	cmd := &cobra.Command{
 		Use:   "enroll --state-dir DIR --token-file FILE",
-		Short: "Join a hub with a token",
-		Long: `Join a hub with a token from "sluice token create". The token names the hub and
-its CA. The private key is made here and never leaves this host. Running it again
-is safe: a host that has enrolled stays as it is.`,
+		Short: "Enroll this host with a hub, using a join token",
+		Long: `Enroll this host with a hub, using a join token from "sluice token create". The token
+contains the hub's address and identifies its CA. The host's private key is generated
+here, and never leaves this host. If the host is already enrolled, the command changes
+nothing.`,
 		Example: "  sluice token create | ssh host-1 sluice-agent enroll --state-dir /var/lib/sluice-agent --token-file -",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -51,7 +52,7 @@ is safe: a host that has enrolled stays as it is.`,
 			return printEnrolled(cmd, identity, changed)
 		},
 	}
-	cmd.Flags().StringVar(&stateDir, "state-dir", "", "where to keep the identity; state_dir in agent.toml")
+	cmd.Flags().StringVar(&stateDir, "state-dir", "", "the directory for the host's key and certificate; must match state_dir in agent.toml")
 	cmd.Flags().StringVar(&tokenFile, "token-file", "", "the file that holds the token, or - for stdin")
 	cmd.Flags().StringVar(&name, "name", "", "the provider's name (default: the host name)")
 	cli.Require(cmd, "state-dir", "token-file")

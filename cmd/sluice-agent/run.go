@@ -34,17 +34,21 @@ func runCommand() *cobra.Command {
 	var path, name string
 	cmd := &cobra.Command{
 		Use:   "run --config FILE",
-		Short: "Dial the hub and run its work until stopped",
-		Long: `Dial the hub and run its work until SIGTERM or SIGINT. The agent reconnects by itself,
-and listens on nothing unless the config has metrics_listen.
+		Short: "Connect to the hub, and serve its requests until stopped",
+		Long: `Connect to the hub, and serve its requests until SIGTERM or SIGINT. The agent reconnects
+by itself. It listens on no port unless the config has metrics_listen.
 
-SIGHUP, which "systemctl reload sluice-agent" sends, reloads the sources and most limits.
-The link stays up, and running work goes on. The log names any changed setting that needs
-a restart. If the new config is bad, the agent logs why and keeps the old one.
+SIGHUP, which "systemctl reload sluice-agent" sends, reloads the sources and most
+limits. The agent stays connected, and running work continues. The log names any changed
+setting that needs a restart. If the new config is invalid, the agent logs why and keeps
+the old one.
 
-A host that has not enrolled does so first, with the token in the config's token_file
-or else in the systemd credential sluice.token, and waits for the hub if it must.
-It exits 78 if its config or its token is bad, or if it has neither identity nor token.`,
+If the host is not enrolled yet, the agent enrolls it first, and waits for the hub if
+necessary. It reads the join token from the config's token_file, or else from the
+systemd credential sluice.token.
+
+The exit status is 78 if the config or the token is invalid, or if the host is not
+enrolled and has no token.`,
 		Example: "  sluice-agent run --config /etc/sluice/agent.toml",
 		Args:    cobra.NoArgs,
 	}

@@ -17,10 +17,10 @@ func backupCommand() *cobra.Command {
 	var withoutBundles bool
 	cmd := &cobra.Command{
 		Use:   "backup --state-dir DIR FILE",
-		Short: "Write the store, the bundles, the CA and hub.toml to one file, while the hub runs",
-		Long: `Write the store, the bundles, the CA and hub.toml to one file, while the hub runs. The
-file has the CA's private keys: guard it as you do the hub. It has no bytes of copies in
-progress.`,
+		Short: "Back up the database, the bundles, the CA and hub.toml to one file",
+		Long: `Write the hub's database, bundles, CA and hub.toml to one file. The hub can keep running
+meanwhile. The file contains the CA's private keys, so protect it as carefully as the
+hub itself. It does not contain the data of copies that are in progress.`,
 		Example: "  sluice-hub backup --state-dir /var/lib/sluice-hub /backups/hub.tar",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -47,10 +47,10 @@ func restoreCommand() *cobra.Command {
 	var holdLinks bool
 	cmd := &cobra.Command{
 		Use:   "restore --state-dir DIR FILE",
-		Short: "Make a hub in an empty directory from a backup",
-		Long: `Make a hub in an empty directory from a backup. Hosts, keys and bundles from before the
-backup work as they did, even those that were revoked since. Work that was open is
-failed, and tickets are void.`,
+		Short: "Restore a hub from a backup into an empty directory",
+		Long: `Restore a hub from a backup into an empty directory. The hosts, keys and bundles in the
+backup work again, even if they were revoked after the backup was made. Work that was
+unfinished at that time is marked as failed, and all tickets become invalid.`,
 		Example: "  sluice-hub restore --state-dir /var/lib/sluice-hub /backups/hub.tar",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -85,7 +85,7 @@ and hosts that enrolled since must empty their state directories and enroll agai
 		},
 	}
 	stateDirFlag(cmd, &stateDir)
-	cmd.Flags().BoolVar(&holdLinks, "hold-links", false, "let no host link until \"sluice provider admit\" has let it")
+	cmd.Flags().BoolVar(&holdLinks, "hold-links", false, "refuse each host until it is admitted with \"sluice provider admit\"")
 	return cmd
 }
 
@@ -93,7 +93,7 @@ func adminKeyCommand() *cobra.Command {
 	var stateDir string
 	cmd := &cobra.Command{
 		Use:     "admin-key --state-dir DIR",
-		Short:   "Make a new admin key from the hub's own disk, and print it",
+		Short:   "Make a new admin key without needing an existing key, and print it",
 		Example: `  export SLUICE_KEY="$(sluice-hub admin-key --state-dir /var/lib/sluice-hub)"`,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -25,7 +25,7 @@ func caShowCommand() *cobra.Command {
 	var stateDir string
 	cmd := &cobra.Command{
 		Use:     "show --state-dir DIR",
-		Short:   "Show the root and the intermediate, and when they expire",
+		Short:   "Show the root and intermediate certificates, and when they expire",
 		Example: "  sluice-hub ca show --state-dir /var/lib/sluice-hub",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return printCA(cmd, stateDir) },
@@ -64,10 +64,11 @@ func caRotateCommand() *cobra.Command {
 	var ttl ttlFlag
 	cmd := &cobra.Command{
 		Use:   "rotate --state-dir DIR",
-		Short: "Replace the intermediate, with no host touched",
-		Long: `Replace the intermediate. A running hub signs with the new one within seconds, and
-no host or client needs a change. If the root key is not on the hub, bring it along
-with --root-key, or leave it where it is: see "sluice-hub ca request".`,
+		Short: "Replace the intermediate certificate, without changing any host",
+		Long: `Replace the intermediate CA certificate. A running hub starts to sign with the new one
+within seconds, and no host or client needs a change. If the root key is not on the hub,
+supply it with --root-key. To rotate without bringing the root key to the hub, see
+"sluice-hub ca request".`,
 		Example: `  sluice-hub ca rotate --state-dir /var/lib/sluice-hub
   gpg -d root.key.gpg | sluice-hub ca rotate --state-dir /var/lib/sluice-hub --root-key -`,
 		Args: cobra.NoArgs,
@@ -98,9 +99,11 @@ func caRequestCommand() *cobra.Command {
 	var stateDir string
 	cmd := &cobra.Command{
 		Use:   "request --state-dir DIR",
-		Short: "Begin a rotation for which the root key stays where it is",
-		Long: `Make the next intermediate's key, and print a request for its certificate. Take that to
-the root key, and the answer back here. Neither holds a secret.`,
+		Short: "Print a signing request, to rotate while the root key stays offline",
+		Long: `Generate the key of the next intermediate CA, and print a certificate signing request
+for it. Sign the request with "ca sign" on the machine that has the root key, and pass
+the certificate to "ca rotate --cert" here. Neither the request nor the certificate is
+secret.`,
 		Example: `  sluice-hub ca request --state-dir /var/lib/sluice-hub > next.csr
   sluice-hub ca sign --root root.pem --root-key root.key next.csr > next.pem    # where the key is
   sluice-hub ca rotate --state-dir /var/lib/sluice-hub --cert next.pem`,
@@ -122,7 +125,7 @@ func caSignCommand() *cobra.Command {
 	var ttl ttlFlag
 	cmd := &cobra.Command{
 		Use:     "sign --root FILE --root-key FILE REQUEST",
-		Short:   "Answer a request, on the machine that has the root key",
+		Short:   "Sign a request from \"ca request\", on the machine that has the root key",
 		Example: "  sluice-hub ca sign --root root.pem --root-key root.key next.csr > next.pem",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -147,7 +150,7 @@ func caCheckCommand() *cobra.Command {
 	var stateDir, path string
 	cmd := &cobra.Command{
 		Use:     "check --state-dir DIR",
-		Short:   "Have a trial certificate signed, by the step-ca if hub.toml names one",
+		Short:   "Test that the hub's CA, or the step-ca in hub.toml, can sign a certificate",
 		Example: "  sluice-hub ca check --state-dir /var/lib/sluice-hub",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -185,7 +188,7 @@ func caTemplateCommand() *cobra.Command {
 }
 
 func signingFlags(cmd *cobra.Command, rootKey *string, ttl *ttlFlag) {
-	cmd.Flags().StringVar(rootKey, "root-key", "", "the file of the root's key, or - for stdin; it is not stored")
+	cmd.Flags().StringVar(rootKey, "root-key", "", "the file with the root's private key, or - for stdin; the key is not stored")
 	cmd.Flags().Var(ttl, "ttl", "how long the intermediate lasts, such as 90d (default 365d)")
 }
 
@@ -197,7 +200,7 @@ func (l *ttlFlag) Set(text string) error {
 		return err
 	}
 	if time.Duration(*l) < 3*time.Second {
-		return copywork.Errorf(copywork.InvalidRequest, "it is too short to rotate in")
+		return copywork.Errorf(copywork.InvalidRequest, "give at least 3s, so that the certificate can be rotated before it expires")
 	}
 	return nil
 }
@@ -220,7 +223,7 @@ func readFiles(paths ...string) (texts []string, err error) {
 		}
 		if err == nil && strings.TrimSpace(texts[i]) == "" {
 			err = copywork.Errorf(copywork.InvalidRequest, "%s is empty", path).
-				WithRemedy("Check the command that was to write it.")
+				WithRemedy("Check the command that should have written it.")
 		}
 		if err != nil {
 			return nil, err

@@ -31,13 +31,13 @@ func devCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "dev --dir DIR",
 		Short: "Run a hub and an agent in one process, to try Sluice",
-		Long: `Run a hub and a really enrolled agent, "local", on free loopback ports. It needs no
-root. The sandboxes are the folders in DIR/sandboxes, starting with "demo".
-DIR/client.toml appears when both are ready.
+		Long: `Run a hub and an agent named "local" on free loopback ports. This does not need root.
+Each directory in DIR/sandboxes is a sandbox, and one named "demo" is created for you.
+The file DIR/client.toml appears when the hub and the agent are ready.
 
-With --docker, each container of that Docker or Podman that has the label sluice=on
-is a sandbox too, and can run commands. That needs root, or the capabilities that
-the agent's unit has.`,
+With --docker, each Docker or Podman container that has the label sluice=on is a sandbox
+too, and can run commands. That needs root, or the capabilities that the agent's systemd
+unit grants.`,
 		Example: "  sluice-hub dev --dir ./try\n  sluice-hub dev --dir ./try --docker /run/docker.sock",
 		Args:    cobra.NoArgs,
 	}
@@ -67,7 +67,7 @@ func findSocket(cmd *cobra.Command, socket string) (string, error) {
 	}
 	path := strings.TrimPrefix(socket, "unix://")
 	if info, err := os.Stat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
-		return "", copywork.Errorf(copywork.InvalidRequest, "--docker takes an engine's socket, and %q is none", socket).
+		return "", copywork.Errorf(copywork.InvalidRequest, "--docker takes an engine's socket, but %q is not a socket", socket).
 			WithRemedy("Start the engine, and give a path such as /run/docker.sock or /run/podman/podman.sock.")
 	}
 	return filepath.Abs(path)

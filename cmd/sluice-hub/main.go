@@ -35,7 +35,7 @@ func main() {
 }
 
 func stateDirFlag(cmd *cobra.Command, dir *string) {
-	cmd.Flags().StringVar(dir, "state-dir", "", "the directory of the hub's CA, store and spool")
+	cmd.Flags().StringVar(dir, "state-dir", "", "the directory that holds the hub's CA, database and transfer data")
 	cli.Require(cmd, "state-dir")
 	cmd.PreRunE = refuseEmptyPaths
 }
@@ -69,7 +69,7 @@ func initCommand() *cobra.Command {
 	var opts hub.InitOptions
 	cmd := &cobra.Command{
 		Use:     "init --state-dir DIR --host NAME",
-		Short:   "Make a new hub's CA, store, config and first admin key",
+		Short:   "Make a new hub's CA, database, config and first admin key",
 		Example: "  sluice-hub init --state-dir /var/lib/sluice-hub --host hub.example.com",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -85,7 +85,7 @@ func initCommand() *cobra.Command {
 	stateDirFlag(cmd, &opts.StateDir)
 	cmd.Flags().StringVar(&opts.Host, "host", "", "the name or address by which clients and hosts reach the hub")
 	cmd.Flags().IntVar(&opts.APIPort, "api-port", 7443, "the port of the HTTPS API")
-	cmd.Flags().IntVar(&opts.LinkPort, "link-port", 7444, "the port that agents dial")
+	cmd.Flags().IntVar(&opts.LinkPort, "link-port", 7444, "the port that agents connect to")
 	cli.Require(cmd, "host")
 	return cmd
 }
@@ -122,10 +122,10 @@ func serveCommand() *cobra.Command {
 	var stateDir, path, bootstrapDir string
 	cmd := &cobra.Command{
 		Use:   "serve --state-dir DIR",
-		Short: "Serve the API and the link until stopped",
-		Long: `Serve the API and the link until SIGTERM or SIGINT. SIGHUP makes the hub read its config
-again. It applies what it can, logs which changes need a restart, and keeps the old
-config if the new one is bad.`,
+		Short: "Serve clients and agents until stopped",
+		Long: `Serve clients and agents until SIGTERM or SIGINT. SIGHUP makes the hub reload its
+config. The hub applies the changes that it can, and logs those that need a restart. If
+the new config is invalid, the hub keeps the old one.`,
 		Example: "  sluice-hub serve --state-dir /var/lib/sluice-hub",
 		Args:    cobra.NoArgs,
 	}
@@ -134,7 +134,7 @@ config if the new one is bad.`,
 		daemon.CatchHangup()
 		if bootstrapDir != "" {
 			if path != "" {
-				return cli.Usage("--bootstrap takes hub.toml from its directory, so it cannot go with --config")
+				return cli.Usage("--bootstrap takes hub.toml from its directory, so it cannot be combined with --config")
 			}
 			if err := hub.Bootstrap(cmd.Context(), stateDir, bootstrapDir); err != nil {
 				return markPermanent(err)
@@ -157,7 +157,7 @@ config if the new one is bad.`,
 	stateDirFlag(cmd, &stateDir)
 	configFlag(cmd, &path)
 	cmd.Flags().StringVar(&bootstrapDir, "bootstrap", "",
-		"a directory with hub.toml, a root and credentials, from which the hub is made unless it exists")
+		"create the hub, if it does not exist, from the hub.toml, root CA and credentials in this directory")
 	return cmd
 }
 
@@ -166,9 +166,9 @@ func checkCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check --state-dir DIR",
 		Short: "Check hub.toml, the files that it names, and the CA",
-		Long: `Check hub.toml, the files that it names, and the CA, as a start or a reload would. It
-changes nothing and contacts nobody, so it can run beside the hub. It exits 78 if the
-config is bad.`,
+		Long: `Check hub.toml, the files that it names, and the CA, as a start or a reload would. This
+command changes nothing and does not use the network, so it is safe while the hub is
+running. The exit status is 78 if the config is invalid.`,
 		Example: "  sluice-hub check --state-dir /var/lib/sluice-hub",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -14,9 +14,9 @@ func migrateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "migrate --state-dir DIR",
 		Short: "Move a single hub to PostgreSQL and S3, where it can have replicas",
-		Long: `Move a single hub to the store and the spool that hub.toml names. Stop the hub first.
-Hosts, keys, tickets, bundles, audit records, staged work and kept outputs are all kept.
-If the command is cut short, run it again.`,
+		Long: `Move a single hub's data to the PostgreSQL database and the S3 bucket that hub.toml
+names. Stop the hub first. Hosts, keys, tickets, bundles, audit records, staged work and
+stored outputs are all preserved. If the command is interrupted, run it again.`,
 		Example: "  sluice-hub migrate --state-dir /var/lib/sluice-hub",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -26,21 +26,21 @@ func attachCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "attach ID",
 		Short: "Connect to a running command",
-		Long: `Show the output that a command has kept, follow it, and pass stdin on if the
-command was started with -i or -t. Several callers may attach at once.
+		Long: `Show a running command's buffered output, and then follow its new output. If the command
+was started with -i or -t, also forward stdin to it. Several clients may attach at once.
 
-If the command has a terminal, it takes the place of yours, and the detach keys
-leave it. Otherwise Ctrl-C leaves it, and the end of stdin ends its input, unless
-stdin is /dev/null. A background command goes on after you leave.
+If the command has a terminal, your terminal is connected to it until you press the
+detach keys. Otherwise Ctrl-C detaches, and the end of stdin closes the command's input,
+unless stdin is /dev/null. A background command keeps running after you detach.
 
-It exits as the command did, and with 125 for a failure of its own.`,
+attach exits with the command's status, or with 125 if attach itself fails.`,
 		Example:           "  sluice attach \"$(sluice exec job-7 -t --background -- sh)\"",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: completeWork,
 		RunE:              onCommand(f.run),
 	}
 	cli.Relays(cmd)
-	cmd.Flags().BoolVar(&f.noStdin, "no-stdin", false, "only show the output")
+	cmd.Flags().BoolVar(&f.noStdin, "no-stdin", false, "show the output, but do not forward stdin")
 	addOffset(cmd, &f.offset)
 	f.detachKeys.add(cmd)
 	return cmd
@@ -61,7 +61,7 @@ func (f *attachFlags) run(cmd *cobra.Command, c *client.Client, args []string) e
 		)
 	case before.State.Ended():
 		return copywork.Errorf(copywork.NotRunning, "the command has ended").
-			WithRemedy("`sluice work show` tells how, and `sluice logs` has its last output for a while.")
+			WithRemedy("`sluice work show` shows how it ended, and `sluice logs` prints any output that is still kept.")
 	}
 	attachment := client.Attachment{Offset: int64(f.offset), KeepInputOpen: before.Command.Terminal}
 	if before.Command.Interactive && !f.noStdin && !isNullDevice(os.Stdin) {
@@ -77,7 +77,7 @@ func (f *attachFlags) run(cmd *cobra.Command, c *client.Client, args []string) e
 		console = newConsole(f.detachKeys)
 		attachment.Stdin = console.input
 		attachment.Resizes = console.resizes
-		attachment.OnInputClosed = func() { note("the command takes no more input; %s leaves it", cmp.Or(f.detachKeys.text, "a signal")) }
+		attachment.OnInputClosed = func() { note("the command takes no more input; use %s to detach", cmp.Or(f.detachKeys.text, "a signal")) }
 		console.takeOver(ctx)
 	}
 	return relay(cmd, mode, func(out commandOutput) (copywork.Receipt, error) {

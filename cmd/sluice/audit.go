@@ -36,19 +36,21 @@ func auditCommand() *cobra.Command {
 	}
 	cmd := &cobra.Command{
 		Use:   "audit",
-		Short: "Show who did what, newest first",
-		Long: `Show who did what, newest first. It needs a key with observe or admin.
+		Short: "Show the audit records, newest first",
+		Long: `Show the audit records, newest first. Your key must allow observe or admin.
 
---path finds whatever has read or changed the path or anything below it, or may have.
-That includes a copy of a directory above it, and every command in the sandbox.
-With --json, each line is one record, as the hub's audit log has it.`,
+--path finds every operation that may have read or changed the path, or anything below
+it. That includes a copy of a parent directory, and every command that ran in the
+sandbox.
+
+With --json, each line is one record, exactly as it appears in the hub's audit log.`,
 		Example: `  sluice audit --path job-7:/outputs/report.pdf
   sluice audit --event refused --since 2h --json`,
 		Args:              cobra.MatchAll(cobra.NoArgs, noneEmpty("path", "sandbox", "key", "event"), splitPath),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
 			if strings.Contains(filter.Path, "*") {
-				warn("--path takes no wildcard, so its * stands for itself. A directory covers everything below it.")
+				warn("--path takes no wildcard, so * matches only a literal *. Name a directory to match everything below it.")
 			}
 			records := c.Audit(cmd.Context(), filter)
 			if cli.JSON(cmd) {
@@ -61,17 +63,17 @@ With --json, each line is one record, as the hub's audit log has it.`,
 		}),
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&filter.Path, "path", "", "only what has covered this `PATH`, or SANDBOX:PATH")
-	flags.StringVar(&filter.Event, "event", "", "only this `EVENT`, such as refused or 'work ended'")
-	flags.UintVarP(&limit, "limit", "n", 0, "list only this many (default: all, or 100 at a terminal)")
+	flags.StringVar(&filter.Path, "path", "", "show only operations that may have touched this `PATH` or SANDBOX:PATH")
+	flags.StringVar(&filter.Event, "event", "", "show only this `EVENT`, such as refused or 'work ended'")
+	flags.UintVarP(&limit, "limit", "n", 0, "list at most this many (default: all, or 100 at a terminal)")
 	addAuditFilters(cmd, &filter)
 	return cmd
 }
 
 func addAuditFilters(cmd *cobra.Command, filter *client.AuditFilter) {
 	addOwnerFilters(cmd, &filter.Sandbox, &filter.Key)
-	cmd.Flags().Func("since", "only from this `TIME` on: 2h or 7d ago, 2027-01-31, or RFC 3339", timeFlag(&filter.Since))
-	cmd.Flags().Func("until", "only before this `TIME`", timeFlag(&filter.Until))
+	cmd.Flags().Func("since", "start at this `TIME`: an age such as 2h or 7d, a date, or an RFC 3339 time", timeFlag(&filter.Since))
+	cmd.Flags().Func("until", "end before this `TIME`, written as for --since", timeFlag(&filter.Until))
 }
 
 // timeFlag takes a duration before now, a time as the tables print it, a date, or an RFC 3339 time.
@@ -163,9 +165,9 @@ func usageCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "usage",
 		Short: "Add up calls and bytes by key, sandbox or provider",
-		Long: `Add up the works that have ended, by key, sandbox or provider. IN has the bytes of files
-that went towards sandboxes. OUT has those of files, and of commands' output, that came
-from them. The sums go back as far as the audit records do.`,
+		Long: `Add up the operations that have ended, by key, sandbox or provider. IN counts the bytes
+of files that were sent to sandboxes. OUT counts the bytes of files and command output
+that came from them. The totals go back only as far as the audit records do.`,
 		Example:           "  sluice usage --by key --since 7d",
 		Args:              cobra.MatchAll(cobra.NoArgs, noneEmpty("sandbox", "key")),
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -182,7 +184,7 @@ from them. The sums go back as far as the audit records do.`,
 			})
 		}),
 	}
-	choiceFlag(cmd, &by, "by", "what each sum is for", wire.ByKey, wire.BySandbox, wire.ByProvider)
+	choiceFlag(cmd, &by, "by", "what to group the totals by", wire.ByKey, wire.BySandbox, wire.ByProvider)
 	addAuditFilters(cmd, &filter)
 	return cmd
 }

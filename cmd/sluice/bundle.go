@@ -26,7 +26,7 @@ func bundleCommand() *cobra.Command {
 		bundleGetCommand(),
 		listCommand(
 			"bundle",
-			"List the bundles that this key can use, newest first",
+			"List the bundles that your key can use, newest first",
 			func(cmd *cobra.Command, c *client.Client) error {
 				return printAll(cmd, c.Bundles(cmd.Context()), "ID NAME TYPE SIZE CREATED EXPIRES", bundleRow)
 			},
@@ -86,10 +86,12 @@ func bundleCreateCommand() *cobra.Command {
 	var ttl time.Duration
 	cmd := &cobra.Command{
 		Use:   "create SRC",
-		Short: "Make a bundle of a file or of a directory's contents, and print its id",
-		Long: `Make a bundle of a file or of a directory's contents, and print its id. SRC is local,
-SANDBOX:PATH, or "-" for a tar on stdin. A bundle never changes. It belongs to this key,
-and counts against the key's quota until it expires or is removed.`,
+		Short: "Store a file or a directory's contents as a bundle, and print its id",
+		Long: `Store a file, or a directory's contents, on the hub as a bundle, and print its id. SRC
+is a local path, SANDBOX:PATH, or "-" for a tar on stdin.
+
+A bundle never changes. It belongs to your key, and counts against the key's quota until
+it expires or is removed.`,
 		Example: `  sluice bundle create ./repo --name repo --gitignore
   sluice bundle create builder:/work/node_modules --ttl 30d
   git archive HEAD | sluice bundle create -`,
@@ -110,7 +112,7 @@ and counts against the key's quota until it expires or is removed.`,
 			warnOfSkips(r)
 			b, err := c.Bundle(cmd.Context(), r.ID)
 			if gone := errors.Is(err, copywork.NotFound) || errors.Is(err, copywork.Expired); gone && f.ID != "" {
-				return copywork.AsError(err).WithRemedy("This --id stands for that bundle. Create another with a new --id.")
+				return copywork.AsError(err).WithRemedy("This --id was used for a bundle that no longer exists. Use a new --id.")
 			}
 			if err != nil {
 				return err
@@ -125,7 +127,7 @@ and counts against the key's quota until it expires or is removed.`,
 	f.addSelection(cmd)
 	f.addStrict(cmd)
 	f.addQuiet(cmd)
-	cmd.Flags().StringVar(&name, "name", "", "a `NAME` that this key can use in place of the id")
+	cmd.Flags().StringVar(&name, "name", "", "a `NAME` that your key can use in place of the id")
 	cmd.Flags().Var((*durationFlag)(&ttl), "ttl", "how long the hub keeps the bundle (default 7d)")
 	return cmd
 }
@@ -157,12 +159,13 @@ func bundlePlaceCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "place BUNDLE SANDBOX:PATH...",
 		Short: "Copy a bundle into one or more sandboxes",
-		Long: `Copy a bundle into one or more sandboxes. A tree's contents go into the directory PATH.
-A file takes the name PATH, or goes inside PATH if that is a directory. Each host fetches
-the bundle from the hub once, and keeps it in its cache.
+		Long: `Copy a bundle into one or more sandboxes. If the bundle is a tree, its contents go into
+the directory PATH. If it is a file, it is written to PATH, or inside PATH if that is a
+directory. Each host downloads the bundle from the hub once, and caches it.
 
-Each destination is a copy of its own, with its own receipt. If one fails, the others go
-on, and the command then exits with an error. --json prints the receipts as one array.`,
+Each destination is a separate copy with its own receipt. If one copy fails, the others
+continue, and the command then exits with an error. With --json, the receipts are
+printed as one array.`,
 		Example: `  sluice bundle place repo job-7:/work job-8:/work
   sluice bundle place repo job-7:/work --replace --owner 1000:1000`,
 		Args: cobra.MatchAll(
@@ -225,9 +228,9 @@ func bundleGetCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "get BUNDLE DST",
 		Short: "Copy a bundle to the local disk",
-		Long: `Copy a bundle to the local disk. A tree's contents go into the directory DST. A file takes
-the name DST, or goes inside DST if that is a directory. With -, stdout gets a file's
-bytes, or a tar of a tree's contents.`,
+		Long: `Copy a bundle to the local disk. If the bundle is a tree, its contents go into the
+directory DST. If it is a file, it is written to DST, or inside DST if that is a
+directory. If DST is "-", the file, or a tar of the tree, is written to stdout.`,
 		Example: "  sluice bundle get repo ./repo",
 		Args: cobra.MatchAll(
 			cobra.ExactArgs(2),

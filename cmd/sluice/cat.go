@@ -37,15 +37,16 @@ func catCommand() *cobra.Command {
 			}
 			return nil
 		})
-	cmd.Long = `Print files, or a part of each. Only that part is read and sent. Bytes count from 0
-and lines from 1, and both ends of a range are included. Write A- for all from A on,
-and -N for the last N.
+	cmd.Long = `Print files, or a part of each. Only that part is read and sent. Bytes count from 0 and
+lines from 1, and a range includes both of its ends. The range A- runs from A to the end
+of the file, and -N selects the last N bytes or lines.
 
---follow goes on to print what is appended, until you interrupt it. It notices when the
-file is truncated or rotated, and resumes after a broken connection.
+--follow keeps printing what is appended to the file, until you interrupt it. It notices
+when the file is truncated or rotated, and resumes after a broken connection.
 
-At a terminal, control characters are shown as escapes; a pipe or a file gets the exact
-bytes. With --json, each receipt goes to stderr, with the whole file's etag.`
+On a terminal, control characters are shown as escapes. A pipe or a file gets the exact
+bytes. With --json, a receipt for each file is printed on stderr, and includes the ETag
+of the whole file.`
 	cmd.Args = cobra.MatchAll(cobra.MinimumNArgs(1), allRemote, func(_ *cobra.Command, args []string) error {
 		if follow && len(args) > 1 {
 			return errors.New("--follow takes one file")
@@ -71,7 +72,7 @@ bytes. With --json, each receipt goes to stderr, with the whole file's etag.`
 		return nil
 	})
 	cmd.MarkFlagsMutuallyExclusive("bytes", "lines", "tail")
-	flags.BoolVarP(&follow, "follow", "f", false, "go on to print what is appended")
+	flags.BoolVarP(&follow, "follow", "f", false, "keep printing what is appended to the file")
 	addFollowLinks(cmd, &opts.FollowLinks)
 	return cmd
 }

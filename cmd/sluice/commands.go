@@ -20,8 +20,8 @@ func psCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "ps SANDBOX",
 		Short: "List the commands in a container",
-		Long: `List the commands that this key has started in a container, oldest first. A
-background command stays in the list after its end, while its output is kept.`,
+		Long: `List the commands in a container that your key can see, oldest first. A background
+command that has ended stays in the list for as long as its output is kept.`,
 		Example:           "  sluice ps job-7",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: completeSandboxThenLocal,
@@ -83,9 +83,11 @@ func logsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "logs ID",
 		Short: "Show a command's output",
-		Long: `Show the output that a command has kept, on stdout and stderr. Output that is no
-longer kept is reported as a gap. An offset counts the bytes of both streams, and
-those of the gaps. The command's own exit code is that of ` + "`sluice work wait`" + `.`,
+		Long: `Print a command's buffered output on stdout and stderr. If some of the output is no
+longer kept, a message says how much is missing. --offset counts the bytes of both
+streams together, including any missing bytes.
+
+logs does not exit with the command's status. Use "sluice work wait" for that.`,
 		Example:           "  sluice logs --follow " + exampleID,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: completeWork,
@@ -102,7 +104,7 @@ those of the gaps. The command's own exit code is that of ` + "`sluice work wait
 			return conclude(cmd, r, err)
 		}),
 	}
-	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the command has ended")
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing until the command has ended")
 	addOffset(cmd, &offset)
 	return cmd
 }
@@ -120,10 +122,10 @@ func killCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "kill ID",
 		Short: "Send a signal to a command",
-		Long: `Send a signal to a running command, and do not wait for its end.
+		Long: `Send a signal to a running command, without waiting for the command to end.
 
-KILL goes to all of the command's processes. INT, QUIT, TERM, TSTP, STOP and CONT
-go to its process group. Any other signal goes to its own process alone.`,
+KILL goes to all of the command's processes. INT, QUIT, TERM, TSTP, STOP and CONT go to
+its process group. Any other signal goes only to its main process.`,
 		Example:           "  sluice kill " + exampleID + "\n  sluice kill --signal HUP " + exampleID,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: completeWork,

@@ -25,7 +25,7 @@ type detachKeys struct {
 
 func (d *detachKeys) add(cmd *cobra.Command) {
 	_ = d.Set("ctrl-p,ctrl-q") // It is valid.
-	cmd.Flags().Var(d, "detach-keys", "the keys that leave a terminal, or \"\" for none")
+	cmd.Flags().Var(d, "detach-keys", "the keys that detach from the command's terminal, or \"\" for none")
 }
 
 func (d *detachKeys) Set(text string) (err error) {

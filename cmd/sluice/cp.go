@@ -20,13 +20,16 @@ func cpCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cp SRC... DST",
 		Short: "Copy files and directories into, out of or between sandboxes",
-		Long: `Copy files and directories into, out of or between sandboxes. At least one side is
-SANDBOX:PATH. A copy between two sandboxes goes through the hub, not through this machine.
+		Long: `Copy files and directories into, out of or between sandboxes. At least one side must be
+SANDBOX:PATH. A copy between two sandboxes goes through the hub, not through this
+machine.
 
-A file or directory goes inside DST if that is a directory, and otherwise takes its
-name. "dir/." means the contents of dir. Missing parents are made. "-" is a tar on
-stdin or stdout. Nothing appears until all of it has arrived and is verified, and no
-symlink in a sandbox is followed, except with -L in the path that you typed.`,
+If DST is a directory, the source is copied into it. Otherwise the copy is named DST.
+"dir/." means the contents of dir, and "-" means a tar on stdin or stdout. Missing
+parent directories are created.
+
+Nothing appears at DST until the whole copy has arrived and been verified. Symlinks in a
+sandbox are not followed, except that -L follows those in the path that you typed.`,
 		Example: `  sluice cp report.pdf job-7:/inputs/
   sluice cp ./src/. job-7:/work --exclude .git --replace
   sluice cp job-7:/work ./results --include '**/*.xml'
@@ -68,7 +71,7 @@ symlink in a sandbox is followed, except with -L in the path that you typed.`,
 var errPatternsOnStdin = copywork.Errorf(copywork.InvalidRequest, "patterns do not apply to a stream").
 	WithRemedy("Drop --include, --exclude, --exclude-from and --gitignore, and leave the entries out when you make the tar.")
 
-var errTarAtTerminal = errors.New("- stands for a tar, and a terminal is no place for one; redirect it")
+var errTarAtTerminal = errors.New("- stands for a tar, which cannot be read from or written to a terminal; redirect it")
 
 func isBetweenSandboxes(args []string) bool { return len(args) > 1 && allRemote(nil, args) == nil }
 
@@ -79,7 +82,7 @@ func checkCopy(args []string, f *workFlags) error {
 	between := isBetweenSandboxes(args)
 	switch {
 	case between && f.Keep > 0:
-		return errors.New("--keep applies only to a copy out")
+		return errors.New("--keep applies only to a copy out of a sandbox to this machine")
 	case between && (!f.Replace || len(sources) == 1):
 		return nil
 	case f.Replace && len(args) > 2:
@@ -98,7 +101,7 @@ func checkCopy(args []string, f *workFlags) error {
 	case slices.Contains(args, "-") && len(args) > 2:
 		return errors.New("a copy with - takes one source")
 	case f.Keep > 0 && !out:
-		return errors.New("--keep applies only to a copy out")
+		return errors.New("--keep applies only to a copy out of a sandbox to this machine")
 	case dst == "-" && isTerminal(os.Stdout), args[0] == "-" && isTerminal(os.Stdin):
 		return errTarAtTerminal
 	case dst == "-":

@@ -29,18 +29,19 @@ func execCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "exec SANDBOX -- CMD...",
 		Short: "Run a command in a container",
-		Long: `Run a command in a container, as its user, at most once, and after all work that
-was staged before. No shell sees the arguments. The source must have exec = true,
-and the key must allow exec.
+		Long: `Run a command in a container, as the container's user. The command runs at most once,
+and only after the changes that were already queued for the sandbox. Its arguments do
+not pass through a shell. Your key must allow exec, and the container's source in
+agent.toml must have exec = true.
 
-Without -i the command has no stdin, and input that is piped in gets a warning.
-With -i, the first Ctrl-C is passed on as SIGINT, and the second cancels the work.
-With -t, every key goes to the command, except for the detach keys, which move it
+Without -i, the command has no stdin, and you get a warning if you pipe input to it.
+With -i, the first Ctrl-C is forwarded as SIGINT, and the second cancels the command.
+With -t, every keystroke goes to the command, except for the detach keys, which move it
 to the background.
 
-It exits as the command did, and with 125 for a failure of its own. At a terminal,
-control characters are shown as escapes, except with -t. With --json, the output
-comes as lines of JSON, and the last line is the receipt.`,
+exec exits with the command's status, or with 125 if exec itself fails. On a terminal,
+control characters are shown as escapes, except with -t. With --json, the output is
+printed as lines of JSON, and the last line is the receipt.`,
 		Example: `  sluice exec job-7 -w /work --timeout 10m -- make test
   sluice exec job-7 --env-file secrets.env -- sh -c 'train < /inputs/data.csv'
   sluice exec job-7 -i -- sha256sum < data.bin
@@ -58,14 +59,14 @@ comes as lines of JSON, and the last line is the receipt.`,
 	cli.Relays(cmd)
 	requireDashes(cmd)
 	flags := cmd.Flags()
-	flags.BoolVarP(&f.interactive, "interactive", "i", false, "pass stdin on to the command")
+	flags.BoolVarP(&f.interactive, "interactive", "i", false, "forward stdin to the command")
 	flags.BoolVarP(&f.tty, "tty", "t", false, "give the command a terminal; implies -i")
-	flags.StringVarP(&f.user, "user", "u", "", "run as this USER[:GROUP], if the source allows it")
+	flags.StringVarP(&f.user, "user", "u", "", "run as this USER[:GROUP]; needs exec_any_user in agent.toml")
 	flags.StringVarP(&f.workdir, "workdir", "w", "/", "the command's working directory")
-	flags.Var(&f.timeout, "timeout", "end the command and its children after this long")
-	flags.Var(&f.grace, "grace", "on a cancel or timeout, send SIGTERM, and SIGKILL after this long")
-	flags.BoolVar(&f.background, "background", false, "print the work's id once the command has started")
-	flags.BoolVar(&f.Detach, "detach", false, "print the work's id and return; later work waits for the command")
+	flags.Var(&f.timeout, "timeout", "kill the command and its children after this long")
+	flags.Var(&f.grace, "grace", "when canceled or timed out, send SIGTERM, and wait this long before SIGKILL")
+	flags.BoolVar(&f.background, "background", false, "start the command in the background, and print its id")
+	flags.BoolVar(&f.Detach, "detach", false, "queue the command, and print its id; later work in the sandbox waits for it")
 	f.detachKeys.add(cmd)
 	f.env.add(cmd)
 	f.addID(cmd)
@@ -78,7 +79,7 @@ func (f *execFlags) check(cmd *cobra.Command) error {
 	switch {
 	case f.Detach && (f.background || f.interactive || f.tty):
 		return copywork.Errorf(copywork.InvalidRequest, "--detach cannot be combined with --background, -i or -t").
-			WithRemedy("--detach queues a command ahead of later work. --background starts one that runs beside it.")
+			WithRemedy("Use --detach to make later work wait for the command, or --background to let both run at once.")
 	case cmd.Flags().Changed("detach-keys") && (!f.tty || f.background):
 		return copywork.Errorf(copywork.InvalidRequest, "--detach-keys needs -t, without --background")
 	case cmd.Flags().Changed("user") && f.user == "":
@@ -104,7 +105,7 @@ func (f *execFlags) run(cmd *cobra.Command, c *client.Client, args []string) (er
 	}
 	switch {
 	case f.background:
-		defer watchStdin("A background command that has -i takes its input from `sluice attach`. Pipe the input into that")()
+		defer watchStdin("Start the background command with -i and pipe the input into `sluice attach`")()
 		r, err := c.Start(cmd.Context(), dir, run, client.StartOptions{ID: f.ID, Keep: f.Keep, FollowLinks: f.FollowLinks})
 		return printID(cmd, r, err)
 	case run.Interactive:

@@ -45,7 +45,7 @@ func lsCommand() *cobra.Command {
 			return l.end(err)
 		})
 	cmd.Flags().BoolVarP(&long, "long", "l", false, "show type, mode, owner, size and time")
-	cmd.Flags().BoolVarP(&opts.Recursive, "recursive", "R", false, "list all that is below, too")
+	cmd.Flags().BoolVarP(&opts.Recursive, "recursive", "R", false, "list subdirectories recursively")
 	addFilter(cmd, &filter)
 	addFollowLinks(cmd, &opts.FollowLinks)
 	return cmd
@@ -81,7 +81,7 @@ func statCommand() *cobra.Command {
 	var opts client.StatOptions
 	cmd := fileCommand(
 		"stat SANDBOX:PATH",
-		"Describe a path; for a symlink, the link itself",
+		"Show a path's type, size, mode, owner and ETag",
 		"  sluice stat job-7:/outputs/report.pdf",
 		1,
 		func(cmd *cobra.Command, c *client.Client, args []string) error {
@@ -113,7 +113,7 @@ func rmCommand() *cobra.Command {
 			return conclude(cmd, r, err)
 		},
 	)
-	cmd.Flags().BoolVarP(&f.Recursive, "recursive", "r", false, "remove a directory and all in it")
+	cmd.Flags().BoolVarP(&f.Recursive, "recursive", "r", false, "remove a directory and everything in it")
 	f.addIfMatch(cmd)
 	f.addID(cmd)
 	addFollowLinks(cmd, &f.FollowLinks)

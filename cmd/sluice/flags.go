@@ -74,7 +74,7 @@ func (f *workFlags) addID(cmd *cobra.Command) {
 }
 
 func (f *workFlags) addOwner(cmd *cobra.Command) {
-	cmd.Flags().Func("owner", "give new files to `UID:GID`, not to the destination's user", func(s string) (err error) {
+	cmd.Flags().Func("owner", "make `UID:GID` the owner of new files (default: the destination's user)", func(s string) (err error) {
 		if f.Owner, err = copywork.ParseOwner(s); err != nil {
 			return errors.New("give two numbers, such as 1000:1000")
 		}
@@ -98,11 +98,11 @@ func (f *workFlags) addQuiet(cmd *cobra.Command) {
 }
 
 func (f *workFlags) addLinks(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&f.UnsafeLinks, "unsafe-links", false, "keep links that lead out of the copy on the local disk")
+	cmd.Flags().BoolVar(&f.UnsafeLinks, "unsafe-links", false, "keep symlinks that point outside the copied tree on the local disk")
 }
 
 func (f *workFlags) addReplace(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&f.Replace, "replace", false, "swap a directory whole instead of merging into it")
+	cmd.Flags().BoolVar(&f.Replace, "replace", false, "replace the whole destination directory instead of merging into it")
 }
 
 func (f *workFlags) addCopy(cmd *cobra.Command) {
@@ -117,7 +117,7 @@ func (f *workFlags) addSender(cmd *cobra.Command) {
 }
 
 func (f *workFlags) addDetach(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&f.Detach, "detach", false, "return once the bytes are safe on the hub, and print the work's id")
+	cmd.Flags().BoolVar(&f.Detach, "detach", false, "return once the data is stored on the hub, and print the work's id")
 }
 
 // addSelection adds the flags that say what is read from a source, and how it travels.
@@ -126,7 +126,7 @@ func (f *workFlags) addSelection(cmd *cobra.Command) {
 	addFollowLinks(cmd, &f.FollowLinks)
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.Include, "include", nil, "copy only what matches this `PATTERN` (.dockerignore syntax)")
-	flags.StringArrayVar(&f.Exclude, "exclude", nil, "leave out what matches this `PATTERN`; excludes win")
+	flags.StringArrayVar(&f.Exclude, "exclude", nil, "leave out what matches this `PATTERN`; overrides --include")
 	flags.StringArrayVar(&f.excludeFrom, "exclude-from", nil, "read patterns to exclude from this `FILE`")
 	addGitIgnore(cmd, &f.GitIgnore)
 	flags.BoolVar(&f.AllowEmpty, "allow-empty", false, "accept an --include that matches nothing")
@@ -134,7 +134,7 @@ func (f *workFlags) addSelection(cmd *cobra.Command) {
 		cmd,
 		&f.Compress,
 		"compress",
-		"when to use zstd on the way",
+		"when to compress the transfer with zstd",
 		copywork.CompressAuto,
 		copywork.CompressAlways,
 		copywork.CompressNever,
@@ -146,7 +146,7 @@ func (f *workFlags) addKeep(cmd *cobra.Command) {
 }
 
 func (f *workFlags) addIfMatch(cmd *cobra.Command) {
-	cmd.Flags().Func("if-match", "go ahead only if the file still has this `ETAG`", func(text string) error {
+	cmd.Flags().Func("if-match", "proceed only if the file still has this `ETAG`", func(text string) error {
 		etag := strings.Trim(strings.TrimSpace(text), `"`)
 		if etag == "" { // An unset shell variable must not remove the condition.
 			return errors.New("give the etag that `sluice stat` shows")
@@ -167,10 +167,10 @@ func addGitIgnore(cmd *cobra.Command, into *bool) {
 // addFilter adds the flags that choose the entries of a listing, a search or a watch.
 func addFilter(cmd *cobra.Command, filter *client.Filter) {
 	flags := cmd.Flags()
-	flags.StringArrayVar(&filter.Include, "include", nil, "take only what matches this `PATTERN` (.dockerignore syntax)")
-	flags.StringArrayVar(&filter.Exclude, "exclude", nil, "leave out what matches this `PATTERN`; excludes win")
+	flags.StringArrayVar(&filter.Include, "include", nil, "include only what matches this `PATTERN` (.dockerignore syntax)")
+	flags.StringArrayVar(&filter.Exclude, "exclude", nil, "leave out what matches this `PATTERN`; overrides --include")
 	addGitIgnore(cmd, &filter.GitIgnore)
-	flags.Func("max-depth", "descend `N` levels; the directory's own entries are level 1", func(text string) (err error) {
+	flags.Func("max-depth", "descend at most `N` levels; the directory's own entries are level 1", func(text string) (err error) {
 		filter.MaxDepth, err = strconv.Atoi(text)
 		if err != nil || filter.MaxDepth < 1 {
 			return errors.New("give a number of at least 1")

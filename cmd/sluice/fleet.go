@@ -40,13 +40,13 @@ func tokenCommand() *cobra.Command {
 			return printLine(cmd, token, token.Secret)
 		}),
 	}
-	create.Flags().IntVar(&req.Uses, "uses", 1, "how many hosts may enroll with it")
-	create.Flags().Var((*durationFlag)(&req.TTL), "ttl", "how long it can be used (default 24h)")
+	create.Flags().IntVar(&req.Uses, "uses", 1, "how many hosts may enroll with the token")
+	create.Flags().Var((*durationFlag)(&req.TTL), "ttl", "how long the token is valid (default 24h)")
 	create.Flags().
 		StringVar(&req.Replace, "replace", "",
-			"give the host that uses it the name of this `PROVIDER`, and cut the old host off")
-	create.Flags().BoolVar(&req.Ephemeral, "ephemeral", false, "remove its hosts once they have been offline for a while")
-	create.Flags().StringVar(&req.Pool, "pool", "", "put its hosts in this `POOL`, which is made if it is new")
+			"let the new host take over the name of this `PROVIDER`, and revoke the old host")
+	create.Flags().BoolVar(&req.Ephemeral, "ephemeral", false, "remove the enrolled hosts once they have been offline for a while")
+	create.Flags().StringVar(&req.Pool, "pool", "", "put the enrolled hosts in this `POOL`, which is created if necessary")
 	_ = create.RegisterFlagCompletionFunc("replace", completeProvider)
 	return group("token", "Manage the tokens with which hosts enroll", create.Example, create,
 		listCommand("token", "List the join tokens", func(cmd *cobra.Command, c *client.Client) error {
@@ -71,7 +71,7 @@ func tokenCommand() *cobra.Command {
 				},
 			)
 		}),
-		actionCommand("revoke ID", "Keep a join token from being used again", "  sluice token revoke "+exampleID,
+		actionCommand("revoke ID", "Revoke a join token, so that no more hosts can enroll with it", "  sluice token revoke "+exampleID,
 			completeID((*client.Client).Tokens, func(t client.Token) string { return t.ID }), revokeToken))
 }
 

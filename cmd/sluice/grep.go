@@ -44,25 +44,27 @@ func grepCommand() *cobra.Command {
 			return g.run(cmd, c, args[0], mustRemote(args[1]))
 		})
 	cmd.Long = `Print the lines that match a pattern, in a file or in all files below a directory. The
-agent does the search, so the sandbox needs no tools. PATTERN has RE2's syntax. Binary
-files are skipped, and links inside a directory are not followed.
+agent does the search, so the sandbox needs no tools. PATTERN is a regular expression in
+RE2 syntax. Binary files are skipped, and symlinks inside a directory are not followed.
 
-It prints as GNU grep -r does, and exits with 0 if a line matched, 1 if none did, and 2
-after an error, or if a limit or an unreadable file left the result incomplete. With
---json, each line is an object. Unlike GNU's, -L follows links, and the patterns of
---include and --exclude match whole paths: write '**/*.go' for Go files at any depth.`
+The output has the format of GNU grep -r. With --json, each line is an object. The exit
+status is 0 if a line matched, and 1 if none did. It is 2 after an error, or if a limit
+or an unreadable file left the result incomplete.
+
+Two things differ from GNU grep. -L follows symlinks in PATH. --include and --exclude
+match whole paths, so write '**/*.go' for Go files at any depth.`
 	cmd.Args = cobra.MatchAll(cobra.ExactArgs(2), func(cmd *cobra.Command, args []string) error {
 		return allRemote(cmd, args[1:])
 	})
 	cli.FailsWith(cmd, grepFailed)
 	flags := cmd.Flags()
-	flags.BoolVarP(&g.Fixed, "fixed-strings", "F", false, "take PATTERN as literal text")
-	flags.BoolVarP(&g.IgnoreCase, "ignore-case", "i", false, "match upper and lower case alike")
+	flags.BoolVarP(&g.Fixed, "fixed-strings", "F", false, "treat PATTERN as literal text")
+	flags.BoolVarP(&g.IgnoreCase, "ignore-case", "i", false, "ignore the difference between upper and lower case")
 	flags.BoolVarP(&g.namesOnly, "files-with-matches", "l", false, "print only the name of each file that matches")
 	flags.BoolVarP(&g.numbers, "line-number", "n", false, "print each line's number")
-	flags.BoolP("recursive", "r", false, "has no effect, since a directory is always searched")
+	flags.BoolP("recursive", "r", false, "has no effect, because directories are always searched recursively")
 	flags.IntVarP(&g.Context, "context", "C", 0, "also print `N` lines before and after each match, at most 100")
-	flags.IntVarP(&g.MaxCount, "max-count", "m", 0, "stop each file after `N` matching lines")
+	flags.IntVarP(&g.MaxCount, "max-count", "m", 0, "stop reading a file after `N` matching lines")
 	addFilter(cmd, &g.Filter)
 	addFollowLinks(cmd, &g.FollowLinks)
 	return cmd

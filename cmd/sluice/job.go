@@ -16,8 +16,9 @@ func stageCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "stage SANDBOX FILE...",
 		Short: "Put files into a sandbox's /inputs",
-		Long: `Put files into a sandbox's /inputs under their base names, as one work. If the folder
-has to be made, it gets mode 0700 and belongs to the sandbox's user.`,
+		Long: `Copy files into a sandbox's /inputs directory under their base names, in a single
+operation. If the directory does not exist, it is created with mode 0700, and belongs to
+the sandbox's user.`,
 		Example: "  sluice stage job-7 data.csv model.bin",
 		Args: cobra.MatchAll(
 			cobra.MinimumNArgs(2),
@@ -30,9 +31,9 @@ has to be made, it gets mode 0700 and belongs to the sandbox's user.`,
 			})
 		}),
 	}
-	cmd.Flags().StringVar(&dir, "dir", "/inputs", "the folder in the sandbox")
+	cmd.Flags().StringVar(&dir, "dir", "/inputs", "the directory in the sandbox")
 	f.addCopy(cmd)
-	cmd.Flag("replace").Usage = "swap the whole folder, so that it holds only these files"
+	cmd.Flag("replace").Usage = "replace the whole directory, so that it holds only these files"
 	return cmd
 }
 
@@ -42,9 +43,11 @@ func collectCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "collect SANDBOX DIR",
 		Short: "Fetch the regular files under a sandbox's /outputs",
-		Long: `Fetch the regular files under a sandbox's /outputs into DIR, recursively. Links, special
-files, unreadable folders and a missing or symlinked /outputs are reported as skips,
-and are no failure. With --detach, leave DIR out.`,
+		Long: `Copy all regular files below a sandbox's /outputs directory into DIR. Symlinks, special
+files and unreadable directories are skipped with a warning, and the command still
+succeeds. The same applies if /outputs is missing or is a symlink.
+
+With --detach, leave out DIR, and download the files later with "sluice work get".`,
 		Example: "  sluice collect job-7 ./results",
 		Args: cobra.MatchAll(
 			cobra.RangeArgs(1, 2),
@@ -57,7 +60,7 @@ and are no failure. With --detach, leave DIR out.`,
 			})
 		}),
 	}
-	cmd.Flags().StringVar(&dir, "dir", "/outputs", "the folder in the sandbox")
+	cmd.Flags().StringVar(&dir, "dir", "/outputs", "the directory in the sandbox")
 	f.addCopy(cmd)
 	f.addKeep(cmd)
 	return cmd

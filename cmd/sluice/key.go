@@ -58,9 +58,12 @@ func keyCreateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "create --allow LIST",
 		Short: "Make an API key, and print it",
-		Long: `Make an API key, and print it. The new key can do nothing that this one cannot, and
-expires no later. observe shows the fleet, work and audit records, and no file. admin
-includes the other permissions. A key with --path cannot have exec, observe or admin.`,
+		Long: `Create an API key, and print it. The new key cannot allow more than your own key does,
+or expire later.
+
+The permission observe lets a key see hosts, work and audit records, but not the
+contents of files. admin includes all other permissions. A key that is limited by --path
+cannot have exec, observe or admin.`,
 		Example: `  sluice key create --allow read,write --sandbox 'job-*' --ttl 24h
   sluice key create --allow read --sandbox 'ci-*' --sandbox 'test-*' --path /outputs`,
 		Args:              cobra.MatchAll(cobra.NoArgs, noneEmpty("ttl", "quota"), checkFlags),
@@ -78,12 +81,12 @@ includes the other permissions. A key with --path cannot have exec, observe or a
 		}),
 	}
 	flags := cmd.Flags()
-	flags.StringSliceVar(&allow, "allow", nil, "a `LIST` of read, write, exec, observe and admin")
+	flags.StringSliceVar(&allow, "allow", nil, "a comma-separated `LIST` of read, write, exec, observe and admin")
 	flags.StringArrayVar(&req.Sandboxes, "sandbox", nil,
-		"limit it to the sandboxes that match a `GLOB`: NAME, NAME@PROVIDER or NAME@POOL; repeat for more")
-	flags.StringArrayVar(&req.Paths, "path", nil, "limit it to a `PATH` and what lies below it; repeat for more")
-	flags.StringVar(&req.Name, "name", "", "a note on whose key it is")
-	flags.Var((*durationFlag)(&req.TTL), "ttl", "how long it lasts (default: until revoked, or the hub's max_key_ttl)")
+		"limit the key to sandboxes that match this `GLOB`, which may end in @PROVIDER or @POOL (repeatable)")
+	flags.StringArrayVar(&req.Paths, "path", nil, "limit the key to this `PATH` and everything below it (repeatable)")
+	flags.StringVar(&req.Name, "name", "", "a label that says whose key it is")
+	flags.Var((*durationFlag)(&req.TTL), "ttl", "how long the key is valid (default: until revoked, or the hub's max_key_ttl)")
 	setRate := func(text string) (err error) {
 		req.RateLimit, err = strconv.ParseFloat(text, 64)
 		if err != nil || !(req.RateLimit > 0) || math.IsInf(req.RateLimit, 0) {
@@ -91,8 +94,8 @@ includes the other permissions. A key with --path cannot have exec, observe or a
 		}
 		return nil
 	}
-	flags.Func("rate", "limit it to `N` requests a second (default: this key's limit, if any)", setRate)
-	flags.Var((*sizeFlag)(&req.QuotaBytes), "quota", "how much it may keep on the hub (default: this key's quota)")
+	flags.Func("rate", "limit the key to `N` requests a second (default: your own key's limit)", setRate)
+	flags.Var((*sizeFlag)(&req.QuotaBytes), "quota", "how much data the key may store on the hub (default: your own key's quota)")
 	cli.Require(cmd, "allow")
 	_ = cmd.RegisterFlagCompletionFunc("allow", cobra.FixedCompletions(permissions, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
@@ -139,9 +142,9 @@ func keyRevokeCommand() *cobra.Command {
 		}
 		return printLine(cmd, key, "Revoked key "+id+".")
 	}
-	cmd := actionCommand("revoke ID", "End a key, its tickets and its live transfers",
+	cmd := actionCommand("revoke ID", "Revoke a key and its tickets, and stop its transfers",
 		"  sluice key revoke "+exampleID, completeKey, act)
-	cmd.Flags().BoolVar(&cascade, "cascade", false, "also revoke the keys that were made from it")
+	cmd.Flags().BoolVar(&cascade, "cascade", false, "also revoke the keys that it created, directly or indirectly")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "at a terminal, do not ask before revoking the last admin key")
 	return cmd
 }
@@ -190,7 +193,7 @@ func confirmIfLastAdmin(ctx context.Context, c *client.Client, id string, cascad
 func whoamiCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "whoami",
-		Short:             "Show what this key allows, in which sandboxes, and until when",
+		Short:             "Show what your key allows, in which sandboxes, and until when",
 		Example:           "  sluice whoami\n  sluice whoami --json",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -228,9 +231,9 @@ func loginCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "login --token-file FILE",
 		Short: "Exchange an OIDC token for a short-lived key, and print it",
-		Long: `Exchange the OIDC token of a CI job or a pod for a short-lived key, and print it. An
-[[oidc]] rule in hub.toml says what the key allows. This command needs the hub's URL and
-CA, but no key, and it stores nothing.`,
+		Long: `Exchange the OIDC token of a CI job or a pod for a short-lived API key, and print the
+key. An [[oidc]] rule in hub.toml decides what the key allows. This command needs the
+hub's URL and CA, but no key. It does not save the key anywhere.`,
 		Example:           `  SLUICE_KEY="$(sluice login --token-file /var/run/secrets/sluice/token)"`,
 		Args:              cobra.MatchAll(cobra.NoArgs, noneEmpty("token-file")),
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -265,7 +268,7 @@ func readToken(file string) (token string, err error) {
 		return "", cli.Usage("--token-file takes the name of a file, not the token itself")
 	case err == nil && token == "":
 		return "", copywork.Errorf(copywork.InvalidRequest, "the token's file is empty").
-			WithRemedy("Check the step that was to write it.")
+			WithRemedy("Check the step that should have written the token.")
 	}
 	return token, err
 }

@@ -21,22 +21,30 @@ func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "sluice",
 		Short: "Copy files into and out of sandboxes",
-		Long: `Copy files into and out of sandboxes.
+		Long: `Copy files into and out of sandboxes, and run commands in them.
 
-A path in a sandbox is SANDBOX:PATH. SANDBOX is NAME@PROVIDER, NAME@POOL, or NAME
-alone if the key sees one provider or one pool. The hub's address and the key come from
-$SLUICE_CONFIG, else sluice/client.toml in your config folder; $SLUICE_URL, $SLUICE_KEY
-and $SLUICE_CA_FILE override it. PATH starts at the sandbox's root; ~ is not expanded.
+Requests go to a hub, which passes them to the agent on the sandbox's host. Such a host
+is called a provider. One operation on a sandbox is called a work, and its receipt
+records how it ended.
 
-Exit codes: 0 done, 1 failed, 2 usage, 75 worth retrying. exec and attach exit as their
-command did, and with 125 for a failure of their own. grep exits as GNU grep does.`,
+A path in a sandbox is written SANDBOX:PATH. SANDBOX is NAME@PROVIDER or NAME@POOL. NAME
+alone is enough if your key can see only one provider or one pool. PATH starts at the
+sandbox's root, and ~ is not expanded.
+
+The hub's address and your API key are read from the file that $SLUICE_CONFIG names, or
+else from sluice/client.toml in your config directory. $SLUICE_URL, $SLUICE_KEY and
+$SLUICE_CA_FILE override that file.
+
+The exit status is 0 for success, 1 for a failure, 2 for a wrong command line, and 75
+for a failure that is worth retrying. exec and attach exit with the remote command's
+status, or with 125 if they fail themselves. grep exits as GNU grep does.`,
 		Example: `  sluice cp ./src job-7:/work/
   sluice collect job-7 ./results`,
 	}
 	wait := client.Duration(30 * time.Second)
 	flags := root.PersistentFlags()
 	flags.Var((*durationFlag)(&wait), "wait", "how long to wait for an offline provider")
-	flags.String("request-id", "", "an `ID` for the logs of both daemons (default: $SLUICE_REQUEST_ID, or random)")
+	flags.String("request-id", "", "an `ID` that marks this command in the hub's and the agent's logs (default: $SLUICE_REQUEST_ID, or random)")
 	groups := []struct {
 		title    string
 		commands []*cobra.Command

@@ -18,9 +18,9 @@ func mcpCommand() *cobra.Command {
 		Use:   "mcp --sandbox SANDBOX",
 		Short: "Serve a sandbox to an AI agent, over MCP on stdin and stdout",
 		Long: `Serve a sandbox to an AI agent, over the Model Context Protocol on stdin and stdout.
-
-An MCP client starts this command. It has the tools of the reference filesystem
-server, and grep and run_command. It offers only the tools that its key allows.`,
+Configure your MCP client to start this command. The server has the tools of the
+reference filesystem server, plus grep and run_command. It offers only the tools that
+your key allows.`,
 		Example:           "  sluice mcp --sandbox job-7",
 		Args:              cobra.MatchAll(cobra.NoArgs, noneEmpty("sandbox")),
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -35,7 +35,7 @@ server, and grep and run_command. It offers only the tools that its key allows.`
 			return mcpserver.Serve(cmd.Context(), c, sandbox, cli.Version())
 		}),
 	}
-	cmd.Flags().StringVar(&sandbox, "sandbox", "", "the `SANDBOX` to serve, NAME, NAME@PROVIDER or NAME@POOL")
+	cmd.Flags().StringVar(&sandbox, "sandbox", "", "the `SANDBOX` to serve, as NAME, NAME@PROVIDER or NAME@POOL")
 	cli.Require(cmd, "sandbox")
 	_ = cmd.RegisterFlagCompletionFunc("sandbox", completeSandboxThenLocal)
 	return cmd

@@ -27,16 +27,16 @@ func providerCommand() *cobra.Command {
 		providerListCommand(),
 		onProvider("show", "Describe one host", showProvider),
 		setProviderCommand(),
-		onProvider("cordon", "Give a host no new changes or commands, but let its outputs be collected",
+		onProvider("cordon", "Refuse new changes and commands on a host, but still allow reads",
 			changeProvider("Cordoned", (*client.Client).CordonProvider)),
-		onProvider("uncordon", "Give a host changes and commands again",
+		onProvider("uncordon", "Allow changes and commands on a cordoned host again",
 			changeProvider("Uncordoned", (*client.Client).UncordonProvider)),
 		drainCommand(),
-		onProvider("undrain", "Give a host work again", changeProvider("Undrained", (*client.Client).UndrainProvider)),
+		onProvider("undrain", "Send work to a drained host again", changeProvider("Undrained", (*client.Client).UndrainProvider)),
 		admitCommand(),
 		onProvider(
 			"revoke",
-			"Ban a host: cut it off, and fail its open work",
+			"Disconnect a host permanently, and fail its open work",
 			changeProvider("Revoked", (*client.Client).RevokeProvider),
 		),
 		onProvider("rm", "Revoke a host, and free its name", func(cmd *cobra.Command, c *client.Client, name string) error {
@@ -65,19 +65,19 @@ func providerListCommand() *cobra.Command {
 			}
 		})
 	})
-	cmd.Long = "List the enrolled hosts. VERSION is that of a host's agent, and HUB that of the hub."
+	cmd.Long = "List the enrolled hosts. VERSION is the agent's version, and HUB is the hub's version."
 	cmd.Example = "  sluice provider ls --state offline\n  sluice provider ls --older-than hub --json"
 	cmd.Args = cobra.MatchAll(cobra.NoArgs, noneEmpty("name", "state", "pool", "older-than"))
 	flags := cmd.Flags()
-	flags.StringVar(&filter.Name, "name", "", "only those whose names match this `GLOB`")
+	flags.StringVar(&filter.Name, "name", "", "list only hosts whose names match this `GLOB`")
 	flags.StringVar((*string)(&filter.State), "state", "",
-		"only those in this `STATE`: online, offline, draining, cordoned, held or revoked")
-	flags.StringVar(&filter.Pool, "pool", "", "only those in this `POOL`")
+		"list only hosts in this `STATE`: online, offline, draining, cordoned, held or revoked")
+	flags.StringVar(&filter.Pool, "pool", "", "list only hosts in this `POOL`")
 	flags.StringVar(
 		&filter.OlderThan,
 		"older-than",
 		"",
-		"only those whose agent is older than this `VERSION`, or than hub",
+		"list only hosts whose agent is older than this `VERSION`; \"hub\" means the hub's version",
 	)
 	return cmd
 }
@@ -114,7 +114,7 @@ func setProviderCommand() *cobra.Command {
 	cmd := onProvider("set", "Put a host in a pool, or take it out", set)
 	cmd.Use = "set NAME --pool POOL"
 	cmd.Example = "  sluice provider set host-1 --pool ci\n  sluice provider set host-1 --pool ''"
-	cmd.Flags().StringVar(&pool, "pool", "", "the host's `POOL`, which is made if it is new; '' for none")
+	cmd.Flags().StringVar(&pool, "pool", "", "the host's `POOL`, which is created if necessary; '' for none")
 	cli.Require(cmd, "pool")
 	return cmd
 }
@@ -122,7 +122,7 @@ func setProviderCommand() *cobra.Command {
 func drainCommand() *cobra.Command {
 	var wait bool
 	var timeout durationFlag
-	cmd := onProvider("drain", "Give a host no new work", func(cmd *cobra.Command, c *client.Client, name string) error {
+	cmd := onProvider("drain", "Stop sending new work to a host, and let its open work finish", func(cmd *cobra.Command, c *client.Client, name string) error {
 		p, err := c.DrainProvider(cmd.Context(), name)
 		if err == nil && (wait || timeout > 0) {
 			p, err = awaitDrained(cmd.Context(), c, p, time.Duration(timeout))
@@ -136,8 +136,8 @@ func drainCommand() *cobra.Command {
 		return printLine(cmd, p, "Drained provider "+name+".")
 	})
 	cmd.Args = cobra.MatchAll(cmd.Args, noneEmpty("timeout"))
-	cmd.Flags().BoolVar(&wait, "wait", false, "return once its open work has ended")
-	cmd.Flags().Var(&timeout, "timeout", "wait at most this long, and then fail; the host goes on draining")
+	cmd.Flags().BoolVar(&wait, "wait", false, "wait until the host's open work has ended")
+	cmd.Flags().Var(&timeout, "timeout", "wait at most this long, and then fail; the host keeps draining")
 	return cmd
 }
 
@@ -175,9 +175,10 @@ func admitCommand() *cobra.Command {
 	var all bool
 	cmd := &cobra.Command{
 		Use:   "admit [NAME...]",
-		Short: "Let hosts link that have been held since a restore",
-		Long: `Let hosts link that have been held since "sluice-hub restore --hold-links". First revoke
-those that were revoked after the backup was made.`,
+		Short: "Let hosts connect that were put on hold by a restore",
+		Long: `Let hosts connect again after "sluice-hub restore --hold-links" has put them on hold.
+The restored hub does not know which hosts were revoked after the backup was made, so
+revoke those again first.`,
 		Example: "  sluice provider admit host-1\n  sluice provider admit --all",
 		Args: func(_ *cobra.Command, names []string) error {
 			if all == (len(names) > 0) {

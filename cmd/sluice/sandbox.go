@@ -11,7 +11,7 @@ import (
 )
 
 func sandboxCommand() *cobra.Command {
-	const lsShort = "List the sandboxes that this key may touch, on providers that are online"
+	const lsShort = "List the sandboxes that your key can access on online providers"
 	ls := listCommand("sandbox", lsShort, func(cmd *cobra.Command, c *client.Client) error {
 		row := func(s client.Sandbox) []string {
 			return []string{s.Name, s.Provider, s.Source, cmp.Or(string(s.State), "-"), cmp.Or(s.Pool, "-")}

@@ -22,14 +22,16 @@ func syncCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "sync SRC DST",
 		Short: "Make a directory's contents match another's, sending only what differs",
-		Long: `Make the contents of the directory DST match those of SRC. One side is SANDBOX:PATH.
+		Long: `Make the contents of the directory DST match those of SRC. Exactly one side must be
+SANDBOX:PATH. Unlike in rsync, a slash at the end of SRC makes no difference.
 
-An entry is sent if its type, size, mode or time differs. SRC never lands inside DST,
-with or without a slash at its end. Nothing changes until all that differs has arrived
-and is verified. --delete runs last, and spares what is excluded or skipped.
-Of a large file that both sides have, only the changed blocks are sent.
+An entry is sent if its type, size, mode or modification time differs. If both sides
+have a version of a large file, only the changed blocks are sent. DST does not change
+until all differences have arrived and been verified. --delete runs last, and does not
+delete entries that were excluded or skipped.
 
-With --watch, it then syncs each change in SRC as it happens, until you interrupt it.`,
+With --watch, the command keeps running, and syncs each change in SRC as it happens,
+until you interrupt it.`,
 		Example: `  sluice sync ./src job-7:/work --delete --exclude .git
   sluice sync job-7:/outputs ./results --update
   sluice sync . job-7:/work --gitignore --delete --watch
@@ -52,10 +54,10 @@ With --watch, it then syncs each change in SRC as it happens, until you interrup
 		}),
 	}
 	flags := cmd.Flags()
-	flags.BoolVar(&f.Delete, "delete", false, "remove from DST what SRC lacks")
-	flags.BoolVar(&f.Checksum, "checksum", false, "compare files by SHA-256 in place of their times")
+	flags.BoolVar(&f.Delete, "delete", false, "delete entries in DST that are not in SRC")
+	flags.BoolVar(&f.Checksum, "checksum", false, "compare files by SHA-256 instead of by modification time")
 	flags.BoolVarP(&f.Update, "update", "u", false, "keep a file in DST that is newer than the one in SRC")
-	flags.BoolVarP(&f.DryRun, "dry-run", "n", false, "list the changes, and make none")
+	flags.BoolVarP(&f.DryRun, "dry-run", "n", false, "list the changes without making them")
 	flags.BoolVar(&watch, "watch", false, "keep running, and sync each change in SRC as it happens")
 	f.addSender(cmd)
 	f.addReceiver(cmd)
@@ -70,11 +72,11 @@ func checkSync(args []string, f *workFlags, watch bool) error {
 	case isRemote(args[1]) == out:
 		return errors.New("one side must be SANDBOX:PATH, and the other local; start a local name that has a colon with ./")
 	case watch && (f.DryRun || f.Detach || f.ID != ""):
-		return errors.New("--watch takes neither --dry-run, --detach nor --id")
+		return errors.New("--watch cannot be combined with --dry-run, --detach or --id")
 	case out && (f.Detach || f.ID != ""):
 		return errors.New("--detach and --id apply only to a sync into a sandbox")
 	case f.DryRun && f.Detach:
-		return errors.New("a dry run makes no work to detach")
+		return errors.New("--dry-run cannot be combined with --detach")
 	}
 	return nil
 }

@@ -15,7 +15,7 @@ import (
 func ticketCommand() *cobra.Command {
 	const put = "  curl -T data.csv \"$(sluice ticket put job-7:/inputs/data.csv --max-bytes 10MiB)\""
 	const get = "  sluice ticket get job-7:/outputs --format tar --ttl 1h --reusable"
-	return group("ticket", "Give someone without a key the right to one transfer", put+"\n"+get,
+	return group("ticket", "Make a link that allows one upload or download without a key", put+"\n"+get,
 		newTicketCommand("put", "Make a ticket for one upload, and print its link", put, copywork.KindIn),
 		newTicketCommand("get", "Make a ticket for one download, and print its link", get, copywork.KindOut))
 }
@@ -50,20 +50,20 @@ func newTicketCommand(name, short, example string, direction copywork.Kind) *cob
 		},
 	)
 	flags := cmd.Flags()
-	flags.Var((*durationFlag)(&req.TTL), "ttl", "how long the ticket can be claimed (default 5m)")
+	flags.Var((*durationFlag)(&req.TTL), "ttl", "how long the link stays valid (default 5m)")
 	flags.Var(&maxBytes, "max-bytes", "refuse a transfer larger than this, such as 10MiB")
 	flags.BoolVar(&req.Reusable, "reusable", false, "let a download be fetched any number of times until it expires")
 	choiceFlag(
 		cmd,
 		&req.Format,
 		"format",
-		"one file, or a tar of a directory's contents",
+		"transfer one file, or a tar of a directory's contents",
 		copywork.FormatFile,
 		copywork.FormatTar,
 	)
 	addFollowLinks(cmd, &req.FollowLinks)
 	if direction == copywork.KindOut {
-		flags.StringVar(&req.Filename, "filename", "", "the name under which a browser saves it")
+		flags.StringVar(&req.Filename, "filename", "", "the name under which a browser saves the download")
 	} else {
 		_ = flags.MarkHidden("reusable") // It is there only to be refused with the reason.
 	}

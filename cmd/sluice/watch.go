@@ -23,11 +23,12 @@ func watchCommand() *cobra.Command {
 				return printEvent(cmd, out, event)
 			})
 		})
-	cmd.Long = `Print the changes below a directory as they happen, until you interrupt it.
+	cmd.Long = `Print the changes below a directory as they happen, until you interrupt the command.
 
-The first line is "ready". Each later line is "created", "modified" or "removed" with a
-path relative to DIR, or "overflow" if changes were missed. After an overflow, list the
-directory again; the watch goes on. With --json, each line is an object.`
+The first line is "ready". Each later line is "created", "modified" or "removed",
+followed by a path relative to DIR. The line "overflow" means that changes were missed.
+The watch continues after an overflow, but you should list the directory again. With
+--json, each line is an object.`
 	addFilter(cmd, &opts.Filter)
 	addFollowLinks(cmd, &opts.FollowLinks)
 	return cmd

@@ -17,7 +17,7 @@ import (
 func workCommand() *cobra.Command {
 	return group(
 		"work",
-		"Follow, cancel and fetch work",
+		"List, wait for and cancel work, and fetch its output",
 		"  sluice work wait \"$(sluice cp --detach big.tar job-7:/inputs/)\"",
 		workListCommand(),
 		onWork("show", "Show a work's receipt", func(cmd *cobra.Command, c *client.Client, id string) error {
@@ -30,7 +30,7 @@ func workCommand() *cobra.Command {
 		workWaitCommand(),
 		onWork(
 			"cancel",
-			"Cancel a work; its receipt says whether it had already taken effect",
+			"Cancel a work, and show whether it had already taken effect",
 			func(cmd *cobra.Command, c *client.Client, id string) error {
 				r, err := c.Cancel(cmd.Context(), id)
 				if err != nil {
@@ -56,7 +56,7 @@ func workWaitCommand() *cobra.Command {
 		}
 		return err
 	}
-	cmd := onWork("wait", "Wait for a work to end, and exit as it did", wait)
+	cmd := onWork("wait", "Wait for a work to end, and exit with its status", wait)
 	cmd.Annotations = map[string]string{observedWork: firstArgument}
 	return cmd
 }
@@ -108,10 +108,14 @@ func workGetCommand() *cobra.Command {
 	var f workFlags
 	cmd := &cobra.Command{
 		Use:   "get ID DST",
-		Short: "Fetch a detached copy out, or the output of a detached command",
-		Long: `Fetch a detached copy out, even if its sandbox is gone, and place it at DST as cp
-would have. With -, stdout gets a file's bytes, or a tar of a directory's contents.
-For a detached command, give -: its output goes to stdout and stderr.`,
+		Short: "Download the output of a detached copy or command",
+		Long: `Download the files that "sluice cp --detach" or "sluice collect --detach" has stored on
+the hub, even if the sandbox no longer exists. They are written to DST as cp would write
+them. If DST is "-", the file, or a tar of the directory's contents, is written to
+stdout.
+
+For a detached command, DST must be "-". The command's output is printed on stdout and
+stderr.`,
 		Example: "  sluice work get \"$(sluice cp --detach job-7:/outputs)\" ./results",
 		Args: cobra.MatchAll(
 			cobra.ExactArgs(2),

@@ -23,22 +23,23 @@ func workListCommand() *cobra.Command {
 		}
 		return printAll(cmd, receipts, "ID KIND STATE FILES SIZE CREATED PATH", workRow)
 	})
-	cmd.Long = `List work, newest first. A key sees its own work, an admin also that of the keys which it
-manages, and an observer that in its sandboxes.
+	cmd.Long = `List work, newest first. Every key sees its own work. An admin key also sees the work of
+the keys that it manages, and a key that allows observe sees all work in its sandboxes.
 
-With --open, CLIENT has the bytes that have passed between the caller and the hub, and
-HOST those between the hub and the host. WAITING says what holds the work up: its caller,
-the link, a slot, the engine, or the work with that id.`
+With --open, CLIENT shows the bytes transferred between the client and the hub, and HOST
+shows those between the hub and the host. WAITING shows what the work is waiting for:
+its client ("caller"), the connection to the host ("link"), a free slot on the agent
+("slot"), the container engine ("engine"), or the work with the id that is shown.`
 	cmd.Example = "  sluice work ls --open\n  sluice work ls --state failed --sandbox 'ci-*' --json"
 	cmd.Args = cobra.MatchAll(cobra.NoArgs, noneEmpty("state", "kind", "sandbox", "provider", "key", "request"))
 	flags := cmd.Flags()
-	flags.UintVarP(&limit, "limit", "n", 0, "list only this many (default: all)")
-	flags.BoolVar(&filter.Open, "open", false, "only work that has not ended, and what it waits for")
+	flags.UintVarP(&limit, "limit", "n", 0, "list at most this many (default: all)")
+	flags.BoolVar(&filter.Open, "open", false, "list only work that has not ended, and show what it is waiting for")
 	flags.StringVar((*string)(&filter.State), "state", "",
-		"only work in this `STATE`: pending, staged, running, done, failed or canceled")
-	flags.StringVar((*string)(&filter.Kind), "kind", "", "only work of this `KIND`, such as in, out or exec")
-	flags.StringVar(&filter.Provider, "provider", "", "only the work of this `PROVIDER`")
-	flags.StringVar(&filter.RequestID, "request", "", "only work whose request id was this `ID`")
+		"list only work in this `STATE`: pending, staged, running, done, failed or canceled")
+	flags.StringVar((*string)(&filter.Kind), "kind", "", "list only work of this `KIND`, such as in, out or exec")
+	flags.StringVar(&filter.Provider, "provider", "", "list only work on this `PROVIDER`")
+	flags.StringVar(&filter.RequestID, "request", "", "list only work with this request `ID`")
 	addOwnerFilters(cmd, &filter.Sandbox, &filter.Key)
 	_ = cmd.RegisterFlagCompletionFunc("provider", completeProvider)
 	return cmd
@@ -47,8 +48,8 @@ the link, a slot, the engine, or the work with that id.`
 // addOwnerFilters adds the flags that narrow a list to some sandboxes, or to one key.
 func addOwnerFilters(cmd *cobra.Command, sandbox, key *string) {
 	flags := cmd.Flags()
-	flags.StringVar(sandbox, "sandbox", "", "only in the sandboxes that match this `GLOB`, which may end in @PROVIDER")
-	flags.StringVar(key, "key", "", "only what the key with this `ID` has done")
+	flags.StringVar(sandbox, "sandbox", "", "include only sandboxes that match this `GLOB`, which may end in @PROVIDER")
+	flags.StringVar(key, "key", "", "include only what the key with this `ID` has done")
 	_ = cmd.RegisterFlagCompletionFunc("key", completeKey)
 }
 

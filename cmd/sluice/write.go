@@ -26,15 +26,16 @@ func writeCommand() *cobra.Command {
 			r, err := c.WriteFile(cmd.Context(), mustRemote(args[0]), os.Stdin, f.Options)
 			return conclude(cmd, r, err)
 		})
-	cmd.Long = `Write one file, from stdin. It appears whole or not at all, and missing parents are made.
+	cmd.Long = `Write stdin to one file. The file appears complete or not at all, and missing parent
+directories are created.
 
-With --if-match, the file is written only if it still has the ETag that ` + "`sluice stat`" + `
+With --if-match, the file is written only if it still has the ETag that "sluice stat"
 showed. Otherwise the command fails with precondition_failed, and changes nothing.`
 	flags := cmd.Flags()
 	f.addIfMatch(cmd)
-	flags.BoolVar(&create, "create", false, "write only if nothing has the name")
+	flags.BoolVar(&create, "create", false, "write only if the path does not exist yet")
 	cmd.MarkFlagsMutuallyExclusive("if-match", "create")
-	flags.Func("mode", "give the file the octal `MODE`, and not that of the old file, or 644", func(text string) error {
+	flags.Func("mode", "set this octal `MODE` (default: the old file's mode, or 644 for a new file)", func(text string) error {
 		bits, err := strconv.ParseUint(text, 8, 9)
 		if err != nil {
 			return errors.New("give octal permission bits up to 777")

@@ -119,7 +119,7 @@ func TestWatch(t *testing.T) {
 	r.InWorkspace("options that it cannot honour", func(w rig.Workspace) {
 		result := newTransfer(w, true).run("--watch", "--detach")
 		rig.Equal(w, "the exit code", result.Exit, 2)
-		rig.Contains(w, result.Stderr, "--watch takes neither")
+		rig.Contains(w, result.Stderr, "--watch cannot be combined")
 	})
 }
 

@@ -50,7 +50,7 @@ def interruption(url: str, reason: object) -> Interruption:
     return Interruption(
         "hub_unreachable",
         f"cannot reach the hub at {url}: {reason}",
-        "Check that sluice-hub is running, and url in client.toml or SLUICE_URL.",
+        "Check that sluice-hub is running, and check url in client.toml or SLUICE_URL.",
         retryable=True,
     )
 

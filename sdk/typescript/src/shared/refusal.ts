@@ -23,7 +23,7 @@ export class RateLimited extends Interruption {
 export function unreachable(url: string, reason: string, options?: ErrorOptions): Interruption {
   return new Interruption("hub_unreachable", `cannot reach the hub at ${url}: ${reason}`, {
     ...options,
-    remedy: "Check that sluice-hub is running, and url in client.toml or SLUICE_URL.",
+    remedy: "Check that sluice-hub is running, and check url in client.toml or SLUICE_URL.",
     retryable: true,
   });
 }
