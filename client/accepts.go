@@ -122,7 +122,7 @@ var restrictions = []restriction{
 const (
 	watchedSyncs  = "WatchSyncIn WatchSyncOut"
 	syncs         = "SyncIn SyncOut " + watchedSyncs
-	watchedRemedy = "A watched sync is a series of dependent transfers, so the option cannot apply to it. Use SyncIn or SyncOut."
+	watchedRemedy = "This option applies only to a single sync, not to a watched one. Use SyncIn or SyncOut."
 
 	takeNoListingOptions = "CopyIn Stage WriteFile WriteArchive CopyOut CopyBetween Collect ReadFile ReadArchive Fetch FetchTo " +
 		"Remove Move " + syncs

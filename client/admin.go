@@ -73,3 +73,15 @@ func checkID(id string) error {
 	}
 	return nil
 }
+
+// SandboxDetails is what a sandbox's agent sees in it: its state, user, working directory and mounts.
+type SandboxDetails = wire.SandboxDetails
+
+// Sandbox describes one sandbox, which is named as in a Remote. The key must allow read or exec.
+func (c *Client) Sandbox(ctx context.Context, name string) (SandboxDetails, error) {
+	l, err := c.newLiveCall(name, "", copywork.Request{Kind: copywork.KindInspect})
+	if err != nil {
+		return SandboxDetails{}, err
+	}
+	return getJSON[SandboxDetails](ctx, l)
+}

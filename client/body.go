@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"crypto/tls"
 	"io"
 	"net/http/httptrace"
 	"sync/atomic"
@@ -29,10 +28,7 @@ func newBody(ctx context.Context) (*body, context.Context) {
 	b := &body{pieces: make(chan []byte), taken: make(chan error, 1)}
 	b.ctx, b.stop = context.WithCancelCause(ctx)
 	return b, httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
-		if secure, ok := got.Conn.(*tls.Conn); ok {
-			under, _ := secure.NetConn().(*tlsbatch.Conn)
-			b.conn.Store(under)
-		}
+		b.conn.Store(tlsbatch.Under(got.Conn))
 	}})
 }
 

@@ -157,3 +157,11 @@ func (c *Client) send(r request, req *http.Request) (*http.Response, error) {
 	defer resp.Body.Close()
 	return nil, c.refusal(req.Context(), r, resp)
 }
+
+type requestIDKey struct{}
+
+// WithRequestID returns a context whose calls carry id to the hub. The id appears in the logs of the hub and of the
+// agent, in receipts and in audit records. The hub keeps its first 128 bytes.
+func WithRequestID(ctx context.Context, id string) context.Context {
+	return context.WithValue(ctx, requestIDKey{}, copywork.Printable(id))
+}

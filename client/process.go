@@ -138,7 +138,7 @@ func (c *Client) Signal(ctx context.Context, id, signal string) error {
 // and the background commands whose last output is still kept.
 func (c *Client) Commands(ctx context.Context, sandbox string) iter.Seq2[copywork.Receipt, error] {
 	if err := checkSandboxName(sandbox); err != nil {
-		return func(yield func(copywork.Receipt, error) bool) { yield(copywork.Receipt{}, err) }
+		return failedList[copywork.Receipt](err)
 	}
 	query := url.Values{"wait": {time.Duration(c.wait).String()}}
 	return pagesWith[copywork.Receipt](ctx, c, "/v1/sandboxes/"+sandbox+"/commands", query)

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/backoff"
 	"example.com/sluice/internal/blob"
 	"example.com/sluice/internal/wire"
 )
@@ -66,9 +67,7 @@ func (c *Client) refusal(ctx context.Context, r request, resp *http.Response) er
 		return c.unreachable(errors.New("the request was interrupted, and has to be sent again"))
 	case isProblem && hasCode && problem.RetryAfter > 0:
 		if !r.optional {
-			if notice, isSet := ctx.Value(rateLimitNoticeKey{}).(func()); isSet {
-				notice()
-			}
+			backoff.NoteRateLimit(ctx)
 			c.waitAsAsked(ctx, resp.Header.Get("Retry-After"))
 		}
 		return rateLimited{errFromHub(problem.Code, problem.Detail, problem.Remedy)}

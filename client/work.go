@@ -5,11 +5,9 @@ import (
 	"encoding/hex"
 	"errors"
 	"iter"
-	"maps"
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -124,7 +122,8 @@ func (c *Client) submit(
 	unanswered := abandoned || errors.Is(err, copywork.HubUnreachable) && opts.ID == ""
 	if unanswered && whole && sent.Load() {
 		err = causedBy(err, copywork.Errorf(copywork.OutcomeUnknown, "the work was sent, but no answer came: %v", err).
-			WithRemedy("`sluice work ls` shows whether the hub accepted the work. A command that has --id is always safe to repeat."))
+			WithRemedy("`sluice work ls` shows whether the hub accepted the work. With --id, it is safe to repeat."),
+		)
 	}
 	return copywork.Receipt{}, nil, err
 }
@@ -208,44 +207,19 @@ func (c *Client) abort(ctx context.Context, r copywork.Receipt, cause error) (co
 	return r, r.Err()
 }
 
-// pages yields every item of a list.
-func pages[T any](ctx context.Context, c *Client, path string) iter.Seq2[T, error] {
-	return pagesWith[T](ctx, c, path, nil)
-}
+// WorkFilter chooses works. A field that is zero chooses all.
+type WorkFilter = wire.WorkFilter
 
-// pagesWith is pages for a list that takes further parameters.
-func pagesWith[T any](ctx context.Context, c *Client, path string, query url.Values) iter.Seq2[T, error] {
-	return func(yield func(T, error) bool) {
-		r := request{method: http.MethodGet, path: path, query: url.Values{"limit": {"500"}}}
-		maps.Copy(r.query, query)
-		var warnings []string
-		for {
-			page, err := call[wire.Page[T]](ctx, c, r)
-			if err == nil && page.Next != "" && page.Next == r.query.Get("cursor") {
-				err = c.repeatedPage()
-			}
-			if err != nil {
-				yield(*new(T), err)
-				return
-			}
-			for _, item := range page.Items {
-				if !yield(item, nil) {
-					return
-				}
-			}
-			warnings = append(warnings, page.Warnings...)
-			if page.Next == "" {
-				break
-			}
-			r.query.Set("cursor", page.Next)
-		}
-		if len(warnings) > 0 {
-			yield(*new(T), copywork.Errorf(copywork.Partial, "%s", strings.Join(warnings, "; ")))
-		}
-	}
-}
-
-func (c *Client) repeatedPage() error {
-	return copywork.Errorf(copywork.InvalidRequest, "%s gave the same page of a list twice", c.url).
-		WithRemedy("Check that any proxy in front of the hub passes the query on, and caches nothing.")
+// FindWork is [Client.Works] for the works that a filter chooses.
+func (c *Client) FindWork(ctx context.Context, filter WorkFilter) iter.Seq2[copywork.Receipt, error] {
+	query := filterQuery(map[string]string{
+		"state":      string(filter.State),
+		"kind":       string(filter.Kind),
+		"sandbox":    filter.Sandbox,
+		"provider":   filter.Provider,
+		"key":        filter.Key,
+		"request_id": filter.RequestID,
+	})
+	setFlag(query, "open", filter.Open)
+	return filteredPages[copywork.Receipt](ctx, c, "/v1/work", query)
 }

@@ -52,7 +52,8 @@ nothing.`,
 			return printEnrolled(cmd, identity, changed)
 		},
 	}
-	cmd.Flags().StringVar(&stateDir, "state-dir", "", "the directory for the host's key and certificate; must match state_dir in agent.toml")
+	cmd.Flags().StringVar(&stateDir, "state-dir", "",
+		"where to store the host's key; must match state_dir in agent.toml")
 	cmd.Flags().StringVar(&tokenFile, "token-file", "", "the file that holds the token, or - for stdin")
 	cmd.Flags().StringVar(&name, "name", "", "the provider's name (default: the host name)")
 	cli.Require(cmd, "state-dir", "token-file")

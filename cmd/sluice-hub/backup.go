@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/sluice/cmd/internal/cli"
-	"example.com/sluice/copywork"
 	"example.com/sluice/hub"
 )
 
@@ -85,33 +84,7 @@ and hosts that enrolled since must empty their state directories and enroll agai
 		},
 	}
 	stateDirFlag(cmd, &stateDir)
-	cmd.Flags().BoolVar(&holdLinks, "hold-links", false, "refuse each host until it is admitted with \"sluice provider admit\"")
+	cmd.Flags().BoolVar(&holdLinks, "hold-links", false,
+		"refuse each host until it is admitted with \"sluice provider admit\"")
 	return cmd
-}
-
-func adminKeyCommand() *cobra.Command {
-	var stateDir string
-	cmd := &cobra.Command{
-		Use:     "admin-key --state-dir DIR",
-		Short:   "Make a new admin key without needing an existing key, and print it",
-		Example: `  export SLUICE_KEY="$(sluice-hub admin-key --state-dir /var/lib/sluice-hub)"`,
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			key, err := hub.AdminKey(cmd.Context(), stateDir)
-			if err != nil {
-				return err
-			}
-			return printResult(cmd, map[string]string{"key": key}, key)
-		},
-	}
-	stateDirFlag(cmd, &stateDir)
-	return cmd
-}
-
-func printResult[T any](cmd *cobra.Command, record T, line string) error {
-	if cli.JSON(cmd) {
-		return cli.PrintJSON(os.Stdout, record)
-	}
-	_, err := fmt.Println(copywork.Printable(line))
-	return err
 }

@@ -188,7 +188,8 @@ func caTemplateCommand() *cobra.Command {
 }
 
 func signingFlags(cmd *cobra.Command, rootKey *string, ttl *ttlFlag) {
-	cmd.Flags().StringVar(rootKey, "root-key", "", "the file with the root's private key, or - for stdin; the key is not stored")
+	cmd.Flags().
+		StringVar(rootKey, "root-key", "", "the file with the root's private key, or - for stdin; the key is not stored")
 	cmd.Flags().Var(ttl, "ttl", "how long the intermediate lasts, such as 90d (default 365d)")
 }
 
@@ -200,7 +201,10 @@ func (l *ttlFlag) Set(text string) error {
 		return err
 	}
 	if time.Duration(*l) < 3*time.Second {
-		return copywork.Errorf(copywork.InvalidRequest, "give at least 3s, so that the certificate can be rotated before it expires")
+		return copywork.Errorf(
+			copywork.InvalidRequest,
+			"give at least 3s, so that the certificate can be rotated before it expires",
+		)
 	}
 	return nil
 }

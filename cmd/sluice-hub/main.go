@@ -195,3 +195,11 @@ func markPermanent(err error) error {
 	}
 	return err
 }
+
+func printResult[T any](cmd *cobra.Command, record T, line string) error {
+	if cli.JSON(cmd) {
+		return cli.PrintJSON(os.Stdout, record)
+	}
+	_, err := fmt.Println(copywork.Printable(line))
+	return err
+}

@@ -41,6 +41,6 @@ stored outputs are all preserved. If the command is interrupted, run it again.`,
 		},
 	}
 	stateDirFlag(cmd, &stateDir)
-	cmd.Flags().StringVar(&path, "config", "", "the hub.toml to read (default: the one in the state directory)")
+	configFlag(cmd, &path)
 	return cmd
 }

@@ -72,3 +72,32 @@ func noneEmpty(flags ...string) cobra.PositionalArgs {
 		return nil
 	}
 }
+
+// oneOf refuses a value of a flag that is not among the choices, and offers the choices as completions. Unlike
+// choiceFlag, it gives the flag no default, and does not list the choices in the help.
+func oneOf[T ~string](cmd *cobra.Command, name string, choices ...T) cobra.PositionalArgs {
+	words := make([]string, len(choices))
+	for i, choice := range choices {
+		words[i] = string(choice)
+	}
+	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
+	return func(*cobra.Command, []string) error {
+		if flag := cmd.Flag(name); flag.Changed && !slices.Contains(words, flag.Value.String()) {
+			return fmt.Errorf("--%s takes one of %s, not %q", name, strings.Join(words, ", "), flag.Value)
+		}
+		return nil
+	}
+}
+
+// oneSandbox accepts a single argument that names a sandbox, without a path.
+var oneSandbox = cobra.MatchAll(cobra.ExactArgs(1), func(_ *cobra.Command, args []string) error {
+	return checkNoPath(args[0])
+})
+
+// checkNoPath refuses SANDBOX:PATH where a command takes no path at all.
+func checkNoPath(arg string) error {
+	if isRemote(arg) {
+		return fmt.Errorf("%q has a path, but this command takes only the name of a sandbox", arg)
+	}
+	return nil
+}

@@ -77,7 +77,9 @@ func (f *attachFlags) run(cmd *cobra.Command, c *client.Client, args []string) e
 		console = newConsole(f.detachKeys)
 		attachment.Stdin = console.input
 		attachment.Resizes = console.resizes
-		attachment.OnInputClosed = func() { note("the command takes no more input; use %s to detach", cmp.Or(f.detachKeys.text, "a signal")) }
+		attachment.OnInputClosed = func() {
+			note("the command takes no more input; use %s to detach", cmp.Or(f.detachKeys.text, "a signal"))
+		}
 		console.takeOver(ctx)
 	}
 	return relay(cmd, mode, func(out commandOutput) (copywork.Receipt, error) {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -72,7 +71,8 @@ With --json, each line is one record, exactly as it appears in the hub's audit l
 
 func addAuditFilters(cmd *cobra.Command, filter *client.AuditFilter) {
 	addOwnerFilters(cmd, &filter.Sandbox, &filter.Key)
-	cmd.Flags().Func("since", "start at this `TIME`: an age such as 2h or 7d, a date, or an RFC 3339 time", timeFlag(&filter.Since))
+	cmd.Flags().Func("since",
+		"start at this `TIME`: an age such as 2h or 7d, a date, or an RFC 3339 time", timeFlag(&filter.Since))
 	cmd.Flags().Func("until", "end before this `TIME`, written as for --since", timeFlag(&filter.Until))
 }
 
@@ -94,19 +94,6 @@ func timeFlag(into *time.Time) func(string) error {
 		*into = time.Now().Add(-time.Duration(ago))
 		return nil
 	}
-}
-
-func printJSONLines[T any](items iter.Seq2[T, error]) error {
-	out := bufio.NewWriter(os.Stdout)
-	for item, err := range items {
-		if err == nil {
-			err = cli.PrintJSON(out, item)
-		}
-		if err != nil {
-			return errors.Join(err, out.Flush())
-		}
-	}
-	return out.Flush()
 }
 
 // printScreenful prints the newest records, and says so if there are more.
@@ -131,7 +118,13 @@ func printScreenful(cmd *cobra.Command, records iter.Seq2[client.AuditRecord, er
 const auditHeading = "TIME EVENT KEY FROM DETAILS"
 
 func auditRow(r client.AuditRecord) []string {
-	return []string{when(r.Time), r.Event, cmp.Or(keyLabel(r.Key, r.KeyName), "-"), cmp.Or(r.From, "-"), auditDetails(r)}
+	return []string{
+		when(r.Time),
+		r.Event,
+		cmp.Or(wire.KeyLabel(r.Key, r.KeyName), "-"),
+		cmp.Or(r.From, "-"),
+		auditDetails(r),
+	}
 }
 
 // auditDetails says what a record is about, and how that ended. The record's JSON has more.
@@ -157,34 +150,4 @@ func auditDetails(r client.AuditRecord) string {
 		}
 	}
 	return strings.Join(details, " ")
-}
-
-func usageCommand() *cobra.Command {
-	var filter client.AuditFilter
-	var by client.UsageGroup
-	cmd := &cobra.Command{
-		Use:   "usage",
-		Short: "Add up calls and bytes by key, sandbox or provider",
-		Long: `Add up the operations that have ended, by key, sandbox or provider. IN counts the bytes
-of files that were sent to sandboxes. OUT counts the bytes of files and command output
-that came from them. The totals go back only as far as the audit records do.`,
-		Example:           "  sluice usage --by key --since 7d",
-		Args:              cobra.MatchAll(cobra.NoArgs, noneEmpty("sandbox", "key")),
-		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
-			heading := "CALLS FAILED IN OUT " + strings.ToUpper(string(by))
-			return printAll(cmd, c.Usage(cmd.Context(), by, filter), heading, func(u client.Usage) []string {
-				return []string{
-					strconv.FormatInt(u.Calls, 10),
-					strconv.FormatInt(u.Failures, 10),
-					size(u.BytesIn),
-					size(u.BytesOut),
-					cmp.Or(keyLabel(u.Name(), u.KeyName), "-"),
-				}
-			})
-		}),
-	}
-	choiceFlag(cmd, &by, "by", "what to group the totals by", wire.ByKey, wire.BySandbox, wire.ByProvider)
-	addAuditFilters(cmd, &filter)
-	return cmd
 }

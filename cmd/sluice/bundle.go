@@ -238,18 +238,16 @@ directory. If DST is "-", the file, or a tar of the tree, is written to stdout.`
 		),
 		ValidArgsFunction: completeBundle,
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
-			return f.transfer(cmd, func(opts client.Options) (r copywork.Receipt, err error) {
+			return f.transfer(cmd, func(opts client.Options) (copywork.Receipt, error) {
 				if args[1] != "-" {
 					return c.FetchBundle(cmd.Context(), args[0], args[1], client.FetchBundleOptions{
 						Replace: f.Replace, Strict: f.Strict, NoFsync: f.NoFsync, UnsafeLinks: f.UnsafeLinks,
 						Owner: f.Owner, Progress: opts.Progress,
 					})
 				}
-				err = toStdout(cmd, func(w io.Writer) (err error) {
-					r, err = c.FetchBundleTo(cmd.Context(), args[0], w)
-					return err
+				return fetchToStdout(cmd, func(w io.Writer) (copywork.Receipt, error) {
+					return c.FetchBundleTo(cmd.Context(), args[0], w)
 				})
-				return r, err
 			})
 		}),
 	}

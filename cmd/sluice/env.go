@@ -15,7 +15,8 @@ import (
 type envFlags struct{ entries, files []string }
 
 func (f *envFlags) add(cmd *cobra.Command) {
-	cmd.Flags().StringArrayVar(&f.entries, "env", nil, "set a variable, as `NAME=VALUE`; NAME alone forwards this shell's value")
+	cmd.Flags().StringArrayVar(&f.entries, "env", nil,
+		"set a variable, as `NAME=VALUE`; NAME alone forwards this shell's value")
 	cmd.Flags().
 		StringArrayVar(&f.files, "env-file", nil,
 			"read lines of NAME=VALUE from this `FILE`, which keeps them off the command line")

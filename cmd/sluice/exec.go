@@ -66,7 +66,12 @@ printed as lines of JSON, and the last line is the receipt.`,
 	flags.Var(&f.timeout, "timeout", "kill the command and its children after this long")
 	flags.Var(&f.grace, "grace", "when canceled or timed out, send SIGTERM, and wait this long before SIGKILL")
 	flags.BoolVar(&f.background, "background", false, "start the command in the background, and print its id")
-	flags.BoolVar(&f.Detach, "detach", false, "queue the command, and print its id; later work in the sandbox waits for it")
+	flags.BoolVar(
+		&f.Detach,
+		"detach",
+		false,
+		"queue the command, and print its id; later work in the sandbox waits for it",
+	)
 	f.detachKeys.add(cmd)
 	f.env.add(cmd)
 	f.addID(cmd)

@@ -23,7 +23,7 @@ func (d *durationFlag) String() string {
 	if *d == 0 {
 		return "0"
 	}
-	return time.Duration(*d).String()
+	return config.FormatDuration(time.Duration(*d))
 }
 
 type sizeFlag config.Size
@@ -74,12 +74,13 @@ func (f *workFlags) addID(cmd *cobra.Command) {
 }
 
 func (f *workFlags) addOwner(cmd *cobra.Command) {
-	cmd.Flags().Func("owner", "make `UID:GID` the owner of new files (default: the destination's user)", func(s string) (err error) {
-		if f.Owner, err = copywork.ParseOwner(s); err != nil {
-			return errors.New("give two numbers, such as 1000:1000")
-		}
-		return nil
-	})
+	cmd.Flags().
+		Func("owner", "make `UID:GID` the owner of new files (default: the destination's user)", func(s string) (err error) {
+			if f.Owner, err = copywork.ParseOwner(s); err != nil {
+				return errors.New("give two numbers, such as 1000:1000")
+			}
+			return nil
+		})
 }
 
 func (f *workFlags) addReceiver(cmd *cobra.Command) {
@@ -98,7 +99,8 @@ func (f *workFlags) addQuiet(cmd *cobra.Command) {
 }
 
 func (f *workFlags) addLinks(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&f.UnsafeLinks, "unsafe-links", false, "keep symlinks that point outside the copied tree on the local disk")
+	cmd.Flags().BoolVar(&f.UnsafeLinks, "unsafe-links", false,
+		"keep symlinks that point outside the local copy")
 }
 
 func (f *workFlags) addReplace(cmd *cobra.Command) {
@@ -167,14 +169,23 @@ func addGitIgnore(cmd *cobra.Command, into *bool) {
 // addFilter adds the flags that choose the entries of a listing, a search or a watch.
 func addFilter(cmd *cobra.Command, filter *client.Filter) {
 	flags := cmd.Flags()
-	flags.StringArrayVar(&filter.Include, "include", nil, "include only what matches this `PATTERN` (.dockerignore syntax)")
+	flags.StringArrayVar(
+		&filter.Include,
+		"include",
+		nil,
+		"include only what matches this `PATTERN` (.dockerignore syntax)",
+	)
 	flags.StringArrayVar(&filter.Exclude, "exclude", nil, "leave out what matches this `PATTERN`; overrides --include")
 	addGitIgnore(cmd, &filter.GitIgnore)
-	flags.Func("max-depth", "descend at most `N` levels; the directory's own entries are level 1", func(text string) (err error) {
-		filter.MaxDepth, err = strconv.Atoi(text)
-		if err != nil || filter.MaxDepth < 1 {
-			return errors.New("give a number of at least 1")
-		}
-		return nil
-	})
+	flags.Func(
+		"max-depth",
+		"descend at most `N` levels; the directory's own entries are level 1",
+		func(text string) (err error) {
+			filter.MaxDepth, err = strconv.Atoi(text)
+			if err != nil || filter.MaxDepth < 1 {
+				return errors.New("give a number of at least 1")
+			}
+			return nil
+		},
+	)
 }

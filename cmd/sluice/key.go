@@ -19,7 +19,6 @@ import (
 	"example.com/sluice/client"
 	"example.com/sluice/cmd/internal/cli"
 	"example.com/sluice/copywork"
-	"example.com/sluice/internal/config"
 	"example.com/sluice/internal/wire"
 )
 
@@ -86,7 +85,11 @@ cannot have exec, observe or admin.`,
 		"limit the key to sandboxes that match this `GLOB`, which may end in @PROVIDER or @POOL (repeatable)")
 	flags.StringArrayVar(&req.Paths, "path", nil, "limit the key to this `PATH` and everything below it (repeatable)")
 	flags.StringVar(&req.Name, "name", "", "a label that says whose key it is")
-	flags.Var((*durationFlag)(&req.TTL), "ttl", "how long the key is valid (default: until revoked, or the hub's max_key_ttl)")
+	flags.Var(
+		(*durationFlag)(&req.TTL),
+		"ttl",
+		"how long the key is valid (default: until revoked, or the hub's max_key_ttl)",
+	)
 	setRate := func(text string) (err error) {
 		req.RateLimit, err = strconv.ParseFloat(text, 64)
 		if err != nil || !(req.RateLimit > 0) || math.IsInf(req.RateLimit, 0) {
@@ -95,7 +98,11 @@ cannot have exec, observe or admin.`,
 		return nil
 	}
 	flags.Func("rate", "limit the key to `N` requests a second (default: your own key's limit)", setRate)
-	flags.Var((*sizeFlag)(&req.QuotaBytes), "quota", "how much data the key may store on the hub (default: your own key's quota)")
+	flags.Var(
+		(*sizeFlag)(&req.QuotaBytes),
+		"quota",
+		"how much data the key may store on the hub (default: your own key's quota)",
+	)
 	cli.Require(cmd, "allow")
 	_ = cmd.RegisterFlagCompletionFunc("allow", cobra.FixedCompletions(permissions, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
@@ -158,7 +165,8 @@ func confirmIfLastAdmin(ctx context.Context, c *client.Client, id string, cascad
 			return err
 		}
 		creators[key.ID] = key.CreatedBy
-		reachesAll := key.Sandbox == "" || key.Sandbox == "*" || slices.Contains(key.Sandboxes, "*")
+		// An older hub sends only the field Sandbox, in which commas separate the globs.
+		reachesAll := wire.MatchAllSandboxes(strings.FieldsFunc(key.Sandbox, func(r rune) bool { return r == ',' }))
 		if slices.Contains(key.Allow, client.Admin) && reachesAll && credentialState(key.RevokedAt, key.ExpiresAt) == "live" {
 			admins = append(admins, key.ID)
 		}
@@ -190,103 +198,12 @@ func confirmIfLastAdmin(ctx context.Context, c *client.Client, id string, cascad
 	return copywork.Errorf(copywork.Canceled, "the key was not revoked")
 }
 
-func whoamiCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:               "whoami",
-		Short:             "Show what your key allows, in which sandboxes, and until when",
-		Example:           "  sluice whoami\n  sluice whoami --json",
-		Args:              cobra.NoArgs,
-		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
-			key, err := c.WhoAmI(cmd.Context())
-			if err != nil {
-				return err
-			}
-			var rateLimit, quota string
-			if key.RateLimit > 0 {
-				rateLimit = fmt.Sprintf("%g requests a second", key.RateLimit)
-			}
-			if key.QuotaBytes > 0 {
-				quota = size(key.QuotaBytes)
-			}
-			return printOne(cmd, key, [][2]string{
-				{"id", key.ID},
-				{"name", key.Name},
-				{"allow", joinPermissions(key.Allow)},
-				{"sandbox", cmp.Or(key.Sandbox, "*")},
-				{"paths", strings.Join(key.Paths, ",")},
-				{"rate limit", rateLimit},
-				{"quota", quota},
-				{"created", when(key.CreatedAt)},
-				{"expires", when(key.ExpiresAt)},
-				{"creator", key.CreatedBy},
-				{"subject", key.Subject},
-			}...)
-		}),
-	}
-}
-
-func loginCommand() *cobra.Command {
-	var tokenFile string
-	cmd := &cobra.Command{
-		Use:   "login --token-file FILE",
-		Short: "Exchange an OIDC token for a short-lived key, and print it",
-		Long: `Exchange the OIDC token of a CI job or a pod for a short-lived API key, and print the
-key. An [[oidc]] rule in hub.toml decides what the key allows. This command needs the
-hub's URL and CA, but no key. It does not save the key anywhere.`,
-		Example:           `  SLUICE_KEY="$(sluice login --token-file /var/run/secrets/sluice/token)"`,
-		Args:              cobra.MatchAll(cobra.NoArgs, noneEmpty("token-file")),
-		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			token, tokenErr := readToken(tokenFile)
-			cfg, configErr := client.LoadConfig("")
-			requestID, idErr := requestIDOf(cmd)
-			if err := cmp.Or(tokenErr, configErr, idErr); err != nil {
-				return err
-			}
-			key, err := client.Login(client.WithRequestID(cmd.Context(), requestID), cfg, token)
-			if err != nil {
-				return err
-			}
-			return printLine(cmd, key, key.Secret)
-		},
-	}
-	cmd.Flags().StringVar(&tokenFile, "token-file", "", "the `FILE` that has the token, or - for stdin")
-	cli.Require(cmd, "token-file")
-	return cmd
-}
-
-func readToken(file string) (token string, err error) {
-	if file == "-" {
-		token, err = config.ReadText(os.Stdin)
-	} else {
-		token, err = config.ReadFile(file)
-	}
-	token = strings.TrimSpace(token)
-	switch {
-	case err != nil && strings.HasPrefix(file, "eyJ"): // Every JWT starts so, and the error would quote it.
-		return "", cli.Usage("--token-file takes the name of a file, not the token itself")
-	case err == nil && token == "":
-		return "", copywork.Errorf(copywork.InvalidRequest, "the token's file is empty").
-			WithRemedy("Check the step that should have written the token.")
-	}
-	return token, err
-}
-
 func joinPermissions(permissions []client.Permission) string {
 	words := make([]string, len(permissions))
 	for i, p := range permissions {
 		words[i] = string(p)
 	}
 	return strings.Join(words, ",")
-}
-
-// keyLabel names a key by its id, and by any name that it has.
-func keyLabel(id, name string) string {
-	if name == "" {
-		return id
-	}
-	return id + " (" + name + ")"
 }
 
 func keyRow(k client.Key) []string {

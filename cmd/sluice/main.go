@@ -44,7 +44,11 @@ status, or with 125 if they fail themselves. grep exits as GNU grep does.`,
 	wait := client.Duration(30 * time.Second)
 	flags := root.PersistentFlags()
 	flags.Var((*durationFlag)(&wait), "wait", "how long to wait for an offline provider")
-	flags.String("request-id", "", "an `ID` that marks this command in the hub's and the agent's logs (default: $SLUICE_REQUEST_ID, or random)")
+	flags.String(
+		"request-id",
+		"",
+		"an `ID` that marks this command in the hub's and the agent's logs (default: $SLUICE_REQUEST_ID, or random)",
+	)
 	groups := []struct {
 		title    string
 		commands []*cobra.Command
@@ -132,4 +136,15 @@ func requestIDOf(cmd *cobra.Command) (string, error) {
 		return "", cli.Usage("a request id has at most %d bytes, and only printable characters", maxBytes)
 	}
 	return cmp.Or(id, strings.ToLower(rand.Text()[:randomBytes])), nil
+}
+
+func listCommand(parent, short string, run func(*cobra.Command, *client.Client) error) *cobra.Command {
+	return &cobra.Command{
+		Use:               "ls",
+		Short:             short,
+		Example:           "  sluice " + parent + " ls\n  sluice " + parent + " ls --json",
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE:              withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error { return run(cmd, c) }),
+	}
 }

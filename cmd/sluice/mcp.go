@@ -14,6 +14,7 @@ import (
 
 func mcpCommand() *cobra.Command {
 	var sandbox string
+	checkFlag := func(*cobra.Command, []string) error { return checkNoPath(sandbox) }
 	cmd := &cobra.Command{
 		Use:   "mcp --sandbox SANDBOX",
 		Short: "Serve a sandbox to an AI agent, over MCP on stdin and stdout",
@@ -22,7 +23,7 @@ Configure your MCP client to start this command. The server has the tools of the
 reference filesystem server, plus grep and run_command. It offers only the tools that
 your key allows.`,
 		Example:           "  sluice mcp --sandbox job-7",
-		Args:              cobra.MatchAll(cobra.NoArgs, noneEmpty("sandbox")),
+		Args:              cobra.MatchAll(cobra.NoArgs, noneEmpty("sandbox"), checkFlag),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		Annotations:       map[string]string{observedWork: noWork},
 		PreRun: func(cmd *cobra.Command, _ []string) {

@@ -136,3 +136,16 @@ func yesNo(yes bool) string {
 	}
 	return "no"
 }
+
+func printJSONLines[T any](items iter.Seq2[T, error]) error {
+	out := bufio.NewWriter(os.Stdout)
+	for item, err := range items {
+		if err == nil {
+			err = cli.PrintJSON(out, item)
+		}
+		if err != nil {
+			return errors.Join(err, out.Flush())
+		}
+	}
+	return out.Flush()
+}

@@ -14,6 +14,7 @@ import (
 	"example.com/sluice/client"
 	"example.com/sluice/cmd/internal/cli"
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/config"
 	"example.com/sluice/internal/wire"
 )
 
@@ -32,7 +33,11 @@ func providerCommand() *cobra.Command {
 		onProvider("uncordon", "Allow changes and commands on a cordoned host again",
 			changeProvider("Uncordoned", (*client.Client).UncordonProvider)),
 		drainCommand(),
-		onProvider("undrain", "Send work to a drained host again", changeProvider("Undrained", (*client.Client).UndrainProvider)),
+		onProvider(
+			"undrain",
+			"Send work to a drained host again",
+			changeProvider("Undrained", (*client.Client).UndrainProvider),
+		),
 		admitCommand(),
 		onProvider(
 			"revoke",
@@ -79,6 +84,8 @@ func providerListCommand() *cobra.Command {
 		"",
 		"list only hosts whose agent is older than this `VERSION`; \"hub\" means the hub's version",
 	)
+	checkState := oneOf(cmd, "state", wire.Online, wire.Offline, wire.Draining, wire.Cordoned, wire.Held, wire.Revoked)
+	cmd.Args = cobra.MatchAll(cmd.Args, checkState)
 	return cmd
 }
 
@@ -122,19 +129,23 @@ func setProviderCommand() *cobra.Command {
 func drainCommand() *cobra.Command {
 	var wait bool
 	var timeout durationFlag
-	cmd := onProvider("drain", "Stop sending new work to a host, and let its open work finish", func(cmd *cobra.Command, c *client.Client, name string) error {
-		p, err := c.DrainProvider(cmd.Context(), name)
-		if err == nil && (wait || timeout > 0) {
-			p, err = awaitDrained(cmd.Context(), c, p, time.Duration(timeout))
-		}
-		if err != nil {
-			return err
-		}
-		if p.QueueDepth > 0 {
-			return printLine(cmd, p, fmt.Sprintf("Draining provider %s; open works: %d.", name, p.QueueDepth))
-		}
-		return printLine(cmd, p, "Drained provider "+name+".")
-	})
+	cmd := onProvider(
+		"drain",
+		"Stop sending new work to a host, and let its open work finish",
+		func(cmd *cobra.Command, c *client.Client, name string) error {
+			p, err := c.DrainProvider(cmd.Context(), name)
+			if err == nil && (wait || timeout > 0) {
+				p, err = awaitDrained(cmd.Context(), c, p, time.Duration(timeout))
+			}
+			if err != nil {
+				return err
+			}
+			if p.QueueDepth > 0 {
+				return printLine(cmd, p, fmt.Sprintf("Draining provider %s; open works: %d.", name, p.QueueDepth))
+			}
+			return printLine(cmd, p, "Drained provider "+name+".")
+		},
+	)
 	cmd.Args = cobra.MatchAll(cmd.Args, noneEmpty("timeout"))
 	cmd.Flags().BoolVar(&wait, "wait", false, "wait until the host's open work has ended")
 	cmd.Flags().Var(&timeout, "timeout", "wait at most this long, and then fail; the host keeps draining")
@@ -150,7 +161,7 @@ func awaitDrained(
 ) (client.Provider, error) {
 	listOpenWork := "`sluice work ls --open --provider " + p.Name + "` lists it."
 	notice := time.AfterFunc(noticeAfter, func() {
-		bar.printAbove("sluice: waiting for the open work of " + p.Name + " to end. " + listOpenWork)
+		note("waiting for the open work of %s to end. %s", p.Name, listOpenWork)
 	})
 	defer notice.Stop()
 	waiting := ctx
@@ -167,7 +178,8 @@ func awaitDrained(
 		return drained, err
 	}
 	const message = "the provider %s still has %s after %s, and goes on draining"
-	return drained, copywork.Errorf(copywork.Timeout, message, p.Name, english.Plural(drained.QueueDepth, "open work", ""), timeout).
+	open := english.Plural(drained.QueueDepth, "open work", "")
+	return drained, copywork.Errorf(copywork.Timeout, message, p.Name, open, config.FormatDuration(timeout)).
 		WithRemedy("Wait again, or cancel that work. " + listOpenWork)
 }
 

@@ -100,7 +100,7 @@ func conclude(cmd *cobra.Command, r copywork.Receipt, err error) error {
 func warnOfReceipt(r copywork.Receipt) {
 	warnOfSkips(r)
 	if r.Warning != "" {
-		fmt.Fprintln(os.Stderr, "sluice: warning: "+copywork.Printable(r.Warning))
+		warn("%s", r.Warning)
 	}
 }
 

@@ -88,15 +88,6 @@ func warnOfGap(gap copywork.Gap) {
 	}
 }
 
-// note tells the user something about a command. Its line also ends properly on a terminal in raw mode.
-func note(format string, args ...any) {
-	end := "\n"
-	if isTerminal(os.Stderr) {
-		end = "\r\n"
-	}
-	fmt.Fprint(os.Stderr, "sluice: "+copywork.Printable(fmt.Sprintf(format, args...))+end)
-}
-
 // pipeWatch notes that a pipe has lost its reader.
 type pipeWatch struct {
 	io.Writer

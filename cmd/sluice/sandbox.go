@@ -22,7 +22,7 @@ func sandboxCommand() *cobra.Command {
 		Use:               "show SANDBOX",
 		Short:             "Show a sandbox's state, user, working directory and mounts",
 		Example:           "  sluice sandbox show job-7",
-		Args:              cobra.ExactArgs(1),
+		Args:              oneSandbox,
 		ValidArgsFunction: completeSandboxThenLocal,
 		RunE:              withClient(showSandbox),
 	}

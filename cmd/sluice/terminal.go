@@ -24,6 +24,16 @@ func toStdout(cmd *cobra.Command, write func(io.Writer) error) error {
 	return err
 }
 
+// fetchToStdout is toStdout for a call that returns a receipt.
+func fetchToStdout(cmd *cobra.Command, fetch func(io.Writer) (copywork.Receipt, error)) (copywork.Receipt, error) {
+	var r copywork.Receipt
+	err := toStdout(cmd, func(w io.Writer) (err error) {
+		r, err = fetch(w)
+		return err
+	})
+	return r, err
+}
+
 type dataOut struct {
 	cmd *cobra.Command
 	out io.Writer

@@ -61,7 +61,7 @@ func observeWork(cmd *cobra.Command, c *client.Client, requestID string, args []
 	case cmd.Annotations[observedWork] == firstArgument:
 		o.openWork = func(ctx context.Context) (copywork.Receipt, error) { return c.Work(ctx, args[0]) }
 	}
-	cmd.SetContext(client.WithRateLimitNotice(cmd.Context(), func() { o.limited.Store(true) }))
+	cmd.SetContext(backoff.WithRateLimitNotice(cmd.Context(), func() { o.limited.Store(true) }))
 	ctx, cancel := context.WithCancel(cmd.Context())
 	var running sync.WaitGroup
 	running.Go(func() { o.run(ctx) })
@@ -76,7 +76,7 @@ func (o *workObserver) run(ctx context.Context) {
 	due := began.Add(noticeAfter - shortInterval)
 	for backoff.Sleep(ctx, shortInterval) == nil {
 		if o.limited.Load() && time.Since(began) >= noticeAfter {
-			bar.printAbove("sluice: waiting for this key's rate limit")
+			note("waiting for this key's rate limit")
 			return // Each further question would take a request away from the command itself.
 		}
 		if o.limited.Load() || !bar.isShowing() && time.Now().Before(due) && o.seen == o.told {
@@ -100,7 +100,7 @@ func (o *workObserver) run(ctx context.Context) {
 		if awaited == o.seen && awaited != o.told && time.Since(began) >= noticeAfter {
 			o.told = awaited
 			if awaited != "" {
-				bar.printAbove("sluice: waiting for " + awaited)
+				note("waiting for %s", awaited)
 			}
 		}
 		o.seen = awaited

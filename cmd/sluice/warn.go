@@ -45,3 +45,6 @@ func guestPaths(cmd *cobra.Command, args []string) []string {
 	}
 	return paths
 }
+
+// note prints a message on stderr, on a line of its own even if a progress bar is showing or the terminal is raw.
+func note(format string, args ...any) { bar.printAbove("sluice: " + fmt.Sprintf(format, args...)) }

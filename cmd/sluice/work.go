@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"strconv"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"example.com/sluice/client"
 	"example.com/sluice/cmd/internal/cli"
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/wire"
 )
 
 func workCommand() *cobra.Command {
@@ -92,7 +94,7 @@ func printReceipt(cmd *cobra.Command, r copywork.Receipt) error {
 		{"state", string(r.State)},
 		{"path", subject(r)},
 		{"command", commandLine(r.Command)},
-		{"key", keyLabel(r.Key, r.KeyName)},
+		{"key", wire.KeyLabel(r.Key, r.KeyName)},
 		{"request id", r.RequestID},
 		{"created", when(r.CreatedAt)},
 		{"progress", describeProgress(r)},
@@ -134,15 +136,13 @@ stderr.`,
 					})
 				}
 			}
-			return f.transfer(cmd, func(opts client.Options) (r copywork.Receipt, err error) {
+			return f.transfer(cmd, func(opts client.Options) (copywork.Receipt, error) {
 				if args[1] != "-" {
 					return c.Fetch(cmd.Context(), args[0], args[1], opts)
 				}
-				err = toStdout(cmd, func(w io.Writer) (err error) {
-					r, err = c.FetchTo(cmd.Context(), args[0], w, opts)
-					return err
+				return fetchToStdout(cmd, func(w io.Writer) (copywork.Receipt, error) {
+					return c.FetchTo(cmd.Context(), args[0], w, opts)
 				})
-				return r, err
 			})
 		}),
 	}
@@ -170,4 +170,15 @@ func checkGet(dst string, f *workFlags) error {
 		return f.checkNoLocalCopy()
 	}
 	return checkLocal(dst)
+}
+
+// onCommand makes a RunE of a function whose argument is the id of a command's work. People often give a sandbox.
+func onCommand(run func(*cobra.Command, *client.Client, []string) error) func(*cobra.Command, []string) error {
+	return withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
+		err := run(cmd, c, args)
+		if errors.Is(err, copywork.NotFound) && len(args[0]) != len(exampleID) {
+			return copywork.AsError(err).WithRemedy("Give the id of a command. `sluice ps SANDBOX` lists them.")
+		}
+		return err
+	})
 }

@@ -11,6 +11,7 @@ import (
 
 	"example.com/sluice/client"
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/op"
 )
 
 func workListCommand() *cobra.Command {
@@ -42,6 +43,15 @@ its client ("caller"), the connection to the host ("link"), a free slot on the a
 	flags.StringVar(&filter.RequestID, "request", "", "list only work with this request `ID`")
 	addOwnerFilters(cmd, &filter.Sandbox, &filter.Key)
 	_ = cmd.RegisterFlagCompletionFunc("provider", completeProvider)
+	var kinds []string
+	for _, operation := range op.All() {
+		kinds = append(kinds, operation.Name)
+	}
+	states := []copywork.State{
+		copywork.StatePending, copywork.StateStaged, copywork.StateRunning,
+		copywork.StateDone, copywork.StateFailed, copywork.StateCanceled,
+	}
+	cmd.Args = cobra.MatchAll(cmd.Args, oneOf(cmd, "state", states...), oneOf(cmd, "kind", kinds...))
 	return cmd
 }
 

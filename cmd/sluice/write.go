@@ -35,14 +35,18 @@ showed. Otherwise the command fails with precondition_failed, and changes nothin
 	f.addIfMatch(cmd)
 	flags.BoolVar(&create, "create", false, "write only if the path does not exist yet")
 	cmd.MarkFlagsMutuallyExclusive("if-match", "create")
-	flags.Func("mode", "set this octal `MODE` (default: the old file's mode, or 644 for a new file)", func(text string) error {
-		bits, err := strconv.ParseUint(text, 8, 9)
-		if err != nil {
-			return errors.New("give octal permission bits up to 777")
-		}
-		f.Mode = new(fs.FileMode(bits))
-		return nil
-	})
+	flags.Func(
+		"mode",
+		"set this octal `MODE` (default: the old file's mode, or 644 for a new file)",
+		func(text string) error {
+			bits, err := strconv.ParseUint(text, 8, 9)
+			if err != nil {
+				return errors.New("give octal permission bits up to 777")
+			}
+			f.Mode = new(fs.FileMode(bits))
+			return nil
+		},
+	)
 	f.addOwner(cmd)
 	f.addID(cmd)
 	addFollowLinks(cmd, &f.FollowLinks)

@@ -73,6 +73,20 @@ func isNumber(s string) bool {
 // MarshalText implements [encoding.TextMarshaler].
 func (d Duration) MarshalText() ([]byte, error) { return []byte(time.Duration(d).String()), nil }
 
+// FormatDuration writes a duration for a person to read, such as "90d" or "1h30m". UnmarshalText accepts the result.
+func FormatDuration(d time.Duration) string {
+	const day = 24 * time.Hour
+	switch {
+	case d > day && d%day == 0:
+		return fmt.Sprintf("%dd", d/day)
+	case d > 0 && d%time.Hour == 0:
+		return strings.TrimSuffix(d.String(), "0m0s")
+	case d > 0 && d%time.Minute == 0:
+		return strings.TrimSuffix(d.String(), "0s")
+	}
+	return d.String()
+}
+
 // UnmarshalJSON accepts a string, or a number of seconds.
 func (d *Duration) UnmarshalJSON(data []byte) error {
 	if string(data) == "null" {

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"slices"
 	"time"
 
 	"example.com/sluice/internal/config"
@@ -83,3 +84,14 @@ type Login struct {
 	// Token is an OIDC ID token.
 	Token string `json:"token"`
 }
+
+// KeyLabel names a key by its id, followed by its name if it has one.
+func KeyLabel(id, name string) string {
+	if name == "" {
+		return id
+	}
+	return id + " (" + name + ")"
+}
+
+// MatchAllSandboxes reports whether a key that has these globs can reach every sandbox.
+func MatchAllSandboxes(globs []string) bool { return len(globs) == 0 || slices.Contains(globs, "*") }

@@ -64,7 +64,7 @@ var mayImport = map[string]string{
 		internal/wire go.uber.org/zap/ golang.org/x/sync/ gopkg.in/natefinch/lumberjack.v2`,
 	"hub/internal/audit": "hub/internal/work go.uber.org/zap/",
 	"hub/internal/auth": `hub/internal/audit hub/internal/cluster hub/internal/store hub/internal/work internal/secret
-		internal/wire go.uber.org/zap golang.org/x/time/rate`,
+		internal/config internal/wire go.uber.org/zap golang.org/x/time/rate`,
 	"hub/internal/history": `hub/internal/batch
 		hub/internal/audit hub/internal/auth hub/internal/cluster hub/internal/monitor
 		hub/internal/store internal/wire`,
@@ -73,7 +73,8 @@ var mayImport = map[string]string{
 	"hub/internal/batch": "",
 	"hub/internal/broker": `hub/internal/auth hub/internal/batch hub/internal/budget hub/internal/cluster hub/internal/fleet
 		hub/internal/monitor hub/internal/spool hub/internal/store hub/internal/wake hub/internal/work internal/blob
-		internal/crash internal/link internal/secret internal/signals internal/wire go.uber.org/zap/ golang.org/x/sync/
+		internal/config internal/crash internal/link internal/secret internal/signals internal/wire go.uber.org/zap/
+		golang.org/x/sync/
 		golang.org/x/time/rate
 		hub/internal/audit`,
 	"hub/internal/budget": "",

@@ -194,3 +194,19 @@ func TestExecWithoutDashesSaysToUseThem(t *testing.T) {
 		"ls",
 	).Fails(125, copywork.InvalidRequest, "unknown flag: --nope")
 }
+
+func TestAWrongValueThatNeedsNoHubIsAUsageError(t *testing.T) {
+	t.Parallel()
+	for line, says := range map[string]string{
+		"work ls --state stuck":           "pending, staged",
+		"work ls --kind copy":             "sync_in",
+		"provider ls --state up":          "online, offline",
+		"ps box:/f":                       "only the name of a sandbox",
+		"sandbox show box:/f":             "only the name of a sandbox",
+		"mcp --sandbox box:/f":            "only the name of a sandbox",
+		"cat box:/f --bytes 0-1 --tail 1": "--bytes and --tail cannot be combined",
+	} {
+		runOffline(t, strings.Fields("sluice "+line)...).Fails(2, copywork.InvalidRequest, says)
+	}
+	rig.Contains(t, runOffline(t, "sluice", "__complete", "work", "ls", "--state", "").OK().Stdout, "canceled")
+}

@@ -104,7 +104,7 @@ func TestProviderListsHaveFilters(t *testing.T) {
 	} {
 		rig.Equal(t, filter, providers(r, strings.Fields(filter)...), want)
 	}
-	r.Sluice("provider", "ls", "--state", "up").Fails(1, copywork.InvalidRequest, "online")
+	r.Sluice("provider", "ls", "--state", "up").Fails(2, copywork.InvalidRequest, "online")
 	r.Sluice("provider", "ls", "--older-than", "latest").Fails(1, copywork.InvalidRequest, "1.4.0")
 	host := rig.Decode[client.Provider](t, r.Sluice("provider", "show", "host", "--json").OK().Stdout)
 	rig.Contains(t, rig.Run(t, r.Daemon("sluice-hub", "--version")).OK().Stdout, "sluice-hub "+host.HubVersion+"\n")

@@ -207,8 +207,8 @@ func TestWorkListsHaveFilters(t *testing.T) {
 			t.Errorf("%q lists %q, want %q", filter, got, want)
 		}
 	}
-	r.Sluice("work", "ls", "--state", "stuck").Fails(1, copywork.InvalidRequest, "pending")
-	r.Sluice("work", "ls", "--kind", "copy").Fails(1, copywork.InvalidRequest, "sync_in")
+	r.Sluice("work", "ls", "--state", "stuck").Fails(2, copywork.InvalidRequest, "pending")
+	r.Sluice("work", "ls", "--kind", "copy").Fails(2, copywork.InvalidRequest, "sync_in")
 	r.Sluice("work", "ls", "--key=").Fails(2, copywork.InvalidRequest, "cannot be empty")
 	refusal := r.Sluice("work", "ls", "--key", key.Secret).Fails(1, copywork.InvalidRequest)
 	if strings.Contains(refusal.Stderr, key.Secret) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -108,12 +109,18 @@ func countArguments(n int) string {
 	return fmt.Sprintf("%d arguments", n)
 }
 
+// exclusiveFlags matches cobra's error for flags that exclude each other, and captures those that were given.
+var exclusiveFlags = regexp.MustCompile(`^if any flags in the group .*; \[(.*)\] were all set$`)
+
 // asUsage turns an error that came before a command started into a usage error. It puts cobra's errors on one line.
 func asUsage(err error) error {
 	// An error that the parser has wrapped is kept whole, because only the wrapper names the flag.
 	own, ok := errors.AsType[*copywork.Error](err)
 	if ok && own.Code == copywork.InvalidRequest && own.Error() == err.Error() {
 		return exit{own, exitUsage}
+	}
+	if match := exclusiveFlags.FindStringSubmatch(err.Error()); match != nil {
+		return Usage("--%s cannot be combined", strings.ReplaceAll(match[1], " ", " and --"))
 	}
 	return Usage("%s", strings.Join(strings.Fields(err.Error()), " "))
 }

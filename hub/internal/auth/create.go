@@ -14,6 +14,7 @@ import (
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/audit"
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/internal/config"
 	"example.com/sluice/internal/wire"
 )
 
@@ -125,7 +126,8 @@ func (k *Keys) draft(req wire.KeyRequest) (Key, error) {
 	maxTTL := k.policy().MaxTTL
 	ttl := cmp.Or(time.Duration(req.TTL), maxTTL)
 	if maxTTL != 0 && ttl > maxTTL {
-		return key, copywork.Errorf(copywork.LimitExceeded, "a key's ttl is limited to %s (max_key_ttl)", maxTTL).
+		limit := config.FormatDuration(maxTTL)
+		return key, copywork.Errorf(copywork.LimitExceeded, "a key's ttl is limited to %s (max_key_ttl)", limit).
 			WithRemedy("Ask for less, or raise max_key_ttl in hub.toml.")
 	}
 	key.Created = k.now()

@@ -9,6 +9,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/store"
+	"example.com/sluice/internal/wire"
 )
 
 // Globs chooses sandboxes. Each glob is a pattern for NAME, which may be followed by @ and either a pattern for the
@@ -71,7 +72,7 @@ func (g Globs) Only() (name string) {
 }
 
 // MatchAll reports whether the globs leave out no sandbox.
-func (g Globs) MatchAll() bool { return len(g) == 0 || slices.Contains(g, "*") }
+func (g Globs) MatchAll() bool { return wire.MatchAllSandboxes(g) }
 
 // include reports whether one of the globs matches every sandbox that inner can ever match. It may overlook that in a
 // complicated case.

@@ -18,12 +18,7 @@ import (
 type Key struct{ store.Key }
 
 // Label names the key in a message, by its id and any name that it has.
-func (k Key) Label() string {
-	if k.Name == "" {
-		return k.ID
-	}
-	return k.ID + " (" + k.Name + ")"
-}
+func (k Key) Label() string { return wire.KeyLabel(k.ID, k.Name) }
 
 // Allows reports whether the key has a permission. Admin includes the others.
 func (k Key) Allows(p wire.Permission) bool {

@@ -12,6 +12,7 @@ import (
 	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/hub/internal/work"
+	"example.com/sluice/internal/config"
 	"example.com/sluice/internal/op"
 	"example.com/sluice/internal/wire"
 )
@@ -43,8 +44,13 @@ func (b *Broker) draftBundle(w *work.Work, s Submission) error {
 	case s.Keep != 0:
 		return refuse("a bundle takes a ttl, not keep")
 	case ttl > b.Limits().MaxBundleTTL:
-		return copywork.Errorf(copywork.LimitExceeded, "a bundle's ttl is limited to %s (max_bundle_ttl)",
-			b.Limits().MaxBundleTTL).WithRemedy("Ask for less, or raise max_bundle_ttl under [limits] in hub.toml.")
+		return copywork.Errorf(
+			copywork.LimitExceeded,
+			"a bundle's ttl is limited to %s (max_bundle_ttl)",
+			config.FormatDuration(
+				b.Limits().MaxBundleTTL,
+			),
+		).WithRemedy("Ask for less, or raise max_bundle_ttl under [limits] in hub.toml.")
 	}
 	if asked.Name != "" {
 		if err := copywork.CheckLabel("bundle name", asked.Name); err != nil {

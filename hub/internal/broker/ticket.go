@@ -15,6 +15,7 @@ import (
 	"example.com/sluice/hub/internal/fleet"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/hub/internal/work"
+	"example.com/sluice/internal/config"
 	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/wire"
 )
@@ -113,7 +114,7 @@ func (b *Broker) ticketRequest(req wire.TicketRequest) (r copywork.Request, err 
 	case len(req.Filename) > maxFilename:
 		return invalid("filename is longer than the limit of %d bytes", maxFilename)
 	case time.Duration(req.TTL) > b.Limits().MaxTicketTTL:
-		return invalid("ttl is beyond the limit of %s (max_ticket_ttl)", b.Limits().MaxTicketTTL)
+		return invalid("ttl is beyond the limit of %s (max_ticket_ttl)", config.FormatDuration(b.Limits().MaxTicketTTL))
 	}
 	r.Kind = req.Direction
 	if req.MaxBytes != nil {

@@ -10,17 +10,6 @@ import (
 	"example.com/sluice/client"
 )
 
-func listCommand(parent, short string, run func(*cobra.Command, *client.Client) error) *cobra.Command {
-	return &cobra.Command{
-		Use:               "ls",
-		Short:             short,
-		Example:           "  sluice " + parent + " ls\n  sluice " + parent + " ls --json",
-		Args:              cobra.NoArgs,
-		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error { return run(cmd, c) }),
-	}
-}
-
 func tokenCommand() *cobra.Command {
 	var req client.TokenRequest
 	create := &cobra.Command{
@@ -45,10 +34,15 @@ func tokenCommand() *cobra.Command {
 	create.Flags().
 		StringVar(&req.Replace, "replace", "",
 			"let the new host take over the name of this `PROVIDER`, and revoke the old host")
-	create.Flags().BoolVar(&req.Ephemeral, "ephemeral", false, "remove the enrolled hosts once they have been offline for a while")
+	create.Flags().BoolVar(&req.Ephemeral, "ephemeral", false,
+		"remove the enrolled hosts once they have been offline for a while")
 	create.Flags().StringVar(&req.Pool, "pool", "", "put the enrolled hosts in this `POOL`, which is created if necessary")
 	_ = create.RegisterFlagCompletionFunc("replace", completeProvider)
-	return group("token", "Manage the tokens with which hosts enroll", create.Example, create,
+	return group(
+		"token",
+		"Manage the tokens with which hosts enroll",
+		create.Example,
+		create,
 		listCommand("token", "List the join tokens", func(cmd *cobra.Command, c *client.Client) error {
 			return printAll(
 				cmd,
@@ -71,8 +65,14 @@ func tokenCommand() *cobra.Command {
 				},
 			)
 		}),
-		actionCommand("revoke ID", "Revoke a join token, so that no more hosts can enroll with it", "  sluice token revoke "+exampleID,
-			completeID((*client.Client).Tokens, func(t client.Token) string { return t.ID }), revokeToken))
+		actionCommand(
+			"revoke ID",
+			"Revoke a join token, so that no more hosts can enroll with it",
+			"  sluice token revoke "+exampleID,
+			completeID((*client.Client).Tokens, func(t client.Token) string { return t.ID }),
+			revokeToken,
+		),
+	)
 }
 
 func revokeToken(cmd *cobra.Command, c *client.Client, id string) error {

@@ -13,8 +13,6 @@ import (
 )
 
 type (
-	// WorkFilter chooses works. A field that is zero chooses all.
-	WorkFilter = wire.WorkFilter
 	// AuditFilter chooses audit records. A field that is zero chooses all.
 	AuditFilter = wire.AuditFilter
 	// Usage adds up the works of one key, sandbox or provider that have ended.
@@ -22,56 +20,6 @@ type (
 	// UsageGroup is "key", "sandbox" or "provider".
 	UsageGroup = wire.UsageGroup
 )
-
-type requestIDKey struct{}
-
-// WithRequestID returns a context whose calls carry id to the hub. The id appears in the logs of the hub and of the agent,
-// in receipts and in audit records. The hub keeps its first 128 bytes.
-func WithRequestID(ctx context.Context, id string) context.Context {
-	return context.WithValue(ctx, requestIDKey{}, copywork.Printable(id))
-}
-
-type rateLimitNoticeKey struct{}
-
-// WithRateLimitNotice returns a context whose calls run notice whenever they begin to wait for the key's rate limit.
-func WithRateLimitNotice(ctx context.Context, notice func()) context.Context {
-	return context.WithValue(ctx, rateLimitNoticeKey{}, notice)
-}
-
-// filterQuery returns the parameters that are not "".
-func filterQuery(values map[string]string) url.Values {
-	query := url.Values{}
-	for name, value := range values {
-		if value != "" {
-			query.Set(name, value)
-		}
-	}
-	return query
-}
-
-// filteredPages is pagesWith for a list whose parameter key must be an id.
-func filteredPages[T any](ctx context.Context, c *Client, path string, query url.Values) iter.Seq2[T, error] {
-	if err := checkID(query.Get("key")); query.Has("key") && err != nil {
-		return func(yield func(T, error) bool) { yield(*new(T), err) }
-	}
-	return pagesWith[T](ctx, c, path, query)
-}
-
-// FindWork is [Client.Works] for the works that a filter chooses.
-func (c *Client) FindWork(ctx context.Context, filter WorkFilter) iter.Seq2[copywork.Receipt, error] {
-	query := filterQuery(map[string]string{
-		"state":      string(filter.State),
-		"kind":       string(filter.Kind),
-		"sandbox":    filter.Sandbox,
-		"provider":   filter.Provider,
-		"key":        filter.Key,
-		"request_id": filter.RequestID,
-	})
-	if filter.Open {
-		query.Set("open", "true")
-	}
-	return filteredPages[copywork.Receipt](ctx, c, "/v1/work", query)
-}
 
 // AuditRecord is one line of the audit log. Each event has further fields of its own, which its JSON keeps.
 type AuditRecord struct {
@@ -133,8 +81,7 @@ func (c *Client) Usage(ctx context.Context, by UsageGroup, filter AuditFilter) i
 	query.Set("by", string(by))
 	query.Set("limit", "20000") // The hub adds up all the records again for each page.
 	if filter.Path != "" || filter.Event != "" {
-		refusal := copywork.Errorf(copywork.InvalidRequest, "Usage takes neither Path nor Event")
-		return func(yield func(Usage, error) bool) { yield(Usage{}, refusal) }
+		return failedList[Usage](copywork.Errorf(copywork.InvalidRequest, "Usage takes neither Path nor Event"))
 	}
 	return filteredPages[Usage](ctx, c, "/v1/usage", query)
 }
