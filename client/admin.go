@@ -68,8 +68,20 @@ func revoke[T any](ctx context.Context, c *Client, path, id string, query url.Va
 // checkID keeps a secret that was given by mistake from reaching a URL or an error.
 func checkID(id string) error {
 	if len(id) > secret.IDLength || copywork.CheckLabel("id", id) != nil {
-		return copywork.Errorf(copywork.InvalidRequest, "that is not an id").
-			WithRemedy("Give the id that `ls` shows, not the secret.")
+		return copywork.Errorf(copywork.InvalidRequest, "that is not an id of a key or a join token").
+			WithRemedy("Give the id that `sluice key ls` or `sluice token ls` shows, not the secret.")
 	}
 	return nil
+}
+
+// SandboxDetails is what a sandbox's agent sees in it: its state, user, working directory and mounts.
+type SandboxDetails = wire.SandboxDetails
+
+// Sandbox describes one sandbox, which is named as in a Remote. The key must allow read or exec.
+func (c *Client) Sandbox(ctx context.Context, name string) (SandboxDetails, error) {
+	l, err := c.newLiveCall(name, "", copywork.Request{Kind: copywork.KindInspect})
+	if err != nil {
+		return SandboxDetails{}, err
+	}
+	return getJSON[SandboxDetails](ctx, l)
 }

@@ -106,7 +106,7 @@ func (c *Client) execProcess(ctx context.Context, dir Remote, cmd Command, opts 
 	case lost > 0 && cmd.Terminal == nil && ended.Error == nil && ended.Exit != nil:
 		const message = "the command ran, and exited %d, but %d bytes of its output were no longer kept"
 		return ended, copywork.Errorf(copywork.Partial, message, ended.Exit.Code, lost).
-			WithRemedy("Another caller has read them, or has moved the command to the background.")
+			WithRemedy("Another client has read that output, or has moved the command to the background.")
 	}
 	return ended, ended.Err()
 }
@@ -138,7 +138,7 @@ func (c *Client) Signal(ctx context.Context, id, signal string) error {
 // and the background commands whose last output is still kept.
 func (c *Client) Commands(ctx context.Context, sandbox string) iter.Seq2[copywork.Receipt, error] {
 	if err := checkSandboxName(sandbox); err != nil {
-		return func(yield func(copywork.Receipt, error) bool) { yield(copywork.Receipt{}, err) }
+		return failedList[copywork.Receipt](err)
 	}
 	query := url.Values{"wait": {time.Duration(c.wait).String()}}
 	return pagesWith[copywork.Receipt](ctx, c, "/v1/sandboxes/"+sandbox+"/commands", query)

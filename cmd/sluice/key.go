@@ -19,7 +19,6 @@ import (
 	"example.com/sluice/client"
 	"example.com/sluice/cmd/internal/cli"
 	"example.com/sluice/copywork"
-	"example.com/sluice/internal/config"
 	"example.com/sluice/internal/wire"
 )
 
@@ -58,9 +57,12 @@ func keyCreateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "create --allow LIST",
 		Short: "Make an API key, and print it",
-		Long: `Make an API key, and print it. The new key can do nothing that this one cannot, and
-expires no later. observe shows the fleet, work and audit records, and no file. admin
-includes the other permissions. A key with --path cannot have exec, observe or admin.`,
+		Long: `Create an API key, and print it. The new key cannot allow more than your own key does,
+or expire later.
+
+The permission observe lets a key see hosts, work and audit records, but not the
+contents of files. admin includes all other permissions. A key that is limited by --path
+cannot have exec, observe or admin.`,
 		Example: `  sluice key create --allow read,write --sandbox 'job-*' --ttl 24h
   sluice key create --allow read --sandbox 'ci-*' --sandbox 'test-*' --path /outputs`,
 		Args:              cobra.MatchAll(cobra.NoArgs, noneEmpty("ttl", "quota"), checkFlags),
@@ -78,12 +80,16 @@ includes the other permissions. A key with --path cannot have exec, observe or a
 		}),
 	}
 	flags := cmd.Flags()
-	flags.StringSliceVar(&allow, "allow", nil, "a `LIST` of read, write, exec, observe and admin")
+	flags.StringSliceVar(&allow, "allow", nil, "a comma-separated `LIST` of read, write, exec, observe and admin")
 	flags.StringArrayVar(&req.Sandboxes, "sandbox", nil,
-		"limit it to the sandboxes that match a `GLOB`: NAME, NAME@PROVIDER or NAME@POOL; repeat for more")
-	flags.StringArrayVar(&req.Paths, "path", nil, "limit it to a `PATH` and what lies below it; repeat for more")
-	flags.StringVar(&req.Name, "name", "", "a note on whose key it is")
-	flags.Var((*durationFlag)(&req.TTL), "ttl", "how long it lasts (default: until revoked, or the hub's max_key_ttl)")
+		"limit the key to sandboxes that match this `GLOB`, which may end in @PROVIDER or @POOL (repeatable)")
+	flags.StringArrayVar(&req.Paths, "path", nil, "limit the key to this `PATH` and everything below it (repeatable)")
+	flags.StringVar(&req.Name, "name", "", "a label that says whose key it is")
+	flags.Var(
+		(*durationFlag)(&req.TTL),
+		"ttl",
+		"how long the key is valid (default: until revoked, or the hub's max_key_ttl)",
+	)
 	setRate := func(text string) (err error) {
 		req.RateLimit, err = strconv.ParseFloat(text, 64)
 		if err != nil || !(req.RateLimit > 0) || math.IsInf(req.RateLimit, 0) {
@@ -91,8 +97,12 @@ includes the other permissions. A key with --path cannot have exec, observe or a
 		}
 		return nil
 	}
-	flags.Func("rate", "limit it to `N` requests a second (default: this key's limit, if any)", setRate)
-	flags.Var((*sizeFlag)(&req.QuotaBytes), "quota", "how much it may keep on the hub (default: this key's quota)")
+	flags.Func("rate", "limit the key to `N` requests a second (default: your own key's limit)", setRate)
+	flags.Var(
+		(*sizeFlag)(&req.QuotaBytes),
+		"quota",
+		"how much data the key may store on the hub (default: your own key's quota)",
+	)
 	cli.Require(cmd, "allow")
 	_ = cmd.RegisterFlagCompletionFunc("allow", cobra.FixedCompletions(permissions, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
@@ -139,9 +149,9 @@ func keyRevokeCommand() *cobra.Command {
 		}
 		return printLine(cmd, key, "Revoked key "+id+".")
 	}
-	cmd := actionCommand("revoke ID", "End a key, its tickets and its live transfers",
+	cmd := actionCommand("revoke ID", "Revoke a key and its tickets, and stop its transfers",
 		"  sluice key revoke "+exampleID, completeKey, act)
-	cmd.Flags().BoolVar(&cascade, "cascade", false, "also revoke the keys that were made from it")
+	cmd.Flags().BoolVar(&cascade, "cascade", false, "also revoke the keys that it created, directly or indirectly")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "at a terminal, do not ask before revoking the last admin key")
 	return cmd
 }
@@ -155,7 +165,8 @@ func confirmIfLastAdmin(ctx context.Context, c *client.Client, id string, cascad
 			return err
 		}
 		creators[key.ID] = key.CreatedBy
-		reachesAll := key.Sandbox == "" || key.Sandbox == "*" || slices.Contains(key.Sandboxes, "*")
+		// An older hub sends only the field Sandbox, in which commas separate the globs.
+		reachesAll := wire.MatchAllSandboxes(strings.FieldsFunc(key.Sandbox, func(r rune) bool { return r == ',' }))
 		if slices.Contains(key.Allow, client.Admin) && reachesAll && credentialState(key.RevokedAt, key.ExpiresAt) == "live" {
 			admins = append(admins, key.ID)
 		}
@@ -187,103 +198,12 @@ func confirmIfLastAdmin(ctx context.Context, c *client.Client, id string, cascad
 	return copywork.Errorf(copywork.Canceled, "the key was not revoked")
 }
 
-func whoamiCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:               "whoami",
-		Short:             "Show what this key allows, in which sandboxes, and until when",
-		Example:           "  sluice whoami\n  sluice whoami --json",
-		Args:              cobra.NoArgs,
-		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
-			key, err := c.WhoAmI(cmd.Context())
-			if err != nil {
-				return err
-			}
-			var rateLimit, quota string
-			if key.RateLimit > 0 {
-				rateLimit = fmt.Sprintf("%g requests a second", key.RateLimit)
-			}
-			if key.QuotaBytes > 0 {
-				quota = size(key.QuotaBytes)
-			}
-			return printOne(cmd, key, [][2]string{
-				{"id", key.ID},
-				{"name", key.Name},
-				{"allow", joinPermissions(key.Allow)},
-				{"sandbox", cmp.Or(key.Sandbox, "*")},
-				{"paths", strings.Join(key.Paths, ",")},
-				{"rate limit", rateLimit},
-				{"quota", quota},
-				{"created", when(key.CreatedAt)},
-				{"expires", when(key.ExpiresAt)},
-				{"creator", key.CreatedBy},
-				{"subject", key.Subject},
-			}...)
-		}),
-	}
-}
-
-func loginCommand() *cobra.Command {
-	var tokenFile string
-	cmd := &cobra.Command{
-		Use:   "login --token-file FILE",
-		Short: "Exchange an OIDC token for a short-lived key, and print it",
-		Long: `Exchange the OIDC token of a CI job or a pod for a short-lived key, and print it. An
-[[oidc]] rule in hub.toml says what the key allows. This command needs the hub's URL and
-CA, but no key, and it stores nothing.`,
-		Example:           `  SLUICE_KEY="$(sluice login --token-file /var/run/secrets/sluice/token)"`,
-		Args:              cobra.MatchAll(cobra.NoArgs, noneEmpty("token-file")),
-		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			token, tokenErr := readToken(tokenFile)
-			cfg, configErr := client.LoadConfig("")
-			requestID, idErr := requestIDOf(cmd)
-			if err := cmp.Or(tokenErr, configErr, idErr); err != nil {
-				return err
-			}
-			key, err := client.Login(client.WithRequestID(cmd.Context(), requestID), cfg, token)
-			if err != nil {
-				return err
-			}
-			return printLine(cmd, key, key.Secret)
-		},
-	}
-	cmd.Flags().StringVar(&tokenFile, "token-file", "", "the `FILE` that has the token, or - for stdin")
-	cli.Require(cmd, "token-file")
-	return cmd
-}
-
-func readToken(file string) (token string, err error) {
-	if file == "-" {
-		token, err = config.ReadText(os.Stdin)
-	} else {
-		token, err = config.ReadFile(file)
-	}
-	token = strings.TrimSpace(token)
-	switch {
-	case err != nil && strings.HasPrefix(file, "eyJ"): // Every JWT starts so, and the error would quote it.
-		return "", cli.Usage("--token-file takes the name of a file, not the token itself")
-	case err == nil && token == "":
-		return "", copywork.Errorf(copywork.InvalidRequest, "the token's file is empty").
-			WithRemedy("Check the step that was to write it.")
-	}
-	return token, err
-}
-
 func joinPermissions(permissions []client.Permission) string {
 	words := make([]string, len(permissions))
 	for i, p := range permissions {
 		words[i] = string(p)
 	}
 	return strings.Join(words, ",")
-}
-
-// keyLabel names a key by its id, and by any name that it has.
-func keyLabel(id, name string) string {
-	if name == "" {
-		return id
-	}
-	return id + " (" + name + ")"
 }
 
 func keyRow(k client.Key) []string {

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"strconv"
 	"strings"
@@ -12,12 +13,13 @@ import (
 	"example.com/sluice/client"
 	"example.com/sluice/cmd/internal/cli"
 	"example.com/sluice/copywork"
+	"example.com/sluice/internal/wire"
 )
 
 func workCommand() *cobra.Command {
 	return group(
 		"work",
-		"Follow, cancel and fetch work",
+		"List, wait for and cancel work, and fetch its output",
 		"  sluice work wait \"$(sluice cp --detach big.tar job-7:/inputs/)\"",
 		workListCommand(),
 		onWork("show", "Show a work's receipt", func(cmd *cobra.Command, c *client.Client, id string) error {
@@ -30,7 +32,7 @@ func workCommand() *cobra.Command {
 		workWaitCommand(),
 		onWork(
 			"cancel",
-			"Cancel a work; its receipt says whether it had already taken effect",
+			"Cancel a work, and show whether it had already taken effect",
 			func(cmd *cobra.Command, c *client.Client, id string) error {
 				r, err := c.Cancel(cmd.Context(), id)
 				if err != nil {
@@ -56,7 +58,7 @@ func workWaitCommand() *cobra.Command {
 		}
 		return err
 	}
-	cmd := onWork("wait", "Wait for a work to end, and exit as it did", wait)
+	cmd := onWork("wait", "Wait for a work to end, and exit with its status", wait)
 	cmd.Annotations = map[string]string{observedWork: firstArgument}
 	return cmd
 }
@@ -92,7 +94,7 @@ func printReceipt(cmd *cobra.Command, r copywork.Receipt) error {
 		{"state", string(r.State)},
 		{"path", subject(r)},
 		{"command", commandLine(r.Command)},
-		{"key", keyLabel(r.Key, r.KeyName)},
+		{"key", wire.KeyLabel(r.Key, r.KeyName)},
 		{"request id", r.RequestID},
 		{"created", when(r.CreatedAt)},
 		{"progress", describeProgress(r)},
@@ -108,10 +110,14 @@ func workGetCommand() *cobra.Command {
 	var f workFlags
 	cmd := &cobra.Command{
 		Use:   "get ID DST",
-		Short: "Fetch a detached copy out, or the output of a detached command",
-		Long: `Fetch a detached copy out, even if its sandbox is gone, and place it at DST as cp
-would have. With -, stdout gets a file's bytes, or a tar of a directory's contents.
-For a detached command, give -: its output goes to stdout and stderr.`,
+		Short: "Download the output of a detached copy or command",
+		Long: `Download the files that "sluice cp --detach" or "sluice collect --detach" has stored on
+the hub, even if the sandbox no longer exists. They are written to DST as cp would write
+them. If DST is "-", the file, or a tar of the directory's contents, is written to
+stdout.
+
+For a detached command, DST must be "-". The command's output is printed on stdout and
+stderr.`,
 		Example: "  sluice work get \"$(sluice cp --detach job-7:/outputs)\" ./results",
 		Args: cobra.MatchAll(
 			cobra.ExactArgs(2),
@@ -130,15 +136,13 @@ For a detached command, give -: its output goes to stdout and stderr.`,
 					})
 				}
 			}
-			return f.transfer(cmd, func(opts client.Options) (r copywork.Receipt, err error) {
+			return f.transfer(cmd, func(opts client.Options) (copywork.Receipt, error) {
 				if args[1] != "-" {
 					return c.Fetch(cmd.Context(), args[0], args[1], opts)
 				}
-				err = toStdout(cmd, func(w io.Writer) (err error) {
-					r, err = c.FetchTo(cmd.Context(), args[0], w, opts)
-					return err
+				return fetchToStdout(cmd, func(w io.Writer) (copywork.Receipt, error) {
+					return c.FetchTo(cmd.Context(), args[0], w, opts)
 				})
-				return r, err
 			})
 		}),
 	}
@@ -166,4 +170,15 @@ func checkGet(dst string, f *workFlags) error {
 		return f.checkNoLocalCopy()
 	}
 	return checkLocal(dst)
+}
+
+// onCommand makes a RunE of a function whose argument is the id of a command's work. People often give a sandbox.
+func onCommand(run func(*cobra.Command, *client.Client, []string) error) func(*cobra.Command, []string) error {
+	return withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
+		err := run(cmd, c, args)
+		if errors.Is(err, copywork.NotFound) && len(args[0]) != len(exampleID) {
+			return copywork.AsError(err).WithRemedy("Give the id of a command. `sluice ps SANDBOX` lists them.")
+		}
+		return err
+	})
 }

@@ -10,6 +10,7 @@ import (
 	"example.com/sluice/hub/internal/auth"
 	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/hub/internal/work"
+	"example.com/sluice/internal/config"
 	"example.com/sluice/internal/secret"
 	"example.com/sluice/internal/wire"
 )
@@ -105,7 +106,7 @@ func ticketRequest(req wire.TicketRequest, maxTTL time.Duration) (r copywork.Req
 	case len(req.Filename) > maxFilename:
 		return invalid("filename is longer than the limit of %d bytes", maxFilename)
 	case time.Duration(req.TTL) > maxTTL:
-		return invalid("ttl is beyond the limit of %s (max_ticket_ttl)", maxTTL)
+		return invalid("ttl is beyond the limit of %s (max_ticket_ttl)", config.FormatDuration(maxTTL))
 	}
 	r.Kind = req.Direction
 	if req.MaxBytes != nil {
