@@ -112,6 +112,7 @@ func TestDuration(t *testing.T) {
 	const refused = -1
 	for text, want := range map[string]time.Duration{
 		"0": 0, "1.5": 1500 * time.Millisecond, "1h30m": 90 * time.Minute, "7d": 168 * time.Hour, "0.5d": 12 * time.Hour,
+		"9999d": 9999 * 24 * time.Hour, "239976h0m0s": 9999 * 24 * time.Hour,
 		"": refused, "-1s": refused, "1h2d": refused, "999999d": refused, "NaN": refused, "soon": refused,
 	} {
 		got := Duration(refused)
