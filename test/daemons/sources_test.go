@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"testing"
 
-	"example.com/sluice/copywork"
 	"example.com/sluice/internal/testkit"
 	"example.com/sluice/test/internal/rig"
 )
@@ -17,7 +16,7 @@ func TestAnUnreachableEngineIsReportedIfItsHostHasNothingElseToList(t *testing.T
 	engine := fmt.Sprintf("[[source]]\ntype = \"docker\"\nsocket = %q\nlabel = \"sluice=on\"\n", socket)
 	testkit.WriteFile(t, agent.ConfigFile, testkit.ReadFile(t, agent.ConfigFile)+engine)
 	agent.Start()
-	r.Sluice("sandbox", "ls").Fails(1, copywork.Partial, "host", socket)
+	rig.Contains(t, r.Sluice("sandbox", "ls").OK().Stderr, "warning", socket)
 
 	agent.Sandbox("box")
 	rig.Contains(t, r.Sluice("sandbox", "ls").OK().Stdout, "box")

@@ -97,11 +97,13 @@ func (s silence) await(t *testing.T) {
 	}
 }
 
-// A cut loses what is in flight, however small the file. So the quick form puts its
-// cuts close together, and late enough that starting over would show.
-func TestTwentyCuts(t *testing.T) { twentyCuts(t, 96*mib, 64*mib, 128<<10) }
+// A cut loses what is in flight, however small the file. If the receiver is short of processor time, that is all that
+// its socket and its HTTP/2 window can hold. So the quick form puts its cuts close together, and allows for one such
+// loss, which is still only half of what starting over would cost.
+func TestTwentyCuts(t *testing.T) { twentyCuts(t, 96*mib, 64*mib, 128<<10, 32*mib) }
 
-func twentyCuts(t *testing.T, size, first, spacing int64) {
+// twentyCuts cuts a hop after first bytes and then after each spacing, and allows maxExtra bytes to be sent again.
+func twentyCuts(t *testing.T, size, first, spacing, maxExtra int64) {
 	t.Parallel()
 	p := start(t, settings{}).newPayload(t, size)
 	p.onEveryHop(t, func(t *testing.T, direction copywork.Kind, hop *proxy.Proxy) {
@@ -112,10 +114,10 @@ func twentyCuts(t *testing.T, size, first, spacing int64) {
 		before := hop.Bytes()
 		c, path := p.copy(t, direction)
 		p.requireCopied(t, c, path)
-		extra := 100 * float64(hop.Bytes()-before-size) / float64(size)
-		t.Logf("%.1f %% more than the file passed the proxy", extra)
-		if cuts.Load() != 20 || extra >= 10 {
-			t.Errorf("after %d cuts, that should be under 10 %%", cuts.Load())
+		extra := hop.Bytes() - before - size
+		t.Logf("%.1f %% more than the file passed the proxy", 100*float64(extra)/float64(size))
+		if cuts.Load() != 20 || extra >= maxExtra {
+			t.Errorf("%d cuts cost %d bytes, want 20 cuts and under %d bytes", cuts.Load(), extra, maxExtra)
 		}
 	})
 }

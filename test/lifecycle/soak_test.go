@@ -62,7 +62,7 @@ func TestSoakInterrupt(t *testing.T) { atEveryStep(t, interruptClient) }
 func TestSoakDestroy(t *testing.T)   { atEveryStep(t, destroySandbox) }
 func TestSoakRecreate(t *testing.T)  { atEveryStep(t, recreateSandbox) }
 
-func TestSoakTwentyCuts(t *testing.T)       { twentyCuts(t, 1024*mib, 48*mib, 48*mib) }
+func TestSoakTwentyCuts(t *testing.T)       { twentyCuts(t, 1024*mib, 48*mib, 48*mib, 100*mib) }
 func TestSoakRestartInMidCopy(t *testing.T) { restartInMidCopy(t, 1024*mib) }
 
 func TestSoakEveryCallMeetsEveryTransientError(t *testing.T) { failEachCall(t, 1) }

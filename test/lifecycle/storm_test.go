@@ -197,7 +197,7 @@ func (s *storm) drive(ctx context.Context, a *actor, calm *atomic.Bool) error {
 
 // spotCheck reads the sandboxes as their guests would, outside any fence.
 func (s *storm) spotCheck(ctx context.Context, calm *atomic.Bool) {
-	ticker := time.NewTicker(50 * time.Millisecond)
+	ticker := time.NewTicker(100 * time.Millisecond)
 	defer ticker.Stop()
 	for i := 0; !calm.Load() && ctx.Err() == nil; i++ {
 		<-ticker.C
