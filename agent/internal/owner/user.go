@@ -106,7 +106,7 @@ func findEntry(readEtc ReadEtc, file string, field int, value string) ([]string,
 	}
 	for line := range strings.Lines(text) {
 		fields := strings.Split(strings.TrimSpace(line), ":")
-		if len(fields) <= gidField || fields[field] != value {
+		if len(fields) <= gidField || !hasValue(fields, field, value) {
 			continue
 		}
 		_, hasID := parseID(fields[idField])
@@ -116,6 +116,14 @@ func findEntry(readEtc ReadEtc, file string, field int, value string) ([]string,
 		}
 	}
 	return nil, fmt.Errorf("its /etc/%s %w", file, errNoEntry)
+}
+
+// hasValue compares an id as a number, so that leading zeros do not count, and a name as text.
+func hasValue(fields []string, field int, value string) bool {
+	if field == idField {
+		return strings.TrimLeft(fields[field], "0") == strings.TrimLeft(value, "0")
+	}
+	return fields[field] == value
 }
 
 func parseID(s string) (id uint32, numeric bool) {
