@@ -47,8 +47,10 @@ func (c *call) ifRange() string {
 func quoteETag(etag string) string { return `"` + etag + `"` }
 
 func unquoteETag(text string) string {
-	if text == `"*"` || text == `""` { // Only a bare star matches everything, and nothing has an empty ETag.
+	etag := strings.Trim(text, `"`)
+	// Only a bare star matches everything, and nothing has an empty ETag.
+	if etag != text && (etag == copywork.AnyETag || etag == "") {
 		return neverMatches
 	}
-	return strings.Trim(text, `"`)
+	return etag
 }

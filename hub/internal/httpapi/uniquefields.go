@@ -41,7 +41,8 @@ func repeatedField(data []byte) (name string, found bool) {
 			if json.Unmarshal(lastString, &name) != nil {
 				return "", false
 			}
-			f := field{object: objects[len(objects)-1], name: strings.ToLower(name)}
+			// Lower case alone would miss "ſ", which encoding/json takes for "s".
+			f := field{object: objects[len(objects)-1], name: strings.ToLower(strings.ToUpper(name))}
 			if seen[f] {
 				return name, true
 			}
