@@ -1,6 +1,7 @@
 package mcpserver
 
 import (
+	"regexp"
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
@@ -42,9 +43,20 @@ func toPatterns(globs []string, atAnyDepth func(glob string) bool) ([]string, er
 		if atAnyDepth(glob) {
 			glob = "**/" + glob
 		}
-		patterns = append(patterns, strings.ReplaceAll(glob, "[!", "[^"))
+		patterns = append(patterns, escapeOrClass.ReplaceAllStringFunc(glob, negateWithCaret))
 	}
 	return patterns, nil
+}
+
+// escapeOrClass finds each escaped character and each whole class, since a "[!" inside either negates nothing.
+var escapeOrClass = regexp.MustCompile(`(?s)\\.|\[(\\.|[^]\\])*]`)
+
+// negateWithCaret rewrites a class that starts with "[!", which a .dockerignore spells "[^".
+func negateWithCaret(found string) string {
+	if rest, isNegated := strings.CutPrefix(found, "[!"); isNegated {
+		return "[^" + rest
+	}
+	return found
 }
 
 func never(string) bool              { return false }
