@@ -111,6 +111,8 @@ func installFilter() (int, error) {
 	if errno != 0 {
 		return 0, errno
 	}
+	// Waking the supervisor on the caller's core makes each call much cheaper. Kernels before 6.6 refuse the flag.
+	_ = unix.IoctlSetInt(int(fd), unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 	return int(fd), nil
 }
 
