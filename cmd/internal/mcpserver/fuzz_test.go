@@ -19,6 +19,7 @@ func FuzzToolArguments(f *testing.F) {
 	f.Add(`[!a]\{b,c\}`, "x{b,c}", "")
 	f.Add(`\[!a]`, "[!a]", "")
 	f.Add(`[a[!]`, "!", "")
+	f.Add(`[][!]`, "!", "")
 	f.Add("b\nc", "a\r\nb\r\nc\r\n", "d\ne")
 	f.Add("aa", "aaa", "b")
 	f.Fuzz(func(t *testing.T, argument, subject, newText string) {

@@ -49,7 +49,8 @@ func toPatterns(globs []string, atAnyDepth func(glob string) bool) ([]string, er
 }
 
 // escapeOrClass finds each escaped character and each whole class, since a "[!" inside either negates nothing.
-var escapeOrClass = regexp.MustCompile(`(?s)\\.|\[(\\.|[^]\\])*]`)
+// A "]" at the start of a class is one of its members.
+var escapeOrClass = regexp.MustCompile(`(?s)\\.|\[[!^]?]?(\\.|[^]\\])*]`)
 
 // negateWithCaret rewrites a class that starts with "[!", which a .dockerignore spells "[^".
 func negateWithCaret(found string) string {
