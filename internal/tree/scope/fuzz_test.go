@@ -12,6 +12,7 @@ func FuzzIgnoreRules(f *testing.F) {
 	f.Add("*.log\n!keep.log\n", "a/keep.log", false)
 	f.Add("\uFEFFbuild/\r\n# comment\n", "src/build", true)
 	f.Add("build/\n", "build/a", false)
+	f.Add("build/\n", "build", false)
 	f.Add("/a/**/b?\nc/**\n", "a/x/y/bc", false)
 	f.Add("a\\  \n\\#b\n", "a ", false)
 	f.Add("a /\nb\\\n", "a ", true)
