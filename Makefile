@@ -11,7 +11,7 @@ TESTFLAGS ?=
 
 .PHONY: build install dist images sdks demo lint lint-sdks generate cross tools clean
 .PHONY: test test-systemd test-containers test-kubernetes test-cluster test-stepca test-releases test-sdks race-binaries
-.PHONY: soak fuzz bench bench-fleet bench-sdks bench-kubernetes
+.PHONY: race-suites soak fuzz bench bench-fleet bench-sdks bench-kubernetes
 
 build:
 	$(BUILD) -o bin/ ./cmd/...
@@ -32,15 +32,19 @@ images: $(TOOLS)/mkimage
 demo: build
 	@sh scripts/demo.sh bin
 
+# These suites crash the daemons at every step and break their disks, which is slow. `make test` includes them only
+# with FAULTS=1.
+FAULT_SUITES := %/test/lifecycle %/test/storage
 # These suites take longest, or mostly wait. They start before the other end-to-end suites, which keep every core busy
 # until the end.
 EARLY_SUITES := $(addprefix ./test/,lifecycle api fleet daemons link storage live)
+SUITES = $(filter-out $(if $(FAULTS),,$(FAULT_SUITES)),$(EARLY_SUITES) $(shell go list ./test/...))
 # Go's test cache cannot see that the binaries under test have changed.
 # With one RIG_RUN, the packages share a single build of those binaries.
 # One package more than there are cores fills the time in which tests wait.
 test:
 	RIG_RUN="$$$$-$$(date +%s)" go test -count=1 -p $$(($$(nproc) + 1)) $(TESTFLAGS) \
-		$$(go list ./... | grep -v /test/) $(EARLY_SUITES) ./...
+		$$(go list ./... | grep -v /test/) $(SUITES)
 
 # It needs root, debootstrap, systemd-nspawn, Ansible and what test-cluster needs, and keeps a Debian tree in bin/.
 test-systemd: $(TOOLS)/nfpm
@@ -107,6 +111,13 @@ race-binaries:
 	RIG_RACE=1 go test -count=1 $(TESTFLAGS) ./test/api ./test/live
 	RIG_RACE=1 go test -count=1 $(TESTFLAGS) -run '^Test($(subst $() ,|,$(strip $(RACE_TESTS))))$$' \
 		./test/fleet ./test/cli ./test/lifecycle ./test/daemons ./test/copy
+
+# This is too slow for CI. It needs what the two suites need. The VM cannot run a binary that has the race detector,
+# because its image has no C library.
+race-suites:
+	RIG_RACE=1 go test -count=1 $(TESTFLAGS) ./test/sync
+	RIG_RACE=1 $(MAKE) test-cluster
+	RIG_RACE=1 $(MAKE) test-containers TESTFLAGS="-skip InsideAVM -timeout 40m $(TESTFLAGS)"
 
 soak:
 	go test -count=1 -tags soak -run Soak -p 1 -timeout 2h -v $(TESTFLAGS) ./...
