@@ -10,6 +10,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/testkit"
+	"example.com/sluice/test/internal/manual"
 	"example.com/sluice/test/internal/rig"
 )
 
@@ -110,6 +111,13 @@ func TestTheAlertsPassTheirTestsAndNameOnlyWhatIsServed(t *testing.T) {
 			t.Errorf("nothing that is served matches %s", s[0])
 		}
 	}
+}
+
+func TestPrometheusAcceptsTheScrapeConfigOfTheHelmGuide(t *testing.T) {
+	t.Parallel()
+	config := filepath.Join(testkit.TempDir(t), "prometheus.yml")
+	testkit.WriteFile(t, config, manual.Block(t, "docs/operating/helm.md", "scrape_configs"))
+	rig.Run(t, rig.Command(testkit.NeedProgram(t, "promtool"), nil, "check", "config", config)).OK()
 }
 
 func TestTheHubsMetrics(t *testing.T) {
