@@ -3,6 +3,7 @@
 set -eu
 for package in $(go list ./...); do
 	for target in $(go test -list '^Fuzz' "$package" | grep '^Fuzz' || true); do
-		go test -run '^$' -fuzz "^$target\$" -fuzztime "$1" "$package"
+		# By default, Go spends up to a minute on shortening each input that reaches new code.
+		go test -run '^$' -fuzz "^$target\$" -fuzztime "$1" -fuzzminimizetime 20x "$package"
 	done
 done
