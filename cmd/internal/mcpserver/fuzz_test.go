@@ -2,6 +2,7 @@ package mcpserver
 
 import (
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -39,10 +40,16 @@ func checkShownPath(t *testing.T, text string) {
 	}
 }
 
+var emptyAlternative = regexp.MustCompile(`[{,][,}]`)
+
 // checkGlob checks that a glob's patterns match the names that the glob matches.
 func checkGlob(t *testing.T, glob, name string) {
 	// Package doublestar takes exponential time for long globs, and overlooks a class inside braces.
 	if len(glob) > 24 || len(name) > 24 || name == "" || strings.Contains(glob, "[") && strings.Contains(glob, "{") {
+		return
+	}
+	// It also fails to match "a" against "a*{}".
+	if strings.Contains(glob, "*") && emptyAlternative.MatchString(glob) {
 		return
 	}
 	patterns, err := toPatterns([]string{glob}, never)
