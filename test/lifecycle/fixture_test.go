@@ -47,7 +47,10 @@ func start(t *testing.T, with settings) *fixture {
 	if with.noProgress > 0 {
 		stall = fmt.Sprintf("no_progress = %q\n", with.noProgress)
 	}
-	r := rig.Start(t, rig.Options{Crashpoints: true, Faults: with.faults, NoAgent: true, HubConfig: "\n[limits]\n" + stall})
+	r := rig.Start(
+		t,
+		rig.Options{Crashpoints: true, Faults: with.faults, NoAgent: true, HubConfig: "\n[limits]\n" + stall},
+	)
 	s := &fixture{Rig: r, api: proxy.Start(t, r.APIAddress()), link: proxy.Start(t, r.Link)}
 	r.SetUpAgent(testkit.TempDir(t), testkit.TempDir(t))
 	r.Agent.Configure(fmt.Sprintf("hub = %q\n%s%s", s.link.Addr, stall, with.agent))
@@ -77,7 +80,9 @@ func (s *fixture) newBox() box {
 	return box{name: name, dir: dir}
 }
 
-func (b box) at(path string) client.Remote { return client.Remote{Sandbox: b.name, Path: b.mount + path} }
+func (b box) at(path string) client.Remote {
+	return client.Remote{Sandbox: b.name, Path: b.mount + path}
+}
 
 // call is a call of the client that runs in the background.
 type call struct {
