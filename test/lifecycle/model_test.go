@@ -13,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"example.com/sluice/client"
 	"example.com/sluice/copywork"
@@ -80,15 +81,22 @@ func isResourceError(err error) bool {
 	return slices.ContainsFunc(transientErrors, names) || namesSQLiteError(err.Error(), syscall.ENOSPC)
 }
 
+// outage is how long a client that has begun a work waits for an answer from the hub. On an overloaded machine, a work
+// can take that long while the storm cuts every request that waits for it.
+const outage = 30 * time.Second
+
 // persist repeats a call that found no hub, as a caller who gets exit 75 would. It also repeats a call that the hub
 // refused because a system call had failed. Every other failure counts.
 func (a *actor) persist(ctx context.Context, do func() (copywork.Receipt, error)) (copywork.Receipt, error) {
 	for {
+		began := time.Now()
 		r, err := do()
 		switch {
 		case ctx.Err() != nil:
 			return r, err
 		case errors.Is(err, copywork.HubUnreachable) && r.ID == "":
+		case errors.Is(err, copywork.HubUnreachable) && time.Since(began) > outage:
+			a.counts.add("calls that gave up on the hub, and were repeated")
 		case isResourceError(err) && !r.State.Ended():
 			a.counts.add("calls refused with a resource error, and repeated")
 		default:

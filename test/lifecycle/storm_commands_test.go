@@ -58,6 +58,9 @@ type ledger struct {
 	promised []string
 }
 
+// keepOutput replaces the default of an hour, so that the soak can require an empty spool at its end.
+const keepOutput = time.Minute
+
 // runCommand has a plain, interactive or background command hash one of the actor's files. The command must see all
 // the changes that were acknowledged before it.
 func (l *ledger) runCommand(ctx context.Context, a *actor) error {
@@ -75,7 +78,7 @@ func (l *ledger) runCommand(ctx context.Context, a *actor) error {
 		cmd := client.Command{Args: []string{"sh", "-c", `echo "$0" >>/ledger/lines && sha256sum <"$1"`, line, name}}
 		switch kind {
 		case "background":
-			started, err := a.client.Start(ctx, a.at("."), cmd, client.StartOptions{ID: id, Keep: time.Second})
+			started, err := a.client.Start(ctx, a.at("."), cmd, client.StartOptions{ID: id, Keep: keepOutput})
 			if err != nil {
 				return started, err
 			}
@@ -85,7 +88,7 @@ func (l *ledger) runCommand(ctx context.Context, a *actor) error {
 			cmd.Stdin = strings.NewReader(a.model[name])
 		}
 		cmd.Stdout = &stdout
-		return a.client.Exec(ctx, a.at("."), cmd, client.Options{ID: id})
+		return a.client.Exec(ctx, a.at("."), cmd, client.Options{ID: id, Keep: keepOutput})
 	})
 	// An agent that dies cannot always learn how a command ended, and it ends the interactive ones.
 	agentDied := l.storm.agentKills.Load() > agentStarts

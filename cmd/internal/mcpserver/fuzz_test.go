@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/bmatcuk/doublestar/v4"
 
@@ -48,7 +49,11 @@ func checkGlob(t *testing.T, glob, name string) {
 	if len(glob) > 24 || len(name) > 24 || name == "" || strings.Contains(glob, "[") && strings.Contains(glob, "{") {
 		return
 	}
-	// It also fails to match "a" against "a*{}".
+	// Arguments arrive in JSON, so they are valid UTF-8.
+	if !utf8.ValidString(glob) || !utf8.ValidString(name) {
+		return
+	}
+	// Package doublestar also fails to match "a" against "a*{}".
 	if strings.Contains(glob, "*") && emptyAlternative.MatchString(glob) {
 		return
 	}
