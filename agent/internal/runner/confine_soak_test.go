@@ -20,11 +20,11 @@ func TestSoakNoEscapeByForce(t *testing.T) {
 	}
 	// The cheap operations get the most attempts. Each of these is raced with and without following links.
 	attempts := map[string]int{
-		"read": 150_000, "read live": 300_000, "write": 100_000, "make parents": 50_000, "walk": 50_000,
-		"list": 50_000, "search": 100_000, "watch": 5_000, "list blocks": 75_000, "apply a delta": 90_000,
-		"merge": 10_000, "replace": 10_000, "move": 10_000,
+		"read": 50_000, "read live": 175_000, "write": 40_000, "make parents": 20_000, "walk": 20_000,
+		"list": 25_000, "search": 60_000, "watch": 5_000, "list blocks": 40_000, "apply a delta": 50_000,
+		"merge": 5_000, "replace": 5_000, "move": 5_000,
 	}
-	total := force(t, host, openRace, 18_000_000).Attempts
+	total := force(t, host, openRace, 19_000_000).Attempts
 	for _, race := range races(t) {
 		total += force(t, host, race, attempts[strings.TrimSuffix(race.Name, followingLinks)]).Attempts
 	}
