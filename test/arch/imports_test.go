@@ -98,7 +98,7 @@ var mayImport = map[string]string{
 		hub/internal/audit hub/internal/batch hub/internal/store golang.org/x/time/rate`,
 	"hub/internal/relay": "internal/link/ google.golang.org/grpc/",
 	"hub/internal/spool": `hub/internal/budget hub/internal/store hub/internal/wake hub/internal/work internal/blob
-		internal/config internal/durable github.com/minio/minio-go/ golang.org/x/sync/
+		internal/backoff internal/config internal/durable github.com/minio/minio-go/ golang.org/x/sync/
 		golang.org/x/sys/`,
 	"hub/internal/store": `hub/internal/disk hub/internal/work internal/blob internal/config internal/secret
 		github.com/jackc/pgx/ github.com/pressly/goose/ golang.org/x/time/rate modernc.org/sqlite/

@@ -23,6 +23,7 @@ import (
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/hub/internal/budget"
+	"example.com/sluice/internal/backoff"
 )
 
 // Location says where a bucket is.
@@ -70,8 +71,11 @@ type objects struct {
 	lastFailure atomic.Pointer[error]
 }
 
-// requestTimeout bounds a request with its retries, so that a slow server is treated like one that is down.
-const requestTimeout = 20 * time.Second
+const (
+	// requestTimeout bounds a request with its retries, so that a slow server is treated like one that is down.
+	requestTimeout = 20 * time.Second
+	maxAttempts    = 4
+)
 
 func connect(at Location, folder string) (*objects, error) {
 	bucket, prefix, urlErr := SplitURL(at.URL)
@@ -90,7 +94,7 @@ func connect(at Location, folder string) (*objects, error) {
 	transport.MaxConnsPerHost = budget.SpoolDescriptors()
 	transport.MaxIdleConnsPerHost = min(transport.MaxConnsPerHost, 256)
 	client, err := minio.New(endpoint.Host, &minio.Options{
-		Creds: keys, Secure: endpoint.Scheme == "https", Transport: transport, MaxRetries: 4,
+		Creds: keys, Secure: endpoint.Scheme == "https", Transport: transport, MaxRetries: maxAttempts,
 		Region: cmp.Or(at.Region, os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION")),
 	})
 	if err != nil {
@@ -157,21 +161,21 @@ func (o *objects) takeFailure(context.Context) error {
 	return nil
 }
 
+// put stores an object. It repeats a failed request itself, each time with a new reader. Given a reader that can seek,
+// minio-go would rewind that one, while the failed request may still be reading from it.
 func (o *objects) put(ctx context.Context, name string, data []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	// The segment has its CRC32C, so a signature over its bytes would only cost time.
-	_, err := o.client.PutObject(
-		ctx,
-		o.bucket,
-		o.prefix+name,
-		bytes.NewReader(data),
-		int64(len(data)),
-		"",
-		"",
-		minio.PutObjectOptions{DisableContentSha256: true},
-	)
-	return o.note(err)
+	opts := minio.PutObjectOptions{DisableContentSha256: true}
+	delays := backoff.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
+	for attempt := 1; ; attempt++ {
+		unseekable := struct{ io.Reader }{bytes.NewReader(data)}
+		_, err := o.client.PutObject(ctx, o.bucket, o.prefix+name, unseekable, int64(len(data)), "", "", opts)
+		if err == nil || attempt == maxAttempts || delays.Wait(ctx) != nil {
+			return o.note(err)
+		}
+	}
 }
 
 // get hands an object of the given length to read. With a part, it hands over only those bytes.

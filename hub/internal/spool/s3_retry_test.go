@@ -1,0 +1,34 @@
+package spool
+
+import (
+	"bytes"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
+	"testing"
+
+	"example.com/sluice/internal/testkit"
+)
+
+// A server that refuses a request at once leaves the client still sending its body. The race detector reports any
+// state that the next attempt shares with that request.
+func TestAPutThatIsRefusedEarlyIsRepeatedWhole(t *testing.T) {
+	t.Setenv("AWS_ACCESS_KEY_ID", "id")
+	t.Setenv("AWS_SECRET_ACCESS_KEY", "secret")
+	data := []byte(testkit.NoiseString(1, 8<<20))
+	var attempts atomic.Int64
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if attempts.Add(1) < maxAttempts {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
+		if got, err := io.ReadAll(r.Body); err != nil || !bytes.Equal(got, data) {
+			t.Errorf("the server got %d bytes that differ from the object's %d: %v", len(got), len(data), err)
+		}
+	}))
+	defer server.Close()
+	objects, err := connect(Location{URL: "s3://bucket", Endpoint: server.URL, Region: "region"}, "folder")
+	testkit.Must(t, err)
+	testkit.Must(t, objects.put(t.Context(), "name", data))
+}
