@@ -120,7 +120,7 @@ race-suites:
 	RIG_RACE=1 $(MAKE) test-containers TESTFLAGS="-skip InsideAVM -timeout 40m $(TESTFLAGS)"
 
 soak:
-	go test -count=1 -tags soak -run Soak -p 1 -timeout 2h -v $(TESTFLAGS) ./...
+	go test -count=1 -tags soak -run Soak -p 1 -parallel 4 -timeout 3h -v $(TESTFLAGS) ./...
 
 FUZZTIME ?= 5m
 fuzz:
