@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/experimental"
 )
 
@@ -38,4 +39,10 @@ func NewClient(
 
 // ReconnectNow makes a client that is waiting between two attempts to connect try again at once. An idle client stays
 // idle.
-func ReconnectNow(client *grpc.ClientConn) { client.ResetConnectBackoff() }
+func ReconnectNow(client *grpc.ClientConn) {
+	// ResetConnectBackoff reads the client's map of addresses without its lock, and a client that is starting to connect
+	// writes that map. A client that has failed to connect writes it only if DNS gives other addresses or it goes idle.
+	if client.GetState() == connectivity.TransientFailure {
+		client.ResetConnectBackoff()
+	}
+}
