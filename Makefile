@@ -113,11 +113,11 @@ race-binaries:
 		./test/fleet ./test/cli ./test/lifecycle ./test/daemons ./test/copy
 
 # This is too slow for CI. It needs what the two suites need. The VM cannot run a binary that has the race detector,
-# because its image has no C library.
+# because its image has no C library, and the detector's own memory would fail the test of a flood.
 race-suites:
 	RIG_RACE=1 go test -count=1 $(TESTFLAGS) ./test/sync
 	RIG_RACE=1 $(MAKE) test-cluster
-	RIG_RACE=1 $(MAKE) test-containers TESTFLAGS="-skip InsideAVM -timeout 40m $(TESTFLAGS)"
+	RIG_RACE=1 $(MAKE) test-containers TESTFLAGS="-skip 'InsideAVM|ExecCutsAFlood' -timeout 40m $(TESTFLAGS)"
 
 soak:
 	go test -count=1 -tags soak -run Soak -p 1 -parallel 4 -timeout 3h -v $(TESTFLAGS) ./...

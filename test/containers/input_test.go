@@ -106,7 +106,8 @@ func (s fixture) hashAcross(b *box, url string) {
 	cmd.Stdin = strings.NewReader(input)
 	cmd.Env = append(cmd.Env, "SLUICE_URL="+url)
 	r := rig.Run(s.T, cmd).OK()
-	rig.Equal(s.T, "the digest of what the command got", r.Stderr, fmt.Sprintf("%x  -\n", sha256.Sum256([]byte(input))))
+	// On a slow machine, stderr also says what the command is waiting for.
+	rig.Contains(s.T, r.Stderr, fmt.Sprintf("%x  -\n", sha256.Sum256([]byte(input))))
 	rig.Equal(s.T, "whether the output is the input", r.Stdout == input, true)
 }
 
