@@ -116,7 +116,10 @@ func TestTheAlertsPassTheirTestsAndNameOnlyWhatIsServed(t *testing.T) {
 func TestPrometheusAcceptsTheScrapeConfigOfTheHelmGuide(t *testing.T) {
 	t.Parallel()
 	config := filepath.Join(testkit.TempDir(t), "prometheus.yml")
-	testkit.WriteFile(t, config, manual.Block(t, "docs/operating/helm.md", "scrape_configs"))
+	block := manual.Block(t, "docs/operating/helm.md", "scrape_configs")
+	// Debian builds Prometheus without the discovery of pods, so this checks only the rest.
+	const discovery = "kubernetes_sd_configs: [{role: pod, namespaces: {names: [sluice]}}]"
+	testkit.WriteFile(t, config, manual.Adapt(t, block, discovery, "static_configs: []"))
 	rig.Run(t, rig.Command(testkit.NeedProgram(t, "promtool"), nil, "check", "config", config)).OK()
 }
 
