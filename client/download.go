@@ -124,6 +124,8 @@ type download struct {
 	begun    bool
 	restarts int
 	delays   backoff.Backoff
+	// failure is the error of the latest request for the output, if it had one.
+	failure error
 }
 
 // maxRestarts bounds how often a download starts over. A sender starts over only a few times for each run of its agent.
@@ -149,9 +151,14 @@ func (d *download) connect(ctx context.Context, generation string, offset int64)
 			return nil, err
 		}
 	}
-	query := url.Values{"offset": {strconv.FormatInt(offset, 10)}, "generation": {generation}, "wait": {d.longPoll()}}
+	query := url.Values{
+		"offset":     {strconv.FormatInt(offset, 10)},
+		"generation": {generation},
+		"wait":       {d.pollWait(d.failure).String()},
+	}
 	r := request{method: http.MethodGet, path: d.path, query: query, midway: true, transfer: true}
 	resp, err := d.do(ctx, r, http.Header{}, nil) //nolint:bodyclose // the Stream's reader closes it
+	d.failure = err
 	if errors.Is(err, blob.ErrStale) {
 		d.begun = true
 	}

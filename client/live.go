@@ -185,11 +185,16 @@ func endlessly[T any](ctx context.Context, l *liveCall, visit func(T) error) err
 	return l.reconnecting(ctx, l.request, func(ctx context.Context) (progressed bool, stopped, err error) {
 		header := http.Header{"Accept": {wire.JSONLines}}
 		err = l.attempt(ctx, header, l.idleLimit(), func(resp *http.Response) error {
-			return eachLine(l, resp, func(value T) error {
+			opened := time.Now()
+			err := eachLine(l, resp, func(value T) error {
 				progressed = true
 				stopped = visit(value)
 				return stopped
 			})
+			if errors.Is(err, copywork.HubUnreachable) && time.Since(opened) >= blob.SteadyConnection {
+				progressed = true
+			}
+			return err
 		})
 		return progressed, stopped, err
 	})

@@ -53,7 +53,7 @@ func (c *Client) startProcess(ctx context.Context, dir Remote, cmd Command, opts
 		return r, err
 	}
 	// The hub answers a wait only when the work has ended, so each wait is short.
-	poll := request{method: http.MethodGet, query: url.Values{"wait": {"250ms"}}, midway: true}
+	poll := request{method: http.MethodGet, query: url.Values{"wait": {shortPoll.String()}}, midway: true}
 	for r.State == copywork.StatePending && err == nil {
 		var next copywork.Receipt
 		if next, err = c.receipt(ctx, r.ID, poll); err == nil {

@@ -53,11 +53,10 @@ func (c *Client) Wait(ctx context.Context, id string) (copywork.Receipt, error) 
 
 // poll waits until a work has ended. Even with an error, it returns the latest receipt that it saw.
 func (c *Client) poll(ctx context.Context, r copywork.Receipt) (copywork.Receipt, error) {
-	query := url.Values{"wait": {c.longPoll()}}
 	delays := backoff.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
 	for !r.State.Ended() {
 		asked := time.Now()
-		next, err := c.receipt(ctx, r.ID, request{method: http.MethodGet, query: query, midway: true})
+		next, err := c.pollOnce(ctx, r.ID)
 		if err != nil {
 			return r, err
 		}
@@ -72,8 +71,31 @@ func (c *Client) poll(ctx context.Context, r copywork.Receipt) (copywork.Receipt
 	return r, nil
 }
 
-// longPoll returns how long the hub may hold a request. It is below a proxy's usual timeout, and the client's own.
-func (c *Client) longPoll() string { return min(20*time.Second, c.policy.Stall/2).String() }
+// pollOnce returns a work's receipt once the work has ended, or the hub has held the request for as long as it may.
+func (c *Client) pollOnce(ctx context.Context, id string) (receipt copywork.Receipt, err error) {
+	r := request{method: http.MethodGet, path: workPath(id), midway: true}
+	var failure error
+	err = c.repeat(ctx, r, func(ctx context.Context) error {
+		r.query = url.Values{"wait": {c.pollWait(failure).String()}}
+		receipt, failure = callOnce[copywork.Receipt](ctx, c, r)
+		return failure
+	})
+	return receipt, err
+}
+
+// shortPoll is how long the hub may hold a poll whose answer is needed soon.
+const shortPoll = 250 * time.Millisecond
+
+// pollWait returns how long the hub may hold a poll, given how the previous one failed. That is below a proxy's usual
+// timeout, and the client's own. The poll after a lost connection is short, because only an answer shows that the hub
+// is not down.
+func (c *Client) pollWait(previous error) time.Duration {
+	longPoll := min(20*time.Second, c.policy.Stall/2)
+	if errors.Is(previous, copywork.HubUnreachable) {
+		return min(shortPoll, longPoll)
+	}
+	return longPoll
+}
 
 // Cancel asks for a work to be canceled. The work's agent decides whether that is still possible. The receipt may
 // therefore say that the work is done or, if the provider is offline, that it has not ended yet.

@@ -235,3 +235,36 @@ func TestConsumerThatStopsEarlyHasVerifiedNothing(t *testing.T) {
 		t.Error("it passed for a success")
 	}
 }
+
+// silence is a stream that has no bytes, and is cut after some time.
+type silence time.Duration
+
+func (s silence) Read([]byte) (int, error) {
+	time.Sleep(time.Duration(s))
+	return 0, errCut
+}
+
+func TestCutsOfASilentStreamAreAnOutageOnlyIfNoConnectionLasts(t *testing.T) {
+	const cuts = 200
+	for lasts, want := range map[time.Duration]error{0: copywork.HubUnreachable, 20 * time.Second: nil} {
+		synctest.Test(t, func(t *testing.T) {
+			whole := serve(content, visit{"1", content, len(content), io.EOF})
+			connections := 0
+			source := func(ctx context.Context, generation string, offset int64) (*blob.Stream, error) {
+				connections++
+				if connections > cuts {
+					return whole(ctx, generation, offset)
+				}
+				return &blob.Stream{Generation: "1", Body: io.NopCloser(silence(lasts))}, nil
+			}
+			discard := func(_ copywork.Shape, r io.Reader) error {
+				_, err := io.Copy(io.Discard, r)
+				return err
+			}
+			_, err := blob.Receiver{Source: source, Policy: policy}.Receive(t.Context(), discard)
+			if !errors.Is(err, want) {
+				t.Errorf("with connections that last %s, the error is %v, not %v", lasts, err, want)
+			}
+		})
+	}
+}

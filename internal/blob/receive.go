@@ -8,6 +8,7 @@ import (
 	"errors"
 	"hash"
 	"io"
+	"time"
 
 	"example.com/sluice/copywork"
 )
@@ -85,7 +86,9 @@ type reader struct {
 	digest     hash.Hash
 	stream     *Stream
 	watchdog   *connWatchdog
-	err        error
+	// connectedAt is when the hub answered with the current stream.
+	connectedAt time.Time
+	err         error
 }
 
 var errInterrupted = errors.New("the rest of the blob is not wanted")
@@ -110,6 +113,7 @@ func (r *reader) connect() error {
 		return err
 	}
 	r.generation = r.stream.Generation
+	r.connectedAt = time.Now()
 	return nil
 }
 
@@ -160,8 +164,9 @@ func (r *reader) readStream(p []byte) (n int, err error) {
 		return n, err
 	}
 	r.disconnect()
-	// A sender that pauses is no outage: the hub answered, and will again.
-	if errors.Is(err, errStalled) || n > 0 && errors.Is(err, copywork.HubUnreachable) {
+	// A silent sender is not an outage. If this connection worked, the time allowed for an outage starts again.
+	hasWorked := n > 0 || time.Since(r.connectedAt) >= SteadyConnection
+	if errors.Is(err, errStalled) || hasWorked && errors.Is(err, copywork.HubUnreachable) {
 		return n, nil
 	}
 	return n, err

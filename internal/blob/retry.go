@@ -17,6 +17,9 @@ type Policy struct {
 	Outage time.Duration
 }
 
+// SteadyConnection is how long a stream without bytes must have stayed open to show that the hub was reachable.
+const SteadyConnection = time.Second
+
 // Retry repeats try while the hub is unreachable, for as long as the policy allows.
 func (p Policy) Retry(ctx context.Context, try func() error) error {
 	delays := backoff.Backoff{Min: 20 * time.Millisecond, Max: time.Second}

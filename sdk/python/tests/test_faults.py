@@ -2,7 +2,9 @@
 
 import json
 import os
+import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from lab import MIB, ask, plant, random_bytes, snapshot
@@ -161,3 +163,39 @@ def test_repeated_input_reaches_a_process_once(container, through):
     process.close_stdin()
     assert b"".join(piece.data for piece in process.output()) == b"%d\n" % MIB
     assert proxy.report()["fired"] == [2]
+
+
+@pytest.fixture
+def fast_clock(monkeypatch):
+    """Makes any pause between two attempts look longer than the longest outage that a call waits for."""
+    monkeypatch.setattr(sluice._retry, "time", SimpleNamespace(monotonic=lambda: time.monotonic() * 1e6))
+
+
+GATEWAY_TIMEOUT = {"action": "answer", "status": 504}
+NOTHING_YET = {"action": "answer", "status": 204}
+CUT_WHILE_SILENT = {"action": "answer", "status": 200, "headers": {"Content-Length": "1", "Sluice-Shape": "{}"}}
+
+
+@pytest.mark.usefixtures("fast_clock")
+@pytest.mark.parametrize("answers", [[GATEWAY_TIMEOUT, NOTHING_YET, GATEWAY_TIMEOUT], [CUT_WHILE_SILENT] * 2])
+def test_failures_of_a_silent_download_are_separate_outages(box, root, tmp_path, through, answers):
+    plant(root, {"file": CONTENT[:MIB]})
+    proxied, proxy = through(box, *({"match": "^GET .*/content", **answer} for answer in answers))
+    proxied.download("/file", tmp_path)
+    assert snapshot(tmp_path) == {"file": CONTENT[:MIB]}
+    assert proxy.report()["fired"] == [1] * len(answers)
+
+
+@pytest.mark.usefixtures("fast_clock")
+def test_cuts_of_a_silent_watch_are_separate_outages(box, through):
+    proxied, proxy = through(box, {"match": "/watch", "times": 2, **CUT_WHILE_SILENT})
+    with closing(proxied.watch("/")) as events:
+        assert next(events).type == "ready"
+    assert proxy.report()["fired"] == [2]
+
+
+@pytest.mark.usefixtures("fast_clock")
+def test_a_hub_that_answers_short_polls_is_not_down(container, through):
+    proxied, proxy = through(container, {"match": "wait=20", "times": 99, **GATEWAY_TIMEOUT})
+    assert proxied.start(["sleep", "2"]).wait().code == 0
+    assert proxy.report()["fired"][0] > 0

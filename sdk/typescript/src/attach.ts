@@ -1,6 +1,7 @@
 /** Sends a command its input and reads its output, over a WebSocket that resumes after a lost connection. */
-import { type Hub, mayResume, newToken, Retry } from "./hub.js";
+import { type Hub, mayResume, newToken } from "./hub.js";
 import type { Gap, Output } from "./models.js";
+import { Retry } from "./retry.js";
 import { decodeError, decodeReceipt, type ErrorJson, type Receipt, type ReceiptJson } from "./shared/receipt.js";
 import { Socket } from "./socket.js";
 import type { Source } from "./source.js";

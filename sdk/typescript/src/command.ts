@@ -6,6 +6,7 @@ import type { Request } from "./exchange.js";
 import type { Hub } from "./hub.js";
 import type { Gap, Output } from "./models.js";
 import type { StartOptions } from "./options.js";
+import { SHORT_POLL_MS } from "./retry.js";
 import { failure, invalid, quote, SluiceError } from "./shared/errors.js";
 import { checked, decodeReceipt, type Exit, type Receipt, type ReceiptJson } from "./shared/receipt.js";
 import type { Source } from "./source.js";
@@ -55,7 +56,7 @@ export async function start(hub: Hub, command: Command, { background }: { backgr
   let receipt = await work.submit(hub, submission(hub, "process", command, background));
   await work.cancelingOnFailure(hub, receipt.id, async () => {
     while (receipt.state === "pending") {
-      receipt = await work.show(hub, receipt.id, 250);
+      receipt = await work.poll(hub, receipt.id, SHORT_POLL_MS);
     }
     hub.signal?.throwIfAborted();
   });

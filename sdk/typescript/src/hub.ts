@@ -4,7 +4,8 @@ import { randomBytes } from "node:crypto";
 import type { Connection } from "./connection.js";
 import type { Query } from "./encode.js";
 import { Exchange, type Request } from "./exchange.js";
-import { Backoff, withinRateLimit } from "./shared/backoff.js";
+import { Retry } from "./retry.js";
+import { withinRateLimit } from "./shared/backoff.js";
 import { failure, hasCode, invalid, SluiceError } from "./shared/errors.js";
 import { type CallOptions, checkOptions } from "./shared/options.js";
 import { decodeError, type ErrorJson, type ReceiptJson } from "./shared/receipt.js";
@@ -83,9 +84,13 @@ export class Hub {
 
   /** Repeats a request until the hub answers it. */
   async call<T>(request: Request, retry = new Retry(this)): Promise<T> {
+    return this.#repeat<T>(() => request, retry);
+  }
+
+  async #repeat<T>(nextRequest: () => Request, retry: Retry): Promise<T> {
     for (;;) {
       try {
-        return await this.callOnce<T>({ ...request, timeoutMs: retry.timeoutMs });
+        return await this.callOnce<T>({ ...nextRequest(), timeoutMs: retry.timeoutMs });
       } catch (error) {
         if (!(error instanceof Interruption)) {
           throw error;
@@ -93,6 +98,12 @@ export class Hub {
         await retry.pause(error);
       }
     }
+  }
+
+  /** Repeats a GET that the hub may hold for `waitMs`, until the hub answers it. */
+  async poll<T>(route: string, waitMs: number): Promise<T> {
+    const retry = new Retry(this);
+    return this.#repeat<T>(() => ({ route, query: { wait: retry.pollWait(waitMs) } }), retry);
   }
 
   /** Repeats a request that must take effect only once, under one idempotency key. */
@@ -140,6 +151,7 @@ export class Hub {
     for (;;) {
       try {
         using answer = await this.open({ ...request, headers: { Accept: "application/jsonl" } });
+        retry.noteAnswer();
         for await (const line of linesOf(answer)) {
           this.signal?.throwIfAborted();
           hasBegun = true;
@@ -187,38 +199,4 @@ async function* linesOf(answer: Exchange): AsyncGenerator<object> {
 /** Tells whether a stream that had begun can go on. A container that has restarted gives source_changed. */
 export function mayResume(error: unknown): error is SluiceError {
   return hasCode(error, "hub_unreachable", "provider_offline", "source_changed");
-}
-
-/** Decides whether and when a request is made again. */
-export class Retry {
-  readonly #hub: Hub;
-  readonly #backoff = new Backoff();
-  /** Whether any attempt may have reached the hub. */
-  connected = false;
-  /** How long the next attempt may be silent. */
-  timeoutMs: number;
-
-  constructor(hub: Hub) {
-    this.#hub = hub;
-    this.timeoutMs = hub.connection.timeoutMs;
-  }
-
-  noteProgress(): void {
-    this.#backoff.noteProgress();
-  }
-
-  /** Waits before the next attempt, or throws the error. */
-  async pause(error: SluiceError): Promise<void> {
-    const { connection, signal } = this.#hub;
-    signal?.throwIfAborted();
-    this.connected ||= !(error instanceof Interruption) || error.connected;
-    if (error instanceof Interruption && error.stalled && (await this.#hub.isHealthy())) {
-      // The call may be waiting for earlier work, for the hash of a large file, or for a command to read.
-      this.timeoutMs *= 2;
-      return;
-    }
-    // If the hub has never been reached, the URL is probably wrong, and a person may be waiting.
-    const longestOutageMs = this.connected || connection.hasAnswered ? connection.longestOutageMs : 500;
-    await this.#backoff.pause(error, longestOutageMs, signal);
-  }
 }

@@ -3,8 +3,9 @@ import { createHash } from "node:crypto";
 
 import { ifMatchHeader, type Query } from "./encode.js";
 import type { Exchange } from "./exchange.js";
-import { type Hub, Retry } from "./hub.js";
+import type { Hub } from "./hub.js";
 import type { ReadOptions } from "./options.js";
+import { Retry } from "./retry.js";
 import { checkDigest, failure, invalid, quote, type SluiceError } from "./shared/errors.js";
 import { type AnswerHead, digestIn, Interruption, notAHub, statusOf } from "./shared/refusal.js";
 import * as work from "./work.js";

@@ -1,8 +1,9 @@
 /** Sends bytes into a sandbox or a bundle as one work, and resumes after a lost connection. */
 import * as encode from "./encode.js";
 import type { Request } from "./exchange.js";
-import { type Hub, idempotent, newToken, Retry } from "./hub.js";
+import { type Hub, idempotent, newToken } from "./hub.js";
 import type { Owner } from "./options.js";
+import { Retry } from "./retry.js";
 import { unlessAborted } from "./shared/backoff.js";
 import { checked, decodeReceipt, type Receipt, type ReceiptJson } from "./shared/receipt.js";
 import { Interruption, RateLimited, statusOf } from "./shared/refusal.js";

@@ -1,5 +1,4 @@
 /** Submits a durable work, waits for it, and cancels it if its caller gives up. */
-import { waitText } from "./connection.js";
 import { recordRoute } from "./encode.js";
 import type { Request } from "./exchange.js";
 import { Hub } from "./hub.js";
@@ -73,10 +72,14 @@ export function localReceipt(kind: string, state: string): Receipt {
   return decodeReceipt({ id: "", kind, state, sandbox: "", files: 0, bytes: 0, skipped: [], skipped_total: 0 });
 }
 
-/** Returns a work's receipt, once the work has ended or `waitMs` has passed. */
-export async function show(hub: Hub, id: string, waitMs?: number): Promise<Receipt> {
-  const query = { wait: waitMs === undefined ? undefined : waitText(waitMs) };
-  return decodeReceipt(await hub.call<ReceiptJson>({ route: route(id), query }));
+/** Returns a work's current receipt. */
+export async function show(hub: Hub, id: string): Promise<Receipt> {
+  return decodeReceipt(await hub.call<ReceiptJson>({ route: route(id) }));
+}
+
+/** Returns a work's receipt, once the work has ended or at most `waitMs` has passed. */
+export async function poll(hub: Hub, id: string, waitMs: number): Promise<Receipt> {
+  return decodeReceipt(await hub.poll<ReceiptJson>(route(id), waitMs));
 }
 
 /** Returns a work's final receipt, or throws the work's failure. */
@@ -89,7 +92,7 @@ export async function wait(hub: Hub, latest: Receipt, timeoutMs = Infinity): Pro
       const message = `work ${receipt.id} has not ended within ${timeoutMs} ms`;
       throw failure("timeout", message, { remedy: "It goes on.", retryable: true });
     }
-    receipt = await show(hub, receipt.id, Math.min(deadline - asked, hub.connection.longPollMs));
+    receipt = await poll(hub, receipt.id, Math.min(deadline - asked, hub.connection.longPollMs));
     // A cache, or a hub that is stopping, can answer at once. The client must not spin then.
     const pauseMs = Math.min(asked + SHORTEST_POLL_MS, deadline) - performance.now();
     if (!receipt.ended && pauseMs > 0) {

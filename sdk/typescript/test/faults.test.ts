@@ -2,11 +2,25 @@
 import assert from "node:assert/strict";
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { test } from "node:test";
+import { test, type TestContext } from "node:test";
 
 import { DigestMismatchError, type Sandbox } from "sluice";
 
-import { ask, brief, collect, fails, folder, MIB, noise, plant, snapshot, take, tempDir, through } from "./lab.js";
+import {
+  ask,
+  brief,
+  collect,
+  container,
+  fails,
+  folder,
+  MIB,
+  noise,
+  plant,
+  snapshot,
+  take,
+  tempDir,
+  through,
+} from "./lab.js";
 
 const SIZE = 48 * MIB;
 const CONTENT = noise(SIZE);
@@ -191,4 +205,47 @@ test("a server that is no hub is named, and its redirect is not followed", async
   await fails(proxied.read("/file"), "invalid_request", url);
   await fails(proxied.info(), "invalid_request", "status 302");
   assert.equal((await report()).requests.length, 3);
+});
+
+/** Makes any pause between two attempts look longer than the longest outage that a call waits for. */
+function speedUpClock(t: TestContext): void {
+  const now = performance.now.bind(performance);
+  t.mock.method(performance, "now", () => now() * 1e6);
+}
+
+const GATEWAY_TIMEOUT = { action: "answer", status: 504 };
+const NOTHING_YET = { action: "answer", status: 204 };
+const CUT_WHILE_SILENT = { action: "answer", status: 200, headers: { "Content-Length": "1", "Sluice-Shape": "{}" } };
+
+for (const [name, answers] of Object.entries({
+  "that waits": [GATEWAY_TIMEOUT, NOTHING_YET, GATEWAY_TIMEOUT],
+  "that has begun": [CUT_WHILE_SILENT, CUT_WHILE_SILENT],
+})) {
+  test(`the failures of a silent download ${name} are separate outages`, async (t) => {
+    const dir = tempDir();
+    const faults = answers.map((answer) => ({ match: "^GET .*/content", ...answer }));
+    const { proxied, report } = await through(full, faults);
+    speedUpClock(t);
+    await proxied.download("/file", dir);
+    assert.deepEqual(snapshot(dir), WHOLE);
+    assert.ok((await report()).fired.every((times) => times === 1));
+  });
+}
+
+test("the cuts of a silent watch are separate outages", async (t) => {
+  const { proxied, report } = await through(full, [{ match: "/watch", times: 2, ...CUT_WHILE_SILENT }]);
+  speedUpClock(t);
+  const events = proxied.watch("/");
+  assert.equal((await take(events)).type, "ready");
+  await events.return();
+  assert.deepEqual((await report()).fired, [2]);
+});
+
+test("a hub that answers short polls is not down", async (t) => {
+  const box = await container("busy");
+  const { proxied, report } = await through(box, [{ match: "wait=20000ms", times: 99, ...GATEWAY_TIMEOUT }]);
+  const process = await proxied.start(["sleep", "2"]);
+  speedUpClock(t);
+  assert.equal((await process.wait()).code, 0);
+  assert.notDeepEqual((await report()).fired, [0]);
 });

@@ -15,9 +15,10 @@ from wsproto.connection import Connection, ConnectionType
 from . import _decode as decode
 from . import _work as work
 from ._errors import SluiceError
-from ._hub import Hub, Retry, may_resume, new_token
+from ._hub import Hub, may_resume, new_token
 from ._models import Gap, Output, Receipt
 from ._refusal import interruption, not_a_hub
+from ._retry import Retry
 from ._source import Source
 
 # The command waits until its output is acknowledged.

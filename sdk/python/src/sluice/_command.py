@@ -15,6 +15,7 @@ from ._encode import Duration, StrPath
 from ._errors import SluiceError, error, invalid
 from ._hub import Hub
 from ._models import Exit, Gap, Output, Receipt
+from ._retry import SHORT_POLL
 from ._source import Source
 
 
@@ -51,7 +52,7 @@ async def start(hub: Hub, submission: JSON) -> Receipt:
     receipt = await work.submit(hub, submission)
     async with work.canceling(hub, receipt.id):
         while receipt.state == "pending":
-            receipt = await work.show(hub, receipt.id, "250ms")
+            receipt = await work.poll(hub, receipt.id, SHORT_POLL)
     return work.checked(receipt)
 
 

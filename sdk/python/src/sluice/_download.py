@@ -19,10 +19,11 @@ from . import _work as work
 from ._decode import JSON
 from ._encode import StrPath
 from ._errors import SluiceError, error, invalid
-from ._hub import Hub, Retry, idempotent
+from ._hub import Hub, idempotent
 from ._limits import Tally, with_skips
 from ._models import Bundle, Receipt
 from ._refusal import Interruption, interruption, status_of
+from ._retry import Retry
 from ._source import CHUNK_SIZE
 from ._staging import Staging
 
@@ -136,11 +137,14 @@ class Receiver:
         retry = Retry(self._hub)
         restarts = 0
         while True:
-            query = {"offset": self._size, "generation": self._generation, "wait": self._hub.long_poll}
+            wait = retry.poll_wait(self._hub.long_poll)
+            query = {"offset": self._size, "generation": self._generation, "wait": wait}
             try:
                 async with self._hub.request("GET", route, query) as response:
                     if response.status_code == 204:  # The host has sent nothing yet.
+                        retry.note_progress()
                         continue
+                    retry.note_answer()
                     await self._read_body(response, retry)
                     return
             except Interruption as failure:

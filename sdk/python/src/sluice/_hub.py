@@ -21,6 +21,7 @@ from ._decode import JSON
 from ._encode import Query
 from ._errors import SluiceError, error, invalid
 from ._refusal import Interruption, RateLimited
+from ._retry import Retry
 from ._runtime import Runtime
 
 # An answer of JSON may be this large. That allows for a page of long names that are all escaped.
@@ -55,7 +56,7 @@ class Hub:
         # How long the hub may wait for a sandbox's host.
         self.wait = f"{config.wait:.3f}s"
         # How long the hub may hold a poll. That is below a proxy's usual timeout, and the client's own.
-        self.long_poll = f"{min(20, config.no_progress / 2):.3f}s"
+        self.long_poll = min(20, config.no_progress / 2)
         # How long a connection may be silent. An idle stream has a heartbeat every 10 seconds.
         self.timeout = config.wait + max(config.no_progress, 15)
         # How long a request is repeated while the hub is away, or while the key's rate limit refuses it.
@@ -186,6 +187,15 @@ class Hub:
         """Repeat a request until the hub answers it."""
         return await self._repeat(Retry(self), method, route, query, headers, body)
 
+    async def poll(self, route: str, wait: float) -> JSON:
+        """Repeat a GET that the hub may hold for `wait` seconds, until the hub answers it."""
+        retry = Retry(self)
+        while True:
+            try:
+                return await self.call_once("GET", route, {"wait": retry.poll_wait(wait)}, timeout=retry.timeout)
+            except Interruption as failure:
+                await retry.pause(failure)
+
     async def change(
         self,
         method: str,
@@ -255,6 +265,7 @@ class Hub:
                     self.request("GET", route, query, headers) as response,
                     aclosing(self._lines_of(response)) as lines,
                 ):
+                    retry.note_answer()
                     async for line in lines:
                         has_begun = True
                         retry.note_progress()
@@ -288,43 +299,3 @@ class Hub:
 def may_resume(failure: SluiceError) -> bool:
     """Tell whether a stream that had begun can go on. A container that has restarted gives source_changed."""
     return failure.code in ("hub_unreachable", "provider_offline", "source_changed")
-
-
-class Retry:
-    """Spaces out the attempts of one call, and gives up when the hub has been away for too long."""
-
-    _FIRST_DELAY = 0.02
-    _LONGEST_DELAY = 1.0
-    _LONGEST_RETRY_AFTER = 15
-
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
-        self._failing_since: float | None = None
-        self._delay = self._FIRST_DELAY
-        self.connected = False
-        """Whether any attempt may have reached the hub."""
-        self.timeout = hub.timeout
-
-    def note_progress(self) -> None:
-        self._failing_since = None
-        self._delay = self._FIRST_DELAY
-
-    async def pause(self, failure: SluiceError) -> None:
-        """Wait before the next attempt, or raise the failure."""
-        if isinstance(failure, RateLimited):  # The request has already waited for as long as it may.
-            raise failure
-        self.connected |= not isinstance(failure, Interruption) or failure.connected
-        if isinstance(failure.__cause__, httpx.ReadTimeout) and await self._hub.is_healthy():
-            # The call may be waiting for earlier work, for the hash of a large file, or for a command to read.
-            self.timeout *= 2
-            return
-        now = time.monotonic()
-        if self._failing_since is None:
-            self._failing_since = now
-        # If the hub has never been reached, the URL is probably wrong, and a person may be waiting.
-        longest_outage = self._hub.longest_outage if self.connected or self._hub.has_answered else 0.5
-        if now - self._failing_since > longest_outage:
-            raise failure
-        asked = failure.retry_after if isinstance(failure, Interruption) else 0
-        await self._hub.runtime.sleep(min(asked, self._LONGEST_RETRY_AFTER) + self._delay * random.uniform(0.3, 1))
-        self._delay = min(2 * self._delay, self._LONGEST_DELAY)

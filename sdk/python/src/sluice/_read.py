@@ -15,8 +15,9 @@ from . import _work as work
 from ._download import check_digest
 from ._encode import Query
 from ._errors import SluiceError, error, invalid
-from ._hub import Hub, Retry
+from ._hub import Hub
 from ._refusal import Interruption, not_a_hub, status_of
+from ._retry import Retry
 
 
 @dataclass(frozen=True)

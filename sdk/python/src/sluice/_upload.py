@@ -14,10 +14,11 @@ from ._download import Progress, local_path
 from ._encode import StrPath
 from ._errors import SluiceError, error
 from ._filter import Filter
-from ._hub import Hub, Retry, idempotent, new_token
+from ._hub import Hub, idempotent, new_token
 from ._models import Receipt
 from ._pack import Packer
 from ._refusal import Interruption, RateLimited, status_of
+from ._retry import Retry
 from ._source import REPLAYABLE_SIZE, Chunks, Source, offloaded
 
 

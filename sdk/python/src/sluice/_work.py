@@ -79,9 +79,14 @@ def local_receipt(kind: str, state: str, sandbox: str = "", path: str = "") -> R
     return decode.receipt({"id": "", "kind": kind, "state": state, "sandbox": sandbox, "path": path, **counts})
 
 
-async def show(hub: Hub, id: str, wait: str | None = None) -> Receipt:
-    """Return a work's receipt, once the work has ended or `wait` has passed."""
-    return decode.receipt(await hub.call("GET", route(id), {"wait": wait}))
+async def show(hub: Hub, id: str) -> Receipt:
+    """Return a work's current receipt."""
+    return decode.receipt(await hub.call("GET", route(id)))
+
+
+async def poll(hub: Hub, id: str, wait: float) -> Receipt:
+    """Return a work's receipt, once the work has ended or at most `wait` seconds have passed."""
+    return decode.receipt(await hub.poll(route(id), wait))
 
 
 async def wait(hub: Hub, receipt: Receipt, timeout: Duration | None = None) -> Receipt:
@@ -91,9 +96,9 @@ async def wait(hub: Hub, receipt: Receipt, timeout: Duration | None = None) -> R
     while not receipt.ended:
         asked = time.monotonic()
         if timeout is None:
-            receipt = await show(hub, receipt.id, hub.long_poll)
+            receipt = await poll(hub, receipt.id, hub.long_poll)
         elif (left := began + timeout - asked) > 0:
-            receipt = await show(hub, receipt.id, f"{min(left, 5):.3f}s")
+            receipt = await poll(hub, receipt.id, min(left, 5))
         else:
             raise error("timeout", f"work {receipt.id} has not ended within {timeout} seconds", "It goes on.", True)
         # A cache, or a hub that is stopping, can answer at once. The client must not spin then.

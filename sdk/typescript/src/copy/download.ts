@@ -2,12 +2,12 @@
 import { createHash } from "node:crypto";
 import { posix, sep } from "node:path";
 
-import { waitText } from "../connection.js";
 import * as encode from "../encode.js";
 import type { Exchange, Request } from "../exchange.js";
-import { type Hub, idempotent, Retry } from "../hub.js";
+import { type Hub, idempotent } from "../hub.js";
 import type { Bundle } from "../models.js";
 import type { DownloadOptions, SourceOptions } from "../options.js";
+import { Retry } from "../retry.js";
 import { checkDigest, hasCode } from "../shared/errors.js";
 import type { Progress } from "../shared/options.js";
 import { checked, decodeReceipt, decodeTime, type Receipt, type ReceiptJson } from "../shared/receipt.js";
@@ -155,19 +155,22 @@ export class Receiver {
 
   async #fetch(route: string): Promise<void> {
     const retry = new Retry(this.#hub);
-    const wait = waitText(this.#hub.connection.longPollMs);
     let restarts = 0;
     for (;;) {
+      const wait = retry.pollWait(this.#hub.connection.longPollMs);
       try {
         using answer = await this.#hub.open({
           route,
           query: { offset: this.#size, generation: this.#generation, wait },
         });
-        // With this status, the host has sent nothing yet.
-        if (answer.status !== 204) {
-          await this.#readBody(answer, retry);
-          return;
+        if (answer.status === 204) {
+          // The host has sent nothing yet.
+          retry.noteProgress();
+          continue;
         }
+        retry.noteAnswer();
+        await this.#readBody(answer, retry);
+        return;
       } catch (error) {
         // Without a receipt, "busy" means that the hub is short of something for now.
         if (error instanceof Interruption || (hasCode(error, "busy") && !error.receipt)) {

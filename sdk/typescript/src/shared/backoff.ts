@@ -12,6 +12,11 @@ export class Backoff {
   #failingSince: number | undefined;
   #delayMs = FIRST_DELAY_MS;
 
+  /** Whether an attempt has failed since the last progress. */
+  get isFailing(): boolean {
+    return this.#failingSince !== undefined;
+  }
+
   noteProgress(): void {
     this.#failingSince = undefined;
     this.#delayMs = FIRST_DELAY_MS;
@@ -23,8 +28,9 @@ export class Backoff {
     if (error instanceof RateLimited) {
       throw error;
     }
-    this.#failingSince ??= performance.now();
-    if (performance.now() - this.#failingSince > longestOutageMs) {
+    const now = performance.now();
+    this.#failingSince ??= now;
+    if (now - this.#failingSince > longestOutageMs) {
       throw error;
     }
     const askedMs = error instanceof Interruption ? Math.min(error.retryAfterMs, LONGEST_RETRY_AFTER_MS) : 0;
