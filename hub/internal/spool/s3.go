@@ -172,9 +172,20 @@ func (o *objects) put(ctx context.Context, name string, data []byte) error {
 	for attempt := 1; ; attempt++ {
 		unseekable := struct{ io.Reader }{bytes.NewReader(data)}
 		_, err := o.client.PutObject(ctx, o.bucket, o.prefix+name, unseekable, int64(len(data)), "", "", opts)
-		if err == nil || attempt == maxAttempts || delays.Wait(ctx) != nil {
+		if err == nil || isFinal(err) || attempt == maxAttempts || delays.Wait(ctx) != nil {
 			return o.note(err)
 		}
+	}
+}
+
+// isFinal reports whether the server refused a request in a way that it would repeat, as it does a wrong key. Amazon
+// answers with status 400 to a request that has timed out, or whose token has expired, so that status is not final.
+func isFinal(err error) bool {
+	switch minio.ToErrorResponse(err).StatusCode {
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound:
+		return true
+	default:
+		return false
 	}
 }
 
