@@ -35,7 +35,7 @@ func (l Limits) WithDefaults() (Limits, error) {
 // LimitError returns the error for a copy that exceeds a setting of the [limits] table.
 func LimitError(setting, format string, args ...any) *copywork.Error {
 	return copywork.Errorf(copywork.LimitExceeded, format+" (%s)", append(args, setting)...).
-		WithRemedy("Copy less at once, or raise " + setting + " under [limits].")
+		WithRemedy("Ask for less at once, or raise " + setting + " under [limits].")
 }
 
 // CheckPath applies the limits on one slash-separated path.

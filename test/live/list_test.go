@@ -93,7 +93,7 @@ func listEntersNothingExcluded(w rig.Workspace) {
 	rig.Equal(w, "ignored", listNames(w, "/ -R --gitignore"), ".gitignore a")
 	rig.Equal(w, "one of many", listNames(w, "/wide -R --include */7"), "1/7")
 	for args, setting := range map[string]string{"/wide -R": "max_entries", "/deep -R --include **/f": "max_depth"} {
-		result := listCommand(w, args).Fails(1, copywork.LimitExceeded, setting, "List less")
+		result := listCommand(w, args).Fails(1, copywork.LimitExceeded, setting, "Ask for less")
 		if strings.Contains(strings.ToLower(result.Stderr), "copy") {
 			w.Errorf("the error of a listing speaks of a copy: %s", result.Stderr)
 		}

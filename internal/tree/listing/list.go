@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"strings"
 
 	"example.com/sluice/copywork"
 	"example.com/sluice/internal/transient"
@@ -20,17 +19,7 @@ import (
 // List writes one [copywork.Entry] per line, in order of name, for the entries of the directory at the request's
 // path that its selection chooses. If the path is a file, List describes that file.
 func List(ctx context.Context, v tree.Volume, job tree.Job, req copywork.Request, w io.Writer) error {
-	return v.Wrap("read", req.Path, withListingRemedy(newLister(v, job, req, w).list(ctx, req)))
-}
-
-// withListingRemedy rewords the remedy that package tree gives for its limits, which is written for a copy.
-func withListingRemedy(err error) error {
-	if known, ok := errors.AsType[*copywork.Error](err); ok {
-		if rest, found := strings.CutPrefix(known.Remedy, "Copy less"); found {
-			return known.WithRemedy("List less" + rest)
-		}
-	}
-	return err
+	return v.Wrap("read", req.Path, newLister(v, job, req, w).list(ctx, req))
 }
 
 // minExamined is how many entries a listing with filters may look at, however few it may show. A live listing may
