@@ -47,7 +47,26 @@ func BackupWithoutBundles(ctx context.Context, stateDir, file string) error {
 	return backUp(ctx, stateDir, file, false)
 }
 
+// StreamBackup is like [Backup] or [BackupWithoutBundles], but writes the backup to w. If it fails, it may have written
+// a part of a backup, which [Restore] refuses.
+func StreamBackup(ctx context.Context, stateDir string, w io.Writer, withBundles bool) error {
+	return withBackup(ctx, stateDir, withBundles, func(write func(io.Writer) error) error { return write(w) })
+}
+
 func backUp(ctx context.Context, stateDir, file string, withBundles bool) error {
+	return withBackup(ctx, stateDir, withBundles, func(write func(io.Writer) error) error {
+		if ok, err := mayReplace(stateDir, file); err != nil {
+			return err
+		} else if !ok {
+			return copywork.Errorf(copywork.Conflict, "%s is not a file that a backup may replace", file).
+				WithRemedy("Name a new file.")
+		}
+		return durable.Write(file, write)
+	})
+}
+
+// withBackup opens the hub's store, and gives save a function that writes a backup.
+func withBackup(ctx context.Context, stateDir string, withBundles bool, save func(func(io.Writer) error) error) error {
 	cfg, err := commandConfig(stateDir)
 	if err != nil {
 		return err
@@ -57,32 +76,24 @@ func backUp(ctx context.Context, stateDir, file string, withBundles bool) error 
 		return err
 	}
 	defer db.Close()
-	if ok, err := mayReplace(stateDir, file); err != nil {
-		return err
-	} else if !ok {
-		return copywork.Errorf(copywork.Conflict, "%s is not a file that a backup may replace", file).
-			WithRemedy("Name a new file.")
-	}
-	files, err := stateFiles(stateDir)
-	if err != nil {
-		return err
-	}
-	scratch, err := os.MkdirTemp(stateDir, ".backup-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(scratch)
-	if scratch, err = filepath.Abs(scratch); err != nil {
-		return err
-	}
-	made := db.Now()
-	snapshot := filepath.Join(scratch, storeFile)
-	if err := db.Snapshot(ctx, snapshot); err != nil {
-		return err
-	}
-	files[storeFile] = snapshot
-	return durable.Write(file, func(w io.Writer) error {
-		out := backupWriter{tar: tar.NewWriter(w), manifest: manifest{backupVersion, made, map[string]string{}}}
+	return save(func(w io.Writer) error {
+		files, err := stateFiles(stateDir)
+		if err != nil {
+			return err
+		}
+		scratch, err := os.MkdirTemp(stateDir, ".backup-")
+		if err != nil {
+			return err
+		}
+		defer os.RemoveAll(scratch)
+		if scratch, err = filepath.Abs(scratch); err != nil {
+			return err
+		}
+		out := backupWriter{tar: tar.NewWriter(w), manifest: manifest{backupVersion, db.Now(), map[string]string{}}}
+		files[storeFile] = filepath.Join(scratch, storeFile)
+		if err := db.Snapshot(ctx, files[storeFile]); err != nil {
+			return err
+		}
 		for name, path := range files {
 			if err := out.add(name, path); err != nil {
 				return err

@@ -3,9 +3,12 @@ package main
 import (
 	"fmt"
 	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"example.com/sluice/cmd/internal/cli"
 	"example.com/sluice/hub"
@@ -19,12 +22,14 @@ func backupCommand() *cobra.Command {
 		Short: "Back up the database, the bundles, the CA and hub.toml to one file",
 		Long: `Write the hub's database, bundles, CA and hub.toml to one file. The hub can keep running
 meanwhile. The file contains the CA's private keys, so protect it as carefully as the
-hub itself. It does not contain the data of copies that are in progress.`,
+hub itself. It does not contain the data of copies that are in progress.
+
+If FILE is -, the backup is written to stdout.`,
 		Example: "  sluice-hub backup --state-dir /var/lib/sluice-hub /backups/hub.tar",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if args[0] == "-" {
-				return cli.Usage("a backup is written to a file, not to stdout")
+				return backUpToStdout(cmd, stateDir, !withoutBundles)
 			}
 			backUp := hub.Backup
 			if withoutBundles {
@@ -39,6 +44,18 @@ hub itself. It does not contain the data of copies that are in progress.`,
 	stateDirFlag(cmd, &stateDir)
 	cmd.Flags().BoolVar(&withoutBundles, "without-bundles", false, "leave out the bundles of 64 KiB or more")
 	return cmd
+}
+
+func backUpToStdout(cmd *cobra.Command, stateDir string, withBundles bool) error {
+	if cli.JSON(cmd) {
+		return cli.Usage("--json cannot be used when the backup is written to stdout")
+	}
+	if term.IsTerminal(int(os.Stdout.Fd())) {
+		return cli.Usage("a backup is not written to a terminal; redirect stdout to a file or a pipe")
+	}
+	// If the reader goes away, the write must fail without ending the process, so that the snapshot is removed.
+	signal.Ignore(syscall.SIGPIPE)
+	return hub.StreamBackup(cmd.Context(), stateDir, os.Stdout, withBundles)
 }
 
 func restoreCommand() *cobra.Command {

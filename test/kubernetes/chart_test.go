@@ -98,6 +98,11 @@ func TestTheChartWithASingleHub(t *testing.T) {
 			return strings.Contains(audit, `"kind":"exec","sandbox":"`+unprivileged.sandbox()+"@"+nodeName)
 		})
 	})
+	t.Run("backup", func(t *testing.T) {
+		r := r.in(t)
+		r.sh(manual.Block(t, "docs/operating/helm.md", "sluice-hub backup"))
+		rig.Contains(t, r.sh("sluice-hub restore --state-dir restored hub.tar"), "Restored.")
+	})
 	t.Run("privileges and secrets", func(t *testing.T) {
 		r := r.in(t)
 		r.checkPrivileges("hub", 65532)

@@ -95,3 +95,32 @@ func TestAdminKeyRecoversAccessWhileTheHubRuns(t *testing.T) {
 	r.Sluice("key", "ls").Fails(1, copywork.Unauthenticated, "revoked")
 	r.SluiceAs(rig.Run(t, r.Daemon("sluice-hub", "admin-key", "--state-dir", r.HubDir)).OK().Line(), "key", "ls").OK()
 }
+
+func TestABackupGoesToStdoutIfThatCanTakeIt(t *testing.T) {
+	t.Parallel()
+	r := rig.Start(t, rig.Options{NoAgent: true})
+	backUpTo := func(stdout *os.File, flags ...string) rig.Result {
+		cmd := r.Daemon("sluice-hub", append([]string{"backup", "--state-dir", r.HubDir, "-"}, flags...)...)
+		if stdout != nil {
+			cmd.Stdout = stdout
+		}
+		return rig.Run(t, cmd)
+	}
+	testkit.WriteFile(t, r.Path("backup.tar"), backUpTo(nil).OK().Stdout)
+	rig.Run(t, r.Daemon("sluice-hub", "restore", "--state-dir", r.Path("restored"), r.Path("backup.tar"))).OK()
+
+	backUpTo(nil, "--json").Fails(2, copywork.InvalidRequest, "--json")
+	_, terminal := rig.Terminal(t)
+	backUpTo(terminal).Fails(2, copywork.InvalidRequest, "terminal")
+
+	reader, writer, err := os.Pipe()
+	testkit.Must(t, err)
+	defer writer.Close()
+	testkit.Must(t, reader.Close())
+	cut := backUpTo(writer)
+	rig.Equal(t, "the exit status without a reader", cut.Exit, 1)
+	rig.Contains(t, cut.Stderr, "broken pipe")
+	snapshots, err := filepath.Glob(filepath.Join(r.HubDir, ".backup-*"))
+	testkit.Must(t, err)
+	rig.Equal(t, "the number of snapshots that are left", len(snapshots), 0)
+}
