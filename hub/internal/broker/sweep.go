@@ -124,8 +124,9 @@ func (b *Broker) deadlines(w work.Work, now time.Time) (list []deadline) {
 		return list
 	}
 	if w.Phase() != work.Unclaimed && !w.IsStartedProcess() {
-		const message = "it did not end within %s (work_timeout)"
-		add(w.Expires, givingUp(copywork.Errorf(copywork.Expired, message, b.Limits().WorkTimeout)))
+		// The message gives the deadline and not the setting, which a reload may have changed since.
+		const message = "it had not ended by %s (work_timeout)"
+		add(w.Expires, givingUp(copywork.Errorf(copywork.Expired, message, w.Expires.UTC().Format(time.RFC3339))))
 	}
 	if (w.NeedsProvider() || w.IsStartedProcess()) && !b.online(w) {
 		wait := max(w.Wait, minOutage)
