@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -107,7 +108,8 @@ func (s fixture) hashAcross(b *box, url string) {
 	cmd.Env = append(cmd.Env, "SLUICE_URL="+url)
 	r := rig.Run(s.T, cmd).OK()
 	// On a slow machine, stderr also says what the command is waiting for.
-	rig.Contains(s.T, r.Stderr, fmt.Sprintf("%x  -\n", sha256.Sum256([]byte(input))))
+	stderr := regexp.MustCompile(`(?m)^sluice: waiting for .*\n`).ReplaceAllString(r.Stderr, "")
+	rig.Equal(s.T, "stderr", stderr, fmt.Sprintf("%x  -\n", sha256.Sum256([]byte(input))))
 	rig.Equal(s.T, "whether the output is the input", r.Stdout == input, true)
 }
 
