@@ -33,7 +33,7 @@ type trial struct {
 	*fixture
 	t      *testing.T
 	random *rand.Rand
-	tally  tally
+	tally  *tally
 	// slowestCheck is the longest time that the checker took for one history.
 	slowestCheck time.Duration
 }
@@ -46,7 +46,7 @@ func runRounds(t *testing.T, rounds int) {
 		fixture: start(t, sandboxesPerRound*actorsPerSandbox),
 		t:       t,
 		random:  rand.New(rand.NewPCG(*seed, 0)),
-		tally:   tally{},
+		tally:   &tally{},
 	}
 	if tr.Cluster != nil {
 		t.Logf("the hub has %d replicas", len(tr.Cluster.Replicas))
@@ -76,7 +76,7 @@ func (tr *trial) runRound() {
 	}
 	tr.record(recorders)
 	for _, r := range recorders {
-		tr.tally.add(r.history())
+		tr.tally.addHistory(r.history())
 		tr.readDisk(r)
 		began := time.Now()
 		if err := check(r.history(), os.TempDir()); err != nil {
@@ -84,7 +84,7 @@ func (tr *trial) runRound() {
 		}
 		tr.slowestCheck = max(tr.slowestCheck, time.Since(began))
 	}
-	tr.tally["rounds"]++
+	tr.tally.Add("rounds")
 	if tr.t.Failed() {
 		tr.t.FailNow()
 	}
@@ -120,7 +120,7 @@ func (tr *trial) record(recorders []*recorder) {
 	for _, i := range tr.random.Perm(len(faults)) {
 		tr.awaitProgress(&calls)
 		faults[i].inject()
-		tr.tally[faults[i].name]++
+		tr.tally.Add(faults[i].name)
 	}
 	tr.awaitProgress(&calls)
 	stop.Store(true)

@@ -13,7 +13,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"example.com/sluice/client"
 	"example.com/sluice/copywork"
@@ -26,7 +25,7 @@ type actor struct {
 	t      *testing.T
 	client *client.Client
 	random *rand.Rand
-	counts *tally
+	counts *testkit.Tally
 	acts   []act
 	box    box
 	home   string
@@ -81,24 +80,17 @@ func isResourceError(err error) bool {
 	return slices.ContainsFunc(transientErrors, names) || namesSQLiteError(err.Error(), syscall.ENOSPC)
 }
 
-// outage is how long a client that has begun a work waits for an answer from the hub. On an overloaded machine, a work
-// can take that long while the storm cuts every request that waits for it.
-const outage = 30 * time.Second
-
 // persist repeats a call that found no hub, as a caller who gets exit 75 would. It also repeats a call that the hub
 // refused because a system call had failed. Every other failure counts.
 func (a *actor) persist(ctx context.Context, do func() (copywork.Receipt, error)) (copywork.Receipt, error) {
 	for {
-		began := time.Now()
 		r, err := do()
 		switch {
 		case ctx.Err() != nil:
 			return r, err
 		case errors.Is(err, copywork.HubUnreachable) && r.ID == "":
-		case errors.Is(err, copywork.HubUnreachable) && time.Since(began) > outage:
-			a.counts.add("calls that gave up on the hub, and were repeated")
 		case isResourceError(err) && !r.State.Ended():
-			a.counts.add("calls refused with a resource error, and repeated")
+			a.counts.Add("calls refused with a resource error, and repeated")
 		default:
 			return r, err
 		}
@@ -115,7 +107,7 @@ func (a *actor) submit(ctx context.Context, do func(id string) (copywork.Receipt
 		if !isResourceError(err) || ctx.Err() != nil {
 			return r, err
 		}
-		a.counts.add("works failed by a resource error before they were acknowledged")
+		a.counts.Add("works failed by a resource error before they were acknowledged")
 	}
 }
 
@@ -191,7 +183,7 @@ func (a *actor) placeBundle(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("cannot place the bundle %s: %w", bundle.ID, err)
 	}
-	a.counts.add("bundles placed")
+	a.counts.Add("bundles placed")
 	_, err = a.persist(ctx, func() (copywork.Receipt, error) {
 		_, err := a.client.RemoveBundle(ctx, bundle.ID)
 		return copywork.Receipt{}, err

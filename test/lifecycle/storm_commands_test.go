@@ -94,14 +94,14 @@ func (l *ledger) runCommand(ctx context.Context, a *actor) error {
 	agentDied := l.storm.agentKills.Load() > agentStarts
 	for _, code := range []copywork.Code{copywork.OutcomeUnknown, copywork.Canceled} {
 		if errors.Is(err, code) && agentDied && ctx.Err() == nil {
-			a.counts.add(fmt.Sprintf("%s commands ended as %s by a kill of the agent", kind, code))
+			a.counts.Add(fmt.Sprintf("%s commands ended as %s by a kill of the agent", kind, code))
 			return nil
 		}
 	}
 	if err != nil {
 		return fmt.Errorf("the %s command %s failed: %w", kind, line, err)
 	}
-	a.counts.add(kind + " commands done")
+	a.counts.Add(kind + " commands done")
 	l.promise(line)
 	want := fmt.Sprintf("%x  -\n", sha256.Sum256([]byte(a.model[name])))
 	if r.Exit.Code != 0 || kind != "background" && stdout.String() != want {

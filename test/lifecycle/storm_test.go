@@ -43,32 +43,7 @@ type storm struct {
 	// agentKills counts the kills of the agent that have begun, and agentStarts those after which it is back.
 	agentKills, agentStarts atomic.Int64
 	// counts has how many faults of each kind have struck, and how often each permitted failure has followed.
-	counts tally
-}
-
-// tally counts events by their names. The zero tally is ready for use, by several goroutines at once.
-type tally struct {
-	mu     sync.Mutex
-	counts map[string]int
-}
-
-func (c *tally) add(name string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.counts == nil {
-		c.counts = map[string]int{}
-	}
-	c.counts[name]++
-}
-
-func (c *tally) String() string {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	var text strings.Builder
-	for _, name := range slices.Sorted(maps.Keys(c.counts)) {
-		fmt.Fprintf(&text, "\n\t%d %s", c.counts[name], name)
-	}
-	return text.String()
+	counts testkit.Tally
 }
 
 type fault struct {
@@ -175,7 +150,7 @@ func (s *storm) injectFaults(count int, kinds []fault) {
 		testkit.Eventually(s.t, "the actors make progress", func() bool { return s.operations.Load() >= due || s.t.Failed() })
 		kind := kinds[i%len(kinds)]
 		kind.strike()
-		s.counts.add(kind.name)
+		s.counts.Add(kind.name)
 	}
 	calm.Store(true)
 	defer time.AfterFunc(testkit.Patience, func() { s.t.Error("the actors hang"); abort() }).Stop()
