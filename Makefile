@@ -34,16 +34,19 @@ demo: build
 
 # These suites crash the daemons at every step and break their disks, which is slow. `make test` includes them only
 # with FAULTS=1.
-FAULT_SUITES := %/test/lifecycle %/test/storage
+FAULT_SUITES := lifecycle storage
 # These suites take longest, or mostly wait. They start before the other end-to-end suites, which keep every core busy
 # until the end.
 EARLY_SUITES := $(addprefix ./test/,lifecycle api fleet daemons link storage live)
-SUITES = $(filter-out $(if $(FAULTS),,$(FAULT_SUITES)),$(EARLY_SUITES) $(shell go list ./test/...))
-# Go's test cache cannot see that the binaries under test have changed.
-# With one RIG_RUN, the packages share a single build of those binaries.
+# OMIT names folders of test/ to leave out. CI names those that race-binaries runs in full.
+OMITTED_SUITES = $(addprefix %/test/,$(OMIT) $(if $(FAULTS),,$(FAULT_SUITES)))
+SUITES = $(filter-out $(OMITTED_SUITES),$(EARLY_SUITES) $(shell go list ./test/...))
+# With one RIG_RUN, the packages share a single build of the binaries under test.
+ONE_BUILD := RIG_RUN=$(shell echo "$$$$-$$(date +%s)")
+# Go's test cache cannot see that those binaries have changed.
 # One package more than there are cores fills the time in which tests wait.
 test:
-	RIG_RUN="$$$$-$$(date +%s)" go test -count=1 -p $$(($$(nproc) + 1)) $(TESTFLAGS) \
+	$(ONE_BUILD) go test -count=1 -p $$(($$(nproc) + 1)) $(TESTFLAGS) \
 		$$(go list ./... | grep -v /test/) $(SUITES)
 
 # It needs root, debootstrap, systemd-nspawn, Ansible and what test-cluster needs, and keeps a Debian tree in bin/.
@@ -108,8 +111,8 @@ RACE_TESTS := ATreeAndAFileGoInAndComeBack TheReceiverReadsWhileTheSenderWrites 
 	EveryCommandHasAnExampleAndCompletes ASignalEndsACommandThatNobodyReads \
 	Storm OverlappingWorkSeesWholeVersions BlackholedUploadIsEvicted EvictedWriterIsNotSpliced
 race-binaries:
-	RIG_RACE=1 go test -count=1 $(TESTFLAGS) ./test/api ./test/live
-	RIG_RACE=1 go test -count=1 $(TESTFLAGS) -run '^Test($(subst $() ,|,$(strip $(RACE_TESTS))))$$' \
+	$(ONE_BUILD) RIG_RACE=1 go test -count=1 $(TESTFLAGS) ./test/api ./test/live
+	$(ONE_BUILD) RIG_RACE=1 go test -count=1 $(TESTFLAGS) -run '^Test($(subst $() ,|,$(strip $(RACE_TESTS))))$$' \
 		./test/fleet ./test/cli ./test/lifecycle ./test/daemons ./test/copy
 
 # This is too slow for CI. It needs what the two suites need. The VM cannot run a binary that has the race detector,
