@@ -173,7 +173,11 @@ def fast_clock(monkeypatch):
 
 GATEWAY_TIMEOUT = {"action": "answer", "status": 504}
 NOTHING_YET = {"action": "answer", "status": 204}
-CUT_WHILE_SILENT = {"action": "answer", "status": 200, "headers": {"Content-Length": "1", "Sluice-Shape": "{}"}}
+CUT_WHILE_SILENT = {
+    "action": "answer",
+    "status": 200,
+    "headers": {"Content-Length": "1", "Sluice-Shape": '{"format":"file"}'},
+}
 
 
 @pytest.mark.usefixtures("fast_clock")
