@@ -159,7 +159,7 @@ var mayImport = map[string]string{
 		github.com/dustin/go-humanize/ github.com/moby/term golang.org/x/sys/ golang.org/x/term`,
 	"cmd/sluice-agent": "agent enroll cmd/internal/ internal/config github.com/spf13/cobra go.uber.org/zap/",
 	"cmd/sluice-hub": `agent client enroll hub cmd/internal/ internal/config internal/durable
-		github.com/spf13/cobra go.uber.org/zap/ golang.org/x/sync/`,
+		github.com/spf13/cobra go.uber.org/zap/ golang.org/x/sync/ golang.org/x/term`,
 }
 
 // mustNotImport lists the parts of the standard library that some packages may not import.
