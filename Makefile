@@ -32,9 +32,9 @@ images: $(TOOLS)/mkimage
 demo: build
 	@sh scripts/demo.sh bin
 
-# These suites crash the daemons at every step and break their disks, which is slow. `make test` includes them only
-# with FAULTS=1.
-FAULT_SUITES := lifecycle storage
+# These suites crash the daemons at every step, break their disks and run every command against hostile guests, which
+# is slow. `make test` includes them only with FAULTS=1.
+FAULT_SUITES := lifecycle storage confinement
 # These suites take longest, or mostly wait. They start before the other end-to-end suites, which keep every core busy
 # until the end.
 EARLY_SUITES := $(addprefix ./test/,lifecycle api fleet daemons link storage live)
