@@ -103,6 +103,11 @@ func TestTheFirstClientFinishesItsCopiesUnderARateLimit(t *testing.T) {
 	limited.cli = first
 	limited.repeatUntil(http.StatusTooManyRequests, http.MethodGet, "/v1/whoami")
 	limited.repeatUntil(http.StatusServiceUnavailable, http.MethodHead, "/v1/work/none/content")
+	// A seal follows its bytes at once, so it must not depend on the allowance that those have used up.
+	for range 3 {
+		status := limited.statusOf(http.MethodPost, "/v1/work/none/seal")
+		rig.Equal(t, "the status of a seal for no work", status, http.StatusNotFound)
+	}
 
 	// Each copy begins as soon as the limit allows one request, so its further requests come too soon.
 	for _, command := range []string{"cp large box:/large", "cp box:/large back"} {
@@ -123,12 +128,17 @@ func TestTheFirstClientFinishesItsCopiesUnderARateLimit(t *testing.T) {
 // repeatUntil makes a request with the fixture's key until the hub answers with a status.
 func (s *fixture) repeatUntil(status int, method, path string) {
 	testkit.Eventually(s.t, fmt.Sprint(method, " ", path, " gives ", status), func() bool {
-		req, err := http.NewRequestWithContext(s.t.Context(), method, s.URL+path, nil)
-		testkit.Must(s.t, err)
-		req.Header.Set("Authorization", "Bearer "+s.key)
-		resp, err := s.http.Do(req)
-		testkit.Must(s.t, err)
-		testkit.Must(s.t, resp.Body.Close())
-		return resp.StatusCode == status
+		return s.statusOf(method, path) == status
 	})
+}
+
+// statusOf makes one request with the fixture's key.
+func (s *fixture) statusOf(method, path string) int {
+	req, err := http.NewRequestWithContext(s.t.Context(), method, s.URL+path, nil)
+	testkit.Must(s.t, err)
+	req.Header.Set("Authorization", "Bearer "+s.key)
+	resp, err := s.http.Do(req)
+	testkit.Must(s.t, err)
+	testkit.Must(s.t, resp.Body.Close())
+	return resp.StatusCode
 }

@@ -27,11 +27,11 @@ func (k *Keys) Throttle(ctx context.Context, key Key) error {
 	return k.throttle(ctx, key, key.Account())
 }
 
-// ThrottleOffset is Throttle for a request that asks how far an upload has come. Such requests have a token bucket of
-// their own. Otherwise, at a low limit, each would take the token that the next request needs to send the bytes, and the
-// upload would never resume.
-func (k *Keys) ThrottleOffset(ctx context.Context, key Key) error {
-	return k.throttle(ctx, key, "the offsets of "+key.Account())
+// ThrottleStep is Throttle for a step of an upload that comes just before or just after the request with the bytes.
+// Each such step has a token bucket of its own. A client may repeat all the steps when one is refused. At a low limit,
+// the first would then take every token, and the upload would never end.
+func (k *Keys) ThrottleStep(ctx context.Context, key Key, step string) error {
+	return k.throttle(ctx, key, "the "+step+" of "+key.Account())
 }
 
 func (k *Keys) throttle(ctx context.Context, key Key, account string) error {

@@ -23,14 +23,21 @@ func (a *API) admit(ctx context.Context, c *call, key auth.Key) (endTurn func(),
 	if err := slot.PinRequest(account); err != nil {
 		return nil, c.overBudget(err)
 	}
-	throttle := a.Keys.Throttle
-	if c.asksForOffset() {
-		throttle = a.Keys.ThrottleOffset
-	}
-	if err := throttle(ctx, key); err != nil {
+	if err := a.throttle(ctx, c, key); err != nil {
 		return nil, err
 	}
 	return a.turns.Take(ctx, account)
+}
+
+func (a *API) throttle(ctx context.Context, c *call, key auth.Key) error {
+	switch {
+	case c.asksForOffset():
+		return a.Keys.ThrottleStep(ctx, key, "offsets")
+	case c.r.Pattern == workPath+"/seal":
+		return a.Keys.ThrottleStep(ctx, key, "seals")
+	default:
+		return a.Keys.Throttle(ctx, key)
+	}
 }
 
 // asksForOffset reports whether the request is the one with which a client begins to resume an upload.
