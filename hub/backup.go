@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"example.com/sluice/copywork"
+	"example.com/sluice/hub/internal/store"
 	"example.com/sluice/internal/durable"
 	"example.com/sluice/internal/transient"
 )
@@ -50,62 +51,76 @@ func BackupWithoutBundles(ctx context.Context, stateDir, file string) error {
 // StreamBackup is like [Backup] or [BackupWithoutBundles], but writes the backup to w. If it fails, it may have written
 // a part of a backup, which [Restore] refuses.
 func StreamBackup(ctx context.Context, stateDir string, w io.Writer, withBundles bool) error {
-	return withBackup(ctx, stateDir, withBundles, func(write func(io.Writer) error) error { return write(w) })
+	source, err := openBackupSource(ctx, stateDir)
+	if err != nil {
+		return err
+	}
+	defer source.db.Close()
+	return source.write(ctx, w, withBundles)
 }
 
 func backUp(ctx context.Context, stateDir, file string, withBundles bool) error {
-	return withBackup(ctx, stateDir, withBundles, func(write func(io.Writer) error) error {
-		if ok, err := mayReplace(stateDir, file); err != nil {
-			return err
-		} else if !ok {
-			return copywork.Errorf(copywork.Conflict, "%s is not a file that a backup may replace", file).
-				WithRemedy("Name a new file.")
-		}
-		return durable.Write(file, write)
-	})
+	source, err := openBackupSource(ctx, stateDir)
+	if err != nil {
+		return err
+	}
+	defer source.db.Close()
+	if ok, err := mayReplace(stateDir, file); err != nil {
+		return err
+	} else if !ok {
+		return copywork.Errorf(copywork.Conflict, "%s is not a file that a backup may replace", file).
+			WithRemedy("Name a new file.")
+	}
+	return durable.Write(file, func(w io.Writer) error { return source.write(ctx, w, withBundles) })
 }
 
-// withBackup opens the hub's store, and gives save a function that writes a backup.
-func withBackup(ctx context.Context, stateDir string, withBundles bool, save func(func(io.Writer) error) error) error {
+// backupSource is the hub of which a backup is made.
+type backupSource struct {
+	stateDir string
+	cfg      Config
+	db       *store.Store
+}
+
+func openBackupSource(ctx context.Context, stateDir string) (backupSource, error) {
 	cfg, err := commandConfig(stateDir)
 	if err != nil {
-		return err
+		return backupSource{}, err
 	}
 	db, err := cfg.openStore(ctx)
+	return backupSource{stateDir: stateDir, cfg: cfg, db: db}, err
+}
+
+// write takes a snapshot of the store, and writes the whole backup to w.
+func (s backupSource) write(ctx context.Context, w io.Writer, withBundles bool) error {
+	files, err := stateFiles(s.stateDir)
 	if err != nil {
 		return err
 	}
-	defer db.Close()
-	return save(func(w io.Writer) error {
-		files, err := stateFiles(stateDir)
-		if err != nil {
+	scratch, err := os.MkdirTemp(s.stateDir, ".backup-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(scratch)
+	if scratch, err = filepath.Abs(scratch); err != nil {
+		return err
+	}
+	made := s.db.Now()
+	files[storeFile] = filepath.Join(scratch, storeFile)
+	if err := s.db.Snapshot(ctx, files[storeFile]); err != nil {
+		return err
+	}
+	out := backupWriter{tar: tar.NewWriter(w), manifest: manifest{backupVersion, made, map[string]string{}}}
+	for name, path := range files {
+		if err := out.add(name, path); err != nil {
 			return err
 		}
-		scratch, err := os.MkdirTemp(stateDir, ".backup-")
-		if err != nil {
+	}
+	if withBundles {
+		if err := s.cfg.backUpBundles(ctx, s.db, scratch, out); err != nil {
 			return err
 		}
-		defer os.RemoveAll(scratch)
-		if scratch, err = filepath.Abs(scratch); err != nil {
-			return err
-		}
-		out := backupWriter{tar: tar.NewWriter(w), manifest: manifest{backupVersion, db.Now(), map[string]string{}}}
-		files[storeFile] = filepath.Join(scratch, storeFile)
-		if err := db.Snapshot(ctx, files[storeFile]); err != nil {
-			return err
-		}
-		for name, path := range files {
-			if err := out.add(name, path); err != nil {
-				return err
-			}
-		}
-		if withBundles {
-			if err := cfg.backUpBundles(ctx, db, scratch, out); err != nil {
-				return err
-			}
-		}
-		return out.close()
-	})
+	}
+	return out.close()
 }
 
 // stateFiles maps the names in a backup to the files that they stand for.
