@@ -61,7 +61,7 @@ func TestCutsOfASilentFollowAreSeparateOutages(t *testing.T) {
 		}
 		w.Header().Set("Content-Type", wire.JSONLines)
 		_ = http.NewResponseController(w).Flush()
-		time.Sleep(2 * blob.SteadyConnection) // The time for which the connection stays open is the subject.
+		time.Sleep(2 * blob.SteadyConnection) // The client must see that this connection has lasted.
 		panic(http.ErrAbortHandler)
 	})
 	if _, err := c.Logs(t.Context(), "work", LogOptions{Follow: true}); connections.Load() <= 2 {

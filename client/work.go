@@ -86,9 +86,9 @@ func (c *Client) pollOnce(ctx context.Context, id string) (receipt copywork.Rece
 // shortPoll is how long the hub may hold a poll whose answer is needed soon.
 const shortPoll = 250 * time.Millisecond
 
-// pollWait returns how long the hub may hold a poll, given how the previous one failed. That is below a proxy's usual
-// timeout, and the client's own. The poll after a lost connection is short, because only an answer shows that the hub
-// is not down.
+// pollWait returns how long the hub may hold a poll, given the error of the previous poll. A long poll ends before a
+// proxy's usual timeout, and before the client's own. The poll after a lost connection is short, because only an answer
+// shows that the hub is not down.
 func (c *Client) pollWait(previous error) time.Duration {
 	longPoll := min(20*time.Second, c.policy.Stall/2)
 	if errors.Is(previous, copywork.HubUnreachable) {

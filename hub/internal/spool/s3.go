@@ -178,8 +178,8 @@ func (o *objects) put(ctx context.Context, name string, data []byte) error {
 	}
 }
 
-// isFinal reports whether the server refused a request in a way that it would repeat, as it does a wrong key. Amazon
-// answers with status 400 to a request that has timed out, or whose token has expired, so that status is not final.
+// isFinal reports whether the server would refuse the same request again, for example because the key is wrong. Status
+// 400 is not final, because Amazon also gives it to a request that has timed out or whose token has expired.
 func isFinal(err error) bool {
 	switch minio.ToErrorResponse(err).StatusCode {
 	case http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound:
